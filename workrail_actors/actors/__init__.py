@@ -1,0 +1,1 @@
+"""The supervisor tree: one actor a file, and the supervision they share."""

@@ -1,0 +1,1 @@
+"""The unattended agent: turn loop, prompt, model client and tools."""

@@ -1,0 +1,1 @@
+"""Getting a finished run's result to the people who asked."""

@@ -1,0 +1,1 @@
+"""The demo: a sample repository and a scripted model."""

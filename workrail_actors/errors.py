@@ -1,0 +1,5 @@
+"""The error that a user can mend."""
+
+
+class UserError(Exception):
+    """Its message gives the place, the cause and the fix, and is shown without a traceback."""

@@ -1,0 +1,1 @@
+"""The event log: its types, and reading and formatting its files."""

@@ -1,0 +1,1 @@
+"""GitHub and GitLab, which differ only in here."""

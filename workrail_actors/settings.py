@@ -1,0 +1,156 @@
+"""Where files live, and the settings from the environment, `.env` and `config.json`."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workrail_actors.errors import UserError
+from workrail_actors.text import did_you_mean, nearest
+
+# config.json is shared with other programs' keys, so only a near miss of these draws a warning.
+CONFIG_KEYS = (
+    "maxConcurrentSessions",
+    "maxDailyCostUsd",
+    "retentionDays",
+    "workspaces",
+    "WORKFLOW_GIT_REPOS",
+    "WORKFLOW_STORAGE_PATH",
+    "WORKRAIL_CONSOLE_PORT",
+    "WORKRAIL_DATA_DIR",
+    "WORKRAIL_DEFAULT_WORKSPACE",
+    "WORKRAIL_HTTP_PORT",
+    "WORKRAIL_TRIGGER_HOST",
+    "WORKRAIL_TRIGGER_PORT",
+    "WORKTRAIN_NOTIFY_WEBHOOK",
+)
+_FLAGS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(
+    ("false", "0", "no", "off"), False
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    """One flat set of names. The environment wins over `.env`, and `.env` over `config.json`."""
+
+    home: Path
+    values: Mapping[str, str] = field(default_factory=dict, repr=False)
+    workspaces: Mapping[str, object] = field(default_factory=dict)
+    dotenv_names: frozenset[str] = frozenset()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def config_file(self) -> Path:
+        return self.home / "config.json"
+
+    @property
+    def data_dir(self) -> Path:
+        return self.path("WORKRAIL_DATA_DIR") or self.home / "data"
+
+    @property
+    def database(self) -> Path:
+        return self.data_dir / "workrail.sqlite3"
+
+    @property
+    def events_dir(self) -> Path:
+        return self.home / "events" / "daemon"
+
+    def get(self, name: str, default: str = "") -> str:
+        return self.values.get(name) or default
+
+    def path(self, name: str) -> Path | None:
+        value = self.get(name)
+        return Path(value).expanduser().absolute() if value else None
+
+    def flag(self, name: str, default: bool) -> bool:
+        value = self.get(name).strip().lower()
+        if value and value not in _FLAGS:
+            raise self._refuse(name, "true or false")
+        return _FLAGS.get(value, default)
+
+    def number(self, name: str, default: float) -> float:
+        try:
+            number = float(self.get(name) or default)
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise self._refuse(name, f"a plain number, such as {default:g}")
+        return number
+
+    def port(self, name: str, default: int) -> int:
+        """A TCP port. 0 asks for any free one."""
+        number = self.number(name, default)
+        if number != int(number) or not 0 <= number <= 65535:
+            raise self._refuse(name, f"a port from 1 to 65535, such as {default}")
+        return int(number)
+
+    def _refuse(self, name: str, wanted: str) -> UserError:
+        return UserError(
+            f"{name} is {self.get(name)!r}. Set it to {wanted}, "
+            f"in the environment or in {self.config_file}."
+        )
+
+
+def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
+    home = Path(environ.get("WORKRAIL_HOME") or "~/.workrail").expanduser().absolute()
+    path = home / "config.json"
+    config = _read_config(path)
+    workspaces = config.pop("workspaces", None) or {}
+    if not isinstance(workspaces, dict):
+        raise UserError(f'{path}: write "workspaces" as {{"name": {{"path": "/abs/path"}}}}.')
+    values = {
+        key: value if isinstance(value, str) else json.dumps(value)
+        for key, value in config.items()
+        if value is not None
+    }
+    warnings = tuple(
+        f"{path}: unknown key {key!r} is ignored.{did_you_mean(key, CONFIG_KEYS)}"
+        for key in values
+        if key not in CONFIG_KEYS and nearest(key, CONFIG_KEYS, cutoff=0.85)
+    )
+    dotenv = _read_dotenv(home / ".env")
+    values |= dotenv | {name: value for name, value in environ.items() if value}
+    return Settings(home, values, workspaces, frozenset(dotenv), warnings)
+
+
+def read_text(path: Path) -> str:
+    """A text file that a user wrote. Raises FileNotFoundError if there is none."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from error
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise UserError(f"{path}: cannot be read: {error.strerror}.") from error
+
+
+def _read_config(path: Path) -> dict[str, object]:
+    try:
+        config = json.loads(read_text(path).strip() or "{}")
+    except FileNotFoundError:
+        return {}
+    except json.JSONDecodeError as error:
+        # Ignoring the file would silently lift the spending cap that it may hold.
+        raise UserError(
+            f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}. "
+            "JSON needs double quotes, and allows no comments or trailing commas."
+        ) from error
+    if not isinstance(config, dict):
+        raise UserError(f'{path}: must hold one object, such as {{"maxConcurrentSessions": 3}}.')
+    return config
+
+
+def _read_dotenv(path: Path) -> dict[str, str]:
+    try:
+        text = read_text(path)
+    except FileNotFoundError:
+        return {}
+    from io import StringIO
+
+    from dotenv import dotenv_values  # here, as most users of this module have no such file
+
+    values = dotenv_values(stream=StringIO(text), interpolate=False)
+    return {name: value for name, value in values.items() if value}

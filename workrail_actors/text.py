@@ -1,0 +1,45 @@
+"""Making other people's text safe to show, and short enough to."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+# C0 and C1 controls but for tab and newline, bidirectional overrides, and lone surrogates.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text with every character that could steer a terminal spelt as an escape."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    """Printable text on a single line, cut to `limit` characters."""
+    return printable(" ".join(text.split()))[:limit]
+
+
+def well_formed(text: str) -> str:
+    """The text without lone surrogates, which JSON can carry and UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
+
+
+def head_and_tail(text: str, limit: int) -> str:
+    """At most `limit` characters of the text, and a mark where the middle was left out."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    left_out = len(text) - 2 * half
+    return f"{text[:half]}\n[... {left_out:,} characters left out ...]\n{text[len(text) - half :]}"
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The likeliest intended spelling of `word`, if any is close."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing."""
+    match = nearest(word, known)
+    return f" Did you mean {match!r}?" if match else ""

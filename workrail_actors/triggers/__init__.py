@@ -1,0 +1,1 @@
+"""triggers.yml: its format, filters and templates."""

@@ -1,0 +1,1 @@
+"""Workflow files: format, compiler, engine and sources."""
