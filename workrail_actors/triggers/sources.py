@@ -1,0 +1,224 @@
+"""The `source:` block of a trigger: which forge or clock to watch, and for what."""
+
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self, get_args
+from zoneinfo import ZoneInfo, available_timezones
+
+from cronsim import CronSim, CronSimError
+from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
+
+from workrail_actors.errors import UserError
+from workrail_actors.settings import read_text
+from workrail_actors.text import did_you_mean
+from workrail_actors.triggers.fields import Block, Count, Secret, Text, Url, Words
+from workrail_actors.triggers.origin import ForgeName, ItemKind
+
+Event = Literal["opened", "updated", "labeled", "comment"]
+
+
+class GitHubAccess(Block):
+    """A repository on GitHub, and either a token or an App to reach it with."""
+
+    forge: ClassVar[ForgeName] = "github"
+
+    repo: Text
+    base_url: Url = "https://api.github.com"
+    token: Secret | None = None
+    app_id: Text | None = None
+    private_key: Secret | None = None
+
+    @field_validator("repo")
+    @classmethod
+    def _owner_and_name(cls, repo: str) -> str:
+        if not re.fullmatch(r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", repo, re.ASCII):
+            raise ValueError(f"{repo!r} is not a repository. Write owner/name, such as acme/shop")
+        return repo
+
+    @field_validator("base_url")
+    @classmethod
+    def _api_root(cls, url: str) -> str:
+        if re.match(r"https?://(www\.)?github\.com(/|$)", url):
+            raise ValueError("is only for GitHub Enterprise. Leave it out for github.com")
+        return url.rstrip("/")
+
+    @field_validator("private_key")
+    @classmethod
+    def _pem(cls, key: SecretStr, info: ValidationInfo) -> SecretStr:
+        """The key itself, perhaps on one line with `\\n` for its breaks, or its file's path."""
+        from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+        text = key.get_secret_value().replace("\\n", "\n")
+        try:
+            if "-----" not in text:
+                base = (info.context or {}).get("base", Path())
+                text = read_text(base / Path(text).expanduser())
+            load_pem_private_key(text.encode(), None, unsafe_skip_rsa_key_validation=True)
+        except (OSError, UserError, RuntimeError, TypeError, ValueError):
+            raise ValueError(
+                "is neither a private key nor the path of one. "
+                "Give the .pem file that GitHub generated for the App"
+            ) from None
+        return SecretStr(text)
+
+    @model_validator(mode="after")
+    def _one_credential(self) -> Self:
+        given = (self.token is not None, self.app_id is not None, self.private_key is not None)
+        if given not in ((True, False, False), (False, True, True)):
+            raise ValueError(
+                "needs either a token (token: $GITHUB_TOKEN) or, for a GitHub App, "
+                "both appId and privateKey"
+            )
+        return self
+
+
+class GitLabAccess(Block):
+    """A project on GitLab, and a token to reach it with."""
+
+    forge: ClassVar[ForgeName] = "gitlab"
+
+    project_id: Text
+    base_url: Url = "https://gitlab.com"
+    token: Secret
+
+    @field_validator("project_id")
+    @classmethod
+    def _id_or_path(cls, project: str) -> str:
+        project = re.sub("(?i)%2f", "/", project)
+        if not re.fullmatch(r"\d+|[\w.+-]+(/[\w.+-]+)+", project, re.ASCII):
+            raise ValueError(
+                f"{project!r} is not a project. Write its number, or its path, such as acme/shop"
+            )
+        return project
+
+    @field_validator("base_url")
+    @classmethod
+    def _host(cls, url: str) -> str:
+        return url.rstrip("/").removesuffix("/api/v4")
+
+
+class Rules(Block):
+    """What a trigger on a forge fires for, and for whom."""
+
+    kind: ClassVar[ItemKind]
+    event_prefix: ClassVar[str]
+
+    events: Words
+    poll_interval_seconds: Count = 60
+    label_filter: Words = ()
+    not_labels: Words = ()
+    exclude_authors: Words = ()
+    allow_authors: Words = ()
+    reviewer_login: Text | None = None
+    mention: Text = "@worktrain"
+
+    @classmethod
+    def event_names(cls) -> dict[str, Event]:
+        return {
+            event if event == "comment" else f"{cls.event_prefix}.{event}": event
+            for event in get_args(Event)
+        }
+
+    @property
+    def wanted(self) -> frozenset[Event]:
+        return frozenset(event for name, event in self.event_names().items() if name in self.events)
+
+    @field_validator("events", "exclude_authors", "allow_authors")
+    @classmethod
+    def _no_commas(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        """No event or login holds a comma or an @, so people who type them are understood."""
+        return tuple(part for word in words for part in re.findall(r"[^,@\s]+", word))
+
+    @field_validator("reviewer_login")
+    @classmethod
+    def _login(cls, login: str) -> str:
+        if cls.kind == "issue":
+            raise ValueError("has no meaning for issues, which have no reviewers. Remove it")
+        return login.removeprefix("@")
+
+    @model_validator(mode="after")
+    def _can_fire(self) -> Self:
+        if not self.wanted:
+            known = ", ".join(self.event_names())
+            raise ValueError(f"events names nothing that this provider sees. Choose from {known}")
+        if "labeled" in self.wanted and not self.label_filter:
+            raise ValueError(
+                f"{self.event_prefix}.labeled needs to know the label. "
+                "Add it, such as labelFilter: worktrain"
+            )
+        return self
+
+    def warnings(self) -> list[tuple[str, str]]:
+        """Each key whose value is legal and probably not what was meant, and why."""
+        known = self.event_names()
+        unknown = [
+            ("events", f"{name!r} never fires for this provider.{did_you_mean(name, known)}")
+            for name in self.events
+            if name not in known
+        ]
+        return unknown + [
+            (key, f"{label!r} is read as one label, comma included. For several, write [a, b].")
+            for key, labels in (("labelFilter", self.label_filter), ("notLabels", self.not_labels))
+            for label in labels
+            if "," in label
+        ]
+
+
+class GitHubIssues(GitHubAccess, Rules):
+    provider: Literal["github_issues_poll"]
+    kind = "issue"
+    event_prefix = "issues"
+
+
+class GitHubPulls(GitHubAccess, Rules):
+    provider: Literal["github_prs_poll"]
+    kind = "pull"
+    event_prefix = "pull_request"
+
+
+class GitLabIssues(GitLabAccess, Rules):
+    provider: Literal["gitlab_issues_poll"]
+    kind = "issue"
+    event_prefix = "issues"
+
+
+class GitLabPulls(GitLabAccess, Rules):
+    provider: Literal["gitlab_poll"]
+    kind = "pull"
+    event_prefix = "merge_request"
+
+
+class Schedule(Block):
+    provider: Literal["schedule"]
+    cron: Text
+    timezone: Text = "UTC"
+
+    @field_validator("cron")
+    @classmethod
+    def _ticks(cls, cron: str) -> str:
+        try:
+            next(CronSim(cron, datetime.now(UTC)))
+        except (CronSimError, StopIteration) as error:
+            raise ValueError(
+                f"{cron!r} is not a schedule ({str(error).lower() or 'it never comes'}). "
+                'Write minute, hour, day, month and weekday, such as "30 2 * * 1-5"'
+            ) from None
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, OSError, ValueError):
+            hint = did_you_mean(name, available_timezones())
+            raise ValueError(
+                f"{name!r} is not a time zone.{hint} Write a name such as Europe/Berlin"
+            ) from None
+        return name
+
+
+Access = GitHubAccess | GitLabAccess
+ForgeSource = GitHubIssues | GitHubPulls | GitLabIssues | GitLabPulls
+Source = Annotated[ForgeSource | Schedule, Field(discriminator="provider")]
