@@ -1,0 +1,108 @@
+"""Which parts of the workspace's repository a run needs, and which it must not change."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from workrail_actors.workspace.bounds import Access, Rule, real
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    workspace: Path
+    own: Path  # holds this working tree's HEAD and index
+    common: Path  # holds objects, refs, config and hooks; differs from `own` in a linked worktree
+    config: tuple[tuple[Path, str, str], ...]  # file, key, value
+
+    def rules(self, access: Access) -> list[Rule]:
+        """What to open for `git status`, `diff` and `log`, and with WRITE for `commit`."""
+        rules = [Rule(self.common, Access.READ), Rule(self.own, access)]
+        if self.own != self.common:
+            rules += [Rule(self.own.parent, Access.NONE), Rule(self.common / "objects", access)]
+            rules += [Rule(folder, access) for folder in self._branch_folders()]
+        return rules
+
+    def guarded(self) -> Iterator[tuple[Path, bool]]:
+        """All that git runs or takes orders from, and whether each is a folder."""
+        if (self.workspace / ".git").is_file():
+            yield self.workspace / ".git", False
+        yield self.common / "config", False
+        yield self.common / "objects" / "info", True
+        yield self.own / "modules", True
+        if self.own == self.common:
+            yield self.own / "worktrees", True
+        else:
+            # HEAD too, as it decides which branches are writable.
+            yield from ((self.own / name, False) for name in ("commondir", "gitdir", "HEAD"))
+        hooks = [self.common / "hooks"]
+        for origin, key, value in self.config:
+            path = Path(os.path.expanduser(value))  # noqa: PTH111
+            if key == "extensions.worktreeconfig":
+                yield self.own / "config.worktree", False
+            elif key.startswith(("include.", "includeif.")) and key.endswith(".path"):
+                yield origin.parent / path, False
+            elif key == "core.hookspath" and value:
+                # Husky's `.husky/_` only calls the scripts beside it.
+                hooks.append(self.workspace / (path.parent if path.name == "_" else path))
+        for folder in hooks:
+            yield folder, True
+            with suppress(OSError):
+                yield from ((hook, False) for hook in folder.iterdir() if hook.is_symlink())
+
+    def _branch_folders(self) -> Iterator[Path]:
+        head = _line(self.own / "HEAD").removeprefix("ref: ")
+        if head.startswith("refs/heads/") and ".." not in head:
+            for folder in ((self.common / head).parent, (self.common / "logs" / head).parent):
+                with suppress(OSError):
+                    folder.mkdir(parents=True, exist_ok=True)  # packing refs removes it
+                    yield folder
+
+
+def find_repository(workspace: Path, home: Path) -> Repository | None:
+    """The repository of which the workspace is the top.
+
+    One elsewhere counts only if it points back, or a forged `.git` could open any on the host.
+    """
+    entry = workspace / ".git"
+    own = real(entry if entry.is_dir() else workspace / _line(entry).removeprefix("gitdir: "))
+    if own == workspace or not os.path.lexists(own / "HEAD"):
+        return None
+    config = _config(own, home)
+    if own.is_relative_to(workspace):
+        return Repository(workspace, own, own, config)
+    if own.parent.name == "worktrees" and real(own / _line(own / "gitdir")) == entry:
+        return Repository(workspace, own, own.parent.parent, config)
+    if any(key == "core.worktree" and real(own / value) == workspace for _, key, value in config):
+        return Repository(workspace, own, own, config)  # a submodule
+    return None
+
+
+def _line(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes()).strip() if path.is_file() else ""
+    except OSError:
+        return ""
+
+
+def _config(git_dir: Path, home: Path) -> tuple[tuple[Path, str, str], ...]:
+    """The configuration as the operator's git sees it. Listing it runs nothing."""
+    try:
+        listing = subprocess.run(
+            ["git", f"--git-dir={git_dir}", "config", "--list", "--show-origin", "--null"],
+            # Not the operator's PATH, which may lead into a workspace.
+            env={"HOME": str(home), "PATH": f"{os.defpath}:/usr/local/bin:/opt/homebrew/bin"},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=10,
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ()
+    fields = os.fsdecode(listing).split("\0")
+    return tuple(
+        (Path(origin.removeprefix("file:")), *entry.partition("\n")[::2])
+        for origin, entry in zip(fields[::2], fields[1::2], strict=False)
+    )

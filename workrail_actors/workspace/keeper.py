@@ -1,0 +1,84 @@
+"""Runs a command and ends all that it started, where no PID namespace does that for us.
+
+This is a script, started once for each command, so it imports little. It stops the command when
+the daemon's end of standard input closes, which the kernel sees to even after `kill -9`.
+"""
+
+import os
+import select
+import signal
+import sys
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(cwd: str, argv: list[str]) -> int:
+    if sys.platform == "linux":
+        import ctypes
+
+        # Orphans become our children, so not even `setsid` gets a process away.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    for number in (signal.SIGCHLD, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    os.chdir(cwd)
+    command = os.posix_spawn(
+        argv[0],
+        argv,
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
+        setpgroup=0,
+        setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
+    )
+    try:
+        return _wait(command, woken)
+    finally:
+        _kill(-command)
+        if sys.platform == "linux":
+            _end_orphans()
+
+
+def _wait(command: int, woken: int) -> int:
+    while 0 not in select.select([0, woken], [], [])[0]:
+        if signal.SIGTERM in os.read(woken, 4096):
+            break
+        while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            if child[0] == command:
+                code = os.waitstatus_to_exitcode(child[1])
+                return code if code >= 0 else 128 - code
+    return 128 + signal.SIGKILL
+
+
+def _end_orphans() -> None:
+    """Each round makes the next generation ours, until there is none."""
+    try:
+        while True:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+            for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+                if _is_child(pid):
+                    _kill(int(pid))
+            select.select([], [], [], 0.002)
+    except ChildProcessError:
+        return
+
+
+def _is_child(pid: str) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:  # noqa: PTH123
+            return int(file.read().rpartition(b")")[2].split()[1]) == os.getpid()
+    except (OSError, IndexError):
+        return False
+
+
+def _kill(pid: int) -> None:
+    try:
+        os.kill(pid, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        return
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], sys.argv[2:]))
