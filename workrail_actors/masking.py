@@ -5,9 +5,11 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from workrail_actors.text import well_formed
+
 MASK = "[secret]"
 # Masking a shorter value would garble ordinary words, and reveal the value by doing so.
-SHORTEST_SECRET = 6
+SHORTEST_SECRET = 8
 
 
 class Masker:
@@ -32,10 +34,10 @@ class Masker:
         return text
 
     def json(self, value: Any) -> Any:
-        """A copy of a JSON value with every string in it masked."""
+        """A copy of a JSON value that is fit to store: every string masked and well-formed."""
         match value:
             case str():
-                return self.text(value)
+                return self.text(well_formed(value))
             case dict():
                 return {self.json(key): self.json(inner) for key, inner in value.items()}
             case list() | tuple():
