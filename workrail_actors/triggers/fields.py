@@ -1,5 +1,6 @@
 """The kinds of value that triggers.yml holds, each read the way people write it."""
 
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -41,7 +42,7 @@ def _text(value: Any) -> Any:
     match value:
         case bool():
             return str(value).lower()
-        case int() | float():
+        case int() | float() | date():
             return str(value)
         case dict() | list():
             raise ValueError("must be text. Put the value in quotes if it starts with { or [")
@@ -63,7 +64,7 @@ def _number(value: Any) -> float:
 
 
 def _words(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else _text(value).split()
+    return value if isinstance(value, list | tuple) else str(_text(value)).split()
 
 
 def _one_or_more(value: Any) -> Any:
@@ -94,7 +95,7 @@ def _secret(value: Any, info: ValidationInfo) -> Any:
 def _path(value: Any, info: ValidationInfo) -> Path:
     """A relative path starts from the context's `base`, the folder of triggers.yml."""
     try:
-        path = Path(_text(value)).expanduser()
+        path = Path(str(_text(value))).expanduser()
     except RuntimeError:
         raise ValueError("names the home of an unknown user. Write the full path") from None
     return info.context["base"] / path if info.context and "base" in info.context else path

@@ -1,0 +1,167 @@
+"""Finding and reading triggers.yml. A mistake in one trigger takes out that trigger alone."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml.error import YAMLError
+
+from workrail_actors.documents import line_of, load_yaml
+from workrail_actors.errors import UserError
+from workrail_actors.masking import SHORTEST_SECRET
+from workrail_actors.settings import Settings, read_text
+from workrail_actors.text import did_you_mean
+from workrail_actors.triggers import problems
+from workrail_actors.triggers.fields import Block, Place
+from workrail_actors.triggers.problems import Remark
+from workrail_actors.triggers.trigger import Trigger
+
+# Raises if the workflow with this id cannot be started in this workspace.
+WorkflowCheck = Callable[[str, Path], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    message: str
+    skipped: str | None = None  # the id of the trigger that it takes out
+
+
+@dataclass(frozen=True, slots=True)
+class TriggerFile:
+    path: Path
+    triggers: Mapping[str, Trigger] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
+
+
+class _NamedWorkspace(Block):
+    path: Place
+    soul_file: Place | None = None
+
+
+def search_path(settings: Settings, named: Path | None) -> list[Path]:
+    """The places looked at for triggers.yml, up to the first that has it, which comes last."""
+    if named:
+        if not named.exists():
+            raise UserError(f"{named} does not exist. Give the path of a triggers.yml.")
+        return [(named / "triggers.yml" if named.is_dir() else named).absolute()]
+    folders = (settings.path("WORKRAIL_DEFAULT_WORKSPACE"), Path.cwd(), settings.home)
+    places = [folder / "triggers.yml" for folder in folders if folder]
+    found = next((i for i, place in enumerate(places) if place.exists()), len(places))
+    return places[: found + 1]
+
+
+def load_triggers(path: Path, settings: Settings, check_workflow: WorkflowCheck) -> TriggerFile:
+    """Raises UserError if the file as a whole cannot be understood."""
+    try:
+        text = read_text(path)
+    except FileNotFoundError:
+        return TriggerFile(
+            path, {}, (Problem(f"{path} does not exist, so there are no triggers."),)
+        )
+    lines = text.split("\n")
+    document = _parse(path, text, lines)
+    triggers: dict[str, Trigger] = {}
+    found = [
+        Problem(f"{path}:{line_of(document, [key])}: unknown key {key} is ignored.")
+        for key in document
+        if key != "triggers" and not str(key).startswith(("x-", "."))
+    ]
+    for index, entry in enumerate(document.get("triggers") or ()):
+
+        def line(*keys: str | int, index: int = index) -> int:
+            return line_of(document, ["triggers", index, *keys])
+
+        trigger, remarks = _read_trigger(entry, path, settings)
+        for keys in (["goal"], ["goalTemplate"], ["onComplete", "goal"]):
+            remarks += problems.cut_by_comment(keys, lines[line(*keys) - 1])
+        if trigger:
+            remarks += _check(trigger, check_workflow)
+        name = str(entry.get("id", "")) if isinstance(entry, dict) else ""
+        label = f"trigger {name!r}" if name else f"trigger number {index + 1}"
+        for remark in remarks:
+            verdict = f"{label} is skipped" if remark.fatal else label
+            message = f"{path}:{line(*remark.path)}: {verdict}: {remark.message}"
+            found.append(Problem(message, name if remark.fatal else None))
+        if trigger and not any(remark.fatal for remark in remarks):
+            if trigger.id in triggers:
+                raise UserError(
+                    f"{path}:{line('id')}: two triggers have the id {name!r}. Rename one."
+                )
+            triggers[trigger.id] = trigger
+    return TriggerFile(path, triggers, tuple(found))
+
+
+def _parse(path: Path, text: str, lines: list[str]) -> Mapping[str, Any]:
+    try:
+        document = load_yaml(text) or {"triggers": []}
+    except YAMLError as error:
+        number, message = problems.syntax_error(error, lines)
+        raise UserError(f"{path}:{number}: {message}") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: not valid YAML: {error}. Put that value in quotes.") from None
+    if not isinstance(document, dict) or not isinstance(document.get("triggers", 0), list | None):
+        raise UserError(
+            f"{path}:{line_of(document, ['triggers'])}: the file must hold `triggers:` "
+            "and under it a list, each trigger starting with `- id: NAME`."
+        )
+    return document
+
+
+def _read_trigger(
+    entry: Any, path: Path, settings: Settings
+) -> tuple[Trigger | None, list[Remark]]:
+    if not isinstance(entry, dict):
+        return None, [Remark([], "it must be `key: value` lines, with a space after each colon.")]
+    remarks = list(problems.unknown_keys(entry, Trigger))
+    fields = dict(entry)
+    if name := entry.get("workspaceName"):
+        try:
+            workspace = _named_workspace(str(name), settings)
+        except UserError as error:
+            return None, [*remarks, Remark(["workspaceName"], str(error))]
+        if entry.get("workspacePath"):
+            message = "workspacePath is ignored, as workspaceName is set. Remove one."
+            remarks.append(Remark(["workspacePath"], message, fatal=False))
+        fields["workspacePath"] = workspace.path
+        fields["soulFile"] = entry.get("soulFile") or workspace.soul_file
+    try:
+        context = {"settings": settings, "base": path.parent}
+        return Trigger.model_validate(fields, context=context), remarks
+    except ValidationError as error:
+        return None, remarks + [problems.invalid(details, entry) for details in error.errors()]
+
+
+def _named_workspace(name: str, settings: Settings) -> _NamedWorkspace:
+    where = f'"workspaces" in {settings.config_file}'
+    if name not in settings.workspaces:
+        raise UserError(f"{where} has no {name!r}.{did_you_mean(name, settings.workspaces)}")
+    try:
+        return _NamedWorkspace.model_validate(
+            settings.workspaces[name], context={"base": settings.home}
+        )
+    except ValidationError:
+        raise UserError(f'under {where}, write "{name}": {{"path": "/abs/path"}}.') from None
+
+
+def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[Remark]:
+    if trigger.hmac_secret and len(trigger.hmac_secret.get_secret_value()) < SHORTEST_SECRET:
+        message = "hmacSecret is too short to be safe or masked. Use `openssl rand -hex 32`."
+        yield Remark(["hmacSecret"], message, fatal=False)
+    if not trigger.workspace_path.is_dir():
+        yield Remark(
+            ["workspacePath"],
+            f"its workspace {trigger.workspace_path} is not a directory. "
+            "Clone the repository there, or name an existing checkout.",
+        )
+        return
+    chained = trigger.on_complete and trigger.on_complete.workflow_id
+    for keys, id_ in (["workflowId"], trigger.workflow_id), (["onComplete", "workflowId"], chained):
+        try:
+            if id_:
+                check_workflow(id_, trigger.workspace_path)
+        except UserError as error:
+            yield Remark(keys, str(error))
+        except Exception as error:  # a plug-in source may raise anything
+            yield Remark(keys, f"looking up the workflow {id_!r} failed: {error!r}")

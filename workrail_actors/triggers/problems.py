@@ -1,0 +1,118 @@
+"""Saying what is wrong with triggers.yml: the line, the cause and the fix."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from pydantic_core import ErrorDetails
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from workrail_actors.documents import KeyPath, dotted
+from workrail_actors.text import did_you_mean
+
+_ENTRY = re.compile(r"\s*(?:- +)?(?P<key>\w+):\s*(?P<value>.*?)\s*")
+_SECRET_KEY = re.compile(r"secret|token|key|url", re.IGNORECASE)
+_WITHOUT_EFFECT = ("queueType", "queueLabel")
+
+
+@dataclass(frozen=True, slots=True)
+class Remark:
+    """Something about one place in a trigger. A fatal one takes that trigger out."""
+
+    path: KeyPath
+    message: str
+    fatal: bool = True
+
+
+def _quoted_form(line: str) -> str | None:
+    entry = _ENTRY.fullmatch(line)
+    if not entry or not entry["value"]:
+        return None
+    value = "..." if _SECRET_KEY.search(entry["key"]) else entry["value"]
+    if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
+        value = value[1:-1]
+    escaped = value.replace("'", "''")
+    return f"{entry['key']}: '{escaped}'"
+
+
+def syntax_error(error: YAMLError, lines: list[str]) -> tuple[int, str]:
+    """The line and a message. It never quotes the parser's excerpt, which may show a secret."""
+    if not isinstance(error, MarkedYAMLError) or error.problem_mark is None:
+        return 1, "not valid YAML: it holds a control character. Save it as plain UTF-8 text."
+    if isinstance(error, DuplicateKeyError):
+        return error.problem_mark.line + 1, "this key is already set above. Keep one of the two."
+    # An unclosed quote, or a key with no space after it, is noticed lines after it began.
+    began = error.context_mark if str(error.context).startswith("while scanning") else None
+    number = min((began or error.problem_mark).line, len(lines) - 1)
+    line = lines[number]
+    if re.match(r" *\t", line):
+        fix = "Indent with spaces, not tabs."
+    elif re.match(r"\s*(- +)?\w+:\S", line):
+        fix = "Put a space after the colon."
+    elif re.search(r":\s+([\"'@`%*!&\[{]|.*:(\s|$))", line) and (form := _quoted_form(line)):
+        fix = f"Quote the value: {form}"
+    else:
+        fix = "Check that the keys of one trigger line up, each as `key: value`."
+    return number + 1, f"not valid YAML: {error.problem}. {fix}"
+
+
+def cut_by_comment(path: KeyPath, line: str) -> Iterator[Remark]:
+    """Unquoted, `goal: Fix #12` means `Fix`."""
+    entry = _ENTRY.fullmatch(line)
+    if not entry or entry["key"] != path[-1] or entry["value"].startswith(tuple("'\"|>")):
+        return
+    if comment := re.search(r"(?:^|\s)#(\S?)", entry["value"]):
+        yield Remark(
+            path,
+            f"{dotted(path)} is cut at the #, which starts a comment in YAML. "
+            f"To keep it all, write {_quoted_form(line)}",
+            fatal=bool(comment[1]),
+        )
+
+
+def invalid(error: ErrorDetails, entry: Any) -> Remark:
+    # A tagged union puts its tag into the path, where the file has no such key.
+    path = [part for part in error["loc"] if part != entry.get("provider")]
+    name, cause = dotted(path), error["msg"].removeprefix("Value error, ").rstrip(".")
+    match error["type"]:
+        case "missing":
+            return Remark(path, f"{name} is missing. Add it.")
+        case "literal_error":
+            allowed = re.findall(r"'(.*?)'", error["ctx"]["expected"])
+            hint = did_you_mean(str(error["input"]), allowed)
+            return Remark(path, f"{name} must be one of {', '.join(allowed)}.{hint}")
+        case "model_type" | "dict_type":
+            return Remark(path, f"{name} must be a block of indented `key: value` lines.")
+        case "string_type":
+            return Remark(path, f"{name} must be text. Put the value in quotes.")
+        case _:
+            return Remark(path, f"{name}: {cause}." if name else f"{cause}.")
+
+
+def unknown_keys(block: Any, kind: Any, path: KeyPath = ()) -> Iterator[Remark]:
+    """Warn of the keys in `block` that the models within the annotation `kind` do not have."""
+    models = list(_models_in(kind))
+    if isinstance(block, list):
+        for index, item in enumerate(block):
+            yield from unknown_keys(item, kind, [*path, index])
+    if not models or not isinstance(block, dict):
+        return
+    fields = {f.alias or name: f for model in models for name, f in model.model_fields.items()}
+    names = {name for model in models for name in model.model_fields}
+    for key, value in block.items():
+        here = [*path, str(key)]
+        if key in fields:
+            yield from unknown_keys(value, fields[key].annotation, here)
+        elif key not in names and key not in _WITHOUT_EFFECT:
+            hint = did_you_mean(str(key), fields)
+            yield Remark(here, f"unknown key {dotted(here)} is ignored.{hint}", fatal=False)
+
+
+def _models_in(kind: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        yield kind
+    for inner in get_args(kind):
+        yield from _models_in(inner)

@@ -1,0 +1,54 @@
+"""One entry of triggers.yml."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from workrail_actors.triggers.fields import Block, Count, Secret, Text
+from workrail_actors.triggers.run_settings import RunSettings
+
+DEFAULT_GOAL = "Autonomous task"
+DEFAULT_QUEUE_DEPTH = 10
+
+
+def _path_segment(name: str) -> str:
+    if not name.isprintable() or name in (".", "..") or any(mark in name for mark in "/?#"):
+        raise ValueError("is part of the webhook's URL. Use letters, digits, - and _")
+    return name
+
+
+class DispatchCondition(Block):
+    payload_path: Text
+    equals: Text
+
+
+class OnComplete(Block):
+    run_on: Literal["success", "failure", "always"] = "success"
+    workflow_id: Text | None = None
+    goal: Text | None = None
+
+
+class Trigger(RunSettings):
+    id: Annotated[Text, AfterValidator(_path_segment)]
+    provider: Literal["generic"]
+    workflow_id: Text
+    workspace_name: Text | None = None
+    goal: Text | None = None
+    goal_template: Text | None = None
+    hmac_secret: Secret | None = None
+    context_mapping: dict[Text, Text] = Field(default_factory=dict)
+    dispatch_condition: DispatchCondition | None = None
+    concurrency_mode: Literal["serial", "parallel"] = "serial"
+    max_queue_depth: Count | None = None
+    on_complete: OnComplete | None = None
+
+    @property
+    def run_settings(self) -> RunSettings:
+        fields = {name: getattr(self, name) for name in RunSettings.model_fields}
+        return RunSettings.model_construct(**fields)
+
+    @property
+    def queue_limit(self) -> int | None:
+        """How many of its runs may be unfinished at once."""
+        bounded = self.provider == "generic" and self.concurrency_mode == "serial"
+        return self.max_queue_depth or (DEFAULT_QUEUE_DEPTH if bounded else None)
