@@ -1,0 +1,124 @@
+"""Every thread's way to the database: reads go direct, and writes wait for a group commit."""
+
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from workrail_actors.store.file import connect, prepare
+
+T = TypeVar("T")
+Db = sqlite3.Connection
+_Write = tuple[Callable[[Db], Any], Future[Any]]
+
+WRITE_TIMEOUT_S = 20
+MAX_BATCH = 500
+IDLE_READERS = 4
+
+
+class StoreUnavailable(Exception):
+    """Nothing was written: the disk is full or failing, or the writer is down."""
+
+
+class Database:
+    """The waiting writes are kept here and not in a mailbox, so they survive a Store's crash."""
+
+    def __init__(self, path: Path, wake_writer: Callable[[], None] = lambda: None) -> None:
+        prepare(path)
+        self.path = path
+        self._wake_writer = wake_writer
+        self._writes: deque[_Write] = deque()
+        self._readers: deque[Db] = deque()
+
+    @contextmanager
+    def reading(self) -> Iterator[Db]:
+        """A connection that cannot write, and sees one moment throughout."""
+        try:
+            db = self._readers.pop()
+        except IndexError:
+            db = connect(self.path)
+            db.execute("PRAGMA query_only = ON")
+        db.execute("BEGIN")
+        try:
+            yield db
+        finally:
+            db.rollback()
+            if len(self._readers) < IDLE_READERS:
+                self._readers.append(db)
+            else:
+                db.close()
+
+    def write(self, change: Callable[[Db], T]) -> T:
+        """Apply the change on the Store's thread, all or nothing, and return once it is on disk.
+
+        Whatever it raises is raised here. It must be quick, and touch nothing but the database.
+        """
+        future: Future[T] = Future()
+        self._writes.append((change, future))
+        self._wake_writer()
+        try:
+            return future.result(WRITE_TIMEOUT_S)
+        except TimeoutError:
+            # Once it has begun it cannot be withdrawn, and the caller must learn how it went.
+            if future.cancel():
+                raise StoreUnavailable("the database writer is not answering") from None
+            return future.result()
+
+    def commit_waiting(self, db: Db) -> bool:
+        """For the one writer: commit a batch of changes, and say whether there were any."""
+        taken = [self._writes.popleft() for _ in range(min(len(self._writes), MAX_BATCH))]
+        if taken:
+            _commit(db, [write for write in taken if write[1].set_running_or_notify_cancel()])
+        return bool(taken)
+
+    def close(self) -> None:
+        while self._readers:
+            self._readers.pop().close()
+
+
+def _commit(db: Db, batch: list[_Write]) -> None:
+    try:
+        db.execute("BEGIN IMMEDIATE")
+        outcomes = [_apply(db, change) for change, _ in batch]
+        db.execute("COMMIT")
+    except Exception as error:
+        for _, future in batch:
+            future.set_exception(StoreUnavailable(f"the database cannot be written: {error}"))
+        with suppress(sqlite3.Error):
+            db.rollback()
+        if not _is_outage(error):
+            raise
+    else:
+        for (_, future), (result, failure) in zip(batch, outcomes, strict=True):
+            if failure:
+                future.set_exception(failure)
+            else:
+                future.set_result(result)
+
+
+def _apply(db: Db, change: Callable[[Db], Any]) -> tuple[Any, Exception | None]:
+    outcome: tuple[Any, Exception | None]
+    db.execute("SAVEPOINT change")
+    try:
+        outcome = change(db), None
+    except Exception as error:
+        if _is_outage(error):
+            raise
+        db.execute("ROLLBACK TO change")
+        outcome = None, error
+    db.execute("RELEASE change")
+    return outcome
+
+
+def _is_outage(error: Exception) -> bool:
+    """A fault of the disk or a lock, as against a mistake in one change."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (
+        sqlite3.SQLITE_FULL,
+        sqlite3.SQLITE_IOERR,
+        sqlite3.SQLITE_BUSY,
+        sqlite3.SQLITE_READONLY,
+        sqlite3.SQLITE_CANTOPEN,
+    )

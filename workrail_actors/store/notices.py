@@ -1,0 +1,47 @@
+"""The operator's inbox."""
+
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from workrail_actors.store.database import Db
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    seq: int
+    id: str
+    run_id: str | None
+    message: str
+    at: float
+
+    def record(self) -> dict[str, str]:
+        """As in outbox.jsonl."""
+        timestamp = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="milliseconds")
+        record = {"id": self.id, "message": self.message, "timestamp": timestamp[:-6] + "Z"}
+        return record | ({"sessionId": self.run_id} if self.run_id else {})
+
+
+def add(
+    db: Db, message: str, now: float, run_id: str | None = None, topic: str | None = None
+) -> Notice | None:
+    """None if the operator has been told of this topic, and it has not been closed since."""
+    rows = db.execute(
+        """INSERT OR IGNORE INTO notices (id, run_id, topic, message, at) VALUES (?, ?, ?, ?, ?)
+           RETURNING seq, id, run_id, message, at""",
+        [str(uuid.uuid4()), run_id, topic, message, now],
+    ).fetchall()
+    return Notice(*rows[0]) if rows else None
+
+
+def close_topic(db: Db, topic: str) -> None:
+    db.execute("UPDATE notices SET topic = NULL WHERE topic = ?", [topic])
+
+
+def listing(db: Db, *, unread_only: bool) -> list[Notice]:
+    query = "SELECT seq, id, run_id, message, at FROM notices WHERE NOT (? AND read) ORDER BY seq"
+    return [Notice(*row) for row in db.execute(query, [unread_only])]
+
+
+def mark_read(db: Db, up_to_seq: int) -> None:
+    db.execute("UPDATE notices SET read = 1 WHERE seq <= ? AND NOT read", [up_to_seq])

@@ -1,0 +1,121 @@
+"""The run's row, and the questions asked of it. `lifecycle` changes its state."""
+
+import sqlite3
+from dataclasses import dataclass
+from enum import StrEnum
+
+from workrail_actors.errors import UserError
+from workrail_actors.store.database import Db
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PARKED = "parked"
+    # The outcomes. Nothing leaves one.
+    SUCCESS = "success"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    STUCK = "stuck"
+    KILLED = "killed"
+
+
+class Wait(StrEnum):
+    """Why a run is parked."""
+
+    SHUTDOWN = "shutdown"
+    OUTAGE = "model_outage"
+    CREDENTIALS = "credentials"
+    SANDBOX = "no_sandbox"
+    COST_CAP = "cost_cap"
+    DAILY_CAP = "daily_cap"
+    APPROVAL = "approval"
+    CHILDREN = "children"
+
+
+@dataclass(frozen=True, slots=True)
+class Parked:
+    reason: Wait
+    detail: str
+    resume_at: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    outcome: State
+    reason: str  # one word for programs, such as `max_turns`
+    detail: str = ""  # a sentence for people
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    seq: int
+    id: str
+    trigger_id: str | None
+    workflow_id: str
+    goal: str
+    workspace: str
+    parent_id: str | None
+    root_id: str
+    depth: int
+    rank: int
+    lane: str | None
+    item: str | None
+    ready: bool
+    state: State
+    reason: str | None
+    detail: str | None
+    resume_at: float | None
+    created_at: float
+    started_at: float | None
+    ended_at: float | None
+    step_id: str | None
+    step_title: str | None
+    steps_done: int
+    turns: int
+    cost_usd: float
+    active_s: float
+    max_cost_usd: float
+
+
+class UnknownRun(UserError):
+    pass
+
+
+def from_row(row: sqlite3.Row) -> Run:
+    return Run(**{**row, "state": State(row["state"]), "ready": bool(row["ready"])})
+
+
+def get(db: Db, run_id: str) -> Run:
+    return from_row(db.execute("SELECT * FROM runs WHERE id = ?", [run_id]).fetchone())
+
+
+def starting_with(db: Db, prefix: str, limit: int) -> list[Run]:
+    query = "SELECT * FROM runs WHERE id >= ?1 AND id < ?1 || '~' LIMIT ?2"
+    return [from_row(row) for row in db.execute(query, [prefix.lower(), limit])]
+
+
+def find(db: Db, prefix: str) -> Run:
+    """The one run whose id starts so."""
+    match starting_with(db, prefix, 2) if prefix else []:
+        case [run]:
+            return run
+        case []:
+            raise UnknownRun(f"No run has an id that starts with {prefix!r}.")
+        case _:
+            raise UserError(f"More than one run's id starts with {prefix!r}. Give more of it.")
+
+
+def children(db: Db, run_id: str) -> list[Run]:
+    rows = db.execute("SELECT * FROM runs WHERE parent_id = ? ORDER BY seq", [run_id])
+    return [from_row(row) for row in rows]
+
+
+def family(db: Db, run: Run) -> list[Run]:
+    """The run and all its descendants, each after its parent."""
+    return [run, *(member for child in children(db, run.id) for member in family(db, child))]
+
+
+def running_ids(db: Db) -> list[str]:
+    rows = db.execute("SELECT id FROM runs WHERE state = 'running' ORDER BY rank")
+    return [row["id"] for row in rows]

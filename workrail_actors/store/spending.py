@@ -1,0 +1,57 @@
+"""The counters of money and time that the caps are checked against."""
+
+from dataclasses import astuple, dataclass
+
+from workrail_actors.clock import utc_day
+from workrail_actors.store.database import Db
+
+_RUN_AND_ANCESTORS = """
+    WITH RECURSIVE line (id) AS (
+        SELECT :run UNION ALL SELECT parent_id FROM runs JOIN line USING (id) WHERE depth > 0
+    )
+    SELECT id FROM line
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0  # those neither read from the cache nor written to it
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(astuple(self))
+
+
+def charge(db: Db, run_id: str, usage: Usage, cost_usd: float, now: float) -> None:
+    db.execute(
+        f"UPDATE runs SET cost_usd = cost_usd + :cost WHERE id IN ({_RUN_AND_ANCESTORS})",
+        {"run": run_id, "cost": cost_usd},
+    )
+    db.execute(
+        """INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+               cost_usd = cost_usd + excluded.cost_usd,
+               input_tokens = input_tokens + excluded.input_tokens,
+               output_tokens = output_tokens + excluded.output_tokens,
+               cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens,
+               cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens""",
+        [utc_day(now), cost_usd, *astuple(usage)],
+    )
+
+
+def count_turn(db: Db, run_id: str) -> None:
+    db.execute("UPDATE runs SET turns = turns + 1 WHERE id = ?", [run_id])
+
+
+def add_time(db: Db, run_id: str, seconds: float) -> None:
+    db.execute(
+        f"UPDATE runs SET active_s = active_s + :seconds WHERE id IN ({_RUN_AND_ANCESTORS})",
+        {"run": run_id, "seconds": seconds},
+    )
+
+
+def spent_on_day(db: Db, now: float) -> float:
+    row = db.execute("SELECT cost_usd FROM spend WHERE day = ?", [utc_day(now)]).fetchone()
+    return float(row["cost_usd"]) if row else 0.0

@@ -1,0 +1,46 @@
+"""What the operator says to a run: messages for its next turn, and verdicts at its gates."""
+
+from dataclasses import dataclass
+
+from workrail_actors.store.database import Db
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    key: str
+    subject: str
+    notes: str
+    approved: bool | None  # None: not decided yet
+    reason: str | None
+
+
+def tell(db: Db, run_id: str, text: str) -> None:
+    db.execute("INSERT INTO steering VALUES (NULL, ?, ?)", [run_id, text])
+
+
+def untold(db: Db, run_id: str) -> dict[int, str]:
+    rows = db.execute("SELECT seq, text FROM steering WHERE run_id = ? ORDER BY seq", [run_id])
+    return {row["seq"]: row["text"] for row in rows}
+
+
+def mark_told(db: Db, run_id: str, up_to_seq: int) -> None:
+    db.execute("DELETE FROM steering WHERE run_id = ? AND seq <= ?", [run_id, up_to_seq])
+
+
+def ask(db: Db, run_id: str, key: str, subject: str, notes: str) -> None:
+    """Record that the run waits for a verdict. Asking again under one key changes nothing."""
+    query = "INSERT OR IGNORE INTO approvals (run_id, key, subject, notes) VALUES (?, ?, ?, ?)"
+    db.execute(query, [run_id, key, subject, notes])
+
+
+def approvals(db: Db, run_id: str) -> list[Approval]:
+    query = "SELECT key, subject, notes, approved, reason FROM approvals WHERE run_id = ?"
+    return [
+        Approval(key, subject, notes, None if approved is None else bool(approved), reason)
+        for key, subject, notes, approved, reason in db.execute(f"{query} ORDER BY rowid", [run_id])
+    ]
+
+
+def decide(db: Db, run_id: str, approved: bool, reason: str) -> None:
+    query = "UPDATE approvals SET approved = ?, reason = ? WHERE run_id = ? AND approved IS NULL"
+    db.execute(query, [approved, reason, run_id])

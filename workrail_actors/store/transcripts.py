@@ -1,0 +1,68 @@
+"""A run's conversations with the model, and the bookmark that says where it stands in them."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from workrail_actors.store.database import Db
+
+Block = dict[str, Any]  # a content block of the Messages API
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    content: list[Block]
+
+
+@dataclass(frozen=True, slots=True)
+class Bookmark:
+    setup_done: int = 0  # how many of the set-up commands have passed
+    conversation: int = 0  # counted from 1
+    model: str = ""
+    step_began_at: int = 0  # the index of the pending step's first message
+    tokens: int = 0  # about how large the next request will be
+    in_flight: str | None = None  # the tool call that may have begun, and has no result
+    reminders: int = 0  # replies in a row that called no tool
+    blocks: int = 0  # refusals in a row of the pending step
+    last_call: str = ""  # a digest of the latest tool call and its result
+    repeats: int = 0  # how many calls in a row had that digest
+    issues: tuple[str, ...] = ()  # the first summaries that the agent reported
+    fatal: str | None = None
+
+
+def bookmark(db: Db, run_id: str) -> Bookmark:
+    row = db.execute("SELECT body FROM bookmarks WHERE run_id = ?", [run_id]).fetchone()
+    fields = json.loads(row["body"]) if row else {}
+    return Bookmark(**fields | {"issues": tuple(fields.get("issues", ()))})
+
+
+def set_bookmark(db: Db, run_id: str, mark: Bookmark) -> None:
+    db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", [run_id, json.dumps(asdict(mark))])
+
+
+def append(db: Db, run_id: str, conversation: int, message: Message) -> None:
+    db.execute(
+        "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?)",
+        [run_id, conversation, message.role, json.dumps(message.content)],
+    )
+
+
+def messages(db: Db, run_id: str, conversation: int) -> list[Message]:
+    rows = db.execute(
+        "SELECT role, content FROM messages WHERE run_id = ? AND conversation = ? ORDER BY seq",
+        [run_id, conversation],
+    )
+    return [Message(role, json.loads(content)) for role, content in rows]
+
+
+def prune(db: Db, ended_before: float, limit: int) -> int:
+    """Drop the transcripts of some runs that ended long ago, and say of how many."""
+    old = db.execute(
+        """SELECT run_id FROM bookmarks CROSS JOIN runs ON runs.id = run_id
+           WHERE ended_at < ? LIMIT ?""",
+        [ended_before, limit],
+    ).fetchall()
+    for table in "messages", "bookmarks", "steering":
+        db.executemany(f"DELETE FROM {table} WHERE run_id = ?", old)
+    return len(old)

@@ -1,0 +1,102 @@
+"""What a run has done in its workflow: its position, its steps' notes and the host's checks."""
+
+import json
+from dataclasses import astuple, dataclass
+from typing import Any, Literal
+
+from workrail_actors.store.database import Db
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    workflow_hash: str
+    state: str
+
+
+@dataclass(frozen=True, slots=True)
+class StepRecord:
+    step_id: str
+    title: str
+    notes: str
+    artifacts: tuple[Any, ...]
+    accepted: bool  # not so for the notes that follow a fatal issue
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
+class CheckRecord:
+    source: Literal["setup", "verification", "checks"]
+    step_id: str | None
+    command: str
+    exit_code: int | None  # None: it timed out
+    output: str
+    duration_ms: int
+    at: float
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == 0
+
+
+def is_pinned(db: Db, workflow_hash: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM workflows WHERE hash = ?", [workflow_hash]).fetchone())
+
+
+def pin(db: Db, workflow_hash: str, body: str) -> None:
+    db.execute("INSERT OR IGNORE INTO workflows VALUES (?, ?)", [workflow_hash, body])
+
+
+def pinned(db: Db, workflow_hash: str) -> str:
+    row = db.execute("SELECT body FROM workflows WHERE hash = ?", [workflow_hash]).fetchone()
+    return str(row["body"])
+
+
+def position(db: Db, run_id: str) -> Position | None:
+    query = "SELECT workflow_hash, state FROM positions WHERE run_id = ?"
+    row = db.execute(query, [run_id]).fetchone()
+    return Position(*row) if row else None
+
+
+def move(db: Db, run_id: str, to: Position, step_id: str | None, title: str | None) -> None:
+    db.execute("INSERT OR REPLACE INTO positions VALUES (?, ?, ?)", [run_id, *astuple(to)])
+    db.execute("UPDATE runs SET step_id = ?, step_title = ? WHERE id = ?", [step_id, title, run_id])
+
+
+def mark_started(db: Db, run_id: str, now: float) -> None:
+    db.execute("UPDATE runs SET started_at = ? WHERE id = ?", [now, run_id])
+
+
+def add_step(db: Db, run_id: str, step: StepRecord) -> None:
+    artifacts = json.dumps(step.artifacts)
+    db.execute(
+        "INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
+        [run_id, step.step_id, step.title, step.notes, artifacts, step.accepted, step.at],
+    )
+    db.execute("UPDATE runs SET steps_done = steps_done + ? WHERE id = ?", [step.accepted, run_id])
+
+
+def steps(db: Db, run_id: str) -> list[StepRecord]:
+    rows = db.execute(
+        """SELECT step_id, title, notes, artifacts, accepted, at FROM steps
+           WHERE run_id = ? ORDER BY seq""",
+        [run_id],
+    )
+    return [
+        StepRecord(step_id, title, notes, tuple(json.loads(artifacts)), bool(accepted), at)
+        for step_id, title, notes, artifacts, accepted, at in rows
+    ]
+
+
+def add_check(db: Db, run_id: str, check: CheckRecord) -> None:
+    db.execute(
+        "INSERT INTO checks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", [run_id, *astuple(check)]
+    )
+
+
+def checks(db: Db, run_id: str) -> list[CheckRecord]:
+    rows = db.execute(
+        """SELECT source, step_id, command, exit_code, output, duration_ms, at FROM checks
+           WHERE run_id = ? ORDER BY seq""",
+        [run_id],
+    )
+    return [CheckRecord(*row) for row in rows]
