@@ -1,0 +1,77 @@
+"""Real workflow files, and runs of them recorded from WorkRail, read from beside the project."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.compiler import compile_workflow
+from workrail_actors.workflows.engine import Moved, Submission, advance, start
+from workrail_actors.workflows.problems import InvalidWorkflow
+from workrail_actors.workflows.reading import read_definition
+from workrail_actors.workflows.render import render_step
+
+CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
+FILES = CORPUS / "workrail"
+INVALID = "examples/dashboard-template-workflow.json"
+
+pytestmark = pytest.mark.skipif(
+    not CORPUS.is_dir(), reason="WorkRail's own workflow files are not in ../shared/corpus"
+)
+
+
+def traces():
+    if not CORPUS.is_dir():
+        return []
+    return [json.loads(line) for line in (CORPUS / "traces.jsonl").read_text().splitlines()]
+
+
+@cache
+def definition(name):
+    return read_definition((FILES / name).read_text(encoding="utf-8"), name)
+
+
+@cache
+def workflow(name):
+    compiled = compile_workflow(
+        definition(name),
+        routine=lambda routine: definition(f"routines/{routine}.json"),
+        bindings={},
+        resolve_reference=lambda source, base: None,
+    )
+    return Workflow.from_json(compiled.to_json())
+
+
+@pytest.mark.parametrize("trace", traces(), ids=lambda trace: trace["file"])
+def test_a_recorded_run_replays_step_for_step(trace):
+    pinned = workflow(trace["file"])
+    state = start(pinned, {"goal": "Replay"}).state
+
+    def send(submission):
+        assert render_step(pinned, state, unattended=False).prompt
+        result = advance(pinned, state, submission)
+        assert isinstance(result, Moved), result
+        return result.state
+
+    for move in trace["moves"]:
+        assert state.pending.partition(".")[0] == move["step"]
+        output, context = move["send"].get("output", {}), move["send"].get("context", {})
+        notes, artifacts = output.get("notesMarkdown", ""), tuple(output.get("artifacts", ()))
+        state = send(Submission(notes, artifacts, context))
+        while (state.pending or "").startswith(move["step"] + "."):
+            state = send(Submission("Done."))
+
+    assert state.pending is None
+
+
+def test_the_invalid_file_is_rejected_with_its_reason():
+    with pytest.raises(InvalidWorkflow) as caught:
+        definition(INVALID)
+
+    found = {problem.path: problem for problem in caught.value.problems}
+    lines = (FILES / INVALID).read_text(encoding="utf-8").splitlines()
+    unknown = found["steps", 0, "expectedOutput"]
+    assert "not known" in unknown.cause
+    assert '"expectedOutput"' in lines[unknown.line - 1]

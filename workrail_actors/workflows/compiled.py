@@ -1,0 +1,140 @@
+"""A workflow ready to run. It needs no other file, so it can be pinned to a run."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from workrail_actors.workflows.conditions import Condition
+from workrail_actors.workflows.contracts import LOOP_CONTROL
+from workrail_actors.workflows.definition import (
+    Assessment,
+    Consequence,
+    Criteria,
+    Delegation,
+    Fragment,
+    Function,
+    Gate,
+    LoopRule,
+    MetricsProfile,
+    OutputContract,
+    Reference,
+)
+from workrail_actors.workflows.shapes import ModelTier
+
+
+class _Compiled(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Step(_Compiled):
+    kind: Literal["step"]
+    id: str
+    title: str
+    prompt: str = ""
+    # All must hold: a step of a routine has its caller's and its own.
+    conditions: tuple[Condition, ...] = ()
+    fragments: tuple[Fragment, ...] = ()
+    agent_role: str | None = None
+    guidance: tuple[str, ...] = ()
+    model_tier: ModelTier | None = None
+    gate: Gate | None = None
+    notes_optional: bool = False
+    contract: OutputContract | None = None
+    criteria: Criteria = ()
+    assessment_refs: tuple[str, ...] = ()
+    consequences: tuple[Consequence, ...] = ()
+    function_names: tuple[str, ...] = ()
+    functions: tuple[Function, ...] = ()
+    delegations: tuple[Delegation, ...] = ()
+    # On the step that declares it. Never templated, so no context can reach a shell through it.
+    verify_command: str | None = None
+    # On the generated step that asks for the same command, when it has no prompt of its own.
+    asks_to_run: str | None = None
+
+    @property
+    def controls_loop(self) -> bool:
+        return self.contract is not None and self.contract.contract_ref == LOOP_CONTROL
+
+    @property
+    def needs_notes(self) -> bool:
+        return not self.notes_optional and self.contract is None
+
+
+class Loop(_Compiled):
+    kind: Literal["loop"]
+    id: str
+    title: str
+    conditions: tuple[Condition, ...]
+    rule: LoopRule
+    # What controls a `while` or an `until`; None when the loop-control artifact does.
+    test: Condition | None
+    body: tuple[Step, ...]
+    functions: tuple[Function, ...]
+
+    @cached_property
+    def reads_item_fields(self) -> bool:
+        return any(f"{{{{{self.rule.item_var}." in step.prompt for step in self.body)
+
+
+class PinnedReference(_Compiled):
+    declared: Reference
+    path: str | None
+
+
+class Binding(_Compiled):
+    slot_id: str
+    default: str
+    override: str | None
+
+    @property
+    def value(self) -> str:
+        return self.default if self.override is None else self.override
+
+
+class Workflow(_Compiled):
+    id: str
+    name: str
+    description: str
+    version: str
+    model_tier: ModelTier | None
+    metrics_profile: MetricsProfile
+    meta_guidance: tuple[str, ...]
+    assessments: dict[str, Assessment]
+    functions: tuple[Function, ...]
+    references: tuple[PinnedReference, ...]
+    bindings: tuple[Binding, ...]
+    steps: tuple[Annotated[Step | Loop, Field(discriminator="kind")], ...]
+
+    def to_json(self) -> str:
+        # In a condition, an absent `equals` differs from a null one.
+        return self.model_dump_json(by_alias=True, exclude_unset=True)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Workflow":
+        return cls.model_validate_json(text)
+
+    @cached_property
+    def hash(self) -> str:
+        return f"sha256:{hashlib.sha256(self.to_json().encode()).hexdigest()}"
+
+    @cached_property
+    def readers(self) -> Mapping[str, int]:
+        """For each context key, a bit for every top-level step whose condition reads it."""
+        readers: dict[str, int] = {}
+        for index, step in enumerate(self.steps):
+            for condition in step.conditions:
+                for key in condition.variables:
+                    readers[key] = readers.get(key, 0) | 1 << index
+        return readers
+
+    def binding_drift(self, overrides: Mapping[str, str]) -> list[tuple[str, str, str]]:
+        """Slot, pinned value and current value of each pinned override that has changed."""
+        return [
+            (binding.slot_id, binding.override, current)
+            for binding in self.bindings
+            if binding.override is not None
+            and (current := overrides.get(binding.slot_id, binding.default)) != binding.override
+        ]

@@ -1,0 +1,242 @@
+"""From a definition to the workflow that is pinned to a run."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal
+
+from workrail_actors.workflows.blocks import bullets, prompt_of
+from workrail_actors.workflows.checks import ROUTINE_PREFIX, TOO_MANY_STEPS, step_problems
+from workrail_actors.workflows.compiled import Binding, Loop, PinnedReference, Step, Workflow
+from workrail_actors.workflows.conditions import Condition
+from workrail_actors.workflows.definition import (
+    BodyStep,
+    ContextSource,
+    Definition,
+    Gate,
+    LoopStep,
+    ParallelStep,
+    StandardStep,
+    TemplateCall,
+    TopStep,
+)
+from workrail_actors.workflows.limits import MAX_STEPS
+from workrail_actors.workflows.problems import InvalidWorkflow, Place, Problem
+from workrail_actors.workflows.values import coerced
+
+_ARGUMENT = re.compile(r"(?<!\{)\{([A-Za-z_]\w*)\}(?!\})", re.ASCII)
+
+Conditions = tuple[Condition, ...]
+
+
+def compile_workflow(
+    definition: Definition,
+    *,
+    routine: Callable[[str], Definition | None],
+    bindings: Mapping[str, str],
+    resolve_reference: Callable[[str, Literal["workspace", "package"]], str | None],
+) -> Workflow:
+    """`routine` takes a bare name, such as `design-review`. Raises InvalidWorkflow."""
+    slots = tuple(
+        Binding(slot_id=point.slot_id, default=point.default, override=bindings.get(point.slot_id))
+        for point in definition.extension_points
+    )
+    expansion = _Expansion(definition, routine, {slot.slot_id: slot.value for slot in slots})
+    steps = tuple(expansion.top_level())
+    if expansion.problems:
+        raise InvalidWorkflow(definition.document.placed(expansion.problems), definition.id)
+    return Workflow(
+        id=definition.id,
+        name=definition.name,
+        description=definition.description,
+        version=definition.version,
+        model_tier=definition.model_tier,
+        metrics_profile=definition.metrics_profile,
+        meta_guidance=definition.meta_guidance,
+        assessments={assessment.id: assessment for assessment in definition.assessments},
+        functions=definition.function_definitions,
+        references=tuple(
+            PinnedReference(declared=item, path=resolve_reference(item.source, item.resolve_from))
+            for item in definition.references
+        ),
+        bindings=slots,
+        steps=steps,
+    )
+
+
+class _Expansion:
+    """Turns each written step into the steps that run, and gathers the errors on the way."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        routine: Callable[[str], Definition | None],
+        bindings: Mapping[str, str],
+    ) -> None:
+        self._definition = definition
+        self._routine = routine
+        self._bindings = bindings
+        self._written = {step.id: (place, step) for place, step, _ in definition.walk()}
+        self._count = 0
+        self.problems: list[Problem] = []
+
+    def top_level(self) -> Iterator[Step | Loop]:
+        for place, step, loop in self._definition.walk():
+            if isinstance(step, LoopStep):
+                yield self._loop(step)
+            elif loop is None:
+                yield from self._steps(step, place, None)
+
+    def _loop(self, loop: LoopStep) -> Loop:
+        ids = [loop.body] if isinstance(loop.body, str) else [step.id for step in loop.body]
+        body = tuple(
+            step
+            for place, written in map(self._written.__getitem__, ids)
+            if not isinstance(written, LoopStep)
+            for step in self._steps(written, place, loop)
+        )
+        source = loop.loop.condition_source
+        if isinstance(source, ContextSource):
+            test: Condition | None = source.condition
+        else:
+            by_artifact = source is not None or any(step.controls_loop for step in body)
+            test = None if by_artifact else loop.loop.condition
+        return Loop(
+            kind="loop",
+            id=loop.id,
+            title=loop.title,
+            conditions=_conditions(loop),
+            rule=loop.loop,
+            test=test,
+            body=body,
+            functions=loop.function_definitions,
+        )
+
+    def _steps(self, written: BodyStep, place: Place, loop: LoopStep | None) -> list[Step]:
+        if self._count > MAX_STEPS:
+            return []
+        if isinstance(written, ParallelStep):
+            steps = list(_parallel(written))
+        elif written.template_call:
+            inlined = self._inline(written, written.template_call, (*place, "templateCall"), loop)
+            outer = _conditions(written)
+            steps = [step for inner in inlined for step in self._standard(inner, place, outer)]
+        else:
+            steps = list(self._standard(written, place, ()))
+        self._count += len(steps)
+        if self._count > MAX_STEPS:
+            self.problems.append(TOO_MANY_STEPS)
+        return steps
+
+    def _inline(
+        self, caller: StandardStep, call: TemplateCall, place: Place, loop: LoopStep | None
+    ) -> Iterator[StandardStep]:
+        name = call.template_id.removeprefix(ROUTINE_PREFIX)
+        routine = self._routine(name)
+        if routine is None:
+            fix = "Use the name of one that `workrail list` shows, less `wr.routine-`."
+            self.problems.append(
+                Problem((*place, "templateId"), f"No routine is named {name!r}.", fix)
+            )
+            return
+
+        def argument(token: re.Match[str]) -> str:
+            key = token[1]
+            value = call.args.get(key)
+            if not isinstance(value, str | int | float):
+                cause = f"Routine {name!r} needs this argument."
+                fix = "Give it as text, a number, true or false."
+                self.problems.append(Problem((*place, "args", key), cause, fix))
+                return token[0]
+            return coerced(value)
+
+        for step in routine.steps:
+            if not isinstance(step, StandardStep) or step.prompt is None:
+                cause = f"Step {step.id!r} of routine {name!r} has no `prompt`."
+                fix = "Give it one, or start the routine as a workflow of its own."
+                self.problems.append(Problem(place, cause, fix))
+                continue
+            inlined = step.model_copy(
+                update={
+                    "id": f"{caller.id}.{step.id}",
+                    "title": _ARGUMENT.sub(argument, step.title),
+                    "prompt": _ARGUMENT.sub(argument, step.prompt),
+                    "guidance": step.guidance + routine.meta_guidance,
+                }
+            )
+            self.problems += (
+                Problem(place, f"In step {step.id!r} of routine {name!r}: {p.cause}", p.fix)
+                for p in step_problems(inlined, (), self._definition, loop)
+            )
+            yield inlined
+
+    def _standard(self, written: StandardStep, place: Place, outer: Conditions) -> Iterator[Step]:
+        prompt = prompt_of(written, self._definition.features, self._bindings)
+        for slot, value in self._bindings.items():
+            if "{{wr." in value and value in prompt:
+                cause = f"The value bound to {slot!r} holds `{{{{wr.`."
+                self.problems.append(Problem(place, cause, "Bind the slot to plain text."))
+        verification, audit = written.verification, written.audit
+        step = _step(
+            written,
+            outer,
+            prompt=prompt,
+            fragments=written.prompt_fragments,
+            agent_role=written.agent_role,
+            guidance=written.guidance,
+            model_tier=written.model_tier,
+            contract=written.output_contract,
+            criteria=written.validation_criteria,
+            assessment_refs=written.assessment_refs,
+            consequences=written.assessment_consequences,
+            function_names=tuple(name.removesuffix("()") for name in written.function_references),
+            functions=written.function_definitions,
+            verify_command=verification and verification.command,
+        )
+        yield step
+        if verification and verification.command and not verification.prompt:
+            yield _generated(step, "verification", "Verify", asks_to_run=verification.command)
+        elif verification:
+            prompt = verification.prompt or "Run the project's checks, and fix what fails."
+            yield _generated(step, "verification", "Verify", prompt=prompt)
+        if audit:
+            review = "Review the work just done against this rubric, and fix what falls short:"
+            prompt = audit.prompt or f"{review}\n{bullets(audit.rubric)}"
+            yield _generated(step, "audit", "Audit", prompt=prompt)
+
+
+def _parallel(written: ParallelStep) -> Iterator[Step]:
+    step = _step(written, (), delegations=written.parallel_delegations)
+    yield step
+    if synthesis := written.synthesis:
+        prompt = synthesis.prompt or "Merge the delegated results, and settle where they disagree."
+        contract = synthesis.output_contract
+        yield _generated(step, "synthesis", "Synthesis", prompt=prompt, contract=contract)
+
+
+def _conditions(written: TopStep) -> Conditions:
+    return (written.run_condition,) if written.run_condition else ()
+
+
+def _step(written: BodyStep, outer: Conditions, **fields: Any) -> Step:
+    match written.require_confirmation:
+        case Gate() as declared:
+            fields["gate"] = declared
+        case Condition() as condition:
+            fields["gate"] = Gate(kind="coordinator_eval", condition=condition)
+        case True:
+            fields["gate"] = Gate(kind="coordinator_eval")
+    fields |= {"conditions": outer + _conditions(written), "notes_optional": written.notes_optional}
+    # Empty fields are left unset, which keeps them out of the pinned copy.
+    given = {name: value for name, value in fields.items() if value}
+    return Step(kind="step", id=written.id, title=written.title, **given)
+
+
+def _generated(parent: Step, suffix: str, label: str, **fields: Any) -> Step:
+    return Step(
+        kind="step",
+        id=f"{parent.id}__{suffix}",
+        title=f"{label}: {parent.title}",
+        conditions=parent.conditions,
+        notes_optional=True,
+        **fields,
+    )

@@ -1,0 +1,148 @@
+"""`validationCriteria`: rules that a step's notes must pass."""
+
+import time
+from collections.abc import Iterator
+from typing import assert_never
+
+from workrail_actors.workflows.conditions import Context, holds
+from workrail_actors.workflows.definition import Composition, Criterion, Rule
+from workrail_actors.workflows.limits import CRITERIA_SECONDS
+from workrail_actors.workflows.problems import Place, Problem
+from workrail_actors.workflows.values import coerced, compact
+
+# `patterns` and `notes_schema` are imported where used: they load slowly, and few files need them.
+
+Node = Criterion | tuple[Criterion, ...]
+
+
+class Undecidable(Exception):
+    """A rule could not be applied, through no fault of the notes."""
+
+
+def walk(node: Node, place: Place) -> Iterator[tuple[Place, Criterion]]:
+    if isinstance(node, tuple):
+        for index, item in enumerate(node):
+            yield from walk(item, (*place, index))
+        return
+    yield place, node
+    if isinstance(node, Composition):
+        for key, inner in (("and", node.and_), ("or", node.or_), ("not", node.not_)):
+            yield from walk(inner or (), (*place, key))
+
+
+def criteria_problems(criteria: Node, place: Place) -> Iterator[Problem]:
+    for at, node in walk(criteria, place):
+        match node:
+            case Composition() if len(node.model_fields_set) != 1:
+                yield Problem(at, "This mixes `and`, `or` and `not`.", "Nest one in the other.")
+            case Rule(type="regex", pattern=None):
+                yield Problem(at, "A `regex` rule needs `pattern`.", "Add it.")
+            case Rule(type="schema", schema_=None):
+                yield Problem(at, "A `schema` rule needs `schema`.", "Add it.")
+            case Rule(type="regex", pattern=str(pattern)):
+                from workrail_actors.workflows.patterns import BadPattern, compile_pattern
+
+                try:
+                    compile_pattern(pattern, node.flags)
+                except BadPattern as error:
+                    cause = f"This regular expression is not valid: {error}."
+                    yield Problem((*at, "pattern"), cause, "Write it as JavaScript would take it.")
+            case Rule(type="schema", schema_=dict(schema)):
+                from workrail_actors.workflows.notes_schema import BadSchema, check_schema
+
+                try:
+                    check_schema(schema)
+                except BadSchema as error:
+                    cause = f"This schema is not valid: {error}."
+                    yield Problem((*at, "schema"), cause, "Write self-contained draft 7.")
+
+
+def failures(criteria: Node, notes: str, context: Context) -> list[str]:
+    """A message for each way in which the notes fall short. Raises Undecidable."""
+    deadline = time.monotonic() + CRITERIA_SECONDS
+
+    def of(node: Node) -> list[str]:
+        match node:
+            case Rule():
+                return (
+                    _rule_failures(node, notes, deadline) if holds(node.condition, context) else []
+                )
+            case Composition(or_=tuple(options)):
+                messages = []
+                for option in options:
+                    if not (failed := of(option)):
+                        return []
+                    messages.append(" and ".join(failed))
+                return [f"Meet one of these: {' | '.join(messages)}"]
+            case Composition(not_=Rule() | Composition() as inner):
+                if of(inner):
+                    return []
+                rules = [rule for _, rule in walk(inner, ()) if isinstance(rule, Rule)]
+                messages = [f"{rule.message} ({_demand(rule)})" for rule in rules]
+                return [f"The notes must not meet this: {'; '.join(messages)}"]
+            case Composition():
+                return of(node.and_ or ())
+            case _:
+                return [message for item in node for message in of(item)]
+
+    try:
+        return of(criteria)
+    except TimeoutError:
+        return [f"Checking the notes took over {CRITERIA_SECONDS:g} seconds. Send shorter notes."]
+
+
+def _rule_failures(rule: Rule, notes: str, deadline: float) -> list[str]:
+    match rule.type:
+        case "contains":
+            passed = bool(rule.value) and str(rule.value) in notes
+        case "length":
+            units = len(notes.encode("utf-16-le", errors="surrogatepass")) // 2
+            passed = (rule.min or 0) <= units and (rule.max is None or units <= rule.max)
+        case "regex":
+            from workrail_actors.workflows.patterns import matches
+
+            passed = matches(rule.pattern or "", rule.flags, notes, deadline)
+        case "schema":
+            from workrail_actors.workflows.notes_schema import BadSchema, violation
+
+            try:
+                detail = violation(notes, rule.schema_ or {}, deadline)
+            except BadSchema as error:
+                raise Undecidable(f"The step's schema is at fault: {error}.") from None
+            return [f"{rule.message} ({detail})"] if detail else []
+        case _:
+            assert_never(rule.type)
+    return [] if passed else [rule.message]
+
+
+def requirements(node: Node, context: Context) -> list[str]:
+    """Each rule that applies, in words; all of the result must be met."""
+    match node:
+        case Rule():
+            return [f"{node.message} ({_demand(node)})"] if holds(node.condition, context) else []
+        case Composition(or_=tuple(options)):
+            each = [" and ".join(requirements(option, context)) for option in options]
+            # An option with nothing that applies is already met.
+            return [f"One of: [{'] or ['.join(each)}]"] if all(each) else []
+        case Composition(not_=Rule() | Composition() as inner):
+            barred = " and ".join(requirements(inner, context))
+            return [f"Not this: [{barred}]"] if barred else []
+        case Composition():
+            return requirements(node.and_ or (), context)
+        case _:
+            return [line for item in node for line in requirements(item, context)]
+
+
+def _demand(rule: Rule) -> str:
+    match rule.type:
+        case "contains":
+            return f"contain {compact(rule.value or '')}"
+        case "length":
+            most = "" if rule.max is None else f" and at most {coerced(rule.max)}"
+            return f"at least {coerced(rule.min or 0)}{most} characters"
+        case "regex":
+            return f"match /{rule.pattern}/{rule.flags}"
+        case "schema":
+            return f"be only JSON that fits {compact(rule.schema_)}"
+        case _:
+            assert_never(rule.type)

@@ -1,0 +1,91 @@
+"""A workflow's steps, conditions and loops as a Mermaid flowchart."""
+
+import re
+from collections.abc import Sequence
+
+from workrail_actors.text import one_line
+from workrail_actors.workflows.compiled import Loop, Step, Workflow
+from workrail_actors.workflows.conditions import describe
+from workrail_actors.workflows.values import coerced
+
+# Where an edge still to be drawn starts, and its label.
+_Ends = list[tuple[str, str]]
+
+
+def mermaid(workflow: Workflow) -> str:
+    chart = _Chart()
+    start = chart.node("([{}])", workflow.name, [])
+    chart.node("([{}])", "done", chart.chain(workflow.steps, [(start, "")]))
+    return "\n".join(["flowchart TD", *chart.nodes, *chart.edges]) + "\n"
+
+
+class _Chart:
+    def __init__(self) -> None:
+        # Edges come last, since Mermaid puts a node in the subgraph that first names it.
+        self.nodes: list[str] = []
+        self.edges: list[str] = []
+        self._indent = "  "
+        self._count = 0
+
+    def node(self, shape: str, label: str, ends: _Ends) -> str:
+        name = self._name()
+        self.nodes.append(f"{self._indent}{name}{shape.replace('{}', _quoted(label))}")
+        self._link(ends, name)
+        return name
+
+    def chain(self, steps: Sequence[Step | Loop], ends: _Ends) -> _Ends:
+        for step in steps:
+            bypass: _Ends = []
+            if step.conditions:
+                nested = len(step.conditions) > 1
+                test = " and ".join(describe(each, nested=nested) for each in step.conditions)
+                choice = self.node("{{{}}}", test, ends)
+                ends, bypass = [(choice, "yes")], [(choice, "no")]
+            if isinstance(step, Loop):
+                ends = self._loop(step, ends)
+            else:
+                shape = "[[{}]]" if step.delegations else "[{}]"
+                ends = [(self.node(shape, _label(step), ends), "")]
+            ends += bypass
+        return ends
+
+    def _loop(self, loop: Loop, ends: _Ends) -> _Ends:
+        self.nodes.append(f"  subgraph {self._name()} [{_quoted(loop.title)}]")
+        self._indent = "    "
+        head = self.node("{{{}}}", f"{_rule(loop)} (at most {loop.rule.max_iterations})", ends)
+        self._link(self.chain(loop.body, [(head, "pass")]), head)
+        self._indent = "  "
+        self.nodes.append("  end")
+        return [(head, "leave")]
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"n{self._count}"
+
+    def _link(self, ends: _Ends, target: str) -> None:
+        self.edges += (f"  {end} -->{label and f'|{label}|'} {target}" for end, label in ends)
+
+
+def _label(step: Step) -> str:
+    marks = [item.workflow_id for item in step.delegations]
+    if step.verify_command:
+        marks.append(f"proof: {step.verify_command}")
+    if step.gate:
+        when = f" if {describe(step.gate.condition)}" if step.gate.condition else ""
+        marks.append(("approval" if step.gate.kind == "human_approval" else "confirm") + when)
+    return f"{step.title} ({'; '.join(marks)})" if marks else step.title
+
+
+def _rule(loop: Loop) -> str:
+    rule = loop.rule
+    if rule.type == "for":
+        return f"{coerced(rule.count)} times"
+    if rule.type == "forEach":
+        return f"for each of {rule.items}"
+    return f"{rule.type} {describe(loop.test)}" if loop.test else "until a step says stop"
+
+
+def _quoted(label: str) -> str:
+    """The label with all that Mermaid or HTML would act on written as entities."""
+    text = one_line(label).replace('"', "'") or "-"
+    return '"' + re.sub(r"[#&<>`%$\\]", lambda found: f"#{ord(found[0])};", text) + '"'

@@ -1,0 +1,12 @@
+"""How large a workflow, and what is sent to it, may be."""
+
+MAX_FILE_BYTES = 1_000_000
+MAX_DEPTH = 64
+# YAML aliases can make a small file stand for a huge one.
+MAX_EXPANDED_BYTES = 4 * MAX_FILE_BYTES
+MAX_STEPS = 10_000
+MAX_PASSES = 1000
+MAX_CONTEXT_BYTES = 256 * 1024
+MAX_RECOVERY_BYTES = 24 * 1024
+# For all the regular expressions and schemas of one attempt together.
+CRITERIA_SECONDS = 2.0

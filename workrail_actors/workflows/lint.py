@@ -1,0 +1,150 @@
+"""Warnings: what is valid, but is unlikely to do what its author meant."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from workrail_actors.workflows.blocks import prompt_of
+from workrail_actors.workflows.checks import functions_of
+from workrail_actors.workflows.conditions import Condition
+from workrail_actors.workflows.contracts import LOOP_CONTROL
+from workrail_actors.workflows.criteria import walk
+from workrail_actors.workflows.definition import (
+    ContextSource,
+    Definition,
+    Function,
+    Gate,
+    LoopStep,
+    ParallelStep,
+    Rule,
+    StandardStep,
+    TopStep,
+)
+from workrail_actors.workflows.problems import Place, Problem
+from workrail_actors.workflows.templating import TOKEN
+
+_KEPT_BY_A_CALL = {"id", "title", "template_call", "run_condition"}
+_INERT = {"ask_for_files", "has_validation", "function_calls"}
+_SPACED_TOKEN = re.compile(r"\{\{ *([\w.]+) *\}\}")
+
+
+def warnings_of(definition: Definition) -> tuple[Problem, ...]:
+    return definition.document.placed(_warnings(definition))
+
+
+def _warnings(definition: Definition) -> Iterator[Problem]:
+    for place in definition.document.repeated_keys():
+        yield Problem(place, "This key appears twice, and only the last counts.", "Remove one.")
+    yield from _scope_warnings(definition.function_definitions, (), "workflow")
+    by_id = {step.id: step for step in definition.steps}
+    for place, step, loop in definition.walk():
+        for at, condition in _conditions(step):
+            if condition is not None and condition.model_fields_set:
+                yield from _condition_warnings(condition, (*place, *at))
+        if isinstance(step, LoopStep):
+            body = [by_id[step.body]] if isinstance(step.body, str) else step.body
+            yield from _loop_warnings(step, body, place)
+        elif isinstance(step, StandardStep):
+            yield from _step_warnings(step, place, definition, loop)
+
+
+def _conditions(step: TopStep) -> Iterator[tuple[Place, Condition | None]]:
+    yield ("runCondition",), step.run_condition
+    match step.require_confirmation:
+        case Condition() as condition:
+            yield ("requireConfirmation",), condition
+        case Gate() as gate:
+            yield ("requireConfirmation", "condition"), gate.condition
+    match step:
+        case LoopStep(loop=rule):
+            yield ("loop", "condition"), rule.condition
+            if isinstance(rule.condition_source, ContextSource):
+                yield ("loop", "conditionSource", "condition"), rule.condition_source.condition
+        case ParallelStep():
+            for index, delegation in enumerate(step.parallel_delegations):
+                yield ("parallelDelegations", index, "runCondition"), delegation.run_condition
+        case StandardStep():
+            for index, fragment in enumerate(step.prompt_fragments):
+                yield ("promptFragments", index, "when"), fragment.when
+            for place, node in walk(step.validation_criteria, ("validationCriteria",)):
+                if isinstance(node, Rule):
+                    yield (*place, "condition"), node.condition
+
+
+def _condition_warnings(condition: Condition, place: Place) -> Iterator[Problem]:
+    for at, node in condition.nodes(place):
+        if node.var is None and node.decider is None:
+            cause = "Without `var`, `and`, `or` or `not`, this makes the whole condition false."
+            yield Problem(at, cause, "Add `var`, naming the context key to test.")
+            continue
+        for name in sorted(node.model_fields_set - {"var", node.decider}):
+            decider = (node.decider or "var").rstrip("_")
+            cause = f"This is ignored, as only `{decider}` is tested here."
+            yield Problem((*at, name.rstrip("_")), cause, "Make each test an item of an `and`.")
+        if node.var and "." in node.var:
+            cause = f"{node.var!r} is read as one key, not as a path."
+            yield Problem((*at, "var"), cause, "Have a step set a flat key, and test that.")
+        operands = node.in_ or () if node.decider == "in_" else (node.equals, node.not_equals)
+        if any(isinstance(operand, list | dict) for operand in operands):
+            cause = "A list or an object never equals anything."
+            yield Problem(at, cause, "Compare with text, a number or a boolean, or use `in`.")
+
+
+def _loop_warnings(step: LoopStep, body: Sequence[TopStep], place: Place) -> Iterator[Problem]:
+    rule = step.loop
+    yield from _scope_warnings(step.function_definitions, place, "loop")
+    if rule.type == "for" and isinstance(rule.count, float) and rule.count > rule.max_iterations:
+        cause = f"The loop ends after {rule.max_iterations} passes, short of this count."
+        yield Problem((*place, "loop", "count"), cause, "Raise `maxIterations`.")
+    if isinstance(step.require_confirmation, Gate):
+        cause = "A loop is never shown as a step, so nobody is asked."
+        yield Problem((*place, "requireConfirmation"), cause, "Move this to a step.")
+    decides = any(
+        isinstance(inner, StandardStep)
+        and inner.output_contract
+        and inner.output_contract.contract_ref == LOOP_CONTROL
+        for inner in body
+    )
+    if rule.condition and (rule.condition_source or decides or rule.type in ("for", "forEach")):
+        cause = "This is ignored, as a count, a list, `conditionSource` or an artifact decides."
+        yield Problem((*place, "loop", "condition"), cause, "Remove it, or what overrides it.")
+
+
+def _step_warnings(
+    step: StandardStep, place: Place, definition: Definition, loop: LoopStep | None
+) -> Iterator[Problem]:
+    if step.template_call:
+        for name in sorted(step.model_fields_set - _KEPT_BY_A_CALL - _INERT):
+            if getattr(step, name):
+                yield Problem(
+                    (*place, StandardStep.model_fields[name].alias or name),
+                    "This is dropped, since the routine's steps replace this step.",
+                    "Move it to a step before or after the call.",
+                )
+        return
+    yield from _scope_warnings(step.function_definitions, place, "step")
+    for index, reference in enumerate(step.function_references):
+        if reference.removesuffix("()") not in functions_of(step, definition, loop):
+            cause = f"No function in scope is named {reference}."
+            yield Problem(
+                (*place, "functionReferences", index), cause, "Define it, or remove this."
+            )
+    for at, rule in walk(step.validation_criteria, (*place, "validationCriteria")):
+        if isinstance(rule, Rule) and rule.type == "contains" and not rule.value:
+            yield Problem(at, "Without `value`, this rule always fails.", "Add the text to find.")
+    for token in _SPACED_TOKEN.finditer(prompt_of(step, (), {})):
+        if " " in token[0] and TOKEN.fullmatch(tight := token[0].replace(" ", "")):
+            at = (*place, "promptBlocks" if step.prompt_blocks else "prompt")
+            yield Problem(at, f"{token[0]} is shown as it stands.", f"To fill it, write {tight}.")
+    if step.verification and TOKEN.search(step.verification.command or ""):
+        cause = "A command is run as it stands; the context never fills it."
+        yield Problem((*place, "verification", "command"), cause, "Write the command out.")
+
+
+def _scope_warnings(functions: Sequence[Function], place: Place, level: str) -> Iterator[Problem]:
+    for index, function in enumerate(functions):
+        if function.scope not in (None, level):
+            yield Problem(
+                (*place, "functionDefinitions", index, "scope"),
+                f"This function is ignored, as it is declared on a {level}.",
+                f"Remove `scope`, or set it to {level!r}.",
+            )

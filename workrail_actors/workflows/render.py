@@ -1,0 +1,263 @@
+"""The text that the agent gets. Our own wording is short: it is paid for on every turn."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from workrail_actors.workflows.assessments import example_of
+from workrail_actors.workflows.blocks import bullets
+from workrail_actors.workflows.compiled import Loop, PinnedReference, Step, Workflow
+from workrail_actors.workflows.conditions import Context, holds
+from workrail_actors.workflows.contracts import CONTRACTS
+from workrail_actors.workflows.criteria import requirements
+from workrail_actors.workflows.definition import Delegation, Function, functions_in_scope
+from workrail_actors.workflows.engine import OUTCOMES
+from workrail_actors.workflows.limits import MAX_RECOVERY_BYTES
+from workrail_actors.workflows.shapes import ModelTier
+from workrail_actors.workflows.state import State, current_loop, pending_step, visible_context
+from workrail_actors.workflows.templating import fill
+from workrail_actors.workflows.values import clipped, compact, shown
+
+_OUTCOME = f"`metrics_outcome` ({'|'.join(OUTCOMES)})"
+_PULL_REQUESTS = "`metrics_pr_numbers` (list)"
+_FINAL_METRICS = {
+    "coding": (
+        _OUTCOME,
+        _PULL_REQUESTS,
+        "`metrics_files_changed`",
+        "`metrics_lines_added`",
+        "`metrics_lines_removed`",
+    ),
+    "review": (_OUTCOME, _PULL_REQUESTS),
+    "research": (_OUTCOME,),
+    "design": (_OUTCOME,),
+    "ticket": (_OUTCOME,),
+    "none": (),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class StepView:
+    step_id: str
+    title: str
+    # Everything to tell the agent, its role included.
+    prompt: str
+    agent_role: str | None
+    model_tier: ModelTier | None
+    # The agent is to ask its user before it goes on. Never so when unattended.
+    needs_confirmation: bool
+
+
+def render_step(workflow: Workflow, state: State, *, unattended: bool) -> StepView:
+    step, loop = pending_step(workflow, state), current_loop(workflow, state)
+    context = visible_context(workflow, state)
+    confirm = not unattended and step.gate is not None and holds(step.gate.condition, context)
+    functions = _functions(workflow, state) if step.function_names else {}
+    parts = [
+        _banner(loop, state.loop_pass) if loop and not step.controls_loop else "",
+        f"Your role: {step.agent_role}" if step.agent_role else "",
+        fill(step.prompt, context),
+        _delegations(step.delegations, context, unattended) if step.delegations else "",
+        _command(step, unattended),
+        _section("Guidance", step.guidance),
+        _definitions(functions[name] for name in step.function_names if name in functions),
+        _section("Your notes must meet these", requirements(step.criteria, context)),
+        _contract(step),
+        *_assessments(workflow, step),
+        "Notes are required: put what you did, found and decided in `notesMarkdown`."
+        if step.needs_notes or step.criteria
+        else "",
+        *(fill(part.text, context) for part in step.fragments if holds(part.when, context)),
+        _metrics(workflow, step),
+        "Get your user's confirmation before you continue past this step." if confirm else "",
+    ]
+    return StepView(
+        step_id=step.id,
+        title=fill(step.title, context),
+        prompt=_joined(parts),
+        agent_role=step.agent_role,
+        model_tier=step.model_tier,
+        needs_confirmation=confirm,
+    )
+
+
+def _joined(parts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def _section(heading: str, items: Iterable[str]) -> str:
+    lines = bullets(items)
+    return f"## {heading}\n{lines}" if lines else ""
+
+
+def _banner(loop: Loop, loop_pass: int) -> str:
+    banner = f"Loop pass {loop_pass + 1} of at most {loop.rule.max_iterations}."
+    return f"{banner} Build on the earlier passes." if loop_pass else banner
+
+
+def _command(step: Step, unattended: bool) -> str:
+    if step.verify_command and unattended:
+        return (
+            "When you hand this step in, the host runs this in the workspace, and accepts the "
+            f"step only if it exits 0:\n```\n{step.verify_command}\n```"
+        )
+    if step.asks_to_run is None:
+        return ""
+    if unattended:
+        return f"The host ran this and it passed, so just continue:\n```\n{step.asks_to_run}\n```"
+    return f"Run this, and fix what fails before you continue:\n```\n{step.asks_to_run}\n```"
+
+
+def _delegations(delegations: Sequence[Delegation], context: Context, unattended: bool) -> str:
+    active = [item for item in delegations if holds(item.run_condition, context)]
+    if not active:
+        return "No delegation applies, so there is nothing to start. Continue to the next step."
+    lines = [
+        "Start these side by side with one `spawn_agent` call, passing inputs as `context`:"
+        if unattended
+        else "Have a subagent run each of these workflows, side by side, and wait for them all:"
+    ]
+    for number, item in enumerate(active, 1):
+        mapped = {child: context.get(parent) for parent, child in item.context_mapping.items()}
+        inputs = {key: value for key, value in mapped.items() if value is not None} | item.args
+        details = {
+            "goal": item.goal or f"Run the {item.workflow_id} workflow.",
+            "modelTier": item.model_tier,
+            "allowedTools": ", ".join(item.allowed_tools),
+        }
+        lines.append(f"{number}. workflowId: {item.workflow_id}")
+        lines += (f"   {name}: {value}" for name, value in details.items() if value)
+        lines += (f"   input {key}: {shown(value)}" for key, value in inputs.items())
+    return "\n".join(lines)
+
+
+def _contract(step: Step) -> str:
+    if step.contract is None:
+        return ""
+    contract = CONTRACTS[step.contract.contract_ref]
+    heading = "Required artifact" if step.contract.required else "Optional artifact"
+    fields = (
+        "`decision` is `continue` for another pass, or `stop`."
+        if step.controls_loop
+        else f"Fields: {contract.fields()}"
+    )
+    return (
+        f"## {heading}\nSend a `{contract.kind}` in `artifacts`. {fields}\n"
+        f"```json\n{compact(contract.example)}\n```"
+    )
+
+
+def _assessments(workflow: Workflow, step: Step) -> Iterator[str]:
+    for assessment in map(workflow.assessments.__getitem__, step.assessment_refs):
+        dimensions = bullets(
+            f"`{item.id}` ({'|'.join(item.levels)}{'' if item.required else '; optional'}): "
+            f"{item.purpose}"
+            for item in assessment.dimensions
+        )
+        yield (
+            f"## Assessment `{assessment.id}`\n{assessment.purpose}\n{dimensions}\n"
+            f"Send it in `artifacts`:\n```json\n{compact(example_of(assessment))}\n```"
+        )
+
+
+def _metrics(workflow: Workflow, step: Step) -> str:
+    keys = []
+    if workflow.metrics_profile == "coding":
+        keys.append("`metrics_commit_shas` (the full list of this run's commits, if any)")
+    final = workflow.steps[-1]
+    candidates = reversed(final.body) if isinstance(final, Loop) else iter([final])
+    last = next((s for s in candidates if s is final or not s.controls_loop), None)
+    if step is last:
+        keys += _FINAL_METRICS[workflow.metrics_profile]
+    return f"Report in `context`: {', '.join(keys)}." if keys else ""
+
+
+def _functions(workflow: Workflow, state: State) -> dict[str, Function]:
+    loop = current_loop(workflow, state)
+    own = pending_step(workflow, state).functions
+    return functions_in_scope(workflow.functions, loop.functions if loop else (), own)
+
+
+def _definitions(functions: Iterable[Function]) -> str:
+    return _section(
+        "Functions",
+        (
+            f"`{function.name}({', '.join(parameter.name for parameter in function.parameters)})`: "
+            f"{function.definition}"
+            for function in functions
+        ),
+    )
+
+
+def render_briefing(workflow: Workflow, *, resumed: bool) -> str:
+    """The standing rules and the references, for the start of a run or of a new conversation."""
+    return _joined([render_rules(workflow), render_references(workflow, resumed=resumed)])
+
+
+def render_rules(workflow: Workflow) -> str:
+    return _section("Rules for the whole workflow", workflow.meta_guidance)
+
+
+def render_references(workflow: Workflow, *, resumed: bool) -> str:
+    return _section("References", (_reference(item, resumed) for item in workflow.references))
+
+
+def _reference(reference: PinnedReference, brief: bool) -> str:
+    declared = reference.declared
+    line = f"{declared.title}: {reference.path or f'{declared.source} (unresolved)'}"
+    authority = "authoritative" if declared.authoritative else "for information"
+    return line if brief else f"{line} ({authority}). {declared.purpose}"
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """The notes that were handed in for one step."""
+
+    step_id: str
+    text: str
+
+
+def render_recovery(
+    workflow: Workflow,
+    state: State,
+    ancestors: Sequence[Note],
+    *,
+    branches: int = 0,
+    downstream: Sequence[Note] = (),
+) -> str:
+    """What a resumed agent needs to know, in at most 24 KiB; "" if there is nothing.
+
+    `ancestors` led to this step, oldest first. If the run already went on from here, `branches`
+    says how many times, and `downstream` has the notes of the latest branch, oldest first.
+    """
+    room = MAX_RECOVERY_BYTES - 512  # for the headings and the lines about what was left out
+    later = _recap(downstream, room // 3 if ancestors else room)
+    earlier = _recap(ancestors, room - len(later.encode()))
+    parts = [
+        f"The run already went on from this step (branches: {branches}). Advancing starts another."
+        if branches
+        else "",
+        later and f"### Notes after this step, on the latest branch\n{later}",
+        earlier and f"### Notes before this step\n{earlier}",
+    ]
+    # A step that refers to functions is already shown with them.
+    if state.pending is not None and not pending_step(workflow, state).function_names:
+        functions = _definitions(_functions(workflow, state).values())
+        if functions and len((later + earlier + functions).encode()) <= room:
+            parts.append(f"#{functions}")
+    return _joined(["## Recovery Context", *parts]) if any(parts) else ""
+
+
+def _recap(notes: Sequence[Note], room: int) -> str:
+    """The newest notes that fit. One long note may not crowd out all the others."""
+    share = max(room // 4, room // max(len(notes), 1) - 2)
+    kept: list[str] = []
+    for count, note in enumerate(reversed(notes)):
+        if not note.text.strip():
+            continue
+        entry = clipped(f"**{note.step_id}**\n{note.text}", share)
+        room -= len(entry.encode()) + 2
+        if room < 0:
+            kept.append(f"[Older notes left out: {len(notes) - count}]")
+            break
+        kept.append(entry)
+    return _joined(reversed(kept))

@@ -1,0 +1,171 @@
+"""From the text of a JSON or YAML file to plain values, and from a key back to its line."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NoReturn
+
+from workrail_actors.text import one_line, well_formed
+from workrail_actors.workflows.limits import MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_FILE_BYTES
+from workrail_actors.workflows.problems import InvalidWorkflow, Place, Problem
+from workrail_actors.workflows.shapes import whole
+
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[^\s"\[\]{},:]+|[\[\]{},\n]')
+_TOO_DEEP = f"Values are nested more than {MAX_DEPTH} deep.", "Flatten them."
+_QUOTE_IT = "If it is meant as text, put it in quotes."
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    origin: str
+
+    @property
+    def is_yaml(self) -> bool:
+        return self.origin.lower().endswith((".yml", ".yaml"))
+
+    def values(self) -> Any:
+        """What the file holds, as JSON's types. Raises InvalidWorkflow."""
+        if len(self.text.encode(errors="replace")) > MAX_FILE_BYTES:
+            self._refuse(
+                f"The file is larger than {MAX_FILE_BYTES:,} bytes.",
+                "Split it into workflows or routines.",
+            )
+        if not self.text.strip():
+            self._refuse("The file is empty.", "Write a workflow in it, or remove it.")
+        try:
+            return _Plain().of(self._yaml if self.is_yaml else self._json(), ())
+        except _NotPlain as error:
+            raise InvalidWorkflow(self.placed([error.problem])) from None
+        except RecursionError:
+            self._refuse(*_TOO_DEEP)
+        except ValueError as error:  # an impossible date, or a number of thousands of digits
+            self._refuse(f"A value cannot be read: {one_line(str(error), 80)}.", _QUOTE_IT)
+
+    def placed(self, problems: Iterable[Problem]) -> tuple[Problem, ...]:
+        """The problems with their file and line, in the file's order."""
+        placed = (
+            replace(problem, origin=self.origin, line=self._line(problem.path))
+            for problem in dict.fromkeys(problems)
+        )
+        return tuple(sorted(placed, key=lambda problem: problem.line))
+
+    def repeated_keys(self) -> Iterator[Place]:
+        """Keys that one object has twice. YAML does not allow that at all."""
+        seen: set[Place] = set()
+        repeated: Place | None = None
+        for place, _ in () if self.is_yaml else _json_places(self.text):
+            if place in seen and place[: len(repeated or ())] != repeated:
+                repeated = place
+                yield place
+            seen.add(place)
+
+    def _json(self) -> Any:
+        try:
+            return json.loads(self.text)
+        except json.JSONDecodeError as error:
+            self._refuse(
+                f"Not valid JSON at column {error.colno}: {error.msg.removesuffix(' at')}.",
+                "JSON needs straight double quotes, \\n for a line break in text, and no "
+                "comments or trailing commas; a .yml file allows all of those.",
+                error.lineno,
+            )
+
+    @cached_property
+    def _yaml(self) -> Any:
+        # Imported here, as most workflows are JSON.
+        from ruamel.yaml.error import YAMLError
+
+        from workrail_actors.documents import load_yaml
+
+        try:
+            return load_yaml(self.text)
+        except (YAMLError, TypeError, KeyError) as error:  # the last two: odd keys and tags
+            mark = getattr(error, "problem_mark", None)
+            self._refuse(
+                f"Not valid YAML: {one_line(getattr(error, 'problem', None) or str(error), 160)}.",
+                "Indent with spaces, write each key once, and quote text that holds ': ' or "
+                "starts with a symbol such as {.",
+                mark.line + 1 if mark else 1,
+            )
+
+    @cached_property
+    def _json_lines(self) -> dict[Place, int]:
+        return dict(_json_places(self.text))
+
+    def _line(self, place: Place) -> int:
+        if self.is_yaml:
+            from workrail_actors.documents import line_of
+
+            return line_of(self._yaml, place)
+        while place and place not in self._json_lines:
+            place = place[:-1]
+        return self._json_lines.get(place, 1)
+
+    def _refuse(self, cause: str, fix: str, line: int = 1) -> NoReturn:
+        raise InvalidWorkflow([Problem((), cause, fix, self.origin, line)]) from None
+
+
+def _json_places(text: str) -> Iterator[tuple[Place, int]]:
+    """The line of each key and list item of valid JSON.
+
+    The YAML parser could say too, but it is far slower and refuses some valid JSON.
+    """
+    line = 1
+    keys: list[Any] = []
+    entry_starts = False
+    for token in _JSON_TOKEN.findall(text):
+        if token == "\n":
+            line += 1
+        elif token in "]}":
+            keys.pop()
+            entry_starts = False
+        else:
+            if entry_starts and len(keys) <= MAX_DEPTH:
+                keys[-1] = keys[-1] + 1 if isinstance(keys[-1], int) else json.loads(token)
+                yield tuple(keys), line
+            if token in "[{":
+                keys.append(-1 if token == "[" else "")
+            entry_starts = token in "[{,"
+
+
+class _NotPlain(Exception):
+    def __init__(self, place: Place, cause: str, fix: str) -> None:
+        self.problem = Problem(place, cause, fix)
+
+
+class _Plain:
+    """Copies parsed values, dropping the parser's own types and keeping within the limits."""
+
+    def __init__(self) -> None:
+        self._size = 0
+
+    def of(self, value: Any, place: Place) -> Any:
+        if len(place) > MAX_DEPTH:
+            raise _NotPlain(place[:4], *_TOO_DEEP)
+        self._size += 8 + (len(value) if isinstance(value, str) else 0)
+        if self._size > MAX_EXPANDED_BYTES:
+            raise _NotPlain((), "The file's aliases expand too far.", "Use fewer of them.")
+        match value:
+            case None | bool():
+                return value
+            case str():
+                return well_formed(value)
+            case int():
+                # An anchored YAML boolean is an int of a special class.
+                return bool(value) if type(value).__name__ == "ScalarBoolean" else int(value)
+            case float() if math.isfinite(value):
+                return whole(float(value))
+            case list():
+                return [self.of(item, (*place, index)) for index, item in enumerate(value)]
+            case dict() if all(isinstance(key, str) for key in value):
+                return {self.of(k, place): self.of(v, (*place, k)) for k, v in value.items()}
+            case dict():
+                raise _NotPlain(
+                    place, "A key here is not text.", "Quote it, or the text that starts with {{."
+                )
+            case _:
+                raise _NotPlain(place, f"{one_line(str(value), 40)} is no JSON value.", _QUOTE_IT)
