@@ -1,0 +1,174 @@
+"""Which workflow an id means in a workspace, given all the sources and their precedence."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from workrail_actors.errors import UserError
+from workrail_actors.settings import Settings
+from workrail_actors.text import nearest, one_line, printable
+from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.definition import Definition
+from workrail_actors.workflows.sources.files import real_path
+from workrail_actors.workflows.sources.linking import Linker, parse
+from workrail_actors.workflows.sources.listing import Listed, Listing, SourceReport, tag_of
+from workrail_actors.workflows.sources.precedence import Sources
+from workrail_actors.workflows.sources.source import (
+    Rejected,
+    Scan,
+    Source,
+    WorkflowFile,
+)
+
+MOST_HINTS = 5
+
+_RENAMED = {
+    "coding-task-workflow-agentic": "wr.coding-task",
+    "mr-review-workflow-agentic": "wr.mr-review",
+    "bug-investigation-agentic": "wr.bug-investigation",
+}
+_PLAUSIBLE_ID = re.compile(r"\w[\w.-]*")
+
+
+class UnknownWorkflow(UserError):
+    """No source has the id."""
+
+
+class Catalog:
+    """Long-lived, and safe to share between threads. Each call sees the files as they are now.
+
+    With `use_remembered_roots`, a workspace also gets the workflows of the ancestors and other
+    worktrees that were passed to `remember`. Unattended runs go without: another worktree may
+    have a stranger's branch checked out.
+    """
+
+    def __init__(self, settings: Settings, *, use_remembered_roots: bool = False) -> None:
+        self._sources = Sources(settings, use_remembered_roots=use_remembered_roots)
+        self._linker = Linker()
+
+    def load(self, workflow_id: str, workspace: Path) -> Workflow:
+        """Raises UnknownWorkflow, InvalidWorkflow, or UserError for a bad bindings file."""
+        workspace = real_path(workspace)
+        file = self._answer_to(workflow_id, workspace)
+        if file is None:
+            raise self._unknown(workflow_id, workspace)
+        return self._compiled(file, workspace)
+
+    def compile(self, definition: Definition, workspace: Path) -> Workflow:
+        """Compile a definition, which need be in no source, as if it were started there."""
+        workspace = real_path(workspace)
+
+        def routine(name: str) -> Definition | None:
+            file = self._answer_to(f"routine-{name}", workspace)
+            file = file or self._bundled(f"wr.routine-{name}")
+            return parse(file.text, file.origin) if file else None
+
+        return self._linker.link(definition, workspace, routine)
+
+    def listing(self, workspace: Path) -> Listing:
+        workspace = real_path(workspace)
+        taken: set[str] = set()
+        listed: list[Listed] = []
+        reports: list[SourceReport] = []
+        rejected: list[Rejected] = []
+        for source, scan in self._scans(workspace):
+            rejected += scan.rejected
+            effective = shadowed = 0
+            for file in scan.files:
+                if source.from_repository and self._is_bundled(file.id):
+                    rejected.append(_reserved(source, file))
+                elif file.id in taken:
+                    shadowed += 1
+                else:
+                    taken.add(file.id)
+                    try:
+                        workflow = self._compiled(file, workspace)
+                    except UserError as error:
+                        errors = tuple(str(error).splitlines())
+                        rejected.append(Rejected(source, file.origin, errors, file.id))
+                        continue
+                    if file.listed:
+                        effective += 1
+                        examples = parse(file.text, file.origin).examples
+                        listed.append(
+                            Listed(workflow, examples, tag_of(file.id), source, file.origin)
+                        )
+            if not (scan.absent and source.category == "rooted_sharing"):
+                reports.append(SourceReport(source, effective, shadowed, scan.failure, scan.absent))
+        listed.sort(key=lambda entry: entry.workflow.id)
+        return Listing(tuple(listed), tuple(reversed(reports)), tuple(rejected))
+
+    def attach(self, path: Path) -> None:
+        """Make a directory a source for all workspaces. It need not exist yet."""
+        self._sources.attach(path)
+
+    def detach(self, path: Path) -> None:
+        self._sources.detach(path)
+
+    def remember(self, workspace: Path) -> None:
+        """Note that someone works here. Writes at most once a day, and never fails the caller."""
+        self._sources.remember(workspace)
+
+    def _compiled(self, file: WorkflowFile, workspace: Path) -> Workflow:
+        return self.compile(parse(file.text, file.origin), workspace)
+
+    def _answer_to(self, workflow_id: str, workspace: Path) -> WorkflowFile | None:
+        """The file with that id or, failing that, with the id that has replaced it."""
+        if not _PLAUSIBLE_ID.fullmatch(workflow_id):
+            return None
+        operators_only = self._is_bundled(workflow_id)
+        # A miss may mean a new directory in a large tree, so it gets a second, thorough look.
+        for afresh in (False,) if operators_only else (False, True):
+            for wanted in dict.fromkeys((workflow_id, _current_id(workflow_id))):
+                for scanner in self._sources.of(
+                    None if operators_only else workspace, afresh=afresh
+                ):
+                    if files := scanner.scan(wanted).files:
+                        return files[0]
+        return None
+
+    def _bundled(self, workflow_id: str) -> WorkflowFile | None:
+        return next(iter(self._sources.configured.bundled.scan(workflow_id).files), None)
+
+    def _is_bundled(self, workflow_id: str) -> bool:
+        return _current_id(workflow_id) in self._sources.configured.reserved_ids
+
+    def _scans(self, workspace: Path) -> Iterator[tuple[Source, Scan]]:
+        return ((each.source, each.scan()) for each in self._sources.of(workspace, afresh=True))
+
+    def _unknown(self, workflow_id: str, workspace: Path) -> UnknownWorkflow:
+        asked = one_line(workflow_id, 100)
+        files: dict[str, WorkflowFile] = {}
+        hints = []
+        for source, scan in self._scans(workspace):
+            for file in scan.files:
+                if not (source.from_repository and self._is_bundled(file.id)):
+                    files.setdefault(file.id, file)
+            if failure := SourceReport(source, 0, 0, scan.failure, scan.absent).trouble:
+                hints.append(failure)
+            # A file that could not be read has no id to go by, only its name.
+            hints += [r.errors[0] for r in scan.rejected if nearest(asked, [Path(r.origin).stem])]
+        advice = "Run `workrail list` to see them all."
+        by_name = {Path(file.origin).stem: file.id for file in files.values() if file.listed}
+        names = by_name | {file.id: file.id for file in files.values() if file.listed}
+        while close := nearest(asked, names):
+            with suppress(UserError):
+                advice = f"Did you mean {self._compiled(files[names.pop(close)], workspace).id!r}?"
+                break
+        lines = [f"No workflow has the id {asked!r}. {advice}", *hints[:MOST_HINTS]]
+        return UnknownWorkflow(printable("\n".join(lines)))
+
+
+def _current_id(workflow_id: str) -> str:
+    if workflow_id.startswith("routine-"):
+        return f"wr.{workflow_id}"
+    return _RENAMED.get(workflow_id, workflow_id)
+
+
+def _reserved(source: Source, file: WorkflowFile) -> Rejected:
+    error = (
+        f"{file.origin}: is ignored, because a repository cannot replace the bundled "
+        f"{file.id!r}. Give it another id, or add its directory to WORKFLOW_STORAGE_PATH."
+    )
+    return Rejected(source, file.origin, (error,), file.id)

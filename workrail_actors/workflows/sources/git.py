@@ -1,0 +1,177 @@
+"""Workflows in a git repository, read from a copy that is refreshed now and then."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from workrail_actors.errors import UserError
+from workrail_actors.masking import Masker
+from workrail_actors.settings import Settings
+from workrail_actors.text import one_line
+from workrail_actors.workflows.sources.directory import Directory, Editions
+from workrail_actors.workflows.sources.files import real_path
+from workrail_actors.workflows.sources.source import Scan, Source
+
+ASK_SECONDS = 10
+CLONE_SECONDS = 120
+RETRY_SECONDS = 60
+
+# Each host's token setting, and the user name that it wants beside a token.
+_HOSTS = {
+    "github.com": ("GITHUB_TOKEN", "x-access-token"),
+    "gitlab.com": ("GITLAB_TOKEN", "oauth2"),
+    "bitbucket.org": ("BITBUCKET_TOKEN", "x-token-auth"),
+}
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$SOURCE_USER" "$SOURCE_TOKEN"; }; f'
+# Git sets these for its hooks, and they would turn our commands on the caller's repository.
+_CALLERS_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    """A repository's URL, with its credentials held apart so that they are never shown or saved."""
+
+    url: str
+    user: str = ""
+    token: str = field(default="", repr=False)
+
+
+def remote_of(url: str, token: str, settings: Settings) -> Remote:
+    """Raises ValueError for a malformed URL."""
+    if not url.startswith(("https://", "http://")):
+        return Remote(url)
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    for_host = f"GIT_{host.upper().replace('.', '_').replace('-', '_')}_TOKEN"
+    setting, user = _HOSTS.get(host, (for_host, "oauth2"))
+    if parts.password:
+        user, token = unquote(parts.username or ""), unquote(parts.password)
+    elif parts.username and token:
+        user = unquote(parts.username)
+    elif not token and (parts.scheme == "https" or host in _LOOPBACK):
+        names = (setting, for_host, "WORKFLOW_GIT_AUTH_TOKEN", "GIT_TOKEN")
+        token = next(filter(None, map(settings.get, names)), "")
+    bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    return Remote(bare, user, token or unquote(parts.username or ""))
+
+
+class GitRepository:
+    """Each commit is cloned beside the last, and a link is then moved to it.
+
+    So a reader never sees half a refresh, and one that is killed leaves nothing to repair.
+    """
+
+    def __init__(
+        self, remote: Remote, branch: str, minutes: float, cache: Path, editions: Editions
+    ) -> None:
+        self.source = Source("git", "external", f"{remote.url}#{branch}")
+        self._remote = remote
+        self._branch = branch
+        self._seconds = minutes * 60
+        self._editions = editions
+        self._home = cache / hashlib.sha256(os.fsencode(self.source.location)).hexdigest()[:16]
+        self._current = self._home / "current"
+        self._failure: str | None = None
+        self._retry_at = 0.0
+
+    def scan(self, wanted: str | None = None) -> Scan:
+        if self._is_due():
+            try:
+                self._refresh()
+            except (UserError, OSError) as error:
+                self._failure = f"{self.source.location}: cannot be fetched: {error}"
+                self._retry_at = time.monotonic() + min(RETRY_SECONDS, self._seconds)
+        copy = real_path(self._current)
+        scan = Directory(self.source, copy / "workflows", self._editions, copy).scan(wanted)
+        if self._failure:
+            fallback = "" if scan.absent else " The last copy is used."
+            return replace(scan, failure=self._failure + fallback, absent=False)
+        if scan.absent:
+            return Scan(failure=f"{self.source.location}: has no workflows/ directory at its top.")
+        return scan
+
+    def _is_due(self) -> bool:
+        with suppress(OSError):
+            age = time.time() - self._current.lstat().st_mtime
+            if self._current.exists() and 0 <= age < self._seconds:
+                self._failure = None
+                return False
+        return time.monotonic() >= self._retry_at
+
+    def _refresh(self) -> None:
+        self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self._home / "lock").open("w") as lock:
+            try:
+                # Whoever has an older copy to use does not wait for another's refresh.
+                fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if self._current.exists() else 0))
+            except BlockingIOError:
+                return
+            if self._is_due():
+                self._fetch()
+                self._failure = None
+
+    def _fetch(self) -> None:
+        url, branch = self._remote.url, self._branch
+        tips = self._git(ASK_SECONDS, "ls-remote", "--", url, branch)
+        if not tips:
+            raise UserError(
+                f"it has no branch {branch!r}. Name the right one as the branch in "
+                "WORKFLOW_GIT_REPOS, or in WORKFLOW_GIT_REPO_BRANCH."
+            )
+        copy = self._home / hashlib.sha256(tips).hexdigest()[:16]
+        if not copy.exists():
+            previous = real_path(self._current).name  # someone may be reading it
+            for old in self._home.iterdir():
+                if old.name != previous and old.is_dir() and not old.is_symlink():
+                    shutil.rmtree(old)
+            partial = self._home / "partial"
+            options = ("--quiet", "--depth=1", "--no-local", f"--branch={branch}")
+            self._git(CLONE_SECONDS, "clone", *options, "--", url, str(partial))
+            shutil.rmtree(partial / ".git")
+            partial.rename(copy)
+        link = self._home / "next"
+        link.unlink(missing_ok=True)
+        link.symlink_to(copy.name)
+        link.replace(self._current)
+
+    def _git(self, seconds: int, *arguments: str) -> bytes:
+        remote = self._remote
+        env = {name: value for name, value in os.environ.items() if name not in _CALLERS_REPOSITORY}
+        env["GIT_TERMINAL_PROMPT"] = "0"
+        config = []
+        if remote.token:
+            env |= {"SOURCE_USER": remote.user, "SOURCE_TOKEN": remote.token}
+            parts = urlsplit(remote.url)
+            # Other helpers are dropped, as they would save the token. Ours answers for this host
+            # alone, so a redirect to another gets nothing.
+            ours = f"credential.{parts.scheme}://{parts.netloc}.helper={_HELPER}"
+            config = ["-c", "credential.helper=", "-c", ours]
+        with subprocess.Popen(
+            ["git", *config, *arguments],
+            cwd=self._home,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # ssh then has no terminal to ask a question on
+        ) as process:
+            try:
+                output, errors = process.communicate(timeout=seconds)
+            except subprocess.TimeoutExpired:
+                raise UserError(f"git had no answer after {seconds} s.") from None
+            finally:
+                if process.returncode is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+        if process.returncode:
+            said = one_line(Masker([remote.token]).text(errors.decode(errors="replace")), 300)
+            raise UserError(f"{said.rstrip('.')}. Check the URL and its token.")
+        return output

@@ -1,0 +1,85 @@
+"""Everything that a workspace can start, where it comes from, and what went wrong."""
+
+from dataclasses import dataclass
+
+from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.sources.source import Rejected, Source
+
+
+@dataclass(frozen=True, slots=True)
+class Tag:
+    id: str
+    display_name: str
+    when: tuple[str, ...] = ()
+
+
+TAGS = (
+    Tag("coding", "Coding", ("fixing a bug", "building a feature", "refactoring")),
+    Tag("review_audit", "Review", ("reviewing a pull or merge request",)),
+    Tag("investigation", "Investigation", ("finding the cause of a bug or an incident",)),
+    Tag("routines", "Routines", ("giving one focused job to a subagent",)),
+    Tag("custom", "Your own", ("following a workflow of yours or of this project",)),
+)
+_BUNDLED_TAGS = {
+    "wr.coding-task": "coding",
+    "wr.mr-review": "review_audit",
+    "wr.bug-investigation": "investigation",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    workflow: Workflow
+    examples: tuple[str, ...]
+    tag: Tag
+    source: Source
+    origin: str
+
+
+@dataclass(frozen=True, slots=True)
+class SourceReport:
+    source: Source
+    effective: int  # its valid, listed workflows that are the ones in use
+    shadowed: int  # those whose id another source answers for
+    failure: str | None
+    absent: bool
+
+    @property
+    def total(self) -> int:
+        return self.effective + self.shadowed
+
+    @property
+    def stale(self) -> bool:
+        """Whether a directory that the operator named has gone. The others are optional."""
+        return self.absent and self.source.category in ("external", "managed")
+
+    @property
+    def trouble(self) -> str | None:
+        if self.stale:
+            return f"{self.source.location}: is not a directory. Create it, or drop the source."
+        return self.failure
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    workflows: tuple[Listed, ...]  # by id
+    sources: tuple[SourceReport, ...]  # lowest precedence first
+    rejected: tuple[Rejected, ...]
+
+    @property
+    def stale_roots(self) -> tuple[str, ...]:
+        return tuple(report.source.location for report in self.sources if report.stale)
+
+    @property
+    def troubles(self) -> tuple[str, ...]:
+        return tuple(report.trouble for report in self.sources if report.trouble)
+
+
+def tag_of(workflow_id: str) -> Tag:
+    """Files hold no tags: one comes from the id, and is its namespace unless we know better."""
+    namespace, dot, _ = workflow_id.partition(".")
+    if workflow_id.startswith(("wr.routine-", "routine-")):
+        name = "routines"
+    else:
+        name = _BUNDLED_TAGS.get(workflow_id) or (namespace if dot else "custom")
+    return next((tag for tag in TAGS if tag.id == name), Tag(name, name))

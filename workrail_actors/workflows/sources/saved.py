@@ -1,0 +1,73 @@
+"""Sets of paths that outlive the process: attached directories and remembered workspaces."""
+
+import hashlib
+import json
+import os
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from workrail_actors.errors import UserError
+from workrail_actors.workflows.sources.files import UntilChanged
+
+
+@dataclass(frozen=True, slots=True)
+class SavedPath:
+    path: Path
+    saved_at: float
+    repository: str | None
+
+
+class SavedPaths:
+    """One file for each path, put in place by a rename, so that processes need no lock."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._read = UntilChanged(_read_all, most=1)
+
+    def all(self) -> tuple[SavedPath, ...]:
+        """Oldest first."""
+        return self._read(self._directory)
+
+    def save(self, path: Path, repository: str | None = None) -> None:
+        record = {"path": str(path), "savedAt": time.time(), "repository": repository}
+        try:
+            # Only the last part gets the mode, and the data directory is private too.
+            for directory in (self._directory.parent, self._directory):
+                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile("w", dir=self._directory, delete=False) as file:
+                json.dump(record, file)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(file.name).replace(self._file_of(path))
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def forget(self, path: Path) -> None:
+        try:
+            self._file_of(path).unlink(missing_ok=True)
+        except OSError as error:
+            raise self._unwritable(error) from error
+
+    def _file_of(self, path: Path) -> Path:
+        return self._directory / f"{hashlib.sha256(bytes(path)).hexdigest()[:24]}.json"
+
+    def _unwritable(self, error: OSError) -> UserError:
+        return UserError(
+            f"{self._directory}: cannot be written: {error.strerror}. "
+            "Make it writable, or set WORKRAIL_DATA_DIR to a directory that is."
+        )
+
+
+def _read_all(directory: Path, _inside: Path | None) -> tuple[SavedPath, ...]:
+    saved = []
+    # Another process may remove a file meanwhile, and a damaged one must not hide the rest.
+    with suppress(OSError):
+        for file in directory.glob("*.json"):
+            with suppress(OSError, ValueError):
+                match json.loads(file.read_bytes()):
+                    case {"path": str(path), "savedAt": float(at), "repository": repository}:
+                        saved.append(SavedPath(Path(path), at, repository))
+    return tuple(sorted(saved, key=lambda entry: entry.saved_at))
