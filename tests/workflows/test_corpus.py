@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.workflows.building import Run
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.compiler import compile_workflow
+from workrail_actors.workflows.criteria import walk
 from workrail_actors.workflows.engine import Moved, Submission, advance, start
 from workrail_actors.workflows.problems import InvalidWorkflow
 from workrail_actors.workflows.reading import read_definition
@@ -64,6 +66,26 @@ def test_a_recorded_run_replays_step_for_step(trace):
             state = send(Submission("Done."))
 
     assert state.pending is None
+
+
+def valid_files():
+    names = sorted(path.relative_to(FILES).as_posix() for path in FILES.rglob("*.json"))
+    return [name for name in names if name != INVALID]
+
+
+def passing_notes(step):
+    rules = [rule for _, rule in walk(step.criteria, ()) if hasattr(rule, "message")]
+    notes = " ".join(["Done.", *(rule.value for rule in rules if rule.value)])
+    return notes.ljust(max([0, *(int(rule.min or 0) for rule in rules)]), ".")
+
+
+@pytest.mark.parametrize("name", valid_files())
+def test_a_valid_file_runs_to_its_end(name):
+    rules = [node.rule for node in workflow(name).steps if node.kind == "loop"]
+    lists = {rule.items: [{"name": "a"}, {"name": "b"}] for rule in rules if rule.items}
+    counts = {rule.count: 2 for rule in rules if isinstance(rule.count, str)}
+
+    assert Run(workflow(name), **lists, **counts).finish(passing_notes)
 
 
 def test_the_invalid_file_is_rejected_with_its_reason():

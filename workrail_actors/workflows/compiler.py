@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any, Literal
 
 from workrail_actors.workflows.blocks import bullets, prompt_of
@@ -73,7 +74,7 @@ class _Expansion:
         bindings: Mapping[str, str],
     ) -> None:
         self._definition = definition
-        self._routine = routine
+        self._routine = cache(routine)
         self._bindings = bindings
         self._written = {step.id: (place, step) for place, step, _ in definition.walk()}
         self._count = 0

@@ -39,7 +39,7 @@ class _Chart:
             if step.conditions:
                 nested = len(step.conditions) > 1
                 test = " and ".join(describe(each, nested=nested) for each in step.conditions)
-                choice = self.node("{{{}}}", test, ends)
+                choice = self.node("{{}}", test, ends)
                 ends, bypass = [(choice, "yes")], [(choice, "no")]
             if isinstance(step, Loop):
                 ends = self._loop(step, ends)
@@ -52,7 +52,7 @@ class _Chart:
     def _loop(self, loop: Loop, ends: _Ends) -> _Ends:
         self.nodes.append(f"  subgraph {self._name()} [{_quoted(loop.title)}]")
         self._indent = "    "
-        head = self.node("{{{}}}", f"{_rule(loop)} (at most {loop.rule.max_iterations})", ends)
+        head = self.node("{{}}", f"{_rule(loop)} (at most {loop.rule.max_iterations})", ends)
         self._link(self.chain(loop.body, [(head, "pass")]), head)
         self._indent = "  "
         self.nodes.append("  end")

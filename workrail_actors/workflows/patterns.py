@@ -13,7 +13,7 @@ import regex
 from workrail_actors.workflows.values import WHITESPACE
 
 # The library unrolls counted repeats as it compiles, which no timeout interrupts.
-MAX_UNROLLED = 100_000
+MAX_UNROLLED = 10_000
 
 _ESCAPE = (
     r"\\(?:u\{[0-9a-fA-F]+\}|u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"

@@ -1,12 +1,13 @@
 """From the text of a workflow file to a checked definition."""
 
 import re
+from collections import defaultdict
 from typing import Any
 
 from pydantic import ValidationError
 
 from workrail_actors.workflows.checks import structural_problems
-from workrail_actors.workflows.definition import STEP_ID, Definition
+from workrail_actors.workflows.definition import Definition
 from workrail_actors.workflows.mismatches import mismatches
 from workrail_actors.workflows.problems import InvalidWorkflow, Place, Problem
 from workrail_actors.workflows.syntax import Document
@@ -14,6 +15,10 @@ from workrail_actors.workflows.syntax import Document
 _HEAD = {"id": "stand-in", "name": "-", "description": "-", "version": "0.0.0"}
 # Steps refer to these, so without them sound steps would look broken.
 _DECLARATIONS = frozenset({"assessments", "extensionPoints", "functionDefinitions"})
+_DEPENDANTS: dict[str | int, str] = {
+    "assessmentRefs": "assessmentConsequences",
+    "functionDefinitions": "functionCalls",
+}
 
 
 def read_definition(text: str, origin: str) -> Definition:
@@ -43,31 +48,36 @@ def _problems_of_the_rest(
     keys = {place[0] for place in broken}
     if keys & _DECLARATIONS or ("steps",) in broken:
         return []
-    rest: dict[str, Any] = _HEAD | {
-        key: value for key, value in data.items() if key == "steps" or key not in keys
-    }
-    owners = {
-        place[:4] if len(place) > 3 and place[2] == "body" else place[:2]
-        for place in broken
-        if place[0] == "steps"
-    }
+    rest: dict[str, Any] = _HEAD | _without(data, keys - {"steps"})
+    by_step: dict[Place, set[str | int]] = defaultdict(set)
+    for place in broken:
+        if place[0] == "steps":
+            depth = 4 if len(place) > 3 and place[2] == "body" else 2
+            by_step[place[:depth]].update(place[depth : depth + 1])
     # Body steps first, while their loop is still there.
-    for owner in sorted(owners, key=len, reverse=True):
-        steps = rest["steps"] if len(owner) == 2 else rest["steps"][owner[1]]["body"]
-        steps[owner[-1]] = _stand_in(steps[owner[-1]], owner)
+    for place in sorted(by_step, key=len, reverse=True):
+        steps = rest["steps"] if len(place) == 2 else rest["steps"][place[1]]["body"]
+        steps[place[-1]] = _mended(steps[place[-1]], by_step[place], place)
     return list(structural_problems(Definition.of(rest, document)))
 
 
-def _stand_in(step: Any, place: Place) -> dict[str, Any]:
-    step = step if isinstance(step, dict) else {}
-    step_id = step.get("id")
-    if not (
-        isinstance(step_id, str) and re.fullmatch(STEP_ID, step_id) and 3 <= len(step_id) <= 64
-    ):
-        step_id = "-".join(map(str, ("stand-in", *place)))
-    stand_in = {"id": step_id, "title": "-"}
-    body = step.get("body")
-    if len(place) == 2 and step.get("type") == "loop" and body and isinstance(body, str | list):
-        loop = {"type": "for", "count": 1, "maxIterations": 1}
-        return stand_in | {"type": "loop", "loop": loop, "body": body}
-    return stand_in | {"prompt": "-"}
+def _mended(step: Any, broken: set[str | int], place: Place) -> dict[str, Any]:
+    stand_in: dict[str, Any] = {"id": "-".join(map(str, ("stand-in", *place))), "title": "-"}
+    if not broken or "type" in broken:
+        # Nothing in it was checked, but a loop may name it.
+        named = isinstance(step, dict) and re.fullmatch("[a-z0-9-]{3,64}", str(step.get("id")))
+        return stand_in | {"prompt": "-"} | ({"id": named[0]} if named else {})
+    kept = _without(step, broken | {_DEPENDANTS[key] for key in broken if key in _DEPENDANTS})
+    match kept.get("type"):
+        case "loop":
+            body = [stand_in | {"id": f"{stand_in['id']}-body", "prompt": "-"}]
+            stand_in |= {"loop": {"type": "for", "count": 1, "maxIterations": 1}, "body": body}
+        case "parallel":
+            stand_in["parallelDelegations"] = [{"workflowId": "-"}]
+        case _ if kept.keys().isdisjoint(("promptBlocks", "templateCall")):
+            stand_in["prompt"] = "-"
+    return stand_in | kept
+
+
+def _without(data: dict[str, Any], keys: set[str | int]) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if key not in keys}

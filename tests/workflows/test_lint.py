@@ -1,0 +1,55 @@
+import pytest
+
+from tests.workflows.building import CONTROL, RELEASE, define, loop, step, text_of
+from workrail_actors.documents import dotted
+from workrail_actors.workflows.lint import warnings_of
+from workrail_actors.workflows.reading import read_definition
+
+CALL = {"templateId": "wr.templates.routine.probe"}
+
+
+def test_a_sound_file_has_no_warnings():
+    assert warnings_of(read_definition(RELEASE.read_text(), RELEASE.name)) == ()
+
+
+@pytest.mark.parametrize(
+    ("doubtful", "place"),
+    [
+        (step(runCondition={"var": "n", "gte": 1, "lte": 5}), "runCondition.lte"),
+        (step(runCondition={"or": [{"equals": 1}]}), "runCondition.or[0]"),
+        (step(runCondition={"var": "n", "equals": [1]}), "runCondition"),
+        (step(requireConfirmation={"not": {"var": "a.b"}}), "requireConfirmation.not.var"),
+        (step(templateCall=CALL, verification={"command": "make"}), "verification"),
+        (
+            step(templateCall=CALL, requireConfirmation=True, askForFiles=True),
+            "requireConfirmation",
+        ),
+        (step(functionReferences=["gone()"]), "functionReferences[0]"),
+        (
+            step(functionDefinitions=[{"name": "f", "definition": "F", "scope": "loop"}]),
+            "functionDefinitions[0].scope",
+        ),
+        (step(validationCriteria=[{"type": "contains", "message": "M"}]), "validationCriteria[0]"),
+        (step(prompt="{{ goal }}"), "prompt"),
+        (step(verification={"command": "make {{target}}"}), "verification.command"),
+        (loop({"type": "for", "count": 4}, step()), "loop.count"),
+        (
+            loop({"type": "while", "condition": {"var": "x"}}, step(outputContract=CONTROL)),
+            "loop.condition",
+        ),
+        (
+            loop(
+                {"type": "for", "count": 1}, step(), requireConfirmation={"kind": "human_approval"}
+            ),
+            "requireConfirmation",
+        ),
+    ],
+)
+def test_what_will_not_do_as_it_reads_draws_one_warning(doubtful, place):
+    assert [dotted(w.path) for w in warnings_of(define(doubtful))] == [f"steps[0].{place}"]
+
+
+def test_a_key_written_twice_draws_one_warning():
+    text = text_of(step(guidance=["a"])).replace('"guidance"', '"guidance": ["lost"], "guidance"')
+    (warning,) = warnings_of(read_definition(text, "a.json"))
+    assert warning.path == ("steps", 0, "guidance")
