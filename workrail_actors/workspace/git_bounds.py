@@ -30,11 +30,12 @@ class Repository:
         if (self.workspace / ".git").is_file():
             yield self.workspace / ".git", False
         yield self.common / "config", False
-        yield self.common / "objects" / "info", True
         yield self.own / "modules", True
         if self.own == self.common:
             yield self.own / "worktrees", True
         else:
+            # A commit only adds loose objects, so the shared history can stay out of harm's way.
+            yield from ((self.common / "objects" / name, True) for name in ("info", "pack"))
             # HEAD too, as it decides which branches are writable.
             yield from ((self.own / name, False) for name in ("commondir", "gitdir", "HEAD"))
         hooks = [self.common / "hooks"]

@@ -49,13 +49,16 @@ def disarm(bounds: Bounds, tops: list[Path], since_ns: int) -> Sweep:
                 if bounds.access(folder.path / name) is Access.WRITE:
                     _set_aside(folder, name)
                     set_aside.append(folder.path / name)
+            if folder.path.name == ".git":
+                folder.folders.pop("objects", None)  # large, and git looks for no repository there
     return Sweep(tuple(set_aside), seen)
 
 
 def _armed(folder: Folder, since_ns: int) -> Iterator[str]:
     names = {name.lower(): name for name in (*folder.others, *folder.folders)}
     suspects = [".git"] if ".git" in names and names[".git"] not in folder.folders else []
-    if "head" in names and ("commondir" in names or {"objects", "refs"} <= names.keys()):
+    bare = "head" in names and ("commondir" in names or {"objects", "refs"} <= names.keys())
+    if bare or folder.path.name == ".git":
         suspects += ["commondir", "config", "config.worktree", "hooks", "rebase-merge"]
     for suspect in suspects:
         if suspect in names and _is_armed(folder.fd, names[suspect], since_ns):

@@ -85,10 +85,10 @@ class Plan:
             Rule(scratch.output, Access.READ),
         ]
         rules += self._guards(Bounds(rules), repository, scratch)
-        if mounts:
-            rules = _private_tmp(rules, scratch) + rules
         named = (*tools, *readable, *writable, self.workspace)
         aliases = {link for path in named for link in links_in(path)}
+        if mounts:
+            rules = _private_tmp(rules, aliases, scratch) + rules
         return Bounds(rules, network=network, aliases=sorted(aliases))
 
     def _home(self) -> Path:
@@ -161,12 +161,12 @@ def _reserve(path: Path, is_folder: bool) -> None:
             path.touch(exist_ok=False)
 
 
-def _private_tmp(rules: list[Rule], scratch: Scratch) -> list[Rule]:
+def _private_tmp(rules: list[Rule], aliases: set[Path], scratch: Scratch) -> list[Rule]:
     """Put the run's temporary folder at /tmp, unless the host's was opened."""
     if Bounds(rules).access(TMP) > Access.NONE:
         return []
     # What is opened below the host's /tmp gets a closed frame, so that commands cannot tamper
     # with the folders on which it is mounted.
-    below = [rule.path for rule in rules if rule.access and TMP in rule.path.parents]
-    frames = [Rule(Path(*path.parts[:3]), Access.NONE) for path in below]
+    opened = [*(rule.path for rule in rules if rule.access), *(link.parent for link in aliases)]
+    frames = [Rule(Path(*path.parts[:3]), Access.NONE) for path in opened if TMP in path.parents]
     return [Rule(TMP, Access.WRITE, scratch.tmp), *frames]

@@ -3,6 +3,7 @@
 import os
 import selectors
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping
@@ -23,7 +24,7 @@ class Launch:
     """A launcher exits when its command does, and takes the command's descendants with it.
 
     It does so too when the daemon dies, and when it gets `stop_signal`. Its standard input is a
-    pipe that only the daemon holds open.
+    socket whose other end only the daemon holds.
     """
 
     argv: list[str]
@@ -42,12 +43,15 @@ def run_launcher(
     """The exit code, or None if time ran out. Raises Cancelled."""
     cancel.check()
     pipe = subprocess.PIPE
+    held, lifeline = socket.socketpair()
     with (
+        held,
+        lifeline,
         subprocess.Popen(
             launch.argv,
             env=env,
             cwd="/",
-            stdin=pipe,
+            stdin=lifeline.fileno(),
             stdout=pipe,
             stderr=pipe,
             start_new_session=True,

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ class Sandbox:
     @cached_property
     def bounds(self) -> Bounds:
         """What the agent's commands and file tools may reach."""
-        return self._bounds(setup=False)
+        return self._bounds(self._scratch, setup=False)
 
     @property
     def home(self) -> Path:
@@ -97,28 +98,36 @@ class Sandbox:
             message = self.masker.text(f"The command was not run. {reason}")
             return Finished(CANNOT_START, message, timed_out=False, used_stderr=True)
 
+    def check(self) -> None:
+        """Raise UserError if the backend would refuse this workspace."""
+        if self._backend:
+            with tempfile.TemporaryDirectory(prefix="worktrain-check-") as folder:
+                bounds = self._bounds(Scratch.open(Path(folder), self.workspace), setup=True)
+                self._backend.launch(bounds, [], self.workspace)
+
     def disarm(self) -> tuple[Path, ...]:
         """Set aside git hooks and config that the run made, and say which.
 
         Call it when the run ends or parks, and before running git on its workspace.
         """
         began = self._backend and self._scratch_root.exists()
-        return self._sweep(self._bounds(setup=True)) if began else ()
+        return self._sweep(self._bounds(self._scratch, setup=True)) if began else ()
 
     def describe(self) -> str:
         """The bounds, for the system prompt. It is the same for every run of a trigger."""
         options, read_only = self._options, self._plan.read_only
-        lifetime = "Whatever a command starts ends with it, so start a server and use it in one."
+        lifetime = "What a command starts ends with it, so start and use a server in one command."
         if not self._backend:
             limit = " Do not change the workspace." if read_only else ""
             return f"Commands run on the operator's machine with no sandbox.{limit} {lifetime}"
-        writable = ["$HOME and $TMPDIR (both private to this run)", *map(str, options.write)]
+        tmp = "/tmp" if self._backend.mounts else "$TMPDIR"
+        writable = [f"$HOME and {tmp} (both private to this run)", *map(str, options.write)]
         readable = ["system toolchains", *map(str, options.read)]
         (readable if read_only else writable).insert(0, "the workspace")
         network = "is open" if options.network else "is closed, so nothing can be downloaded"
         return (
             f"Your tools run in a sandbox: you can write {', '.join(writable)}; you can read "
-            f"{', '.join(readable)}; nothing else is there. The network {network}, and git's "
+            f"{', '.join(readable)}; all else is closed. The network {network}, and git's "
             f"hooks and config cannot be changed. {lifetime}"
         )
 
@@ -126,15 +135,15 @@ class Sandbox:
     def _scratch(self) -> Scratch:
         return Scratch.open(self._scratch_root, self.workspace)
 
-    def _bounds(self, *, setup: bool) -> Bounds:
+    def _bounds(self, scratch: Scratch, *, setup: bool) -> Bounds:
         env = inherited(self._options, self._settings, self.masker, setup=False)
         mounts = bool(self._backend and self._backend.mounts)
-        return self._plan.bounds(self._scratch, env, setup=setup, mounts=mounts)
+        return self._plan.bounds(scratch, env, setup=setup, mounts=mounts)
 
     def _run(
         self, command: str, cwd: Path, timeout_s: float, cancel: Cancel, setup: bool
     ) -> Finished:
-        bounds = self._bounds(setup=True) if setup else self.bounds
+        bounds = self._bounds(self._scratch, setup=True) if setup else self.bounds
         cwd = _working_folder(bounds, self.workspace / cwd)
         tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.tmp
         env = {"HOME": str(self.home), "TMPDIR": str(tmp), "SHELL": _SHELL}
@@ -159,13 +168,10 @@ class Sandbox:
         return Finished(code, text, timed_out=code is None, used_stderr=stderr.used)
 
     def _sweep(self, bounds: Bounds) -> tuple[Path, ...]:
-        own = (TMP, self._scratch.home, self._scratch.tmp, *map(real, self._options.write))
+        writable = [rule.path for rule in bounds.rules if rule.access is Access.WRITE]
+        # Beyond the workspace, only a linked worktree's git folder matters. It has a HEAD.
         tops = [
-            rule.path
-            for rule in bounds.rules
-            if rule.access is Access.WRITE
-            and (rule.path == self.workspace or rule.path not in own)
-            and os.path.lexists(rule.path)
+            path for path in writable if path == self.workspace or os.path.lexists(path / "HEAD")
         ]
         sweep = git_disarm.disarm(bounds, tops, self._scratch.began_ns)
         if sweep.folders_seen > _SMALL_WORKSPACE:

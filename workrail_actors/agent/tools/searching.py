@@ -182,10 +182,12 @@ def _searched(
 ) -> Iterator[tuple[int, str, bool]]:
     """Each line's number and text, and whether it matches. Blocks with no match may be left out."""
     first = 1
+    # One search of a whole block rules most out, unless the pattern could see past a line's end.
+    by_block = not re.search(r"\(\?|\[\^|\\[AZz]|[*+]\+", wanted.pattern)
     while block := file.read(_BLOCK) + file.readline(_BLOCK):
         call.seconds_left()
         text = block.decode("utf-8-sig", "replace").replace("\r\n", "\n")
-        possible = wanted.search(text, timeout=MATCH_TIMEOUT_S, concurrent=True)
+        possible = not by_block or wanted.search(text, timeout=MATCH_TIMEOUT_S, concurrent=True)
         if possible or every_line:
             for number, line in enumerate(text.removesuffix("\n").split("\n"), first):
                 call.seconds_left()

@@ -15,8 +15,9 @@ _ISOLATION = (
     "--disable-userns",  # from a namespace of its own, a command could rename a read-only mount
 )
 # Process 1 reaps orphans, and the kernel ends every other process before it reports this one's
-# exit. The second `exit` keeps the shell from replacing itself with the command.
-_INIT = ("/bin/sh", "-c", '"$@" </dev/null; exit', "sh")
+# exit. The `echo` fails if the daemon died before --die-with-parent took hold. The last `exit`
+# keeps the shell from replacing itself with the command.
+_INIT = ("/bin/sh", "-c", 'echo >&0 || exit; exec </dev/null; "$@"; exit', "sh")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,18 +38,18 @@ def _file_system(bounds: Bounds) -> Iterator[str]:
         yield from _bind(top)
     yield from ("--proc", "/proc", "--dev", "/dev")
     frames = [] if top.access else [ROOT]
-    pinned: set[Path] = set()
+    mounted = {ROOT}
     for rule in rules:
         outer = bounds.rule_for(rule.path.parent)
         alike = rule.access is outer.access and not rule.stand_in and not outer.stand_in
         if alike or not os.path.lexists(rule.path):
             continue
-        if outer.access is Access.WRITE and not outer.stand_in:
-            # A mount point cannot be renamed, but the folders above it could be, and it with them.
-            for folder in reversed(rule.path.parents):
-                if outer.path in folder.parents and folder not in pinned:
-                    pinned.add(folder)
-                    yield from _bind(Rule(folder, Access.WRITE))
+        # A mount point cannot be renamed, but the folders above it could be, and it with them.
+        for folder in reversed(rule.path.parents):
+            if folder not in mounted and bounds.access(folder) is Access.WRITE:
+                mounted.add(folder)
+                yield from _bind(Rule(folder, Access.WRITE))
+        mounted.add(rule.path)
         if rule.access:
             yield from _bind(rule)
         elif rule.path.is_dir():

@@ -1,0 +1,99 @@
+"""The process whose system call is being answered."""
+
+import ctypes
+import errno
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from sandlock import ExceptionPolicy, Handler, HandlerCtx, NotifAction
+
+AT_FDCWD = -100
+_PIDFD_GETFD = 438
+_LONGEST_PATH = 4096
+_OWN_FILES = {
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+    "/dev/fd/": "/proc/self/fd/",
+}
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), "")
+    return result
+
+
+class Caller:
+    def __init__(self, context: HandlerCtx, cleanup: ExitStack) -> None:
+        self._context = context
+        self._cleanup = cleanup
+        self.pid: int = context.pid
+
+    def read(self, address: int, length: int) -> bytes:
+        data: bytes | None = self._context.read(address, length)
+        if data is None:
+            raise OSError(errno.EFAULT, "")
+        return data
+
+    def text(self, address: int) -> str:
+        data = b""
+        while b"\0" not in data:
+            if len(data) >= _LONGEST_PATH:
+                raise OSError(errno.ENAMETOOLONG, "")
+            at = address + len(data)
+            data += self.read(at, 256 - at % 256)  # never across the end of a page
+        return os.fsdecode(data.partition(b"\0")[0])
+
+    def locate(self, folder: int, path: str) -> str:
+        """A path by which the broker reaches what the caller means by this one."""
+        for alias, target in _OWN_FILES.items():
+            if path.startswith(alias):
+                path = target + path.removeprefix(alias)
+        if path.startswith("/proc/self/"):
+            return f"/proc/{self.pid}/{path.removeprefix('/proc/self/')}"
+        if path.startswith("/"):
+            return path
+        folder = ctypes.c_int(folder).value
+        start = f"/proc/{self.pid}/" + ("cwd" if folder == AT_FDCWD else f"fd/{folder}")
+        return f"{start}/{path}" if path else start
+
+    def hold(self, fd: int) -> int:
+        """Keep a descriptor open until the call is answered."""
+        self._cleanup.callback(os.close, fd)
+        return fd
+
+    def borrow(self, fd: int) -> int:
+        """A copy of one of its descriptors, which the borrower must close."""
+        process = self.hold(os.pidfd_open(int(self.status("Tgid"))))
+        return checked(libc.syscall(_PIDFD_GETFD, process, ctypes.c_int(fd), 0))
+
+    def status(self, field: str) -> str:
+        lines = Path(f"/proc/{self.pid}/status").read_bytes()
+        return lines.partition(f"\n{field}:".encode())[2].split(maxsplit=1)[0].decode()
+
+
+# Takes the caller and the call's six arguments. None means that the call is done.
+Answer = Callable[..., NotifAction | None]
+
+
+class Answering(Handler):  # type: ignore[misc]
+    on_exception = ExceptionPolicy.DENY_EPERM
+
+    def __init__(self, answer: Answer) -> None:
+        self._answer = answer
+
+    def handle(self, context: HandlerCtx) -> NotifAction:
+        try:
+            with ExitStack() as cleanup:
+                action = self._answer(Caller(context, cleanup), *context.args)
+        except OSError as error:
+            return NotifAction.errno(error.errno or errno.EIO)
+        return action or NotifAction.returns(0)
+
+
+def refusing(number: int) -> Answer:
+    return lambda *_: NotifAction.errno(number)
