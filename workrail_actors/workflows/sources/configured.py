@@ -113,9 +113,7 @@ def _named_directories(settings: Settings, editions: Editions) -> list[Scanner]:
         if _is_local(entry)
     ]
     names = [*in_place, *_split(settings.get("WORKFLOW_STORAGE_PATH"), os.pathsep)]
-    # Path.expanduser raises for an unknown user; this leaves the path, to be reported as missing.
-    paths = [Path(os.path.expanduser(name)).absolute() for name in names]  # noqa: PTH111
-    return [directory("custom", "external", path, editions) for path in paths]
+    return [directory("custom", "external", _path(name), editions) for name in names]
 
 
 def _git(settings: Settings, editions: Editions) -> list[Scanner]:
@@ -157,7 +155,7 @@ def _repository(entry: object, settings: Settings, editions: Editions) -> GitRep
             "authToken": str(token),
         }:
             cache = settings.path("WORKRAIL_CACHE_DIR") or settings.home / "cache"
-            home = Path(local).expanduser().absolute() if local else cache / "git"
+            home = _path(local) if local else cache / "git"
             return GitRepository(remote_of(url, token, settings), branch, minutes, home, editions)
         case _:
             raise UserError(_JSON_FORM)
@@ -169,6 +167,11 @@ def _registry(settings: Settings) -> Registry:
         settings.get("WORKFLOW_REGISTRY_API_KEY").strip(),
         settings.number("WORKFLOW_REGISTRY_TIMEOUT", 10_000) / 1000,
     )
+
+
+def _path(text: str) -> Path:
+    # Path.expanduser raises for an unknown user; this leaves the path, to be reported as missing.
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111
 
 
 def _is_json_form(settings: Settings) -> bool:

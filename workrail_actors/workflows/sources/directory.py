@@ -157,7 +157,7 @@ def _read_claim(path: Path, inside: Path | None) -> WorkflowFile | str:
         return str(error)
     if workflow_id := _id_in(text, str(path)):
         return WorkflowFile(workflow_id, str(path), text)
-    return f'{path}: has no "id", so it is no workflow. Add one, or move the file away.'
+    return f'{path}: has no "id" that can be read. Run `workrail validate` on it, or move it away.'
 
 
 def _id_in(text: str, origin: str) -> str | None:

@@ -30,6 +30,7 @@ _HOSTS = {
     "gitlab.com": ("GITLAB_TOKEN", "oauth2"),
     "bitbucket.org": ("BITBUCKET_TOKEN", "x-token-auth"),
 }
+_SHORTEST_TOKEN = 20
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$SOURCE_USER" "$SOURCE_TOKEN"; }; f'
 # Git sets these for its hooks, and they would turn our commands on the caller's repository.
@@ -53,15 +54,17 @@ def remote_of(url: str, token: str, settings: Settings) -> Remote:
     host = parts.hostname or ""
     for_host = f"GIT_{host.upper().replace('.', '_').replace('-', '_')}_TOKEN"
     setting, user = _HOSTS.get(host, (for_host, "oauth2"))
-    if parts.password:
-        user, token = unquote(parts.username or ""), unquote(parts.password)
-    elif parts.username and token:
-        user = unquote(parts.username)
-    elif not token and (parts.scheme == "https" or host in _LOOPBACK):
-        names = (setting, for_host, "WORKFLOW_GIT_AUTH_TOKEN", "GIT_TOKEN")
-        token = next(filter(None, map(settings.get, names)), "")
+    name, password = unquote(parts.username or ""), unquote(parts.password or "")
+    if not password and len(name) >= _SHORTEST_TOKEN:  # as in https://TOKEN@github.com/...
+        name, password = "", name
+    token = password or token
+    if not token and (parts.scheme == "https" or host in _LOOPBACK):
+        settings_to_try = (setting, for_host, "WORKFLOW_GIT_AUTH_TOKEN", "GIT_TOKEN")
+        token = next(filter(None, map(settings.get, settings_to_try)), "")
+    if not token:
+        return Remote(url)
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    return Remote(bare, user, token or unquote(parts.username or ""))
+    return Remote(bare, name or user, token)
 
 
 class GitRepository:

@@ -21,7 +21,7 @@ steps:
       3. Read the diff for weakened or skipped tests, stubs, leftovers, changes that nobody asked
          for, and docs that are no longer true.
 
-  - id: verdict
+  - id: readiness
     title: Say whether it is ready
     prompt: |
       Deliverable: {deliverableName}
