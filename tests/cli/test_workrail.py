@@ -1,0 +1,158 @@
+import json
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+from click.testing import CliRunner
+
+from tests.support.catalogs import flow, put
+from workrail_actors import __version__
+from workrail_actors.cli.workrail_verbs import workrail
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    (tmp_path / "repo").mkdir()
+    monkeypatch.chdir(tmp_path / "repo")
+    monkeypatch.setenv("WORKRAIL_HOME", str(tmp_path / "home"))
+    for source in ("STORAGE_PATH", "GIT_REPOS", "GIT_REPO_URL", "REGISTRY_URL"):
+        monkeypatch.delenv(f"WORKFLOW_{source}", raising=False)
+    return lambda *words: CliRunner().invoke(
+        workrail, list(map(str, words)), catch_exceptions=False
+    )
+
+
+def step(**fields):
+    return {"id": "work", "title": "Work", "prompt": "Do it."} | fields
+
+
+def test_validate_reports_every_error_of_every_file_with_its_line(tmp_path, run):
+    put(tmp_path / "repo/bad.json", flow(version="one", steps=[step(titel="Work")]))
+    put(tmp_path / "repo/good.json", flow())
+
+    result = run("validate", "bad.json", "missing.json", ".", "good.json")
+
+    assert result.exit_code == 1
+    version, typo, missing, folder, good = result.stdout.splitlines()
+    assert version.startswith("error: bad.json:5: version:")
+    assert typo.startswith("error: bad.json:11: steps[0].titel:")
+    assert missing.startswith("error: missing.json: cannot be read")
+    assert folder.startswith("error: .: cannot be read")
+    assert good == "good.json: team.flow is valid."
+
+
+def test_validate_passes_a_file_that_has_only_warnings(tmp_path, run):
+    path = put(tmp_path / "a.json", flow(steps=[step(runCondition={"var": "a.b"})]))
+
+    result = run("validate", path)
+
+    assert result.exit_code == 0
+    assert result.stdout.startswith(f"warning: {path}:")
+
+
+def test_validate_finds_a_call_to_a_routine_that_is_not_there(tmp_path, run):
+    call = {
+        "id": "call",
+        "title": "Call",
+        "templateCall": {"templateId": "wr.templates.routine.no"},
+    }
+
+    result = run("validate", put(tmp_path / "a.json", flow(steps=[call])))
+
+    assert (result.exit_code, "No routine is named 'no'" in result.stdout) == (1, True)
+
+
+def test_list_and_sources_show_what_is_in_use_and_warn_of_the_rest(tmp_path, run, monkeypatch):
+    path = put(tmp_path / "repo/workflows/flow.json", flow())
+    put(tmp_path / "repo/workflows/junk.json", "junk")
+    put(tmp_path / "home/workflows/flow.json", flow())
+    monkeypatch.setenv("WORKFLOW_STORAGE_PATH", str(tmp_path / "gone"))
+
+    brief, verbose, sources = run("list"), run("list", "-v"), run("sources")
+
+    assert brief.stdout.splitlines()[0].split() == ["team.flow", "project", "A", "flow"]
+    assert f"  For a test.\n  Version 1.0.0, from {path}\n" in verbose.stdout
+    assert [" ".join(line.split()[:-1]) for line in sources.stdout.splitlines()] == [
+        "bundled 17 in use",
+        "user 0 in use, 1 overridden",
+        "custom missing",
+        "project 1 in use, 1 rejected",
+    ]
+    for result in (brief, sources):
+        assert result.exit_code == 0
+        assert "junk.json" in result.stderr
+        assert "gone: is not a directory" in result.stderr
+
+
+def test_no_command_prints_a_files_control_characters(tmp_path, run):
+    evil = "\x1b]0;x\x07\r\x9b"
+    folder = tmp_path / "repo/workflows"
+    put(folder / f"{evil}.json", flow(name=evil, description=evil, steps=[step(title=evil)]))
+    broken = put(folder / f"{evil}-broken.json", flow(evil, **{evil: 1}))
+
+    for words in (["list", "-v"], ["graph", "team.flow"], ["graph", evil], ["validate", broken]):
+        output = run(*words).output_bytes.decode()
+        assert "]0;x" in output
+        assert not set(output) & set("\x1b\x07\r\x9b")
+
+
+def test_graph_draws_a_workflow_or_suggests_the_id(run):
+    drawn, unknown = run("graph", "wr.bug-investigation"), run("graph", "wr.coding")
+
+    assert drawn.stdout.startswith("flowchart TD\n")
+    assert "Narrow down the cause" in drawn.stdout
+    assert (unknown.exit_code, unknown.stdout) == (1, "")
+    assert "Did you mean 'wr.coding-task'?" in unknown.stderr
+
+
+def test_schema_tells_a_workflow_from_a_misspelt_one(run):
+    validator = jsonschema.Draft202012Validator(json.loads(run("schema").stdout))
+
+    assert validator.is_valid(flow())
+    assert not validator.is_valid(flow(stpes=[]))
+
+
+def test_init_writes_a_sample_that_validates_cleanly_and_is_listed(tmp_path, run):
+    assert run("init").exit_code == run("init", "--config").exit_code == 0
+
+    (sample,) = (tmp_path / "home/workflows").iterdir()
+    assert run("validate", sample).output == f"{sample}: my.fix-flaky-test is valid.\n"
+    assert run("list").output.startswith("my.fix-flaky-test")
+
+
+def test_init_overwrites_nothing(tmp_path, run):
+    mine = put(tmp_path / "home/workflows/mine.json", flow())
+    config = put(tmp_path / "home/config.json", '{"maxDailyCostUsd": 5}')
+
+    assert run("init").exit_code == run("init", "--config").exit_code == 0
+
+    assert list(mine.parent.iterdir()) == [mine]
+    assert config.read_text() == '{"maxDailyCostUsd": 5}'
+
+
+def test_init_says_why_it_cannot_create_the_directory(tmp_path, run):
+    put(tmp_path / "home/workflows", "a file")
+
+    result = run("init")
+
+    assert (result.exit_code, "workflows: cannot be created" in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("words", [["migrate"], ["validate"], ["list", "--nope"]])
+def test_misuse_exits_2(run, words):
+    assert run(*words).exit_code == 2
+
+
+def test_the_entry_point_loads_click_only_when_called_and_the_engine_only_when_needed():
+    script = (
+        "import atexit, sys\n"
+        "from workrail_actors.cli.workrail import main\n"
+        "print('click' in sys.modules)\n"
+        "atexit.register(lambda: print('pydantic' in sys.modules))\n"
+        "main()"
+    )
+
+    output = subprocess.check_output([sys.executable, "-c", script, "version"], text=True)
+
+    assert output.splitlines() == ["False", f"workrail {__version__}", "False"]
