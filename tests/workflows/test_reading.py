@@ -7,6 +7,7 @@ from jsonschema import Draft202012Validator
 
 from tests.workflows.building import (
     RELEASE,
+    Run,
     compiled,
     define,
     loop,
@@ -17,6 +18,7 @@ from tests.workflows.building import (
     text_of,
 )
 from workrail_actors.documents import dotted
+from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.graph import mermaid
 from workrail_actors.workflows.lint import warnings_of
 from workrail_actors.workflows.problems import InvalidWorkflow
@@ -267,3 +269,18 @@ def test_a_damaged_file_never_crashes_the_reader_and_the_schema_agrees(data):
     else:
         assert found
         assert all(problem.path and problem.cause and problem.fix for problem in found)
+
+
+def test_a_bad_routine_call_is_reported_together_with_the_other_errors():
+    call = step(templateCall={"templateId": "wr.templates.routine.gone"}, typo=1)
+    with pytest.raises(InvalidWorkflow) as caught:
+        read_definition(text_of(call), "a.json", routine={}.get)
+    assert [problem.path[-1] for problem in caught.value.problems] == ["templateId", "typo"]
+
+
+def test_a_file_nested_to_the_limit_is_pinned_and_runs():
+    condition, criteria = {"var": "unset"}, {"type": "length", "message": "M"}
+    for _ in range(60):
+        condition, criteria = {"not": condition}, {"not": criteria}
+    definition = define(step(runCondition=condition), step("deep", validationCriteria=criteria))
+    assert Run(Workflow.from_json(compiled(definition).to_json())).finish() == ["deep"]

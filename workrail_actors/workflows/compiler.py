@@ -1,12 +1,11 @@
 """From a definition to the workflow that is pinned to a run."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, Literal
 
 from workrail_actors.workflows.blocks import bullets, prompt_of
-from workrail_actors.workflows.checks import ROUTINE_PREFIX, TOO_MANY_STEPS, step_problems
+from workrail_actors.workflows.checks import TOO_MANY_STEPS
 from workrail_actors.workflows.compiled import Binding, Loop, PinnedReference, Step, Workflow
 from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.definition import (
@@ -17,14 +16,11 @@ from workrail_actors.workflows.definition import (
     LoopStep,
     ParallelStep,
     StandardStep,
-    TemplateCall,
     TopStep,
 )
 from workrail_actors.workflows.limits import MAX_STEPS
 from workrail_actors.workflows.problems import InvalidWorkflow, Place, Problem
-from workrail_actors.workflows.values import coerced
-
-_ARGUMENT = re.compile(r"(?<!\{)\{([A-Za-z_]\w*)\}(?!\})", re.ASCII)
+from workrail_actors.workflows.routines import FindRoutine, inline
 
 Conditions = tuple[Condition, ...]
 
@@ -32,7 +28,7 @@ Conditions = tuple[Condition, ...]
 def compile_workflow(
     definition: Definition,
     *,
-    routine: Callable[[str], Definition | None],
+    routine: FindRoutine,
     bindings: Mapping[str, str],
     resolve_reference: Callable[[str, Literal["workspace", "package"]], str | None],
 ) -> Workflow:
@@ -70,7 +66,7 @@ class _Expansion:
     def __init__(
         self,
         definition: Definition,
-        routine: Callable[[str], Definition | None],
+        routine: FindRoutine,
         bindings: Mapping[str, str],
     ) -> None:
         self._definition = definition
@@ -118,57 +114,18 @@ class _Expansion:
         if isinstance(written, ParallelStep):
             steps = list(_parallel(written))
         elif written.template_call:
-            inlined = self._inline(written, written.template_call, (*place, "templateCall"), loop)
-            outer = _conditions(written)
-            steps = [step for inner in inlined for step in self._standard(inner, place, outer)]
+            steps = []
+            for part in inline(written, place, self._definition, loop, self._routine):
+                if isinstance(part, Problem):
+                    self.problems.append(part)
+                else:
+                    steps += self._standard(part, place, _conditions(written))
         else:
             steps = list(self._standard(written, place, ()))
         self._count += len(steps)
         if self._count > MAX_STEPS:
             self.problems.append(TOO_MANY_STEPS)
         return steps
-
-    def _inline(
-        self, caller: StandardStep, call: TemplateCall, place: Place, loop: LoopStep | None
-    ) -> Iterator[StandardStep]:
-        name = call.template_id.removeprefix(ROUTINE_PREFIX)
-        routine = self._routine(name)
-        if routine is None:
-            fix = "Use the name of one that `workrail list` shows, less `wr.routine-`."
-            self.problems.append(
-                Problem((*place, "templateId"), f"No routine is named {name!r}.", fix)
-            )
-            return
-
-        def argument(token: re.Match[str]) -> str:
-            key = token[1]
-            value = call.args.get(key)
-            if not isinstance(value, str | int | float):
-                cause = f"Routine {name!r} needs this argument."
-                fix = "Give it as text, a number, true or false."
-                self.problems.append(Problem((*place, "args", key), cause, fix))
-                return token[0]
-            return coerced(value)
-
-        for step in routine.steps:
-            if not isinstance(step, StandardStep) or step.prompt is None:
-                cause = f"Step {step.id!r} of routine {name!r} has no `prompt`."
-                fix = "Give it one, or start the routine as a workflow of its own."
-                self.problems.append(Problem(place, cause, fix))
-                continue
-            inlined = step.model_copy(
-                update={
-                    "id": f"{caller.id}.{step.id}",
-                    "title": _ARGUMENT.sub(argument, step.title),
-                    "prompt": _ARGUMENT.sub(argument, step.prompt),
-                    "guidance": step.guidance + routine.meta_guidance,
-                }
-            )
-            self.problems += (
-                Problem(place, f"In step {step.id!r} of routine {name!r}: {p.cause}", p.fix)
-                for p in step_problems(inlined, (), self._definition, loop)
-            )
-            yield inlined
 
     def _standard(self, written: StandardStep, place: Place, outer: Conditions) -> Iterator[Step]:
         prompt = prompt_of(written, self._definition.features, self._bindings)

@@ -10,6 +10,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT7
 
 from workrail_actors.workflows.patterns import BadPattern, compile_pattern, matches, seconds_left
+from workrail_actors.workflows.shapes import whole
 
 # The library would read each `pattern` as Python's syntax.
 _NO_FORMATS = FormatChecker(formats=())
@@ -76,7 +77,8 @@ def violation(notes: str, schema: dict[str, Any], deadline: float) -> str | None
 
 
 def _parse(text: str) -> Any:
-    return json.loads(text, parse_constant=int)  # int() refuses NaN and Infinity
+    # int() refuses NaN and Infinity.
+    return json.loads(text, parse_constant=int, parse_float=lambda number: whole(float(number)))
 
 
 def _expects_structure(schema: dict[str, Any]) -> bool:
@@ -88,7 +90,7 @@ def _expects_structure(schema: dict[str, Any]) -> bool:
 
 
 def _validator(deadline: float) -> Any:
-    """Draft 7, with the keywords that can run long replaced by ones that watch the time."""
+    """Draft 7, with the keywords that can run long replaced by ones that cannot."""
     standard = Draft7Validator.VALIDATORS
 
     def found(pattern: str, text: str) -> bool:
@@ -111,6 +113,12 @@ def _validator(deadline: float) -> Any:
             named = {"properties": schema.get("properties", {})}
             yield from standard["additionalProperties"](validator, allowed, rest, named)
 
+    def unique_items(_: Any, wanted: bool, value: Any, schema: Any) -> Iterator[ValidationError]:
+        # The library compares each object with every other.
+        items = value if wanted and isinstance(value, list) else ()
+        if len({json.dumps(item, sort_keys=True) for item in items}) < len(items):
+            yield ValidationError("has repeated items")
+
     def ref(*arguments: Any) -> Any:
         seconds_left(deadline)
         return standard["$ref"](*arguments)
@@ -119,6 +127,7 @@ def _validator(deadline: float) -> Any:
         "pattern": pattern,
         "patternProperties": pattern_properties,
         "additionalProperties": additional_properties,
+        "uniqueItems": unique_items,
         "$ref": ref,
     }
     return validators.extend(Draft7Validator, keywords)  # type: ignore[no-untyped-call]

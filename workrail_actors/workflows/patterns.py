@@ -92,8 +92,9 @@ def _translate(pattern: str, flags: str) -> str:
         elif text == "[" or text == "\\" or (text == ")" and len(sizes) == 1):
             raise BadPattern(f"unmatched {text} at position {token.start()}")
         else:
-            last = sizes.pop() + 1 if text == ")" else int(text != "|")
-            sizes[-1] += last
+            size = sizes.pop() + 1 if text == ")" else 1
+            sizes[-1] += size
+            last = 0 if text in ("|", "^", "$", r"\b", r"\B") else size
             if token["set"]:
                 text = _set(text[1:-1], unicode)
             elif text in (r"\b", r"\B"):

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,6 +11,7 @@ from workrail_actors.workflows.checks import structural_problems
 from workrail_actors.workflows.definition import Definition
 from workrail_actors.workflows.mismatches import mismatches
 from workrail_actors.workflows.problems import InvalidWorkflow, Place, Problem
+from workrail_actors.workflows.routines import FindRoutine, call_problems
 from workrail_actors.workflows.syntax import Document
 
 _HEAD = {"id": "stand-in", "name": "-", "description": "-", "version": "0.0.0"}
@@ -21,33 +23,38 @@ _DEPENDANTS: dict[str | int, str] = {
 }
 
 
-def read_definition(text: str, origin: str) -> Definition:
-    """JSON, or YAML if `origin` ends in .yml or .yaml. Raises InvalidWorkflow."""
+def read_definition(text: str, origin: str, routine: FindRoutine | None = None) -> Definition:
+    """JSON, or YAML if `origin` ends in .yml or .yaml. Raises InvalidWorkflow.
+
+    Bad routine calls are found by compiling; given `routine`, they also join a file's other errors.
+    """
     document = Document(text.removeprefix("\ufeff"), origin)
     data = document.values()
     if not isinstance(data, dict):
         fix = "Write one object with id, name, description, version and steps."
         raise InvalidWorkflow(document.placed([Problem((), "This is not a workflow.", fix)]))
     workflow_id = data["id"] if isinstance(data.get("id"), str) else None
+    problems: list[Problem] = []
+    definition: Definition | None
     try:
         definition = Definition.of(data, document)
     except ValidationError as error:
         problems = mismatches(error, Definition)
-        problems += _problems_of_the_rest(data, [problem.path for problem in problems], document)
-    else:
-        problems = list(structural_problems(definition))
+        definition = _sound_part(data, [problem.path for problem in problems], document)
+    if definition:
+        problems += structural_problems(definition)
         if not problems:
             return definition
+        if routine:
+            problems += call_problems(definition, cache(routine))
     raise InvalidWorkflow(document.placed(problems), workflow_id)
 
 
-def _problems_of_the_rest(
-    data: dict[str, Any], broken: list[Place], document: Document
-) -> list[Problem]:
+def _sound_part(data: dict[str, Any], broken: list[Place], document: Document) -> Definition | None:
     """Put stand-ins for the misshapen parts, so that one reading finds the other errors too."""
     keys = {place[0] for place in broken}
     if keys & _DECLARATIONS or ("steps",) in broken:
-        return []
+        return None
     rest: dict[str, Any] = _HEAD | _without(data, keys - {"steps"})
     by_step: dict[Place, set[str | int]] = defaultdict(set)
     for place in broken:
@@ -58,7 +65,7 @@ def _problems_of_the_rest(
     for place in sorted(by_step, key=len, reverse=True):
         steps = rest["steps"] if len(place) == 2 else rest["steps"][place[1]]["body"]
         steps[place[-1]] = _mended(steps[place[-1]], by_step[place], place)
-    return list(structural_problems(Definition.of(rest, document)))
+    return Definition.of(rest, document)
 
 
 def _mended(step: Any, broken: set[str | int], place: Place) -> dict[str, Any]:
