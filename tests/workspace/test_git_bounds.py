@@ -157,3 +157,15 @@ def test_a_token_in_the_remotes_url_is_not_shown(host, workspace):
         assert finished.output == "https://example.invalid/a.git\n"
     else:
         assert "Take the credential out" in finished.output
+
+
+def test_a_user_name_in_the_remotes_url_is_no_credential(host):
+    git(host.workspace, "remote", "add", "origin", "https://me@example.invalid/a.git")
+    assert host.output("git remote get-url origin") == "https://me@example.invalid/a.git\n"
+
+
+def test_disarming_a_worktree_that_is_gone_finds_nothing(host):
+    worktree = host.add_worktree("1")
+    host.output("true", workspace=worktree)
+    git(host.workspace, "worktree", "remove", worktree)
+    assert host.sandbox(workspace=worktree).disarm() == ()

@@ -212,8 +212,9 @@ def test_opening_the_home_does_not_open_the_state(host):
     put(host.state / ".env", "private")
     command = f"cat {host.home}/notes {host.state}/.env 2>/dev/null; true"
     assert host.output(command, {"read": [str(host.home)]}) == "shared\n"
-    with pytest.raises(UserError, match="daemon's secrets"):
-        host.sandbox({"read": [str(host.state)]})
+    for path in (str(host.state), "/", "/proc/self"):
+        with pytest.raises(UserError, match="daemon's secrets"):
+            host.sandbox({"read": [path]})
 
 
 def test_a_symlink_left_by_one_run_opens_nothing_for_the_next(host):
@@ -222,6 +223,19 @@ def test_a_symlink_left_by_one_run_opens_nothing_for_the_next(host):
     host.output(f"ln -s {private.parent} bin; ln -s {private.parent} data")
     options = {"read": [str(host.workspace / "data")]}
     assert host.output(f"cat {private} 2>/dev/null; true", options, run="2") == ""
+
+
+def test_a_symlink_swapped_in_by_a_run_with_other_bounds_opens_nothing(host):
+    private, guarded = (
+        put(host.home / "keys" / "id", "private"),
+        put(host.workspace / "conf" / "id"),
+    )
+    sandbox = host.sandbox(protected=[guarded.parent])
+    assert sandbox.run("true", timeout_s=60, cancel=Cancel()).exit_code == 0
+    host.output(f"rm -r conf; ln -s {private.parent} conf", run="2")
+    assert (
+        "replaced by a symlink" in sandbox.run("cat conf/id", timeout_s=60, cancel=Cancel()).output
+    )
 
 
 def test_toolchains_on_the_path_work_but_credentials_beside_them_stay_closed(host):

@@ -30,9 +30,8 @@ class Repository:
         if (self.workspace / ".git").is_file():
             yield self.workspace / ".git", False
         yield self.common / "config", False
-        yield self.own / "modules", True
         if self.own == self.common:
-            yield self.own / "worktrees", True
+            yield from ((self.own / name, True) for name in ("modules", "worktrees"))
         else:
             # A commit only adds loose objects, so the shared history can stay out of harm's way.
             yield from ((self.common / "objects" / name, True) for name in ("info", "pack"))

@@ -22,7 +22,7 @@ _HARMLESS_CONFIG = re.compile(
     rb"""\[(core|user|extensions|commit|(remote|branch)[ ]"[^"\\]*")\]
     | (repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode
       |symlinks|autocrlf|objectformat|refstorage|name|email|gpgsign|url|fetch|tagopt|remote|merge
-      )[ ]=[ ](?!.*::)[^\\]*
+      |promisor|partialclonefilter)[ ]=[ ](?!.*::)[^\\]*
     | """,
     re.VERBOSE,
 )
@@ -39,18 +39,20 @@ def disarm(bounds: Bounds, tops: list[Path], since_ns: int) -> Sweep:
     """Rename whatever below `tops` was changed since then and could make git run a program."""
     set_aside, seen = [], 0
     for top in tops:
-        with suppress(OSError):
+        try:
             _reopen(top, top.stat(), None, since_ns)
+        except FileNotFoundError:
+            continue
         for folder in walk(bounds, top, Access.WRITE):
             seen += 1
             for name, status in folder.folders.items():
                 _reopen(Path(name), status, folder.fd, since_ns)
             for name in list(_armed(folder, since_ns)):
-                if bounds.access(folder.path / name) is Access.WRITE:
-                    _set_aside(folder, name)
+                if bounds.access(folder.path / name) is Access.WRITE and _set_aside(folder, name):
                     set_aside.append(folder.path / name)
             if folder.path.name == ".git":
-                folder.folders.pop("objects", None)  # large, and git looks for no repository there
+                for name in folder.folders.keys() - {"modules", "worktrees"}:
+                    del folder.folders[name]  # git looks for no repository there
     return Sweep(tuple(set_aside), seen)
 
 
@@ -108,12 +110,15 @@ def _content(folder: int, name: str) -> bytes:
         return content
 
 
-def _set_aside(folder: Folder, name: str) -> None:
+def _set_aside(folder: Folder, name: str) -> bool:
     with suppress(PermissionError):
         os.fchmod(folder.fd, stat.S_IMODE(os.fstat(folder.fd).st_mode) | stat.S_IRWXU)
-    with suppress(FileNotFoundError):  # a child run's sweep came first
-        aside = f"{name}.disarmed-{secrets.token_hex(4)}"
+    aside = f"{name}.disarmed-{secrets.token_hex(4)}"
+    try:
         os.rename(name, aside, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+    except (FileNotFoundError, PermissionError):
+        return False  # a child run's sweep came first, or the folder is another user's
+    return True
 
 
 def _reopen(path: Path, status: os.stat_result, parent: int | None, since_ns: int) -> None:

@@ -22,8 +22,9 @@ TMP = Path("/tmp")
 # The daemon's own code runs outside the sandbox.
 _OWN_CODE = (Path(__file__).parents[1], Path(sys.prefix))
 _GIT_CREDENTIALS = re.compile(
-    r"(?<=http://)[^/\s]+@|(?<=https://)[^/\s]+@|^[ \t]*(extraheader|password|token)[ \t]*=.*",
-    re.IGNORECASE | re.MULTILINE,
+    r"""((?<=http://)|(?<=https://)) ([^/\s:]*:[^/\s]*|[^/\s]{20,})@  # a password, or a token
+    | ^[ \t]*(extraheader|password|token)[ \t]*=.*""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 
 
@@ -45,7 +46,7 @@ class Plan:
                 "must not reach. Use a project's own folder as the workspace."
             )
         for path in (*self.options.read, *self.options.write, *self.options.setup_read):
-            if real(path) in state:
+            if real(path) in (ROOT, *state) or real(path).is_relative_to("/proc"):
                 raise UserError(
                     f"The sandbox block opens {path}, which holds the daemon's secrets and state. "
                     "Name only the files or folders that the run needs."
@@ -138,16 +139,17 @@ class Plan:
             guarded.append(path := real(path))
             if opened.access(path) is Access.WRITE and not os.path.lexists(path):
                 _reserve(path, is_folder)
+        configs = {real(file) for file, _, _ in repository.config} if repository else set()
         for path in guarded:
             if path != real(self.workspace) and opened.access(path) > Access.NONE:
-                yield Rule(path, Access.READ, self._without_secrets(path, scratch))
+                yield Rule(path, Access.READ, self._without_secrets(path, scratch, path in configs))
 
-    def _without_secrets(self, path: Path, scratch: Scratch) -> Path | None:
+    def _without_secrets(self, path: Path, scratch: Scratch, is_git_config: bool) -> Path | None:
         """A clean copy of a file that holds credentials, such as a token in a remote's URL."""
         if not path.is_file() or not os.access(path, os.R_OK):
             return None
         text = os.fsdecode(path.read_bytes())
-        clean = self.masker.text(_GIT_CREDENTIALS.sub("", text))
+        clean = self.masker.text(_GIT_CREDENTIALS.sub("", text) if is_git_config else text)
         return None if clean == text else scratch.keep(os.fsencode(clean))
 
 

@@ -144,6 +144,7 @@ class Sandbox:
         self, command: str, cwd: Path, timeout_s: float, cancel: Cancel, setup: bool
     ) -> Finished:
         bounds = self._bounds(self._scratch, setup=True) if setup else self.bounds
+        _refuse_swapped(bounds)
         cwd = _working_folder(bounds, self.workspace / cwd)
         tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.tmp
         env = {"HOME": str(self.home), "TMPDIR": str(tmp), "SHELL": _SHELL}
@@ -177,6 +178,13 @@ class Sandbox:
         if sweep.folders_seen > _SMALL_WORKSPACE:
             self._next_sweep = time.monotonic() + _SWEEP_INTERVAL_S
         return sweep.set_aside
+
+
+def _refuse_swapped(bounds: Bounds) -> None:
+    """A run with other bounds may share the workspace, and a backend would follow its symlink."""
+    for rule in bounds.rules:
+        if bounds.access(rule.path.parent) is Access.WRITE and real(rule.path) != rule.path:
+            raise UserError(f"{rule.path} was replaced by a symlink during the run. Restore it.")
 
 
 def _working_folder(bounds: Bounds, path: Path) -> Path:

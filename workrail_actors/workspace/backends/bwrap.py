@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from workrail_actors.workspace.bounds import ROOT, Access, Bounds, Rule
@@ -33,23 +34,24 @@ class Bubblewrap:
 
 
 def _file_system(bounds: Bounds) -> Iterator[str]:
-    top, *rules = bounds.rules
-    if top.access:
-        yield from _bind(top)
     yield from ("--proc", "/proc", "--dev", "/dev")
-    frames = [] if top.access else [ROOT]
-    mounted = {ROOT}
-    for rule in rules:
+    frames = [ROOT]
+    mounted: set[Path] = set()
+    for rule in bounds.rules:
         outer = bounds.rule_for(rule.path.parent)
         alike = rule.access is outer.access and not rule.stand_in and not outer.stand_in
         if alike or not os.path.lexists(rule.path):
             continue
         # A mount point cannot be renamed, but the folders above it could be, and it with them.
-        for folder in reversed(rule.path.parents):
-            if folder not in mounted and bounds.access(folder) is Access.WRITE:
-                mounted.add(folder)
-                yield from _bind(Rule(folder, Access.WRITE))
-        mounted.add(rule.path)
+        loose = list(
+            takewhile(
+                lambda folder: folder not in mounted and bounds.access(folder) is Access.WRITE,
+                rule.path.parents,
+            )
+        )
+        for folder in reversed(loose):
+            yield from _bind(Rule(folder, Access.WRITE))
+        mounted.update([rule.path, *loose])
         if rule.access:
             yield from _bind(rule)
         elif rule.path.is_dir():

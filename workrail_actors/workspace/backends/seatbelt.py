@@ -46,7 +46,7 @@ class Seatbelt:
             yield _NETWORK
         for port in self.own_ports:
             yield f'(deny network-outbound (remote ip "localhost:{port}"))'
-        rules = [rule for rule in bounds.rules if rule.path != ROOT or rule.access]
+        rules = [rule for rule in bounds.rules if rule.path != ROOT]
         for rule in rules:
             if rule.stand_in:
                 raise UserError(
