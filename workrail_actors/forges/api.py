@@ -1,0 +1,218 @@
+"""A forge's JSON API: redirects, pages, ETags, rate limits, and what each failure means."""
+
+import json
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Protocol
+from urllib.parse import urlencode, urljoin, urlsplit
+
+from workrail_actors.forges.failures import ForgeError, RateLimited, Refused, TryLater
+from workrail_actors.forges.transport import Reply, Transport
+from workrail_actors.text import one_line
+
+CACHE_BYTES = 16 * 1024 * 1024
+PAGE_SIZE = 100
+MOST_REDIRECTS = 5
+FIRST_PAUSE_SECONDS = 60
+LONGEST_PAUSE_SECONDS = 3600
+
+
+class Credentials(Protocol):
+    def headers(self) -> Mapping[str, str]: ...
+
+    def renew(self) -> bool:
+        """Called after a 401. Says whether the next `headers` will be different ones."""
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    remaining: int
+    limit: int | None
+    reset: float  # by our clock
+
+
+class Api:
+    """For one thread at a time. A path is relative to `root`, unless it is a whole URL."""
+
+    def __init__(
+        self,
+        root: str,
+        credentials: Credentials,
+        transport: Transport,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.root = root
+        self.quota: Quota | None = None  # as of the last answer; not every forge has one
+        self.clock_skew = 0.0  # how far the forge's clock is ahead of ours
+        self._credentials = credentials
+        self._transport = transport
+        self._clock = clock
+        self._cache: OrderedDict[str, Reply] = OrderedDict()
+        self._cached_bytes = 0
+        self._paused_until = 0.0
+        self._next_pause = FIRST_PAUSE_SECONDS
+
+    def get(self, path: str, **query: str | int) -> Any:
+        return _decode(self._get(self._url(path, query)))
+
+    def pages(self, path: str, **query: str | int) -> Iterator[Any]:
+        """Every entry of a list. A page is asked for only when its first entry is."""
+        query["per_page"] = PAGE_SIZE
+        url, visited = self._url(path, query), set()
+        while url not in visited:
+            visited.add(url)
+            reply = self._get(url)
+            entries = _decode(reply)
+            if not isinstance(entries, list):
+                raise TryLater(f"GET {urlsplit(url).path} did not give a list", reply.status)
+            yield from entries
+            if link := reply.next_page:
+                link = urljoin(url, link)
+                # Behind a proxy, a forge writes links with an address that is not the one we use.
+                url = link if self._ours(link) else urljoin(url, f"?{urlsplit(link).query}")
+            elif reply.status == 304 and len(entries) == PAGE_SIZE:
+                # A full last page stays the same while the list grows behind it.
+                url = self._url(path, query | {"page": len(visited) + 1})
+
+    def send(self, method: str, path: str, body: Any = None) -> Any:
+        """A write. It is never repeated here, unless the forge said that it was not applied."""
+        encoded = None if body is None else json.dumps(body).encode()
+        headers = {} if body is None else {"Content-Type": "application/json"}
+        return _decode(self._request(method, self._url(path, {}), headers, encoded))
+
+    def _url(self, path: str, query: Mapping[str, str | int]) -> str:
+        url = self.root + path if path.startswith("/") else path
+        return f"{url}?{urlencode(query)}" if query else url
+
+    def _ours(self, url: str) -> bool:
+        return _origin(url) == _origin(self.root)
+
+    def _get(self, url: str) -> Reply:
+        cached = self._cache.get(url)
+        headers = {"If-None-Match": cached.headers["ETag"]} if cached else {}
+        reply = self._request("GET", url, headers, None)
+        if cached and reply.status == 304:
+            self._cache.move_to_end(url)
+            return replace(cached, status=304)
+        if cached:
+            self._cached_bytes -= _size(self._cache.pop(url))
+        if "ETag" in reply.headers:
+            self._cache[url] = reply
+            self._cached_bytes += _size(reply)
+        while self._cached_bytes > CACHE_BYTES:
+            self._cached_bytes -= _size(self._cache.popitem(last=False)[1])
+        return reply
+
+    def _request(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Reply:
+        if self._clock() < self._paused_until:
+            raise self._rate_limited(None)
+        reply = self._follow(method, url, headers, body)
+        if reply.status == 401 and self._credentials.renew():
+            reply = self._follow(method, url, headers, body)
+        self._observe(reply)
+        if reply.status >= 300 and reply.status != 304:
+            raise self._failure(f"{method} {urlsplit(url).path}", reply)
+        self._next_pause = FIRST_PAUSE_SECONDS
+        return reply
+
+    def _follow(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Reply:
+        """Unlike a browser, keep the method and the body: a renamed repository takes writes."""
+        for _ in range(MOST_REDIRECTS):
+            if not self._ours(url):
+                raise Refused(
+                    f"{self.root} sent us to {one_line(_origin(url), 100)}, which does not get "
+                    "the token. If that is the forge's right address, put it in baseUrl.",
+                    302,
+                )
+            sent = {**self._credentials.headers(), **headers}
+            reply = self._transport.exchange(method, url, sent, body)
+            if reply.status not in (301, 302, 307, 308) or "Location" not in reply.headers:
+                break
+            url = urljoin(url, reply.headers["Location"])
+        return reply
+
+    def _observe(self, reply: Reply) -> None:
+        with suppress(ValueError):
+            skew = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() - self._clock()
+            # Date has whole seconds, so a small difference says nothing.
+            self.clock_skew = skew if abs(skew) > 3 else 0.0
+        remaining, reset = _rate(reply, "Remaining"), _rate(reply, "Reset")
+        counted_apart = reply.headers.get("X-RateLimit-Resource", "core") != "core"
+        if remaining is not None and reset is not None and not counted_apart:
+            self.quota = Quota(remaining, _rate(reply, "Limit"), reset - self.clock_skew)
+
+    def _failure(self, request: str, reply: Reply) -> ForgeError:
+        if reply.status in (403, 429) and (pause := self._pause(reply)) is not None:
+            self._paused_until = self._clock() + min(pause, LONGEST_PAUSE_SECONDS)
+            return self._rate_limited(reply.status)
+        try:
+            body = reply.json()
+        except ValueError:
+            body = None
+        message = f"{request} got {reply.status}{_explanation(body)}"
+        if reply.status == 401:
+            return TryLater(f"{message}. The token is wrong, expired or revoked.", 401)
+        if reply.status == 408 or reply.status >= 500:
+            return TryLater(message, reply.status)
+        return Refused(message, reply.status, body)
+
+    def _pause(self, reply: Reply) -> float | None:
+        """How long a rate limit lasts, or None if this is a matter of permissions."""
+        if (seconds := reply.headers.get("Retry-After", "")).isdecimal():
+            return int(seconds)
+        if _rate(reply, "Remaining") == 0 and (reset := _rate(reply, "Reset")):
+            return reset - self.clock_skew - self._clock()
+        if reply.status == 429 or "rate limit" in reply.text.lower():
+            pause, self._next_pause = self._next_pause, self._next_pause * 2
+            return pause
+        return None
+
+    def _rate_limited(self, status: int | None) -> RateLimited:
+        host, until = urlsplit(self.root).hostname, self._paused_until
+        return RateLimited(f"{host}'s rate limit holds until {iso(until)}", until, status)
+
+
+def iso(moment: float) -> str:
+    """A time as both forges write it."""
+    return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url)
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    return f"{parts.scheme}://{parts.netloc.lower().removesuffix(default_port)}"
+
+
+def _size(reply: Reply) -> int:
+    return len(reply.body) + 4096  # headers take room too
+
+
+def _rate(reply: Reply, name: str) -> int | None:
+    value = reply.headers.get(f"X-RateLimit-{name}") or reply.headers.get(f"RateLimit-{name}", "")
+    return int(value) if value.isdecimal() else None
+
+
+def _decode(reply: Reply) -> Any:
+    try:
+        return reply.json()
+    except ValueError:
+        raise TryLater(
+            "the answer is not JSON. Check that baseUrl is the forge's address "
+            "(for GitHub Enterprise, https://HOST/api/v3).",
+            reply.status,
+        ) from None
+
+
+def _explanation(body: Any) -> str:
+    keys = ("message", "errors", "error", "error_description") if isinstance(body, dict) else ()
+    said = "; ".join(str(body[key]) for key in keys if body.get(key))
+    return f": {one_line(said, 300)}" if said else ""
