@@ -22,6 +22,7 @@ CONFIG_KEYS = (
     "WORKRAIL_DATA_DIR",
     "WORKRAIL_DEFAULT_WORKSPACE",
     "WORKRAIL_HTTP_PORT",
+    "WORKRAIL_SANDBOX",
     "WORKRAIL_TRIGGER_HOST",
     "WORKRAIL_TRIGGER_PORT",
     "WORKTRAIN_NOTIFY_WEBHOOK",
@@ -38,7 +39,6 @@ class Settings:
     home: Path
     values: Mapping[str, str] = field(default_factory=dict, repr=False)
     workspaces: Mapping[str, object] = field(default_factory=dict)
-    dotenv_names: frozenset[str] = frozenset()
     warnings: tuple[str, ...] = ()
 
     @property
@@ -52,6 +52,15 @@ class Settings:
     @property
     def database(self) -> Path:
         return self.data_dir / "workrail.sqlite3"
+
+    @property
+    def daemon_lock(self) -> Path:
+        """Beside the database, since it is the database that must have only one daemon."""
+        return self.data_dir / "daemon.lock"
+
+    @property
+    def token_file(self) -> Path:
+        return self.home / "control.token"
 
     @property
     def events_dir(self) -> Path:
@@ -112,7 +121,7 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     )
     dotenv = _read_dotenv(home / ".env")
     values |= dotenv | {name: value for name, value in environ.items() if value}
-    return Settings(home, values, workspaces, frozenset(dotenv), warnings)
+    return Settings(home, values, workspaces, warnings)
 
 
 def read_text(path: Path) -> str:

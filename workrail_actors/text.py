@@ -13,6 +13,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
+def json_printable(encoded: str) -> str:
+    """The same JSON, with the controls that JSON lets through spelt as its own escapes."""
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded)
+
+
 def one_line(text: str, limit: int | None = None) -> str:
     """Printable text on a single line, cut to `limit` characters."""
     return printable(" ".join(text.split()))[:limit]

@@ -3,9 +3,8 @@
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from workrail_actors.clock import Clock
 from workrail_actors.events.types import Emit, Event
@@ -19,6 +18,17 @@ class Line:
     path: Path | None = None  # None: the day's event file
 
 
+class Subject(Protocol):
+    """A run, which this layer cannot import."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def root_id(self) -> str: ...
+    @property
+    def trigger_id(self) -> str | None: ...
+
+
 class Backlog:
     """Adding to it never blocks on the disk and never raises: past its bound, it counts."""
 
@@ -28,21 +38,21 @@ class Backlog:
         self._lines: list[Line] = []
         self._dropped = 0
 
-    def line_of(
-        self, event: Event, session_id: str | None = None, trigger_id: str | None = None
-    ) -> Line:
+    def line_of(self, event: Event, scope: Mapping[str, str | None]) -> Line:
         record = event.record()
-        scope = {"kind": record["kind"], "sessionId": session_id, "triggerId": trigger_id}
-        present = {key: value for key, value in scope.items() if value}
-        return Line(present | record | {"ts": int(self.clock.now() * 1000)})
+        head = {"kind": record["kind"]} | {key: value for key, value in scope.items() if value}
+        return Line(head | record | {"ts": int(self.clock.now() * 1000)})
 
     def emit(
         self, event: Event, session_id: str | None = None, trigger_id: str | None = None
     ) -> None:
-        self.add(self.line_of(event, session_id, trigger_id))
+        self.add(self.line_of(event, {"sessionId": session_id, "triggerId": trigger_id}))
 
-    def emitter(self, session_id: str | None = None, trigger_id: str | None = None) -> Emit:
-        return partial(self.emit, session_id=session_id, trigger_id=trigger_id)
+    def about(self, run: Subject) -> Emit:
+        """Emits events that name the run, its trigger and, for a child, its root."""
+        root = run.root_id if run.root_id != run.id else None
+        scope = {"sessionId": run.id, "triggerId": run.trigger_id, "rootSessionId": root}
+        return lambda event: self.add(self.line_of(event, scope))
 
     def add(self, line: Line) -> None:
         with self._lock:

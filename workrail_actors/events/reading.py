@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_ID_KEYS = ("sessionId", "rootSessionId", "workrailSessionId")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,11 +40,9 @@ class Tail:
         for day in self._days():
             self._offsets[day] = day_file(self._events_dir, day).stat().st_size
 
-    def read(self, last_day: str = "9999") -> Iterator[Entry]:
+    def read(self) -> Iterator[Entry]:
         """What was written since the last read. Malformed lines are skipped."""
         for day in self._days():
-            if day > last_day:
-                return
             try:
                 file = day_file(self._events_dir, day).open("rb")
             except FileNotFoundError:  # pruned just now
@@ -82,7 +81,7 @@ class Tail:
         yield from sorted(starts)
 
     def _wanted(self, entry: Entry) -> bool:
-        ids = (str(entry.event.get(key, "")) for key in ("sessionId", "workrailSessionId"))
+        ids = (str(entry.event.get(key, "")) for key in _ID_KEYS)
         return not self._sessions or any(id_.startswith(self._sessions) for id_ in ids)
 
 

@@ -178,12 +178,12 @@ class LlmTurnStarted(Event):
 @dataclass(frozen=True, slots=True)
 class LlmTurnCompleted(Event):
     stop_reason: str
+    cost_usd: float
+    tool_names_requested: tuple[str, ...]
     output_tokens: int
     input_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
-    cost_usd: float
-    tool_names_requested: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -254,6 +254,11 @@ class StepSkipped(Event):
 
 @dataclass(frozen=True, slots=True)
 class StepAdvanced(Event):
+    step_id: str  # the one now pending
+
+
+@dataclass(frozen=True, slots=True)
+class StepStarted(Event):
     step_id: str
     title: str
 

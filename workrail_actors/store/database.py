@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from workrail_actors.errors import UserError
 from workrail_actors.store.file import connect, prepare
 
 T = TypeVar("T")
@@ -17,10 +18,21 @@ _Write = tuple[Callable[[Db], Any], Future[Any]]
 WRITE_TIMEOUT_S = 20
 MAX_BATCH = 500
 IDLE_READERS = 4
+RETRY_S = 2
 
 
-class StoreUnavailable(Exception):
+class StoreUnavailable(UserError):
     """Nothing was written: the disk is full or failing, or the writer is down."""
+
+
+def persist(write: Callable[[], T], given_up: Callable[[float], bool]) -> T:
+    """Repeat a write until the store takes it. `given_up` sleeps, and says whether to stop."""
+    while True:
+        try:
+            return write()
+        except StoreUnavailable:
+            if given_up(RETRY_S):
+                raise
 
 
 class Database:
@@ -64,7 +76,7 @@ class Database:
         except TimeoutError:
             # Once it has begun it cannot be withdrawn, and the caller must learn how it went.
             if future.cancel():
-                raise StoreUnavailable("the database writer is not answering") from None
+                raise StoreUnavailable("The database's writer is not answering.") from None
             return future.result()
 
     def commit_waiting(self, db: Db) -> bool:
@@ -86,7 +98,8 @@ def _commit(db: Db, batch: list[_Write]) -> None:
         db.execute("COMMIT")
     except Exception as error:
         for _, future in batch:
-            future.set_exception(StoreUnavailable(f"the database cannot be written: {error}"))
+            message = f"The database cannot be written: {error}. Check the disk that it is on."
+            future.set_exception(StoreUnavailable(message))
         with suppress(sqlite3.Error):
             db.rollback()
         if not _is_outage(error):

@@ -1,5 +1,6 @@
 """Taking a request in: the one way that a run comes to exist."""
 
+import json
 import uuid
 from dataclasses import dataclass
 
@@ -72,4 +73,4 @@ def _full(db: Db, request: Request) -> QueueFull | None:
 
 def request_of(db: Db, run_id: str) -> Request:
     row = db.execute("SELECT body FROM requests WHERE run_id = ?", [run_id]).fetchone()
-    return Request.model_validate_json(row["body"])
+    return Request.model_validate(json.loads(row["body"]))

@@ -25,17 +25,13 @@ class Notice:
 def add(
     db: Db, message: str, now: float, run_id: str | None = None, topic: str | None = None
 ) -> Notice | None:
-    """None if the operator has been told of this topic, and it has not been closed since."""
+    """None if the operator has been told of this topic already."""
     rows = db.execute(
         """INSERT OR IGNORE INTO notices (id, run_id, topic, message, at) VALUES (?, ?, ?, ?, ?)
            RETURNING seq, id, run_id, message, at""",
         [str(uuid.uuid4()), run_id, topic, message, now],
     ).fetchall()
     return Notice(*rows[0]) if rows else None
-
-
-def close_topic(db: Db, topic: str) -> None:
-    db.execute("UPDATE notices SET topic = NULL WHERE topic = ?", [topic])
 
 
 def listing(db: Db, *, unread_only: bool) -> list[Notice]:

@@ -1,6 +1,7 @@
 """The run's row, and the questions asked of it. `lifecycle` changes its state."""
 
 import sqlite3
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -119,3 +120,12 @@ def family(db: Db, run: Run) -> list[Run]:
 def running_ids(db: Db) -> list[str]:
     rows = db.execute("SELECT id FROM runs WHERE state = 'running' ORDER BY rank")
     return [row["id"] for row in rows]
+
+
+def ended_among(db: Db, run_ids: Iterable[str]) -> list[str]:
+    query = "SELECT 1 FROM runs WHERE id = ? AND ended_at IS NOT NULL"
+    return [run_id for run_id in run_ids if db.execute(query, [run_id]).fetchone()]
+
+
+def installed_at(db: Db) -> float:
+    return float(db.execute("SELECT created_at FROM installation").fetchone()[0])

@@ -15,16 +15,21 @@ class Approval:
 
 
 def tell(db: Db, run_id: str, text: str) -> None:
-    db.execute("INSERT INTO steering VALUES (NULL, ?, ?)", [run_id, text])
+    db.execute("INSERT INTO steering (run_id, text) VALUES (?, ?)", [run_id, text])
 
 
 def untold(db: Db, run_id: str) -> dict[int, str]:
-    rows = db.execute("SELECT seq, text FROM steering WHERE run_id = ? ORDER BY seq", [run_id])
-    return {row["seq"]: row["text"] for row in rows}
+    query = "SELECT seq, text FROM steering WHERE run_id = ? AND NOT told ORDER BY seq"
+    return {row["seq"]: row["text"] for row in db.execute(query, [run_id])}
+
+
+def told(db: Db, run_id: str) -> list[str]:
+    query = "SELECT text FROM steering WHERE run_id = ? AND told ORDER BY seq"
+    return [row["text"] for row in db.execute(query, [run_id])]
 
 
 def mark_told(db: Db, run_id: str, up_to_seq: int) -> None:
-    db.execute("DELETE FROM steering WHERE run_id = ? AND seq <= ?", [run_id, up_to_seq])
+    db.execute("UPDATE steering SET told = 1 WHERE run_id = ? AND seq <= ?", [run_id, up_to_seq])
 
 
 def ask(db: Db, run_id: str, key: str, subject: str, notes: str) -> None:

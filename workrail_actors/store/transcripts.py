@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from workrail_actors.store.database import Db
+from workrail_actors.store.runs import Ended, State
 
 Block = dict[str, Any]  # a content block of the Messages API
 
@@ -24,16 +25,18 @@ class Bookmark:
     tokens: int = 0  # about how large the next request will be
     in_flight: str | None = None  # the tool call that may have begun, and has no result
     reminders: int = 0  # replies in a row that called no tool
-    blocks: int = 0  # refusals in a row of the pending step
     last_call: str = ""  # a digest of the latest tool call and its result
     repeats: int = 0  # how many calls in a row had that digest
     issues: tuple[str, ...] = ()  # the first summaries that the agent reported
     fatal: str | None = None
+    ending: Ended | None = None  # decided together with the latest message, and not yet carried out
 
 
 def bookmark(db: Db, run_id: str) -> Bookmark:
     row = db.execute("SELECT body FROM bookmarks WHERE run_id = ?", [run_id]).fetchone()
     fields = json.loads(row["body"]) if row else {}
+    if ending := fields.get("ending"):
+        fields["ending"] = Ended(State(ending["outcome"]), ending["reason"], ending["detail"])
     return Bookmark(**fields | {"issues": tuple(fields.get("issues", ()))})
 
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from workrail_actors.masking import Masker
+from workrail_actors.triggers.origin import Origin
 from workrail_actors.triggers.run_settings import RunSettings, Tier
 
 
@@ -18,6 +19,7 @@ class Request(BaseModel):
     settings: RunSettings
     trigger_id: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
+    origin: Origin | None = None
     # File name to text: long material, which the agent gets as files to read.
     material: dict[str, str] = Field(default_factory=dict)
     # A second request with this key, for the same trigger, starts no second run.

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from workrail_actors.triggers.delivery import DeliveryKeys
 from workrail_actors.triggers.fields import Block, Count, Secret, Text
 from workrail_actors.triggers.run_settings import RunSettings
 
@@ -22,13 +23,7 @@ class DispatchCondition(Block):
     equals: Text
 
 
-class OnComplete(Block):
-    run_on: Literal["success", "failure", "always"] = "success"
-    workflow_id: Text | None = None
-    goal: Text | None = None
-
-
-class Trigger(RunSettings):
+class Trigger(RunSettings, DeliveryKeys):
     id: Annotated[Text, AfterValidator(_path_segment)]
     provider: Literal["generic"]
     workflow_id: Text
@@ -40,7 +35,6 @@ class Trigger(RunSettings):
     dispatch_condition: DispatchCondition | None = None
     concurrency_mode: Literal["serial", "parallel"] = "serial"
     max_queue_depth: Count | None = None
-    on_complete: OnComplete | None = None
 
     @property
     def run_settings(self) -> RunSettings:

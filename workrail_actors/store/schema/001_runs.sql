@@ -111,11 +111,12 @@ CREATE TABLE approvals (
     PRIMARY KEY (run_id, key)
 );
 
--- What the operator told a run, until its next turn takes it.
+-- The operator's messages to a run. `told`: a turn has taken it.
 CREATE TABLE steering (
     seq INTEGER PRIMARY KEY,
     run_id TEXT NOT NULL REFERENCES runs (id),
-    text TEXT NOT NULL
+    text TEXT NOT NULL,
+    told INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX steering_by_run ON steering (run_id);
 
@@ -128,7 +129,7 @@ CREATE TABLE spend (
     cache_write_tokens INTEGER NOT NULL
 );
 
--- While a notice holds a `topic`, no second one on it is added.
+-- The operator is told of each `topic` once.
 CREATE TABLE notices (
     seq INTEGER PRIMARY KEY,
     id TEXT NOT NULL,

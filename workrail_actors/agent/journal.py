@@ -1,0 +1,76 @@
+"""A run's stored memory. Changes are staged, and then reach the disk together or not at all."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
+
+from workrail_actors.agent.surroundings import Surroundings
+from workrail_actors.cancel import Cancelled
+from workrail_actors.events.types import Event
+from workrail_actors.store import spending, transcripts
+from workrail_actors.store.database import Db, StoreUnavailable, persist
+from workrail_actors.store.runs import Run
+from workrail_actors.store.transcripts import Message
+
+T = TypeVar("T")
+
+
+class Journal:
+    def __init__(self, run: Run, around: Surroundings) -> None:
+        self.run = run
+        self.emit = around.log.about(run)
+        self._around = around
+        with around.store.reading() as db:
+            self.mark = transcripts.bookmark(db, run.id)
+            self.messages = transcripts.messages(db, run.id, self.mark.conversation)
+        self._changes: list[Callable[[Db], object]] = []
+        self._events: list[Event] = []
+        self.discount_time()
+
+    def stage(self, change: Callable[[Db], object]) -> None:
+        self._changes.append(change)
+
+    def announce(self, event: Event) -> None:
+        """Emit the event once what is staged has been committed."""
+        self._events.append(event)
+
+    def note(self, **changes: Any) -> None:
+        self.mark = replace(self.mark, **changes)
+
+    def append(self, message: Message) -> None:
+        self.messages.append(message)
+        conversation = self.mark.conversation
+        self.stage(lambda db: transcripts.append(db, self.run.id, conversation, message))
+
+    def discount_time(self) -> None:
+        """The time since the last commit was spent waiting, and counts against no limit."""
+        self._counted_to = self._around.clock.monotonic()
+
+    @property
+    def uncounted_s(self) -> float:
+        return self._around.clock.monotonic() - self._counted_to
+
+    def commit(self) -> None:
+        changes, mark, seconds = self._changes, self.mark, self.uncounted_s
+
+        def apply(db: Db) -> None:
+            for change in changes:
+                change(db)
+            transcripts.set_bookmark(db, self.run.id, mark)
+            spending.add_time(db, self.run.id, seconds)
+
+        self.write(apply)
+        self.discount_time()
+        for event in self._events:
+            self.emit(event)
+        self._changes, self._events = [], []
+
+    def write(self, change: Callable[[Db], T]) -> T:
+        """Outlasts a full disk: what is in hand, such as a paid reply, must not be dropped."""
+        around = self._around
+        try:
+            with around.waiting():
+                return persist(partial(around.store.write, change), around.cancel.wait)
+        except StoreUnavailable as error:
+            raise Cancelled from error

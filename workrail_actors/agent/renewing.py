@@ -1,0 +1,97 @@
+"""Beginning a conversation: a run's first, or a fresh one in place of one that grew too long.
+
+Earlier messages cannot be edited, so the only way to shrink a conversation is to start another.
+"""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from workrail_actors.agent import conversation, prompt
+from workrail_actors.agent.calling import Caller
+from workrail_actors.agent.conversation import text_message
+from workrail_actors.agent.instructions import default_soul_file, read_instructions, read_soul
+from workrail_actors.agent.journal import Journal
+from workrail_actors.agent.replies import Reply, TooLong
+from workrail_actors.agent.stepping import Stepper
+from workrail_actors.agent.surroundings import Surroundings
+from workrail_actors.agent.workplace import Workplace
+from workrail_actors.store import steering, work
+from workrail_actors.store.runs import Ended, Parked
+from workrail_actors.triggers.request import Request
+from workrail_actors.workflows.render import render_briefing
+
+# Characters of the step's exchanges to summarise. The next is tried if one is still too long.
+_SUMMARY_BUDGETS = (240_000, 60_000, 12_000)
+
+
+def begin_conversation(
+    journal: Journal,
+    request: Request,
+    place: Workplace,
+    stepper: Stepper,
+    around: Surroundings,
+    *,
+    model: str,
+    summary: str = "",
+) -> None:
+    with around.store.reading() as db:
+        steps = work.steps(db, journal.run.id)
+        told = steering.told(db, journal.run.id)
+    system = prompt.system_prompt(
+        bounds=place.sandbox.describe(),
+        steps=steps,
+        soul=read_soul(request.settings.soul_file or default_soul_file(around.settings)),
+        workspace=place.sandbox.workspace,
+        instructions=read_instructions(request.settings.workspace_path),
+        reference_urls=request.settings.reference_urls,
+    )
+    opening = prompt.opening(
+        goal=request.goal,
+        context=request.context,
+        files=_lay_out_material(request, place, journal.run.id),
+        briefing=render_briefing(stepper.workflow, resumed=bool(steps)),
+        steps=steps,
+        step=stepper.shown(),
+        summary=summary,
+        told=told,
+    )
+    journal.messages = []
+    number = journal.mark.conversation + 1
+    journal.note(conversation=number, model=model, step_began_at=1, tokens=0)
+    journal.append(text_message("system", around.masker.json(system)))
+    journal.append(text_message("user", around.masker.json(opening)))
+    journal.commit()
+
+
+def _lay_out_material(request: Request, place: Workplace, run_id: str) -> list[Path]:
+    whole = {"goal.txt": request.goal, "context.json": prompt.context_json(request.context)}
+    cut = {name: text for name, text in whole.items() if len(text) > prompt.INLINE_LIMIT}
+    return [
+        place.put_material(f"{run_id[:8]}-{name}", text)
+        for name, text in (request.material | place.material | cut).items()
+    ]
+
+
+def summarise_step(
+    journal: Journal, stepper: Stepper, caller: Caller, tools: Sequence[Mapping[str, Any]]
+) -> str | Parked | Ended:
+    """The model's own account of the pending step so far; "" if there is none to be had."""
+    system, opening, *_ = messages = journal.messages
+    began = journal.mark.step_began_at
+    head = opening if began == 1 else text_message("user", stepper.shown())
+    for budget in _SUMMARY_BUDGETS:
+        if not (exchanges := conversation.abridged(messages[began:], budget)):
+            break
+        asked = [system, head, *exchanges, text_message("user", prompt.ASK_FOR_SUMMARY)]
+        body = conversation.on_the_wire(asked, cached=False)
+        match caller.ask(
+            journal.mark.model, body | {"tools": tools, "tool_choice": {"type": "none"}}
+        ):
+            case Reply(content):
+                return conversation.text_in(content)
+            case TooLong():
+                continue
+            case stop:
+                return stop
+    return ""

@@ -1,0 +1,195 @@
+"""A run's walk through its pinned workflow, and the `continue_workflow` tool that moves it."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import assert_never
+
+from workrail_actors.agent import prompt
+from workrail_actors.agent.host_tools import HandIn
+from workrail_actors.agent.journal import Journal
+from workrail_actors.agent.proof import Prover
+from workrail_actors.agent.surroundings import Surroundings
+from workrail_actors.agent.tools import ToolResult
+from workrail_actors.errors import UserError
+from workrail_actors.events.types import (
+    SUMMARY_LENGTH,
+    ConfirmationPassed,
+    StepAdvanced,
+    StepBlocked,
+    StepSkipped,
+    StepStarted,
+)
+from workrail_actors.store import steering, work
+from workrail_actors.store.runs import Ended, Parked, State, Wait
+from workrail_actors.text import head_and_tail
+from workrail_actors.triggers.request import Request
+from workrail_actors.workflows import engine
+from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.render import render_step
+
+MAX_BLOCKS = 10
+
+_restored = lru_cache(maxsize=32)(Workflow.from_json)
+
+
+class Stepper:
+    def __init__(
+        self, journal: Journal, request: Request, prover: Prover, around: Surroundings
+    ) -> None:
+        """Picks up the stored position; or pins the workflow, and raises UserError if it cannot."""
+        self._journal, self._request, self._prover, self._around = journal, request, prover, around
+        with around.store.reading() as db:
+            position = work.position(db, journal.run.id)
+            pinned = position and work.pinned(db, position.workflow_hash)
+        if position and pinned:
+            self.workflow = _restored(pinned)
+            self.state = engine.State.from_json(position.state)
+        else:
+            self._start()
+
+    def _start(self) -> None:
+        request, run = self._request, self._journal.run
+        with self._around.waiting():
+            workflow = self._around.catalog.load(run.workflow_id, request.settings.workspace_path)
+        variables = (request.context if request.parent_id else {}) | {
+            "goal": head_and_tail(request.goal, prompt.INLINE_LIMIT),
+            "workspacePath": str(self._prover.workspace),
+            "is_autonomous": "true",
+            "triggerSource": "daemon",
+        }
+        started = engine.start(workflow, variables)
+        if isinstance(started, engine.Refused):
+            raise UserError(f"The workflow {workflow.id} cannot start. {started.message}")
+        self.workflow = workflow
+        with self._around.store.reading() as db:
+            body = None if work.is_pinned(db, workflow.hash) else workflow.to_json()
+        if body:
+            self._journal.stage(lambda db: work.pin(db, workflow.hash, body))
+        self._move_on(started)
+
+    @property
+    def complete(self) -> bool:
+        return self.state.pending is None
+
+    @property
+    def step(self) -> engine.Step:
+        return engine.pending_step(self.workflow, self.state)
+
+    def shown(self) -> str:
+        """The pending step, as the agent reads it."""
+        state, step = self.state, self.step
+        texts = (step.title, step.prompt, *(fragment.text for fragment in step.fragments))
+        if self._request.trigger_id and any("{{goal}}" in text for text in texts):
+            goal = prompt.untrusted("goal", str(state.context.get("goal", "")))
+            state = replace(state, context={**state.context, "goal": goal})
+        view = render_step(self.workflow, state, unattended=True)
+        return self._around.masker.text(f"# Step: {view.title}\n{view.prompt}")
+
+    def hand_in(self, given: HandIn, call_id: str) -> ToolResult | Parked:
+        """Its effects are only staged, and land with its result. So it is safe to repeat."""
+        if given.intent == "rehydrate":
+            return ToolResult(self.shown())
+        submission = engine.Submission(
+            given.notes_markdown or given.notes, given.artifacts, given.context
+        )
+        if fatal := self._journal.mark.fatal:
+            self._record(submission, accepted=False)
+            self._journal.note(ending=Ended(State.ERROR, "fatal_issue", fatal))
+            return ToolResult("Your notes are stored, and the session ends here.")
+        match outcome := engine.advance(self.workflow, self.state, submission):
+            case engine.Refused(_, message):
+                return self._block(self.state, message)
+            case engine.Blocked(state, blockers):
+                return self._block(state, "\n".join(map(_explained, blockers)))
+            case engine.Moved():
+                return self._accept(outcome, submission, call_id)
+            case _:
+                assert_never(outcome)
+
+    def _accept(
+        self, moved: engine.Moved, submission: engine.Submission, call_id: str
+    ) -> ToolResult | Parked:
+        # These commands come from the pinned workflow and the trigger, and from nowhere else.
+        checks = self._request.settings.checks if moved.state.pending is None else ()
+        if failure := self._prover.prove(self.step.id, self.step.verify_command, checks):
+            # As with any other refusal, the context that was sent carries into the next attempt.
+            return self._block(replace(self.state, context=moved.state.context), failure)
+        if moved.gate and (held := self._pass_gate(moved.gate, submission.notes, call_id)):
+            return held
+        self._record(submission, accepted=True)
+        if moved.state.pending:
+            self._journal.announce(StepAdvanced(moved.state.pending))
+        self._move_on(moved)
+        self._journal.note(step_began_at=len(self._journal.messages))
+        if self.complete:
+            return ToolResult("The workflow is complete.")
+        return ToolResult("\n\n".join(["Step accepted.", *moved.notices, self.shown()]))
+
+    def _pass_gate(self, kind: str, notes: str, call_id: str) -> ToolResult | Parked | None:
+        journal, step = self._journal, self.step
+        if kind != "human_approval" and self._request.settings.confirmations != "ask":
+            journal.announce(ConfirmationPassed(step.id, kind, "policy"))
+            return None
+        key = f"{journal.mark.conversation}:{len(journal.messages)}:{call_id}"
+        with self._around.store.reading() as db:
+            approval = next(
+                (a for a in steering.approvals(db, journal.run.id) if a.key == key), None
+            )
+        if approval is None or approval.approved is None:
+            title, short = self._title(), journal.run.id[:8]
+            journal.stage(lambda db: steering.ask(db, journal.run.id, key, title, notes))
+            return Parked(
+                Wait.APPROVAL,
+                f'The step "{title}" needs your approval: worktrain session approve {short}, '
+                f"or worktrain session reject {short} --reason TEXT",
+            )
+        if approval.approved:
+            journal.announce(ConfirmationPassed(step.id, kind, "operator"))
+            return None
+        reason = approval.reason or "No reason was given."
+        journal.announce(StepBlocked(step.id, f"rejected: {reason}"[:SUMMARY_LENGTH]))
+        advice = "Work on the step again, and hand it in anew."
+        return ToolResult(f"The operator rejected this step: {reason}\n{advice}", is_error=True)
+
+    def _block(self, state: engine.State, reason: str) -> ToolResult:
+        self._store(replace(state, blocks=self.state.blocks + 1))
+        self._journal.announce(StepBlocked(self.step.id, reason[:SUMMARY_LENGTH]))
+        if self.state.blocks >= MAX_BLOCKS:
+            first_line = reason.partition("\n")[0]
+            detail = f"The step {self.step.id} was refused {MAX_BLOCKS} times. {first_line}"
+            self._journal.note(ending=Ended(State.ERROR, "step_blocked", detail))
+        return ToolResult(
+            f"The step is not accepted. {reason}\n\n"
+            "Mend this, then call continue_workflow again with the whole of your output.",
+            is_error=True,
+        )
+
+    def _record(self, submission: engine.Submission, *, accepted: bool) -> None:
+        step = work.StepRecord(
+            *(self.step.id, self._title(), submission.notes, submission.artifacts),
+            *(accepted, self._around.clock.now()),
+        )
+        self._journal.stage(lambda db: work.add_step(db, self._journal.run.id, step))
+
+    def _move_on(self, moved: engine.Moved) -> None:
+        for skip in moved.skipped:
+            self._journal.announce(StepSkipped(skip.step_id, skip.reason))
+        self._store(moved.state)
+        if not self.complete:
+            self._journal.announce(StepStarted(self.step.id, self._title()))
+
+    def _store(self, state: engine.State) -> None:
+        self.state = state
+        to = work.Position(self.workflow.hash, state.to_json())
+        title = None if self.complete else self._title()
+        self._journal.stage(
+            lambda db: work.move(db, self._journal.run.id, to, state.pending, title)
+        )
+
+    def _title(self) -> str:
+        return render_step(self.workflow, self.state, unattended=True).title[:SUMMARY_LENGTH]
+
+
+def _explained(blocker: engine.Blocker) -> str:
+    parts = [blocker.message, *(f"- {issue}" for issue in blocker.issues), blocker.suggested_fix]
+    return "\n".join(filter(None, parts))

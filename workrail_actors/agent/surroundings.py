@@ -1,0 +1,31 @@
+"""What the agent is given to work with. It knows nothing of actors."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from workrail_actors.cancel import Cancel
+from workrail_actors.clock import Clock
+from workrail_actors.events.backlog import Backlog
+from workrail_actors.masking import Masker
+from workrail_actors.settings import Settings
+from workrail_actors.store.database import Database
+from workrail_actors.workflows.catalog import Catalog
+from workrail_actors.workspace.backends import Backend
+
+
+@dataclass(frozen=True, slots=True)
+class Surroundings:
+    settings: Settings
+    store: Database
+    log: Backlog
+    clock: Clock
+    masker: Masker
+    catalog: Catalog
+    cancel: Cancel
+    sandbox_backend: Callable[[], Backend]  # raises NoSandbox
+    protected: Sequence[Path]  # files that configure runs, which no run may change
+    max_daily_cost_usd: Callable[[], float]
+    notify: Callable[[str], None]  # tells the operator
+    waiting: Callable[[], AbstractContextManager[None]]  # marks work that limits its own time

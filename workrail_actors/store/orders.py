@@ -1,0 +1,36 @@
+"""The operator's orders, as values that can cross the control API."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Kill:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    max_cost_usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Approve:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Tell:
+    text: str
+
+
+Order = Kill | Resume | Retry | Approve | Reject | Tell
