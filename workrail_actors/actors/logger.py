@@ -47,7 +47,7 @@ class Logger(Child[WriteBacklog]):
         for line in lines:
             by_file[line.path or today].append(line)
         if dropped:
-            by_file[today].append(self._backlog.line_of(EventsDropped(dropped)))
+            by_file[today].append(self._backlog.line_of(EventsDropped(dropped), {}))
         for path, batch in by_file.items():
             written = _append(path, [self._render(line.record) for line in batch])
             if path == today and written < len(batch):

@@ -1,0 +1,131 @@
+"""What an operator can do to a run, from the command line or the console."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, assert_never
+
+from workrail_actors.actors.host import Host
+from workrail_actors.errors import UserError
+from workrail_actors.store import intake, lifecycle, runs, steering
+from workrail_actors.store.database import Db
+from workrail_actors.store.orders import Approve, Kill, Order, Reject, Resume, Retry, Tell
+from workrail_actors.store.runs import Ended, Run, State, Wait
+from workrail_actors.triggers.request import Request
+from workrail_actors.triggers.run_settings import RunSettings
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    run: Run  # for a retry, the new one
+    message: str
+
+
+def dispatch(
+    host: Host, workflow_id: str, goal: str, workspace: Path, context: Mapping[str, Any]
+) -> Run:
+    """Queue a run that no trigger asked for."""
+    if not (workspace.is_absolute() and workspace.is_dir()):
+        raise UserError(f"The workspace {workspace} must be the absolute path of a directory.")
+    if not goal.strip():
+        raise UserError("The goal is empty. Say what the run is to achieve.")
+    host.config.catalog.load(workflow_id, workspace)
+    settings = RunSettings(workspace_path=workspace)
+    request = Request(workflow_id=workflow_id, goal=goal, context=dict(context), settings=settings)
+    return _submit(host, request).run
+
+
+def _submit(host: Host, request: Request) -> intake.Accepted | intake.Duplicate:
+    verdict = host.submit(request)
+    if isinstance(verdict, intake.QueueFull):
+        raise UserError(f"The queue is full, with {verdict.depth} runs. Try again later.")
+    return verdict
+
+
+def carry_out(host: Host, prefix: str, order: Order) -> Done:
+    """Raises UserError if no run has this id, or if its state does not allow the order."""
+    with host.store.reading() as db:
+        run = runs.find(db, prefix)
+    if isinstance(order, Retry):
+        return _retry(host, run)
+    if run.ended_at is not None:
+        hint = f" To run it anew: worktrain session retry {run.id[:8]}" * isinstance(order, Resume)
+        raise UserError(f"Run {run.id[:8]} has already ended ({run.state}).{hint}")
+    match order:
+        case Kill():
+            host.end(run.id, Ended(State.KILLED, "killed", "The operator killed it."))
+            said = "is killed"
+        case Resume(max_cost_usd):
+            trigger = host.config.triggers.get(run.trigger_id or "")
+            configured = trigger.agent_config.max_cost_usd if trigger else 0
+            host.store.write(lambda db: _resume(db, run.id, max_cost_usd, configured))
+            said = "will go on"
+        case Approve():
+            host.store.write(lambda db: _decide(db, run.id, True, ""))
+            said = "is approved, and will go on"
+        case Reject(reason):
+            host.store.write(lambda db: _decide(db, run.id, False, host.tree.masker.json(reason)))
+            said = "is sent back to the agent"
+        case Tell(text):
+            if not text.strip():
+                raise UserError("The message is empty.")
+            host.store.write(lambda db: steering.tell(db, run.id, host.tree.masker.json(text)))
+            said = "gets your message at its next turn"
+        case _:
+            assert_never(order)
+    host.wake_router()
+    return Done(run, f"Run {run.id[:8]} {said}.")
+
+
+def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None:
+    run = runs.get(db, run_id)
+    root = runs.get(db, run.root_id)
+    parked = [
+        member
+        for member in runs.family(db, root)
+        if member.state is State.PARKED and member.reason not in (Wait.APPROVAL, Wait.CHILDREN)
+    ]
+    if not parked and asked is None:
+        raise UserError(
+            f"Run {run.id[:8]} is {run.state}, so there is nothing to resume. {run.detail or ''}"
+        )
+    cap = max(root.max_cost_usd, configured) if asked is None else asked
+    if not root.cost_usd < cap < math.inf:
+        raise UserError(
+            f"Run {root.id[:8]} has spent ${root.cost_usd:.2f}, so it cannot go on under a cap "
+            f"of ${cap:g}. Give a higher amount with --max-cost-usd."
+        )
+    lifecycle.raise_cost_cap(db, root.id, cap)
+    for member in parked:
+        lifecycle.resume(db, member.id)
+
+
+def _decide(db: Db, run_id: str, approved: bool, reason: str) -> None:
+    run = runs.get(db, run_id)
+    if (run.state, run.reason) != (State.PARKED, Wait.APPROVAL):
+        raise UserError(f"Run {run.id[:8]} is {run.state}, and is not waiting for approval.")
+    steering.decide(db, run_id, approved, reason)
+    lifecycle.resume(db, run_id)
+
+
+def _retry(host: Host, run: Run) -> Done:
+    short = run.id[:8]
+    if run.parent_id:
+        raise UserError(f"Run {short} is a child. Retry its root, {run.root_id[:8]}.")
+    if run.ended_at is None or run.state is State.SUCCESS:
+        state = "succeeded" if run.ended_at else f"is still {run.state}"
+        raise UserError(f"Run {short} {state}. Only one that failed or was killed can be retried.")
+    with host.store.reading() as db:
+        request = intake.request_of(db, run.id)
+    # The operator has often mended the trigger in between.
+    trigger = host.config.triggers.get(run.trigger_id or "")
+    changes = {"settings": trigger.run_settings} if trigger else {}
+    again = request.model_copy(
+        update=changes | {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
+    )
+    verdict = _submit(host, again)
+    new = verdict.run
+    if isinstance(verdict, intake.Duplicate):
+        return Done(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")
+    return Done(new, f"Run {short} starts again as {new.id[:8]}.")
