@@ -1,4 +1,22 @@
+import pytest
 from hypothesis import settings
+
+from tests.support.model import Model
+from tests.support.site import Site
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def model():
+    with Model() as model:
+        yield model
+    assert model.refused == [], "the real API would have refused a request"
+
+
+@pytest.fixture
+def site(tmp_path, model):
+    site = Site(tmp_path.resolve(), model)
+    with site.cleanup:
+        yield site

@@ -1,0 +1,83 @@
+"""Reaching the daemon's control API; or, with no daemon, doing the same work in this process."""
+
+import http.client
+import json
+import queue
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from workrail_actors.errors import UserError
+from workrail_actors.settings import Settings, read_text
+from workrail_actors.store.lock import holder
+from workrail_actors.store.orders import Order, Resume, Retry
+
+STARTING_S = 15
+TIMEOUT_S = 60
+
+
+def running_daemon(settings: Settings) -> dict[str, Any] | None:
+    """What the lock's holder says of itself, once its control API is up. None if there is none."""
+    deadline = time.monotonic() + STARTING_S
+    while (facts := holder(settings.daemon_lock)) is not None and "consolePort" not in facts:
+        if time.monotonic() > deadline:
+            raise UserError(
+                f"Process {facts.get('pid', '?')} holds {settings.daemon_lock}, and is not ready. "
+                "Try again, or look at its output."
+            )
+        time.sleep(0.05)
+    return facts
+
+
+def post(settings: Settings, daemon: dict[str, Any], path: str, body: dict[str, Any]) -> Any:
+    """The `data` of the answer. Not through `requests`, which would use a proxy for loopback."""
+    connection = http.client.HTTPConnection("127.0.0.1", daemon["consolePort"], timeout=TIMEOUT_S)
+    try:
+        headers = {"Authorization": f"Bearer {read_text(settings.token_file).strip()}"}
+        connection.request("POST", path, json.dumps(body), headers)
+        answer = json.load(connection.getresponse())
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise UserError(
+            f"The daemon (pid {daemon['pid']}) gave no answer: {error}. Look at its output."
+        ) from error
+    finally:
+        connection.close()
+    if not answer.get("success"):
+        raise UserError(answer["error"])
+    return answer["data"]
+
+
+def dispatch_on(
+    settings: Settings, daemon: dict[str, Any], workflow_id: str, goal: str, workspace: Path
+) -> str:
+    """Queue a run on the daemon, and give its id."""
+    if "port" not in daemon:
+        raise UserError(
+            f"`{daemon['command']}` (pid {daemon['pid']}) is at work, and runs only its own "
+            "request. Wait for it, or start `worktrain daemon` to run several at once."
+        )
+    body = {"workflowId": workflow_id, "goal": goal, "workspacePath": str(workspace)}
+    return str(post(settings, daemon, "/api/v2/auto/dispatch", body)["sessionHandle"])
+
+
+def give_order(
+    settings: Settings, prefix: str, order: Order, config_path: Path | None = None
+) -> str:
+    """Carry out the order, and give a sentence that says what became of it."""
+    name = type(order).__name__.lower()
+    if daemon := running_daemon(settings):
+        path = f"/api/v2/sessions/{quote(prefix or '-', safe='', errors='replace')}/{name}"
+        return str(post(settings, daemon, path, asdict(order))["message"])
+
+    from workrail_actors.actors.orders import carry_out
+    from workrail_actors.daemon import Daemon
+
+    triggers = isinstance(order, Resume | Retry)  # these take up a trigger's mended settings
+    with Daemon(
+        f"worktrain session {name}", queue.SimpleQueue(), config_path, triggers=triggers
+    ) as own:
+        done = carry_out(own.host, prefix, order)
+    waits = "" if name == "kill" else " No daemon is running: start one with `worktrain daemon`."
+    return done.message + waits

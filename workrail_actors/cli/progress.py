@@ -1,0 +1,107 @@
+"""Showing one run live, for people: `run` and `demo` both do."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from workrail_actors.clock import utc_day
+from workrail_actors.events.doorbell import doorbell
+from workrail_actors.events.reading import Tail
+from workrail_actors.settings import Settings
+from workrail_actors.store import runs, work
+from workrail_actors.store.database import Database
+from workrail_actors.store.runs import Run, State, Wait
+from workrail_actors.text import one_line, printable
+
+# A run parked for one of these goes on without a change of keys, caps or machine.
+_WORTH_WAITING_FOR = (Wait.OUTAGE, Wait.APPROVAL, Wait.CHILDREN)
+_LAST_EVENT_S = 1
+
+
+def watch(settings: Settings, run_id: str, console: Console, check_host: Callable[[], None]) -> Run:
+    """Show the run until it ends or is held up. `check_host` raises if nothing is running it."""
+    with closing(Database(settings.database)) as store, doorbell(settings.events_dir) as wait:
+
+        def current() -> Run:
+            with store.reading() as db:
+                return runs.get(db, run_id)
+
+        tail = Tail(settings.events_dir, utc_day(current().created_at), [run_id])
+
+        latest = ""
+
+        def show() -> str:
+            """Gives the kind of the run's latest event of its own life."""
+            nonlocal latest
+            for entry in tail.read():
+                if entry.event["sessionId"] == run_id and entry.event["kind"].startswith("session"):
+                    latest = entry.event["kind"]
+                if line := _line(entry.event):
+                    console.print(line, no_wrap=True, overflow="ellipsis")
+            return latest
+
+        while not _is_settled(run := current()):
+            show()
+            check_host()
+            wait()
+        # Its last event is written a moment after its state, unless the disk is full.
+        deadline = time.monotonic() + _LAST_EVENT_S
+        while show() not in ("session_completed", "session_parked") and time.monotonic() < deadline:
+            wait()
+        with store.reading() as db:
+            notes = next(
+                (step.notes for step in reversed(work.steps(db, run_id)) if step.notes), ""
+            )
+    if notes:
+        console.print("\nThe agent's last notes", style="bold")
+        console.print(Text(printable(notes)))
+    console.print(_verdict(run))
+    return run
+
+
+def _is_settled(run: Run) -> bool:
+    held = run.state is State.PARKED and run.reason not in _WORTH_WAITING_FOR
+    return held or run.ended_at is not None
+
+
+def _line(event: Mapping[str, Any]) -> Text | None:
+    def get(key: str) -> str:
+        return one_line(str(event.get(key, "")))
+
+    line: list[str | tuple[str, str]]
+    match event["kind"]:
+        case "step_started":
+            line = [("▸ ", "cyan"), (get("title"), "bold")]
+        case "tool_called" if event["toolName"] != "continue_workflow":
+            line = ["  ", (f"{get('toolName'):<6} ", "cyan"), get("summary")]
+        case "tool_call_failed" if event["toolName"] != "continue_workflow":
+            line = ["         ", (get("errorMessage"), "dim")]
+        case "check_completed":
+            mark = ("  ✓ ", "green") if event["passed"] else ("  ✗ ", "red")
+            line = [mark, f"the host ran {get('command')}"]
+        case "step_blocked":
+            line = [("  ↩ sent back: ", "yellow"), get("reason")]
+        case "issue_reported":
+            line = [(f"  ! {get('severity')}: ", "yellow"), get("summary")]
+        case "llm_turn_failed":
+            line = [("  … the model call failed: ", "yellow"), get("error")]
+        case "session_parked" if event["reason"] in _WORTH_WAITING_FOR:
+            line = [("  ‖ ", "yellow"), get("detail")]
+        case "session_completed" if "rootSessionId" in event:
+            line = [f"{get('workflowId')} ended: {get('outcome')}"]
+        case _:
+            return None
+    child = f"    [{get('sessionId')[:8]}] " if "rootSessionId" in event else ""
+    return Text.assemble((child, "dim"), *line)
+
+
+def _verdict(run: Run) -> Text:
+    good = run.state is State.SUCCESS
+    facts = f" Run {run.id[:8]}: {run.steps_done} steps, {run.turns} turns, ${run.cost_usd:.2f}."
+    word = "Done." if good else f"Not done ({run.state})."
+    detail = f"\n{printable(run.detail)}" if run.detail and not good else ""
+    return Text.assemble("\n", (word, "bold green" if good else "bold red"), facts, detail)

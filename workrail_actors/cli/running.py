@@ -1,0 +1,76 @@
+"""The work of `worktrain run`: on the daemon, or on a tree of its own."""
+
+import queue
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from workrail_actors.cli.control import dispatch_on, give_order, running_daemon
+from workrail_actors.cli.progress import watch
+from workrail_actors.errors import UserError
+from workrail_actors.settings import Settings, load_settings
+from workrail_actors.store.lock import holder
+from workrail_actors.store.orders import Kill
+from workrail_actors.store.runs import Ended, State, Wait
+
+
+def run_workflow(workflow_id: str, goal: str, workspace: Path) -> bool:
+    settings, console = load_settings(), Console(highlight=False, markup=False)
+    if daemon := running_daemon(settings):
+        return _on_daemon(settings, daemon, console, workflow_id, goal, workspace)
+    return _on_own_tree(settings, console, workflow_id, goal, workspace)
+
+
+def _on_daemon(
+    settings: Settings,
+    daemon: dict[str, Any],
+    console: Console,
+    workflow_id: str,
+    goal: str,
+    workspace: Path,
+) -> bool:
+    run_id = dispatch_on(settings, daemon, workflow_id, goal, workspace)
+    console.print(f"Run {run_id[:8]} is queued on the daemon.", style="dim")
+
+    def check_daemon() -> None:
+        if holder(settings.daemon_lock) is None:
+            raise UserError(f"The daemon has stopped. Run {run_id[:8]} goes on when it is back.")
+
+    try:
+        return watch(settings, run_id, console, check_daemon).state is State.SUCCESS
+    except KeyboardInterrupt:
+        console.print(give_order(settings, run_id, Kill()))
+        return False
+
+
+def _on_own_tree(
+    settings: Settings, console: Console, workflow_id: str, goal: str, workspace: Path
+) -> bool:
+    from workrail_actors.actors.orders import dispatch
+    from workrail_actors.agent.models import require_credentials
+    from workrail_actors.daemon import Daemon, Mail
+
+    require_credentials(settings)
+    mail: Mail = queue.SimpleQueue()
+
+    def check_tree() -> None:
+        with suppress(queue.Empty):
+            raise UserError(f"It cannot go on: {mail.get_nowait()}")
+
+    with Daemon("worktrain run", mail, triggers=False) as own:
+        own.host.config.probe.backend()
+        run = dispatch(own.host, workflow_id, goal, workspace, {})
+        try:
+            own.serve_one(run.id)
+            console.print(f"Run {run.id[:8]} starts in {workspace}.", style="dim")
+            run = watch(settings, run.id, console, check_tree)
+        except KeyboardInterrupt:
+            console.print(f"Run {run.id[:8]} is killed.")
+        finally:
+            # Left open, it would start by surprise under the next daemon. One at its cap waits
+            # for an order anyway, and its work is worth keeping.
+            if run.reason != Wait.COST_CAP:
+                own.host.end(run.id, Ended(State.KILLED, "killed", "`worktrain run` stopped."))
+    return run.state is State.SUCCESS

@@ -1,0 +1,25 @@
+"""The `worktrain` command. Its subcommands import what they need only when they run."""
+
+import click
+
+from workrail_actors import __version__
+from workrail_actors.cli.daemon import daemon
+from workrail_actors.cli.demo import demo
+from workrail_actors.cli.failure import Commands
+from workrail_actors.cli.inbox import inbox
+from workrail_actors.cli.logs import logs
+from workrail_actors.cli.run import run
+from workrail_actors.cli.session import session
+
+
+@click.group(
+    cls=Commands,
+    commands=[daemon, demo, inbox, logs, run, session],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="worktrain")
+def main() -> None:
+    """Run Claude agents through workflows, unattended.
+
+    New here? `worktrain demo` shows a whole run, and needs no key.
+    """
