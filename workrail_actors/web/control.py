@@ -1,11 +1,12 @@
 """The control API: starting runs and giving them orders. Every route needs the token."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
-from pydantic.alias_generators import to_snake
+from pydantic.alias_generators import to_camel, to_snake
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
@@ -54,7 +55,16 @@ def control_app(host: Host, token: str) -> Starlette:
         )
         return {"success": True, "data": {"sessionId": done.run.id, "message": done.message}}
 
+    async def tree(request: Request) -> JSONResponse:
+        require_token(request, token)
+        children = [
+            {to_camel(key): value for key, value in asdict(child).items()}
+            for child in host.tree.children()
+        ]
+        return JSONResponse({"success": True, "data": children})
+
     routes = [
+        Route("/api/v2/tree", tree),
         _guarded("/api/v2/auto/dispatch", start, token, bodies),
         _guarded("/api/v2/sessions/{id}/{order}", order, token, bodies),
     ]
