@@ -1,0 +1,28 @@
+"""A database with a past, written straight through the store."""
+
+from workrail_actors.store import intake, lifecycle, runs
+from workrail_actors.store.file import connect, prepare
+from workrail_actors.store.runs import Ended, Parked
+from workrail_actors.triggers.request import Request
+from workrail_actors.triggers.run_settings import RunSettings
+
+
+def open_db(site):
+    prepare(site.settings.database)
+    connection = connect(site.settings.database)
+    site.cleanup.callback(connection.close)
+    return connection
+
+
+def add_run(db, goal="A goal", at=0.0, then=None, settings=None, **fields):
+    """A queued run; or one that was `then` Parked or Ended."""
+    settings = RunSettings(workspace_path="/project", **settings or {})
+    request = Request(**{"workflow_id": "two-steps"} | fields, goal=goal, settings=settings)
+    run_id = intake.accept(db, request, at).run.id
+    match then:
+        case Ended():
+            lifecycle.end(db, run_id, then, at)
+        case Parked():
+            db.execute("UPDATE runs SET state = 'running' WHERE id = ?", [run_id])
+            lifecycle.park(db, run_id, then)
+    return runs.get(db, run_id)

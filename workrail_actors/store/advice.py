@@ -1,0 +1,70 @@
+"""Why a run failed or waits, and what the operator can do about it."""
+
+from dataclasses import dataclass
+
+from workrail_actors.store.runs import Run, State, Wait
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    cause: str
+    fix: str  # what to change before typing the commands; empty if nothing
+    commands: tuple[str, ...]
+
+
+# By the reason that the run ended with.
+_FIXES = {
+    "abandoned": "Read its last turns, and make the goal or the step clearer.",
+    "cannot_run": "Mend that first; `worktrain doctor` checks the set-up.",
+    "checks_failed": "Make sure that the trigger's `checks` can pass in the sandbox.",
+    "crashed": "This is a fault in WorkTrain. The daemon's output has the traceback.",
+    "fatal_issue": "The agent could not go on. Remove what stopped it.",
+    "max_turns": "Narrow the goal, or raise the trigger's agentConfig.maxTurns.",
+    "model_error": "Check the trigger's agentConfig.model and maxOutputTokens.",
+    "no_progress": "Narrow the goal, or split the first step.",
+    "prompt_too_long": "Shorten the goal, the soul file or the workspace's AGENTS.md.",
+    "refusal": "Reword the goal.",
+    "repeated_tool_call": "See which call it repeated, and remove what made it fail.",
+    "setup_failed": "Mend the trigger's `setup` commands.",
+    "stall": "If the work is just slow, raise the trigger's agentConfig.stallTimeoutSeconds.",
+    "step_blocked": "See why the step was sent back. Its check may be unable to pass.",
+    "wall_clock": "Narrow the goal, or raise the trigger's agentConfig.maxSessionMinutes.",
+}
+
+
+def advise(run: Run) -> Advice | None:
+    """None for a run that has succeeded, or is getting on."""
+    cause, short = run.detail or run.reason or "", run.id[:8]
+    if run.state is State.PARKED:
+        return Advice(cause, "", _to_unpark(run))
+    if run.ended_at is None or run.state is State.SUCCESS:
+        return None
+    look = () if run.state is State.KILLED else (f"worktrain session events {short}",)
+    again = f"worktrain status {run.root_id[:8]}" if run.parent_id else None
+    return Advice(
+        cause,
+        _FIXES.get(run.reason or "", ""),
+        (*look, again or f"worktrain session retry {short}"),
+    )
+
+
+def _to_unpark(run: Run) -> tuple[str, ...]:
+    short = run.id[:8]
+    match run.reason:
+        case Wait.APPROVAL:
+            return (
+                f"worktrain session approve {short}",
+                f"worktrain session reject {short} --reason TEXT",
+            )
+        case Wait.COST_CAP:
+            return (f"worktrain session resume {run.root_id[:8]} --max-cost-usd USD",)
+        case Wait.CREDENTIALS | Wait.SANDBOX:
+            return ("worktrain doctor", "worktrain daemon reload")
+        case Wait.DAILY_CAP:
+            return ("worktrain daemon reload",)
+        case Wait.OUTAGE:
+            return (f"worktrain session resume {short}",)
+        case Wait.SHUTDOWN:
+            return ("worktrain daemon start",)
+        case _:
+            return ()

@@ -1,0 +1,34 @@
+"""The store's values as JSON, the same from `--json` and from the control API."""
+
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+# They only tell the Router whose turn it is.
+_PRIVATE = frozenset({"seq", "rank", "ready", "lane"})
+
+
+def as_record(value: Any) -> Any:
+    """Fields are named in camelCase, and one called `at` or `..._at` is an ISO 8601 time."""
+    match value:
+        case _ if is_dataclass(value):
+            names = (field.name for field in fields(value) if field.name not in _PRIVATE)
+            return {_camel(name): _field(name, getattr(value, name)) for name in names}
+        case Mapping():
+            return {key: as_record(item) for key, item in value.items()}
+        case list() | tuple():
+            return [as_record(item) for item in value]
+        case _:
+            return value
+
+
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(map(str.capitalize, rest))
+
+
+def _field(name: str, value: Any) -> Any:
+    if name.rpartition("_")[2] == "at" and value is not None:
+        return datetime.fromtimestamp(value, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    return as_record(value)

@@ -1,0 +1,39 @@
+"""One run, whole, as the operator is shown it."""
+
+import json
+from dataclasses import dataclass
+
+from workrail_actors.store import runs, steering, work
+from workrail_actors.store.advice import Advice, advise
+from workrail_actors.store.database import Db
+from workrail_actors.store.runs import Run
+from workrail_actors.store.steering import Approval
+from workrail_actors.store.work import CheckRecord, StepRecord
+
+
+@dataclass(frozen=True, slots=True)
+class RunReport:
+    run: Run
+    goal: str  # whole; the run's row has only its start
+    sandbox_off: bool
+    steps: tuple[StepRecord, ...]
+    checks: tuple[CheckRecord, ...]
+    approvals: tuple[Approval, ...]
+    descendants: tuple[Run, ...]  # each after its parent
+    advice: Advice | None
+
+
+def report(db: Db, run: Run) -> RunReport:
+    # Not as a Request: importing its models would double the time that `status` takes.
+    row = db.execute("SELECT body FROM requests WHERE run_id = ?", [run.id]).fetchone()
+    request = json.loads(row["body"])
+    return RunReport(
+        run,
+        request["goal"],
+        request["settings"]["sandbox"]["off"],
+        tuple(work.steps(db, run.id)),
+        tuple(work.checks(db, run.id)),
+        tuple(steering.approvals(db, run.id)),
+        tuple(runs.family(db, run)[1:]),
+        advise(run),
+    )
