@@ -1,11 +1,13 @@
 """All that the daemon reads from its files, as one value that a reload replaces whole."""
 
 import os
+import re
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from pydantic import BaseModel, SecretStr
 
@@ -24,6 +26,10 @@ _SECRET_VARIABLES = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
     *("AWS_BEARER_TOKEN_BEDROCK", "GITHUB_TOKEN", "GITLAB_TOKEN", "BITBUCKET_TOKEN", "GIT_TOKEN"),
     *("WORKFLOW_GIT_AUTH_TOKEN", "WORKFLOW_REGISTRY_API_KEY", "WORKTRAIN_NOTIFY_WEBHOOK"),
+)
+# A URL's password, a user name too long to be one, or the JSON form's key.
+_SOURCE_TOKEN = re.compile(
+    r'://[^/@:\s]*:([^/@\s]+)@|://([^/@:\s]{20,})@|"authToken"\s*:\s*"([^"]+)"'
 )
 
 
@@ -79,7 +85,7 @@ def load_config(
     file = (
         load_triggers(places[-1], settings, catalog.load) if triggers else TriggerFile(places[-1])
     )
-    secrets = (*map(settings.get, _SECRET_VARIABLES), *_secrets_in(list(file.triggers.values())))
+    secrets = (*_secret_settings(settings), *_secrets_in(list(file.triggers.values())))
     host = settings.get("WORKRAIL_TRIGGER_HOST", "127.0.0.1")
     if host not in LOOPBACK:
         _require_secrets(file, host)
@@ -101,7 +107,7 @@ def load_config(
 
 def refuse_regression(old: Config, new: Config) -> None:
     """At start a faulty trigger is skipped. On a reload, that would take out one that works."""
-    if old.triggers and not new.file.path.exists():
+    if old.triggers and not new.file.path.is_file():
         raise UserError(f"{old.file.path} is gone. Restore it, or write `triggers: []` in it.")
     if new.host != old.host:
         raise UserError("WORKRAIL_TRIGGER_HOST has changed. Restart the daemon for that.")
@@ -111,6 +117,15 @@ def refuse_regression(old: Config, new: Config) -> None:
     )
     if broken := [problem.message for problem in new.file.problems if problem.skipped in lost]:
         raise UserError("\n".join(broken))
+
+
+def _secret_settings(settings: Settings) -> Iterator[str]:
+    yield from map(settings.get, _SECRET_VARIABLES)
+    yield from (v for name, v in settings.values.items() if re.fullmatch(r"GIT_\w+_TOKEN", name))
+    sources = f"{settings.get('WORKFLOW_GIT_REPOS')} {settings.get('WORKFLOW_GIT_REPO_URL')}"
+    for found in _SOURCE_TOKEN.finditer(sources):
+        token = next(filter(None, found.groups()))
+        yield from {token, unquote(token)}
 
 
 def _secrets_in(value: Any) -> Iterator[str]:

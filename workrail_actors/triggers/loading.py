@@ -16,6 +16,7 @@ from workrail_actors.text import did_you_mean
 from workrail_actors.triggers import problems
 from workrail_actors.triggers.fields import Block, Place
 from workrail_actors.triggers.problems import Remark
+from workrail_actors.triggers.sources import SOURCES, ForgeSource
 from workrail_actors.triggers.trigger import Trigger
 
 # Raises if the workflow with this id cannot be started in this workspace.
@@ -48,18 +49,18 @@ def search_path(settings: Settings, named: Path | None) -> list[Path]:
         return [(named / "triggers.yml" if named.is_dir() else named).absolute()]
     folders = (settings.path("WORKRAIL_DEFAULT_WORKSPACE"), Path.cwd(), settings.home)
     places = [folder / "triggers.yml" for folder in folders if folder]
-    found = next((i for i, place in enumerate(places) if place.exists()), len(places))
+    # Not `exists`: the sandbox keeps an empty folder at a place that a run could otherwise fill.
+    found = next((i for i, place in enumerate(places) if place.is_file()), len(places))
     return places[: found + 1]
 
 
 def load_triggers(path: Path, settings: Settings, check_workflow: WorkflowCheck) -> TriggerFile:
     """Raises UserError if the file as a whole cannot be understood."""
-    try:
-        text = read_text(path)
-    except FileNotFoundError:
+    if not path.is_file():
         return TriggerFile(
             path, {}, (Problem(f"{path} does not exist, so there are no triggers."),)
         )
+    text = read_text(path)
     lines = text.split("\n")
     document = _parse(path, text, lines)
     triggers: dict[str, Trigger] = {}
@@ -114,8 +115,21 @@ def _read_trigger(
 ) -> tuple[Trigger | None, list[Remark]]:
     if not isinstance(entry, dict):
         return None, [Remark([], "it must be `key: value` lines, with a space after each colon.")]
-    remarks = list(problems.unknown_keys(entry, Trigger))
     fields = dict(entry)
+    source, provider = fields.pop("source", None), entry.get("provider")
+    remarks = list(problems.unknown_keys(fields, Trigger))
+    if model := SOURCES.get(str(provider)):
+        remarks += problems.unknown_keys(source, model, ["source"])
+        if not isinstance(source, dict):
+            message = f"{provider} needs a `source:` block of indented `key: value` lines."
+            return None, [*remarks, Remark(["source"], message)]
+        fields["source"] = {**source, "provider": provider}
+    elif provider == "github_queue_poll":
+        message = "github_queue_poll is not offered. Use github_issues_poll with a labelFilter."
+        return None, [Remark(["provider"], message)]
+    elif source and provider == "generic":
+        message = "source is ignored, as a generic trigger only answers webhooks."
+        remarks.append(Remark(["source"], message, fatal=False))
     if name := entry.get("workspaceName"):
         try:
             workspace = _named_workspace(str(name), settings)
@@ -146,6 +160,12 @@ def _named_workspace(name: str, settings: Settings) -> _NamedWorkspace:
 
 
 def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[Remark]:
+    if isinstance(trigger.source, ForgeSource):
+        for key, warning in trigger.source.warnings():
+            yield Remark(["source", key], f"source.{key}: {warning}", fatal=False)
+        if trigger.dispatch_condition:
+            message = "dispatchCondition does not filter the forge's events. Use source's filters."
+            yield Remark(["dispatchCondition"], message, fatal=False)
     if trigger.hmac_secret and len(trigger.hmac_secret.get_secret_value()) < SHORTEST_SECRET:
         message = "hmacSecret is too short to be safe or masked. Use `openssl rand -hex 32`."
         yield Remark(["hmacSecret"], message, fatal=False)

@@ -39,3 +39,8 @@ class Origin(Record):
         """The ref under which the base repository serves a pull's head, a fork's included."""
         folder = "pull" if self.forge == "github" else "merge-requests"
         return f"refs/{folder}/{self.number}/head"
+
+
+def item_name(forge: ForgeName, kind: ItemKind, number: int) -> str:
+    """As the forge's users write it."""
+    return f"{'!' if (forge, kind) == ('gitlab', 'pull') else '#'}{number}"

@@ -167,25 +167,25 @@ class Rules(Block):
 
 class GitHubIssues(GitHubAccess, Rules):
     provider: Literal["github_issues_poll"]
-    kind = "issue"
+    kind: ClassVar[ItemKind] = "issue"
     event_prefix = "issues"
 
 
 class GitHubPulls(GitHubAccess, Rules):
     provider: Literal["github_prs_poll"]
-    kind = "pull"
+    kind: ClassVar[ItemKind] = "pull"
     event_prefix = "pull_request"
 
 
 class GitLabIssues(GitLabAccess, Rules):
     provider: Literal["gitlab_issues_poll"]
-    kind = "issue"
+    kind: ClassVar[ItemKind] = "issue"
     event_prefix = "issues"
 
 
 class GitLabPulls(GitLabAccess, Rules):
     provider: Literal["gitlab_poll"]
-    kind = "pull"
+    kind: ClassVar[ItemKind] = "pull"
     event_prefix = "merge_request"
 
 
@@ -222,3 +222,7 @@ class Schedule(Block):
 Access = GitHubAccess | GitLabAccess
 ForgeSource = GitHubIssues | GitHubPulls | GitLabIssues | GitLabPulls
 Source = Annotated[ForgeSource | Schedule, Field(discriminator="provider")]
+SOURCES: dict[str, type[Block]] = {
+    get_args(model.model_fields["provider"].annotation)[0]: model
+    for model in get_args(ForgeSource | Schedule)
+}

@@ -7,9 +7,19 @@ from pydantic import AfterValidator, Field
 from workrail_actors.triggers.delivery import DeliveryKeys
 from workrail_actors.triggers.fields import Block, Count, Secret, Text
 from workrail_actors.triggers.run_settings import RunSettings
+from workrail_actors.triggers.sources import Source
 
 DEFAULT_GOAL = "Autonomous task"
 DEFAULT_QUEUE_DEPTH = 10
+
+Provider = Literal[
+    "generic",
+    "github_issues_poll",
+    "github_prs_poll",
+    "gitlab_issues_poll",
+    "gitlab_poll",
+    "schedule",
+]
 
 
 def _path_segment(name: str) -> str:
@@ -25,7 +35,8 @@ class DispatchCondition(Block):
 
 class Trigger(RunSettings, DeliveryKeys):
     id: Annotated[Text, AfterValidator(_path_segment)]
-    provider: Literal["generic"]
+    provider: Provider
+    source: Source | None = None
     workflow_id: Text
     workspace_name: Text | None = None
     goal: Text | None = None

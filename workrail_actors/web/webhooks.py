@@ -17,6 +17,7 @@ from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.web import access
 from workrail_actors.web.bodies import Bodies, Refusal, json_object, on_refusal
 from workrail_actors.web.control import steer_route
+from workrail_actors.web.native import receive_native
 
 _DELIVERY_IDS = ("x-github-delivery", "idempotency-key")
 
@@ -44,7 +45,10 @@ def webhook_app(host: Host, token: str) -> Starlette:
                 "This trigger has no hmacSecret, so it takes only direct requests from loopback",
             )
         async with bodies.read(request) as body:
-            answer = await run_in_threadpool(_receive, host, trigger, request, body)
+            try:
+                answer = await run_in_threadpool(_receive, host, trigger, request, body)
+            except StoreUnavailable as error:
+                raise Refusal(503, str(error), {"Retry-After": "30"}) from error
         return JSONResponse({"status": "accepted", "triggerId": trigger.id, **answer}, 202)
 
     routes = [
@@ -63,14 +67,13 @@ def _receive(host: Host, trigger: Trigger, request: Request, body: bytes) -> dic
     payload = json_object(body)
     if request.headers.get("x-github-event") == "ping":
         return {"skipped": "ping"}
+    if answer := receive_native(host, trigger, request.headers, payload):
+        return answer
     if not should_dispatch(trigger, payload):
         host.log.emit(TriggerSkipped("dispatch_condition"), trigger_id=trigger.id)
         return {"skipped": "dispatchCondition"}
     delivery = next(filter(None, map(request.headers.get, _DELIVERY_IDS)), None)
-    try:
-        verdict = host.submit(request_of(trigger, payload, delivery and f"delivery:{delivery}"))
-    except StoreUnavailable as error:
-        raise Refusal(503, str(error), {"Retry-After": "30"}) from error
+    verdict = host.submit(request_of(trigger, payload, delivery and f"delivery:{delivery}"))
     match verdict:
         case intake.Accepted(run):
             return {"sessionId": run.id}

@@ -1,0 +1,70 @@
+"""`worktrain trigger`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from workrail_actors.cli.options import config_option, json_option
+from workrail_actors.errors import UserError
+from workrail_actors.text import printable
+
+
+@click.group()
+def trigger() -> None:
+    """Check triggers, and ask what they did."""
+
+
+@trigger.command()
+@config_option
+def validate(config_path: Path | None) -> None:
+    """Check triggers.yml, with no daemon and no forge. Exits 1 if a trigger cannot start."""
+    from workrail_actors.actors.config import load_config
+
+    config = load_config(config_path)
+    if not config.file.path.is_file():
+        raise UserError(f"{config.file.path} does not exist. Name your file with --config.")
+    for warning in config.settings.warnings:
+        _say(f"warning: {warning}")
+    for problem in config.file.problems:
+        _say(f"{'warning' if problem.skipped is None else 'error'}: {problem.message}")
+    for entry in config.triggers.values():
+        _say(f"ok: {entry.id} ({entry.provider}) runs {entry.workflow_id}")
+    _say(f"{config.file.path}: {len(config.triggers)} trigger(s) can start.")
+    if any(problem.skipped is not None for problem in config.file.problems):
+        raise click.exceptions.Exit(1)
+
+
+@trigger.command()
+@click.argument("trigger_id", metavar="ID")
+@click.argument("number", required=False)
+@config_option
+@json_option
+def why(trigger_id: str, number: str | None, config_path: Path | None, as_json: bool) -> None:
+    """Show a trigger's latest decisions, or those on issue or pull NUMBER, with the reasons."""
+    from workrail_actors.cli.trigger_reports import account_of, tell
+
+    digits = number and number.lstrip("#!")
+    if digits is not None and not (digits.isdecimal() and len(digits) < 19):
+        raise click.BadParameter("write the number alone, such as 42.", param_hint="NUMBER")
+    account = account_of(trigger_id, int(digits) if digits else None, config_path)
+    if as_json:
+        click.echo(json.dumps(account.record()))
+        return
+    for line in tell(account):
+        _say(line)
+
+
+@trigger.command()
+@click.argument("trigger_id", metavar="ID")
+@config_option
+def test(trigger_id: str, config_path: Path | None) -> None:
+    """Show what a trigger would start if it looked now. Changes nothing."""
+    from workrail_actors.cli.trigger_rehearsal import rehearse
+
+    for line in rehearse(trigger_id, config_path):
+        _say(line)
+
+
+def _say(line: str) -> None:
+    click.echo(printable(line))

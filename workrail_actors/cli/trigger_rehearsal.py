@@ -1,0 +1,94 @@
+"""`worktrain trigger test`: a poll whose findings are printed, and not committed."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from workrail_actors.actors.config import Config, load_config
+from workrail_actors.cancel import Cancel
+from workrail_actors.cli.trigger_reports import configured
+from workrail_actors.clock import Clock
+from workrail_actors.errors import UserError
+from workrail_actors.forges.connection import Connection
+from workrail_actors.forges.failures import ForgeError
+from workrail_actors.forges.survey import Survey
+from workrail_actors.forges.takeover import inheritance
+from workrail_actors.masking import Masker
+from workrail_actors.store import watches
+from workrail_actors.store.database import Database
+from workrail_actors.store.watches import Watch
+from workrail_actors.text import one_line
+from workrail_actors.triggers.decisions import filtered_out
+from workrail_actors.triggers.origin import item_name
+from workrail_actors.triggers.schedule import local_time, next_tick, subject_of
+from workrail_actors.triggers.sources import ForgeSource, Schedule
+from workrail_actors.triggers.trigger import Trigger
+
+SAMPLE = 10
+
+
+def rehearse(trigger_id: str, config_path: Path | None) -> Iterator[str]:
+    config = load_config(config_path)
+    trigger, masker = configured(config, trigger_id), Masker(config.secrets)
+    with ExitStack() as cleanup:
+        path = config.settings.database
+        if not path.exists():
+            path = Path(cleanup.enter_context(TemporaryDirectory())) / path.name
+        store = cleanup.enter_context(closing(Database(path)))
+        with store.reading() as db:
+            watch = watches.get(db, trigger_id) or Watch(trigger_id, None, Clock().now())
+        if isinstance(source := trigger.source, ForgeSource):
+            link = cleanup.enter_context(Connection(source, config.settings, masker, Cancel()))
+            try:
+                yield from map(masker.text, _poll(config, trigger, source, link, store, watch))
+            except ForgeError as error:
+                raise UserError(masker.text(f"{trigger_id!r} cannot poll: {error}")) from None
+        elif source:
+            yield from _ticks(source, watch)
+
+
+def _ticks(schedule: Schedule, watch: Watch) -> Iterator[str]:
+    tick = Clock().now()
+    missed = next_tick(schedule, watch.cursor or watch.started_at)
+    if watch.subject == subject_of(schedule) and missed <= tick:
+        yield f"It would fire once now, for the ticks missed since {local_time(schedule, missed)}."
+    else:
+        yield "Nothing would fire now."
+    yield "Next ticks:"
+    for _ in range(3):
+        tick = next_tick(schedule, tick)
+        yield f"  {local_time(schedule, tick)}"
+
+
+def _poll(
+    config: Config,
+    trigger: Trigger,
+    source: ForgeSource,
+    link: Connection,
+    store: Database,
+    stored: Watch,
+) -> Iterator[str]:
+    clock, inherited = Clock(), inheritance(config.settings.home, trigger.id)
+    survey = Survey(trigger, source, config.triggers, link, store, clock, inherited)
+    watch = survey.settled(stored, clock.now())
+    yield f"{trigger.id} reads {link.repository.name} as {link.login}."
+    fired = 0
+    # What is remembered of another repository's items says nothing about this one's.
+    for finding in survey.polled(watch) if stored.subject in (None, watch.subject) else ():
+        name = item_name(source.forge, finding.kind, finding.number)
+        for ruling in finding.rulings:
+            verb = "fire" if ruling.request else "wait" if finding.waiting else "be skipped"
+            yield f"{name} would {verb}: {ruling.reason}"
+            if ruling.request:
+                fired += 1
+                yield f"  goal: {one_line(ruling.request.goal, 200)}"
+    if fired:
+        return
+    yield "Nothing would fire now."
+    if items := survey.reader.open_items(source.kind, SAMPLE):
+        yield "If something happened to the latest open items, the filters would say:"
+    for item in items:
+        verdict = filtered_out(source, item) or "passes"
+        name = item_name(source.forge, item.kind, item.number)
+        yield f"  {name} {one_line(item.title, 30)}: {verdict}"

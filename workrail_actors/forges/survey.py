@@ -1,0 +1,219 @@
+"""One look at a repository on a trigger's behalf. It reads the forge and the store, and writes
+neither: the Poller commits what it finds, and `worktrain trigger test` prints it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from workrail_actors.clock import DAY_S, Clock
+from workrail_actors.forges.api import iso
+from workrail_actors.forges.connection import Connection
+from workrail_actors.forges.failures import ForgeError, RateLimited, Refused
+from workrail_actors.forges.github_reader import GitHubReader
+from workrail_actors.forges.gitlab_reader import GitLabReader
+from workrail_actors.forges.item_request import item_request
+from workrail_actors.forges.marker import marked_run
+from workrail_actors.forges.takeover import Inheritance
+from workrail_actors.store import decisions, runs, watches
+from workrail_actors.store.database import Database, Db
+from workrail_actors.store.findings import Finding, Ruling
+from workrail_actors.store.watches import Watch
+from workrail_actors.triggers.acts import HistoryLags, Known, Seen, first_sight, look_of
+from workrail_actors.triggers.decisions import Decision, Skip, decide
+from workrail_actors.triggers.items import Hint, Item
+from workrail_actors.triggers.origin import ItemKind, Origin
+from workrail_actors.triggers.sources import ForgeSource
+from workrail_actors.triggers.trigger import Trigger
+
+# A change can show in a list well after the time that it is stamped with.
+OVERLAP_S = 90
+# Polling leaves these requests for delivering results, and for the token's other users.
+QUOTA_RESERVE = 100
+_KINDS = {"issue": "an issue", "pull": "a pull request"}
+
+
+class Survey:
+    """Making one, and each of its methods, may raise ForgeError."""
+
+    def __init__(
+        self,
+        trigger: Trigger,
+        source: ForgeSource,
+        triggers: Mapping[str, Trigger],
+        connection: Connection,
+        store: Database,
+        clock: Clock,
+        inherited: Inheritance | None,
+    ) -> None:
+        self._inherited = inherited
+        self._trigger, self._source, self._triggers = trigger, source, triggers
+        self._connection, self._store, self._clock = connection, store, clock
+        self.reader = (GitHubReader if source.forge == "github" else GitLabReader)(connection)
+        self._check_quota()
+        self._repository = connection.repository
+        self._place = f"{urlsplit(source.base_url).netloc}/{self._repository.id}"
+
+    def forge_now(self) -> float:
+        return self._clock.now() + self._connection.api.clock_skew
+
+    def settled(self, watch: Watch, since: float) -> Watch:
+        """The watch to go on from: a new one if it has no subject yet, or had another.
+
+        `since` is when the trigger, as it is now configured, was started.
+        """
+        subject = f"{self._source.provider} {self._place}"
+        if watch.subject == subject:
+            return watch
+        started_at = (
+            since if watch.subject else watch.started_at
+        ) + self._connection.api.clock_skew
+        if self._inherited and not watch.subject:
+            started_at = min(started_at, self._inherited.polled_at)
+        return Watch(watch.trigger_id, subject, int(started_at))  # GitHub has whole seconds
+
+    def baseline(self, watch: Watch) -> list[tuple[int, Seen]]:
+        """The open items as they were at the first start, to compare later states with."""
+        items = self.reader.open_items(self._source.kind)
+        with self._store.reading() as db:
+            return [
+                (item.number, first_sight(item, watch.started_at))
+                for item in items
+                if item.updated_at < watch.started_at
+                and not watches.seen(db, watch.trigger_id, item.kind, item.number)
+            ]
+
+    def hinted(self, watch: Watch) -> Iterator[Finding]:
+        """A finding for each item that a webhook has pointed at."""
+        with self._store.reading() as db:
+            hints = watches.hints(db, watch.trigger_id)
+        by_item: dict[tuple[int, ItemKind, int], list[int]] = {}
+        for seq, hint in hints.items():
+            by_item.setdefault((hint.repository, hint.kind, hint.number), []).append(seq)
+        for seqs in by_item.values():
+            finding = self._hinted(hints[seqs[0]], watch)
+            yield finding if finding.waiting else replace(finding, hints=tuple(seqs))
+
+    def polled(self, watch: Watch) -> Iterator[Finding]:
+        """A finding for each item that has changed since the cursor, or may have."""
+        for kind in self._kinds():
+            items = self.reader.changed_items(kind, (watch.cursor or watch.started_at) - OVERLAP_S)
+            self._check_quota()
+            for item in items:
+                if finding := self._examine(item, watch, hinted=False):
+                    yield finding
+
+    def _kinds(self) -> list[ItemKind]:
+        """A trigger on issues also follows the pulls that it opens."""
+        with self._store.reading() as db:
+            follows = self._source.kind == "issue" and watches.has_pushed(db, self._trigger.id)
+        return ["issue", "pull"] if follows else [self._source.kind]
+
+    def _hinted(self, hint: Hint, watch: Watch) -> Finding:
+        def skipped(reason: str) -> Finding:
+            return Finding(hint.kind, hint.number, (Ruling(reason),))
+
+        if hint.repository != self._repository.id:
+            return skipped(f"a webhook came from another repository than {self._repository.name}")
+        other_kind = skipped(f"it is {_KINDS[hint.kind]}, which {self._source.provider} ignores")
+        if hint.kind not in self._kinds():
+            return other_kind
+        self._check_quota()
+        try:
+            item = self.reader.item(hint.kind, hint.number)
+        except ForgeError as error:
+            return self._failed(hint.kind, hint.number, error)
+        if item is None:
+            return skipped("a webhook named it, but it has moved or has no commit yet")
+        return self._examine(item, watch, hinted=True) or other_kind
+
+    def _examine(self, item: Item, watch: Watch, hinted: bool) -> Finding | None:
+        """None if it is none of our business, or a poll has nothing new to learn from it."""
+        with self._store.reading() as db:
+            seen = watches.seen(db, watch.trigger_id, item.kind, item.number)
+            if seen and item.updated_at < seen.look.updated_at:  # from a replica that is behind
+                return Finding(item.kind, item.number) if hinted else None
+            if seen and not hinted and self._nothing_new(item, seen):
+                return None
+            known = self._known(db, item, watch, seen)
+        if item.kind != self._source.kind and not known.follow_up:
+            return None
+        self._check_quota()
+        try:
+            now_seen, decided = decide(self._source, item, known, self.reader)
+        except (ForgeError, HistoryLags) as error:
+            return self._failed(item.kind, item.number, error)
+        rulings = tuple(self._ruling(item, known, now_seen, decision) for decision in decided)
+        return Finding(item.kind, item.number, rulings, now_seen)
+
+    def _nothing_new(self, item: Item, seen: Seen) -> bool:
+        reads_comments = "comment" in self._source.wanted or item.kind != self._source.kind
+        unsure = seen.read_at < item.updated_at + self.reader.comments_unannounced_s()
+        return seen.look == look_of(item) and not (reads_comments and unsure)
+
+    def _failed(self, kind: ItemKind, number: int, error: ForgeError | HistoryLags) -> Finding:
+        """One item's trouble holds up no other. The forge's as a whole ends the survey."""
+        if isinstance(error, ForgeError) and (
+            isinstance(error, RateLimited) or error.status in (None, 401)
+        ):
+            raise error
+        if isinstance(error, Refused) and error.gone:
+            return Finding(kind, number, (Ruling(f"it is gone: {error}"),))
+        return Finding(kind, number, (Ruling(str(error)),), waiting=True)
+
+    def _known(self, db: Db, item: Item, watch: Watch, seen: Seen | None) -> Known:
+        head = item.head
+        # Anyone can put a marker on a pull, but only writers can open one that is not from a fork.
+        run_id = marked_run(item.body) if head and not head.fork else None
+        opener = next((r.trigger_id for r in runs.starting_with(db, run_id or "?", 1)), None)
+        owner = self._triggers.get(opener or "")
+        owned = owner is not None and isinstance(owner.source, ForgeSource)
+        hints = watches.hints(db, watch.trigger_id).values() if head else ()
+        pushers = {(hint.repository, hint.number, hint.head): hint.pusher for hint in hints}
+        already_run = self._inherited.item_ids if self._inherited and not watch.cursor else ()
+        last_read = seen.read_at if seen else watch.cursor or watch.started_at
+        return Known(
+            now=self.forge_now(),
+            started_at=watch.started_at,
+            since=max(watch.started_at, last_read - OVERLAP_S),
+            seen=seen,
+            inherited=str(item.id) in already_run,
+            pusher=pushers.get((self._repository.id, item.number, head.sha)) if head else None,
+            own_head=head is not None and watches.pushed_by_us(db, head.sha),
+            own_item=run_id is not None,
+            follow_up=opener == watch.trigger_id,
+            owner=opener if owned and opener != watch.trigger_id else None,
+            guest_runs=decisions.guest_runs(db, watch.trigger_id, self._clock.now() - DAY_S),
+        )
+
+    def _ruling(self, item: Item, known: Known, seen: Seen, decision: Decision) -> Ruling:
+        if isinstance(decision, Skip):
+            return Ruling(decision.reason)
+        mention = decision.act.comment
+        origin = Origin(
+            forge=self._source.forge,
+            repository=self._repository.name,
+            repository_id=self._repository.id,
+            kind=item.kind,
+            number=item.number,
+            url=item.url,
+            actor=decision.actor,
+            head=item.head,
+            mention_url=mention and mention.url,
+            follow_up=known.follow_up and mention is not None,
+        )
+        key = f"{self._place}/{item.kind}/{item.number}"
+        act = mention.id if mention else f"{seen.runs}@{item.updated_at}"
+        request = item_request(self._trigger, item, decision, origin, key, f"{key}/{act}")
+        return Ruling(decision.reason, request, decision.actor if decision.guest else None)
+
+    def _check_quota(self) -> None:
+        quota = self._connection.api.quota
+        if not quota or quota.reset <= self._clock.now():
+            return
+        # GitLab counts by the minute, and its whole allowance can be smaller than the reserve.
+        if quota.remaining < min(QUOTA_RESERVE, (quota.limit or 2 * QUOTA_RESERVE) // 2):
+            raise RateLimited(
+                f"few of the forge's requests are left, so polls are skipped until its quota is "
+                f"reset at {iso(quota.reset + self._connection.api.clock_skew)}",
+                quota.reset,
+            )

@@ -1,0 +1,91 @@
+"""Committing what a poll found about one item: its runs, its decisions and its memory together."""
+
+from dataclasses import dataclass, field
+
+from workrail_actors.store import decisions, intake, lifecycle, watches
+from workrail_actors.store.database import Db
+from workrail_actors.store.decisions import Decided
+from workrail_actors.store.runs import Ended, Run, State
+from workrail_actors.triggers.acts import Seen
+from workrail_actors.triggers.origin import ItemKind
+from workrail_actors.triggers.request import Request
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    reason: str
+    request: Request | None = None
+    guest: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: ItemKind
+    number: int
+    rulings: tuple[Ruling, ...] = ()
+    seen: Seen | None = None  # None leaves the memory as it is
+    hints: tuple[int, ...] = ()  # those that this answers
+    waiting: bool = False  # the one ruling says why nothing can be decided yet
+
+
+@dataclass(frozen=True, slots=True)
+class Committed:
+    decisions: list[Decided] = field(default_factory=list)
+    verdicts: list[tuple[Request, intake.Verdict]] = field(default_factory=list)
+    replaced: list[Run] = field(default_factory=list)
+
+
+class NoRoom(Exception):
+    """Raised so that the whole change is undone, and the item is found again."""
+
+
+def commit(db: Db, trigger_id: str, finding: Finding, now: float) -> Committed:
+    done = Committed()
+    for ruling in finding.rulings:
+        run_id = _accept(db, ruling.request, now, done) if ruling.request else None
+        decided = Decided(
+            trigger_id,
+            finding.kind,
+            finding.number,
+            now,
+            "fired" if run_id else "waiting" if finding.waiting else "skipped",
+            ruling.reason,
+            run_id,
+            ruling.guest,
+        )
+        if decisions.record(db, decided):
+            done.decisions.append(decided)
+    if finding.seen:
+        watches.remember(db, trigger_id, finding.kind, [(finding.number, finding.seen)])
+    watches.drop_hints(db, finding.hints)
+    return done
+
+
+def _accept(db: Db, request: Request, now: float, done: Committed) -> str:
+    for run_id in _outdated_by(db, request):
+        ended = Ended(State.KILLED, "superseded", "A newer head replaced it before it started.")
+        done.replaced.extend(lifecycle.end(db, run_id, ended, now))
+    if done.verdicts:
+        # An item's requests go in together, and so must not need more room than there can be.
+        request = request.model_copy(update={"queue_limit": None})
+    verdict = intake.accept(db, request, now)
+    if isinstance(verdict, intake.QueueFull):
+        raise NoRoom(f"the queue is full, with {verdict.depth} runs")
+    done.verdicts.append((request, verdict))
+    return verdict.run.id
+
+
+def _outdated_by(db: Db, request: Request) -> list[str]:
+    """The trigger's unstarted runs for another head. A mention is a question, and is kept."""
+    origin = request.origin
+    if not (origin and origin.head) or origin.mention_url:
+        return []
+    rows = db.execute(
+        """SELECT id FROM runs JOIN requests ON run_id = id
+           WHERE item = ? AND ended_at IS NULL AND trigger_id = ?
+           AND state = 'queued' AND started_at IS NULL
+           AND json_extract(body, '$.origin.mention_url') IS NULL
+           AND json_extract(body, '$.origin.head.sha') != ?""",
+        [request.item, request.trigger_id, origin.head.sha],
+    )
+    return [row["id"] for row in rows]

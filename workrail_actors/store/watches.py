@@ -1,0 +1,83 @@
+"""What polling and scheduled triggers remember."""
+
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+
+from workrail_actors.store.database import Db
+from workrail_actors.triggers.acts import Seen
+from workrail_actors.triggers.items import Hint
+from workrail_actors.triggers.origin import ItemKind
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    trigger_id: str
+    subject: str | None
+    started_at: float
+    cursor: float | None = None  # None until a poll has been completed
+    polled_at: float | None = None  # when the last one was
+    error: str | None = None  # why the last attempt was not
+    quota: int | None = None  # requests left at the forge
+
+
+def get(db: Db, trigger_id: str) -> Watch | None:
+    row = db.execute("SELECT * FROM watches WHERE trigger_id = ?", [trigger_id]).fetchone()
+    return Watch(**row) if row else None
+
+
+def put(db: Db, watch: Watch) -> None:
+    db.execute("INSERT OR REPLACE INTO watches VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(watch))
+
+
+def start_afresh(db: Db, watch: Watch) -> None:
+    db.execute("DELETE FROM seen_items WHERE trigger_id = ?", [watch.trigger_id])
+    put(db, watch)
+
+
+def set_error(db: Db, trigger_id: str, error: str) -> None:
+    db.execute("UPDATE watches SET error = ? WHERE trigger_id = ?", [error, trigger_id])
+
+
+def seen(db: Db, trigger_id: str, kind: ItemKind, number: int) -> Seen | None:
+    query = "SELECT body FROM seen_items WHERE trigger_id = ? AND kind = ? AND number = ?"
+    row = db.execute(query, [trigger_id, kind, number]).fetchone()
+    return Seen.model_validate_json(row["body"]) if row else None
+
+
+def remember(db: Db, trigger_id: str, kind: ItemKind, items: Iterable[tuple[int, Seen]]) -> None:
+    rows = [(trigger_id, kind, number, seen.model_dump_json()) for number, seen in items]
+    db.executemany("INSERT OR REPLACE INTO seen_items VALUES (?, ?, ?, ?)", rows)
+
+
+def add_hint(db: Db, trigger_id: str, hint: Hint) -> None:
+    query = "INSERT INTO hints (trigger_id, body) VALUES (?, ?)"
+    db.execute(query, [trigger_id, hint.model_dump_json()])
+
+
+def hints(db: Db, trigger_id: str) -> dict[int, Hint]:
+    rows = db.execute("SELECT seq, body FROM hints WHERE trigger_id = ? ORDER BY seq", [trigger_id])
+    return {seq: Hint.model_validate_json(body) for seq, body in rows}
+
+
+def drop_hints(db: Db, seqs: Iterable[int]) -> None:
+    db.executemany("DELETE FROM hints WHERE seq = ?", [[seq] for seq in seqs])
+
+
+def record_push(db: Db, sha: str, trigger_id: str | None, now: float) -> None:
+    """Commit this before pushing, so that no trigger can see the commit and not know it."""
+    db.execute("INSERT OR IGNORE INTO own_pushes VALUES (?, ?, ?)", [sha, trigger_id, now])
+
+
+def pushed_by_us(db: Db, sha: str) -> bool:
+    return db.execute("SELECT 1 FROM own_pushes WHERE sha = ?", [sha]).fetchone() is not None
+
+
+def has_pushed(db: Db, trigger_id: str) -> bool:
+    query = "SELECT 1 FROM own_pushes WHERE trigger_id = ?"
+    return db.execute(query, [trigger_id]).fetchone() is not None
+
+
+def has_unstarted_run(db: Db, trigger_id: str) -> bool:
+    query = """SELECT 1 FROM runs WHERE trigger_id = ? AND ended_at IS NULL AND depth = 0
+               AND state = 'queued' AND started_at IS NULL"""
+    return db.execute(query, [trigger_id]).fetchone() is not None

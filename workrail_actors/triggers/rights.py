@@ -1,0 +1,59 @@
+"""Who may start a run, and whose words may reach it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from glob import escape
+
+from workrail_actors.triggers.acts import Act, Cause, Seen, folded
+from workrail_actors.triggers.items import Comment, Item, Lookups, Person
+from workrail_actors.triggers.sources import Rules
+
+
+def listed(person: Person, patterns: Iterable[str]) -> bool:
+    """`*` is the only wildcard, so that `dependabot[bot]` means itself."""
+    login = person.login.casefold()
+    return any(fnmatchcase(login, "*".join(map(escape, p.split("*")))) for p in folded(patterns))
+
+
+def named(person: Person | None) -> str:
+    return person.login if person else "a deleted or unknown user"
+
+
+@dataclass(frozen=True, slots=True)
+class Rights:
+    rules: Rules
+    forge: Lookups
+
+    def trusted(self, person: Person) -> bool:
+        """A writer, or someone whom `allowAuthors` names in full."""
+        by_name = person.login.casefold() in folded(self.rules.allow_authors)
+        return by_name or self.forge.can_write(person)
+
+    def allowed(self, person: Person | None) -> bool:
+        """One who is allowed and not trusted is a guest, let in by a wildcard."""
+        return person is not None and (
+            listed(person, self.rules.allow_authors) or self.trusted(person)
+        )
+
+    def changed_after(self, act: Act, item: Item, seen: Seen | None) -> str | None:
+        """How a stranger changed their item after the act, which vouched only for what it saw."""
+        if self.allowed(item.author):
+            return None
+        for edit in self.forge.changes(item, "text"):
+            if edit.at >= act.at and not self.allowed(edit.actor):
+                return f"{named(edit.actor)} edited it"
+        if not (item.head and item.head.fork) or act.cause is Cause.PUSHED:
+            return None
+        if seen and seen.look.head == item.head.sha and seen.look.updated_at < act.at:
+            return None
+        since = self.forge.head_since(item)
+        return "its fork was pushed to" if since >= act.at and since > item.created_at else None
+
+    def comments_for(self, act: Act, item: Item) -> tuple[Comment, ...]:
+        return tuple(
+            comment
+            for comment in self.forge.comments(item)
+            if (comment.updated_at is not None and comment.updated_at < act.at)
+            or self.allowed(comment.author)
+        )

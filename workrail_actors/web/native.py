@@ -1,0 +1,38 @@
+"""GitHub's and GitLab's own webhooks, sent to a trigger that watches that forge."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from workrail_actors.actors.host import Host, Wake
+from workrail_actors.actors.pollers import poller_name
+from workrail_actors.store import watches
+from workrail_actors.triggers.sources import ForgeSource
+from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.web.bodies import Refusal
+
+
+def receive_native(
+    host: Host, trigger: Trigger, headers: Mapping[str, str], payload: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """The answer's fields, or None if it is not such a webhook. May raise StoreUnavailable.
+
+    Deciding takes calls to the forge, which allows only seconds for the answer. So the webhook is
+    stored, and the trigger's Poller decides.
+    """
+    events = {forge: headers.get(f"x-{forge}-event") for forge in ("github", "gitlab")}
+    if not isinstance(trigger.source, ForgeSource) or not any(events.values()):
+        return None
+    from workrail_actors.forges.hooks import github_hint, gitlab_hint
+
+    if not (event := events[trigger.source.forge]):
+        raise Refusal(400, f"This trigger watches {trigger.source.forge}, not the sender's forge")
+    try:
+        github = trigger.source.forge == "github"
+        hint = github_hint(event, payload) if github else gitlab_hint(payload)
+    except ValueError:
+        raise Refusal(400, "The payload does not name its repository and its item") from None
+    if hint is None:
+        return {"skipped": "event"}
+    host.store.write(lambda db: watches.add_hint(db, trigger.id, hint))
+    host.tree.tell(poller_name(trigger.id), Wake())
+    return {"number": hint.number}
