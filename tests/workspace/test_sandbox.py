@@ -3,12 +3,13 @@
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from tests.support.sandboxes import BACKENDS, SECRET, Host, put
-from tests.support.waiting import tool
+from tests.support.waiting import eventually, tool
 from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
 
@@ -270,6 +271,23 @@ def test_a_protected_file_survives_every_way_of_replacing_it(host):
     assert "triggers: []" in output
     assert triggers.read_text() == "triggers: []\n"
     assert (triggers.parent / "beside").exists()
+
+
+def test_a_protected_file_that_does_not_exist_cannot_be_created(host):
+    absent = host.workspace / "triggers.yml"
+    attempt = (
+        "rmdir triggers.yml; echo x > triggers.yml; echo x > new; mv -T new triggers.yml; rm -f new"
+    )
+    waiting = f"touch ~/up; until test -e ~/go; do sleep 0.01; done; {attempt}"
+    home = host.state / "runs" / "1" / "home"
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(host.output, waiting, protected=[absent])
+        eventually((home / "up").exists)
+        host.output(attempt, protected=[absent], run="2")  # comes and goes meanwhile
+        put(home / "go")
+        first.result()
+    assert host.tools(protected=[absent])("Write", filePath="triggers.yml", content="x").is_error
+    assert list(host.workspace.iterdir()) == []
 
 
 def test_a_protected_file_behind_a_symlink_in_the_workspace_is_refused(host):

@@ -82,14 +82,15 @@ class Plan:
             Rule(workspace, access),
             *(repository.rules(access) if repository else ()),
             Rule(scratch.home, Access.WRITE),
-            Rule(scratch.tmp, Access.WRITE),
             Rule(scratch.output, Access.READ),
         ]
         rules += self._guards(Bounds(rules), repository, scratch)
         named = (*tools, *readable, *writable, self.workspace)
         aliases = {link for path in named for link in links_in(path)}
-        if mounts:
+        if mounts and not Bounds(rules).access(TMP):
             rules = _private_tmp(rules, aliases, scratch) + rules
+        else:
+            rules.append(Rule(scratch.tmp, Access.WRITE))
         return Bounds(rules, network=network, aliases=sorted(aliases))
 
     def _home(self) -> Path:
@@ -164,9 +165,7 @@ def _reserve(path: Path, is_folder: bool) -> None:
 
 
 def _private_tmp(rules: list[Rule], aliases: set[Path], scratch: Scratch) -> list[Rule]:
-    """Put the run's temporary folder at /tmp, unless the host's was opened."""
-    if Bounds(rules).access(TMP) > Access.NONE:
-        return []
+    """Put the run's temporary folder at /tmp."""
     # What is opened below the host's /tmp gets a closed frame, so that commands cannot tamper
     # with the folders on which it is mounted.
     opened = [*(rule.path for rule in rules if rule.access), *(link.parent for link in aliases)]

@@ -5,7 +5,8 @@ import os
 import stat
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,8 +23,9 @@ from workrail_actors.workspace.bounds import Access, Bounds, real
 from workrail_actors.workspace.environment import inherited, operator_home, refuse_secrets
 from workrail_actors.workspace.files import status_of
 from workrail_actors.workspace.output import Output, Stream
+from workrail_actors.workspace.placeholders import placeholder
 from workrail_actors.workspace.plan import TMP, Plan
-from workrail_actors.workspace.process import run_launcher
+from workrail_actors.workspace.process import Launch, run_launcher
 from workrail_actors.workspace.scratch import Scratch
 
 CANNOT_START = 126  # as a shell reports it
@@ -150,13 +152,13 @@ class Sandbox:
         env = {"HOME": str(self.home), "TMPDIR": str(tmp), "SHELL": _SHELL}
         env |= inherited(self._options, self._settings, self.masker, setup=setup)
         argv = [_SHELL, "-c", command]
-        launch = self._backend.launch(bounds, argv, cwd) if self._backend else kept(argv, cwd)
         output = Output(self._scratch.output)
         stdout, stderr = Stream(output, self.masker), Stream(output, self.masker)
         try:
-            code = run_launcher(
-                launch, env, stdout.feed, stderr.feed, timeout_s=timeout_s, cancel=cancel
-            )
+            with self._launch(bounds, argv, cwd) as launch:
+                code = run_launcher(
+                    launch, env, stdout.feed, stderr.feed, timeout_s=timeout_s, cancel=cancel
+                )
         finally:
             stdout.close()
             stderr.close()
@@ -167,6 +169,15 @@ class Sandbox:
             names = self.masker.text(well_formed(", ".join(map(str, set_aside))))[:500]
             text += f"\n[Renamed, as git outside the sandbox could run what they hold: {names}]"
         return Finished(code, text, timed_out=code is None, used_stderr=stderr.used)
+
+    @contextmanager
+    def _launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Iterator[Launch]:
+        with ExitStack() as held:
+            if self._backend and self._backend.mounts:
+                for path in map(real, self._plan.protected):
+                    if bounds.access(path.parent) is Access.WRITE:
+                        held.enter_context(placeholder(path))
+            yield self._backend.launch(bounds, argv, cwd) if self._backend else kept(argv, cwd)
 
     def _sweep(self, bounds: Bounds) -> tuple[Path, ...]:
         writable = [rule.path for rule in bounds.rules if rule.access is Access.WRITE]
