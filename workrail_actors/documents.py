@@ -22,8 +22,9 @@ def line_of(document: Any, path: KeyPath) -> int:
             break
         # A key that a merge brought in has no position in this map.
         position = (node.lc.data or {}).get(key)
-        if position is not None:
-            line, node = position[0], node[key]
+        if position is None:
+            break
+        line, node = position[0], node[key]
     return line + 1
 
 

@@ -109,7 +109,9 @@ class Agent:
         if too_long and not any(message.role == "assistant" for message in journal.messages):
             detail = "Even a fresh conversation is too long. Shorten the soul file or the step."
             return Ended(State.ERROR, "prompt_too_long", detail)
-        summary = summarise_step(journal, self._stepper, self._caller, self._answerer.tools)
+        summary = summarise_step(
+            journal, self._request.goal, self._stepper, self._caller, self._answerer.tools
+        )
         if not isinstance(summary, str):
             return summary
         journal.announce(ConversationRenewed("context_limit" if too_long else "model_change"))

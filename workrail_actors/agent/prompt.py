@@ -116,6 +116,10 @@ def context_json(context: Mapping[str, Any]) -> str:
     return json.dumps(context, ensure_ascii=False, indent=1)
 
 
+def goal_section(goal: str) -> str:
+    return f"# Goal\n{untrusted('goal', head_and_tail(goal, INLINE_LIMIT))}"
+
+
 def opening(
     *,
     goal: str,
@@ -128,7 +132,7 @@ def opening(
     told: Sequence[str],
 ) -> str:
     """The first message of a conversation: of a new run, or of one that goes on afresh."""
-    parts = ["# Goal", untrusted("goal", head_and_tail(goal, INLINE_LIMIT))]
+    parts = [goal_section(goal)]
     if context:
         shown = head_and_tail(context_json(context), INLINE_LIMIT)
         parts += ["# Context of the request", untrusted("context", shown)]

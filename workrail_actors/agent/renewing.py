@@ -74,12 +74,17 @@ def _lay_out_material(request: Request, place: Workplace, run_id: str) -> list[P
 
 
 def summarise_step(
-    journal: Journal, stepper: Stepper, caller: Caller, tools: Sequence[Mapping[str, Any]]
+    journal: Journal,
+    goal: str,
+    stepper: Stepper,
+    caller: Caller,
+    tools: Sequence[Mapping[str, Any]],
 ) -> str | Parked | Ended:
     """The model's own account of the pending step so far; "" if there is none to be had."""
     system, opening, *_ = messages = journal.messages
     began = journal.mark.step_began_at
-    head = opening if began == 1 else text_message("user", stepper.shown())
+    task = f"{prompt.goal_section(goal)}\n\n{stepper.shown()}"
+    head = opening if began == 1 else text_message("user", task)
     for budget in _SUMMARY_BUDGETS:
         if not (exchanges := conversation.abridged(messages[began:], budget)):
             break
