@@ -1,0 +1,41 @@
+"""Crashing actors from outside, with no hook for it in the product.
+
+Run as a program, this is `worktrain` in which each SIGUSR2 crashes the actor named in the file
+that CHAOS_VICTIM points to.
+"""
+
+import os
+import random
+import signal
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import pykka
+from pykka.messages import ProxyCall
+
+
+def crash(ref):
+    """It raises in the actor's own loop, where pykka treats it like any failure of a handler."""
+    with suppress(pykka.ActorDeadError):
+        ref.tell(ProxyCall(("no_such_method",), (), {}))
+
+
+def crash_one(class_name):
+    if refs := pykka.ActorRegistry.get_by_class_name(class_name):
+        crash(random.choice(refs))
+
+
+def _on_signal(*_):
+    victim = Path(os.environ["CHAOS_VICTIM"]).read_text()
+    threading.Thread(target=crash_one, args=[victim]).start()
+
+
+if __name__ == "__main__":
+    from workrail_actors.cli.worktrain import main
+
+    signal.signal(signal.SIGUSR2, _on_signal)
+    try:
+        main()
+    finally:  # Python drops its handlers as it exits
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
