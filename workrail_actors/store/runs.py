@@ -13,7 +13,8 @@ class State(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     PARKED = "parked"
-    # The outcomes. Nothing leaves one.
+    DELIVERING = "delivering"
+    # The outcomes. Nothing leaves one, but for a retry of work that could not be delivered.
     SUCCESS = "success"
     ERROR = "error"
     TIMEOUT = "timeout"
@@ -28,6 +29,7 @@ class Wait(StrEnum):
     OUTAGE = "model_outage"
     CREDENTIALS = "credentials"
     SANDBOX = "no_sandbox"
+    REMOTE = "remote_unreachable"
     COST_CAP = "cost_cap"
     DAILY_CAP = "daily_cap"
     APPROVAL = "approval"

@@ -1,9 +1,10 @@
-"""The keys of a trigger that a run keeps for its whole life. None may hold a secret."""
+"""The keys of a trigger that a run keeps for its whole life. No secret is stored with them."""
 
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
+from workrail_actors.triggers.delivery import DeliveryKeys
 from workrail_actors.triggers.fields import Amount, Block, Commands, Count, Flag, Place, Text, Urls
 from workrail_actors.triggers.sandbox import SandboxOptions
 
@@ -30,7 +31,7 @@ class AgentConfig(Block):
     no_progress_abort_enabled: Flag = False
 
 
-class RunSettings(Block):
+class RunSettings(DeliveryKeys):
     workspace_path: Place
     soul_file: Place | None = None
     reference_urls: Urls = ()

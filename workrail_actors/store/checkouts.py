@@ -1,0 +1,78 @@
+"""The worktrees of runs: where each began, and what was made in it."""
+
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Literal
+
+from workrail_actors.store.database import Db
+
+Fate = Literal["removed", "kept"]
+
+
+@dataclass(frozen=True, slots=True)
+class Checkout:
+    run_id: str
+    folder: str
+    repository: str  # the operator's own checkout
+    base_branch: str
+    base: str
+    start: str
+    branch: str | None
+    previous_id: str | None = None
+    tree: str | None = None
+    commit_id: str | None = None
+    fate: Fate | None = None
+
+    @property
+    def path(self) -> Path:
+        """Where the agent works. Git names a worktree after this folder."""
+        return Path(self.folder) / self.run_id
+
+
+def add(db: Db, checkout: Checkout) -> None:
+    db.execute("INSERT INTO checkouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(checkout))
+
+
+def get(db: Db, run_id: str) -> Checkout | None:
+    row = db.execute("SELECT * FROM checkouts WHERE run_id = ?", [run_id]).fetchone()
+    return Checkout(**row) if row else None
+
+
+def is_our_branch(db: Db, branch: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM checkouts WHERE branch = ?", [branch]).fetchone())
+
+
+def set_tree(db: Db, run_id: str, tree: str | None) -> None:
+    db.execute("UPDATE checkouts SET tree = ? WHERE run_id = ?", [tree, run_id])
+
+
+def set_commit(db: Db, run_id: str, commit_id: str) -> None:
+    db.execute("UPDATE checkouts SET commit_id = ? WHERE run_id = ?", [commit_id, run_id])
+
+
+def set_diff(db: Db, run_id: str, text: str) -> None:
+    db.execute("INSERT OR REPLACE INTO diffs VALUES (?, ?)", [run_id, text])
+
+
+def diff(db: Db, run_id: str) -> str | None:
+    """The change as the run last handed it in; or, for a review, the change under review."""
+    row = db.execute("SELECT body FROM diffs WHERE run_id = ?", [run_id]).fetchone()
+    return row["body"] if row else None
+
+
+def past_retention(db: Db, ended_before: float) -> list[Checkout]:
+    """Without those that a chained run, which has not ended, may still have to copy."""
+    rows = db.execute(
+        """SELECT checkouts.* FROM checkouts CROSS JOIN runs ON runs.id = run_id
+           WHERE fate IS NULL AND ended_at < ? AND run_id NOT IN (
+               SELECT previous_id FROM checkouts CROSS JOIN runs ON runs.id = run_id
+               WHERE fate IS NULL AND previous_id IS NOT NULL AND ended_at IS NULL)""",
+        [ended_before],
+    )
+    return [Checkout(**row) for row in rows]
+
+
+def set_fate(db: Db, run_id: str, fate: Fate | None) -> None:
+    db.execute("UPDATE checkouts SET fate = ? WHERE run_id = ?", [fate, run_id])
+    if fate == "removed":
+        db.execute("DELETE FROM diffs WHERE run_id = ?", [run_id])

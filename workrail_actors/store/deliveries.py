@@ -1,0 +1,133 @@
+"""What each run owes the outside world, and the receipts.
+
+pending ─► sending ─► delivered
+   ▲          ├─────► failed ─┐
+   └──────────┴───────────────┘
+"""
+
+import sqlite3
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from workrail_actors.store.database import Db
+
+# For each kind by itself, so that a service that hangs holds back no other.
+MOST_AT_ONCE = 4
+
+
+class Kind(StrEnum):
+    COMMIT = "commit"  # to a local branch
+    PULL_REQUEST = "pull_request"  # commit, push, and open it
+    PUSH = "push"  # commit, and push to a pull that is open already
+    REVIEW = "review"
+    DRAFT_REVIEW = "github_draft_review"
+    COMMENT = "comment"
+    MR_NOTE = "gitlab_mr_note"
+    SLACK = "slack_webhook"
+    INBOX = "cli_inbox"
+    STATUS = "status_comment"
+    CALLBACK = "callback"
+    NOTIFY = "notify_webhook"
+    CHAIN = "on_complete"
+
+    @property
+    def is_result(self) -> bool:
+        """A run succeeds only once these have receipts. The others follow from how it stands."""
+        return self not in (Kind.STATUS, Kind.CALLBACK, Kind.NOTIFY, Kind.CHAIN)
+
+    @property
+    def is_code(self) -> bool:
+        return self in (Kind.COMMIT, Kind.PULL_REQUEST, Kind.PUSH)
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    seq: int
+    id: str
+    run_id: str
+    kind: Kind
+    state: Literal["pending", "sending", "delivered", "failed"]
+    due_at: float
+    attempts: int
+    error: str | None  # of the last attempt
+    receipt: str | None  # a few words for people, such as "pull request #7"
+    url: str | None
+    delivered_at: float | None
+
+
+def _from_row(row: sqlite3.Row) -> Delivery:
+    return Delivery(**{**row, "kind": Kind(row["kind"])})
+
+
+def get(db: Db, seq: int) -> Delivery:
+    return _from_row(db.execute("SELECT * FROM deliveries WHERE seq = ?", [seq]).fetchone())
+
+
+def of_run(db: Db, run_id: str) -> list[Delivery]:
+    rows = db.execute("SELECT * FROM deliveries WHERE run_id = ? ORDER BY seq", [run_id])
+    return [_from_row(row) for row in rows]
+
+
+def owe(db: Db, run_id: str, kind: Kind, due_at: float = 0) -> None:
+    """If one of this kind is on its way, it is sent once more afterwards."""
+    db.execute(
+        """INSERT INTO deliveries (id, run_id, kind, state, due_at) VALUES (?, ?, ?, 'pending', ?)
+           ON CONFLICT (run_id, kind) DO UPDATE
+           SET id = excluded.id, due_at = excluded.due_at, attempts = 0, error = NULL,
+               state = iif(state = 'sending', state, 'pending')""",
+        [str(uuid.uuid4()), run_id, kind, due_at],
+    )
+
+
+def sending(db: Db) -> list[Delivery]:
+    return [
+        _from_row(row) for row in db.execute("SELECT * FROM deliveries WHERE state = 'sending'")
+    ]
+
+
+def next_in_line(db: Db) -> list[Delivery]:
+    """As many of the earliest pending ones as there is room for, whether due yet or not."""
+    busy = [delivery.kind for delivery in sending(db)]
+    query = "SELECT * FROM deliveries WHERE state = 'pending' AND kind = ? ORDER BY due_at LIMIT ?"
+    return [
+        _from_row(row)
+        for kind in Kind
+        for row in db.execute(query, [kind, max(MOST_AT_ONCE - busy.count(kind), 0)])
+    ]
+
+
+def begin_due(db: Db, now: float) -> list[int]:
+    due = [delivery.seq for delivery in next_in_line(db) if delivery.due_at <= now]
+    query = "UPDATE deliveries SET state = 'sending', attempts = attempts + 1 WHERE seq = ?"
+    db.executemany(query, [[seq] for seq in due])
+    return due
+
+
+def mark_delivered(db: Db, sent: Delivery, receipt: str, url: str | None, now: float) -> None:
+    db.execute(
+        """UPDATE deliveries SET state = iif(id = ?, 'delivered', 'pending'), error = NULL,
+                                 receipt = ?, url = ?, delivered_at = ? WHERE seq = ?""",
+        [sent.id, receipt, url, now, sent.seq],
+    )
+
+
+def mark_undelivered(db: Db, sent: Delivery, error: str, retry_at: float | None) -> None:
+    db.execute(
+        """UPDATE deliveries SET state = iif(id = ?1 AND ?2 IS NULL, 'failed', 'pending'),
+                                 due_at = coalesce(?2, due_at), error = ?3 WHERE seq = ?4""",
+        [sent.id, retry_at, error, sent.seq],
+    )
+
+
+def hurry(db: Db, chosen: Collection[Delivery]) -> None:
+    """Make these due now, with a fresh allowance of attempts. They keep their ids."""
+    query = """UPDATE deliveries SET state = 'pending', due_at = 0, attempts = 0
+               WHERE seq = ? AND state IN ('pending', 'failed')"""
+    db.executemany(query, [[delivery.seq] for delivery in chosen])
+
+
+def hurry_all(db: Db) -> None:
+    db.execute("UPDATE deliveries SET due_at = 0 WHERE state = 'pending' AND attempts > 0")

@@ -1,0 +1,64 @@
+"""A run's verdict on a pull, and the findings that earlier reviews of it have posted."""
+
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from workrail_actors.store import work
+from workrail_actors.store.database import Db
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    severity: str
+    summary: str
+    path: str  # empty if it is about no one file
+    line: int | None
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}:{self.line}" if self.path and self.line else self.path
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Without the line, which moves as the pull changes."""
+        return self.path, *self.summary.split()
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    word: str
+    summary: str
+    findings: tuple[Finding, ...]
+
+
+def verdict(db: Db, run_id: str) -> Verdict | None:
+    """The last `wr.review_verdict` artifact. Only a step with its contract has validated it."""
+    artifacts = [a for step in work.steps(db, run_id) if step.accepted for a in step.artifacts]
+    for artifact in reversed(artifacts):
+        match artifact:
+            case {"kind": "wr.review_verdict", "verdict": str(word), "findings": list(findings)}:
+                usable = (f for f in findings if isinstance(f, dict) and f.get("summary"))
+                return Verdict(word, str(artifact.get("summary", "")), tuple(map(_finding, usable)))
+    return None
+
+
+def _finding(given: dict[str, Any]) -> Finding:
+    path = str(given.get("path") or given.get("file") or "").removeprefix("./")
+    line = str(given.get("line") or given.get("startLine"))
+    number = int(line) if line.isdecimal() and len(line) < 10 else None
+    return Finding(str(given.get("severity", "minor")), str(given["summary"]), path, number)
+
+
+def posted(db: Db, trigger_id: str, number: int) -> list[Finding]:
+    rows = db.execute(
+        """SELECT severity, summary, path, line FROM posted_findings
+           WHERE trigger_id = ? AND number = ? ORDER BY rowid""",
+        [trigger_id, number],
+    )
+    return [Finding(*row) for row in rows]
+
+
+def add_posted(db: Db, trigger_id: str, number: int, findings: Iterable[Finding]) -> None:
+    rows = [(trigger_id, number, *astuple(finding)) for finding in findings]
+    db.executemany("INSERT INTO posted_findings VALUES (?, ?, ?, ?, ?, ?)", rows)
