@@ -36,9 +36,11 @@ def answers(site, *moves, **options):
 
 
 def without_a_sandbox(site):
-    put(site.root / "bin" / "bwrap", "#!/bin/sh\necho No permission >&2; exit 1").chmod(0o755)
+    """Processes of this site find no bubblewrap, wherever it is, and a sandlock that fails."""
+    hide = "import shutil as s; s.which = lambda n, f=s.which, **k: n != 'bwrap' and f(n, **k)"
+    put(site.root / "lib" / "sitecustomize.py", hide)
     put(site.root / "lib" / "sandlock" / "__init__.py", "raise SystemExit('No Landlock')")
-    site.env |= {"PATH": f"{site.root}/bin:{site.env['PATH']}", "PYTHONPATH": f"{site.root}/lib"}
+    site.env["PYTHONPATH"] = str(site.root / "lib")
 
 
 def peak_memory(process):
@@ -189,7 +191,7 @@ def test_without_a_sandbox_only_a_trigger_that_says_off_runs(site):
     run = site.parked(site.submit("Wait"))
 
     assert run.reason == "no_sandbox"
-    assert "bwrap: No permission\n  sandlock: No Landlock\nTo " in run.detail
+    assert "bwrap: not installed\n  sandlock: No Landlock\nTo fix it, run: " in run.detail
     assert "Wait" not in site.model.requests
     assert answers(site, bash("echo ${#ANTHROPIC_API_KEY}"), trigger_id="bare") == ["0\n"]
     assert "'bare' has `sandbox: off`" in json.dumps(site.events("config_warning"))

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.sandboxes import BACKENDS, Host, git, put
 from workrail_actors.cancel import Cancel
+from workrail_actors.errors import UserError
 
 COMMIT = "echo x > new && git add . && git commit -qm Work && git diff HEAD~ --stat && git status"
 
@@ -152,11 +153,12 @@ def test_a_forged_git_file_opens_no_other_repository(host):
 
 def test_a_token_in_the_remotes_url_is_not_shown(host, workspace):
     git(workspace, "remote", "add", "origin", "https://me:dummy-token@example.invalid/a.git")
-    finished = host.run("git remote get-url origin", workspace=workspace)
     if host.backend_name == "bwrap":
-        assert finished.output == "https://example.invalid/a.git\n"
+        shown = host.output("git remote get-url origin", workspace=workspace)
+        assert shown == "https://example.invalid/a.git\n"
     else:
-        assert "Take the credential out" in finished.output
+        with pytest.raises(UserError, match="Take the credential out"):
+            host.sandbox(workspace=workspace)
 
 
 def test_a_user_name_in_the_remotes_url_is_no_credential(host):

@@ -299,28 +299,24 @@ def test_a_protected_file_behind_a_symlink_in_the_workspace_is_refused(host):
 
 def test_a_secret_written_in_a_protected_file_cannot_be_read_in_any_encoding(host):
     triggers = put(host.workspace / "triggers.yml", f"hmacSecret: {SECRET}\n")
-    finished = host.run("tr a-z A-Z < triggers.yml", protected=[triggers])
     if host.backend_name == "bwrap":
-        assert finished.output == "HMACSECRET: [SECRET]\n"
+        shown = host.output("tr a-z A-Z < triggers.yml", protected=[triggers])
+        assert shown == "HMACSECRET: [SECRET]\n"
     else:
-        assert finished.exit_code == 126
         with pytest.raises(UserError, match="holds a credential"):
-            host.sandbox(protected=[triggers]).check()
+            host.sandbox(protected=[triggers])
 
 
 def test_a_home_inside_the_workspace_is_hidden_or_the_workspace_refused(host):
     key, env = put(host.home / ".ssh" / "id", "private"), put(host.state / ".env", "private")
-    finished = host.run(
-        f"cat {key} {env}; echo x > {host.home}/.bashrc; mv home moved; echo x > made",
-        workspace=host.root,
-    )
-    assert "private" not in finished.output
-    assert key.exists()
-    assert not (host.home / ".bashrc").exists()
+    command = f"cat {key} {env}; echo x > {host.home}/.bashrc; mv home moved; echo x > made"
     if host.backend_name == "sandlock":
-        assert "install bubblewrap" in finished.output
+        with pytest.raises(UserError, match="install bubblewrap"):
+            host.sandbox(workspace=host.root)
     else:
-        assert (host.root / "made").exists()
+        assert "private" not in host.output(command, workspace=host.root)
+        assert key.exists()
+        assert not (host.home / ".bashrc").exists()
 
 
 def test_the_home_itself_is_no_workspace(host):

@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -44,7 +43,7 @@ class Finished:
 
 
 class Sandbox:
-    """One run's view of the host. Making one writes nothing; it raises UserError if unsafe."""
+    """One run's view of the host. Making one raises UserError if its bounds cannot be kept."""
 
     def __init__(
         self,
@@ -72,11 +71,14 @@ class Sandbox:
         masker.add(settings.get(name) for name in options.setup_env if name not in options.env)
         if self._backend:
             self._plan.check()
+        if self._backend and not self._backend.mounts:
+            # Such a backend cannot keep every bound. Let it refuse before the model is paid.
+            self._backend.launch(self._bounds(setup=False), [], self.workspace)
 
     @cached_property
     def bounds(self) -> Bounds:
         """What the agent's commands and file tools may reach."""
-        return self._bounds(self._scratch, setup=False)
+        return self._bounds(setup=False)
 
     @property
     def home(self) -> Path:
@@ -100,20 +102,13 @@ class Sandbox:
             message = self.masker.text(f"The command was not run. {reason}")
             return Finished(CANNOT_START, message, timed_out=False, used_stderr=True)
 
-    def check(self) -> None:
-        """Raise UserError if the backend would refuse this workspace."""
-        if self._backend:
-            with tempfile.TemporaryDirectory(prefix="worktrain-check-") as folder:
-                bounds = self._bounds(Scratch.open(Path(folder), self.workspace), setup=True)
-                self._backend.launch(bounds, [], self.workspace)
-
     def disarm(self) -> tuple[Path, ...]:
         """Set aside git hooks and config that the run made, and say which.
 
         Call it when the run ends or parks, and before running git on its workspace.
         """
         began = self._backend and self._scratch_root.exists()
-        return self._sweep(self._bounds(self._scratch, setup=True)) if began else ()
+        return self._sweep(self._bounds(setup=True)) if began else ()
 
     def describe(self) -> str:
         """The bounds, for the system prompt. It is the same for every run of a trigger."""
@@ -137,15 +132,15 @@ class Sandbox:
     def _scratch(self) -> Scratch:
         return Scratch.open(self._scratch_root, self.workspace)
 
-    def _bounds(self, scratch: Scratch, *, setup: bool) -> Bounds:
+    def _bounds(self, *, setup: bool) -> Bounds:
         env = inherited(self._options, self._settings, self.masker, setup=False)
         mounts = bool(self._backend and self._backend.mounts)
-        return self._plan.bounds(scratch, env, setup=setup, mounts=mounts)
+        return self._plan.bounds(self._scratch, env, setup=setup, mounts=mounts)
 
     def _run(
         self, command: str, cwd: Path, timeout_s: float, cancel: Cancel, setup: bool
     ) -> Finished:
-        bounds = self._bounds(self._scratch, setup=True) if setup else self.bounds
+        bounds = self._bounds(setup=True) if setup else self.bounds
         _refuse_swapped(bounds)
         cwd = _working_folder(bounds, self.workspace / cwd)
         tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.tmp
