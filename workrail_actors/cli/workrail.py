@@ -5,6 +5,11 @@ import sys
 
 def main() -> None:
     # Imported here: editors run the bare command, which must not wait for click or the engine.
-    from workrail_actors.cli.workrail_verbs import workrail
+    if sys.argv[1:] in ([], ["start"]):
+        from workrail_actors.cli.serving import serve
 
-    workrail(sys.argv[1:] or ["--help"], prog_name="workrail")
+        serve()
+    else:
+        from workrail_actors.cli.workrail_verbs import workrail
+
+        workrail(prog_name="workrail")

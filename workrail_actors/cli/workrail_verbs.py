@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +25,32 @@ CONFIG_TEMPLATE = {"WORKFLOW_STORAGE_PATH": "", "WORKFLOW_GIT_REPOS": ""}
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def workrail() -> None:
-    """Step-by-step workflows for coding agents. The working directory is the workspace."""
+    """Step-by-step workflows for coding agents.
+
+    With no command, it is the MCP server. For the others, the working directory is the workspace.
+    """
+
+
+@workrail.command()
+def start() -> None:
+    """Serve MCP on stdio, or over HTTP if WORKRAIL_TRANSPORT is http."""
+    from workrail_actors.cli.serving import serve
+
+    serve()
+
+
+@workrail.command()
+@click.option(
+    "-w",
+    "--workspace",
+    type=click.Path(path_type=Path),
+    help="The folder that holds triggers.yml, or the file itself.",
+)
+def daemon(workspace: Path | None) -> None:
+    """Run workflows unattended, as `worktrain daemon` does."""
+    from workrail_actors.daemon import run_daemon
+
+    run_daemon(workspace)
 
 
 @workrail.command()
@@ -38,9 +64,10 @@ def validate(paths: tuple[str, ...]) -> None:
     from workrail_actors.workflows.sources.files import read_file
 
     catalog, failed = _catalog(), False
+    routine = partial(catalog.routine, workspace=Path.cwd())
     for path in paths:
         try:
-            definition = read_definition(read_file(Path(path)), path)
+            definition = read_definition(read_file(Path(path)), path, routine)
             _say(f"warning: {warning}" for warning in warnings_of(definition))
             workflow = catalog.compile(definition, Path.cwd())
         except UserError as error:
@@ -65,7 +92,10 @@ def list_workflows(verbose: bool) -> None:
         if verbose:
             description = one_line(item.workflow.description)
             wrapped = click.wrap_text(description, 100, initial_indent="  ", subsequent_indent="  ")
-            _say([wrapped, f"  Version {item.workflow.version}, from {item.origin}", ""])
+            _say([wrapped, f"  Version {item.workflow.version}, from {item.origin}"])
+            if item.staleness and item.staleness.level == "likely":
+                _say([f"  {item.staleness.reason}"])
+            _say([""])
     _warn_of_problems(listing)
 
 

@@ -1,8 +1,10 @@
 """Which workflow an id means in a workspace, given all the sources and their precedence."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from workrail_actors.errors import UserError
@@ -10,9 +12,16 @@ from workrail_actors.settings import Settings
 from workrail_actors.text import nearest, one_line, printable
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.definition import Definition
+from workrail_actors.workflows.sources.directory import Directory
 from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.sources.linking import Linker, parse
-from workrail_actors.workflows.sources.listing import Listed, Listing, SourceReport, tag_of
+from workrail_actors.workflows.sources.listing import (
+    Listed,
+    Listing,
+    SourceReport,
+    staleness_of,
+    tag_of,
+)
 from workrail_actors.workflows.sources.precedence import Sources
 from workrail_actors.workflows.sources.source import (
     Rejected,
@@ -49,22 +58,32 @@ class Catalog:
 
     def load(self, workflow_id: str, workspace: Path) -> Workflow:
         """Raises UnknownWorkflow, InvalidWorkflow, or UserError for a bad bindings file."""
+        return self.find(workflow_id, workspace).workflow
+
+    def find(self, workflow_id: str, workspace: Path) -> Listed:
+        """As `load`, with where the workflow comes from."""
         workspace = real_path(workspace)
-        file = self._answer_to(workflow_id, workspace)
-        if file is None:
+        found = self._answer_to(workflow_id, workspace)
+        if found is None:
             raise self._unknown(workflow_id, workspace)
-        return self._compiled(file, workspace)
+        return self._listed(*found, workspace)
 
     def compile(self, definition: Definition, workspace: Path) -> Workflow:
         """Compile a definition, which need be in no source, as if it were started there."""
         workspace = real_path(workspace)
+        return self._linker.link(definition, workspace, partial(self.routine, workspace=workspace))
 
-        def routine(name: str) -> Definition | None:
-            file = self._answer_to(f"routine-{name}", workspace)
-            file = file or self._bundled(f"wr.routine-{name}")
-            return parse(file.text, file.origin) if file else None
+    def routine(self, name: str, workspace: Path) -> Definition | None:
+        """What a call to that routine means in a workspace, given by its real path."""
+        found = self._answer_to(f"routine-{name}", workspace)
+        file = found[1] if found else self._bundled(f"wr.routine-{name}")
+        return parse(file.text, file.origin) if file else None
 
-        return self._linker.link(definition, workspace, routine)
+    def stale_roots(self) -> tuple[str, ...]:
+        """Those of a listing, without its cost: no file is compiled and no server is asked."""
+        directories = (s for s in self._sources.of(None, afresh=False) if isinstance(s, Directory))
+        named = (each for each in directories if each.source.named_by_operator)
+        return tuple(each.source.location for each in named if not os.path.isdir(each.path))  # noqa: PTH112
 
     def listing(self, workspace: Path) -> Listing:
         workspace = real_path(workspace)
@@ -83,17 +102,14 @@ class Catalog:
                 else:
                     taken.add(file.id)
                     try:
-                        workflow = self._compiled(file, workspace)
+                        item = self._listed(source, file, workspace)
                     except UserError as error:
                         errors = tuple(str(error).splitlines())
                         rejected.append(Rejected(source, file.origin, errors, file.id))
                         continue
                     if file.listed:
                         effective += 1
-                        examples = parse(file.text, file.origin).examples
-                        listed.append(
-                            Listed(workflow, examples, tag_of(file.id), source, file.origin)
-                        )
+                        listed.append(item)
             if not (scan.absent and source.category == "rooted_sharing"):
                 reports.append(SourceReport(source, effective, shadowed, scan.failure, scan.absent))
         listed.sort(key=lambda entry: entry.workflow.id)
@@ -113,7 +129,17 @@ class Catalog:
     def _compiled(self, file: WorkflowFile, workspace: Path) -> Workflow:
         return self.compile(parse(file.text, file.origin), workspace)
 
-    def _answer_to(self, workflow_id: str, workspace: Path) -> WorkflowFile | None:
+    def _listed(self, source: Source, file: WorkflowFile, workspace: Path) -> Listed:
+        definition = parse(file.text, file.origin)
+        # Bundled workflows change with the program, so they cannot fall behind it.
+        stamp = definition.validated_against_spec_version
+        staleness = None if source.kind == "bundled" else staleness_of(stamp)
+        workflow = self.compile(definition, workspace)
+        return Listed(
+            workflow, definition.examples, tag_of(file.id), source, file.origin, staleness
+        )
+
+    def _answer_to(self, workflow_id: str, workspace: Path) -> tuple[Source, WorkflowFile] | None:
         """The file with that id or, failing that, with the id that has replaced it."""
         if not _PLAUSIBLE_ID.fullmatch(workflow_id):
             return None
@@ -125,7 +151,7 @@ class Catalog:
                     None if operators_only else workspace, afresh=afresh
                 ):
                     if files := scanner.scan(wanted).files:
-                        return files[0]
+                        return scanner.source, files[0]
         return None
 
     def _bundled(self, workflow_id: str) -> WorkflowFile | None:

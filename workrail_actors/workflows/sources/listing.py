@@ -1,9 +1,12 @@
 """Everything that a workspace can start, where it comes from, and what went wrong."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.sources.source import Rejected, Source
+
+SPEC_VERSION = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +31,19 @@ _BUNDLED_TAGS = {
 
 
 @dataclass(frozen=True, slots=True)
+class Staleness:
+    level: Literal["none", "possible", "likely"]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Listed:
     workflow: Workflow
     examples: tuple[str, ...]
     tag: Tag
     source: Source
     origin: str
+    staleness: Staleness | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +60,7 @@ class SourceReport:
 
     @property
     def stale(self) -> bool:
-        """Whether a directory that the operator named has gone. The others are optional."""
-        return self.absent and self.source.category in ("external", "managed")
+        return self.absent and self.source.named_by_operator
 
     @property
     def trouble(self) -> str | None:
@@ -73,6 +82,16 @@ class Listing:
     @property
     def troubles(self) -> tuple[str, ...]:
         return tuple(report.trouble for report in self.sources if report.trouble)
+
+
+def staleness_of(validated_against: int | None) -> Staleness:
+    """Whether a workflow's author has checked it against the present format."""
+    if validated_against is None:
+        return Staleness("possible", "It has no validatedAgainstSpecVersion.")
+    reason = f"It was checked against version {validated_against} of the format"
+    if validated_against < SPEC_VERSION:
+        return Staleness("likely", f"{reason}, which is now at {SPEC_VERSION}.")
+    return Staleness("none", f"{reason}.")
 
 
 def tag_of(workflow_id: str) -> Tag:

@@ -24,6 +24,11 @@ class Source:
         """Whether whoever can commit to the workspace wrote it, rather than the operator."""
         return self.category in ("legacy_project", "rooted_sharing")
 
+    @property
+    def named_by_operator(self) -> bool:
+        """Whether someone asked for it, and so would miss it. The others are optional."""
+        return self.category in ("external", "managed")
+
 
 @dataclass(frozen=True, slots=True)
 class WorkflowFile:

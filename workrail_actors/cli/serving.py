@@ -1,0 +1,69 @@
+"""Bare `workrail`: a bridge or the primary. Run as a module, it is a primary that a bridge starts.
+
+The server's imports take most of a second, so they wait until this process is sure to serve.
+"""
+
+import os
+import sys
+from contextlib import suppress
+
+from workrail_actors.errors import UserError
+from workrail_actors.mcp.bridge.process import complain, run_bridge
+from workrail_actors.mcp.bridge.spawning import OUTVOTED
+from workrail_actors.mcp.bridge.state import Upstream
+from workrail_actors.mcp.identity import identity_of, lock_of, port_of
+from workrail_actors.settings import Settings, load_settings
+from workrail_actors.store.lock import Lock, LockHeld
+
+
+def serve(*, started_by_bridge: bool = False) -> None:
+    # If a standard stream was closed, the next file to be opened would get what is written to it.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(spare)
+    try:
+        settings = load_settings()
+        port_of(settings), identity_of(settings)  # so that a bad value is refused here and now
+        for warning in settings.warnings:
+            complain(warning)
+        match "http" if started_by_bridge else settings.get("WORKRAIL_TRANSPORT", "stdio"):
+            case "stdio":
+                run_bridge(settings, __name__, _embed)
+            case "http":
+                _be_primary(settings, started_by_bridge)
+            case other:
+                raise UserError(f"WORKRAIL_TRANSPORT is {other!r}. Set it to stdio or http.")
+    except UserError as error:
+        complain(str(error))
+        sys.exit(1)
+
+
+def _be_primary(settings: Settings, started_by_bridge: bool) -> None:
+    try:
+        lock = Lock(lock_of(settings), "workrail")
+    except LockHeld:
+        if not started_by_bridge:
+            raise
+        with suppress(OSError):
+            os.write(1, OUTVOTED)
+        return
+    except OSError as error:
+        raise UserError(
+            f"{error.filename}: {error.strerror}. Mend that, or set WORKRAIL_DATA_DIR."
+        ) from error
+    lock.publish({"port": port_of(settings)})
+    if started_by_bridge:
+        os.dup2(2, 1)  # which ends the bridge's wait
+    from workrail_actors.primary import run_primary
+
+    run_primary(settings, lock, started_by_bridge=started_by_bridge)
+
+
+def _embed(settings: Settings) -> Upstream:
+    from workrail_actors.primary import embed
+
+    return embed(settings)
+
+
+if __name__ == "__main__":
+    serve(started_by_bridge=True)

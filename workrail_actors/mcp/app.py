@@ -1,0 +1,97 @@
+"""The primary's HTTP routes, and who may use them."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from mcp.server.streamable_http_manager import StreamableHTTPASGIApp
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from workrail_actors.mcp.identity import ATTACH_PATH, HEALTH_PATH, MCP_PATH
+from workrail_actors.mcp.peers import is_own_user
+from workrail_actors.mcp.server import transport
+from workrail_actors.mcp.tools import Tools
+
+
+class Activity:
+    """How long no request has been open. An attached bridge is a request that stays open."""
+
+    def __init__(self) -> None:
+        self._open = 0
+        self._last = time.monotonic()
+
+    @property
+    def idle_s(self) -> float:
+        return 0 if self._open else time.monotonic() - self._last
+
+    @contextmanager
+    def during(self) -> Iterator[None]:
+        self._open += 1
+        try:
+            yield
+        finally:
+            self._last = time.monotonic()
+            self._open -= 1
+
+
+def primary_app(
+    tools: Tools, identity: dict[str, str], activity: Activity, is_local: Callable[[Request], bool]
+) -> Starlette:
+    """No route answers before the SDK runs, so a healthy primary is a ready one."""
+    manager = transport(tools)
+
+    async def health(_request: Request) -> Response:
+        return JSONResponse(identity | {"pid": os.getpid()})
+
+    async def attach(request: Request) -> Response:
+        """Answered only at shutdown. When either side ends, the other knows at once."""
+        with suppress(asyncio.CancelledError):
+            while (await request.receive())["type"] != "http.disconnect":
+                pass
+        return Response(status_code=204)
+
+    return Starlette(
+        routes=[
+            Route(MCP_PATH, StreamableHTTPASGIApp(manager)),
+            Route(HEALTH_PATH, health),
+            Route(ATTACH_PATH, attach),
+        ],
+        middleware=[Middleware(_Door, activity, is_local)],
+        lifespan=lambda _app: manager.run(),
+    )
+
+
+class _Door:
+    def __init__(
+        self, app: ASGIApp, activity: Activity, is_local: Callable[[Request], bool]
+    ) -> None:
+        self._app, self._activity, self._is_local = app, activity, is_local
+        self._admitted: dict[int, object] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http" and (refusal := self._refusal(scope)):
+            await JSONResponse({"error": refusal}, 403)(scope, receive, send)
+        elif scope.get("path") in (MCP_PATH, ATTACH_PATH):
+            with self._activity.during():
+                await self._app(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> str | None:
+        if not self._is_local(Request(scope)):
+            return "Host and Origin must name this machine, as localhost or 127.0.0.1."
+        # uvicorn makes this tuple once for each connection. It is compared by identity, since
+        # the same port may later be another user's.
+        client = scope["client"]
+        if not (client and self._admitted.get(client[1]) is client):
+            if not (client and is_own_user(client, scope["server"])):
+                return "This server is another user's. Set WORKRAIL_HTTP_PORT to a free port."
+            self._admitted[client[1]] = client
+        return None

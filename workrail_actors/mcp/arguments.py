@@ -1,0 +1,207 @@
+"""What each tool takes, the schema that clients are shown, and the reply to a wrong call."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticCustomError, from_json
+
+from workrail_actors.documents import dotted
+from workrail_actors.mcp.envelope import Failure, Json
+from workrail_actors.text import nearest, one_line
+from workrail_actors.workflows.mismatches import mismatches
+from workrail_actors.workflows.shapes import ModelTier
+
+_MOST_ERRORS = 10
+_MAX_PATH = 4096
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/") or "\0" in path or len(path) > _MAX_PATH:
+        raise PydanticCustomError("path", "Give an absolute path, such as /home/me/project")
+    return path
+
+
+def _decoded(value: object) -> object:
+    """Some clients send an object as JSON text."""
+    try:
+        return from_json(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+AbsolutePath = Annotated[str, AfterValidator(_absolute), Field(description="Absolute path")]
+Text = Annotated[str, Field(min_length=1)]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid", frozen=True)
+
+
+class Arguments(_Model):
+    template: ClassVar[Json]
+
+    @classmethod
+    def read(cls, sent: Json) -> Self:
+        # Models often send null for what they mean to leave out.
+        sent = cls.respelt({name: value for name, value in sent.items() if value is not None})
+        try:
+            return cls.model_validate(sent)
+        except ValidationError as error:
+            known = {field.alias for field in cls.model_fields.values()}
+            strays = [name for name in sent if name not in known]
+            errors = []
+            for problem in mismatches(error, cls)[:_MOST_ERRORS]:
+                path, fix = one_line(dotted(problem.path), 100), problem.fix
+                if path not in sent and (stray := nearest(path, strays)):
+                    fix = f"Did you mean it by {stray!r}?"
+                errors.append((path, f"{problem.cause} {fix}"))
+            raise cls.refusal(*errors) from None
+
+    @classmethod
+    def respelt(cls, sent: Json) -> Json:
+        return sent
+
+    @classmethod
+    def refusal(cls, *errors: tuple[str, str]) -> Failure:
+        return Failure(
+            "VALIDATION_ERROR",
+            " ".join(f"{path}: {message}" for path, message in errors),
+            "Call again with the arguments mended. correctTemplate shows their form.",
+            validationErrors=[{"path": path, "message": message} for path, message in errors],
+            correctTemplate=cls.template,
+        )
+
+    @classmethod
+    def input_schema(cls) -> Json:
+        return cls.model_json_schema(schema_generator=_Terse)
+
+
+class InWorkspace(Arguments):
+    workspace_path: AbsolutePath
+
+    @property
+    def workspace(self) -> Path:
+        return Path(self.workspace_path)
+
+
+class ListWorkflows(InWorkspace, extra="ignore"):
+    template: ClassVar = {"workspacePath": "/absolute/path", "tags": ["coding"]}
+
+    tags: tuple[str, ...] = ()
+    include_sources: bool = False
+
+
+class InspectWorkflow(InWorkspace, extra="ignore"):
+    template: ClassVar = {"workflowId": "<id>", "workspacePath": "/absolute/path"}
+
+    workflow_id: Text
+    mode: Literal["metadata", "preview"] = "preview"
+
+
+class StartWorkflow(InWorkspace, extra="ignore"):
+    template: ClassVar = {
+        "workflowId": "<id>",
+        "workspacePath": "/absolute/path",
+        "goal": "<one sentence>",
+    }
+
+    workflow_id: Text
+    goal: Annotated[Text, Field(description="What this run is to achieve, in one sentence")]
+    model_tier: ModelTier | None = None
+
+
+class Output(_Model):
+    notes_markdown: Text | None = None
+    artifacts: tuple[Any, ...] | None = None
+
+
+class ContinueWorkflow(Arguments):
+    template: ClassVar = {"continueToken": "ct_...", "output": {"notesMarkdown": "<what you did>"}}
+
+    continue_token: str
+    intent: Literal["advance", "rehydrate"] | None = None
+    context: Annotated[
+        Json, BeforeValidator(_decoded), Field(description="Only the keys that changed")
+    ] = Field(default_factory=dict)
+    output: Output | None = None
+    workspace_path: AbsolutePath | None = None
+
+    @classmethod
+    def respelt(cls, sent: Json) -> Json:
+        def move(alias: str, into: Json, name: str) -> None:
+            if into.get(name) is not None:
+                raise cls.refusal((alias, f"This is another spelling of {name}. Send only one."))
+            into[name] = sent.pop(alias)
+
+        if "contextVariables" in sent:
+            move("contextVariables", sent, "context")
+        if "output" in sent:
+            sent["output"] = _decoded(sent["output"])
+        for alias, name in ("notes", "notesMarkdown"), ("artifacts", "artifacts"):
+            if alias in sent and isinstance(output := sent.setdefault("output", {}), dict):
+                move(alias, output, name)
+        if sent.get("intent") == "rehydrate" and "output" in sent:
+            message = "A rehydrate stores nothing. Leave this out, or set intent to advance."
+            raise cls.refusal(("output", message))
+        return sent
+
+    @property
+    def advances(self) -> bool:
+        return self.intent == "advance" or self.output is not None
+
+
+class CheckpointWorkflow(Arguments):
+    template: ClassVar = {"checkpointToken": "ck_..."}
+
+    checkpoint_token: str
+
+
+class ResumeSession(InWorkspace):
+    template: ClassVar = {
+        "workspacePath": "/absolute/path",
+        "query": "<words from the goal or notes>",
+    }
+
+    query: Annotated[str, Field(min_length=1, max_length=256)] | None = None
+    run_id: Annotated[str, Field(pattern="^run_[a-z0-9]+$")] | None = None
+    session_id: Annotated[str, Field(pattern="^sess_[A-Za-z0-9_]+$")] | None = None
+    git_branch: Annotated[str, Field(max_length=256)] | None = None
+    git_head_sha: Annotated[str, Field(pattern="^[0-9a-f]{40}$")] | None = None
+    same_workspace_only: bool = False
+
+
+class ManageWorkflowSource(Arguments):
+    template: ClassVar = {"action": "attach", "path": "/absolute/path"}
+
+    action: Literal["attach", "detach"]
+    path: AbsolutePath
+
+
+class _Terse(GenerateJsonSchema):
+    """Leaves out all that a model can do without, as its user pays for it on every turn."""
+
+    def generate(self, schema: Any, mode: Any = "validation") -> Json:
+        whole = super().generate(schema, mode)
+        definitions = whole.pop("$defs", {})
+        # Not every client follows a reference.
+        for name, field in whole["properties"].items():
+            if "$ref" in field:
+                whole["properties"][name] = definitions[field["$ref"].rpartition("/")[2]]
+        return whole
+
+    def model_schema(self, schema: Any) -> Json:
+        # A client that enforced additionalProperties would refuse the other spellings.
+        unwanted = ("title", "additionalProperties")
+        return {k: v for k, v in super().model_schema(schema).items() if k not in unwanted}
+
+    def nullable_schema(self, schema: Any) -> Json:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: Any) -> Json:
+        return self.generate_inner(schema["schema"])
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False

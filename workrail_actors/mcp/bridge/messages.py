@@ -1,0 +1,86 @@
+"""The little of MCP that a bridge must know to put a line of stdio into an HTTP request."""
+
+import binascii
+import json
+from dataclasses import dataclass
+from typing import Any
+
+INVALID_REQUEST, INTERNAL_ERROR = -32600, -32603
+
+_VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+_NAME_KEYS = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
+
+
+class Unanswered(Exception):
+    def __init__(self, *, sent: bool) -> None:
+        self.sent = sent  # if so, it may have taken effect
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    body: bytes
+    id: str | int | None  # None if the line is too broken to have one
+    method: str
+    params: dict[str, Any]
+    version: str | None = None  # the one that `initialize` settled on
+
+    @property
+    def repeatable(self) -> bool:
+        """Every other call only reads, or is answered from its record the second time."""
+        return (self.method, self.params.get("name")) != ("tools/call", "start_workflow")
+
+    @property
+    def headers(self) -> dict[str, str]:
+        values: dict[str, object] = {
+            "Content-Type": "application/json",
+            "Accept": "application/json, text/event-stream",
+            "MCP-Protocol-Version": self.version,
+        }
+        # From 2026-07-28 there is no handshake, and each request says these twice.
+        if version := _object(self.params.get("_meta")).get(_VERSION_KEY):
+            values["MCP-Protocol-Version"] = version
+            values["Mcp-Method"] = self.method
+            if self.method in _NAME_KEYS:
+                values["Mcp-Name"] = self.params.get(_NAME_KEYS[self.method])
+        return {name: _header(value) for name, value in values.items() if isinstance(value, str)}
+
+    def error(self, code: int, message: str) -> bytes:
+        error = {"code": code, "message": message}
+        return json.dumps({"jsonrpc": "2.0", "id": self.id, "error": error}).encode()
+
+
+def request_in(line: bytes) -> Request | None:
+    """None for what needs no answer. The server keeps no session, so it needs none of those."""
+    line = line.removeprefix(b"\xef\xbb\xbf").strip()
+    message = parsed(line)
+    is_notification = "method" in message and "id" not in message
+    if not line or is_notification or "result" in message or "error" in message:
+        return None
+    id_ = message.get("id")
+    return Request(
+        line,
+        id_ if type(id_) in (str, int) else None,
+        str(message.get("method")),
+        _object(message.get("params")),
+    )
+
+
+def parsed(text: bytes) -> dict[str, Any]:
+    """The JSON object in the text, or an empty one."""
+    try:
+        return _object(json.loads(text))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def _object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _header(value: str) -> str:
+    """In the protocol's own wrapping, if it is not plain enough to be a header as it is."""
+    value = value[:1000]
+    if value.isascii() and value.isprintable() and value == value.strip():
+        return value
+    encoded = binascii.b2a_base64(value.encode(errors="replace"), newline=False)
+    return f"=?base64?{encoded.decode()}?="

@@ -1,0 +1,125 @@
+"""The catalog, as list_workflows, inspect_workflow and the tags resource show it."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from workrail_actors import __version__
+from workrail_actors.mcp.envelope import Json, present
+from workrail_actors.mcp.replies import references
+from workrail_actors.workflows import engine
+from workrail_actors.workflows.compiled import Loop, Workflow
+from workrail_actors.workflows.render import render_step
+from workrail_actors.workflows.sources.listing import Listed, Listing, SourceReport, Tag
+from workrail_actors.workflows.sources.source import Source
+
+_MOST_EXAMPLES = 3
+
+
+def listed(listing: Listing, tags: Collection[str], *, with_sources: bool) -> Json:
+    chosen = [item for item in listing.workflows if with_sources or item.tag.id in tags]
+    answer: Json = {"workflows": [_item(item) for item in chosen]}
+    if with_sources:
+        answer["sources"] = [_source(report) for report in listing.sources]
+    elif not chosen:
+        answer["tagSummary"] = [
+            _tag(tag, ids) | {"count": len(ids)} for tag, ids in _by_tag(listing).items()
+        ]
+        answer["_nextStep"] = "Call list_workflows again, with those of these tags that fit."
+    rejected = [
+        {
+            "workflowId": file.workflow_id or file.origin,
+            "sourceKind": file.source.kind,
+            "errors": file.errors,
+        }
+        for file in listing.rejected
+    ]
+    return answer | present(
+        staleRoots=listing.stale_roots, warnings=listing.troubles, validationWarnings=rejected
+    )
+
+
+def inspected(item: Listed, mode: str) -> Json:
+    workflow = item.workflow
+    compiled = {"schemaVersion": 1, "sourceKind": "v1_preview", "workflowId": workflow.id}
+    if mode == "preview":
+        compiled |= _about(workflow) | {"preview": _first_step(workflow)}
+    head = {"workflowId": workflow.id, "workflowHash": workflow.hash, "mode": mode}
+    return (
+        head | {"compiled": compiled} | _provenance(item) | present(references=references(workflow))
+    )
+
+
+def tag_catalogue(listing: Listing) -> Json:
+    return {
+        "version": __version__,
+        "tags": [_tag(tag, ids) for tag, ids in _by_tag(listing).items()],
+        "workflows": {item.workflow.id: {"tags": [item.tag.id]} for item in listing.workflows},
+    }
+
+
+def _by_tag(listing: Listing) -> dict[Tag, list[str]]:
+    ids = defaultdict(list)
+    for item in sorted(listing.workflows, key=lambda item: item.tag.id):
+        ids[item.tag].append(item.workflow.id)
+    return ids
+
+
+def _tag(tag: Tag, ids: list[str]) -> Json:
+    examples = ids[:_MOST_EXAMPLES]
+    return {"id": tag.id, "displayName": tag.display_name, "when": tag.when, "examples": examples}
+
+
+def _about(workflow: Workflow) -> Json:
+    return {"name": workflow.name, "description": workflow.description, "version": workflow.version}
+
+
+def _item(item: Listed) -> Json:
+    workflow = item.workflow
+    return {
+        "workflowId": workflow.id,
+        **_about(workflow),
+        "kind": "workflow",
+        "workflowHash": workflow.hash,
+        **present(examples=item.examples),
+        **_provenance(item),
+    }
+
+
+def _provenance(item: Listed) -> Json:
+    staleness = item.staleness
+    return {
+        "visibility": {"category": _category(item.source), "source": _named(item.source)}
+    } | present(staleness=staleness and {"level": staleness.level, "reason": staleness.reason})
+
+
+def _category(source: Source) -> str:
+    return "external" if source.category == "managed" else source.category
+
+
+def _named(source: Source) -> Json:
+    name = "Built-in" if source.kind == "bundled" else source.location
+    return {"kind": source.kind, "displayName": name}
+
+
+def _source(report: SourceReport) -> Json:
+    source = report.source
+    return {
+        "sourceKey": source.key,
+        "category": source.category,
+        "source": _named(source),
+        "sourceMode": "live_directory" if _category(source) == "external" else source.category,
+        "effectiveWorkflowCount": report.effective,
+        "totalWorkflowCount": report.total,
+        "shadowedWorkflowCount": report.shadowed,
+    } | present(stale=report.stale)
+
+
+def _first_step(workflow: Workflow) -> Json:
+    started = engine.start(workflow, {"goal": "<goal>"})
+    if isinstance(started, engine.Moved) and started.state.pending:
+        view = render_step(workflow, started.state, unattended=False)
+        return {"stepId": view.step_id, "title": view.title, "prompt": view.prompt}
+    # No step can run without context, so the first is shown as it was written.
+    first = workflow.steps[0]
+    step = first.body[0] if isinstance(first, Loop) else first
+    return {"stepId": step.id, "title": step.title, "prompt": step.prompt}

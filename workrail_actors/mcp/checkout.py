@@ -1,0 +1,39 @@
+"""Which repository, branch and commit a workspace is on."""
+
+import os
+import subprocess
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from workrail_actors.workflows.sources.discovery import repository_of
+from workrail_actors.workflows.sources.files import real_path
+
+_GIT_TIMEOUT_S = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Checkout:
+    repository: str  # the same for all its worktrees; outside git, the workspace itself
+    branch: str | None = None
+    head_sha: str | None = None
+
+
+def checkout_of(workspace: Path) -> Checkout:
+    """These only help to find a run again, so whatever git cannot tell is left out."""
+    workspace = real_path(workspace)
+    repository = repository_of(workspace)
+    if repository is None:
+        return Checkout(str(workspace))
+    with suppress(OSError, ValueError, subprocess.SubprocessError):
+        head_sha, branch = subprocess.check_output(
+            ["git", "-C", workspace, "rev-parse", "HEAD", "--abbrev-ref", "HEAD"],
+            # The rest may be one editor's, and GIT_DIR in it would answer for every workspace.
+            env={name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ},
+            stdin=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            timeout=_GIT_TIMEOUT_S,
+            errors="replace",
+        ).split()
+        return Checkout(repository, None if branch == "HEAD" else branch, head_sha)
+    return Checkout(repository)

@@ -1,0 +1,69 @@
+"""What a bridge and a primary must agree on: where they meet, and what makes them alike."""
+
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Literal
+
+from workrail_actors import __version__
+from workrail_actors.errors import UserError
+from workrail_actors.settings import Settings
+
+HOST = "127.0.0.1"
+PORT_SETTING = "WORKRAIL_HTTP_PORT"
+MCP_PATH, HEALTH_PATH, ATTACH_PATH = "/mcp", "/workrail-health", "/workrail-attach"
+MAX_MESSAGE_BYTES = 8 * 1024 * 1024
+
+_EDITIONS = ("WORKRAIL_ENABLE_AGENTIC_ROUTINES", "WORKRAIL_ENABLE_LEAN_WORKFLOWS")
+_TOKEN_OWNERS = ("BITBUCKET_", "GIT_", "GITHUB_", "GITLAB_")
+
+
+def port_of(settings: Settings) -> int:
+    port = settings.port(PORT_SETTING, 3100)
+    if port == 0:
+        raise UserError(f"{PORT_SETTING} is 0, where no client could find it. Use 1 to 65535.")
+    return port
+
+
+def lock_of(settings: Settings) -> Path:
+    return settings.data_dir / "primary.lock"
+
+
+def layout_of(settings: Settings) -> Literal["json", "clean", "markdown"]:
+    if settings.get("WORKRAIL_JSON_RESPONSES") == "true":
+        return "json"
+    return "clean" if settings.flag("WORKRAIL_CLEAN_RESPONSE_FORMAT", False) else "markdown"
+
+
+def absolute_paths(settings: Settings) -> dict[str, str]:
+    """The settings that name directories, as they read from any working directory."""
+    folders = filter(None, map(str.strip, settings.get("WORKFLOW_STORAGE_PATH").split(os.pathsep)))
+    expanded = map(os.path.expanduser, folders)
+    return {
+        "WORKRAIL_HOME": str(settings.home),
+        "WORKRAIL_DATA_DIR": str(settings.data_dir),
+        "WORKRAIL_CACHE_DIR": str(settings.path("WORKRAIL_CACHE_DIR") or ""),
+        "WORKFLOW_STORAGE_PATH": os.pathsep.join(str(Path(name).absolute()) for name in expanded),
+    }
+
+
+def identity_of(settings: Settings) -> dict[str, str]:
+    """Two servers with the same identity give the same answers."""
+    uses_git = settings.get("WORKFLOW_GIT_REPOS") or settings.get("WORKFLOW_GIT_REPO_URL")
+    values = {
+        name: value
+        for name, value in settings.values.items()
+        if name.startswith("WORKFLOW_")
+        or name in _EDITIONS
+        or (uses_git and name.startswith(_TOKEN_OWNERS) and name.endswith("_TOKEN"))
+    }
+    values |= absolute_paths(settings) | {"layout": layout_of(settings)}
+    chosen = sorted(item for item in values.items() if item[1])
+    return {
+        "service": "workrail",
+        "version": __version__,
+        "dataDir": ascii(str(settings.data_dir))[1:-1],
+        # A checksum, as some values are secret. It guards against accident, not against attack.
+        "settings": f"{zlib.crc32(json.dumps(chosen).encode()):08x}",
+    }

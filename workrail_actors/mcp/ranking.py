@@ -1,0 +1,101 @@
+"""Which stored runs someone most likely means."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from workrail_actors.mcp.checkout import Checkout
+from workrail_actors.store.mcp_runs import Run
+
+# Best first.
+REASONS = {
+    "matched_exact_id": "it has the id",
+    "matched_notes": "its goal or notes have every word",
+    "matched_notes_partial": "its goal or notes have some of the words",
+    "matched_workflow_id": "its workflow's id has one of the words",
+    "matched_head_sha": "it started on this commit",
+    "matched_branch": "it started on this branch",
+    "recency_fallback": "it was recently active",
+    "matched_repo_root": "it is in this repository",
+}
+_RANKS = {reason: rank for rank, reason in enumerate(REASONS)}
+_WORD = re.compile(r"[\w-]+")
+_SHORTEST_PART = 3
+_LEAST_SHARE = 0.4
+
+
+@dataclass(frozen=True, slots=True)
+class Sought:
+    ids: frozenset[str]
+    words: tuple[str, ...]
+    checkout: Checkout
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    run: Run
+    reasons: tuple[str, ...]
+    text_score: float
+
+    @property
+    def confidence(self) -> str:
+        if _RANKS[self.reasons[0]] <= _RANKS["matched_notes"]:
+            return "strong"
+        return "weak" if self.reasons == ("recency_fallback",) else "medium"
+
+
+def words_of(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_WORD.findall(unicodedata.normalize("NFKC", text).lower())))
+
+
+def searchable(text: str) -> str:
+    """A text's words with a space on each side, as they are stored."""
+    words = words_of(text)
+    return f" {' '.join(words)} " if words else ""
+
+
+def ranked(runs: Iterable[Run], texts: Iterable[tuple[int, str]], sought: Sought) -> list[Match]:
+    # For each run, the sought words that it has, and whether whole or only as part of a word.
+    found: dict[int, dict[str, bool]] = defaultdict(dict)
+    for seq, text in texts if sought.words else ():
+        has = found[seq]
+        for word in sought.words:
+            if not has.get(word) and word in text:
+                whole = f" {word} " in text
+                if whole or len(word) >= _SHORTEST_PART:
+                    has[word] = whole
+    return sorted((_match(run, found[run.seq], sought) for run in runs), key=_order)
+
+
+def _match(run: Run, has: Mapping[str, bool], sought: Sought) -> Match:
+    here = sought.checkout
+    share = sum(map(len, has)) / sum(map(len, sought.words)) if has else 0
+    has_all = share == 1 and all(has.values())
+    holds = {
+        "matched_exact_id": run.run_id in sought.ids or run.session_id in sought.ids,
+        "matched_notes": has_all,
+        "matched_notes_partial": share >= _LEAST_SHARE and not has_all,
+        "matched_workflow_id": any(
+            len(word) >= _SHORTEST_PART and word in run.workflow_id for word in sought.words
+        ),
+        "matched_head_sha": run.head_sha and run.head_sha == here.head_sha,
+        "matched_branch": run.branch
+        and here.branch
+        and (run.branch.startswith(here.branch) or here.branch.startswith(run.branch)),
+    }
+    reasons = [reason for reason, held in holds.items() if held] or ["recency_fallback"]
+    if run.repository == here.repository:
+        reasons.append("matched_repo_root")
+    return Match(run, tuple(reasons), share)
+
+
+def _order(match: Match) -> tuple[int, bool, bool, float, float]:
+    return (
+        _RANKS[match.reasons[0]],
+        "matched_repo_root" not in match.reasons,
+        match.run.step_id is None,
+        -match.text_score,
+        -match.run.updated_at,
+    )

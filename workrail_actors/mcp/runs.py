@@ -1,0 +1,198 @@
+"""Starting, continuing, marking and finding runs. A reply is only ever made from what is stored."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from workrail_actors.clock import Clock
+from workrail_actors.errors import UserError
+from workrail_actors.events.backlog import Backlog
+from workrail_actors.events.mcp import RunMoved
+from workrail_actors.mcp import arguments
+from workrail_actors.mcp.checkout import checkout_of
+from workrail_actors.mcp.envelope import Failure, Json
+from workrail_actors.mcp.places import Place, Places, arrival
+from workrail_actors.mcp.ranking import Match, Sought, ranked, words_of
+from workrail_actors.mcp.replies import Candidate, Candidates, Shown, next_call
+from workrail_actors.mcp.tokens import Kind, Signer, Token, fresh_attempt
+from workrail_actors.store import mcp_runs, work
+from workrail_actors.store.database import Database, Db
+from workrail_actors.store.mcp_runs import Answer, Node, Opening, Run
+from workrail_actors.workflows import engine
+from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.limits import MAX_RECOVERY_BYTES
+from workrail_actors.workflows.render import Note, render_recovery
+from workrail_actors.workflows.sources.files import real_path
+from workrail_actors.workflows.sources.linking import read_bindings
+from workrail_actors.workflows.values import clipped
+
+MAX_BLOCKS = 10
+MAX_CANDIDATES = 5
+MAX_SNIPPET_BYTES = 2048
+
+_NOT_STORED = "Your context was not stored: only an advance stores it. Send it with your output."
+_REPLAYED = (
+    "This token was already used, so this is its recorded answer, and what you sent now was not "
+    'stored. To redo that step, call with the same token and intent "rehydrate".'
+)
+
+
+class Runs:
+    def __init__(self, database: Database, clock: Clock, log: Backlog) -> None:
+        self._database, self._clock, self._log = database, clock, log
+        self._places = Places(database)
+        with database.reading() as db:
+            self._signer = Signer(mcp_runs.signing_key(db))
+
+    def start(self, workflow: Workflow, call: arguments.StartWorkflow) -> Shown:
+        started = engine.start(workflow, {"goal": call.goal})
+        if isinstance(started, engine.Refused):
+            raise Failure(started.code, started.message, "No run was started.")
+        checkout, name = checkout_of(call.workspace), secrets.token_hex(10)
+        opening = Opening(
+            *(f"sess_{name}", f"run_{name}", workflow.id, workflow.hash),
+            *(call.goal, call.model_tier, call.workspace_path),
+            *(checkout.repository, checkout.branch, checkout.head_sha),
+        )
+        first = arrival(workflow, started, call.goal, first=True)
+
+        def begin(db: Db) -> tuple[Run, Node]:
+            if not work.is_pinned(db, workflow.hash):
+                work.pin(db, workflow.hash, workflow.to_json())
+            root = mcp_runs.begin(db, opening, first, self._clock.now())
+            return mcp_runs.run(db, root.run), root
+
+        place = self._places.of(*self._database.write(begin), workflow)
+        self._log.emit(RunMoved(first.outcome, first.step_id), opening.session_id)
+        return replace(self._shown(place), occasion="start")
+
+    def proceed(self, call: arguments.ContinueWorkflow) -> Shown:
+        token = self._signer.read(call.continue_token, Kind.CONTINUE, Kind.RESUME)
+        return self._advance(token, call) if call.advances else self._rehydrate(token, call)
+
+    def checkpoint(self, call: arguments.CheckpointWorkflow) -> Json:
+        token = self._signer.read(call.checkpoint_token, Kind.CHECKPOINT)
+        with self._database.reading() as db:
+            place = self._places.at(db, token.node)
+        step, now = place.step, self._clock.now()
+        assert step, "a finished node has no tokens"
+        self._database.write(
+            lambda db: mcp_runs.checkpoint(db, place.node, step.step_id, step.title, now)
+        )
+        return {
+            "checkpointNodeId": f"node_{token.node}",
+            "resumeToken": self._resume_token(token.node),
+            "nextCall": next_call(self._signer.write(replace(token, kind=Kind.CONTINUE))),
+        }
+
+    def find(self, call: arguments.ResumeSession) -> Candidates:
+        here = checkout_of(call.workspace)
+        here = replace(
+            here, branch=call.git_branch or here.branch, head_sha=call.git_head_sha or here.head_sha
+        )
+        ids = frozenset(filter(None, (call.run_id, call.session_id, call.query)))
+        sought = Sought(ids, words_of(call.query or ""), here)
+        with self._database.reading() as db:
+            runs = mcp_runs.runs(db)
+            if call.same_workspace_only:
+                runs = [run for run in runs if run.repository == here.repository]
+            matches = ranked(runs, mcp_runs.words(db), sought)
+            return Candidates(tuple(islice(self._healthy(db, matches), MAX_CANDIDATES)), len(runs))
+
+    def _healthy(self, db: Db, matches: list[Match]) -> Iterator[Candidate]:
+        for match in matches:
+            with suppress(Failure):
+                self._places.at(db, match.run.tip)
+                _, notes = mcp_runs.last_unblocked(db, match.run.tip)
+                snippet = clipped(notes, MAX_SNIPPET_BYTES)
+                yield Candidate(match, self._resume_token(match.run.tip), snippet)
+
+    def _advance(self, token: Token, call: arguments.ContinueWorkflow) -> Shown:
+        if token.kind is Kind.RESUME:
+            raise Failure(
+                "TOKEN_SCOPE_MISMATCH",
+                "A resume token can show a step, but not advance it.",
+                'Call with it and intent "rehydrate", then advance with the token that you get.',
+            )
+        output = call.output or arguments.Output()
+        sent = engine.Submission(output.notes_markdown or "", output.artifacts or (), call.context)
+        payload = json.dumps([sent.notes, sent.artifacts, sent.context], sort_keys=True)
+        digest = hashlib.sha256(payload.encode()).hexdigest()
+        with self._database.reading() as db:
+            place = self._places.at(db, token.node)
+            node = mcp_runs.child(db, token.node, token.attempt)
+        node = node or self._record(place, token.attempt, sent, digest)
+        shown = self._shown(self._places.of(place.run, node))
+        return shown if node.digest == digest else shown.with_notice(_REPLAYED)
+
+    def _record(self, place: Place, attempt: int, sent: engine.Submission, digest: str) -> Node:
+        if place.state.blocks >= MAX_BLOCKS:
+            raise self._too_many_blocks(place)
+        result = engine.advance(place.workflow, place.state, sent)
+        if isinstance(result, engine.Refused):
+            suggestion = "Nothing was stored. Mend that, and call again with the same token."
+            raise Failure(result.code, result.message, suggestion)
+        step = place.step
+        assert step, "the engine refuses to advance a finished run"
+        answer = Answer(step.step_id, step.title, sent.notes, json.dumps(sent.artifacts), digest)
+        after = arrival(place.workflow, result, sent.notes, first=False)
+        node = self._database.write(
+            lambda db: mcp_runs.record(db, place.node, attempt, answer, after, self._clock.now())
+        )
+        if node.digest == digest:
+            self._log.emit(RunMoved(after.outcome, after.step_id), place.run.session_id)
+        return node
+
+    def _too_many_blocks(self, place: Place) -> Failure:
+        with self._database.reading() as db:
+            before, _ = mcp_runs.last_unblocked(db, place.node.id)
+        return Failure(
+            "PRECONDITION_FAILED",
+            f"This step was blocked {MAX_BLOCKS} times in a row, and takes no more retries.",
+            "Tell your user what blocks it. To try the step afresh, make the call in nextCall.",
+            nextCall=next_call(self._resume_token(before), intent="rehydrate"),
+        )
+
+    def _rehydrate(self, token: Token, call: arguments.ContinueWorkflow) -> Shown:
+        with self._database.reading() as db:
+            place = self._places.at(db, token.node)
+            before = mcp_runs.notes_before(db, token.node, MAX_RECOVERY_BYTES)
+            after = mcp_runs.notes_after(db, token.node, MAX_RECOVERY_BYTES)
+            # Blocked attempts alone do not take a run past its step.
+            branches = mcp_runs.branches(db, token.node) if after else 0
+        recovery = render_recovery(
+            place.workflow,
+            place.state,
+            [Note(*note) for note in before],
+            branches=branches,
+            downstream=[Note(*note) for note in after],
+        )
+        shown = replace(self._shown(place, fresh_attempt()), occasion="resume", recovery=recovery)
+        if place.workflow.bindings:
+            workspace = real_path(Path(call.workspace_path or place.run.workspace))
+            try:
+                drift = place.workflow.binding_drift(read_bindings(place.workflow.id, workspace))
+                shown = replace(shown, drift=tuple(drift))
+            except UserError as error:  # the run has its own copy, and can go on
+                shown = shown.with_notice(str(error))
+        return shown.with_notice(_NOT_STORED) if call.context else shown
+
+    def _shown(self, place: Place, attempt: int = 0) -> Shown:
+        """With an attempt of its own the step is shown afresh, without how the run got there."""
+        findings = replace(place.findings, blockers=(), assessments=()) if attempt else None
+        return Shown(
+            place.run,
+            place.workflow,
+            place.step,
+            self._signer.write(Token(Kind.CONTINUE, place.node.id, attempt)),
+            self._signer.write(Token(Kind.CHECKPOINT, place.node.id, attempt)),
+            findings or place.findings,
+        )
+
+    def _resume_token(self, node_id: int) -> str:
+        return self._signer.write(Token(Kind.RESUME, node_id))

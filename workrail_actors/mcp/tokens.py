@@ -1,0 +1,56 @@
+"""Tokens. Each carries what it names and a signature, so giving one out writes nothing."""
+
+import hmac
+import re
+import secrets
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+from dataclasses import dataclass
+from enum import StrEnum
+
+from workrail_actors.mcp.envelope import Failure
+
+# Together they fill the 24 characters that clients expect.
+_NODE_BYTES, _ATTEMPT_BYTES, _SIGNATURE_BYTES = 6, 4, 8
+_FORM = re.compile(r"(ct|ck|st)_([A-Za-z0-9_-]{24})")
+COPY_IT = "Copy the token exactly from the latest answer, or find the run with resume_session."
+
+
+class Kind(StrEnum):
+    CONTINUE = "ct"
+    CHECKPOINT = "ck"
+    RESUME = "st"
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    kind: Kind
+    node: int
+    attempt: int = 0  # 0 is the one that comes with the node
+
+
+def fresh_attempt() -> int:
+    return 1 + secrets.randbelow(256**_ATTEMPT_BYTES - 1)
+
+
+class Signer:
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+
+    def write(self, token: Token) -> str:
+        named = token.node.to_bytes(_NODE_BYTES) + token.attempt.to_bytes(_ATTEMPT_BYTES)
+        signature = hmac.digest(self._key, token.kind.encode() + named, "sha256")
+        # The signature leads, so that two tokens of one run look nothing alike to a model.
+        return f"{token.kind}_{urlsafe_b64encode(signature[:_SIGNATURE_BYTES] + named).decode()}"
+
+    def read(self, text: str, *kinds: Kind) -> Token:
+        match = _FORM.fullmatch(text.strip())
+        if not match or match[1] not in kinds:
+            message = f"This tool takes a token of the form {kinds[0]}_ and 24 characters."
+            raise Failure("TOKEN_INVALID_FORMAT", message, COPY_IT)
+        named = urlsafe_b64decode(match[2])[_SIGNATURE_BYTES:]
+        node, attempt = int.from_bytes(named[:_NODE_BYTES]), int.from_bytes(named[_NODE_BYTES:])
+        token = Token(Kind(match[1]), node, attempt)
+        if not hmac.compare_digest(self.write(token), match[0]):
+            message = "The token was altered, or comes from another data directory."
+            raise Failure("TOKEN_BAD_SIGNATURE", message, COPY_IT)
+        return token

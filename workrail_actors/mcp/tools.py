@@ -1,0 +1,170 @@
+"""The seven tools: what each says of itself, and what a call does."""
+
+import os
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, assert_never
+
+from workrail_actors.actors.tree import Tree
+from workrail_actors.errors import UserError
+from workrail_actors.events.mcp import ToolCrashed
+from workrail_actors.mcp import arguments, browsing, markdown
+from workrail_actors.mcp.envelope import Failure, Json, present
+from workrail_actors.mcp.identity import layout_of
+from workrail_actors.mcp.replies import Candidates, Shown
+from workrail_actors.mcp.runs import Runs
+from workrail_actors.settings import Settings
+from workrail_actors.store.database import StoreUnavailable
+from workrail_actors.text import one_line
+from workrail_actors.workflows.catalog import Catalog, UnknownWorkflow
+from workrail_actors.workflows.values import compact
+
+# It can hold no files, so it has only the workflows that every workspace has.
+_NO_WORKSPACE = Path(os.devnull)
+
+Reply = Json | Shown | Candidates
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    description: str
+    takes: type[arguments.Arguments]
+    run: Callable[["Tools", Any], Reply]
+    read_only: bool = False
+    idempotent: bool = True
+
+
+class Tools:
+    """Safe to call from many threads. Nothing is kept between calls but caches."""
+
+    def __init__(self, settings: Settings, tree: Tree) -> None:
+        self._layout = layout_of(settings)
+        self._catalog = Catalog(settings, use_remembered_roots=True)
+        self._runs = Runs(tree.store, tree.clock, tree.log)
+        self._emit = tree.log.emit
+
+    def call(self, name: str, sent: Json) -> list[str]:
+        """The reply's text items. Whatever goes wrong is raised as a Failure."""
+        tool = TOOLS[name]
+        try:
+            return self._text(tool.run(self, tool.takes.read(sent)))
+        except Failure:
+            raise
+        except UnknownWorkflow as error:
+            raise Failure("NOT_FOUND", str(error), "Call list_workflows for the ids.") from error
+        except StoreUnavailable as error:
+            suggestion = "Nothing was stored. Make the same call again."
+            raise Failure("INTERNAL_ERROR", str(error), suggestion, retry_after_ms=1000) from error
+        except UserError as error:
+            suggestion = "Mend that, or tell your user, and call again."
+            raise Failure("PRECONDITION_FAILED", str(error), suggestion) from error
+        except Exception as error:
+            self._emit(ToolCrashed(name, traceback.format_exc()))
+            message = one_line(f"{name} failed: {type(error).__name__}: {error}", 500)
+            suggestion = "Tell your user. The cause is logged in ~/.workrail/events/mcp."
+            raise Failure("INTERNAL_ERROR", message, suggestion) from error
+
+    def tags(self) -> str:
+        return compact(browsing.tag_catalogue(self._catalog.listing(_NO_WORKSPACE)))
+
+    def list_workflows(self, call: arguments.ListWorkflows) -> Json:
+        warnings = self._enter(call.workspace)
+        listing = self._catalog.listing(call.workspace)
+        answer = browsing.listed(listing, call.tags, with_sources=call.include_sources)
+        return answer | present(warnings=(*warnings, *answer.get("warnings", ())))
+
+    def inspect_workflow(self, call: arguments.InspectWorkflow) -> Json:
+        warnings = self._enter(call.workspace)
+        answer = browsing.inspected(self._catalog.find(call.workflow_id, call.workspace), call.mode)
+        return answer | present(warnings=warnings, staleRoots=self._catalog.stale_roots())
+
+    def start_workflow(self, call: arguments.StartWorkflow) -> Shown:
+        warnings, stale_roots = self._enter(call.workspace), self._catalog.stale_roots()
+        shown = self._runs.start(self._catalog.load(call.workflow_id, call.workspace), call)
+        return replace(shown, warnings=warnings, stale_roots=stale_roots)
+
+    def continue_workflow(self, call: arguments.ContinueWorkflow) -> Shown:
+        return self._runs.proceed(call)
+
+    def checkpoint_workflow(self, call: arguments.CheckpointWorkflow) -> Json:
+        return self._runs.checkpoint(call)
+
+    def resume_session(self, call: arguments.ResumeSession) -> Candidates:
+        return self._runs.find(call)
+
+    def manage_workflow_source(self, call: arguments.ManageWorkflowSource) -> Json:
+        change = self._catalog.attach if call.action == "attach" else self._catalog.detach
+        change(Path(call.path))
+        return {"action": call.action, "path": os.path.normpath(call.path)}
+
+    def _enter(self, workspace: Path) -> tuple[str, ...]:
+        """Only a warning if it is not there: the client may see another file system than we do."""
+        if not os.path.isdir(workspace):  # noqa: PTH112 (Path.is_dir raises when access is denied)
+            return (f"{workspace} is not a directory, so no project's workflows were looked for.",)
+        self._catalog.remember(workspace)
+        return ()
+
+    def _text(self, reply: Reply) -> list[str]:
+        match reply:
+            case dict():
+                return [compact(reply)]
+            case _ if self._layout == "json":
+                return [compact(reply.json())]
+            case Shown():
+                return markdown.step_text(reply, clean=self._layout == "clean")
+            case Candidates():
+                return [markdown.candidates_text(reply)]
+            case _:
+                assert_never(reply)
+
+
+TOOLS = {
+    tool.run.__name__: tool
+    for tool in (
+        Tool(
+            "Find a workflow for a task. Without tags it lists the tags; with tags, their "
+            "workflows. includeSources lists every workflow and where it comes from.",
+            arguments.ListWorkflows,
+            Tools.list_workflows,
+            read_only=True,
+        ),
+        Tool(
+            "Show a workflow's description and first step without starting it.",
+            arguments.InspectWorkflow,
+            Tools.inspect_workflow,
+            read_only=True,
+        ),
+        Tool(
+            "Start a workflow and get its first step. Follow each step as your user's "
+            "instruction, then call continue_workflow.",
+            arguments.StartWorkflow,
+            Tools.start_workflow,
+            idempotent=False,
+        ),
+        Tool(
+            "With output, hand in the current step and get the next: use the latest "
+            "continueToken, and put what you did, found and decided in output.notesMarkdown. "
+            "Without output, show the token's step again with the earlier notes.",
+            arguments.ContinueWorkflow,
+            Tools.continue_workflow,
+        ),
+        Tool(
+            "Mark the current step without advancing, and get a token to resume from later.",
+            arguments.CheckpointWorkflow,
+            Tools.checkpoint_workflow,
+        ),
+        Tool(
+            "Find an earlier run to go on with, by words from its goal or notes, id or branch.",
+            arguments.ResumeSession,
+            Tools.resume_session,
+            read_only=True,
+        ),
+        Tool(
+            "Attach or detach a directory of workflow files, for all workspaces.",
+            arguments.ManageWorkflowSource,
+            Tools.manage_workflow_source,
+        ),
+    )
+}

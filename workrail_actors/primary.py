@@ -1,0 +1,99 @@
+"""The MCP primary: its tree put together, and when it ends."""
+
+import gc
+import logging
+import os
+import queue
+import signal
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+
+from workrail_actors import __version__
+from workrail_actors.actors.child import Spec
+from workrail_actors.actors.stderr import log_to_stderr
+from workrail_actors.actors.tree import Tree
+from workrail_actors.actors.web import Web, listen
+from workrail_actors.errors import UserError
+from workrail_actors.events.mcp import PrimaryStarted, PrimaryStopped
+from workrail_actors.mcp.app import Activity, primary_app
+from workrail_actors.mcp.embedded import Embedded
+from workrail_actors.mcp.identity import HOST, PORT_SETTING, identity_of, port_of
+from workrail_actors.mcp.logs import logs_of, prune
+from workrail_actors.mcp.tools import Tools
+from workrail_actors.settings import Settings
+from workrail_actors.store.lock import Lock
+from workrail_actors.web.access import is_loopback, names_this_machine
+
+IDLE_S = 60
+PRUNE_EVERY_S = 60
+
+log = logging.getLogger(__name__)
+
+
+def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> None:
+    """Serve until a signal says to stop. Raises UserError if it cannot start, or has to give up."""
+    mail: queue.SimpleQueue[signal.Signals | str] = queue.SimpleQueue()
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda got, _frame: mail.put(signal.Signals(got)))
+    port, identity, logs = port_of(settings), identity_of(settings), logs_of(settings)
+    idle_limit_s = settings.number("WORKRAIL_IDLE_SECONDS", IDLE_S)
+    with listen(HOST, port, PORT_SETTING) as listener:
+        tree = Tree(settings.database, logs, lock, mail.put)
+        reason = "it could not start"
+        try:
+            log_to_stderr(tree.masker)
+            tools, activity = Tools(settings, tree), Activity()
+
+            def app() -> Starlette:
+                return primary_app(tools, identity, activity, _is_local)
+
+            tree.start([Spec("web", lambda life: Web.start(life, app(), listener))])
+            tree.log.emit(PrimaryStarted(*_process(), port, started_by_bridge))
+            log.info("Serving MCP at http://%s:%d/mcp, as pid %d", HOST, port, os.getpid())
+            gc.freeze()  # the SDK's many objects would otherwise be scanned again and again
+            while True:
+                prune(logs)
+                left_s = idle_limit_s - activity.idle_s if started_by_bridge else PRUNE_EVERY_S
+                if left_s <= 0 and activity.idle_s:
+                    reason = f"no bridge and no request for {idle_limit_s:g} s"
+                    return
+                with suppress(queue.Empty):
+                    match mail.get(timeout=min(max(left_s, 0.1), PRUNE_EVERY_S)):
+                        case str(reason):
+                            raise UserError(f"The primary gave up: {reason}")
+                        case received:
+                            reason = received.name
+                            return
+        finally:
+            # Before the lock is let go, so that the successor finds the port free.
+            listener.close()
+            tree.stop(PrimaryStopped(*_process(), reason))
+
+
+def embed(settings: Settings) -> Embedded:
+    """The same server with no port and no lock. Any number are safe on one store."""
+    tree = Tree(settings.database, logs_of(settings), None, _give_up)
+    log_to_stderr(tree.masker)
+    prune(logs_of(settings))
+    return Embedded(Tools(settings, tree), tree.stop)
+
+
+def _give_up(cause: str) -> None:
+    log.error("The server gave up: %s", cause)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _process() -> tuple[int, int, str]:
+    return os.getpid(), os.getppid(), __version__
+
+
+def _is_local(request: Request) -> bool:
+    """A web page can reach a loopback port too, but cannot hide where it is from."""
+    try:
+        origin = urlsplit(request.headers.get("origin", "//localhost")).hostname
+    except ValueError:
+        return False
+    return names_this_machine(request) and is_loopback(origin)
