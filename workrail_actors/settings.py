@@ -59,12 +59,21 @@ class Settings:
         return self.data_dir / "daemon.lock"
 
     @property
+    def console_lock(self) -> Path:
+        """Held by `worktrain console` while it serves the console in a daemon's absence."""
+        return self.data_dir / "console.lock"
+
+    @property
     def token_file(self) -> Path:
         return self.home / "control.token"
 
     @property
     def events_dir(self) -> Path:
         return self.home / "events" / "daemon"
+
+    @property
+    def max_daily_cost_usd(self) -> float:
+        return self.number("maxDailyCostUsd", 100)
 
     def get(self, name: str, default: str = "") -> str:
         return self.values.get(name) or default

@@ -64,6 +64,7 @@ def test_an_agent_that_claims_success_on_failing_code_is_sent_back_and_then_pass
 
     assert run.state == "success"
     first, second = [r["content"] for r in results(model.last("Make it")) if r.get("is_error")]
+    assert "$ grep -x right made" in model.last("Make it")["system"][0]["text"]
     assert "exited with status 3" in first
     assert "No such file" in first
     assert "`grep -x right made`, which exited with status 1" in second

@@ -86,6 +86,8 @@ def system_prompt(
     workspace: Path,
     instructions: Mapping[str, str],
     reference_urls: Sequence[str],
+    setup: Sequence[str] = (),
+    checks: Sequence[str] = (),
 ) -> str:
     recaps = "".join(f"\n{s.step_id}: {s.notes[:_RECAP_LENGTH]}\n" for s in steps[-_RECAPS:])
     parts = [
@@ -94,11 +96,21 @@ def system_prompt(
         f"## Agent Rules and Philosophy\n{soul}",
         f"## Workspace: {workspace}",
     ]
+    if setup:
+        parts.append("\n".join(["The host has already run here:", *map(_command, setup)]))
+    if checks:
+        parts.append(
+            "\n".join(["The last step is accepted only if these pass:", *map(_command, checks)])
+        )
     if instructions:
         parts += ["## Workspace Context (from AGENTS.md / CLAUDE.md)", *_within_limit(instructions)]
     if reference_urls:
         parts.append("## Reference documents\n" + "\n".join(f"- {url}" for url in reference_urls))
     return "\n\n".join(parts)
+
+
+def _command(command: str) -> str:
+    return f"$ {command}"
 
 
 def _within_limit(instructions: Mapping[str, str]) -> list[str]:

@@ -45,6 +45,8 @@ def begin_conversation(
         workspace=place.sandbox.workspace,
         instructions=read_instructions(request.settings.workspace_path),
         reference_urls=request.settings.reference_urls,
+        setup=request.settings.setup,
+        checks=request.settings.checks,
     )
     opening = prompt.opening(
         goal=request.goal,
