@@ -17,6 +17,7 @@ from workrail_actors.actors.child import Spec
 from workrail_actors.actors.config import load_config, refuse_regression
 from workrail_actors.actors.host import Host
 from workrail_actors.actors.janitor import Janitor
+from workrail_actors.actors.pollers import restart_pollers
 from workrail_actors.actors.router import Router
 from workrail_actors.actors.stderr import log_to_stderr
 from workrail_actors.actors.tree import Tree
@@ -84,6 +85,7 @@ class Daemon:
         self.port = listener.getsockname()[1]
         folder = str(config.file.path.parent)
         host.log.emit(events.DaemonStarted(self.port, folder, os.getpid(), __version__))
+        restart_pollers(host)
         host.tree.start(
             [
                 self._router(),
@@ -123,6 +125,7 @@ class Daemon:
             host.log.emit(events.ConfigRejected(str(error)))
         else:
             host.adopt(config)
+            restart_pollers(host)
             log.info("Reloaded, with %d trigger(s) from %s", len(config.triggers), config.file.path)
             self._report_config()
             with suppress(StoreUnavailable):

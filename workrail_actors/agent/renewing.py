@@ -51,7 +51,7 @@ def begin_conversation(
     opening = prompt.opening(
         goal=request.goal,
         context=request.context,
-        files=_lay_out_material(request, place, journal.run.id),
+        files=_lay_out_material(request, place, journal.run.id, around),
         briefing=render_briefing(stepper.workflow, resumed=bool(steps)),
         steps=steps,
         step=stepper.shown(),
@@ -66,12 +66,20 @@ def begin_conversation(
     journal.commit()
 
 
-def _lay_out_material(request: Request, place: Workplace, run_id: str) -> list[Path]:
+def _lay_out_material(
+    request: Request, place: Workplace, run_id: str, around: Surroundings
+) -> list[Path]:
     whole = {"goal.txt": request.goal, "context.json": prompt.context_json(request.context)}
     cut = {name: text for name, text in whole.items() if len(text) > prompt.INLINE_LIMIT}
+    references = {}
+    if urls := request.settings.reference_urls:
+        from workrail_actors.forges.references import fetch_references  # loads `requests`
+
+        with around.waiting():
+            references = fetch_references(urls, around.settings, around.cancel)
     return [
         place.put_material(f"{run_id[:8]}-{name}", text)
-        for name, text in (request.material | place.material | cut).items()
+        for name, text in (request.material | place.material | references | cut).items()
     ]
 
 
