@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from workrail_actors.actors.child import Child, Life
 from workrail_actors.actors.host import Host, Wake
 from workrail_actors.cancel import Cancelled
-from workrail_actors.clock import DAY_S, utc_day
+from workrail_actors.clock import utc_day
 from workrail_actors.events.polling import PollFailed, TriggerDecided
 from workrail_actors.forges.connection import Connection
 from workrail_actors.forges.failures import ForgeError, RateLimited
@@ -137,9 +137,7 @@ class Poller(Child[Poll | Wake]):
         now, quota = self._host.clock.now(), self._connection.api.quota
         left = quota.remaining if quota else None
         watches.put(db, replace(watch, cursor=cursor, polled_at=now, error=None, quota=left))
-        # Strangers' runs are counted over a day, however short the retention.
-        kept_days = max(self._host.config.retention_days, 1)
-        decisions.prune(db, watch.trigger_id, now - kept_days * DAY_S)
+        decisions.prune(db, watch.trigger_id, now, self._host.config.retention_days)
 
     def _report(self, error: Exception) -> None:
         """Once for each new error: an outage would otherwise fill the log."""

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from workrail_actors.actors.child import Child, Life
 from workrail_actors.actors.host import Host, Wake
-from workrail_actors.clock import DAY_S
 from workrail_actors.events.polling import TriggerDecided
 from workrail_actors.store import decisions, intake, watches
 from workrail_actors.store.database import RETRY_S, Db, StoreUnavailable
@@ -70,5 +69,5 @@ class Scheduler(Child[Wake]):
             cause = "the queue is full" if verdict else "the run for an earlier one is still queued"
             decided = Decided(watch.trigger_id, None, None, now, "skipped", f"{due}, but {cause}")
         decisions.record(db, decided)
-        decisions.prune(db, watch.trigger_id, now - self._host.config.retention_days * DAY_S)
+        decisions.prune(db, watch.trigger_id, now, self._host.config.retention_days)
         return decided, verdict

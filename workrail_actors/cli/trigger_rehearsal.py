@@ -46,6 +46,8 @@ def rehearse(trigger_id: str, config_path: Path | None) -> Iterator[str]:
                 raise UserError(masker.text(f"{trigger_id!r} cannot poll: {error}")) from None
         elif source:
             yield from _ticks(source, watch)
+        else:
+            raise UserError(f"{trigger_id!r} is generic, so it fires only when a webhook comes.")
 
 
 def _ticks(schedule: Schedule, watch: Watch) -> Iterator[str]:

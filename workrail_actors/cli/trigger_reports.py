@@ -23,7 +23,8 @@ MOST_DECISIONS = 20
 
 @dataclass(frozen=True, slots=True)
 class Account:
-    watch: Watch
+    trigger_id: str
+    watch: Watch | None  # a generic trigger has none
     number: int | None
     decisions: list[Decided]  # oldest first
     states: dict[str, str]  # of their runs
@@ -33,10 +34,10 @@ class Account:
     def record(self) -> dict[str, Any]:
         watch = self.watch
         return {
-            "triggerId": watch.trigger_id,
-            "startedAt": when(watch.started_at),
-            "polledAt": watch.polled_at and when(watch.polled_at),
-            "error": watch.error,
+            "triggerId": self.trigger_id,
+            "startedAt": watch and when(watch.started_at),
+            "polledAt": watch and watch.polled_at and when(watch.polled_at),
+            "error": watch and watch.error,
             "decisions": [
                 {"at": when(d.at), "kind": d.kind, "number": d.number}
                 | {"outcome": d.outcome, "reason": d.reason, "sessionId": d.run_id}
@@ -50,47 +51,47 @@ def when(moment: float) -> str:
 
 
 def configured(config: Config, trigger_id: str) -> Trigger:
-    """Raises UserError unless it is a trigger with a source, and can start."""
+    """Raises UserError unless there is such a trigger, and it can start."""
     if broken := [p.message for p in config.file.problems if p.skipped == trigger_id]:
         raise UserError("\n".join(broken))
     if not (trigger := config.triggers.get(trigger_id)):
         hint = did_you_mean(trigger_id, config.triggers)
         raise UserError(f"{config.file.path} has no trigger {trigger_id!r}.{hint}")
-    if not trigger.source:
-        raise UserError(
-            f"{trigger_id!r} is a generic trigger, which only answers webhooks. "
-            "`worktrain logs` shows what came of each."
-        )
     return trigger
 
 
 def account_of(trigger_id: str, number: int | None, config_path: Path | None) -> Account:
     """From the store alone if possible: the daemon's secrets may not be set in this shell."""
     settings = load_settings()
+    watch, found, states, seen = None, [], {}, False
     if settings.database.exists():
         with closing(Database(settings.database)) as store, store.reading() as db:
-            if watch := watches.get(db, trigger_id):
-                found = decisions.recent(db, trigger_id, number, MOST_DECISIONS)[::-1]
-                states = {d.run_id: str(runs.get(db, d.run_id).state) for d in found if d.run_id}
-                seen = any(watches.seen(db, trigger_id, k, number or 0) for k in ("issue", "pull"))
-                running = holder(settings.daemon_lock) is not None
-                return Account(watch, number, found, states, seen, running)
-    configured(load_config(config_path), trigger_id)
-    raise UserError(f"{trigger_id!r} has never run. Start the daemon, or reload it.")
+            watch = watches.get(db, trigger_id)
+            found = decisions.recent(db, trigger_id, number, MOST_DECISIONS)[::-1]
+            states = {d.run_id: str(runs.get(db, d.run_id).state) for d in found if d.run_id}
+            seen = any(watches.seen(db, trigger_id, k, number or 0) for k in ("issue", "pull"))
+    if not (watch or found):
+        if configured(load_config(config_path), trigger_id).source:
+            raise UserError(f"{trigger_id!r} has never run. Start the daemon, or reload it.")
+        if number is not None:
+            raise UserError(f"{trigger_id!r} is generic, and knows no items. Leave out the number.")
+    running = holder(settings.daemon_lock) is not None
+    return Account(trigger_id, watch, number, found, states, seen, running)
 
 
 def tell(account: Account) -> Iterator[str]:
     watch, number = account.watch, account.number
-    last = f"last done at {when(watch.polled_at)}" if watch.polled_at else "not done yet"
-    yield f"{watch.trigger_id}: watching since {when(watch.started_at)}, {last}."
-    if not account.daemon_runs:
-        yield "The daemon is not running. It catches up when it starts."
-    if watch.error:
+    if watch:
+        last = f"; up to date as of {when(watch.polled_at)}" if watch.polled_at else ""
+        yield f"Watching since {when(watch.started_at)}{last}."
+    if watch and watch.error:
         yield f"The last poll did not finish: {watch.error}"
+    if not account.daemon_runs:
+        yield "The daemon is not running."
     for decided in account.decisions:
         item = f"{decided.kind} {decided.number}  " if decided.kind else ""
         run = decided.run_id and f" (run {decided.run_id[:8]}, {account.states[decided.run_id]})"
-        yield f"{when(decided.at)}  {item}{decided.outcome}: {decided.reason}{run or ''}"
+        yield f"{when(decided.at)}  {item}{decided.outcome}{run or ''}\n    {decided.reason}"
     if account.decisions:
         return
     if number is None:

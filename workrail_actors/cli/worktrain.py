@@ -10,11 +10,12 @@ from workrail_actors.cli.inbox import inbox
 from workrail_actors.cli.logs import logs
 from workrail_actors.cli.run import run
 from workrail_actors.cli.session import session
+from workrail_actors.cli.trigger import trigger
 
 
 @click.group(
     cls=Commands,
-    commands=[daemon, demo, inbox, logs, run, session],
+    commands=[daemon, demo, inbox, logs, run, session, trigger],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="worktrain")

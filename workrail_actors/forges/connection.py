@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Self
 from urllib.parse import quote
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.forges.api import Api
-from workrail_actors.forges.failures import Refused, TryLater
+from workrail_actors.forges.failures import Refused, TryLater, understood
 from workrail_actors.forges.transport import Transport
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
@@ -59,6 +58,9 @@ class Connection:
             masker.add([token])
             self._credentials = _Token(token, gitlab=self.forge == "gitlab")
         self.api = Api(root, self._credentials, self._transport, clock)
+        # Not cached_property: on Python 3.11 all instances share its lock, slow forges included.
+        self._login: str | None = None
+        self._repository: Repository | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -73,15 +75,22 @@ class Connection:
         """A live token, which git can use as its password."""
         return self._credentials.token()
 
-    @cached_property
+    @property
     def login(self) -> str:
         """The account under which our posts appear."""
         if isinstance(self._credentials, _Installation):
             return self._credentials.login
-        return str(self.api.get("/user")["login" if self.forge == "github" else "username"])
+        key = "login" if self.forge == "github" else "username"
+        self._login = self._login or str(self.api.get("/user")[key])
+        return self._login
 
-    @cached_property
+    @property
     def repository(self) -> Repository:
+        self._repository = self._repository or self._read_repository()
+        return self._repository
+
+    @understood()
+    def _read_repository(self) -> Repository:
         try:
             found = self.api.get(self.path)
         except Refused as error:
@@ -156,6 +165,7 @@ class _Installation:
         self.token()
         return f"{self._slug}[bot]"
 
+    @understood()
     def token(self) -> str:
         if self._clock() >= self._renew_at:
             try:

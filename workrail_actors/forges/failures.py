@@ -1,5 +1,7 @@
 """The two ways in which a request to another service fails."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -33,3 +35,12 @@ class Refused(ForgeError):
     @property
     def gone(self) -> bool:
         return self.status in (404, 410)
+
+
+@contextmanager
+def understood() -> Iterator[None]:
+    """Around code that picks an answer apart: an odd answer is the forge's failure, not ours."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise TryLater(f"the forge's answer has an unexpected shape: {error!r}", 200) from error

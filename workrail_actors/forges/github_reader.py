@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any, Literal
 from urllib.parse import quote
 
-from workrail_actors.forges.failures import TryLater
+from workrail_actors.forges.failures import TryLater, understood
 from workrail_actors.forges.marker import marked_run
-from workrail_actors.forges.reader import Reader, moment, understood
+from workrail_actors.forges.reader import Reader, moment
 from workrail_actors.text import one_line
 from workrail_actors.triggers.items import Change, Comment, Item, Person
 from workrail_actors.triggers.origin import Head, ItemKind

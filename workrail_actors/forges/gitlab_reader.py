@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from workrail_actors.forges.api import iso
+from workrail_actors.forges.failures import understood
 from workrail_actors.forges.marker import marked_run
-from workrail_actors.forges.reader import Reader, moment, understood
+from workrail_actors.forges.reader import Reader, moment
 from workrail_actors.triggers.items import Change, Comment, Item, Person
 from workrail_actors.triggers.origin import Head, ItemKind
 
@@ -21,9 +22,14 @@ class GitLabReader(Reader):
         return 65  # it stamps an item at most once a minute
 
     def _walk(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
-        which = {"state": "opened"} if since is None else {"updated_after": iso(since)}
+        # Rounded down, so that the URL and its ETag last for an hour.
+        which = (
+            {"state": "opened"} if since is None else {"updated_after": iso(since // 3600 * 3600)}
+        )
         path = f"{self._path}/{_FOLDERS[kind]}"
         for json in self._api.pages(path, order_by="updated_at", sort="desc", **which):
+            if since is not None and moment(json["updated_at"]) < since:
+                return
             if item := _item(kind, json):
                 yield item
 

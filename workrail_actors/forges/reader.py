@@ -2,24 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from workrail_actors.forges.connection import Connection
-from workrail_actors.forges.failures import Refused, TryLater
+from workrail_actors.forges.failures import Refused, understood
 from workrail_actors.triggers.items import Item, Lookups, Person
 from workrail_actors.triggers.origin import ItemKind
-
-
-@contextmanager
-def understood() -> Iterator[None]:
-    """Around code that picks an answer apart: an odd answer is the forge's failure, not ours."""
-    try:
-        yield
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise TryLater(f"the forge's answer has an unexpected shape: {error!r}", 200) from error
 
 
 def moment(text: str) -> float:

@@ -123,7 +123,7 @@ class Survey:
         except ForgeError as error:
             return self._failed(hint.kind, hint.number, error)
         if item is None:
-            return skipped("a webhook named it, but it has moved or has no commit yet")
+            return skipped("it has been moved, or has no commit yet")
         return self._examine(item, watch, hinted=True) or other_kind
 
     def _examine(self, item: Item, watch: Watch, hinted: bool) -> Finding | None:
@@ -135,6 +135,15 @@ class Survey:
             if seen and not hinted and self._nothing_new(item, seen):
                 return None
             known = self._known(db, item, watch, seen)
+        if (
+            seen
+            and not hinted
+            and seen.look.updated_at == item.updated_at
+            and seen.look != look_of(item)
+        ):
+            # Two states within one second, and the list may have the earlier: ask for the item.
+            hint = Hint(repository=self._repository.id, kind=item.kind, number=item.number)
+            return self._hinted(hint, watch)
         if item.kind != self._source.kind and not known.follow_up:
             return None
         self._check_quota()
@@ -167,8 +176,8 @@ class Survey:
         opener = next((r.trigger_id for r in runs.starting_with(db, run_id or "?", 1)), None)
         owner = self._triggers.get(opener or "")
         owned = owner is not None and isinstance(owner.source, ForgeSource)
-        hints = watches.hints(db, watch.trigger_id).values() if head else ()
-        pushers = {(hint.repository, hint.number, hint.head): hint.pusher for hint in hints}
+        hints = watches.push_hints(db, watch.trigger_id, head.sha) if head else ()
+        pushers = {(hint.repository, hint.number): hint.pusher for hint in hints}
         already_run = self._inherited.item_ids if self._inherited and not watch.cursor else ()
         last_read = seen.read_at if seen else watch.cursor or watch.started_at
         return Known(
@@ -177,7 +186,7 @@ class Survey:
             since=max(watch.started_at, last_read - OVERLAP_S),
             seen=seen,
             inherited=str(item.id) in already_run,
-            pusher=pushers.get((self._repository.id, item.number, head.sha)) if head else None,
+            pusher=pushers.get((self._repository.id, item.number)),
             own_head=head is not None and watches.pushed_by_us(db, head.sha),
             own_item=run_id is not None,
             follow_up=opener == watch.trigger_id,

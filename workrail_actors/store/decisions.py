@@ -3,6 +3,7 @@
 from dataclasses import astuple, dataclass
 from typing import Literal
 
+from workrail_actors.clock import DAY_S
 from workrail_actors.store.database import Db
 from workrail_actors.triggers.origin import ItemKind
 
@@ -49,5 +50,7 @@ def guest_runs(db: Db, trigger_id: str, since: float) -> dict[str, int]:
     return dict(map(tuple, rows))
 
 
-def prune(db: Db, trigger_id: str, before: float) -> None:
+def prune(db: Db, trigger_id: str, now: float, retention_days: float) -> None:
+    # Strangers' runs are counted over a day, however short the retention.
+    before = now - max(retention_days, 1) * DAY_S
     db.execute("DELETE FROM decisions WHERE trigger_id = ? AND at < ?", [trigger_id, before])

@@ -50,13 +50,20 @@ def remember(db: Db, trigger_id: str, kind: ItemKind, items: Iterable[tuple[int,
 
 
 def add_hint(db: Db, trigger_id: str, hint: Hint) -> None:
-    query = "INSERT INTO hints (trigger_id, body) VALUES (?, ?)"
-    db.execute(query, [trigger_id, hint.model_dump_json()])
+    query = "INSERT INTO hints (trigger_id, head, body) VALUES (?, ?, ?)"
+    db.execute(query, [trigger_id, hint.head, hint.model_dump_json()])
 
 
 def hints(db: Db, trigger_id: str) -> dict[int, Hint]:
     rows = db.execute("SELECT seq, body FROM hints WHERE trigger_id = ? ORDER BY seq", [trigger_id])
     return {seq: Hint.model_validate_json(body) for seq, body in rows}
+
+
+def push_hints(db: Db, trigger_id: str, head: str) -> list[Hint]:
+    rows = db.execute(
+        "SELECT body FROM hints WHERE trigger_id = ? AND head = ?", [trigger_id, head]
+    )
+    return [Hint.model_validate_json(row["body"]) for row in rows]
 
 
 def drop_hints(db: Db, seqs: Iterable[int]) -> None:

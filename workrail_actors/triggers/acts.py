@@ -54,7 +54,7 @@ class Seen(Record):
 
     look: Look
     read_at: float
-    history_until: float
+    admitted_at: float = 0  # the newest label or review request that was counted
     held: frozenset[Cause] = frozenset()  # acts that wait for a draft or a label to go
     mentions: frozenset[str] = frozenset()  # the comments that were decided on
     runs: int = 0
@@ -101,7 +101,7 @@ def look_of(item: Item) -> Look:
 def first_sight(item: Item, read_at: float) -> Seen:
     """For an item from before the first start. A draft is yet to be opened for review."""
     held = frozenset([Cause.OPENED] if item.draft else [])
-    return Seen(look=look_of(item), read_at=read_at, history_until=item.updated_at, held=held)
+    return Seen(look=look_of(item), read_at=read_at, held=held)
 
 
 def is_new(item: Item, known: Known) -> bool:
@@ -162,16 +162,17 @@ def _newest_addition(
     for name in sorted(names):
         history = [c for c in forge.changes(item, what) if c.name.casefold() == name]
         last = history[-1] if history and not history[-1].removed else None
+        removed_at = max((change.at for change in history if change.removed), default=0)
         if seen is None and not is_new(item, known):
             added = last is not None and last.at >= known.since
         elif seen is None or cause in seen.held:
             added = True
         elif had is not None and name in had:  # but it may have been taken off and put back
-            added = any(c.removed and c.at > seen.history_until for c in history)
-        else:
-            added = True
-            if last and last.at < seen.look.updated_at - MOMENT_S:
-                last = None
+            added = removed_at > max(seen.look.updated_at, seen.admitted_at)
+        elif last and last.at < seen.look.updated_at - MOMENT_S:  # that was an earlier addition
+            added, last = True, None
+        else:  # unless it was only missing from a stale answer
+            added = not last or last.at > seen.admitted_at or removed_at >= seen.admitted_at
         if not added:
             continue
         if last:

@@ -66,7 +66,7 @@ class _Block:
 def decide(rules: Rules, item: Item, known: Known, forge: Lookups) -> tuple[Seen, list[Decision]]:
     """The decisions on all that happened since `known.seen`, and what to remember in its place."""
     judge, look = _Judge(rules, item, known, forge), look_of(item)
-    seen = known.seen or Seen(look=look, read_at=known.now, history_until=item.updated_at)
+    seen = known.seen or Seen(look=look, read_at=known.now)
     decisions: list[Decision] = []
     held, acts = seen.held, list[Act]()
     changed = known.seen is None or seen.look != look
@@ -81,7 +81,7 @@ def decide(rules: Rules, item: Item, known: Known, forge: Lookups) -> tuple[Seen
     seen = Seen(
         look=look,
         read_at=known.now,
-        history_until=max(seen.history_until, item.updated_at, *(act.at for act in acts)),
+        admitted_at=max([seen.admitted_at, *(act.at for act in acts)]),
         held=held,
         mentions=seen.mentions | {comment.id for comment in asking},
         runs=seen.runs + sum(isinstance(decision, Fire) for decision in decisions),
@@ -165,7 +165,7 @@ class _Judge:
             return f"we opened it, and nobody has written {self._rules.mention} on it"
         old = self._item.created_at < self._known.started_at or self._known.inherited
         age = "it is from before the trigger's first start, and " if old else ""
-        return f"{age}nothing that fires {' or '.join(self._rules.events)} has happened to it"
+        return f"{age}nothing new on it fires {' or '.join(self._rules.events)}"
 
     def _wanted(self, cause: Cause) -> bool:
         return bool(_FIRES_UNDER[cause] & self._rules.wanted)

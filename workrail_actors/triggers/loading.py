@@ -160,6 +160,8 @@ def _named_workspace(name: str, settings: Settings) -> _NamedWorkspace:
 
 
 def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[Remark]:
+    for key, warning in trigger.delivery_warnings(trigger.provider):
+        yield Remark([key], warning, fatal=False)
     if isinstance(trigger.source, ForgeSource):
         for key, warning in trigger.source.warnings():
             yield Remark(["source", key], f"source.{key}: {warning}", fatal=False)

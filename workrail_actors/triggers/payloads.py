@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from workrail_actors.triggers.request import Request
-from workrail_actors.triggers.trigger import DEFAULT_GOAL, Trigger
+from workrail_actors.triggers.trigger import DEFAULT_GOAL, DispatchCondition, Trigger
 
 _MISSING = object()
 _PLACEHOLDER = re.compile(r"\{\{([^{}]*)\}\}")
@@ -61,6 +61,15 @@ def should_dispatch(trigger: Trigger, payload: Mapping[str, Any]) -> bool:
         return True
     value = _lookup(payload, condition.payload_path)
     return isinstance(value, str | int | float) and _as_text(value) == condition.equals
+
+
+def why_unmet(condition: DispatchCondition, payload: Mapping[str, Any]) -> str:
+    value = _lookup(payload, condition.payload_path)
+    found = "missing" if value is _MISSING else repr(_as_text(value))
+    found = found if len(found) <= 200 else "something long"  # a cut could leave half a secret
+    return (
+        f"dispatchCondition wants {condition.payload_path} to be {condition.equals!r}, not {found}"
+    )
 
 
 def request_of(trigger: Trigger, payload: Mapping[str, Any], dedupe_key: str | None) -> Request:

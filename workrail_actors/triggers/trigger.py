@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from workrail_actors.triggers.delivery import DeliveryKeys
 from workrail_actors.triggers.fields import Block, Count, Secret, Text
 from workrail_actors.triggers.run_settings import RunSettings
 from workrail_actors.triggers.sources import Source
@@ -33,7 +32,7 @@ class DispatchCondition(Block):
     equals: Text
 
 
-class Trigger(RunSettings, DeliveryKeys):
+class Trigger(RunSettings):
     id: Annotated[Text, AfterValidator(_path_segment)]
     provider: Provider
     source: Source | None = None

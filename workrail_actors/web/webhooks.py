@@ -10,9 +10,11 @@ from starlette.routing import Route
 
 from workrail_actors.actors.host import Host
 from workrail_actors.events.types import TriggerSkipped
-from workrail_actors.store import intake
-from workrail_actors.store.database import StoreUnavailable
-from workrail_actors.triggers.payloads import request_of, should_dispatch
+from workrail_actors.store import decisions, intake
+from workrail_actors.store.database import Db, StoreUnavailable
+from workrail_actors.store.decisions import Decided
+from workrail_actors.triggers.payloads import request_of, should_dispatch, why_unmet
+from workrail_actors.triggers.request import Request as RunRequest
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.web import access
 from workrail_actors.web.bodies import Bodies, Refusal, json_object, on_refusal
@@ -69,11 +71,16 @@ def _receive(host: Host, trigger: Trigger, request: Request, body: bytes) -> dic
         return {"skipped": "ping"}
     if answer := receive_native(host, trigger, request.headers, payload):
         return answer
-    if not should_dispatch(trigger, payload):
+    if trigger.dispatch_condition and not should_dispatch(trigger, payload):
+        reason = why_unmet(trigger.dispatch_condition, payload)
+        host.store.write(lambda db: _record(db, host, trigger, host.tree.masker.json(reason)))
         host.log.emit(TriggerSkipped("dispatch_condition"), trigger_id=trigger.id)
         return {"skipped": "dispatchCondition"}
     delivery = next(filter(None, map(request.headers.get, _DELIVERY_IDS)), None)
-    verdict = host.submit(request_of(trigger, payload, delivery and f"delivery:{delivery}"))
+    asked = request_of(trigger, payload, delivery and f"delivery:{delivery}")
+    asked = asked.cleaned(host.tree.masker)
+    verdict = host.store.write(lambda db: _accept(db, host, trigger, asked))
+    host.announce(asked, verdict)
     match verdict:
         case intake.Accepted(run):
             return {"sessionId": run.id}
@@ -84,3 +91,22 @@ def _receive(host: Host, trigger: Trigger, request: Request, body: bytes) -> dic
             raise Refusal(429, "Trigger queue is full", wait, queueDepth=depth, maxQueueDepth=limit)
         case _:
             assert_never(verdict)
+
+
+def _accept(db: Db, host: Host, trigger: Trigger, request: RunRequest) -> intake.Verdict:
+    match verdict := intake.accept(db, request, host.clock.now()):
+        case intake.Accepted(run):
+            _record(db, host, trigger, "a webhook came", run.id)
+        case intake.Duplicate(run):
+            _record(db, host, trigger, f"a webhook repeated the one that started run {run.id[:8]}")
+        case intake.QueueFull(depth):
+            _record(db, host, trigger, f"a webhook got 429: the queue is full, with {depth} runs")
+    return verdict
+
+
+def _record(db: Db, host: Host, trigger: Trigger, reason: str, run_id: str | None = None) -> None:
+    now = host.clock.now()
+    decisions.record(
+        db, Decided(trigger.id, None, None, now, "fired" if run_id else "skipped", reason, run_id)
+    )
+    decisions.prune(db, trigger.id, now, host.config.retention_days)

@@ -23,11 +23,12 @@ CREATE TABLE seen_items (
 CREATE TABLE hints (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     trigger_id TEXT NOT NULL,
+    head TEXT,
     body TEXT NOT NULL
 );
-CREATE INDEX hints_by_trigger ON hints (trigger_id);
+CREATE INDEX hints_by_trigger ON hints (trigger_id, head);
 
--- `kind` and `number` are null for a schedule's tick.
+-- `kind` and `number` are null for a schedule's tick and a generic webhook.
 CREATE TABLE decisions (
     seq INTEGER PRIMARY KEY,
     trigger_id TEXT NOT NULL,
