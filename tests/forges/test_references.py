@@ -1,0 +1,26 @@
+from pathlib import Path
+
+from tests.support.forge import Answer
+from workrail_actors.cancel import Cancel
+from workrail_actors.forges.references import LARGEST_REFERENCE, fetch_references
+from workrail_actors.settings import Settings
+
+
+def test_each_reference_becomes_a_file_with_its_text_or_the_reason_why_not(github):
+    answers = {
+        "style.md": Answer(200, "Tabs, café.".encode()),
+        "moved": Answer(301, None, {"Location": "/style.md"}),
+        "away": Answer(302, None, {"Location": github.url.replace("127.0.0.1", "localhost")}),
+        "missing": Answer(404),
+        "huge": Answer(200, b"x" * (LARGEST_REFERENCE + 1)),
+        "image": Answer(200, b"\x89PNG\0"),
+    }
+    for name, answer in answers.items():
+        github.fail("GET", name, answer, times=9)
+
+    urls = [f"{github.url}/{name}" for name in answers]
+    files = fetch_references(urls, Settings(Path("unused")), Cancel())
+
+    assert list(files)[:2] == ["reference-1-style.md", "reference-2-moved"]
+    found = ["Tabs, café.", "Tabs, café.", "redirects to localhost", "404", "is over", "not text"]
+    assert all(words in text for words, text in zip(found, files.values(), strict=True))

@@ -1,0 +1,73 @@
+"""A daemon that watches a fake forge, with polls and time under the test's control."""
+
+import pykka
+
+from tests.support.clock import FakeClock
+from tests.support.model import Hold
+from tests.support.waiting import eventually
+from workrail_actors.actors.poller import Poll, Poller
+from workrail_actors.store import decisions, intake, watches
+
+SECRET = "dummy-hook-secret"
+NEVER = 10**7
+
+
+def forge_trigger(site, forge, trigger_id="watch", events="opened", pulls=False, top=(), **source):
+    """`top` holds the trigger's own keys; other keywords go into its source."""
+    names = [forge.event(name, pulls) for name in events.split()]
+    source = forge.source() | {"events": names, "pollIntervalSeconds": NEVER} | source
+    keys = {"provider": forge.provider(pulls), "hmacSecret": SECRET, "source": source}
+    site.trigger(trigger_id, **keys | {"concurrencyMode": "serial"} | dict(top))
+
+
+class Watching:
+    """The model never answers, so a trigger's first run stays running and its others queued."""
+
+    def __init__(self, site, forge):
+        self.site, self.forge, self.clock = site, forge, FakeClock()
+        self.hold = site.model.otherwise = Hold()
+        site.cleanup.callback(self.hold.release)
+
+    def start(self, events="opened", **keys):
+        forge_trigger(self.site, self.forge, events=events, **keys)
+        self.site.start_here(self.clock)
+        eventually(lambda: (watch := self.watch()) and (watch.polled_at or watch.error))
+        self.wait(5)
+
+    def reload(self):
+        polled = self.watch().polled_at
+        self.site.daemon.reload()
+        eventually(lambda: (self.watch().polled_at or 0) > polled)
+        self.wait(5)
+
+    def wait(self, seconds):
+        self.clock.advance(seconds)
+        self.forge.skew += seconds
+
+    def poll(self):
+        """Let some time pass before and after one poll by every trigger, and give all the runs."""
+        self.wait(5)
+        for poller in pykka.ActorRegistry.get_by_class(Poller):
+            poller.ask(Poll(), timeout=60)
+        self.wait(5)
+        return self.site.all_runs()
+
+    def deliver(self, headers, body, trigger_id="watch"):
+        url = f"{self.site.url}/webhook/{trigger_id}"
+        return self.site.http.post(url, data=body, headers=headers)
+
+    def hook(self, item, action, by, **more):
+        """Send a webhook, wait until it has been dealt with, and give all the runs."""
+        response = self.deliver(*self.forge.webhook(item, action, by, SECRET, **more))
+        assert response.status_code == 202, response.text
+        eventually(lambda: not self.site.query(watches.hints, "watch"))
+        return self.site.all_runs()
+
+    def watch(self):
+        return self.site.query(watches.get, "watch")
+
+    def why(self, item, trigger_id="watch"):
+        return self.site.query(decisions.recent, trigger_id, item.number, 1)[0].reason
+
+    def request(self, index=-1):
+        return self.site.query(intake.request_of, self.site.all_runs()[index].id)
