@@ -99,7 +99,7 @@ def load_config(
         protected=tuple(places),
         host=host,
         max_concurrent=max(int(settings.number("maxConcurrentSessions", 3)), 1),
-        max_daily_cost_usd=settings.number("maxDailyCostUsd", 100),
+        max_daily_cost_usd=settings.max_daily_cost_usd,
         retention_days=retention_days,
         secrets=secrets,
     )
