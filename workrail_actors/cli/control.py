@@ -16,6 +16,7 @@ from workrail_actors.store.orders import Order, Resume, Retry
 
 STARTING_S = 15
 TIMEOUT_S = 60
+QUESTION_TIMEOUT_S = 10
 
 
 def running_daemon(settings: Settings) -> dict[str, Any] | None:
@@ -31,12 +32,28 @@ def running_daemon(settings: Settings) -> dict[str, Any] | None:
     return facts
 
 
-def post(settings: Settings, daemon: dict[str, Any], path: str, body: dict[str, Any]) -> Any:
-    """The `data` of the answer. Not through `requests`, which would use a proxy for loopback."""
-    connection = http.client.HTTPConnection("127.0.0.1", daemon["consolePort"], timeout=TIMEOUT_S)
+def require_serving(daemon: dict[str, Any]) -> None:
+    """`worktrain run` takes the lock too."""
+    if "port" not in daemon:
+        raise UserError(
+            f"`{daemon['command']}` (pid {daemon['pid']}) is at work, and runs only its own "
+            "request. Wait for it. `worktrain daemon` can run several at once."
+        )
+
+
+def call(
+    settings: Settings, daemon: dict[str, Any], path: str, body: dict[str, Any] | None = None
+) -> Any:
+    """The `data` of the answer to a POST or, with no body, a GET."""
+    # Not through `requests`, which would use a proxy for loopback.
+    timeout_s = QUESTION_TIMEOUT_S if body is None else TIMEOUT_S
+    connection = http.client.HTTPConnection("127.0.0.1", daemon["consolePort"], timeout=timeout_s)
     try:
         headers = {"Authorization": f"Bearer {read_text(settings.token_file).strip()}"}
-        connection.request("POST", path, json.dumps(body), headers)
+        if body is None:
+            connection.request("GET", path, headers=headers)
+        else:
+            connection.request("POST", path, json.dumps(body), headers)
         answer = json.load(connection.getresponse())
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise UserError(
@@ -53,13 +70,9 @@ def dispatch_on(
     settings: Settings, daemon: dict[str, Any], workflow_id: str, goal: str, workspace: Path
 ) -> str:
     """Queue a run on the daemon, and give its id."""
-    if "port" not in daemon:
-        raise UserError(
-            f"`{daemon['command']}` (pid {daemon['pid']}) is at work, and runs only its own "
-            "request. Wait for it, or start `worktrain daemon` to run several at once."
-        )
+    require_serving(daemon)
     body = {"workflowId": workflow_id, "goal": goal, "workspacePath": str(workspace)}
-    return str(post(settings, daemon, "/api/v2/auto/dispatch", body)["sessionHandle"])
+    return str(call(settings, daemon, "/api/v2/auto/dispatch", body)["sessionHandle"])
 
 
 def give_order(
@@ -69,7 +82,7 @@ def give_order(
     name = type(order).__name__.lower()
     if daemon := running_daemon(settings):
         path = f"/api/v2/sessions/{quote(prefix or '-', safe='', errors='replace')}/{name}"
-        return str(post(settings, daemon, path, asdict(order))["message"])
+        return str(call(settings, daemon, path, asdict(order))["message"])
 
     from workrail_actors.actors.orders import carry_out
     from workrail_actors.daemon import Daemon

@@ -1,20 +1,155 @@
-"""`worktrain daemon`."""
+"""`worktrain daemon`, and its subcommands for the service."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from workrail_actors.cli.options import config_option
+from workrail_actors.cli.options import config_option, json_option
+from workrail_actors.errors import UserError
+from workrail_actors.settings import load_settings
+from workrail_actors.text import printable
+
+if TYPE_CHECKING:
+    from workrail_actors.cli.service.manager import Manager
 
 
-@click.command()
+@click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
 @config_option
-def daemon(config_path: Path | None) -> None:
-    """Serve the triggers in triggers.yml, in the foreground.
+# The older spelling of three subcommands.
+@click.option("--install", "verb", flag_value="install", hidden=True)
+@click.option("--uninstall", "verb", flag_value="uninstall", hidden=True)
+@click.option("--status", "verb", flag_value="status", hidden=True)
+@click.pass_context
+def daemon(ctx: click.Context, config_path: Path | None, verb: str | None) -> None:
+    """Serve the triggers, or manage the service that does.
 
-    SIGTERM and SIGINT park all runs and stop it. SIGHUP reloads its configuration. SIGUSR1 logs
-    every actor's state and stack.
+    With no command it serves in the foreground. SIGTERM and SIGINT park all runs and stop it.
+    SIGHUP reloads its configuration. SIGUSR1 logs every actor's state and stack.
     """
+    ctx.obj = config_path
+    if ctx.invoked_subcommand:
+        return
+    if verb:
+        ctx.invoke(daemon.commands[verb])
+        return
     from workrail_actors.daemon import run_daemon
 
     run_daemon(config_path)
+
+
+@daemon.command()
+@config_option
+@click.pass_obj
+def install(given_before: Path | None, config_path: Path | None) -> None:
+    """Install a systemd user unit, or a launchd agent.
+
+    It records this shell's PATH, and the triggers.yml in use. It records no secret: put those in
+    ~/.workrail/.env.
+    """
+    from workrail_actors.cli.service import installing
+
+    manager = _manager()
+    triggers_file, warnings = installing.install(manager, config_path or given_before)
+    _say(f"Installed {manager.file}\nIt serves {triggers_file} from your next log-in.")
+    _warn(warnings)
+    _say("To start it now: worktrain daemon start")
+
+
+@daemon.command()
+def uninstall() -> None:
+    """Stop the service and remove it. Runs and settings stay."""
+    manager = _manager()
+    if not manager.installed:
+        _say("No service is installed.")
+        return
+    manager.stop()
+    manager.remove()
+    _say(f"Removed {manager.file}")
+
+
+@daemon.command()
+def start() -> None:
+    """Start the service, and wait until it takes webhooks."""
+    from workrail_actors.cli.service import installing, signalling
+
+    manager = _manager()
+    if facts := signalling.serving(manager.settings):
+        _say(f"The daemon is already running (pid {facts['pid']}).")
+        return
+    installing.start(manager)
+    if not (facts := signalling.wait_until_serving(manager.settings)):
+        raise installing.not_started(manager, "The daemon did not come up.")
+    _say(f"The daemon is running (pid {facts['pid']}), with webhooks on port {facts['port']}.")
+
+
+@daemon.command()
+def stop() -> None:
+    """Stop the daemon. Its runs go on at the next start."""
+    from workrail_actors.cli.service import signalling
+
+    manager = _manager()
+    facts = signalling.serving(manager.settings)
+    if manager.installed:
+        # Also with no daemon up, as it may be between two crashes. If the manager cannot be
+        # reached, the signal does the job: neither restarts a daemon that stops cleanly.
+        with suppress(UserError):
+            manager.stop()
+    if facts:
+        signalling.stop(manager.settings, facts["pid"])
+    _say("The daemon has stopped." if facts else "No daemon is running.")
+
+
+@daemon.command()
+def reload() -> None:
+    """Read the configuration again, and say if it was taken."""
+    from workrail_actors.cli.service import signalling
+
+    settings = load_settings()
+    if not (facts := signalling.serving(settings)):
+        raise UserError("No daemon is running. One that starts reads the files as they are now.")
+    count, warnings = signalling.reload(settings, facts["pid"])
+    _say(f"Reloaded, with {count} trigger{'s' * (count != 1)}.")
+    _warn(warnings)
+
+
+@daemon.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Say whether it is running, and installed."""
+    from workrail_actors.cli.terminal import print_json
+    from workrail_actors.store.lock import holder
+
+    manager = _manager()
+    facts = holder(manager.settings.daemon_lock) or {}
+    running = "port" in facts
+    if as_json:
+        print_json(
+            {"running": running, "installed": manager.installed} | (facts if running else {})
+        )
+        return
+    if running:
+        _say(f"Running (pid {facts['pid']}), with the triggers of {facts['triggersFile']}")
+    else:
+        _say("Not running.")
+    if manager.installed:
+        _say(f"Installed as {manager.file}\nIts output: {manager.where_output_is}")
+    else:
+        _say("Not installed as a service.")
+
+
+def _manager() -> "Manager":
+    from workrail_actors.cli.service.installing import manager_here
+
+    return manager_here(load_settings())
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text))
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(printable(f"warning: {warning}"), err=True)

@@ -1,8 +1,49 @@
 """Options that several commands share."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
+from click.shell_completion import CompletionItem
+
+from workrail_actors.errors import UserError
+from workrail_actors.settings import load_settings
+from workrail_actors.text import one_line, well_formed
+
+_MOST_COMPLETIONS = 30
+
+
+class _Typed(click.ParamType[str]):
+    """Text that SQLite can take, whatever bytes the terminal sent."""
+
+    name = "text"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return well_formed(value).strip()
+
+
+class _RunId(_Typed):
+    name = "id"
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        from workrail_actors.cli.stored import reading
+        from workrail_actors.store import overview, runs
+
+        with suppress(UserError), reading(load_settings()) as db:
+            found = (
+                runs.starting_with(db, well_formed(incomplete), _MOST_COMPLETIONS)
+                if incomplete
+                else overview.page(db, overview.RunFilter(), _MOST_COMPLETIONS).runs
+            )
+            shown = 8 if len(incomplete) <= 8 else None
+            return [CompletionItem(run.id[:shown], help=one_line(run.goal, 50)) for run in found]
+        return []
+
+
+TEXT, RUN_ID = _Typed(), _RunId()
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 config_option = click.option(
     "--config",

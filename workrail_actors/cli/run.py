@@ -6,16 +6,14 @@ from pathlib import Path
 
 import click
 
+from workrail_actors.cli.options import FOLDER
+
 
 @click.command()
 @click.argument("workflow")
 @click.option("-g", "--goal", required=True, help="What the run is to achieve.")
 @click.option(
-    "-w",
-    "--workspace",
-    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
-    default=".",
-    help="The folder to work in. By default, this one.",
+    "-w", "--workspace", type=FOLDER, default=".", help="Where to work. By default, here."
 )
 def run(workflow: str, goal: str, workspace: Path) -> None:
     """Run one workflow, and show its progress.

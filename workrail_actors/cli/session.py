@@ -1,22 +1,72 @@
-"""`worktrain session`: orders to one run. They work with or without a daemon."""
+"""`worktrain session`: looking at runs, and giving them orders, with or without a daemon."""
 
 from pathlib import Path
 
 import click
 
-from workrail_actors.cli.options import config_option
+from workrail_actors.cli.options import RUN_ID, TEXT, config_option, json_option
 from workrail_actors.settings import load_settings
 from workrail_actors.store.orders import Approve, Kill, Order, Reject, Resume, Retry
 from workrail_actors.text import printable
 
-run_argument = click.argument("prefix", metavar="ID")
+run_argument = click.argument("prefix", metavar="ID", type=RUN_ID)
 # WorkRail's stubs took this flag. Nothing here asks for confirmation.
 _force_option = click.option("--force", is_flag=True, hidden=True, expose_value=False)
 
 
 @click.group()
 def session() -> None:
-    """Act on one run. An ID may be cut to any unique prefix."""
+    """List, replay and steer runs.
+
+    An ID may be cut to any unique prefix.
+    """
+
+
+@session.command("list")
+@click.option("--state", "states", multiple=True, type=TEXT, help="Such as parked. Repeatable.")
+@click.option("--trigger", default="", type=TEXT, metavar="ID", help="Only this trigger's runs.")
+@click.option("--workflow", default="", type=TEXT, metavar="ID", help="Only this workflow's runs.")
+@click.option("--search", default="", type=TEXT, help="A part of the goal.")
+@click.option(
+    "-n", "--limit", default=20, type=click.IntRange(1, 10**9), metavar="N", help="By default, 20."
+)
+@json_option
+def list_runs(
+    states: tuple[str, ...], trigger: str, workflow: str, search: str, limit: int, as_json: bool
+) -> None:
+    """List runs, newest first, with children under their parent."""
+    from workrail_actors.cli.showing_runs import show_list
+    from workrail_actors.cli.stored import reading
+    from workrail_actors.cli.terminal import Screen, print_json
+    from workrail_actors.store import overview, runs
+
+    if unknown := [state for state in states if state not in [*runs.State]]:
+        message = f"{unknown[0]!r} is not one of {', '.join(runs.State)}."
+        raise click.BadParameter(message, param_hint="--state")
+    wanted = overview.RunFilter(tuple(map(runs.State, states)), trigger, workflow, search)
+    with reading(load_settings()) as db:
+        page = overview.page(db, wanted, limit)
+        listed = [member for run in page.runs for member in runs.family(db, run)]
+    if as_json:
+        print_json({"sessions": listed, "totalCount": page.total})
+    elif not listed:
+        click.echo(
+            "No runs yet." if wanted == overview.RunFilter() else "No run matches.", err=True
+        )
+    else:
+        show_list(Screen(), listed, indent=0)
+        if page.total > limit:
+            click.echo(f"These are {limit:,} of {page.total:,}. For more, use --limit.", err=True)
+
+
+@session.command()
+@run_argument
+@json_option
+def events(prefix: str, as_json: bool) -> None:
+    """Replay a run, turn by turn."""
+    from workrail_actors.cli.replay import replay
+
+    replay(load_settings(), prefix, as_json)
 
 
 @session.command()
@@ -54,7 +104,9 @@ def approve(prefix: str) -> None:
 
 @session.command()
 @run_argument
-@click.option("-r", "--reason", required=True, help="What the agent should do differently.")
+@click.option(
+    "-r", "--reason", required=True, type=TEXT, help="What the agent should do differently."
+)
 def reject(prefix: str, reason: str) -> None:
     """Send the work at a gate back to the agent."""
     order(prefix, Reject(reason))

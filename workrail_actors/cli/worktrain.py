@@ -3,19 +3,35 @@
 import click
 
 from workrail_actors import __version__
+from workrail_actors.cli.completion import completion
 from workrail_actors.cli.daemon import daemon
 from workrail_actors.cli.demo import demo
 from workrail_actors.cli.failure import Commands
 from workrail_actors.cli.inbox import inbox
 from workrail_actors.cli.logs import logs
 from workrail_actors.cli.run import run
+from workrail_actors.cli.scripting import await_, spawn, tell
 from workrail_actors.cli.session import session
+from workrail_actors.cli.status import status
 from workrail_actors.cli.trigger import trigger
 
 
 @click.group(
     cls=Commands,
-    commands=[daemon, demo, inbox, logs, run, session, trigger],
+    commands=[
+        await_,
+        completion,
+        daemon,
+        demo,
+        inbox,
+        logs,
+        run,
+        session,
+        spawn,
+        status,
+        tell,
+        trigger,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="worktrain")

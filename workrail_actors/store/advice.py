@@ -18,10 +18,12 @@ _FIXES = {
     "cannot_run": "Mend that first; `worktrain doctor` checks the set-up.",
     "checks_failed": "Make sure that the trigger's `checks` can pass in the sandbox.",
     "crashed": "This is a fault in WorkTrain. The daemon's output has the traceback.",
+    "delivery_failed": "Mend that, and reload if you changed a token. A retry calls no model.",
     "fatal_issue": "The agent could not go on. Remove what stopped it.",
     "max_turns": "Narrow the goal, or raise the trigger's agentConfig.maxTurns.",
     "model_error": "Check the trigger's agentConfig.model and maxOutputTokens.",
     "no_progress": "Narrow the goal, or split the first step.",
+    "no_review": "Use a workflow that hands in a wr.review_verdict, such as wr.mr-review.",
     "prompt_too_long": "Shorten the goal, the soul file or the workspace's AGENTS.md.",
     "refusal": "Reword the goal.",
     "repeated_tool_call": "See which call it repeated, and remove what made it fail.",
@@ -64,6 +66,8 @@ def _to_unpark(run: Run) -> tuple[str, ...]:
             return ("worktrain daemon reload",)
         case Wait.OUTAGE:
             return (f"worktrain session resume {short}",)
+        case Wait.REMOTE:
+            return ("worktrain doctor", f"worktrain session resume {short}")
         case Wait.SHUTDOWN:
             return ("worktrain daemon start",)
         case _:

@@ -22,6 +22,21 @@ class RunFilter:
     workflow_id: str = ""
     text: str = ""  # a part of the goal, or the start of the id
 
+    def where(self) -> tuple[str, list[str]]:
+        """The SQL condition, and its values."""
+        tests = ["parent_id IS NULL"]
+        values: list[str] = [*self.states]
+        if self.states:
+            tests.append(f"state IN ({', '.join('?' * len(self.states))})")
+        for column, value in ("trigger_id", self.trigger_id), ("workflow_id", self.workflow_id):
+            if value:
+                tests.append(f"{column} = ?")
+                values.append(value)
+        if self.text:
+            tests.append("(instr(lower(goal), lower(?)) OR instr(id, lower(?)) = 1)")
+            values += [self.text] * 2
+        return " AND ".join(tests), values
+
 
 @dataclass(frozen=True, slots=True)
 class Page:
@@ -48,20 +63,17 @@ class Day:
     outcomes: Mapping[State, int]  # of the runs that ended on it
 
 
+@dataclass(frozen=True, slots=True)
+class Poll:
+    polled_at: float | None  # the last good one
+    error: str | None  # of the last attempt
+    quota: int | None
+
+
 def page(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> Page:
     """Newest first."""
-    tests = ["parent_id IS NULL"]
-    values: list[str] = [*wanted.states]
-    if wanted.states:
-        tests.append(f"state IN ({', '.join('?' * len(wanted.states))})")
-    for column, value in ("trigger_id", wanted.trigger_id), ("workflow_id", wanted.workflow_id):
-        if value:
-            tests.append(f"{column} = ?")
-            values.append(value)
-    if wanted.text:
-        tests.append("(instr(lower(goal), lower(?)) OR instr(id, lower(?)) = 1)")
-        values += [wanted.text] * 2
-    matching = f"FROM runs WHERE {' AND '.join(tests)}"
+    tests, values = wanted.where()
+    matching = f"FROM runs WHERE {tests}"
     # Only the numbers are sorted and skipped, not whole rows.
     chosen = f"SELECT seq {matching} ORDER BY seq DESC LIMIT ? OFFSET ?"
     rows = db.execute(
@@ -69,6 +81,11 @@ def page(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> Page:
     )
     found = tuple(map(runs.from_row, rows))
     return Page(found, db.execute(f"SELECT count(*) {matching}", values).fetchone()[0])
+
+
+def unfinished(db: Db) -> list[Run]:
+    query = "SELECT * FROM runs WHERE parent_id IS NULL AND ended_at IS NULL ORDER BY seq"
+    return [runs.from_row(row) for row in db.execute(query)]
 
 
 def counts(db: Db) -> dict[State, int]:
@@ -100,7 +117,17 @@ def by_day(db: Db, now: float, days: int) -> list[Day]:
     return [Day(day, spent.get(day, Spend()), outcomes[number]) for number, day in names.items()]
 
 
+def polls(db: Db) -> dict[str, Poll]:
+    """By trigger. `watches` has more, and takes ten times as long to import."""
+    rows = db.execute("SELECT trigger_id, polled_at, error, quota FROM watches")
+    return {trigger_id: Poll(*poll) for trigger_id, *poll in rows}
+
+
 def total_spend(db: Db) -> Spend:
     sums = ", ".join(f"coalesce(sum({column}), 0)" for column in _SPEND.split(", "))
     cost_usd, *tokens = db.execute(f"SELECT {sums} FROM spend").fetchone()
     return Spend(cost_usd, Usage(*tokens))
+
+
+def unread_messages(db: Db) -> int:
+    return int(db.execute("SELECT count(*) FROM notices WHERE NOT read").fetchone()[0])

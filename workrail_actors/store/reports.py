@@ -3,9 +3,11 @@
 import json
 from dataclasses import dataclass
 
-from workrail_actors.store import runs, steering, work
+from workrail_actors.store import checkouts, deliveries, runs, steering, work
 from workrail_actors.store.advice import Advice, advise
+from workrail_actors.store.checkouts import Checkout
 from workrail_actors.store.database import Db
+from workrail_actors.store.deliveries import Delivery
 from workrail_actors.store.runs import Run
 from workrail_actors.store.steering import Approval
 from workrail_actors.store.work import CheckRecord, StepRecord
@@ -19,6 +21,8 @@ class RunReport:
     steps: tuple[StepRecord, ...]
     checks: tuple[CheckRecord, ...]
     approvals: tuple[Approval, ...]
+    checkout: Checkout | None
+    deliveries: tuple[Delivery, ...]
     descendants: tuple[Run, ...]  # each after its parent
     advice: Advice | None
 
@@ -34,6 +38,8 @@ def report(db: Db, run: Run) -> RunReport:
         tuple(work.steps(db, run.id)),
         tuple(work.checks(db, run.id)),
         tuple(steering.approvals(db, run.id)),
+        checkouts.get(db, run.root_id),
+        tuple(deliveries.of_run(db, run.id)),
         tuple(runs.family(db, run)[1:]),
         advise(run),
     )
