@@ -4,6 +4,7 @@ import click
 
 from workrail_actors import __version__
 from workrail_actors.cli.completion import completion
+from workrail_actors.cli.console import console
 from workrail_actors.cli.daemon import daemon
 from workrail_actors.cli.demo import demo
 from workrail_actors.cli.failure import Commands
@@ -21,6 +22,7 @@ from workrail_actors.cli.trigger import trigger
     commands=[
         await_,
         completion,
+        console,
         daemon,
         demo,
         inbox,

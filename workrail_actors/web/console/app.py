@@ -1,0 +1,70 @@
+"""The console's routes.
+
+A browser's own request for a page carries no pass. It gets the signed-out page, which holds no
+data, and whose script then asks for the same address with the pass.
+"""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route, Router
+from starlette.staticfiles import StaticFiles
+
+from workrail_actors.web.bodies import Refusal
+from workrail_actors.web.console import pages
+from workrail_actors.web.console.live import Changes
+from workrail_actors.web.console.rendering import Page, render
+from workrail_actors.web.console.run_page import run_page
+from workrail_actors.web.guard import refusing_mistakes
+from workrail_actors.web.scene import Scene
+from workrail_actors.web.signing_in import Door
+
+_PAGES = {
+    "/": pages.runs_page,
+    "/runs/{id}": run_page,
+    "/start": pages.start_page,
+    "/triggers": pages.triggers_page,
+    "/triggers/{id}": pages.triggers_page,
+    "/tree": pages.tree_page,
+    "/spend": pages.spend_page,
+}
+
+
+def console_app(scene: Scene, door: Door) -> Router:
+    def show(page: Callable[[Scene, Request], Page], request: Request) -> Response:
+        try:
+            door.admit(request)
+            with refusing_mistakes():
+                return HTMLResponse(render(page(scene, request), scene, request))
+        except Refusal as refusal:
+            status = refusal.response.status_code
+            if status == 401:
+                return HTMLResponse(render(Page("signed_out.html"), None, request), status)
+            message = json.loads(bytes(refusal.response.body))["error"]
+            problem = Page("problem.html", {"status": status, "message": message})
+            return HTMLResponse(render(problem, scene, request), status)
+
+    def no_page(_scene: Scene, request: Request) -> Page:
+        raise Refusal(404, f"There is no page at {request.url.path}.")
+
+    def no_route(request: Request) -> Response:
+        raise Refusal(404, f"There is no route {request.url.path}.", success=False)
+
+    async def live(request: Request) -> Response:
+        door.admit(request)
+        events_dir = scene.config().settings.events_dir
+        return Changes(events_dir, scene.clock.now(), request.query_params.get("run"))
+
+    return Router(
+        [
+            *(Route(path, partial(show, page)) for path, page in _PAGES.items()),
+            Route("/live", live),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+            Route("/api/{rest:path}", no_route, methods=["GET", "POST"]),
+            Route("/{rest:path}", partial(show, no_page)),
+        ]
+    )

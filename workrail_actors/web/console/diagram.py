@@ -1,0 +1,101 @@
+"""Laying out a run's steps as a flowchart, top to bottom. `diagram.html` draws it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from workrail_actors.store.work import StepRecord
+from workrail_actors.workflows.compiled import Loop, Step, Workflow
+from workrail_actors.workflows.conditions import describe
+from workrail_actors.workflows.state import State
+
+WIDTH, BOX_HEIGHT = 300, 44
+_GAP, _MARGIN, _LOOP_HEAD = 22, 16, 30
+_AXIS = WIDTH // 2
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    x: int
+    y: int
+    width: int
+    height: int
+    title: str
+    status: str  # done, skipped or todo; for the pending step, what the caller named it
+    marks: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Diagram:
+    steps: list[Box] = field(default_factory=list)
+    loops: list[Box] = field(default_factory=list)
+    arrows: list[str] = field(default_factory=list)  # SVG paths
+    bypasses: list[str] = field(default_factory=list)
+    height: int = 0
+
+
+def lay_out(
+    workflow: Workflow, state: State, records: Sequence[StepRecord], pending: tuple[str, str | None]
+) -> Diagram:
+    """`pending` is the status and the title to give the step that the run is at."""
+    diagram = Diagram()
+    passes = Counter(record.step_id for record in records if record.accepted)
+    # As they were shown to the agent, with their variables filled in.
+    titles = {record.step_id: record.title for record in records}
+
+    def add(step: Step, x: int, y: int, behind: bool) -> int:
+        status = "done" if passes[step.id] else "skipped" if behind else "todo"
+        title = titles.get(step.id, step.title)
+        if step.id == state.pending:
+            status, title = pending[0], pending[1] or title
+        marks = _marks(step, passes[step.id])
+        diagram.steps.append(Box(x, y, WIDTH - 2 * x, BOX_HEIGHT, title, status, marks))
+        go_round(step, x, y, y + BOX_HEIGHT)
+        return y + BOX_HEIGHT
+
+    def go_round(node: Step | Loop, x: int, top: int, bottom: int) -> None:
+        if node.conditions:
+            above, below = top - 9, bottom + 6
+            diagram.bypasses.append(
+                f"M{_AXIS} {above}H{x - 4}q-5 0-5 5V{below - 5}q0 5 5 5H{_AXIS}"
+            )
+
+    def arrow(y: int) -> int:
+        diagram.arrows.append(f"M{_AXIS} {y}v{_GAP - 1}")
+        return y + _GAP
+
+    y = _GAP if workflow.steps and workflow.steps[0].conditions else 1
+    for index, node in enumerate(workflow.steps):
+        behind = state.pending is None or index < state.index
+        top = y = arrow(y) if index else y
+        if isinstance(node, Step):
+            y = add(node, _MARGIN, y, behind)
+            continue
+        y += _LOOP_HEAD
+        for place, step in enumerate(node.body):
+            passed = behind or (index == state.index and place < state.body_index)
+            y = add(step, 2 * _MARGIN + 4, arrow(y) if place else y, passed)
+        right, first = WIDTH - 2 * _MARGIN - 4, top + _LOOP_HEAD + BOX_HEIGHT // 3
+        diagram.arrows.append(
+            f"M{right} {y - BOX_HEIGHT // 3}h8q5 0 5-5V{first + 5}q0-5-5-5h-7"  # back to its start
+        )
+        y += _MARGIN - 2
+        marks = (f"at most {node.rule.max_iterations} passes", *_conditions(node))
+        diagram.loops.append(Box(_MARGIN, top, WIDTH - 2 * _MARGIN, y - top, node.title, "", marks))
+        go_round(node, _MARGIN, top, y)
+    diagram.height = y + _GAP // 2
+    return diagram
+
+
+def _marks(step: Step, passes: int) -> tuple[str, ...]:
+    marks = (
+        passes > 1 and f"{passes} times",
+        step.gate and ("approval" if step.gate.kind == "human_approval" else "confirmation"),
+        step.verify_command and "verified by a command",
+        step.delegations and "parallel",
+    )
+    return (*(mark for mark in marks if isinstance(mark, str) and mark), *_conditions(step))
+
+
+def _conditions(node: Step | Loop) -> list[str]:
+    return [f"if {describe(condition)}" for condition in node.conditions]

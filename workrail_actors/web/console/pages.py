@@ -1,0 +1,93 @@
+"""What each page shows, but for one run's."""
+
+import math
+
+from pydantic import Field
+from starlette.requests import Request
+
+from workrail_actors.actors.host import session_name
+from workrail_actors.store import decisions, overview, runs, spending, watches
+from workrail_actors.store.runs import State
+from workrail_actors.triggers.fields import Block
+from workrail_actors.web.bodies import Refusal
+from workrail_actors.web.console import charts
+from workrail_actors.web.console.rendering import Page
+from workrail_actors.web.questions import RunQuery
+from workrail_actors.web.scene import OUTCOMES, Scene
+
+CHILDREN_LISTED = 10
+FEW_DECISIONS, MANY_DECISIONS = 5, 200
+
+
+class _Period(Block):
+    days: int = Field(30, ge=1, le=366)
+
+
+def runs_page(scene: Scene, request: Request) -> Page:
+    query, now = RunQuery.model_validate(dict(request.query_params)), scene.clock.now()
+    with scene.store.reading() as db:
+        page = query.ask(db)
+        values = {
+            "families": [runs.family(db, run) for run in page.runs],
+            "counts": overview.counts(db),
+            "queue": overview.queue(db, now),
+            "spent": spending.spent_on_day(db, now),
+        }
+    return Page(
+        "runs.html",
+        values
+        | {"query": query, "total": page.total, "pages": math.ceil(page.total / query.limit)}
+        | {"config": scene.config(), "children_listed": CHILDREN_LISTED},
+    )
+
+
+def start_page(scene: Scene, _request: Request) -> Page:
+    listed = [entry for entry in scene.workflows() if entry.tag.id != "routines"]
+    return Page("start.html", {"workflows": listed, "workspaces": scene.workspaces()})
+
+
+def triggers_page(scene: Scene, request: Request) -> Page:
+    """All of them; or one, with more of its decisions."""
+    config, only = scene.config(), request.path_params.get("id")
+    if only and only not in config.triggers:
+        raise Refusal(404, f"{config.file.path} has no trigger {only!r}.")
+    limit = MANY_DECISIONS if only else FEW_DECISIONS
+    with scene.store.reading() as db:
+        rows = [
+            (trigger, watches.get(db, name), decisions.recent(db, name, None, limit))
+            for name, trigger in config.triggers.items()
+            if only in (None, name)
+        ]
+    return Page("triggers.html", {"config": config, "rows": rows, "only": only, "limit": limit})
+
+
+def tree_page(scene: Scene, _request: Request) -> Page:
+    children = scene.tree.children() if scene.tree else []
+    prefix = session_name("")
+    with scene.store.reading() as db:
+        sessions = {
+            child.name: runs.get(db, child.name.removeprefix(prefix))
+            for child in children
+            if child.name.startswith(prefix)
+        }
+    return Page("tree.html", {"children": children, "sessions": sessions})
+
+
+def spend_page(scene: Scene, request: Request) -> Page:
+    period = _Period.model_validate(dict(request.query_params))
+    with scene.store.reading() as db:
+        days = overview.by_day(db, scene.clock.now(), period.days)
+    costs = {day.day: {"cost": day.spend.cost_usd} for day in days}
+    ends = {day.day: {str(end): day.outcomes.get(end, 0) for end in OUTCOMES} for day in days}
+    return Page(
+        "spend.html",
+        {
+            "days": days,
+            "cap": scene.config().max_daily_cost_usd,
+            "outcomes": OUTCOMES,
+            "ended": sum(sum(day.outcomes.values()) for day in days),
+            "succeeded": sum(day.outcomes.get(State.SUCCESS, 0) for day in days),
+            "cost_chart": charts.stacked_bars(costs, least_step=0.01),
+            "outcome_chart": charts.stacked_bars(ends, least_step=1),
+        },
+    )

@@ -1,0 +1,91 @@
+"""`/metrics`. Every figure is read when asked for, so none is lost by a restart or costs a run."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from starlette.responses import Response
+
+from workrail_actors.actors.host import session_name
+from workrail_actors.store import overview, spending, watches
+from workrail_actors.store.database import Db
+from workrail_actors.triggers.sources import ForgeSource
+from workrail_actors.web.scene import OUTCOMES, Scene
+
+_TROUBLES = ("restarting", "hung", "given_up")
+
+
+def metrics(scene: Scene) -> Response:
+    return Response(generate_latest(_Figures(scene)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class _Figures(Collector):
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._now = scene, scene.clock.now()
+
+    def collect(self) -> Iterator[Metric]:
+        with self._scene.store.reading() as db:
+            yield from self._runs(db)
+            yield from self._spend(db)
+            yield from self._polls(db)
+        yield from self._actors()
+
+    def _runs(self, db: Db) -> Iterator[Metric]:
+        counts, queue = overview.counts(db), overview.queue(db, self._now)
+        ended = {state: n for state, n in counts.items() if state in OUTCOMES}
+        yield _counter("runs", "Runs that have ended.", "outcome", ended)
+        open_ = {state: n for state, n in counts.items() if state not in OUTCOMES}
+        yield _gauge("open_runs", "Runs that have not ended.", "state", open_)
+        yield GaugeMetricFamily("worktrain_queue_depth", "Runs that wait for a slot.", queue.depth)
+        yield GaugeMetricFamily(
+            "worktrain_queue_age_seconds", "The age of the oldest queued run.", queue.age_s
+        )
+
+    def _spend(self, db: Db) -> Iterator[Metric]:
+        total, today = overview.total_spend(db), spending.spent_on_day(db, self._now)
+        tokens = {kind.removesuffix("_tokens"): n for kind, n in asdict(total.usage).items()}
+        cap = self._scene.config().max_daily_cost_usd
+        yield _counter("tokens", "Tokens billed.", "kind", tokens)
+        yield CounterMetricFamily("worktrain_cost_usd", "Spent on the model.", total.cost_usd)
+        yield GaugeMetricFamily("worktrain_cost_today_usd", "Spent since midnight UTC.", today)
+        yield GaugeMetricFamily("worktrain_daily_cap_usd", "The most to spend in a day.", cap)
+
+    def _polls(self, db: Db) -> Iterator[Metric]:
+        triggers = self._scene.config().triggers.values()
+        found = (watches.get(db, t.id) for t in triggers if isinstance(t.source, ForgeSource))
+        polls = list(filter(None, found))
+        # A trigger that has never got through must grow old too, or no alert would fire.
+        ages = {w.trigger_id: max(self._now - (w.polled_at or w.started_at), 0) for w in polls}
+        failing = {w.trigger_id: float(bool(w.error)) for w in polls}
+        quotas = {w.trigger_id: w.quota for w in polls if w.quota is not None}
+        yield _gauge("poll_age_seconds", "Time since the last complete poll.", "trigger", ages)
+        yield _gauge("poll_failing", "1 if the last poll failed.", "trigger", failing)
+        yield _gauge("forge_quota_remaining", "Requests left at the forge.", "trigger", quotas)
+
+    def _actors(self) -> Iterator[Metric]:
+        if not (tree := self._scene.tree):
+            return
+        children = tree.children()
+        # A series for every run would swamp Prometheus.
+        shown = (c for c in children if c.restarts or not c.name.startswith(session_name("")))
+        restarts = {child.name: child.restarts for child in shown}
+        yield _counter("actor_restarts", "Restarts after a crash.", "actor", restarts)
+        down = {s: sum(child.state == s for child in children) for s in _TROUBLES}
+        yield _gauge("actors_down", "Actors that are not at work.", "state", down)
+
+
+def _counter(name: str, text: str, label: str, values: Mapping[Any, float]) -> Metric:
+    return _filled(CounterMetricFamily(f"worktrain_{name}", text, labels=[label]), values)
+
+
+def _gauge(name: str, text: str, label: str, values: Mapping[Any, float]) -> Metric:
+    return _filled(GaugeMetricFamily(f"worktrain_{name}", text, labels=[label]), values)
+
+
+def _filled(family: CounterMetricFamily | GaugeMetricFamily, values: Mapping[Any, float]) -> Metric:
+    for key, value in values.items():
+        family.add_metric([str(key)], value)
+    return family
