@@ -4,6 +4,7 @@ Every method commits first, and then emits events and wakes actors. Any thread m
 may get StoreUnavailable.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import assert_never
 
@@ -12,14 +13,15 @@ from workrail_actors.actors.tree import Tree
 from workrail_actors.clock import utc_day
 from workrail_actors.events import types as events
 from workrail_actors.events.backlog import Line
-from workrail_actors.store import intake, lifecycle, notices
-from workrail_actors.store.database import StoreUnavailable
+from workrail_actors.events.delivering import DeliveryPlanned
+from workrail_actors.store import deliveries, intake, lifecycle, notices, owing, runs
+from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.runs import Ended, Parked, Run, State, Wait
 from workrail_actors.text import one_line
 from workrail_actors.triggers.request import Request
 
 # These stop every run alike, so the operator hears of each once a day, not once a run.
-_SHARED_WAITS = (Wait.OUTAGE, Wait.CREDENTIALS, Wait.SANDBOX, Wait.DAILY_CAP)
+_SHARED_WAITS = (Wait.OUTAGE, Wait.CREDENTIALS, Wait.SANDBOX, Wait.REMOTE, Wait.DAILY_CAP)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,10 @@ class Wake:
 
 def session_name(run_id: str) -> str:
     return f"session:{run_id}"
+
+
+def errand_name(delivery_seq: int) -> str:
+    return f"delivery:{delivery_seq}"
 
 
 class Host:
@@ -43,6 +49,13 @@ class Host:
 
     def wake_router(self) -> None:
         self.tree.tell("router", Wake())
+
+    def wake_courier(self) -> None:
+        self.tree.tell("courier", Wake())
+
+    @property
+    def has_notify_webhook(self) -> bool:
+        return bool(self.config.settings.get("WORKTRAIN_NOTIFY_WEBHOOK"))
 
     def submit(self, request: Request) -> intake.Verdict:
         request, now = request.cleaned(self.tree.masker), self.clock.now()
@@ -68,12 +81,14 @@ class Host:
 
     def park(self, run: Run, parked: Parked) -> None:
         parked = Parked(parked.reason, self.tree.masker.json(parked.detail), parked.resume_at)
-        if not self.store.write(lambda db: lifecycle.park(db, run.id, parked)):
+        notify = self.has_notify_webhook
+        if not self.store.write(lambda db: lifecycle.park(db, run.id, parked, notify=notify)):
             return
         self.log.about(run)(events.SessionParked(parked.reason, parked.detail))
         self.wake_router()
+        self.wake_courier()
         if parked.reason in _SHARED_WAITS:
-            cause = "" if parked.reason is Wait.OUTAGE else parked.detail
+            cause = "" if parked.reason in (Wait.OUTAGE, Wait.REMOTE) else parked.detail
             topic = f"{utc_day(self.clock.now())} {parked.reason} {cause}"
             self.notify(f"Runs are parked. {parked.detail}", topic=topic)
         elif parked.reason in (Wait.COST_CAP, Wait.APPROVAL):
@@ -82,12 +97,26 @@ class Host:
             self.log.about(run)(events.SessionAborted())
 
     def end(self, run_id: str, ended: Ended) -> bool:
-        """False if it had ended already."""
+        """False if it had ended already. A success with results to deliver ends after those."""
         ended = Ended(ended.outcome, ended.reason, self.tree.masker.json(ended.detail))
-        now = self.clock.now()
-        finished = self.store.write(lambda db: lifecycle.end(db, run_id, ended, now))
+        now, notify = self.clock.now(), self.has_notify_webhook
+        change = lifecycle.complete if ended.outcome is State.SUCCESS else lifecycle.end
+
+        def apply(db: Db) -> tuple[list[Run], Run, list[deliveries.Delivery], bool]:
+            finished = change(db, run_id, ended, now, notify=notify)
+            results = [one for one in deliveries.of_run(db, run_id) if one.kind.is_result]
+            return finished, runs.get(db, run_id), results, owing.came_to_nothing(db, run_id)
+
+        finished, run, results, unchanged = self.store.write(apply)
+        if run.state is State.DELIVERING:
+            self.log.about(run)(DeliveryPlanned(tuple(result.kind for result in results)))
+        else:
+            for result in results:
+                self.tree.cancel(errand_name(result.seq))
         self.announce_ended(finished)
-        return bool(finished)
+        if unchanged and finished and run.state is State.SUCCESS:
+            self.notify("It changed no file, so nothing was committed.", run)
+        return bool(finished) or run.state is State.DELIVERING
 
     def announce_ended(self, finished: list[Run]) -> None:
         """For whoever commits `lifecycle.end` in a transaction of their own."""
@@ -100,6 +129,7 @@ class Host:
             )
             self.log.about(run)(event)
         self.wake_router()
+        self.wake_courier()
         self.tree.tell("janitor", Wake())
         for run in finished:
             if not run.parent_id and run.state not in (State.SUCCESS, State.KILLED):
@@ -107,6 +137,11 @@ class Host:
 
     def notify(self, message: str, run: Run | None = None, topic: str | None = None) -> None:
         """Put a message into the operator's inbox. Under a topic, only the first gets there."""
+        # What it reports has happened all the same, and is in the event log.
+        with suppress(StoreUnavailable):
+            self.put_in_inbox(message, run, topic)
+
+    def put_in_inbox(self, message: str, run: Run | None, topic: str | None) -> None:
         if run:
             message = f"[{run.workflow_id}] {one_line(run.goal, 80)} ({run.id[:8]}): {message}"
         text, now, run_id = (
@@ -114,10 +149,6 @@ class Host:
             self.clock.now(),
             run.id if run else None,
         )
-        try:
-            notice = self.store.write(lambda db: notices.add(db, text, now, run_id, topic))
-        except StoreUnavailable:
-            return  # what it reports has happened all the same, and is in the event log
-        if notice:
+        if notice := self.store.write(lambda db: notices.add(db, text, now, run_id, topic)):
             (self.log.about(run) if run else self.log.emit)(events.OperatorNotified(text))
             self.log.add(Line(notice.record(), self.config.settings.home / "outbox.jsonl"))

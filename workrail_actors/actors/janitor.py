@@ -1,17 +1,22 @@
 """The Janitor: removes what finished runs no longer need, away from the threads that matter."""
 
-import shutil
-import stat
 from contextlib import suppress
 from pathlib import Path
 
 from workrail_actors.actors.child import Child, Life
 from workrail_actors.actors.host import Host, Wake, session_name
 from workrail_actors.agent.workplace import scratch_folders
+from workrail_actors.cancel import Cancelled
 from workrail_actors.clock import DAY_S, utc_day
+from workrail_actors.delivery.pruning import prune
+from workrail_actors.errors import UserError
 from workrail_actors.events.reading import day_file, logged_days
-from workrail_actors.store import runs, transcripts
+from workrail_actors.store import checkouts, deliveries, runs, transcripts
+from workrail_actors.store.checkouts import Checkout
 from workrail_actors.store.database import StoreUnavailable
+from workrail_actors.workspace.clone import Clone
+from workrail_actors.workspace.git import Git
+from workrail_actors.workspace.worktree import Worktree, remove_folder
 
 PRUNE_EVERY_S = 3600
 _LOOK_AGAIN_S = 1
@@ -35,7 +40,7 @@ class Janitor(Child[Wake]):
             all_gone = self._remove_scratch_folders()
             if host.clock.monotonic() >= self._next_prune:
                 self._next_prune = host.clock.monotonic() + PRUNE_EVERY_S
-                with suppress(StoreUnavailable):
+                with suppress(StoreUnavailable, Cancelled):
                     self._prune(host.clock.now() - host.config.retention_days * DAY_S)
         wait_s = self._next_prune - host.clock.monotonic() if all_gone else _LOOK_AGAIN_S
         host.tree.tell_later(self.life, wait_s, Wake())
@@ -49,7 +54,7 @@ class Janitor(Child[Wake]):
         live = {child.name for child in host.tree.children()}
         unused = [run_id for run_id in finished if session_name(run_id) not in live]
         for run_id in unused:
-            _remove(folders[run_id])
+            remove_folder(folders[run_id])
         return unused == finished
 
     def _prune(self, before: float) -> None:
@@ -64,13 +69,20 @@ class Janitor(Child[Wake]):
             lambda db: transcripts.prune(db, before, _RUNS_AT_A_TIME)
         ):
             pass
+        with host.store.reading() as db:
+            old = checkouts.past_retention(db, before)
+        for checkout in old:
+            self._prune_worktree(checkout)
 
-
-def _remove(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():  # some tools, such as Go, make their caches read-only
-        for inner in folder.rglob("*"):
-            with suppress(OSError):
-                if stat.S_ISDIR(inner.lstat().st_mode):
-                    inner.chmod(0o700)
-        shutil.rmtree(folder, ignore_errors=True)
+    def _prune_worktree(self, checkout: Checkout) -> None:
+        host = self._host
+        with host.store.reading() as db:
+            run, owed = runs.get(db, checkout.run_id), deliveries.of_run(db, checkout.run_id)
+        try:
+            clone = Clone(Git.of(Path(checkout.repository), host.config.settings, self.life.cancel))
+            fate = prune(Worktree(clone, checkout), owed)
+        except UserError:  # such as a repository that was moved: what cannot be compared stays
+            fate = "kept"
+        host.store.write(lambda db: checkouts.set_fate(db, run.id, fate))
+        if fate == "kept" and checkout.path.exists():
+            host.notify(f"{checkout.path} is kept, as its work was never delivered.", run)

@@ -18,7 +18,7 @@ from workrail_actors.triggers.run_settings import RunSettings
 
 @dataclass(frozen=True, slots=True)
 class Done:
-    run: Run  # for a retry, the new one
+    run: Run  # for a retry that starts anew, the new one
     message: str
 
 
@@ -49,6 +49,8 @@ def carry_out(host: Host, prefix: str, order: Order) -> Done:
         run = runs.find(db, prefix)
     if isinstance(order, Retry):
         return _retry(host, run)
+    if run.state is State.DELIVERING and isinstance(order, Tell):
+        raise UserError(f"Run {run.id[:8]} is delivering its result, and its agent has finished.")
     if run.ended_at is not None:
         hint = f" To run it anew: worktrain session retry {run.id[:8]}" * isinstance(order, Resume)
         raise UserError(f"Run {run.id[:8]} has already ended ({run.state}).{hint}")
@@ -113,6 +115,9 @@ def _retry(host: Host, run: Run) -> Done:
     short = run.id[:8]
     if run.parent_id:
         raise UserError(f"Run {short} is a child. Retry its root, {run.root_id[:8]}.")
+    if host.store.write(lambda db: lifecycle.redeliver(db, run.id)):
+        host.wake_courier()
+        return Done(run, f"Run {short} tries its deliveries again. No model is called.")
     if run.ended_at is None or run.state is State.SUCCESS:
         state = "succeeded" if run.ended_at else f"is still {run.state}"
         raise UserError(f"Run {short} {state}. Only one that failed or was killed can be retried.")
@@ -120,7 +125,8 @@ def _retry(host: Host, run: Run) -> Done:
         request = intake.request_of(db, run.id)
     # The operator has often mended the trigger in between.
     trigger = host.config.triggers.get(run.trigger_id or "")
-    changes = {"settings": trigger.run_settings} if trigger else {}
+    chained = (request.dedupe_key or "").startswith("chain:")
+    changes = {"settings": trigger.run_settings} if trigger and not chained else {}
     again = request.model_copy(
         update=changes | {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
     )

@@ -12,7 +12,7 @@ Fate = Literal["removed", "kept"]
 @dataclass(frozen=True, slots=True)
 class Checkout:
     run_id: str
-    folder: str
+    folder: str  # the worktree
     repository: str  # the operator's own checkout
     base_branch: str
     base: str
@@ -25,8 +25,7 @@ class Checkout:
 
     @property
     def path(self) -> Path:
-        """Where the agent works. Git names a worktree after this folder."""
-        return Path(self.folder) / self.run_id
+        return Path(self.folder)
 
 
 def add(db: Db, checkout: Checkout) -> None:

@@ -1,6 +1,6 @@
 """Which deliveries a run comes to owe, and when. Each is stored with the change that causes it."""
 
-from workrail_actors.store import checkouts, deliveries
+from workrail_actors.store import checkouts, deliveries, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import Kind
 from workrail_actors.store.runs import Run, State
@@ -29,6 +29,14 @@ def results(db: Db, run: Run) -> list[Kind]:
     if follow_up:
         return [Kind.PUSH, *kinds]
     return [Kind.PULL_REQUEST if settings.auto_open_pr else Kind.COMMIT, *kinds]
+
+
+def came_to_nothing(db: Db, run_id: str) -> bool:
+    """It was to commit, has changed nothing, and has no issue or pull on which to say so."""
+    checkout = checkouts.get(db, run_id)
+    if not checkout or checkout.tree or runs.get(db, run_id).item:
+        return False
+    return _asked(db, run_id)[0].commits
 
 
 def owe_results(db: Db, run: Run, kinds: list[Kind], now: float) -> None:

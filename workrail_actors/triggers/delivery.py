@@ -1,7 +1,7 @@
 """The keys of a trigger that say where a run works, and where its result goes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -142,3 +142,11 @@ class DeliveryKeys(Block):
                 yield "delivery", f"{kind} cannot be posted on an issue. Write kind: comment."
         if provider == "gitlab_poll" and "github_draft_review" in kinds:
             yield "delivery", "GitLab takes no github_draft_review. Write kind: review."
+
+
+def item_number(origin: Origin | None, context: Mapping[str, Any]) -> int | None:
+    """The issue or pull to post on. A generic trigger can name one by its contextMapping."""
+    if origin:
+        return origin.number
+    named = str(context.get("itemNumber") or context.get("mrIid"))
+    return int(named) if re.fullmatch("[0-9]{1,12}", named) else None

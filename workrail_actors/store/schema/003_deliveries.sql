@@ -1,4 +1,4 @@
--- The worktree of a root run. `folder` holds it, and what the daemon keeps about it.
+-- The worktree of a root run.
 CREATE TABLE checkouts (
     run_id TEXT PRIMARY KEY REFERENCES runs (id),
     folder TEXT NOT NULL,

@@ -1,0 +1,96 @@
+"""A site whose workspace is a clone of a repository on a fake forge."""
+
+import json
+
+from tests.support.model import advance
+from tests.support.repository import Repository
+from tests.support.waiting import eventually
+from workrail_actors.store import checkouts, deliveries
+
+HANDOFF = {
+    "commitType": "fix",
+    "commitScope": "app",
+    "commitSubject": "say new",
+    "prTitle": "Say new",
+    "prBody": "It said old.",
+    "filesChanged": ["app.py"],
+}
+
+
+def hand_off(**changes):
+    return advance(f"Mended.\n\n```json\n{json.dumps(HANDOFF | changes)}\n```")
+
+
+def verdict(*findings, summary="It mostly works."):
+    """Each finding is a path, a line and a summary."""
+    listed = [{"severity": "major", "path": p, "line": n, "summary": s} for p, n, s in findings]
+    fields = {"verdict": "blocking", "confidence": "high", "summary": summary, "findings": listed}
+    return advance(artifacts=[{"kind": "wr.review_verdict", **fields}])
+
+
+class Shop:
+    def __init__(self, site, forge=None, **repository):
+        self.site, self.forge, self.model = site, forge, site.model
+        self.repo = Repository(site.root, site.workspace, **repository)
+        site.workflow("one-step", "Do it.")
+        if forge:
+            forge.repo = self.repo
+
+    def on_webhooks(self, **keys):
+        self.site.trigger(**{"workflowId": "one-step"} | keys)
+
+    def on_issues(self, **keys):
+        rules = {"events": self.forge.event("labeled"), "labelFilter": "worktrain"}
+        self._watch("issues", rules, {"autoOpenPR": True} | keys, pulls=False)
+
+    def on_pulls(self, **keys):
+        events = [self.forge.event(name, pulls=True) for name in ("opened", "updated")]
+        self._watch("pulls", {"events": events}, {"delivery": {"kind": "review"}} | keys, True)
+
+    def _watch(self, name, rules, keys, pulls):
+        source = self.forge.source() | rules | {"pollIntervalSeconds": 3600}
+        provider = self.forge.provider(pulls)
+        self.site.trigger(
+            name, **{"workflowId": "one-step"} | keys, provider=provider, source=source
+        )
+
+    def tell(self, trigger_id, item, action, **more):
+        """Send the forge's webhook, and give the id of the run that it starts."""
+        before = len(self.site.all_runs())
+        headers, body = self.forge.webhook(item, action, "maria", **more)
+        url = f"{self.site.url}/webhook/{trigger_id}"
+        assert self.site.http.post(url, data=body, headers=headers).ok
+        return eventually(lambda: self.site.all_runs()[before:])[0].id
+
+    def label(self, *moves, title="It breaks"):
+        """Open and label an issue. Gives it, and its run's id."""
+        self.model.plan(title, *moves)
+        issue = self.forge.open_issue(title, labels=["worktrain"])
+        return issue, self.tell("issues", issue, "labeled")
+
+    def propose(self, files, *moves, **fields):
+        """Open a pull. Gives it, and its run's id."""
+        self.model.plan("Mend it", *moves)
+        pull = self.forge.propose(files, **fields)
+        return pull, self.tell("pulls", pull, "opened")
+
+    def deliveries(self, run_id):
+        return {one.kind: one for one in self.site.query(deliveries.of_run, run_id)}
+
+    def checkout(self, run_id):
+        return self.site.query(checkouts.get, run_id)
+
+    def settled(self, run_id):
+        """Wait until the run has ended and owes nothing more, and give it."""
+
+        def done():
+            states = [one.state for one in self.deliveries(run_id).values()]
+            return not {"pending", "sending"}.intersection(states)
+
+        eventually(lambda: self.site.run(run_id).ended_at)
+        eventually(done)
+        return self.site.run(run_id)
+
+    def status(self, item):
+        """The text of the latest status comment."""
+        return "".join(post.body for post in self.forge.posts(item, "status")[-1:])

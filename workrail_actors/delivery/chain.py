@@ -1,0 +1,59 @@
+"""`onComplete`: the request that follows a run."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from workrail_actors.delivery.parcel import Parcel
+from workrail_actors.store import checkouts, intake
+from workrail_actors.store.database import Db
+from workrail_actors.triggers.delivery import REVIEWS
+from workrail_actors.triggers.request import Request
+
+
+def next_request(parcel: Parcel) -> Request:
+    """It has no `onComplete` of its own, so a chain is two runs long."""
+    run, request, checkout = parcel.run, parcel.request, parcel.checkout
+    settings, wanted = request.settings, request.settings.on_complete
+    assert wanted
+    previous = {
+        "sessionId": run.id,
+        "workflowId": run.workflow_id,
+        "outcome": run.state,
+        "detail": run.detail,
+        "notes": parcel.notes,
+        "branch": checkout and checkout.branch,
+        "url": parcel.link,
+    }
+    # A review was the first workflow's to give.
+    kinds = tuple(kind for kind in settings.delivery.kind if kind not in REVIEWS)
+    delivery = settings.delivery.model_copy(update={"kind": kinds})
+    changes = {
+        "workflow_id": wanted.workflow_id or run.workflow_id,
+        "goal": wanted.goal or request.goal,
+        "context": request.context | {"previousRun": {k: v for k, v in previous.items() if v}},
+        "settings": settings.model_copy(update={"on_complete": None, "delivery": delivery}),
+        "dedupe_key": f"chain:{run.id}",
+        "queue_limit": None,
+    }
+    return request.model_copy(update=changes).cleaned(parcel.masker)
+
+
+def accept_after(
+    db: Db, request: Request, earlier: checkouts.Checkout | None, now: float
+) -> intake.Verdict:
+    """Queue a run that goes on with the files and the branch of an earlier one."""
+    verdict = intake.accept(db, request, now)
+    if earlier and isinstance(verdict, intake.Accepted):
+        run_id = verdict.run.id
+        checkout = replace(
+            earlier,
+            run_id=run_id,
+            folder=str(Path(earlier.folder).with_name(run_id)),
+            start=earlier.commit_id or earlier.start,
+            previous_id=earlier.run_id,
+            tree=None,
+            commit_id=None,
+            fate=None,
+        )
+        checkouts.add(db, checkout)
+    return verdict

@@ -1,0 +1,63 @@
+"""The handoff: how a run's last notes would have its commit and its pull request worded."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+_FENCE = re.compile(r"```json\s*(?=\{)")
+_KEY = re.compile(r"[\s*`-]*(commit(?:Type|Scope|Subject)|pr(?:Title|Body)|filesChanged)[*`]*:(.*)")
+_BULLET = re.compile(r"\s*[-*]\s+`?([^`\s]+)")
+
+
+@dataclass(frozen=True, slots=True)
+class Handoff:
+    """Whatever the notes leave out is empty."""
+
+    subject: str
+    title: str
+    body: str
+    files: tuple[str, ...]
+    follow_ups: tuple[str, ...]
+    prose: str  # the notes without the block
+
+
+def read_handoff(notes: str) -> Handoff:
+    fields, prose = _block(notes) or (_lines(notes), notes)
+
+    def text(key: str) -> str:
+        return value.strip() if isinstance(value := fields.get(key), str) else ""
+
+    def texts(key: str) -> tuple[str, ...]:
+        return tuple(map(str, value)) if isinstance(value := fields.get(key), list) else ()
+
+    kind, scope, subject = map(text, ("commitType", "commitScope", "commitSubject"))
+    if kind and subject and not subject.startswith((f"{kind}(", f"{kind}:")):
+        subject = f"{kind}({scope}): {subject}" if scope else f"{kind}: {subject}"
+    return Handoff(
+        *(subject, text("prTitle"), text("prBody")),
+        *(texts("filesChanged"), texts("followUpTickets"), prose.strip()),
+    )
+
+
+def _block(notes: str) -> tuple[dict[str, Any], str] | None:
+    """Read to the end of the JSON and not to the next fence, as `prBody` may hold one."""
+    for fence in _FENCE.finditer(notes):
+        with suppress(ValueError, RecursionError):
+            fields, end = json.JSONDecoder(strict=False).raw_decode(notes, fence.end())
+            if fields.keys() & {"commitSubject", "prTitle"}:
+                return fields, notes[: fence.start()] + notes[end:].lstrip().removeprefix("```")
+    return None
+
+
+def _lines(notes: str) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    files: list[str] | None = None
+    for line in notes.splitlines():
+        if entry := _KEY.match(line):
+            files = [] if entry[1] == "filesChanged" else None
+            fields[entry[1]] = entry[2].strip(" *`") if files is None else files
+        elif files is not None and (bullet := _BULLET.match(line)):
+            files.append(bullet[1])
+    return fields
