@@ -44,5 +44,13 @@ def test_a_misspelt_key_warns_and_a_foreign_one_does_not(load):
     assert "Did you mean 'maxConcurrentSessions'?" in warning
 
 
+@pytest.mark.parametrize("line", ["maxDailyCostUsd: 5", "KEY='unclosed", "bare-secret"])
+def test_a_line_of_dotenv_that_sets_nothing_is_refused_without_being_shown(load, line):
+    with pytest.raises(UserError, match=r"\.env:4: not a setting") as refusal:
+        load(dotenv=f"# A comment\nA=1\n\n{line}\n")
+
+    assert line not in str(refusal.value)
+
+
 def test_a_secret_in_dotenv_is_not_expanded(load):
     assert load(dotenv="\ufeffexport KEY='a${HOME}b'\r\n").get("KEY") == "a${HOME}b"

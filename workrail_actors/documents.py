@@ -5,13 +5,40 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.composer import Composer, ComposerError
+from ruamel.yaml.constructor import RoundTripConstructor
 
 KeyPath = Sequence[str | int]
 
 
-def load_yaml(text: str) -> Any:
-    """YAML 1.2 (and so JSON) as maps and lists that know their lines. Raises YAMLError."""
-    return YAML(typ="rt").load(text)
+class _Composer(Composer):
+    def compose_scalar_node(self, anchor: Any) -> Any:
+        event = self.parser.peek_event()
+        # As a tag, the `!` would vanish from the check `! grep TODO file`, and so invert it.
+        if str(event.tag).startswith("!"):
+            problem = "a value that starts with ! needs quotes around it"
+            raise ComposerError(None, None, problem, event.start_mark)
+        return super().compose_scalar_node(anchor)
+
+
+class _AsWritten(RoundTripConstructor):
+    pass
+
+
+for _kind in "int", "float", "timestamp":
+    _AsWritten.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+
+
+def load_yaml(text: str, *, numbers_as_text: bool = False) -> Any:
+    """YAML 1.2 (and so JSON) as maps and lists that know their lines. Raises YAMLError.
+
+    With `numbers_as_text`, numbers and dates stay as they were written, so `007` keeps its zeros.
+    """
+    yaml = YAML(typ="rt")
+    yaml.Composer = _Composer
+    if numbers_as_text:
+        yaml.Constructor = _AsWritten
+    return yaml.load(text)
 
 
 def line_of(document: Any, path: KeyPath) -> int:

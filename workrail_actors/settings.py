@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from io import StringIO
 from pathlib import Path
 
 from workrail_actors.errors import UserError
@@ -80,7 +81,10 @@ class Settings:
 
     def path(self, name: str) -> Path | None:
         value = self.get(name)
-        return Path(value).expanduser().absolute() if value else None
+        try:
+            return Path(value).expanduser().absolute() if value else None
+        except RuntimeError:
+            raise self._refuse(name, "a full path, or one that starts with ~/") from None
 
     def flag(self, name: str, default: bool) -> bool:
         value = self.get(name).strip().lower()
@@ -166,9 +170,12 @@ def _read_dotenv(path: Path) -> dict[str, str]:
         text = read_text(path)
     except FileNotFoundError:
         return {}
-    from io import StringIO
+    from dotenv.parser import parse_stream  # here, as most users of this module have no such file
 
-    from dotenv import dotenv_values  # here, as most users of this module have no such file
-
-    values = dotenv_values(stream=StringIO(text), interpolate=False)
-    return {name: value for name, value in values.items() if value}
+    bindings = list(parse_stream(StringIO(text)))
+    for binding in bindings:
+        if binding.error or (binding.key and binding.value is None):
+            statement = binding.original.string
+            line = binding.original.line + statement.count("\n", 0, -len(statement.lstrip()))
+            raise UserError(f"{path}:{line}: not a setting. Write NAME=value, and close any quote.")
+    return {binding.key: binding.value for binding in bindings if binding.key and binding.value}

@@ -26,7 +26,10 @@ class LockHeld(UserError):
 class Lock:
     def __init__(self, path: Path, command: str) -> None:
         """Take the lock, or raise LockHeld naming its holder."""
-        self._file = open(path, "a+", encoding="utf-8", opener=private_opener)  # noqa: SIM115
+        try:
+            self._file = open(path, "a+", encoding="utf-8", opener=private_opener)  # noqa: SIM115
+        except OSError as error:
+            raise _unusable(path, error) from error
         deadline = time.monotonic() + _PATIENCE_S
         while not _try(self._file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
@@ -58,6 +61,14 @@ def holder(path: Path) -> dict[str, Any] | None:
             return None if _try(file, fcntl.LOCK_SH) else _read(file)
     except FileNotFoundError:
         return None
+    except OSError as error:
+        raise _unusable(path, error) from error
+
+
+def _unusable(path: Path, error: OSError) -> UserError:
+    return UserError(
+        f"{path}: {error.strerror}. {path.parent} must be a folder that you can write."
+    )
 
 
 def _try(file: TextIO, mode: int) -> bool:
