@@ -1,5 +1,8 @@
 """The Router: decides which queued run starts, and when. It keeps nothing but what is stored."""
 
+import math
+from dataclasses import dataclass
+
 from workrail_actors.actors.child import Child, Life
 from workrail_actors.actors.host import Host, Wake
 from workrail_actors.actors.session import session_spec
@@ -8,36 +11,56 @@ from workrail_actors.store.database import RETRY_S, Db, StoreUnavailable
 
 # Wall-clock time jumps when a machine sleeps, and other processes may write the store.
 LOOK_EVERY_S = 30
+# While runs are at work, one look serves a whole burst of wakes. The webhooks behind it so get
+# their answers before more Sessions compete with them for the interpreter.
+BURST_GAP_S, LONGEST_BURST_S = 0.03, 0.5
 
 
-class Router(Child[Wake]):
+@dataclass(frozen=True, slots=True)
+class Look:
+    pass
+
+
+class Router(Child[Wake | Look]):
     def __init__(self, life: Life, host: Host, only_root: str | None = None) -> None:
         """With `only_root` it starts that run and its children, and leaves the rest queued."""
         super().__init__(life)
         self._host, self._only_root = host, only_root
+        self._woken_at = self._looked_at = -math.inf
+        self._busy = 0
 
     def begin(self) -> None:
         # An earlier Router may have died between marking a run and asking for its Session.
         with self._host.store.reading() as db:
             self._start(runs.running_ids(db))
-        self.life.tell(Wake())
+        self.life.tell(Look())
 
-    def handle(self, message: Wake) -> None:
+    def handle(self, message: Wake | Look) -> None:
+        now = self._host.clock.monotonic()
+        if isinstance(message, Wake):
+            in_burst, self._woken_at = now - self._woken_at < BURST_GAP_S, now
+            if in_burst and self._busy > 1 and now - self._looked_at < LONGEST_BURST_S:
+                self._host.tree.tell_later(self.life, BURST_GAP_S, Look())
+                return
+        self._looked_at = now
+        if not self._host.tree.stopping.is_set():
+            self._look()
+
+    def _look(self) -> None:
         host = self._host
-        if host.tree.stopping.is_set() or not self.actor_inbox.empty():
-            return  # one look answers all the wakes before it
         try:
-            started, due = host.store.write(self._route)
+            started, self._busy, due = host.store.write(self._route)
         except StoreUnavailable:
-            host.tree.tell_later(self.life, RETRY_S, Wake())
+            host.tree.tell_later(self.life, RETRY_S, Look())
             return
         self._start(started)
         wait_s = LOOK_EVERY_S if due is None else min(due - host.clock.now(), LOOK_EVERY_S)
-        host.tree.tell_later(self.life, wait_s, Wake())
+        host.tree.tell_later(self.life, wait_s, Look())
 
-    def _route(self, db: Db) -> tuple[list[str], float | None]:
+    def _route(self, db: Db) -> tuple[list[str], int, float | None]:
         cap, now = self._host.config.max_concurrent, self._host.clock.now()
-        return lifecycle.start_next(db, cap, now, self._only_root), lifecycle.next_due(db)
+        started = lifecycle.start_next(db, cap, now, self._only_root)
+        return started, len(runs.running_ids(db)), lifecycle.next_due(db)
 
     def _start(self, run_ids: list[str]) -> None:
         for run_id in run_ids:
