@@ -1,13 +1,22 @@
 """A failing model API and the spending caps, in the whole daemon."""
 
+import socket
+import threading
+from contextlib import closing, suppress
+from pathlib import Path
+
 import pytest
 
 from tests.support.clock import FakeClock
 from tests.support.model import Hold, advance, bash, said
 from tests.support.waiting import eventually
 from workrail_actors.agent import limits
+from workrail_actors.agent.client import ModelClient
+from workrail_actors.agent.replies import Assembly, Transient
+from workrail_actors.cancel import Cancel
 from workrail_actors.clock import DAY_S
-from workrail_actors.demo.model import Response, error, reply, reply_events, stream
+from workrail_actors.demo.model import Response, error, reply, reply_events, say, stream
+from workrail_actors.settings import Settings
 from workrail_actors.store import notices
 
 OVERLOADED = error(529, "overloaded_error", "Overloaded")
@@ -51,7 +60,43 @@ def test_every_passing_fault_is_retried_with_the_same_request(site, model, quick
     assert not (site.workspace / "partial").exists()
     assert site.events("llm_turn_failed")[0]["retryInMs"] == 50
     # The two streams that began were billed, though they gave no reply.
-    assert run.cost_usd == pytest.approx(2 * 0.0025 + 2 * 0.00201)
+    assert run.cost_usd == pytest.approx(2 * 0.0025 + 0.00201 + 0.00209)
+
+
+def test_streams_that_keep_breaking_off_run_into_the_cap(site, model, quick_retries):
+    site.trigger(agentConfig={"maxCostUsd": 0.25})
+    site.start_here()
+    model.otherwise = stream(list(reply_events([say("x" * 30_000)]))[:-2])
+
+    assert site.parked(site.submit("go")).reason == "cost_cap"
+    assert len(model.requests["go"]) == 3
+
+
+@pytest.mark.parametrize(
+    "filler", [b"", b'event: ping\ndata: {"type": "ping"}\n\n'], ids=["silence", "pings"]
+)
+def test_a_stream_that_stalls_after_it_has_begun_is_given_up(filler):
+    start = stream([next(reply_events([]))]).body
+    done = threading.Event()
+
+    def serve(listener):
+        with listener.accept()[0] as connection, suppress(OSError):
+            connection.sendall(
+                b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n" + start
+            )
+            while not done.wait(0.01):
+                connection.sendall(filler)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, args=[listener], daemon=True).start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        client = ModelClient(Settings(Path(), {"ANTHROPIC_BASE_URL": url}), Cancel(), stall_s=0.2)
+        with closing(client):
+            fault = client.call("anthropic/any", {}, Assembly(), limit_s=3600)
+        done.set()
+
+    assert isinstance(fault, Transient)
+    assert "ReadTimeout" in fault.message
 
 
 def test_a_request_that_the_api_calls_invalid_fails_only_its_run(site):

@@ -34,6 +34,24 @@ def test_nothing_runs_after_the_last_step_is_accepted(running):
     assert not (running.workspace / "late").exists()
 
 
+def test_a_fatal_issue_beside_the_last_hand_in_is_no_success(running):
+    fatal = call("report_issue", kind="blocked", severity="fatal", summary="It is broken.")
+
+    run = running.finish("go", advance(), [advance(), fatal])
+
+    assert (run.state, run.detail) == ("error", "It is broken.")
+
+
+def test_a_turns_event_has_its_cached_tokens_and_its_cost(running):
+    usage = {"cache_read_input_tokens": 10_000, "cache_creation_input_tokens": 2000}
+
+    running.finish("go", reply(advance(), usage=usage))
+
+    event = running.event("llm_turn_completed")
+    counts = [event[f"{name}Tokens"] for name in ("input", "output", "cacheRead", "cacheWrite")]
+    assert (counts, event["costUsd"]) == ([1000, 50, 10_000, 2000], 0.0085)
+
+
 def test_a_model_that_only_talks_is_reminded_three_times_and_then_fails(running, model):
     run = running.finish("go", say("All done!"), reply(), say(" "), say("Really."))
 

@@ -1,10 +1,12 @@
 """An agent that hands work to other agents."""
 
 import json
+import re
 import signal
 
 import pytest
 
+from tests.support.clock import FakeClock
 from tests.support.model import Hold, advance, bash, results, said
 from tests.support.waiting import eventually
 from workrail_actors.demo.model import call, reply
@@ -152,6 +154,48 @@ def test_a_childs_time_counts_against_the_roots_limit(site, model):
     run = site.finish("parent", spawn(child("slow")))
 
     assert (run.state, run.reason, len(model.requests["parent"])) == ("timeout", "wall_clock", 1)
+
+
+def test_children_that_work_side_by_side_use_their_time_once(site, model):
+    clock = FakeClock()
+    site.trigger()
+    site.start_here(clock)
+    holds = [Hold(advance()) for _ in range(3)]
+    for n, hold in enumerate(holds):
+        model.plan(f"child {n}", hold)
+    run_id = site.submit("parent", spawn(*(child(f"child {n}") for n in range(3))))
+    for hold in holds:
+        hold.wait_until_reached()
+
+    clock.advance(25 * 60)
+    for hold in holds:
+        hold.release()
+
+    run = site.ended(run_id)
+    assert (run.state, run.active_s // (25 * 60)) == ("success", 1)
+
+
+def test_a_large_change_gets_independent_reviewers_and_a_small_one_none(site, model):
+    verdict = {"kind": "wr.review_verdict", "verdict": "clean", "confidence": "high"}
+    verdict |= {"summary": "Fine.", "findings": []}
+    site.trigger(workflowId="wr.mr-review")
+    site.start_here()
+
+    def as_told(request):
+        step = results(request)[-1]["content"] if results(request) else ""
+        named = re.findall(r"workflowId: (\S+)", step)
+        orders = [{"workflowId": name, "goal": "reviewer"} for name in named]
+        return spawn(*orders) if orders else advance(artifacts=[verdict])
+
+    model.otherwise = as_told
+    small, large = (
+        site.finish(size, advance(context={"reviewSize": size})) for size in ("small", "large")
+    )
+
+    reviewers = site.query(runs.children, large.id)
+    assert (small.state, site.query(runs.children, small.id)) == ("success", [])
+    assert len(reviewers) > 1
+    assert {run.state for run in (large, *reviewers)} == {"success"}
 
 
 def test_a_childs_failure_is_only_a_result(site, model):

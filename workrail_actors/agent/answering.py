@@ -100,15 +100,17 @@ class Answerer:
                 return result
             self._add_result(call, result)
             self._watch_for_repeats(call, result)
-            if self._stepper.complete or journal.mark.ending:
-                # Nothing may change the workspace after the checks have passed on it.
-                self.refuse_waiting("Not run, as the run is over.")
+            if self._stepper.complete and (fatal := journal.mark.fatal):
+                journal.note(ending=Ended(State.ERROR, "fatal_issue", fatal))
             self.mark_next_call()
             journal.commit()
         return None
 
     def _answer(self, call: Block, earlier: list[Block]) -> ToolResult | Parked:
         name, journal, clock = call["name"], self._journal, self._around.clock
+        # Nothing may change the workspace after the checks have passed on it.
+        if (self._stepper.complete or journal.mark.ending) and name != "report_issue":
+            return ToolResult("Not run, as the run is over.", is_error=True)
         if not any(tool["name"] == name for tool in self.tools):
             offered = ", ".join(tool["name"] for tool in self.tools)
             return ToolResult(f"There is no tool {name!r} here. Use: {offered}.", is_error=True)
@@ -179,7 +181,7 @@ class Answerer:
             journal.mark.repeats + 1 if digest == journal.mark.last_call and not advanced else 1
         )
         journal.note(last_call=digest, repeats=repeats)
-        if repeats < limits.REPEATS_WHEN_STUCK:
+        if repeats < limits.REPEATS_WHEN_STUCK or self._stepper.complete or journal.mark.ending:
             return
         detail = f"It made the same {call['name']} call {repeats} times, with the same result."
         journal.announce(

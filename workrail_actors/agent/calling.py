@@ -31,10 +31,11 @@ class Caller:
         with self._around.store.reading() as db:
             run = runs.get(db, self._journal.run.id)
             root = runs.get(db, run.root_id) if run.parent_id else run
-            return limits.Spent(run, root, spending.spent_on_day(db, self._around.clock.now()))
+            today_usd = spending.spent_on_day(db, self._around.clock.now())
+            return limits.Spent(run, root, spending.time_used(db, run.id), today_usd)
 
     def seconds_left(self) -> float:
-        return limits.seconds_left(self._config, self.spent().root) - self._journal.uncounted_s
+        return limits.seconds_left(self._config, self.spent()) - self._journal.uncounted_s
 
     def ask(self, model: str, body: Mapping[str, Any]) -> Reply | TooLong | Parked | Ended:
         """A reply's charge is only staged, so that it is committed together with the reply."""
@@ -48,7 +49,7 @@ class Caller:
                 if isinstance(stop, Ended):
                     journal.emit(AgentStuck("timeout_imminent", stop.detail))
                 return stop
-            answer = self._attempt(model, body, limits.seconds_left(self._config, spent.root))
+            answer = self._attempt(model, body, limits.seconds_left(self._config, spent))
             match answer:
                 case Reply() | TooLong():
                     return answer

@@ -16,7 +16,7 @@ from workrail_actors.agent.surroundings import Surroundings
 from workrail_actors.agent.tools import ToolResult
 from workrail_actors.cancel import Cancelled
 from workrail_actors.events.types import SessionQueued
-from workrail_actors.store import intake, runs, transcripts, work
+from workrail_actors.store import intake, runs, spending, transcripts, work
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Parked, Run, State, Wait
 from workrail_actors.store.transcripts import Block
@@ -52,6 +52,8 @@ def spawn_agent(
             around.log.about(child)(SessionQueued(child.workflow_id, run.id))
     if any(child.ended_at is None for child in children):
         return Parked(Wait.CHILDREN, f"It waits for {len(children)} child run(s).")
+    # They worked side by side, so the longest is what the parent waited for.
+    journal.stage(lambda db: spending.add_time(db, run.id, max(c.active_s for c in children)))
     with around.store.reading() as db:
         results = [_result(db, child) for child in children]
     answer = {"kind": "parallel", "results": results} if many else {"kind": "single", **results[0]}

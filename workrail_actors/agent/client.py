@@ -3,7 +3,7 @@
 import socket
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -17,6 +17,8 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.settings import Settings
 
 CONNECT_TIMEOUT_S = 10
+# A stream that sends only pings may be working on a long tool call. It gets this many stall times.
+PINGS_ONLY = 3
 
 
 @cache
@@ -25,17 +27,34 @@ def tls_context() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
+class _Watched(httpx2.SyncByteStream):
+    """The SDK drops pings unseen, and each restarts the read timeout. So limits are kept here."""
+
+    def __init__(self, stream: httpx2.SyncByteStream, overdue: Callable[[], bool]) -> None:
+        self._stream, self._overdue = stream, overdue
+
+    def __iter__(self) -> Iterator[bytes]:
+        for chunk in self._stream:
+            yield chunk
+            if self._overdue():
+                raise httpx2.ReadTimeout("the reply is not getting on")
+
+    def close(self) -> None:
+        self._stream.close()
+
+
 class ModelClient:
     """It has a connection of its own, as only shutting the socket wakes a blocked reader."""
 
     def __init__(self, settings: Settings, cancel: Cancel, stall_s: float) -> None:
         self._settings, self._cancel, self._stall_s = settings, cancel, stall_s
         self._socket: socket.socket | None = None
+        self._give_up_at = 0.0
         self._sdks: dict[str, anthropic.Anthropic | anthropic.AnthropicBedrock] = {}
         self._http = anthropic.DefaultHttpxClient(
             verify=tls_context(),
             follow_redirects=False,  # the key would follow
-            event_hooks={"request": [lambda r: r.extensions.update(trace=self._trace)]},
+            event_hooks={"request": [self._follow], "response": [self._watch]},
         )
 
     def call(
@@ -65,6 +84,11 @@ class ModelClient:
 
     def _stream(self, provider: str, body: dict[str, Any], into: Assembly, limit_s: float) -> None:
         deadline = time.monotonic() + limit_s
+
+        def show_patience() -> None:
+            self._give_up_at = min(time.monotonic() + self._stall_s * PINGS_ONLY, deadline)
+
+        show_patience()
         timeout = httpx2.Timeout(min(self._stall_s, limit_s), connect=CONNECT_TIMEOUT_S)
         # `post` rather than `messages.create`, which walks and copies the whole conversation.
         with self._sdk(provider).post(
@@ -77,8 +101,7 @@ class ModelClient:
         ) as events:
             for event in events:
                 into.add(event)
-                if time.monotonic() > deadline:
-                    return
+                show_patience()
 
     def _sdk(self, provider: str) -> anthropic.Anthropic | anthropic.AnthropicBedrock:
         if provider not in self._sdks:
@@ -104,6 +127,13 @@ class ModelClient:
             http_client=self._http,
             max_retries=0,
         )
+
+    def _follow(self, request: httpx2.Request) -> None:
+        request.extensions["trace"] = self._trace
+
+    def _watch(self, response: httpx2.Response) -> None:
+        assert isinstance(response.stream, httpx2.SyncByteStream)
+        response.stream = _Watched(response.stream, lambda: time.monotonic() > self._give_up_at)
 
     def _trace(self, event: str, info: Mapping[str, Any]) -> None:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):

@@ -20,12 +20,13 @@ _FIRST_RETRY_S, _LONGEST_RETRY_S, _LONGEST_RETRY_AFTER_S = 0.5, 20, 3600
 @dataclass(frozen=True, slots=True)
 class Spent:
     run: Run
-    root: Run  # its cost and time include those of the whole family
+    root: Run  # its cost includes that of the whole family
+    seconds: float
     today_usd: float
 
 
-def seconds_left(config: AgentConfig, root: Run) -> float:
-    return config.max_session_minutes * 60 - root.active_s
+def seconds_left(config: AgentConfig, spent: Spent) -> float:
+    return config.max_session_minutes * 60 - spent.seconds
 
 
 def out_of_time(config: AgentConfig) -> Ended:
@@ -38,7 +39,7 @@ def reached(
 ) -> Parked | Ended | None:
     """The limit, if any, that forbids one more model call."""
     root = spent.root
-    if seconds_left(config, root) <= 0:
+    if seconds_left(config, spent) <= 0:
         return out_of_time(config)
     if spent.run.turns >= config.max_turns:
         return Ended(State.TIMEOUT, "max_turns", f"It made {config.max_turns} calls (maxTurns).")

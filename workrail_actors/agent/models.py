@@ -19,6 +19,8 @@ def require_credentials(settings: Settings) -> None:
             f"{settings.home / '.env'}; for Amazon Bedrock, AWS_PROFILE or AWS_ACCESS_KEY_ID. "
             "`worktrain demo` needs none."
         )
+    if not settings.get("ANTHROPIC_BASE_URL", "https://").startswith(("http://", "https://")):
+        raise UserError("ANTHROPIC_BASE_URL is not a URL. Start it with https:// or http://.")
 
 
 def choose_model(settings: Settings, config: AgentConfig, *hints: str | None) -> str:

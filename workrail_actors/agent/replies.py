@@ -5,9 +5,10 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from workrail_actors.agent.conversation import CHARS_PER_TOKEN
 from workrail_actors.store.spending import Usage
 from workrail_actors.store.transcripts import Block
 
@@ -115,9 +116,13 @@ class Assembly:
 
     @property
     def usage(self) -> Usage:
-        """So far: a stream that breaks off is billed too."""
+        """So far. A stream that breaks off is billed too, but its output has to be estimated."""
         names = ("input", "output", "cache_read_input", "cache_creation_input")
-        return Usage(*(self._counts.get(f"{name}_tokens", 0) for name in names))
+        usage = Usage(*(self._counts.get(f"{name}_tokens", 0) for name in names))
+        if self._stop_reason:
+            return usage
+        received = sum(len(text) for texts in self._fragments.values() for text in texts)
+        return replace(usage, output_tokens=max(usage.output_tokens, received // CHARS_PER_TOKEN))
 
     def reply(self) -> Reply | Transient:
         if self._stop_reason is None:

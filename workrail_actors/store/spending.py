@@ -46,10 +46,13 @@ def count_turn(db: Db, run_id: str) -> None:
 
 
 def add_time(db: Db, run_id: str, seconds: float) -> None:
-    db.execute(
-        f"UPDATE runs SET active_s = active_s + :seconds WHERE id IN ({_RUN_AND_ANCESTORS})",
-        {"run": run_id, "seconds": seconds},
-    )
+    db.execute("UPDATE runs SET active_s = active_s + ? WHERE id = ?", [seconds, run_id])
+
+
+def time_used(db: Db, run_id: str) -> float:
+    """Of the root's limit: the run's own time, and its ancestors' up to when they began to wait."""
+    query = f"SELECT sum(active_s) FROM runs WHERE id IN ({_RUN_AND_ANCESTORS})"
+    return float(db.execute(query, {"run": run_id}).fetchone()[0])
 
 
 def spent_on_day(db: Db, now: float) -> float:

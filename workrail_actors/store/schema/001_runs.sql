@@ -33,8 +33,9 @@ CREATE TABLE runs (
     step_title TEXT,
     steps_done INTEGER NOT NULL DEFAULT 0,
     turns INTEGER NOT NULL DEFAULT 0,
-    -- Both include the run's descendants.
+    -- Includes the run's descendants.
     cost_usd REAL NOT NULL DEFAULT 0,
+    -- Includes, for each group of children that has ended, the longest one's.
     active_s REAL NOT NULL DEFAULT 0,
     max_cost_usd REAL NOT NULL
 );
