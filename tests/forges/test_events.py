@@ -153,7 +153,8 @@ def test_each_mention_fires_once_in_any_kind_of_comment(forge, daemon):
     comment.updated = forge.now()
     forge.update(pull)
     assert len(daemon.poll()) == 3
-    assert "> @WorkTrain see this review" in daemon.request().context["mention"]
+    asked = {daemon.request(index).context["mention"].split()[-1] for index in range(3)}
+    assert asked == {"conversation", "inline", "review"}
 
 
 @on_gitlab

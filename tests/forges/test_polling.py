@@ -1,6 +1,7 @@
 """Polling loses nothing and repeats nothing, whatever the forge and the daemon do."""
 
 import json
+import random
 import threading
 
 import pytest
@@ -190,3 +191,37 @@ def test_a_list_that_lags_behind_a_webhook_within_one_second_repeats_nothing(for
     forge.fail("GET", "/(pulls|merge_requests)$", Answer(200, [stale]))
 
     assert len(daemon.poll()) == len(daemon.poll()) == 1
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_mix_of_polls_faults_and_repeated_webhooks_gives_one_run_a_request(forge, daemon, seed):
+    chance, deliveries, asked = random.Random(seed), [], []
+    unlabelled = [forge.open_issue(age=30) for _ in range(40)]
+    daemon.start("opened updated labeled comment", labelFilter="ai")
+    labelled = []
+    for _ in range(80):
+        match chance.choice(["label", "mention", "chat", "poll", "webhook", "fault", "wait"]):
+            case "label":
+                labelled.append(issue := unlabelled.pop())
+                forge.label(issue, "ai")
+                deliveries.append(forge.webhook(issue, "labeled", MAINTAINER, SECRET))
+                asked.append(issue.number)
+            case "mention" | "chat" as what if labelled:
+                issue = chance.choice(labelled)
+                comment = forge.comment(issue, "@worktrain" if what == "mention" else "Hello")
+                deliveries.append(forge.webhook(issue, "created", MAINTAINER, SECRET, comment))
+                asked += [issue.number] * (what == "mention")
+            case "poll":
+                daemon.poll()
+            case "webhook" if deliveries:
+                daemon.deliver(*chance.choice(deliveries))
+            case "fault":
+                where = chance.choice(
+                    ["issues$", "events$", "comments$|notes$", "permission|members"]
+                )
+                forge.fail("GET", where, chance.choice([None, Answer(502)]))
+            case "wait":
+                daemon.wait(chance.choice([1, 70, 500]))
+    forge.mend()
+
+    assert sorted(int(run.item.rpartition("/")[2]) for run in daemon.poll()) == sorted(asked)

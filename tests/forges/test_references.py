@@ -1,7 +1,10 @@
+import re
 from pathlib import Path
 
 from tests.support.forge import Answer
+from tests.support.model import results, said
 from workrail_actors.cancel import Cancel
+from workrail_actors.demo.model import call
 from workrail_actors.forges.references import LARGEST_REFERENCE, fetch_references
 from workrail_actors.settings import Settings
 
@@ -24,3 +27,15 @@ def test_each_reference_becomes_a_file_with_its_text_or_the_reason_why_not(githu
     assert list(files)[:2] == ["reference-1-style.md", "reference-2-moved"]
     found = ["Tabs, café.", "Tabs, café.", "redirects to localhost", "404", "is over", "not text"]
     assert all(words in text for words, text in zip(found, files.values(), strict=True))
+
+
+def test_the_agent_can_read_a_reference_from_the_file_that_its_prompt_names(github, site, model):
+    github.fail("GET", "style.md", Answer(200, b"Use tabs."))
+    site.trigger(referenceUrls=f"{github.url}/style.md")
+    site.start_here()
+
+    def read(request):
+        return call("Read", filePath=re.search(r"/\S+reference-1-style.md", said(request))[0])
+
+    assert site.finish("Read it", read).state == "success"
+    assert "Use tabs." in results(model.last("Read it"))[0]["content"]

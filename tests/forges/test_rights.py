@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.forge import MAINTAINER, STRANGER, Answer
 from tests.support.model import said
+from workrail_actors.store import notices
 
 PERMISSION = "/permission$|/members/all/"
 
@@ -68,6 +69,9 @@ def test_a_failed_lookup_delays_that_item_alone_and_never_allows_it(forge, daemo
 
     assert [run.goal for run in daemon.poll()] == ["#2: Second"]
     assert f"got {status}" in daemon.why(first)
+    assert len(daemon.site.query(lambda db: notices.listing(db, unread_only=True))) == (
+        status == 403
+    )
     daemon.wait(3600)
     assert len(daemon.poll()) == 2
 
@@ -136,3 +140,36 @@ def test_the_agent_reads_what_the_maintainer_saw_and_nothing_a_stranger_added(fo
         text for text in (*wanted, pull.head, '"baseBranch": "main"') if text not in prompt
     ] == []
     assert "Planted" not in prompt
+
+
+def test_an_edit_that_the_history_does_not_show_is_never_taken_for_harmless(forge, daemon):
+    issue = forge.open_issue(by=STRANGER, age=30)
+    daemon.start("labeled", labelFilter="ai")
+    forge.label(issue, "ai")
+    issue.title = "Planted"
+
+    assert daemon.poll() == []
+    assert "does not show yet who edited it" in daemon.why(issue)
+    daemon.wait(200)
+    assert daemon.poll() == []
+    assert "somebody may have edited it afterwards" in daemon.why(issue)
+
+
+@pytest.mark.parametrize("forge", ["github"], indirect=True)
+def test_an_inline_comment_counts_from_when_its_review_is_submitted(forge, daemon):
+    pull = forge.open_pull(age=30)
+    daemon.start("comment", pulls=True)
+    reviews = []
+    for body, by in ("@worktrain look", MAINTAINER), ("Planted", STRANGER):
+        reviews.append(review := forge.comment(pull, "", by, "review", state="PENDING"))
+        forge.comment(pull, body, by, "inline", pull_request_review_id=review.id)
+    daemon.wait(600)
+    assert daemon.poll() == []
+
+    for review in reviews:
+        review.created, review.extra = forge.now(), {}
+        forge.update(pull)
+        daemon.wait(5)
+
+    assert len(daemon.poll()) == 1
+    assert "Planted" not in daemon.request().model_dump_json()

@@ -98,12 +98,13 @@ class Poller(Child[Poll | Wake]):
         if whole:
             began = survey.forge_now()
             if waiting := self._commit_all(survey.polled(watch)):
-                raise ForgeError(f"an item has to wait: {waiting}")
+                reason = waiting.rulings[0].reason
+                raise ForgeError(f"#{waiting.number} has to wait: {reason}", waiting.status)
             host.store.write(lambda db: self._advance(db, watch, began))
             self._last_error = ""
 
-    def _commit_all(self, found: Iterable[Finding]) -> str | None:
-        """The reason why an item has to wait, if one has."""
+    def _commit_all(self, found: Iterable[Finding]) -> Finding | None:
+        """Gives the first that has to wait, if one has."""
         waiting = None
         for finding in found:
             self.life.cancel.check()
@@ -114,7 +115,7 @@ class Poller(Child[Poll | Wake]):
                 self._commit(Finding(finding.kind, finding.number, reason, waiting=True))
                 raise  # so that the items behind it keep their order
             if finding.waiting:
-                waiting = finding.rulings[0].reason
+                waiting = waiting or finding
         return waiting
 
     def _commit(self, finding: Finding) -> None:

@@ -42,16 +42,24 @@ class GitHubReader(Reader):
 
     @understood()
     def comments(self, item: Item) -> list[Comment]:
-        streams = [f"issues/{item.number}/comments"]
+        entries = self._list(item, f"{self._path}/issues/{item.number}/comments")
+        comments = [_comment(json) for json in entries if json.get("body")]
         if item.kind == "pull":
-            streams += [f"pulls/{item.number}/comments", f"pulls/{item.number}/reviews"]
-        comments = [
-            _comment(json)
-            for stream in streams
-            for json in self._list(item, f"{self._path}/{stream}")
-            if json.get("body") and json.get("state") != "PENDING"
-        ]
+            comments += self._review_comments(item)
         return sorted(comments, key=lambda comment: comment.created_at)
+
+    def _review_comments(self, item: Item) -> Iterator[Comment]:
+        path = f"{self._path}/pulls/{item.number}"
+        inline, reviews = self._list(item, f"{path}/comments"), self._list(item, f"{path}/reviews")
+        submitted = {review["id"]: review.get("submitted_at") for review in reviews}
+        yield from (_comment(r) for r in reviews if r.get("body") and submitted[r["id"]])
+        for json in inline:
+            # It is dated when it was drafted, and nobody could read it until it was submitted.
+            if at := submitted.get(json.get("pull_request_review_id"), json["created_at"]):
+                times = {
+                    key: max(json[key], at, key=moment) for key in ("created_at", "updated_at")
+                }
+                yield _comment(json | times)
 
     @understood()
     def changes(self, item: Item, what: Literal["label", "reviewer", "text"]) -> list[Change]:

@@ -76,7 +76,7 @@ class Survey:
         items = self.reader.open_items(self._source.kind)
         with self._store.reading() as db:
             return [
-                (item.number, first_sight(item, watch.started_at))
+                (item.number, first_sight(item, watch.started_at, self._run_by_workrail(item)))
                 for item in items
                 if item.updated_at < watch.started_at
                 and not watches.seen(db, watch.trigger_id, item.kind, item.number)
@@ -167,7 +167,8 @@ class Survey:
             raise error
         if isinstance(error, Refused) and error.gone:
             return Finding(kind, number, (Ruling(f"it is gone: {error}"),))
-        return Finding(kind, number, (Ruling(str(error)),), waiting=True)
+        status = error.status if isinstance(error, ForgeError) else None
+        return Finding(kind, number, (Ruling(str(error)),), waiting=True, status=status)
 
     def _known(self, db: Db, item: Item, watch: Watch, seen: Seen | None) -> Known:
         head = item.head
@@ -178,14 +179,13 @@ class Survey:
         owned = owner is not None and isinstance(owner.source, ForgeSource)
         hints = watches.push_hints(db, watch.trigger_id, head.sha) if head else ()
         pushers = {(hint.repository, hint.number): hint.pusher for hint in hints}
-        already_run = self._inherited.item_ids if self._inherited and not watch.cursor else ()
         last_read = seen.read_at if seen else watch.cursor or watch.started_at
         return Known(
             now=self.forge_now(),
             started_at=watch.started_at,
             since=max(watch.started_at, last_read - OVERLAP_S),
             seen=seen,
-            inherited=str(item.id) in already_run,
+            inherited=watch.cursor is None and self._run_by_workrail(item),
             pusher=pushers.get((self._repository.id, item.number)),
             own_head=head is not None and watches.pushed_by_us(db, head.sha),
             own_item=run_id is not None,
@@ -193,6 +193,9 @@ class Survey:
             owner=opener if owned and opener != watch.trigger_id else None,
             guest_runs=decisions.guest_runs(db, watch.trigger_id, self._clock.now() - DAY_S),
         )
+
+    def _run_by_workrail(self, item: Item) -> bool:
+        return self._inherited is not None and str(item.id) in self._inherited.item_ids
 
     def _ruling(self, item: Item, known: Known, seen: Seen, decision: Decision) -> Ruling:
         if isinstance(decision, Skip):

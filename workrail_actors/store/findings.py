@@ -26,6 +26,7 @@ class Finding:
     seen: Seen | None = None  # None leaves the memory as it is
     hints: tuple[int, ...] = ()  # those that this answers
     waiting: bool = False  # the one ruling says why nothing can be decided yet
+    status: int | None = None  # of the forge's answer, if that is the cause
 
 
 @dataclass(frozen=True, slots=True)

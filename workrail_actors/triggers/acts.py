@@ -81,6 +81,12 @@ class HistoryLags(Exception):
     """The item shows a change that its history does not have yet."""
 
 
+def await_history(item: Item, known: Known, change: str) -> None:
+    """For a change that is not in the item's history. Returns once waiting is of no more use."""
+    if known.now - item.updated_at < HISTORY_LAG_S:
+        raise HistoryLags(f"the forge does not show yet who {change}")
+
+
 def folded(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name.casefold() for name in names)
 
@@ -98,9 +104,9 @@ def look_of(item: Item) -> Look:
     )
 
 
-def first_sight(item: Item, read_at: float) -> Seen:
+def first_sight(item: Item, read_at: float, inherited: bool) -> Seen:
     """For an item from before the first start. A draft is yet to be opened for review."""
-    held = frozenset([Cause.OPENED] if item.draft else [])
+    held = frozenset([Cause.OPENED] if item.draft and not inherited else [])
     return Seen(look=look_of(item), read_at=read_at, held=held)
 
 
@@ -111,7 +117,9 @@ def is_new(item: Item, known: Known) -> bool:
 def evident_causes(item: Item, known: Known) -> set[Cause]:
     """Those that show without a lookup."""
     if known.seen is None:
-        return {Cause.OPENED} if is_new(item, known) or item.draft else set()
+        return (
+            {Cause.OPENED} if is_new(item, known) or (item.draft and not known.inherited) else set()
+        )
     before, now = known.seen.look, look_of(item)
     causes = set(known.seen.held)
     if before.head != now.head:
@@ -179,8 +187,7 @@ def _newest_addition(
             acts.append(Act(cause, last.actor, last.at))
         elif item.updated_at - item.created_at <= MOMENT_S:
             acts.append(Act(cause, item.author, item.created_at))
-        elif known.now - item.updated_at < HISTORY_LAG_S:
-            raise HistoryLags(f"the forge does not show yet who added the {what} {name!r}")
         else:
+            await_history(item, known, f"added the {what} {name!r}")
             acts.append(Act(cause, None, item.updated_at))
     return sorted(acts, key=lambda act: act.at)[-1:]

@@ -181,7 +181,7 @@ class _Judge:
             return Skip(f"{did}, and is in excludeAuthors")
         if not rights.allowed(actor):
             return Skip(f"{did}, and has neither write permission nor a place in allowAuthors")
-        if change := rights.changed_after(act, self._item, self._known.seen):
+        if change := rights.changed_after(act, self._item, self._known):
             return Skip(f"{did}, but {change} afterwards. Look it over, and ask again")
         if guest := not rights.trusted(actor):
             if self._guest_runs[actor.login] >= GUEST_RUNS_A_DAY:

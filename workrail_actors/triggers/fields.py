@@ -16,6 +16,9 @@ from pydantic import (
     model_validator,
 )
 from pydantic.alias_generators import to_camel
+from ruamel.yaml.representer import RoundTripRepresenter
+from ruamel.yaml.scalarfloat import ScalarFloat
+from ruamel.yaml.scalarint import ScalarInt
 
 
 class Block(BaseModel):
@@ -42,6 +45,8 @@ def _text(value: Any) -> Any:
     match value:
         case bool():
             return str(value).lower()
+        case ScalarInt() | ScalarFloat():  # as it was written: the label 1.10 is not 1.1
+            return RoundTripRepresenter().represent_data(value).value
         case int() | float() | date():
             return str(value)
         case dict() | list():

@@ -50,6 +50,10 @@ def syntax_error(error: YAMLError, lines: list[str]) -> tuple[int, str]:
     line = lines[number]
     if re.match(r" *\t", line):
         fix = "Indent with spaces, not tabs."
+    elif line.startswith("```"):
+        fix = "Remove the ``` lines, which came along from a Markdown page."
+    elif any(":\xa0" in near for near in lines[max(number - 1, 0) : number + 1]):
+        fix = "There is a no-break space after a colon, here or on the line above. Retype it."
     elif re.match(r"\s*(- +)?\w+:\S", line):
         fix = "Put a space after the colon."
     elif re.search(r":\s+([\"'@`%*!&\[{]|.*:(\s|$))", line) and (form := _quoted_form(line)):

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from glob import escape
 
-from workrail_actors.triggers.acts import Act, Cause, Seen, folded
+from workrail_actors.triggers.acts import (
+    MOMENT_S,
+    Act,
+    Cause,
+    Known,
+    await_history,
+    folded,
+    look_of,
+)
 from workrail_actors.triggers.items import Comment, Item, Lookups, Person
 from workrail_actors.triggers.sources import Rules
 
@@ -36,11 +44,19 @@ class Rights:
             listed(person, self.rules.allow_authors) or self.trusted(person)
         )
 
-    def changed_after(self, act: Act, item: Item, seen: Seen | None) -> str | None:
+    def changed_after(self, act: Act, item: Item, known: Known) -> str | None:
         """How a stranger changed their item after the act, which vouched only for what it saw."""
         if self.allowed(item.author):
             return None
-        for edit in self.forge.changes(item, "text"):
+        seen, edits = known.seen, self.forge.changes(item, "text")
+        if (
+            seen
+            and seen.look.text != look_of(item).text
+            and not any(edit.at >= seen.look.updated_at - MOMENT_S for edit in edits)
+        ):
+            await_history(item, known, "edited it")
+            return "somebody may have edited it"
+        for edit in edits:
             if edit.at >= act.at and not self.allowed(edit.actor):
                 return f"{named(edit.actor)} edited it"
         if not (item.head and item.head.fork) or act.cause is Cause.PUSHED:

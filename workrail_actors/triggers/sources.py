@@ -7,7 +7,14 @@ from typing import Annotated, ClassVar, Literal, Self, get_args
 from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
-from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from workrail_actors.errors import UserError
 from workrail_actors.settings import read_text
@@ -18,13 +25,22 @@ from workrail_actors.triggers.origin import ForgeName, ItemKind
 Event = Literal["opened", "updated", "labeled", "comment"]
 
 
+def _bare(url: str) -> str:
+    if any(mark in url for mark in "@?#"):
+        raise ValueError("must hold no user, password or query. Put the credential in token")
+    return url.rstrip("/")
+
+
+_BaseUrl = Annotated[Url, AfterValidator(_bare)]
+
+
 class GitHubAccess(Block):
     """A repository on GitHub, and either a token or an App to reach it with."""
 
     forge: ClassVar[ForgeName] = "github"
 
     repo: Text
-    base_url: Url = "https://api.github.com"
+    base_url: _BaseUrl = "https://api.github.com"
     token: Secret | None = None
     app_id: Text | None = None
     private_key: Secret | None = None
@@ -34,14 +50,14 @@ class GitHubAccess(Block):
     def _owner_and_name(cls, repo: str) -> str:
         if not re.fullmatch(r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", repo, re.ASCII):
             raise ValueError(f"{repo!r} is not a repository. Write owner/name, such as acme/shop")
-        return repo
+        return repo.removesuffix(".git")
 
     @field_validator("base_url")
     @classmethod
     def _api_root(cls, url: str) -> str:
         if re.match(r"https?://(www\.)?github\.com(/|$)", url):
             raise ValueError("is only for GitHub Enterprise. Leave it out for github.com")
-        return url.rstrip("/")
+        return url
 
     @field_validator("private_key")
     @classmethod
@@ -79,7 +95,7 @@ class GitLabAccess(Block):
     forge: ClassVar[ForgeName] = "gitlab"
 
     project_id: Text
-    base_url: Url = "https://gitlab.com"
+    base_url: _BaseUrl = "https://gitlab.com"
     token: Secret
 
     @field_validator("project_id")
@@ -95,7 +111,7 @@ class GitLabAccess(Block):
     @field_validator("base_url")
     @classmethod
     def _host(cls, url: str) -> str:
-        return url.rstrip("/").removesuffix("/api/v4")
+        return url.removesuffix("/api/v4")
 
 
 class Rules(Block):
@@ -129,6 +145,13 @@ class Rules(Block):
     def _no_commas(cls, words: tuple[str, ...]) -> tuple[str, ...]:
         """No event or login holds a comma or an @, so people who type them are understood."""
         return tuple(part for word in words for part in re.findall(r"[^,@\s]+", word))
+
+    @field_validator("mention")
+    @classmethod
+    def _visible(cls, mention: str) -> str:
+        if not mention.strip():
+            raise ValueError('is blank. Write one such as "@worktrain"')
+        return mention.strip()
 
     @field_validator("reviewer_login")
     @classmethod
