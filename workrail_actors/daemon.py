@@ -15,6 +15,7 @@ from typing import Self
 from workrail_actors import __version__
 from workrail_actors.actors.child import Spec
 from workrail_actors.actors.config import load_config, refuse_regression
+from workrail_actors.actors.courier import courier_spec
 from workrail_actors.actors.host import Host
 from workrail_actors.actors.janitor import Janitor
 from workrail_actors.actors.pollers import restart_pollers
@@ -38,7 +39,7 @@ from workrail_actors.workspace.probe import NoSandbox
 
 HEARTBEAT_S = 30
 # A restart or a reload may have mended what these wait for.
-_WORTH_ANOTHER_TRY = (Wait.SHUTDOWN, Wait.CREDENTIALS, Wait.SANDBOX, Wait.DAILY_CAP)
+_WORTH_ANOTHER_TRY = (Wait.SHUTDOWN, Wait.CREDENTIALS, Wait.SANDBOX, Wait.REMOTE, Wait.DAILY_CAP)
 
 # Signals, and the causes of fatal failures. A signal handler may safely put into this queue.
 Mail = queue.SimpleQueue[signal.Signals | str]
@@ -89,6 +90,7 @@ class Daemon:
         host.tree.start(
             [
                 self._router(),
+                courier_spec(host),
                 Spec("janitor", lambda life: Janitor.start(life, host), self._janitor_given_up),
                 Spec("web", lambda life: Web.start(life, webhooks, listener)),
                 Spec("console", lambda life: Web.start(life, control, console)),
@@ -133,6 +135,7 @@ class Daemon:
             host.log.emit(events.ConfigReloaded(len(config.triggers)))
         host.tree.restart_given_up()
         host.tree.replace("router", self._router())
+        host.tree.replace("courier", courier_spec(host))
 
     def log_actors(self) -> None:
         for state in self.host.tree.states_and_stacks():

@@ -14,6 +14,7 @@ from workrail_actors.events.types import AgentStuck, SessionResumed, SessionStar
 from workrail_actors.store import intake, runs
 from workrail_actors.store.database import StoreUnavailable, persist
 from workrail_actors.store.runs import Ended, Parked, Run, State, Wait
+from workrail_actors.workspace.clone import Unreachable
 from workrail_actors.workspace.probe import NoSandbox
 
 if TYPE_CHECKING:
@@ -74,6 +75,9 @@ class Session(Child[Turn]):
             outcome = _STOPPED
         except NoSandbox as error:
             outcome = Parked(Wait.SANDBOX, f"{error}\nThen reload the daemon.")
+        except Unreachable as error:
+            detail = f"The repository cannot be fetched, and is tried each minute. {error}"
+            outcome = Parked(Wait.REMOTE, detail, self._host.clock.now() + 60)
         except UserError as error:
             outcome = Ended(State.ERROR, "cannot_run", str(error))
         if outcome is None:
@@ -88,6 +92,8 @@ class Session(Child[Turn]):
             request = intake.request_of(db, run.id)
         began = SessionStarted(run.workflow_id, run.workspace, run.parent_id)
         host.log.about(run)(SessionResumed(run.workflow_id) if run.started_at else began)
+        if run.item:
+            host.wake_courier()  # for the status comment
         self.patience_s = request.settings.agent_config.stall_timeout_seconds + _GRACE_S
         with self.waiting():
             from workrail_actors.agent.loop import Agent  # with the SDK, which takes a second
@@ -98,6 +104,7 @@ class Session(Child[Turn]):
             sandbox_backend=config.probe.backend,
             protected=config.protected,
             max_daily_cost_usd=lambda: host.config.max_daily_cost_usd,
+            trigger=lambda: host.config.triggers.get(run.trigger_id or ""),
             notify=lambda message: host.notify(message, run),
             waiting=self.waiting,
         )

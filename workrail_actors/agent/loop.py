@@ -13,7 +13,7 @@ from workrail_actors.agent.renewing import begin_conversation, summarise_step
 from workrail_actors.agent.replies import Reply, TooLong
 from workrail_actors.agent.stepping import Stepper
 from workrail_actors.agent.surroundings import Surroundings
-from workrail_actors.agent.workplace import open_workplace
+from workrail_actors.agent.workplace import Workplace
 from workrail_actors.events.types import AgentStuck, ConversationRenewed
 from workrail_actors.store import steering, work
 from workrail_actors.store.runs import Ended, Parked, Run, State
@@ -38,11 +38,11 @@ class Agent:
         self._request, self._around = request, around
         self._config = request.settings.agent_config
         self._journal = journal = Journal(run, around)
-        self._place = place = open_workplace(run, request, around)
+        self._place = place = Workplace(run, request, around)
         cleanup.callback(place.sandbox.disarm)
         self._caller = Caller(journal, self._config, around)
         cleanup.callback(self._caller.close)
-        self._prover = Prover(journal, place.sandbox, around, self._caller.seconds_left)
+        self._prover = Prover(journal, place, around, self._caller.seconds_left)
         self._stepper = Stepper(journal, request, self._prover, around)
         self._answerer = Answerer(
             journal, request, place.sandbox, self._stepper, self._caller, around
@@ -82,6 +82,7 @@ class Agent:
         settings = self._request.settings
         if failure := self._prover.set_up(settings.setup):
             return Ended(State.ERROR, "setup_failed", failure)
+        self._place.after_setup()
         if not self._stepper.complete:
             self._begin_conversation()
             return None

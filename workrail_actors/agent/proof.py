@@ -5,10 +5,10 @@ from typing import Literal
 
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.surroundings import Surroundings
+from workrail_actors.agent.workplace import Workplace
 from workrail_actors.events.types import SUMMARY_LENGTH, CheckCompleted
 from workrail_actors.store import work
 from workrail_actors.store.work import CheckRecord
-from workrail_actors.workspace.sandbox import Sandbox
 
 TIMEOUT_S = 1800
 OUTPUT_KEPT = 6000
@@ -18,13 +18,13 @@ class Prover:
     def __init__(
         self,
         journal: Journal,
-        sandbox: Sandbox,
+        place: Workplace,
         around: Surroundings,
         seconds_left: Callable[[], float],
     ) -> None:
-        self._journal, self._sandbox, self._around = journal, sandbox, around
+        self._journal, self.place, self._around = journal, place, around
         self._seconds_left = seconds_left
-        self.workspace = sandbox.workspace
+        self.workspace = place.sandbox.workspace
 
     def set_up(self, commands: Sequence[str]) -> str | None:
         """Run those that have not passed yet. Gives the first failure, explained."""
@@ -32,6 +32,8 @@ class Prover:
             if not (check := self._run("setup", command, None)).passed:
                 return _explained(check)
             self._journal.note(setup_done=self._journal.mark.setup_done + 1)
+            # At once: a crash must not repeat it after a stranger's code has been checked out.
+            self._journal.commit()
         return None
 
     def prove(
@@ -51,8 +53,8 @@ class Prover:
         """The result is committed, and is an event."""
         around, journal = self._around, self._journal
         began = around.clock.monotonic()
-        with around.waiting():
-            finished = self._sandbox.run(
+        with around.waiting(), self.place.host_command():
+            finished = self.place.sandbox.run(
                 command,
                 timeout_s=max(min(TIMEOUT_S, self._seconds_left()), 1),
                 cancel=around.cancel,

@@ -1,6 +1,6 @@
 """A run's walk through its pinned workflow, and the `continue_workflow` tool that moves it."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import lru_cache
 from typing import assert_never
 
@@ -8,6 +8,7 @@ from workrail_actors.agent import prompt
 from workrail_actors.agent.host_tools import HandIn
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.proof import Prover
+from workrail_actors.agent.sealing import Objection, Question
 from workrail_actors.agent.surroundings import Surroundings
 from workrail_actors.agent.tools import ToolResult
 from workrail_actors.errors import UserError
@@ -114,7 +115,14 @@ class Stepper:
         if failure := self._prover.prove(self.step.id, self.step.verify_command, checks):
             # As with any other refusal, the context that was sent carries into the next attempt.
             return self._block(replace(self.state, context=moved.state.context), failure)
+        seal = None if moved.state.pending else self._prover.place.seal(submission.notes)
+        if isinstance(seal, Objection):
+            return self._block(replace(self.state, context=moved.state.context), seal.reason)
+        if seal:
+            self._journal.stage(seal.store)
         if moved.gate and (held := self._pass_gate(moved.gate, submission.notes, call_id)):
+            return held
+        if seal and seal.question and (held := self._ask_operator(seal.question)):
             return held
         self._record(submission, accepted=True)
         if moved.state.pending:
@@ -131,20 +139,26 @@ class Stepper:
             journal.announce(ConfirmationPassed(step.id, kind, "policy"))
             return None
         key = f"{journal.mark.conversation}:{len(journal.messages)}:{call_id}"
+        if held := self._ask_operator(Question(key, self._title(), notes)):
+            return held
+        journal.announce(ConfirmationPassed(step.id, kind, "operator"))
+        return None
+
+    def _ask_operator(self, question: Question) -> ToolResult | Parked | None:
+        """None once it has been approved."""
+        journal, step = self._journal, self.step
         with self._around.store.reading() as db:
-            approval = next(
-                (a for a in steering.approvals(db, journal.run.id) if a.key == key), None
-            )
+            approvals = steering.approvals(db, journal.run.id)
+        approval = next((a for a in approvals if a.key == question.key), None)
         if approval is None or approval.approved is None:
-            title, short = self._title(), journal.run.id[:8]
-            journal.stage(lambda db: steering.ask(db, journal.run.id, key, title, notes))
+            short = journal.run.id[:8]
+            journal.stage(lambda db: steering.ask(db, journal.run.id, *astuple(question)))
             return Parked(
                 Wait.APPROVAL,
-                f'The step "{title}" needs your approval: worktrain session approve {short}, '
+                f'"{question.subject}" needs your approval: worktrain session approve {short}, '
                 f"or worktrain session reject {short} --reason TEXT",
             )
         if approval.approved:
-            journal.announce(ConfirmationPassed(step.id, kind, "operator"))
             return None
         reason = approval.reason or "No reason was given."
         journal.announce(StepBlocked(step.id, f"rejected: {reason}"[:SUMMARY_LENGTH]))

@@ -11,6 +11,7 @@ from workrail_actors.events.backlog import Backlog
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
 from workrail_actors.store.database import Database
+from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workflows.catalog import Catalog
 from workrail_actors.workspace.backends import Backend
 
@@ -27,5 +28,6 @@ class Surroundings:
     sandbox_backend: Callable[[], Backend]  # raises NoSandbox
     protected: Sequence[Path]  # files that configure runs, which no run may change
     max_daily_cost_usd: Callable[[], float]
+    trigger: Callable[[], Trigger | None]  # the run's, as it is now, for its forge's token
     notify: Callable[[str], None]  # tells the operator
     waiting: Callable[[], AbstractContextManager[None]]  # marks work that limits its own time
