@@ -22,30 +22,30 @@ def access_for(trigger: Trigger, origin_url: str | None) -> Access | None:
     if isinstance(trigger.source, Access):
         return trigger.source
     token = trigger.delivery.token
-    return _from_remote(origin_url or "", trigger.delivery.forge, token) if token else None
+    return from_remote(origin_url or "", trigger.delivery.forge, token) if token else None
 
 
 def https_url(connection: Connection, origin_url: str | None) -> str | None:
     """Where git can use the forge's token. None if `origin` is elsewhere, to be used as it is."""
-    host = _host(connection.api.root)
-    if origin_url and _host(origin_url) != host:
+    host = host_of(connection.api.root)
+    if origin_url and host_of(origin_url) != host:
         return None
     url = connection.repository.clone_url
     # Behind a proxy, a forge may name an address of its own, which is not to get the token.
     secure = urlsplit(url).scheme in ("https", urlsplit(connection.api.root).scheme)
-    return without_credentials(url) if secure and _host(url) == host else None
+    return without_credentials(url) if secure and host_of(url) == host else None
 
 
 def _as_url(remote: str) -> str:
     return _SCP_LIKE.sub(r"ssh://\1/", remote)
 
 
-def _host(remote: str) -> str:
+def host_of(remote: str) -> str:
     return _SAME_HOST.sub("", urlsplit(_as_url(remote)).hostname or "")
 
 
-def _from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> Access:
-    host, parts = _host(remote), urlsplit(_as_url(remote))
+def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> Access:
+    host, parts = host_of(remote), urlsplit(_as_url(remote))
     if not host:
         raise UserError(
             "delivery.token is for the forge of the workspace's `origin` remote, but it has none "
