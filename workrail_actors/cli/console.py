@@ -46,10 +46,10 @@ def console(no_open: bool, config_path: Path | None) -> None:
 def _sign_in(settings: "Settings", server: dict[str, Any], no_open: bool) -> None:
     import webbrowser
 
-    from workrail_actors.cli.control import post
+    from workrail_actors.cli.control import call
     from workrail_actors.private import private_opener
 
-    ticket = post(settings, server, "/api/v2/tickets", {})["ticket"]
+    ticket = call(settings, server, "/api/v2/tickets", {})["ticket"]
     link = f"http://127.0.0.1:{server['consolePort']}/#ticket={ticket}"
     click.echo(f"This link signs one browser in, within ten minutes:\n\n  {link}\n")
     # With no screen, `webbrowser` would start a text browser, which runs no script.

@@ -6,7 +6,6 @@ from pydantic import Field
 from starlette.requests import Request
 
 from workrail_actors.store import overview, reports, runs
-from workrail_actors.store.database import Db
 from workrail_actors.store.records import as_record
 from workrail_actors.store.runs import State
 from workrail_actors.triggers.fields import Block
@@ -23,10 +22,14 @@ class RunQuery(Block):
     page: int = Field(1, ge=1, le=10**9)
     limit: int = Field(50, ge=1, le=1000)
 
-    def ask(self, db: Db) -> overview.Page:
+    @property
+    def wanted(self) -> overview.RunFilter:
         states = (self.state,) if self.state else ()
-        wanted = overview.RunFilter(states, self.trigger, self.workflow, self.q.strip())
-        return overview.page(db, wanted, self.limit, (self.page - 1) * self.limit)
+        return overview.RunFilter(states, self.trigger, self.workflow, self.q.strip())
+
+    @property
+    def offset(self) -> int:
+        return (self.page - 1) * self.limit
 
 
 def tree(scene: Scene, _request: Request) -> Any:
@@ -50,8 +53,9 @@ def triggers(scene: Scene, _request: Request) -> Any:
 
 
 def sessions(scene: Scene, request: Request) -> Any:
+    query = RunQuery.model_validate(dict(request.query_params))
     with scene.store.reading() as db:
-        page = RunQuery.model_validate(dict(request.query_params)).ask(db)
+        page = overview.page(db, query.wanted, query.limit, query.offset)
     return {"sessions": as_record(page.runs), "totalCount": page.total}
 
 

@@ -56,8 +56,7 @@ def console_app(scene: Scene, door: Door) -> Router:
 
     async def live(request: Request) -> Response:
         door.admit(request)
-        events_dir = scene.config().settings.events_dir
-        return Changes(events_dir, scene.clock.now(), request.query_params.get("run"))
+        return Changes(scene.config().settings, scene.clock.now(), request.query_params.get("run"))
 
     return Router(
         [

@@ -13,17 +13,21 @@ from starlette.types import Receive, Scope, Send
 from workrail_actors.clock import utc_day
 from workrail_actors.events.doorbell import doorbell
 from workrail_actors.events.reading import Tail
+from workrail_actors.settings import Settings
+from workrail_actors.store.everything import MCP_ID_PREFIX
 
 # Ages and actors' states change with no event.
 REDRAW_EVERY_S = 10
 
 
 class Changes(StreamingResponse):
-    def __init__(self, events_dir: Path, now: float, run_id: str | None) -> None:
+    def __init__(self, settings: Settings, now: float, run_id: str | None) -> None:
         """With `run_id`, only that run and its descendants count."""
-        self._tail = Tail(events_dir, utc_day(now), [run_id] if run_id else [])
+        folders = [settings.events_dir, settings.events_dir.with_name("mcp")]
+        self._tails = [Tail(at, utc_day(now), [run_id] if run_id else []) for at in folders]
         self._one_run = bool(run_id)
-        self._lines = self._follow(events_dir)
+        # It can wait at one door only. The other folder is read whenever the wait times out.
+        self._lines = self._follow(folders[(run_id or "").startswith(MCP_ID_PREFIX)])
         super().__init__(self._lines, media_type="text/event-stream")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -34,7 +38,8 @@ class Changes(StreamingResponse):
 
     async def _follow(self, events_dir: Path) -> AsyncGenerator[bytes, None]:
         with doorbell(events_dir) as wait:
-            self._tail.skip_to_end()
+            for tail in self._tails:
+                tail.skip_to_end()
             while True:
                 # The first one covers what happened between the page's drawing and now.
                 yield b"data: changed\n\n"
@@ -44,5 +49,5 @@ class Changes(StreamingResponse):
 
     def _changed(self, wait: Callable[[], bool]) -> bool:
         wait()
-        kinds = {str(entry.event["kind"]) for entry in self._tail.read()}
+        kinds = {str(entry.event["kind"]) for tail in self._tails for entry in tail.read()}
         return any(self._one_run or not kind.startswith("tool_") for kind in kinds)

@@ -1,13 +1,11 @@
 """What each page shows, but for one run's."""
 
-import math
-
 from pydantic import Field
 from starlette.requests import Request
 
 from workrail_actors.actors.host import session_name
-from workrail_actors.store import decisions, overview, runs, spending, watches
-from workrail_actors.store.runs import State
+from workrail_actors.store import decisions, everything, overview, runs, spending, watches
+from workrail_actors.store.runs import Run, State
 from workrail_actors.triggers.fields import Block
 from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console import charts
@@ -15,7 +13,6 @@ from workrail_actors.web.console.rendering import Page
 from workrail_actors.web.questions import RunQuery
 from workrail_actors.web.scene import OUTCOMES, Scene
 
-CHILDREN_LISTED = 10
 FEW_DECISIONS, MANY_DECISIONS = 5, 200
 
 
@@ -25,20 +22,23 @@ class _Period(Block):
 
 def runs_page(scene: Scene, request: Request) -> Page:
     query, now = RunQuery.model_validate(dict(request.query_params)), scene.clock.now()
+    config = scene.config()
+    named = {trigger.workflow_id for trigger in config.triggers.values()}
     with scene.store.reading() as db:
-        page = query.ask(db)
+        found, total = everything.page(db, query.wanted, query.limit, query.offset)
         values = {
-            "families": [runs.family(db, run) for run in page.runs],
+            "query": query,
+            "total": total,
+            "families": [runs.family(db, r) if isinstance(r, Run) else [r] for r in found],
             "counts": overview.counts(db),
+            "slots_used": len(runs.running_ids(db)),
+            "gates": everything.awaiting_approval(db),
             "queue": overview.queue(db, now),
             "spent": spending.spent_on_day(db, now),
+            "config": config,
+            "workflow_ids": sorted(named | {run.workflow_id for run in found}),
         }
-    return Page(
-        "runs.html",
-        values
-        | {"query": query, "total": page.total, "pages": math.ceil(page.total / query.limit)}
-        | {"config": scene.config(), "children_listed": CHILDREN_LISTED},
-    )
+    return Page("runs.html", values)
 
 
 def start_page(scene: Scene, _request: Request) -> Page:

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 
 from workrail_actors.clock import DAY_S
+from workrail_actors.store.everything import MCP
 from workrail_actors.web.console.markup import excerpt, markdown, visible
 from workrail_actors.web.scene import Scene
 
@@ -37,6 +38,11 @@ def _link(request: Request, **changes: object) -> str:
     """This page's address, with some of its query changed. What is empty is left out."""
     query = urlencode({k: v for k, v in {**request.query_params, **changes}.items() if v})
     return request.url.path + (query and f"?{query}")
+
+
+def _headline(goal: str) -> str:
+    line = goal.strip().partition("\n")[0].strip()
+    return line if len(line) <= 140 else f"{line[:139]}…"
 
 
 def _money(usd: float) -> str:
@@ -82,9 +88,11 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_TEMPLATES.globals["MCP"] = MCP
 _TEMPLATES.filters |= {
     "markdown": markdown,
     "excerpt": excerpt,
+    "headline": _headline,
     "money": _money,
     "compact": _compact,
     "grouped": "{:,}".format,

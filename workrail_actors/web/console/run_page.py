@@ -1,75 +1,100 @@
 """One run's page. Only the tab that is on show is read and drawn."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import Field
 from starlette.requests import Request
 
-from workrail_actors.store import checkouts, deliveries, intake, reports, runs, steering, work
+from workrail_actors.store import checkouts, everything, intake, reports, runs, steering, work
 from workrail_actors.store.database import Db
-from workrail_actors.store.reports import RunReport
-from workrail_actors.store.runs import State
 from workrail_actors.triggers.fields import Block
-from workrail_actors.web.console import diagram, diffs, turns
+from workrail_actors.web.console import diffs, turns
+from workrail_actors.web.console.diagram import lay_out
 from workrail_actors.web.console.rendering import Page
 from workrail_actors.web.scene import Scene
-from workrail_actors.workflows import state as position
 from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.state import State
 
 ENTRIES_A_PAGE = 40
 
 _restored = lru_cache(maxsize=8)(Workflow.from_json)
 
 
+@dataclass(frozen=True, slots=True)
+class _Paging:
+    first: int
+    last: int
+    size: int
+
+    @property
+    def later(self) -> int | None:
+        """None for the last page, which then grows with the run."""
+        end = self.last + ENTRIES_A_PAGE
+        return end if end < self.size else None
+
+
 class _View(Block):
     tab: Literal["turns", "notes", "checks", "changes"] = "turns"
     until: int | None = Field(None, ge=1)  # the last entry to show; by default, the latest
 
+    def paging(self, size: int) -> _Paging:
+        last = min(self.until or size, size)
+        return _Paging(max(last - ENTRIES_A_PAGE, 0), last, size)
+
 
 def run_page(scene: Scene, request: Request) -> Page:
-    view = _View.model_validate(dict(request.query_params))
+    view, name = _View.model_validate(dict(request.query_params)), request.path_params["id"]
     with scene.store.reading() as db:
-        run = runs.find(db, request.path_params["id"])
-        report, starts = reports.report(db, run), turns.turn_starts(db, run.id)
-        sizes = {"turns": len(starts), "notes": len(report.steps), "checks": len(report.checks)}
-        size = sizes.get(view.tab, 0)
-        last = min(view.until or size, size)
-        first = max(last - ENTRIES_A_PAGE, 0)
-        entries: Any
-        match view.tab:
-            case "turns":
-                entries = turns.read_turns(db, run.id, starts, first, last)
-            case "notes":
-                entries = report.steps[first:last]
-            case "checks":
-                entries = report.checks[first:last]
-            case "changes":
-                entries = diffs.by_file(checkouts.diff(db, run.id) or "")
-        values = {
-            "report": report,
-            "parent": run.parent_id and runs.get(db, run.parent_id),
-            "origin": intake.request_of(db, run.id).origin,
-            "checkout": checkouts.get(db, run.root_id),
-            "deliveries": deliveries.of_run(db, run.id),
-            "diagram": _diagram(db, report),
-            "untold": steering.untold(db, run.id).values(),
-        }
-    paging = {"first": first, "last": last, "size": size, "step": ENTRIES_A_PAGE}
-    return Page(
-        "run.html", values | {"tab": view.tab, "sizes": sizes, "entries": entries, "paging": paging}
-    )
+        if name.startswith(everything.MCP_ID_PREFIX):
+            return _mcp_page(db, everything.mcp_run(db, name), view)
+        return _daemon_page(db, runs.find(db, name), view)
 
 
-def _diagram(db: Db, report: RunReport) -> diagram.Diagram | None:
-    """None until the run has started, which is when its workflow is pinned."""
-    run = report.run
-    if not (at := work.position(db, run.id)):
-        return None
-    waits = "waiting" if run.ended_at is None else "failed"
-    return diagram.lay_out(
-        _restored(work.pinned(db, at.workflow_hash)),
-        position.State.from_json(at.state),
-        report.steps,
-        ("current" if run.state is State.RUNNING else waits, run.step_title),
-    )
+def _daemon_page(db: Db, run: runs.Run, view: _View) -> Page:
+    report, starts = reports.report(db, run), turns.turn_starts(db, run.id)
+    sizes = {"turns": len(starts), "notes": len(report.steps), "checks": len(report.checks)}
+    paging = view.paging(sizes.get(view.tab, 0))
+    entries: Any
+    match view.tab:
+        case "turns":
+            entries = turns.read_turns(db, run.id, starts, paging.first, paging.last)
+        case "notes":
+            entries = report.steps[paging.first : paging.last]
+        case "checks":
+            entries = report.checks[paging.first : paging.last]
+        case "changes":
+            entries = diffs.by_file(checkouts.diff(db, run.id) or "")
+    at = work.position(db, run.id)  # none until it has started
+    status = "current" if run.state == "running" else "failed" if run.ended_at else "waiting"
+    values = {
+        "report": report,
+        "parent": run.parent_id and runs.get(db, run.parent_id),
+        "origin": intake.request_of(db, run.id).origin,
+        "untold": steering.untold(db, run.id).values(),
+        "diagram": at and lay_out(*_standing(db, at), report.steps, (status, run.step_title)),
+        "tab": view.tab,
+        "sizes": sizes | {"changes": 0},
+        "entries": entries,
+        "paging": paging,
+    }
+    return Page("run.html", values)
+
+
+def _mcp_page(db: Db, run: everything.McpRun, view: _View) -> Page:
+    steps, at = everything.mcp_steps(db, run), everything.mcp_position(db, run)
+    paging = view.paging(len(steps))
+    values = {
+        "run": run,
+        "diagram": lay_out(*_standing(db, at), steps, ("current", run.step_title)),
+        "tab": "notes",
+        "sizes": {"notes": len(steps)},
+        "entries": steps[paging.first : paging.last],
+        "paging": paging,
+    }
+    return Page("mcp_run.html", values)
+
+
+def _standing(db: Db, at: work.Position) -> tuple[Workflow, State]:
+    return _restored(work.pinned(db, at.workflow_hash)), State.from_json(at.state)
