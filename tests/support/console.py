@@ -1,11 +1,4 @@
-"""Asking the control port, as a program does and in a real browser."""
-
-import pytest
-
-from tests.support.waiting import tool
-
-# Chromium would otherwise call home.
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+"""Asking the control port."""
 
 
 def ask(site, path, method="GET", secret=None, headers=(), **options):
@@ -17,13 +10,3 @@ def ask(site, path, method="GET", secret=None, headers=(), **options):
 
 def ticket(site):
     return ask(site, "/api/v2/tickets", "POST").json()["data"]["ticket"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=60_000)  # it only bounds a failure
-    path = tool("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[*_QUIET, "--disable-gpu"])
