@@ -2,10 +2,12 @@
 
 import gc
 import logging
+import math
 import os
 import queue
 import signal
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from starlette.applications import Starlette
@@ -20,26 +22,26 @@ from workrail_actors.errors import UserError
 from workrail_actors.events.mcp import PrimaryStarted, PrimaryStopped
 from workrail_actors.mcp.app import Activity, primary_app
 from workrail_actors.mcp.embedded import Embedded
-from workrail_actors.mcp.identity import HOST, PORT_SETTING, identity_of, port_of
-from workrail_actors.mcp.logs import logs_of, prune
+from workrail_actors.mcp.identity import HOST, PORT_SETTING, identity_of, idle_limit_of, port_of
+from workrail_actors.mcp.logs import PRUNE_EVERY_S, logs_of, prune
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import Settings
 from workrail_actors.store.lock import Lock
 from workrail_actors.web.access import is_loopback, names_this_machine
 
-IDLE_S = 60
-PRUNE_EVERY_S = 60
+# Signals, and the causes of fatal failures. A signal handler may safely put into this queue.
+Mail = queue.SimpleQueue[signal.Signals | str]
 
 log = logging.getLogger(__name__)
 
 
 def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> None:
     """Serve until a signal says to stop. Raises UserError if it cannot start, or has to give up."""
-    mail: queue.SimpleQueue[signal.Signals | str] = queue.SimpleQueue()
+    mail: Mail = queue.SimpleQueue()
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, lambda got, _frame: mail.put(signal.Signals(got)))
     port, identity, logs = port_of(settings), identity_of(settings), logs_of(settings)
-    idle_limit_s = settings.number("WORKRAIL_IDLE_SECONDS", IDLE_S)
+    idle_limit_s = idle_limit_of(settings) if started_by_bridge else math.inf
     with listen(HOST, port, PORT_SETTING) as listener:
         tree = Tree(settings.database, logs, lock, mail.put)
         reason = "it could not start"
@@ -54,31 +56,35 @@ def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> N
             tree.log.emit(PrimaryStarted(*_process(), port, started_by_bridge))
             log.info("Serving MCP at http://%s:%d/mcp, as pid %d", HOST, port, os.getpid())
             gc.freeze()  # the SDK's many objects would otherwise be scanned again and again
-            while True:
-                prune(logs)
-                left_s = idle_limit_s - activity.idle_s if started_by_bridge else PRUNE_EVERY_S
-                if left_s <= 0 and activity.idle_s:
+            match _end_of(mail, activity, idle_limit_s, logs):
+                case None:
                     reason = f"no bridge and no request for {idle_limit_s:g} s"
-                    return
-                with suppress(queue.Empty):
-                    match mail.get(timeout=min(max(left_s, 0.1), PRUNE_EVERY_S)):
-                        case str(reason):
-                            raise UserError(f"The primary gave up: {reason}")
-                        case received:
-                            reason = received.name
-                            return
+                case str(reason):
+                    raise UserError(f"The primary gave up: {reason}")
+                case received:
+                    reason = received.name
         finally:
             # Before the lock is let go, so that the successor finds the port free.
             listener.close()
             tree.stop(PrimaryStopped(*_process(), reason))
 
 
+def _end_of(
+    mail: Mail, activity: Activity, idle_limit_s: float, logs: Path
+) -> signal.Signals | str | None:
+    """Wait for a signal or a fatal failure. None if the idle time ran out first."""
+    while (left_s := idle_limit_s - activity.idle_s) > 0:
+        prune(logs)
+        with suppress(queue.Empty):
+            return mail.get(timeout=min(left_s, PRUNE_EVERY_S))
+    return None
+
+
 def embed(settings: Settings) -> Embedded:
     """The same server with no port and no lock. Any number are safe on one store."""
     tree = Tree(settings.database, logs_of(settings), None, _give_up)
     log_to_stderr(tree.masker)
-    prune(logs_of(settings))
-    return Embedded(Tools(settings, tree), tree.stop)
+    return Embedded(Tools(settings, tree), logs_of(settings), tree.stop)
 
 
 def _give_up(cause: str) -> None:

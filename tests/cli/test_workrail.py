@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.catalogs import flow, put
+from tests.support.editors import WORKRAIL
 from workrail_actors import __version__
 from workrail_actors.cli.workrail_verbs import workrail
 
@@ -95,6 +96,33 @@ def test_no_command_prints_a_files_control_characters(tmp_path, run):
         output = run(*words).output_bytes.decode()
         assert "]0;x" in output
         assert not set(output) & set("\x1b\x07\r\x9b")
+
+
+def test_validate_reports_a_bad_routine_call_together_with_the_other_errors(tmp_path, run):
+    call = {"id": "call", "title": "C", "templateCall": {"templateId": "wr.templates.routine.no"}}
+
+    result = run("validate", put(tmp_path / "a.json", flow(version="one", steps=[call])))
+
+    version, routine = result.stdout.splitlines()
+    assert ": version:" in version
+    assert ": steps[0].templateCall" in routine
+
+
+def test_list_says_when_a_workflow_was_checked_against_an_older_format(tmp_path, run):
+    put(tmp_path / "repo/workflows/old.json", flow(validatedAgainstSpecVersion=2))
+
+    assert run("list", "-v").stdout.count("checked against version 2") == 1
+
+
+def test_daemon_hands_its_workspace_to_the_daemon(tmp_path):
+    triggers = put(tmp_path / "elsewhere/triggers.yml", "triggers: [")
+    env = {"WORKRAIL_HOME": str(tmp_path / "home")}
+    command = [WORKRAIL, "daemon", "-w", triggers.parent]
+
+    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+
+    assert result.returncode == 1
+    assert str(triggers) in result.stderr
 
 
 def test_graph_draws_a_workflow_or_suggests_the_id(run):

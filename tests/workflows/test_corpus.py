@@ -14,9 +14,12 @@ from workrail_actors.workflows.engine import Moved, Submission, advance, start
 from workrail_actors.workflows.problems import InvalidWorkflow
 from workrail_actors.workflows.reading import read_definition
 from workrail_actors.workflows.render import render_step
+from workrail_actors.workflows.sources.configured import BUNDLED_DIRECTORY, directory
+from workrail_actors.workflows.sources.directory import Editions
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 FILES = CORPUS / "workrail"
+BUNDLED = directory("bundled", "built_in", BUNDLED_DIRECTORY, Editions())
 INVALID = "examples/dashboard-template-workflow.json"
 
 pytestmark = pytest.mark.skipif(
@@ -36,19 +39,31 @@ def definition(name):
 
 
 @cache
-def workflow(name):
+def their_routine(name):
+    return definition(f"routines/{name}.json")
+
+
+@cache
+def our_routine(name):
+    (file,) = BUNDLED.scan(f"wr.routine-{name}").files
+    return read_definition(file.text, file.origin)
+
+
+@cache
+def workflow(name, routine=their_routine):
     compiled = compile_workflow(
         definition(name),
-        routine=lambda routine: definition(f"routines/{routine}.json"),
+        routine=routine,
         bindings={},
         resolve_reference=lambda source, base: None,
     )
     return Workflow.from_json(compiled.to_json())
 
 
+@pytest.mark.parametrize("routine", [their_routine, our_routine])
 @pytest.mark.parametrize("trace", traces(), ids=lambda trace: trace["file"])
-def test_a_recorded_run_replays_step_for_step(trace):
-    pinned = workflow(trace["file"])
+def test_a_recorded_run_replays_step_for_step(trace, routine):
+    pinned = workflow(trace["file"], routine)
     state = start(pinned, {"goal": "Replay"}).state
 
     def send(submission):

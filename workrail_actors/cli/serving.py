@@ -11,7 +11,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.mcp.bridge.process import complain, run_bridge
 from workrail_actors.mcp.bridge.spawning import OUTVOTED
 from workrail_actors.mcp.bridge.state import Upstream
-from workrail_actors.mcp.identity import identity_of, lock_of, port_of
+from workrail_actors.mcp.identity import identity_of, idle_limit_of, lock_of, port_of
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store.lock import Lock, LockHeld
 
@@ -23,7 +23,8 @@ def serve(*, started_by_bridge: bool = False) -> None:
     os.close(spare)
     try:
         settings = load_settings()
-        port_of(settings), identity_of(settings)  # so that a bad value is refused here and now
+        for read in port_of, identity_of, idle_limit_of:
+            read(settings)  # so that a bad value is refused here, where the user sees it
         for warning in settings.warnings:
             complain(warning)
         match "http" if started_by_bridge else settings.get("WORKRAIL_TRANSPORT", "stdio"):

@@ -1,13 +1,15 @@
 """The server inside an editor's own process, for when there is no primary that it can share."""
 
-import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 
 import httpx2
 from anyio.from_thread import start_blocking_portal
 
 from workrail_actors.mcp.bridge.messages import Request
+from workrail_actors.mcp.logs import PRUNE_EVERY_S, prune
 from workrail_actors.mcp.server import transport
 from workrail_actors.mcp.tools import Tools
 
@@ -15,8 +17,8 @@ from workrail_actors.mcp.tools import Tools
 class Embedded:
     """Takes the primary's place, and gets the same requests by a call instead of a socket."""
 
-    def __init__(self, tools: Tools, stop: Callable[[], None]) -> None:
-        self.close = stop
+    def __init__(self, tools: Tools, logs: Path, stop: Callable[[], None]) -> None:
+        self._logs, self.close = logs, stop
         manager = transport(tools)
         self._running = ExitStack()  # for as long as the process lives
         self._portal = self._running.enter_context(start_blocking_portal())
@@ -27,7 +29,10 @@ class Embedded:
         return self._portal.call(self._post, request)
 
     def watch(self) -> None:
-        threading.Event().wait()
+        """It cannot be lost, which leaves this thread free for the primary's one chore."""
+        while True:
+            prune(self._logs)
+            time.sleep(PRUNE_EVERY_S)
 
     async def _post(self, request: Request) -> bytes:
         call = httpx2.Request(

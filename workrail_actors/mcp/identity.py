@@ -26,14 +26,23 @@ def port_of(settings: Settings) -> int:
     return port
 
 
+def idle_limit_of(settings: Settings) -> float:
+    """How long a primary that a bridge started outlives its last client."""
+    seconds = settings.number("WORKRAIL_IDLE_SECONDS", 60)
+    if seconds < 1:
+        raise UserError(f"WORKRAIL_IDLE_SECONDS is {seconds:g}. Set it to 1 or more.")
+    return seconds
+
+
 def lock_of(settings: Settings) -> Path:
     return settings.data_dir / "primary.lock"
 
 
 def layout_of(settings: Settings) -> Literal["json", "clean", "markdown"]:
+    clean = settings.flag("WORKRAIL_CLEAN_RESPONSE_FORMAT", False)
     if settings.get("WORKRAIL_JSON_RESPONSES") == "true":
         return "json"
-    return "clean" if settings.flag("WORKRAIL_CLEAN_RESPONSE_FORMAT", False) else "markdown"
+    return "clean" if clean else "markdown"
 
 
 def absolute_paths(settings: Settings) -> dict[str, str]:

@@ -12,6 +12,7 @@ from workrail_actors.settings import Settings
 
 MAX_FILE_BYTES = 1024 * 1024
 KEPT_DAYS = 14
+PRUNE_EVERY_S = 60
 
 
 def logs_of(settings: Settings) -> Path:

@@ -1,7 +1,6 @@
 """Giving each request on standard input exactly one answer on standard output."""
 
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -34,13 +33,16 @@ class Relay:
     ) -> None:
         self._connection, self._output, self._logs, self._end = connection, output, logs, end
         self._writing = threading.Lock()
-        self._places = threading.Semaphore(MOST_AT_ONCE)
+        self._owed = 0
+        self._answered = threading.Condition()
         self._handshake: threading.Thread | None = None
         self._version: str | None = None
 
     def read(self, lines: BinaryIO) -> None:
         for request in filter(None, map(request_in, lines)):
-            self._places.acquire()
+            with self._answered:
+                self._answered.wait_for(lambda: self._owed < MOST_AT_ONCE)
+                self._owed += 1
             thread = threading.Thread(
                 target=self._serve, args=(request, self._handshake), daemon=True
             )
@@ -49,10 +51,9 @@ class Relay:
                 self._handshake = thread
 
     def drain(self, seconds: float) -> None:
-        """Wait for the answers that are still owed, and take no more requests."""
-        deadline = time.monotonic() + seconds
-        for _ in range(MOST_AT_ONCE):
-            self._places.acquire(timeout=max(0, deadline - time.monotonic()))
+        """Wait for the answers that are still owed."""
+        with self._answered:
+            self._answered.wait_for(lambda: not self._owed, seconds)
 
     def _serve(self, request: Request, handshake: threading.Thread | None) -> None:
         if handshake:  # a script may not have waited for its answer
@@ -65,7 +66,9 @@ class Relay:
         except OSError:
             self._end("standard output closed")
         finally:
-            self._places.release()
+            with self._answered:
+                self._owed -= 1
+                self._answered.notify_all()
 
     def _answer(self, request: Request) -> bytes:
         if len(request.body) > MAX_MESSAGE_BYTES:

@@ -19,7 +19,7 @@ PATIENCE_S, STRANGER_PATIENCE_S = 10.0, 2.0
 # A call that is silent for this long makes the bridge ask whether the primary still answers.
 SUSPICION_S = 3.0
 LONGEST_CALL_S = 45.0
-_POLL_S = 0.01
+_POLL_S, _SETTLE_S = 0.01, 0.2
 # Well short of the five seconds after which uvicorn closes it, perhaps under a request.
 _REUSE_S = 3.0
 _DIFFERENCES = {"version": "version", "dataDir": "data directory", "settings": "set of settings"}
@@ -128,7 +128,8 @@ def find(settings: Settings, *, any_version: bool) -> Remote | Vacant | Silent |
             facts = _lock_holder(settings)
             if facts is None:
                 return Vacant()
-            if facts.get("port", port) != port:
+            # A new holder needs a moment to replace what the last one wrote.
+            if facts.get("port", port) != port and time.monotonic() > began + _SETTLE_S:
                 return Stranger(f"this data directory's primary is on port {facts['port']}")
         except TimeoutError:
             return Silent()

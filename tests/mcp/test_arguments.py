@@ -1,0 +1,71 @@
+import json
+
+import jsonschema
+import pytest
+
+from workrail_actors.mcp.tools import TOOLS
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"output": {"notesMarkdown": "N", "artifacts": [1]}, "context": {"k": 1}},
+        {"notes": "N", "artifacts": [1], "contextVariables": {"k": 1}},
+        {"output": '{"notesMarkdown": "N"}', "artifacts": [1], "contextVariables": '{"k": 1}'},
+        {"notes": "N", "artifacts": [1], "context": '{"k": 1}', "intent": None, "output": None},
+    ],
+)
+def test_every_spelling_of_an_advance_stores_the_same(agent, sent):
+    assert agent.go(agent.start(), **sent)["kind"] == "ok"
+
+    query = "SELECT notes, artifacts, body FROM mcp_nodes JOIN mcp_contexts c ON c.id = context"
+    assert agent.sql(f"{query} WHERE parent") == [("N", "[1]", '{"goal": "Test", "k": 1}')]
+
+
+@pytest.mark.parametrize(
+    ("sent", "path", "says"),
+    [
+        ({"notes": "N", "output": {"notesMarkdown": "N"}}, "notes", "only one"),
+        ({"context": {}, "contextVariables": {}}, "contextVariables", "only one"),
+        ({"intent": "rehydrate", "notes": "N"}, "output", "stores nothing"),
+        ({"ouput": {}}, "ouput", "Did you mean 'output'?"),
+        ({"output": {"notesMarkdwn": "N"}}, "output.notesMarkdwn", "'notesMarkdown'?"),
+        ({"output": {"notesMarkdown": ""}}, "output.notesMarkdown", "at least 1"),
+        ({"output": "Done."}, "output", "an object"),
+        ({"context": "[1]"}, "context", "an object"),
+        ({"intent": "skip"}, "intent", "'advance' or 'rehydrate'"),
+        ({"workspacePath": "relative"}, "workspacePath", "absolute path"),
+        ({"workspacePath": "/a\0b"}, "workspacePath", "absolute path"),
+    ],
+)
+def test_a_wrong_argument_is_named_with_its_fix(agent, sent, path, says):
+    failure = agent.go(agent.start(), **sent)
+
+    assert (failure["code"], failure["retry"]) == ("VALIDATION_ERROR", {"kind": "not_retryable"})
+    (error,) = failure["details"]["validationErrors"]
+    assert error["path"] == path
+    assert says in error["message"]
+    assert "continueToken" in failure["details"]["correctTemplate"]
+
+
+def test_start_ignores_an_unknown_argument_unless_it_stands_for_a_missing_one(agent):
+    assert agent.start(context={"old": "client"})["pending"]
+
+    failure = agent.here("start_workflow", workflow_id="team.line", goal="Test")
+
+    assert "'workflow_id'" in failure["message"]
+
+
+@pytest.mark.parametrize("tool", TOOLS.values(), ids=TOOLS)
+def test_a_tools_template_fits_both_its_schema_and_its_reader(tool):
+    schema = tool.takes.input_schema()
+
+    jsonschema.validate(tool.takes.template, schema)
+    assert tool.takes.read(tool.takes.template)
+    assert "$ref" not in json.dumps(schema)
+
+
+def test_the_tool_list_stays_short():
+    said = [[name, tool.description, tool.takes.input_schema()] for name, tool in TOOLS.items()]
+
+    assert len(json.dumps(said)) < 3500

@@ -1,0 +1,233 @@
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.catalogs import flow, put
+from tests.support.editors import line_of_steps
+
+NODES = "SELECT count(*) FROM mcp_nodes"
+
+
+def step(**fields):
+    return {"id": "work", "title": "Work", "prompt": "Do it."} | fields
+
+
+def at(answer):
+    return answer["pending"]["stepId"]
+
+
+def test_a_run_goes_from_its_first_step_to_an_end_without_tokens(agent):
+    answer = agent.start(modelTier="heavy")
+    assert re.fullmatch(r"ct_[\w-]{24}", answer["continueToken"])
+    assert re.fullmatch(r"ck_[\w-]{24}", answer["checkpointToken"])
+    assert answer["nextIntent"] == "perform_pending_then_continue"
+    assert answer["pending"]["modelTier"] == "heavy"
+
+    for number in range(3):
+        assert at(answer) == f"step-{number}"
+        call = answer["nextCall"]
+        answer = agent.call(call["tool"], **call["params"], output={"notesMarkdown": "Done."})
+
+    assert answer == {
+        "kind": "ok",
+        "isComplete": True,
+        "pending": None,
+        "nextIntent": "complete",
+        "nextCall": None,
+        "preferences": {"autonomy": "guided", "riskPolicy": "conservative"},
+    }
+    assert agent.sql("SELECT step_id, completed_at NOT NULL FROM mcp_runs") == [(None, 1)]
+
+
+def test_a_run_keeps_its_workflow_and_its_tokens_in_another_server(agent, connect):
+    first = agent.start()
+    other = connect(WORKRAIL_JSON_RESPONSES="true")
+    other.add(line_of_steps(1))
+
+    assert at(other.go(first, notes="Done.")) == "step-1"
+    assert other.go(other.start(), notes="Done.")["isComplete"]
+
+
+def test_a_used_token_replays_the_same_step_and_says_if_the_payload_differs(agent):
+    steps = [step(id="one"), step(id="two", prompt="Use {{tool}}."), step()]
+    first = agent.start(agent.add(flow(steps=steps)))
+    second = agent.go(first, notes="Done.", context={"tool": "a saw"})
+    agent.go(second, notes="Done.", context={"tool": "a drill"})
+
+    assert agent.go(first, notes="Done.", context={"tool": "a saw"}) == second
+    changed = agent.go(first, notes="Other.")
+    assert "already used" in changed.pop("notices")[0]
+    assert changed == second
+    assert "Use a saw." in second["pending"]["prompt"]
+    assert agent.sql(NODES) == [(3,)]
+
+
+def test_advances_that_race_in_two_servers_are_recorded_once(agent, connect):
+    first, servers = agent.start(), [agent, connect(WORKRAIL_JSON_RESPONSES="true")]
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda n: servers[n % 2].go(first, notes=f"By {n}."), range(8)))
+
+    assert len({answer["continueToken"] for answer in answers}) == 1
+    assert sum("notices" not in answer for answer in answers) == 1
+    assert agent.sql(NODES) == [(2,)]
+
+
+def test_a_rehydrate_shows_that_step_with_its_history_and_advancing_from_it_forks(agent):
+    second = agent.go(agent.start(), notes="Early notes.")
+    third = agent.go(second, notes="Late notes.")
+
+    again = agent.go(second, context={"lost": 1})
+
+    assert (at(again), again["nextIntent"]) == ("step-1", "rehydrate_only")
+    assert re.search("branches: 1.*Late notes.*Early notes", again["pending"]["prompt"], re.DOTALL)
+    assert "not stored" in again["notices"][0]
+    assert agent.sql(NODES) == [(3,)]
+    forked = agent.go(again, notes="Other notes.")
+    assert forked["continueToken"] != third["continueToken"]
+    assert re.search("branches: 2.*Other notes", agent.go(second)["pending"]["prompt"], re.DOTALL)
+    assert "Late notes" not in agent.go(forked)["pending"]["prompt"]
+    assert agent.go(third, notes="Done.")["isComplete"]
+    assert agent.go(forked, notes="Done.")["isComplete"]
+
+
+def test_a_checkpoint_can_be_repeated_and_its_resume_token_shows_but_never_advances(agent):
+    first = agent.start()
+
+    marked = agent.call("checkpoint_workflow", checkpointToken=first["checkpointToken"])
+
+    assert agent.call("checkpoint_workflow", checkpointToken=first["checkpointToken"]) == marked
+    assert marked["nextCall"] == first["nextCall"]
+    assert agent.go(marked["resumeToken"], notes="Done.")["code"] == "TOKEN_SCOPE_MISMATCH"
+    assert at(agent.go(marked["resumeToken"], intent="rehydrate")) == "step-0"
+
+
+def test_a_wrong_token_is_told_apart_from_an_altered_and_an_unknown_one(agent):
+    first = agent.start()
+    token = first["continueToken"]
+    altered = token[:-1] + ("B" if token.endswith("A") else "A")
+
+    for wrong in "", "ct_short", f"{token}x", first["checkpointToken"]:
+        assert agent.go(wrong)["code"] == "TOKEN_INVALID_FORMAT"
+    for forged in altered, f"st_{token[3:]}":
+        assert agent.go(forged)["code"] == "TOKEN_BAD_SIGNATURE"
+    assert at(agent.go(f" {token}\n")) == "step-0"
+    agent.sql("DELETE FROM mcp_nodes")
+    assert agent.go(token)["code"] == "TOKEN_UNKNOWN_NODE"
+
+
+def test_damaged_data_is_named_and_its_run_is_not_offered(agent, connect):
+    first = agent.start()
+    agent.sql("DELETE FROM workflows")
+    assert connect().go(first)["code"] == "PRECONDITION_FAILED"
+
+    first = agent.start()
+    agent.sql("UPDATE mcp_nodes SET state = '{'")
+
+    assert agent.go(first, notes="Done.")["code"] == "SESSION_NOT_HEALTHY"
+    assert agent.here("resume_session")["candidates"] == []
+
+
+@pytest.mark.parametrize("context", [{"constructor": 1}, {"big": "x" * 300_000}])
+def test_a_refused_advance_leaves_its_token_unused(agent, context):
+    first = agent.start()
+
+    assert agent.go(first, notes="Done.", context=context)["code"] == "VALIDATION_ERROR"
+
+    assert "notices" not in agent.go(first, notes="Done.")
+
+
+def test_a_block_names_a_new_token_and_the_old_one_only_replays_it(agent):
+    rule = {"type": "contains", "value": "proof", "message": "Give proof."}
+    first = agent.start(agent.add(flow(steps=[step(validationCriteria=[rule])])))
+
+    blocked = agent.go(first, notes="Trust me.")
+
+    assert (blocked["kind"], blocked["retryable"], at(blocked)) == ("blocked", True, "work")
+    assert blocked["blockers"]["blockers"][0]["code"] == "INVALID_REQUIRED_OUTPUT"
+    assert blocked["validation"]["issues"] == ["Give proof."]
+    assert blocked["nextCall"]["params"] == {"continueToken": blocked["retryContinueToken"]}
+    assert agent.go(first, notes="Trust me.") == blocked
+    assert agent.go(blocked)["kind"] == "ok"
+    assert agent.go(blocked["retryContinueToken"], notes="The proof.")["isComplete"]
+
+
+def test_ten_blocks_end_the_retries_and_the_error_shows_the_way_out(agent):
+    answer = agent.go(agent.start(), notes="Done.")
+    for _ in range(10):
+        answer = agent.go(answer, output={})
+        assert answer["kind"] == "blocked"
+
+    refusal = agent.go(answer, notes="Valid now.")
+
+    assert refusal["code"] == "PRECONDITION_FAILED"
+    afresh = agent.call("continue_workflow", **refusal["details"]["nextCall"]["params"])
+    assert "already went on" not in afresh["pending"]["prompt"]
+    assert at(agent.go(afresh, notes="Valid now.")) == "step-2"
+
+
+def test_an_assessment_asks_for_its_follow_up_and_then_comes_back_as_stored(agent):
+    dimension = {"id": "risk", "purpose": "How risky.", "levels": ["low", "high"]}
+    effect = {"kind": "require_followup", "guidance": "Dig deeper."}
+    consequence = {"when": {"anyEqualsLevel": "high"}, "effect": effect}
+    steps = [step(assessmentRefs=["gate"], assessmentConsequences=[consequence])]
+    declared = [{"id": "gate", "purpose": "To judge.", "dimensions": [dimension]}]
+
+    def rate(answer, level):
+        artifact = {"kind": "wr.assessment", "dimensions": {"risk": level}}
+        return agent.go(answer, notes="Done.", artifacts=[artifact])
+
+    blocked = rate(agent.start(agent.add(flow(steps=steps, assessments=declared))), "high")
+
+    assert blocked["assessmentFollowup"]["guidance"] == "Dig deeper."
+    (assessed,) = rate(blocked, "LOW")["stepContext"]["assessments"]
+    assert assessed["dimensions"] == [{"dimensionId": "risk", "level": "low"}]
+    assert len(assessed["normalizationNotes"]) == 1
+
+
+def test_rules_and_references_come_at_the_start_and_on_a_rehydrate_only(agent):
+    guide = put(agent.workspace / "guide.md", "")
+    reference = {"id": "guide", "title": "Guide", "source": "guide.md", "purpose": "Style."}
+    fields = {"metaGuidance": ["Be brief."], "references": [reference | {"authoritative": True}]}
+    steps = [step(id="one"), step(requireConfirmation=True)]
+
+    first = agent.start(agent.add(flow(steps=steps, **fields)))
+    second = agent.go(first, notes="Done.")
+
+    for answer in first, agent.go(second):
+        assert "Be brief." in answer["pending"]["prompt"]
+        assert answer["references"][0]["resolvedPath"] == str(guide)
+    assert "Be brief." not in json.dumps(second)
+    assert "references" not in second
+    assert second["nextIntent"] == "await_user_confirmation"
+
+
+def test_a_rehydrate_warns_that_a_binding_has_changed(agent):
+    slot = {"slotId": "critic", "purpose": "Who reviews.", "default": "nobody"}
+    workflow = flow(steps=[step(prompt="Ask {{wr.bindings.critic}}.")], extensionPoints=[slot])
+    put(agent.workspace / ".workrail/bindings.json", {"critic": "ann"})
+    first = agent.start(agent.add(workflow))
+
+    put(agent.workspace / ".workrail/bindings.json", {"critic": "bob"})
+
+    assert agent.go(first)["warnings"] == [
+        {"code": "BINDING_DRIFT", "slotId": "critic", "pinnedValue": "ann", "currentValue": "bob"}
+    ]
+
+
+def test_a_late_step_costs_the_store_no_more_than_an_early_one(agent):
+    answer = agent.go(agent.start(agent.add(line_of_steps(200))), notes="A.", context={"k": "v"})
+    instructions, costs = [], []
+    with agent.tree.store.reading() as reader:
+        reader.set_progress_handler(lambda: instructions.append(1), 1)
+    agent.tree.store.write(lambda db: db.set_progress_handler(lambda: instructions.append(1), 1))
+
+    for _ in range(190):
+        instructions.clear()
+        answer = agent.go(answer, notes="Done.")
+        costs.append(len(instructions))
+
+    assert 0 < costs[-1] <= costs[5]
+    assert agent.sql("SELECT count(*) FROM mcp_contexts") == [(2,)]
