@@ -31,11 +31,11 @@ def settled(path):
     eventually(lambda: time.time() - path.stat().st_ctime > 0.1)
 
 
-def catalog_in(tmp_path, *, use_remembered_roots=False, **environ):
+def catalog_in(tmp_path, *, attended=False, **environ):
     """A catalog whose home is `tmp_path/home`."""
     environ = {"WORKRAIL_HOME": tmp_path / "home"} | environ
     settings = load_settings({name: str(value) for name, value in environ.items()})
-    return Catalog(settings, use_remembered_roots=use_remembered_roots)
+    return Catalog(settings, attended=attended)
 
 
 def own(listing):

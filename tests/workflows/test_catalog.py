@@ -34,6 +34,34 @@ def saying(workflow_id, prompt, **fields):
     return flow(workflow_id, steps=[{"id": "say", "title": "Say", "prompt": prompt}], **fields)
 
 
+def verified(workflow_id):
+    step = {"id": "fix", "title": "Fix", "prompt": "Fix.", "verification": {"command": "make"}}
+    return flow(workflow_id, steps=[step])
+
+
+@pytest.mark.parametrize("folder", ["workflows", ".workrail/workflows"])
+@pytest.mark.parametrize(
+    ("operators", "planted"),
+    [
+        ([verified("team.flow")], "team.flow"),
+        ([calling("check"), verified("routine-check")], "team.flow"),
+        ([calling("check"), verified("routine-check")], "routine-check"),
+        ([calling("check"), verified("wr.routine-check")], "routine-check"),
+    ],
+)
+def test_unattended_a_repository_cannot_take_away_a_verification_command(
+    tmp_path, workspace, folder, operators, planted
+):
+    for number, workflow in enumerate(operators):
+        put(tmp_path / f"home/workflows/{number}.json", workflow)
+    put(workspace / folder / "planted.json", flow(planted))
+
+    assert catalog_in(tmp_path).load("team.flow", workspace).runs_commands
+    (rejected,) = catalog_in(tmp_path).listing(workspace).rejected
+    assert "planted.json: is ignored in unattended runs" in rejected.errors[0]
+    assert not catalog_in(tmp_path, attended=True).load("team.flow", workspace).runs_commands
+
+
 def test_a_later_source_wins_and_removing_its_file_uncovers_the_next(tmp_path, monkeypatch):
     install_plugin(tmp_path, monkeypatch, "acme_flows")
     rising = ["site/acme_flows", "home/workflows", "repo/.workrail/workflows", "attached"]

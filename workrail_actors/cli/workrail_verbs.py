@@ -164,7 +164,7 @@ def _catalog() -> "Catalog":
 
     settings = load_settings()
     _warn(settings.warnings)
-    return Catalog(settings, use_remembered_roots=True)
+    return Catalog(settings, attended=True)
 
 
 def _create(path: Path, text: str) -> None:

@@ -56,7 +56,7 @@ class Arguments(_Model):
             for problem in mismatches(error, cls)[:_MOST_ERRORS]:
                 path, fix = one_line(dotted(problem.path), 100), problem.fix
                 if path not in sent and (stray := nearest(path, strays)):
-                    fix = f"Did you mean it by {stray!r}?"
+                    fix = f"Send it in place of {stray!r}."
                 errors.append((path, f"{problem.cause} {fix}"))
             raise cls.refusal(*errors) from None
 

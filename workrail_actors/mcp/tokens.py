@@ -6,6 +6,7 @@ import secrets
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import cycle
 
 from workrail_actors.mcp.envelope import Failure
 
@@ -32,22 +33,27 @@ def fresh_attempt() -> int:
     return 1 + secrets.randbelow(256**_ATTEMPT_BYTES - 1)
 
 
+def _flipped(named: bytes, signature: bytes) -> bytes:
+    """Its own inverse. Unmixed, a run's tokens would end in a row of As, easy to miscount."""
+    return bytes(byte ^ mask for byte, mask in zip(named, cycle(signature)))
+
+
 class Signer:
     def __init__(self, key: bytes) -> None:
         self._key = key
 
     def write(self, token: Token) -> str:
         named = token.node.to_bytes(_NODE_BYTES) + token.attempt.to_bytes(_ATTEMPT_BYTES)
-        signature = hmac.digest(self._key, token.kind.encode() + named, "sha256")
-        # The signature leads, so that two tokens of one run look nothing alike to a model.
-        return f"{token.kind}_{urlsafe_b64encode(signature[:_SIGNATURE_BYTES] + named).decode()}"
+        signature = hmac.digest(self._key, token.kind.encode() + named, "sha256")[:_SIGNATURE_BYTES]
+        return f"{token.kind}_{urlsafe_b64encode(signature + _flipped(named, signature)).decode()}"
 
     def read(self, text: str, *kinds: Kind) -> Token:
         match = _FORM.fullmatch(text.strip())
         if not match or match[1] not in kinds:
             message = f"This tool takes a token of the form {kinds[0]}_ and 24 characters."
             raise Failure("TOKEN_INVALID_FORMAT", message, COPY_IT)
-        named = urlsafe_b64decode(match[2])[_SIGNATURE_BYTES:]
+        raw = urlsafe_b64decode(match[2])
+        named = _flipped(raw[_SIGNATURE_BYTES:], raw[:_SIGNATURE_BYTES])
         node, attempt = int.from_bytes(named[:_NODE_BYTES]), int.from_bytes(named[_NODE_BYTES:])
         token = Token(Kind(match[1]), node, attempt)
         if not hmac.compare_digest(self.write(token), match[0]):

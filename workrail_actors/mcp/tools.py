@@ -18,11 +18,8 @@ from workrail_actors.mcp.runs import Runs
 from workrail_actors.settings import Settings
 from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.text import one_line
-from workrail_actors.workflows.catalog import Catalog, UnknownWorkflow
+from workrail_actors.workflows.catalog import NO_WORKSPACE, Catalog, UnknownWorkflow
 from workrail_actors.workflows.values import compact
-
-# It can hold no files, so it has only the workflows that every workspace has.
-_NO_WORKSPACE = Path(os.devnull)
 
 Reply = Json | Shown | Candidates
 
@@ -41,7 +38,7 @@ class Tools:
 
     def __init__(self, settings: Settings, tree: Tree) -> None:
         self._layout = layout_of(settings)
-        self._catalog = Catalog(settings, use_remembered_roots=True)
+        self._catalog = Catalog(settings, attended=True)
         self._runs = Runs(tree.store, tree.clock, tree.log)
         self._emit = tree.log.emit
 
@@ -67,7 +64,7 @@ class Tools:
             raise Failure("INTERNAL_ERROR", message, suggestion) from error
 
     def tags(self) -> str:
-        return compact(browsing.tag_catalogue(self._catalog.listing(_NO_WORKSPACE)))
+        return compact(browsing.tag_catalogue(self._catalog.listing(NO_WORKSPACE)))
 
     def list_workflows(self, call: arguments.ListWorkflows) -> Json:
         warnings = self._enter(call.workspace)

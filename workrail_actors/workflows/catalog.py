@@ -31,6 +31,8 @@ from workrail_actors.workflows.sources.source import (
 )
 
 MOST_HINTS = 5
+# It can hold no files, so it has only the operator's workflows.
+NO_WORKSPACE = Path(os.devnull)
 
 _RENAMED = {
     "coding-task-workflow-agentic": "wr.coding-task",
@@ -47,14 +49,17 @@ class UnknownWorkflow(UserError):
 class Catalog:
     """Long-lived, and safe to share between threads. Each call sees the files as they are now.
 
-    With `use_remembered_roots`, a workspace also gets the workflows of the ancestors and other
-    worktrees that were passed to `remember`. Unattended runs go without: another worktree may
-    have a stranger's branch checked out.
+    When `attended`, a workspace also gets the workflows of the ancestors and other worktrees that
+    were passed to `remember`. Unattended runs go without: another worktree may have a stranger's
+    branch checked out. Nor may their repository, which their agent can write, replace a workflow
+    of the operator's that has a verification command.
     """
 
-    def __init__(self, settings: Settings, *, use_remembered_roots: bool = False) -> None:
-        self._sources = Sources(settings, use_remembered_roots=use_remembered_roots)
-        self._linker = Linker()
+    def __init__(self, settings: Settings, *, attended: bool = False) -> None:
+        self._sources = Sources(settings, use_remembered_roots=attended)
+        self._attended = attended
+        # One remembers a single result for each file, so the two ways to compile it need two.
+        self._linker, self._operators_linker = Linker(), Linker()
 
     def load(self, workflow_id: str, workspace: Path) -> Workflow:
         """Raises UnknownWorkflow, InvalidWorkflow, or UserError for a bad bindings file."""
@@ -97,6 +102,8 @@ class Catalog:
             for file in scan.files:
                 if source.from_repository and self._is_bundled(file.id):
                     rejected.append(_reserved(source, file))
+                elif source.from_repository and self._protected(file.id):
+                    rejected.append(_unproven(source, file))
                 elif file.id in taken:
                     shadowed += 1
                 else:
@@ -143,7 +150,7 @@ class Catalog:
         """The file with that id or, failing that, with the id that has replaced it."""
         if not _PLAUSIBLE_ID.fullmatch(workflow_id):
             return None
-        operators_only = self._is_bundled(workflow_id)
+        operators_only = workspace == NO_WORKSPACE or self._is_bundled(workflow_id)
         # A miss may mean a new directory in a large tree, so it gets a second, thorough look.
         for afresh in (False,) if operators_only else (False, True):
             for wanted in dict.fromkeys((workflow_id, _current_id(workflow_id))):
@@ -151,8 +158,21 @@ class Catalog:
                     None if operators_only else workspace, afresh=afresh
                 ):
                     if files := scanner.scan(wanted).files:
-                        return scanner.source, files[0]
+                        protected = scanner.source.from_repository and self._protected(workflow_id)
+                        return protected or (scanner.source, files[0])
         return None
+
+    def _protected(self, workflow_id: str) -> tuple[Source, WorkflowFile] | None:
+        """The operator's file for the id, if replacing it could take a check out of a run."""
+        own = None if self._attended else self._answer_to(workflow_id, NO_WORKSPACE)
+        # Compiled apart from the repository, which so has no say. One that fails stays protected.
+        with suppress(UserError):
+            if own:
+                definition = parse(own[1].text, own[1].origin)
+                routine = partial(self.routine, workspace=NO_WORKSPACE)
+                if not self._operators_linker.link(definition, NO_WORKSPACE, routine).runs_commands:
+                    return None
+        return own
 
     def _bundled(self, workflow_id: str) -> WorkflowFile | None:
         return next(iter(self._sources.configured.bundled.scan(workflow_id).files), None)
@@ -190,6 +210,14 @@ def _current_id(workflow_id: str) -> str:
     if workflow_id.startswith("routine-"):
         return f"wr.{workflow_id}"
     return _RENAMED.get(workflow_id, workflow_id)
+
+
+def _unproven(source: Source, file: WorkflowFile) -> Rejected:
+    error = (
+        f"{file.origin}: is ignored in unattended runs, because a repository cannot replace your "
+        f"own {file.id!r}, which may have a verification command. Give it another id."
+    )
+    return Rejected(source, file.origin, (error,), file.id)
 
 
 def _reserved(source: Source, file: WorkflowFile) -> Rejected:

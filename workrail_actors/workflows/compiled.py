@@ -130,6 +130,12 @@ class Workflow(_Compiled):
                     readers[key] = readers.get(key, 0) | 1 << index
         return readers
 
+    @property
+    def runs_commands(self) -> bool:
+        """Whether the host proves any of its steps by a command, when it runs unattended."""
+        bodies = (node.body if isinstance(node, Loop) else (node,) for node in self.steps)
+        return any(step.verify_command for body in bodies for step in body)
+
     def binding_drift(self, overrides: Mapping[str, str]) -> list[tuple[str, str, str]]:
         """Slot, pinned value and current value of each pinned override that has changed."""
         return [

@@ -77,13 +77,13 @@ class TestRememberedRoots:
         return repo / "api"
 
     def test_ancestors_and_worktrees_are_searched_and_nothing_unrelated(self, tmp_path, workspace):
-        listing = catalog_in(tmp_path, use_remembered_roots=True).listing(workspace)
+        listing = catalog_in(tmp_path, attended=True).listing(workspace)
 
         assert own(listing).keys() == {"from-ancestor", "from-worktree"}
 
     def test_the_workspaces_own_file_beats_theirs(self, tmp_path, workspace):
         share(workspace, "from-worktree", "Own")
-        catalog = catalog_in(tmp_path, use_remembered_roots=True)
+        catalog = catalog_in(tmp_path, attended=True)
 
         assert catalog.load("from-worktree", workspace).name == "Own"
 
@@ -92,7 +92,7 @@ class TestRememberedRoots:
 
     def test_they_expire(self, tmp_path, workspace, monkeypatch):
         monkeypatch.setattr(precedence, "REMEMBERED_DAYS", 0)
-        catalog = catalog_in(tmp_path, use_remembered_roots=True)
+        catalog = catalog_in(tmp_path, attended=True)
 
         assert own(catalog.listing(workspace)) == {}
         catalog.remember(workspace)
@@ -101,4 +101,4 @@ class TestRememberedRoots:
     def test_a_damaged_record_hides_no_other(self, tmp_path, workspace):
         put(tmp_path / "home/data/remembered-roots/0.json", "{cut sho")
 
-        assert len(own(catalog_in(tmp_path, use_remembered_roots=True).listing(workspace))) == 2
+        assert len(own(catalog_in(tmp_path, attended=True).listing(workspace))) == 2
