@@ -11,8 +11,8 @@ from workrail_actors.errors import UserError
 from workrail_actors.mcp.bridge.process import complain, run_bridge
 from workrail_actors.mcp.bridge.spawning import OUTVOTED
 from workrail_actors.mcp.bridge.state import Upstream
-from workrail_actors.mcp.identity import identity_of, idle_limit_of, lock_of, port_of
-from workrail_actors.settings import Settings, load_settings
+from workrail_actors.mcp.identity import checked_settings, lock_of, port_of
+from workrail_actors.settings import Settings
 from workrail_actors.store.lock import Lock, LockHeld
 
 
@@ -22,13 +22,13 @@ def serve(*, started_by_bridge: bool = False) -> None:
         pass
     os.close(spare)
     try:
-        settings = load_settings()
-        for read in port_of, identity_of, idle_limit_of:
-            read(settings)  # so that a bad value is refused here, where the user sees it
+        settings = checked_settings()
         for warning in settings.warnings:
             complain(warning)
         match "http" if started_by_bridge else settings.get("WORKRAIL_TRANSPORT", "stdio"):
             case "stdio":
+                if os.isatty(0):
+                    complain("waiting for an MCP client. `workrail --help` lists other commands.")
                 run_bridge(settings, __name__, _embed)
             case "http":
                 _be_primary(settings, started_by_bridge)

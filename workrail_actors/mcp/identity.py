@@ -8,7 +8,7 @@ from typing import Literal
 
 from workrail_actors import __version__
 from workrail_actors.errors import UserError
-from workrail_actors.settings import Settings
+from workrail_actors.settings import Settings, load_settings
 
 HOST = "127.0.0.1"
 PORT_SETTING = "WORKRAIL_HTTP_PORT"
@@ -17,6 +17,14 @@ MAX_MESSAGE_BYTES = 8 * 1024 * 1024
 
 _EDITIONS = ("WORKRAIL_ENABLE_AGENTIC_ROUTINES", "WORKRAIL_ENABLE_LEAN_WORKFLOWS")
 _TOKEN_OWNERS = ("BITBUCKET_", "GIT_", "GITHUB_", "GITLAB_")
+
+
+def checked_settings() -> Settings:
+    """Raises UserError for any value that a primary would refuse."""
+    settings = load_settings()
+    for read in port_of, idle_limit_of, layout_of:
+        read(settings)
+    return settings
 
 
 def port_of(settings: Settings) -> int:

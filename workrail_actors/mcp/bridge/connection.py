@@ -12,8 +12,9 @@ from workrail_actors.mcp.bridge import state as states
 from workrail_actors.mcp.bridge.remote import Remote, Silent, Stranger, Vacant, find
 from workrail_actors.mcp.bridge.spawning import spawn
 from workrail_actors.mcp.bridge.state import Closed, Connected, Connecting, Reconnecting, Upstream
+from workrail_actors.mcp.identity import checked_settings
 from workrail_actors.mcp.logs import logs_of, note
-from workrail_actors.settings import Settings, load_settings
+from workrail_actors.settings import Settings
 
 # How long after losing the primary requests still wait for the next, and how long at the start.
 HOLD_S, FIRST_HOLD_S = 8.0, 30.0
@@ -67,7 +68,7 @@ class Connection:
     def _look(self, *, first: bool, respawns: int) -> None:
         # A new primary reads the files as they are now, and is the release that is installed now.
         with suppress(UserError):
-            self._settings = load_settings()
+            self._settings = checked_settings()
         found = find(self._settings, any_version=not first)
         if isinstance(found, Vacant) and respawns and not isinstance(self._state, Closed):
             if spawn(self._primary_module, self._settings):
