@@ -67,6 +67,18 @@ def test_among_several_runs_tell_needs_one_named_and_works_with_the_daemon_down(
     assert [[*steering.untold(db, run.id).values()] for run in (first, second)] == [[], ["Hello"]]
 
 
+def test_a_run_at_its_cap_goes_on_by_the_command_that_status_gives(site):
+    site.trigger(agentConfig={"maxCostUsd": 0.001})
+    site.start_here()
+    run = site.parked(site.submit("Dear"))
+
+    *_, cause, command = words(worktrain(site, "status"))
+    worktrain(site, *command.split()[1:])
+
+    assert cause.endswith("of its $0.001 (maxCostUsd).")
+    assert site.ended(run.id).state == "success"
+
+
 def test_a_gate_is_shown_with_its_notes_and_the_commands_that_decide_it(site, model):
     gated = {"prompt": "Plan.", "requireConfirmation": True}
     site.trigger(workflowId=site.workflow("gated", gated, "Do it."), confirmations="ask")

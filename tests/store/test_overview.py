@@ -66,6 +66,6 @@ def test_a_failures_report_gives_the_cause_the_fix_and_the_command(db):
     assert report.advice.commands[-1] == f"worktrain session retry {run.id[:8]}"
 
 
-@pytest.mark.parametrize("reason", sorted(set(Wait) - {Wait.CHILDREN}))
+@pytest.mark.parametrize("reason", sorted(set(Wait) - {Wait.CHILDREN, Wait.COST_CAP}))
 def test_every_wait_that_the_operator_can_end_names_a_command(db, reason):
     assert reports.report(db, add_run(db, then=Parked(reason, "Why."))).advice.commands

@@ -8,7 +8,6 @@ import click
 from workrail_actors.cli.options import json_option
 from workrail_actors.events.doorbell import doorbell
 from workrail_actors.settings import Settings, load_settings
-from workrail_actors.text import printable
 
 
 @click.command()
@@ -32,16 +31,21 @@ def inbox(watch: bool, read_too: bool, as_json: bool) -> None:
 def _show(settings: Settings, read_too: bool, as_json: bool) -> bool:
     import sqlite3
 
+    from workrail_actors.cli.terminal import Screen
     from workrail_actors.store import notices
     from workrail_actors.store.file import connect, prepare
 
     prepare(settings.database)
+    screen = Screen()
     with closing(connect(settings.database)) as db:
         found = notices.listing(db, unread_only=not read_too)
         for notice in found:
             record = notice.record()
             when = record["timestamp"][:19].replace("T", " ")
-            click.echo(json.dumps(record) if as_json else printable(f"[{when}] {notice.message}"))
+            if as_json:
+                click.echo(json.dumps(record))
+            else:
+                screen.prose(notice.message, (f"[{when}] ", "dim"), indent=0)
         if found:
             with suppress(sqlite3.OperationalError):  # on a full disk they just show again
                 notices.mark_read(db, found[-1].seq)

@@ -1,7 +1,7 @@
 """`worktrain logs`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -18,8 +18,6 @@ from workrail_actors.text import json_printable
 if TYPE_CHECKING:
     from workrail_actors.store.runs import Run
 
-_MOST_MATCHES = 20
-
 
 @click.command()
 @click.option("-f", "--follow", is_flag=True, help="Keep printing events as they happen.")
@@ -28,18 +26,21 @@ _MOST_MATCHES = 20
 def logs(follow: bool, session: str | None, as_json: bool) -> None:
     """Print today's events."""
     settings, today = load_settings(), utc_day(time.time())
-    family = _families(settings, session) if session else []
-    tail = tail_of(settings, session, family) if session else Tail(settings.events_dir, today)
+    family = _family(settings, session) if session else []
+    if family:
+        read = reader_of(settings, family)
+    else:
+        read = Tail(settings.events_dir, today, [session] if session else []).read
 
     def line(entry: Entry) -> str:
         if as_json:
             return json_printable(entry.raw)
-        below = session and not str(entry.event.get("sessionId")).startswith(session.lower())
-        return "  " * bool(below and "rootSessionId" in entry.event) + format_event(entry.event)
+        below = family and entry.event.get("sessionId") != family[0].id
+        return "  " * bool(below) + format_event(entry.event)
 
     def show() -> int:
         count = 0
-        for entry in tail.read():
+        for entry in read():
             click.echo(line(entry))
             count += 1
         return count
@@ -54,7 +55,7 @@ def logs(follow: bool, session: str | None, as_json: bool) -> None:
         whose = f" for {session!r}" if session else " today"
         place = settings.events_dir if family else day_file(settings.events_dir, today)
         click.echo(f"No events{whose} in {place}", err=True)
-    elif not as_json and len({run.depth for run in family}) > 1:
+    elif not as_json and len(family) > 1:
         from workrail_actors.cli.showing_runs import show_list
         from workrail_actors.cli.terminal import Screen
 
@@ -62,21 +63,21 @@ def logs(follow: bool, session: str | None, as_json: bool) -> None:
         show_list(Screen(), family, indent=0)
 
 
-def tail_of(settings: Settings, prefix: str, family: Sequence["Run"]) -> Tail:
-    """The events of the runs whose ids start so. `family` has them and their descendants."""
-    # Events name a child's root, but not the runs in between.
-    roots = {run.id for run in family if not run.parent_id}
-    nested = [run.id for run in family if run.root_id not in roots]
-    first = min((run.created_at for run in family), default=time.time())
-    return Tail(settings.events_dir, utc_day(first), [prefix.lower(), *nested])
+def reader_of(settings: Settings, family: Sequence["Run"]) -> Callable[[], Iterator[Entry]]:
+    """Gives the events of a run and its descendants, and each later time the new ones."""
+    run, members = family[0], {member.id for member in family}
+    # One search finds them all, as every event names the root. A whole id is found fastest.
+    tail = Tail(settings.events_dir, utc_day(run.created_at), [run.root_id])
+    if not run.parent_id:
+        return tail.read
+    return lambda: (entry for entry in tail.read() if entry.event.get("sessionId") in members)
 
 
-def _families(settings: Settings, prefix: str) -> list["Run"]:
+def _family(settings: Settings, prefix: str) -> list["Run"]:
+    """Empty if no stored run has this id. Today's log may know it all the same."""
     from workrail_actors.cli.stored import reading
     from workrail_actors.store import runs
 
-    if not settings.database.exists():
-        return []
-    with reading(settings) as db:
-        found = runs.starting_with(db, prefix, _MOST_MATCHES)
-        return [member for run in found for member in runs.family(db, run)]
+    with suppress(runs.UnknownRun), reading(settings) as db:
+        return runs.family(db, runs.find(db, prefix))
+    return []

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from workrail_actors.cli.logs import tail_of
+from workrail_actors.cli.logs import reader_of
 from workrail_actors.cli.showing_runs import BAD, GOOD, state_of
 from workrail_actors.cli.stored import reading
 from workrail_actors.cli.terminal import Cell, Screen
@@ -16,13 +16,22 @@ from workrail_actors.store import runs
 from workrail_actors.text import json_printable, one_line
 
 # Each says again what another event says.
-_TWINS = ("llm_turn_started", "tool_call_started", "tool_error", "step_advanced", "trigger_fired")
+_TWINS = (
+    "llm_turn_started",
+    "tool_call_started",
+    "tool_error",
+    "step_advanced",
+    "trigger_fired",
+    "step_blocked",
+    "operator_notified",
+)
+_SCOPE = ("triggerId", "rootSessionId")
 
 
 def replay(settings: Settings, prefix: str, as_json: bool) -> None:
     with reading(settings) as db:
         family = runs.family(db, runs.find(db, prefix))
-    run, entries = family[0], list(tail_of(settings, family[0].id, family).read())
+    run, entries = family[0], list(reader_of(settings, family)())
     if not entries:
         click.echo(f"The events of run {run.id[:8]} are gone: see retentionDays.", err=True)
     elif as_json:
@@ -37,7 +46,8 @@ def replay(settings: Settings, prefix: str, as_json: bool) -> None:
             minutes, seconds = divmod(max(event["ts"] / 1000 - run.created_at, 0), 60)
             child = f"    [{who[:8]}] " * (who != run.id)
             lead = (f"{minutes:3.0f}:{seconds:04.1f}  {child}", "dim")
-            screen.cut(lead, *_cells(event, turns[who]))
+            if cells := _cells(event, turns[who]):
+                screen.cut(lead, *cells)
 
 
 def _cells(event: Mapping[str, Any], turn: int) -> list[Cell]:
@@ -54,6 +64,8 @@ def _cells(event: Mapping[str, Any], turn: int) -> list[Cell]:
             return [f"  turn {turn}  ", (cost, "dim")]
         case "tool_called":
             return [(f"    {get('toolName')} ", "cyan"), get("summary")]
+        case "tool_call_completed" if event["toolName"] == "continue_workflow":
+            return []  # the next step, or the end, has been shown
         case "tool_call_completed":
             return ["    ", GOOD, took, (get("resultSummary"), "dim")]
         case "tool_call_failed":
@@ -68,6 +80,7 @@ def _cells(event: Mapping[str, Any], turn: int) -> list[Cell]:
         case "session_queued":
             return ["queued"]
         case kind:
+            event = {key: value for key, value in event.items() if key not in _SCOPE}
             return [
                 f"{kind.removeprefix('session_').replace('_', ' ')}  ",
                 (describe(event), "dim"),

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workrail_actors.cli.showing_runs import show_list
+from workrail_actors.cli.showing_runs import show_commands, show_list
 from workrail_actors.cli.situation import Situation, TriggerStatus
 from workrail_actors.cli.terminal import Cell, Screen, counted, from_home, span
-from workrail_actors.store.runs import State, Wait
+from workrail_actors.store.advice import Advice, advise
+from workrail_actors.store.runs import State
 from workrail_actors.text import one_line
 
 _ACTOR_STYLES = {"hung": "red", "given_up": "red", "restarting": "yellow", "busy": "cyan"}
@@ -101,9 +102,11 @@ def _show_runs(screen: Screen, now: Situation) -> None:
     counts = [*(f"{now.counts[state]:,} {state}" for state in open_), f"{total:,} in all"]
     screen.line(("Runs", "bold"), (f"  {', '.join(counts)}", "dim"))
     show_list(screen, now.runs)
-    waiting: dict[str, list[str]] = {}
+    waiting: dict[Advice, list[str]] = {}
     for run in now.runs:
-        if run.state is State.PARKED and run.reason != Wait.CHILDREN:
-            waiting.setdefault(run.detail or "", []).append(run.id[:8])
-    for detail, ids in waiting.items():
-        screen.prose(f"{', '.join(ids)}: {detail}", ("‖ ", "yellow"))
+        if run.state is State.PARKED and (advice := advise(run)) and advice.commands:
+            waiting.setdefault(advice, []).append(run.id[:8])
+    for advice, ids in waiting.items():
+        screen.line()
+        screen.prose(f"{', '.join(ids)}: {advice.cause}", ("‖ ", "yellow"))
+        show_commands(screen, advice.commands, indent=4)

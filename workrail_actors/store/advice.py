@@ -38,7 +38,10 @@ def advise(run: Run) -> Advice | None:
     """None for a run that has succeeded, or is getting on."""
     cause, short = run.detail or run.reason or "", run.id[:8]
     if run.state is State.PARKED:
-        return Advice(cause, "", _to_unpark(run))
+        # The detail stands alone in the inbox, and so may end with a command of its own.
+        said, _, typed = cause.partition(": worktrain ")
+        commands = (f"worktrain {typed}",) if run.reason == Wait.COST_CAP else _to_unpark(run)
+        return Advice(said.removesuffix(". To go on") + "." if typed else cause, "", commands)
     if run.ended_at is None or run.state is State.SUCCESS:
         return None
     look = () if run.state is State.KILLED else (f"worktrain session events {short}",)
@@ -58,8 +61,6 @@ def _to_unpark(run: Run) -> tuple[str, ...]:
                 f"worktrain session approve {short}",
                 f"worktrain session reject {short} --reason TEXT",
             )
-        case Wait.COST_CAP:
-            return (f"worktrain session resume {run.root_id[:8]} --max-cost-usd USD",)
         case Wait.CREDENTIALS | Wait.SANDBOX:
             return ("worktrain doctor", "worktrain daemon reload")
         case Wait.DAILY_CAP:
