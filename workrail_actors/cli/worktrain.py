@@ -13,6 +13,7 @@ from workrail_actors.cli.logs import logs
 from workrail_actors.cli.run import run
 from workrail_actors.cli.scripting import await_, spawn, tell
 from workrail_actors.cli.session import session
+from workrail_actors.cli.setup.commands import doctor, init
 from workrail_actors.cli.status import status
 from workrail_actors.cli.trigger import trigger
 
@@ -25,7 +26,9 @@ from workrail_actors.cli.trigger import trigger
         console,
         daemon,
         demo,
+        doctor,
         inbox,
+        init,
         logs,
         run,
         session,
@@ -40,5 +43,6 @@ from workrail_actors.cli.trigger import trigger
 def main() -> None:
     """Run Claude agents through workflows, unattended.
 
-    New here? `worktrain demo` shows a whole run, and needs no key.
+    New here? `worktrain demo` shows a whole run, and needs no key. Then type `worktrain init`
+    in a repository of your own.
     """

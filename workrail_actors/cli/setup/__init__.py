@@ -1,0 +1,1 @@
+"""Getting started: `worktrain init` writes the files, and `worktrain doctor` checks them."""

@@ -1,0 +1,169 @@
+"""The work of `worktrain doctor`. Each check goes the way that a run would."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from workrail_actors.actors.config import Config, load_config
+from workrail_actors.actors.web import listen
+from workrail_actors.agent.models import choose_model, require_credentials
+from workrail_actors.agent.replies import Assembly, Invalid, Rejected, Transient
+from workrail_actors.cancel import Cancel
+from workrail_actors.cli.service.installing import manager_here, require_key
+from workrail_actors.cli.setup.reaching import git_version, reach
+from workrail_actors.cli.stored import reading
+from workrail_actors.cli.terminal import counted, from_home
+from workrail_actors.errors import UserError
+from workrail_actors.masking import Masker
+from workrail_actors.store.lock import holder
+from workrail_actors.triggers.run_settings import AgentConfig
+
+MODEL_TIMEOUT_S = 30
+
+Verdict = Literal["ok", "warning", "failed"]
+# A check that cannot go on raises UserError, which counts as a failure.
+Check = Callable[[Config], Iterator[tuple[Verdict, str]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    area: str
+    verdict: Verdict
+    message: str  # for a failure, with the fix
+
+
+def examine(config_path: Path | None) -> Iterator[Finding]:
+    try:
+        config = load_config(config_path)
+    except UserError as error:
+        yield Finding("config", "failed", f"{error}\nThe other checks need this mended first.")
+        return
+    masker = Masker(config.secrets)
+    checks: dict[str, Check] = {
+        "config": _files,
+        "state": _state,
+        "workflows": _workflows,
+        "model": _model,
+        "git": _git,
+        "access": partial(_access, masker),
+        "sandbox": _sandbox,
+        "ports": _ports,
+        "service": _service,
+    }
+    for area, check in checks.items():
+        try:
+            for verdict, message in check(config):
+                yield Finding(area, verdict, masker.text(message))
+        except UserError as error:
+            yield Finding(area, "failed", masker.text(str(error)))
+
+
+def _files(config: Config) -> Iterator[tuple[Verdict, str]]:
+    path = config.file.path
+    if not path.exists():
+        raise UserError(f"There is no {from_home(path)}. Run `worktrain init` in a repository.")
+    yield "ok", f"{from_home(path)}: {counted(len(config.triggers), 'trigger')} can start."
+    for problem in config.file.problems:
+        yield "warning" if problem.skipped is None else "failed", problem.message
+    for warning in config.settings.warnings:
+        yield "warning", warning
+    served = (holder(config.settings.daemon_lock) or {}).get("triggersFile")
+    if served and Path(served) != path:
+        yield "warning", f"The daemon reads another file. To check that, add --config {served}"
+    dotenv = config.settings.home / ".env"
+    if dotenv.exists() and dotenv.stat().st_mode & 0o077:
+        yield "warning", f"{from_home(dotenv)} is not private. Run: chmod 600 {from_home(dotenv)}"
+
+
+def _state(config: Config) -> Iterator[tuple[Verdict, str]]:
+    with reading(config.settings):
+        yield "ok", from_home(config.settings.database)
+
+
+def _workflows(config: Config) -> Iterator[tuple[Verdict, str]]:
+    """One that a trigger names and cannot have has already failed as part of the configuration."""
+    places = {trigger.workspace_path for trigger in config.triggers.values()} or {Path.cwd()}
+    listings = [config.catalog.listing(place) for place in sorted(places)]
+    ids = {entry.workflow.id for listing in listings for entry in listing.workflows}
+    yield "ok", f"{counted(len(ids), 'workflow')} can be started."
+    troubles = [trouble for listing in listings for trouble in listing.troubles]
+    troubles += [file.errors[0] for listing in listings for file in listing.rejected]
+    for trouble in dict.fromkeys(troubles):
+        yield "warning", trouble
+
+
+def _model(config: Config) -> Iterator[tuple[Verdict, str]]:
+    require_credentials(config.settings)
+    from workrail_actors.agent.client import ModelClient  # with the SDK, which takes a second
+
+    wanted = [trigger.agent_config for trigger in config.triggers.values()] or [AgentConfig()]
+    body = {
+        "max_tokens": 1,
+        "messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}],
+    }
+    dotenv = from_home(config.settings.home / ".env")
+    for model in dict.fromkeys(choose_model(config.settings, each) for each in wanted):
+        with closing(ModelClient(config.settings, Cancel(), MODEL_TIMEOUT_S)) as client:
+            answer = client.call(model, body, Assembly(), MODEL_TIMEOUT_S)
+        match answer:
+            case Rejected(message):
+                fix = f"Check the key, in the environment or in {dotenv}, and the account's credit."
+            case Transient(message):
+                fix = "Check the network, HTTPS_PROXY and ANTHROPIC_BASE_URL, or try again."
+            case Invalid(message):
+                fix = "Check the trigger's agentConfig.model."
+            case _:
+                yield "ok", f"{model} answers."
+                continue
+        yield "failed", f"{model}: {message.rstrip('.')}. {fix}"
+
+
+def _git(config: Config) -> Iterator[tuple[Verdict, str]]:
+    version = git_version(config.settings)
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 31):
+        raise UserError(f"{version} is too old for worktrees. Install git 2.31 or later.")
+    yield "ok", version
+
+
+def _access(masker: Masker, config: Config) -> Iterator[tuple[Verdict, str]]:
+    for trigger in config.triggers.values():
+        try:
+            if reached := reach(trigger, config.settings, masker):
+                yield "ok", f"{trigger.id}: {reached}"
+        except UserError as error:
+            yield "failed", f"{trigger.id}: {error}"
+
+
+def _sandbox(config: Config) -> Iterator[tuple[Verdict, str]]:
+    unsandboxed = [trigger.id for trigger in config.triggers.values() if trigger.sandbox.off]
+    for name in unsandboxed:
+        yield "warning", f"{name} has `sandbox: off`: its agent can do all that you can."
+    if not unsandboxed or len(unsandboxed) < len(config.triggers):
+        yield "ok", f"{config.probe.backend().name} keeps a trial command within its bounds."
+
+
+def _ports(config: Config) -> Iterator[tuple[Verdict, str]]:
+    if "port" in (daemon := holder(config.settings.daemon_lock) or {}):
+        yield "ok", f"The daemon has {daemon['port']} and {daemon['consolePort']}."
+        return
+    for host, name, usual in (
+        (config.host, "WORKRAIL_TRIGGER_PORT", 3200),
+        ("127.0.0.1", "WORKRAIL_CONSOLE_PORT", 3456),
+    ):
+        try:
+            with listen(host, config.settings.port(name, usual), name) as listener:
+                yield "ok", f"{host}:{listener.getsockname()[1]} is free."
+        except UserError as error:
+            # Unless it was chosen, the console moves to a free port by itself.
+            movable = name == "WORKRAIL_CONSOLE_PORT" and not config.settings.get(name)
+            yield "warning" if movable else "failed", str(error)
+
+
+def _service(config: Config) -> Iterator[tuple[Verdict, str]]:
+    if (manager := manager_here(config.settings)).installed:
+        require_key(manager)
+        yield "ok", from_home(manager.file)

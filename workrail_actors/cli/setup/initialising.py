@@ -1,0 +1,165 @@
+"""The work of `worktrain init`."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import click
+from pydantic import SecretStr
+
+from workrail_actors.agent.instructions import default_soul_file
+from workrail_actors.agent.models import require_credentials
+from workrail_actors.agent.prompt import DEFAULT_SOUL
+from workrail_actors.cancel import Cancel
+from workrail_actors.cli.setup import writing
+from workrail_actors.cli.setup.project import Recipe, recipe_for
+from workrail_actors.cli.terminal import Screen, from_home
+from workrail_actors.documents import load_yaml
+from workrail_actors.errors import UserError
+from workrail_actors.forges.hosting import from_remote, host_of
+from workrail_actors.settings import Settings, load_settings, read_text
+from workrail_actors.store.lock import holder
+from workrail_actors.triggers.loading import load_triggers, search_path
+from workrail_actors.triggers.origin import ForgeName
+from workrail_actors.workspace.clone import Clone
+from workrail_actors.workspace.git import Git
+
+_DOTENV = """\
+# Secrets, as NAME=value. The daemon reads them here, also when it runs as a service.
+# ANTHROPIC_API_KEY=
+# GITHUB_TOKEN=
+# GITLAB_TOKEN=
+"""
+_ANSWERS: dict[str, ForgeName | None] = {"github": "github", "gitlab": "gitlab", "neither": None}
+
+
+def initialise(config_path: Path | None, *, ask: bool) -> None:
+    settings, screen = load_settings(), Screen()
+    root, origin = _repository(settings)
+    served = (holder(settings.daemon_lock) or {}).get("triggersFile")
+    path = _file_in_use(settings, config_path, served)
+    taken, ours = _present(path, settings, root)
+    forge, notes = None, []
+    if ours:
+        name, added = ours[0], f"{from_home(path)} has it already, as {', '.join(ours)}"
+        found = []
+    else:
+        name, recipe, forge = (
+            _free_name(root, taken),
+            _recipe(root, ask),
+            _forge(origin, settings, ask),
+        )
+        added = f"{'Added to' if path.exists() else 'Created'} {from_home(path)}"
+        writing.add_entries(path, writing.entries(name, root, recipe, forge))
+        found = [
+            ("Forge", " on ".join(forge.address.values()) if forge else "none found"),
+            ("Set-up", "\n".join(recipe.setup) or "none"),
+            ("Checks", recipe.check or "none found"),
+        ]
+        if not recipe.check:
+            notes.append("Put your test command under `checks`, so that results are proved.")
+    for label, text in [("Repository", from_home(root)), *found]:
+        screen.prose(text, (f"{label:<12}", "dim"), indent=0)
+    screen.line()
+    screen.line(added)
+    dotenv = settings.home / ".env"
+    for file, text in (default_soul_file(settings), DEFAULT_SOUL), (dotenv, _DOTENV):
+        if writing.create(file, text):
+            screen.line(f"Created {from_home(file)}")
+    if lacking := _lacking(settings, forge):
+        notes.append(f"Put {' and '.join(lacking)} in {from_home(dotenv)}")
+    if served and Path(served) != path:
+        notes.append(f"The daemon that is running reads another file: {served}")
+    _show_next(screen, settings, notes, None if ours else name, running=bool(served))
+
+
+def _repository(settings: Settings) -> tuple[Path, str | None]:
+    try:
+        git = Git.of(Path.cwd(), settings, Cancel())
+        root = Path(git("rev-parse", "--show-toplevel"))
+    except UserError as error:
+        raise UserError(
+            f"Run `worktrain init` in a git repository. Here, {error.__cause__ or error}."
+        ) from error
+    if not git.ask("rev-parse", "--verify", "--quiet", "HEAD"):
+        raise UserError(f"{root} has no commit yet, and runs start from one. Commit first.")
+    return root, Clone(git).origin_url()
+
+
+def _file_in_use(settings: Settings, named: Path | None, served: str | None) -> Path:
+    if named:
+        return (named / "triggers.yml" if named.is_dir() else named).absolute()
+    found = search_path(settings, None)[-1]
+    return Path(served) if served and not found.exists() else found
+
+
+def _present(path: Path, settings: Settings, root: Path) -> tuple[set[str], list[str]]:
+    """Every id in the file, and those whose workspace is this repository."""
+    if not path.exists():
+        return set(), []
+    file = load_triggers(path, settings, check_workflow=lambda _id, _workspace: None)
+    # Those that are skipped for now, such as for want of a token, have ids too.
+    listed = (load_yaml(read_text(path)) or {}).get("triggers") or ()
+    taken = {str(entry.get("id")) for entry in listed if isinstance(entry, dict)}
+    return taken, [t.id for t in file.triggers.values() if t.workspace_path.resolve() == root]
+
+
+def _free_name(root: Path, taken: Collection[str]) -> str:
+    base = re.sub(r"[^a-z0-9_]+", "-", root.name.lower()).strip("-") or "project"
+    names = (f"{base}-{number}" if number > 1 else base for number in count(1))
+    return next(n for n in names if not any(x in taken for x in (n, f"{n}-fix", f"{n}-review")))
+
+
+def _recipe(root: Path, ask: bool) -> Recipe:
+    recipe = recipe_for(root)
+    if recipe.check or not ask:
+        return recipe
+    check = _answer("Which command runs the tests? (Enter for none)", "")
+    setup = check and _answer("Which installs what they need? (Enter for none)", "")
+    return Recipe((setup,) if setup else (), check)
+
+
+def _forge(origin: str | None, settings: Settings, ask: bool) -> writing.Forge | None:
+    if not (origin and (host := host_of(origin))):
+        return None
+    named = None
+    if ask and "github" not in host and "gitlab" not in host:
+        choices = click.Choice(_ANSWERS, case_sensitive=False)
+        named = _ANSWERS[_answer(f"Which forge is {host}?", "neither", choices)]
+    with suppress(UserError):
+        return writing.forge_of(from_remote(origin, named, SecretStr("not used")), settings)
+    return None
+
+
+def _answer(question: str, default: str, choices: click.Choice[str] | None = None) -> str:
+    try:
+        return str(click.prompt(question, default, type=choices, show_default=False)).strip()
+    except click.Abort:
+        raise UserError("Nothing was written. With --yes, `init` asks no questions.") from None
+
+
+def _lacking(settings: Settings, forge: writing.Forge | None) -> list[str]:
+    names = [forge.token_name] if forge and not forge.has_token else []
+    try:
+        require_credentials(settings)
+    except UserError:
+        return ["ANTHROPIC_API_KEY", *names]
+    return names
+
+
+def _show_next(
+    screen: Screen, settings: Settings, notes: list[str], hook: str | None, *, running: bool
+) -> None:
+    screen.heading("Next")
+    for note in notes:
+        screen.prose(note)
+    commands = ["worktrain doctor", "worktrain daemon reload" if running else "worktrain daemon"]
+    for command in commands:
+        screen.line("  ", (command, "cyan"))
+    if hook:
+        url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT', 3200)}/webhook/{hook}"
+        screen.heading("Then, for a first run" + ", in another terminal" * (not running))
+        screen.line("  ", (f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "cyan"))
+        screen.line("  ", ("worktrain status", "cyan"))

@@ -1,0 +1,90 @@
+"""How a project installs what it needs and runs its tests, going by its files."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from workrail_actors.errors import UserError
+from workrail_actors.settings import read_text
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    setup: tuple[str, ...] = ()  # with network
+    check: str = ""  # without
+
+
+# By the file that gives a tool away. The first match wins.
+_NODE = {
+    "pnpm-lock.yaml": Recipe(("pnpm install --frozen-lockfile",), "pnpm test"),
+    "yarn.lock": Recipe(("yarn install --frozen-lockfile",), "yarn test"),
+    "bun.lock": Recipe(("bun install --frozen-lockfile",), "bun run test"),
+    "package-lock.json": Recipe(("npm ci",), "npm test"),
+    "package.json": Recipe(("npm install --no-package-lock",), "npm test"),
+}
+_OTHERS = {
+    "Cargo.toml": Recipe(("cargo fetch",), "cargo test --offline"),
+    "go.mod": Recipe(("go mod download",), "go test ./..."),
+    "uv.lock": Recipe(("uv sync --frozen --all-extras",), "uv run --no-sync pytest"),
+    "poetry.lock": Recipe(("poetry install",), "poetry run pytest"),
+    # These two fetch some of what tests need only when tests run.
+    "gradlew": Recipe(("./gradlew test || true",), "./gradlew --offline test"),
+    "pom.xml": Recipe(("mvn -B -q test || true",), "mvn -B --offline test"),
+}
+_VENV = "python3 -m venv .venv && echo '*' > .venv/.gitignore"
+
+
+def recipe_for(root: Path) -> Recipe:
+    """Empty where nothing is known."""
+    found = _node(root) or _by_file(root, _OTHERS) or _python(root) or _ruby(root) or Recipe()
+    if not found.check and re.search(r"^test *:(?!=)", _text(root / "Makefile"), re.MULTILINE):
+        return Recipe(found.setup, "make test")
+    scripts = (name for name in ("scripts/test", "script/test") if _is_program(root / name))
+    return found if found.check else Recipe(found.setup, next(scripts, ""))
+
+
+def _by_file(root: Path, recipes: dict[str, Recipe]) -> Recipe | None:
+    return next((recipe for name, recipe in recipes.items() if (root / name).exists()), None)
+
+
+def _node(root: Path) -> Recipe | None:
+    with suppress(ValueError, LookupError, TypeError):
+        # `npm init` writes a test script that only fails.
+        if "no test specified" not in json.loads(_text(root / "package.json"))["scripts"]["test"]:
+            return _by_file(root, _NODE)
+    return None
+
+
+def _python(root: Path) -> Recipe | None:
+    tests = ("test_*.py", "tests/**/test_*.py", "tests/**/*_test.py", "test/**/test_*.py")
+    manifest = "".join(_text(root / name) for name in ("pyproject.toml", "setup.cfg", "pytest.ini"))
+    if "pytest" not in manifest and not any(any(root.glob(pattern)) for pattern in tests):
+        return None
+    lists = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt")
+    wanted = [f"-r {name}" for name in lists if (root / name).exists()]
+    if (root / "setup.py").exists() or re.search(r"^\[(project|build-system)]", manifest, re.M):
+        # pip passes over an extra that the project does not have.
+        wanted.append("-e '.[dev,test,tests]'")
+    install = " ".join([".venv/bin/pip install -q pytest", *wanted])
+    return Recipe((_VENV, install), ".venv/bin/python -m pytest")
+
+
+def _ruby(root: Path) -> Recipe | None:
+    if not (root / "Gemfile").exists():
+        return None
+    setup = ("bundle config set --global path ~/gems && bundle install",)
+    return Recipe(setup, "bundle exec rspec" if (root / "spec").is_dir() else "bundle exec rake")
+
+
+def _is_program(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.X_OK)
+
+
+def _text(path: Path) -> str:
+    try:
+        return read_text(path)
+    except (FileNotFoundError, UserError):
+        return ""
