@@ -1,15 +1,21 @@
-def test_the_demo_fixes_its_bug_with_no_key_and_touches_nothing_of_the_users(site):
+def test_the_demo_goes_from_issue_to_pull_with_no_key_and_touches_nothing_of_the_users(site):
     before = sorted(site.home.rglob("*"))
 
     done = site.cli("demo", env=site.env | {"ANTHROPIC_API_KEY": "", "ANTHROPIC_BASE_URL": ""})
 
     assert done.returncode == 0, done.stdout + done.stderr
+    rest = done.stdout
     for text in (
-        "model is scripted",
+        "model is scripted, and GitHub is a stand-in",
+        "labels issue #1",
         "sent back",
+        "is done: pull request #2",
+        "[WT] Share out the cents",
+        "Closes #1",
         "+    share, left_over",
         "\nOK\n",
         "demo --live",
     ):
-        assert text in done.stdout
+        assert text in rest, done.stdout
+        rest = rest.partition(text)[2]
     assert sorted(site.home.rglob("*")) == before

@@ -22,7 +22,14 @@ _WORTH_WAITING_FOR = (Wait.OUTAGE, Wait.APPROVAL, Wait.CHILDREN)
 _LAST_EVENT_S = 1
 
 
-def watch(settings: Settings, run_id: str, console: Console, check_host: Callable[[], None]) -> Run:
+def watch(
+    settings: Settings,
+    run_id: str,
+    console: Console,
+    check_host: Callable[[], None],
+    *,
+    notes: bool = True,
+) -> Run:
     """Show the run until it ends or is held up. `check_host` raises if nothing is running it."""
     with closing(Database(settings.database)) as store, doorbell(settings.events_dir) as wait:
 
@@ -53,12 +60,10 @@ def watch(settings: Settings, run_id: str, console: Console, check_host: Callabl
         while show() not in ("session_completed", "session_parked") and time.monotonic() < deadline:
             wait()
         with store.reading() as db:
-            notes = next(
-                (step.notes for step in reversed(work.steps(db, run_id)) if step.notes), ""
-            )
-    if notes:
+            last = next((step.notes for step in reversed(work.steps(db, run_id)) if step.notes), "")
+    if notes and last:
         console.print("\nThe agent's last notes", style="bold")
-        console.print(Text(printable(notes)))
+        console.print(Text(printable(last)))
     console.print(_verdict(run))
     return run
 
@@ -91,6 +96,10 @@ def _line(event: Mapping[str, Any]) -> Text | None:
             line = [("  … the model call failed: ", "yellow"), get("error")]
         case "session_parked" if event["reason"] in _WORTH_WAITING_FOR:
             line = [("  ‖ ", "yellow"), get("detail")]
+        case "delivery_completed" if event["deliveryKind"] != "status_comment":
+            line = [("✓ ", "green"), f"delivered: {get('receipt')}"]
+        case "delivery_failed":
+            line = [(f"✗ {get('deliveryKind')}: ", "red"), get("error")]
         case "session_completed" if "rootSessionId" in event:
             line = [f"{get('workflowId')} ended: {get('outcome')}"]
         case _:

@@ -1,8 +1,11 @@
 """What `worktrain demo` prints."""
 
+import re
 from contextlib import closing
 
 from rich.console import Console
+from rich.markdown import Markdown
+from rich.padding import Padding
 from rich.syntax import Syntax
 
 from workrail_actors.cli.progress import watch
@@ -23,11 +26,11 @@ def show_demo(*, live: bool) -> bool:
     with set_stage(live=live) as stage:
         console.print("WorkTrain demo", style="bold")
         console.print(
-            "The model is real, and is paid for with your key."
+            "The model is real, and is paid for with your key. GitHub is a stand-in on loopback."
             if live
-            else "Only the model is scripted. The daemon, the webhook, the tools and the checks "
-            "are real."
+            else "The model is scripted, and GitHub is a stand-in. Both are on loopback."
         )
+        console.print("The daemon, the webhook, git, the tools and the checks are real.")
         if stage.sandbox:
             console.print(f"Commands run in a sandbox ({stage.sandbox}).")
         else:
@@ -36,13 +39,20 @@ def show_demo(*, live: bool) -> bool:
                 "A real agent would not be started.",
                 style="yellow",
             )
-        heading(f"POST {stage.webhook_url()}")
-        console.print(f'"{sample.TITLE}"\n')
-        run = watch(stage.settings, stage.report_bug(), console, stage.check_daemon)
+        heading(f'A maintainer labels issue #1, "{sample.TITLE}"')
+        console.print(f"POST {stage.webhook_url()}\n", style="dim")
+        run = watch(stage.settings, stage.label_issue(), console, stage.check_daemon, notes=False)
+        stage.wait_for_last_word(run.id)
 
-        heading("The change")
-        diff = printable(sample.git(stage.repository, "diff", "--no-ext-diff", "main").rstrip())
-        console.print(Syntax(diff or "(none)", "diff", theme="ansi_dark"))
+        for comment in stage.forge.comments:
+            heading("The status comment on the issue")
+            console.print(_posted(comment["body"]))
+        for pull in stage.forge.pulls:
+            heading(printable(f"Pull request #{pull['number']}: {pull['title']}"))
+            console.print(_posted(pull["body"]))
+            heading("The change, as it was pushed")
+            diff = sample.git(stage.remote, "diff", "--no-ext-diff", f"main...{pull['head']}")
+            console.print(Syntax(printable(diff.rstrip()), "diff", theme="ansi_dark"))
         with closing(Database(stage.settings.database)) as store, store.reading() as db:
             for check in work.checks(db, run.id)[-1:]:
                 heading(f"The tests, as the host ran them: {check.command}")
@@ -52,3 +62,9 @@ def show_demo(*, live: bool) -> bool:
         console.print("  worktrain demo --live")
     console.print('  worktrain run wr.coding-task --goal "..." --workspace YOUR_REPOSITORY')
     return run.state is State.SUCCESS
+
+
+def _posted(body: str) -> Padding:
+    """About as a forge would show it."""
+    visible = re.sub(r"</?sub>|<!--.*-->", "", printable(body))
+    return Padding(Markdown(visible, hyperlinks=False), (0, 2), expand=False)

@@ -61,13 +61,16 @@ def git(repository: Path, *arguments: str) -> str:
     ).stdout
 
 
-def make_repository(path: Path) -> None:
+def make_repository(path: Path, remote: Path) -> None:
+    """A checkout, and the bare repository that is its `origin`."""
     path.mkdir()
     for name, text in _FILES.items():
         (path / name).write_text(text, encoding="utf-8")
     git(path, "init", "--quiet", "--initial-branch=main")
     git(path, "add", ".")
     git(path, "commit", "--quiet", "--message", "Split a bill")
+    git(path, "clone", "--quiet", "--bare", ".", str(remote))
+    git(path, "remote", "add", "origin", str(remote))
 
 
 def script(request: Json) -> Response:
