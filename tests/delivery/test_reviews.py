@@ -4,9 +4,8 @@ from tests.support.clock import FakeClock
 from tests.support.forge import Answer
 from tests.support.model import Hold, advance, bash, results, said
 from tests.support.openapi import check_calls
-from tests.support.repository import git
+from tests.support.repository import GitServer, git
 from tests.support.shop import verdict
-from tests.support.waiting import eventually
 
 
 def lines(*changed):
@@ -119,6 +118,18 @@ def test_a_line_that_the_forge_refuses_after_all_moves_to_the_body(either, site)
     assert "`new.py:1`\n\nWrong." in either.forge.posts(pull, "review")[0].body
 
 
+def test_a_refused_review_that_github_leaves_behind_is_completed_and_not_repeated(hub, site):
+    hub.on_pulls()
+    hub.forge.fail("POST", "/reviews$", Answer(422), applied=True)
+    site.start_here()
+
+    pull, run_id = hub.propose({"app.py": "new\n"}, verdict(("app.py", 1, "Wrong.")))
+
+    assert hub.settled(run_id).state == "success"
+    (review,) = hub.forge.posts(pull, "review")
+    assert "Wrong." in review.body
+
+
 def test_a_promise_and_no_review_fails_the_run_visibly(hub, site):
     hub.on_pulls()
     site.start_here()
@@ -159,20 +170,18 @@ def test_a_huge_verdict_is_cut_to_fit_a_comment(hub, site):
 
 def test_a_generic_trigger_reviews_the_branch_and_the_number_that_its_payload_names(lab, site):
     pull = lab.forge.open_pull(head=lab.repo.push("topic", {"app.py": "new\n"}))
-    lab.forge.clone_url = "https://elsewhere.invalid/acme/shop.git"
-    git(site.workspace, "remote", "set-url", "origin", str(lab.repo.bare))
-    lab.on_pulls(
+    lab.forge.clone_url = site.cleanup.enter_context(GitServer(lab.repo, lab.forge.tokens)).url
+    git(site.workspace, "remote", "set-url", "origin", f"{lab.forge.url}/acme/shop.git")
+    lab.on_webhooks(
         branchStrategy="read-only",
         contextMapping={"mrIid": "iid", "prBranch": "branch"},
-        delivery={"kind": "gitlab_mr_note"},
+        delivery={"kind": "gitlab_mr_note", "token": lab.forge.token, "forge": "gitlab"},
     )
-    site.triggers["pulls"]["source"]["events"] = "comment"
-    site.trigger(**{"trigger_id": "pulls"} | site.triggers["pulls"])
     site.start_here()
     site.model.plan("Look", bash("cat app.py"), advance("It says new."))
 
-    sent = site.post({"goal": "Look", "iid": pull.number, "branch": "topic"}, "pulls")
+    sent = site.post({"goal": "Look", "iid": pull.number, "branch": "topic"})
 
     assert lab.settled(sent.json()["sessionId"]).state == "success"
     assert results(site.model.last("Look"))[0]["content"].strip() == "new"
-    assert eventually(lambda: lab.forge.posts(pull, "gitlab_mr_note"))[0].body.startswith("It says")
+    assert lab.forge.posts(pull, "gitlab_mr_note")[0].body.startswith("It says")

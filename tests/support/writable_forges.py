@@ -94,6 +94,10 @@ class WritableGitHub(Writable, FakeGitHub):
         review = self.comment(pull, fields["body"], call.user, "review", state=state)
         return self.comment_json(pull, review)
 
+    @route("PUT", r"{repo}/pulls/\d+/reviews/(\d+)")
+    def update_review(self, call, id_):
+        return self.comment_json(*self.edit_comment(call, id_))
+
     def inline(self, pull):
         return [(c.extra["path"], c.extra["line"]) for c in self.posts(pull, "finding")]
 

@@ -13,8 +13,9 @@ _QUICK_ACTION = re.compile(r"^([^\S\n]*)(?=/\w+(\s|$))", re.MULTILINE)
 _CLOSING = re.compile(
     r"""(?<![a-z])(?:(?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implement(?:s|ed|ing)?)
         (?![a-z])[\s:*_`]+(?:issues?\s+)?
-        (?=[\[<(\\]{0,3}(?:\#(\d+)|&\#|[\w./-]{1,200}\#\d|gh-\d|issue:|https?://\S{1,300}/\d))""",
-    re.I | re.VERBOSE,
+        (?=\#(\d+)[.:]?$|\#(\d+)[.:]\s  # alone: GitLab closes every issue of a list
+          |[\[<(\\]{0,3}(?:&\#|[\w./-]{0,200}\#\d|gh-\d|issue:|https?://\S{1,300}/\d))""",
+    re.I | re.MULTILINE | re.VERBOSE,
 )
 
 
@@ -24,7 +25,7 @@ def harmless(text: str, limit: int, may_close: int | None = None) -> str:
     The text is cut first, as a cut starts a new line. So the result may be up to twice `limit`.
     """
     text = head_and_tail(printable(re.sub(r"\r\n?", "\n", text)), limit)
-    text = _CLOSING.sub(lambda m: m[0] if m[1] == str(may_close) else f"{m[0]}ref ", text)
+    text = _CLOSING.sub(lambda m: m[0] if str(may_close) in m.groups() else f"{m[0]}ref ", text)
     text = _MENTION.sub(rf"\1{_UNSEEN}", text)
     text = _QUICK_ACTION.sub(rf"\1{_UNSEEN}", text)
     text = text.replace("<!--", f"<{_UNSEEN}!--")

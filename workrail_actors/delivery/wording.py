@@ -34,12 +34,12 @@ def _goal(parcel: Parcel) -> str:
 
 def commit_message(parcel: Parcel) -> str:
     handoff = parcel.handoff
-    subject = parcel.line(handoff.subject or _goal(parcel), 100)
-    why = parcel.text(handoff.body or handoff.prose, 2000)
+    subject = one_line(handoff.subject or _goal(parcel), 100)
+    message = parcel.text(_paragraphs(subject, handoff.body or handoff.prose), 2000)
     trailers = (
         f"Worktrain-Session: {parcel.run.id}\nCo-authored-by: WorkTrain <worktrain@noreply.local>\n"
     )
-    return _paragraphs(subject, why, trailers)
+    return _paragraphs(message, trailers)
 
 
 def pull_title(parcel: Parcel) -> str:
@@ -78,7 +78,7 @@ def _steps(parcel: Parcel) -> str:
 def _checks(parcel: Parcel) -> str:
     def row(check: CheckRecord) -> str:
         failure = "timed out" if check.exit_code is None else f"exit status {check.exit_code}"
-        result = "✅ passed" if check.passed else f"❌ {failure}, so the agent was sent back"
+        result = "✅ passed" if check.passed else f"❌ {failure}, sent back"
         command = parcel.line(check.command, 200).replace("|", r"\|")
         return f"| `` {command} `` | {result} | {check.duration_ms / 1000:.1f} s |"
 

@@ -58,4 +58,7 @@ class GitHubWriter(Writer):
             if error.status != 422 or not (remarks or head):
                 raise
         # It does not say which line it refused, or whether the commit was pushed away.
-        return self.review(number, None, with_strays(body, remarks), (), draft=draft)
+        whole = with_strays(body, remarks)
+        if left := self._ours(self._api.pages(path), "review"):  # refused, and yet left behind
+            self._api.send("PUT", f"{path}/{left['id']}", {"body": self._signed(whole, "review")})
+        return self.review(number, None, whole, (), draft=draft)

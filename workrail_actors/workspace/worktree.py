@@ -91,17 +91,19 @@ class Worktree:
                 "Remove it, or its .git folder."
             )
         self._unlock()
-        self._files("add", "--update")
-        listed = "".join(f"{name}\0" for name in new)
-        self._files("update-index", "--add", "--replace", "-z", "--stdin", stdin=listed)
+        # Not by `git add`, which runs git inside each submodule, under that one's own config.
+        changed = "diff-files", "-z", "--name-only", "--ignore-submodules=dirty"
+        gone = self._files.names(*changed, "--diff-filter=D")
+        self._files("update-index", "--force-remove", "-z", "--stdin", stdin=_listed(gone))
+        paths = _listed(self._files.names(*changed) + new)
+        self._files("update-index", "--add", "--replace", "-z", "--stdin", stdin=paths)
         return self._files("write-tree")
 
     def filtered(self, paths: Collection[str]) -> list[str]:
         """Those that the operator's git would pass through a filter, such as LFS or git-crypt."""
         if not (filters := self.clone.git.filters()):
             return []
-        listed = "".join(f"{path}\0" for path in paths)
-        found = self._files.names("check-attr", "-z", "--stdin", "filter", stdin=listed)
+        found = self._files.names("check-attr", "-z", "--stdin", "filter", stdin=_listed(paths))
         return [path for path, name in zip(found[::3], found[2::3], strict=True) if name in filters]
 
     def remove(self) -> None:
@@ -122,6 +124,10 @@ class Worktree:
     def _unlock(self) -> None:
         """One thread at a time uses this index, so a lock is from a git that was killed."""
         self._index.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _listed(paths: Collection[str]) -> str:
+    return "".join(f"{path}\0" for path in paths)
 
 
 def _replace(path: Path, content: bytes) -> None:
