@@ -78,6 +78,8 @@ def test_the_remote_gives_forge_triggers_and_no_secret_is_written(site, origin, 
 
     worktrain(site, "init", cwd=folder, **TOKENS)
 
+    # Without the token every one of them is skipped, and is there all the same.
+    assert "has it already" in worktrain(site, "init", cwd=folder).stdout
     hook, fix, review = loaded(site).values()
     assert hook.delivery.token.get_secret_value() == "dummy-forge-token"
     assert (hook.id, hook.workspace_path) == ("my-1-shop", folder)

@@ -1,8 +1,10 @@
 import json
+import subprocess
 
 from tests.support.commands import as_json, words, worktrain
 from tests.support.history import add_run, open_db
 from tests.support.model import Hold, advance, bash, said
+from tests.support.waiting import eventually
 from workrail_actors.store import steering
 from workrail_actors.store.runs import Ended, State
 
@@ -97,3 +99,15 @@ def test_a_gate_is_shown_with_its_notes_and_the_commands_that_decide_it(site, mo
     assert any(line.startswith("✗") and line.endswith("Too risky.") for line in again)
     assert site.ended(run.id).state == "success"
     assert "Too risky." in said(model.last("Ask"))
+
+
+def test_a_watched_inbox_prints_each_message_as_it_comes_and_marks_it_read(site):
+    site.trigger()
+    host = site.start_here().host
+    host.notify("Before.")
+    watcher = site.spawn("inbox", "--watch", "--json", stdout=subprocess.PIPE)
+
+    assert json.loads(watcher.stdout.readline())["message"] == "Before."
+    host.notify("After.")
+    assert json.loads(watcher.stdout.readline())["message"] == "After."
+    eventually(lambda: as_json(site, "status")["unreadMessages"] == 0)

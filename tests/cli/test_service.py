@@ -92,6 +92,20 @@ def test_install_keeps_another_programs_file_and_leaves_none_if_it_fails(site, u
     assert unit.read_text() == "ExecStart=/usr/bin/node"
 
 
+def test_a_unit_that_fails_to_start_points_to_its_journal_and_can_be_removed(site, unit):
+    worktrain(site, "daemon", "install")
+    (site.home / "systemctl.fails").touch()
+    failed = worktrain(site, "daemon", "start", status=1).stderr
+    (site.home / "systemctl.fails").unlink()
+    worktrain(site, "daemon", "--uninstall")
+
+    assert "journalctl --user -u worktrain.service" in failed
+    assert [call.split()[2] for call in calls(site)[-4:]] == [
+        *("start", "stop", "disable", "daemon-reload")
+    ]
+    assert not unit.exists()
+
+
 def test_a_second_home_gets_a_service_of_its_own(site, unit):
     worktrain(site, "daemon", "install")
     other = str(site.root / "other")

@@ -50,12 +50,14 @@ def install(given_before: Path | None, config_path: Path | None) -> None:
     ~/.workrail/.env.
     """
     from workrail_actors.cli.service import installing
+    from workrail_actors.store.lock import holder
 
     manager = _manager()
     triggers_file, warnings = installing.install(manager, config_path or given_before)
     _say(f"Installed {manager.file}\nIt serves {triggers_file} from your next log-in.")
     _warn(warnings)
-    _say("To start it now: worktrain daemon start")
+    first = "worktrain daemon stop && " * (holder(manager.settings.daemon_lock) is not None)
+    _say(f"To start it now: {first}worktrain daemon start")
 
 
 @daemon.command()

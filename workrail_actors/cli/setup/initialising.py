@@ -100,10 +100,11 @@ def _present(path: Path, settings: Settings, root: Path) -> tuple[set[str], list
     if not path.exists():
         return set(), []
     file = load_triggers(path, settings, check_workflow=lambda _id, _workspace: None)
-    # Those that are skipped for now, such as for want of a token, have ids too.
+    # Those that are skipped for now, such as for want of a token, count too.
     listed = (load_yaml(read_text(path)) or {}).get("triggers") or ()
-    taken = {str(entry.get("id")) for entry in listed if isinstance(entry, dict)}
-    return taken, [t.id for t in file.triggers.values() if t.workspace_path.resolve() == root]
+    places = {str(e.get("id")): e.get("workspacePath") for e in listed if isinstance(e, dict)}
+    places |= {t.id: str(t.workspace_path.resolve()) for t in file.triggers.values()}
+    return set(places), [name for name, place in places.items() if place == str(root)]
 
 
 def _free_name(root: Path, taken: Collection[str]) -> str:
