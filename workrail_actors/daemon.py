@@ -5,7 +5,6 @@ import logging
 import os
 import queue
 import signal
-import socket
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -22,6 +21,7 @@ from workrail_actors.actors.pollers import restart_pollers
 from workrail_actors.actors.router import Router
 from workrail_actors.actors.stderr import log_to_stderr
 from workrail_actors.actors.tree import Tree
+from workrail_actors.actors.watchdog import watched
 from workrail_actors.actors.web import Web, listen
 from workrail_actors.agent.models import require_credentials
 from workrail_actors.clock import Clock
@@ -34,6 +34,7 @@ from workrail_actors.store.lock import Lock
 from workrail_actors.store.runs import Wait
 from workrail_actors.web.access import control_token
 from workrail_actors.web.control import control_app
+from workrail_actors.web.stand_in import take_console_port
 from workrail_actors.web.webhooks import webhook_app
 from workrail_actors.workspace.probe import NoSandbox
 
@@ -79,7 +80,8 @@ class Daemon:
         require_credentials(config.settings)
         port = config.settings.port("WORKRAIL_TRIGGER_PORT", 3200)
         listener = self._cleanup.enter_context(listen(config.host, port, "WORKRAIL_TRIGGER_PORT"))
-        console, token = self._console_listener(), self._token()
+        console = self._cleanup.enter_context(take_console_port(config.settings))
+        token = self._token()
         webhooks, control = webhook_app(host, token), control_app(host, token)
         host.store.write(lifecycle.requeue_running)
         self._retry_parked()
@@ -87,15 +89,14 @@ class Daemon:
         folder = str(config.file.path.parent)
         host.log.emit(events.DaemonStarted(self.port, folder, os.getpid(), __version__))
         restart_pollers(host)
-        host.tree.start(
-            [
-                self._router(),
-                courier_spec(host),
-                Spec("janitor", lambda life: Janitor.start(life, host), self._janitor_given_up),
-                Spec("web", lambda life: Web.start(life, webhooks, listener)),
-                Spec("console", lambda life: Web.start(life, control, console)),
-            ]
-        )
+        core = [
+            self._router(),
+            courier_spec(host),
+            Spec("janitor", lambda life: Janitor.start(life, host), self._janitor_given_up),
+            Spec("web", lambda life: Web.start(life, webhooks, listener)),
+            Spec("console", lambda life: Web.start(life, control, console)),
+        ]
+        host.tree.start(watched(core, host.tree, config.settings))
         addresses = {"port": self.port, "consolePort": console.getsockname()[1]}
         self._lock.publish(addresses | {"triggersFile": str(config.file.path)})
         log.info(
@@ -185,18 +186,6 @@ class Daemon:
         token = control_token(self.host.config.settings.token_file)
         self.host.tree.masker.add([token])
         return token
-
-    def _console_listener(self) -> socket.socket:
-        name, settings = "WORKRAIL_CONSOLE_PORT", self.host.config.settings
-        port = settings.port(name, 3456)
-        try:
-            return self._cleanup.enter_context(listen("127.0.0.1", port, name))
-        except UserError as error:
-            if settings.get(name):
-                raise
-            # Nobody chose this port, and the commands find the one in use by the lock file.
-            log.warning("%s A free port is used for now.", error)
-            return self._cleanup.enter_context(listen("127.0.0.1", 0, name))
 
     def _retry_parked(self) -> None:
         self.host.store.write(lambda db: lifecycle.resume_all(db, _WORTH_ANOTHER_TRY))
