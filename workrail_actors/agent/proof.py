@@ -55,7 +55,7 @@ class Prover:
         began = around.clock.monotonic()
         with around.waiting(), self.place.host_command():
             finished = self.place.sandbox.run(
-                command,
+                f"set -e\n{command}",  # of several lines, each has to pass
                 timeout_s=max(min(TIMEOUT_S, self._seconds_left()), 1),
                 cancel=around.cancel,
                 setup=source == "setup",
