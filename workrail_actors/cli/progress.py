@@ -19,6 +19,7 @@ from workrail_actors.text import one_line, printable
 
 # A run parked for one of these goes on without a change of keys, caps or machine.
 _WORTH_WAITING_FOR = (Wait.OUTAGE, Wait.APPROVAL, Wait.CHILDREN)
+_LAST_EVENTS = ("session_completed", "session_parked")
 _LAST_EVENT_S = 1
 
 
@@ -30,34 +31,38 @@ def watch(
     *,
     notes: bool = True,
 ) -> Run:
-    """Show the run until it ends or is held up. `check_host` raises if nothing is running it."""
+    """Show the run until it ends, or it or a descendant is held up, and give that one.
+
+    `check_host` raises if nothing is running it.
+    """
     with closing(Database(settings.database)) as store, doorbell(settings.events_dir) as wait:
 
         def current() -> Run:
+            """The run itself, unless one of its descendants is held up."""
             with store.reading() as db:
-                return runs.get(db, run_id)
+                family = runs.family(db, runs.get(db, run_id))
+            return next(filter(_is_held, family), family[0])
 
         tail = Tail(settings.events_dir, utc_day(current().created_at), [run_id])
 
-        latest = ""
+        latest: dict[str, str] = {}
 
-        def show() -> str:
-            """Gives the kind of the run's latest event of its own life."""
-            nonlocal latest
+        def show(of: str) -> str:
+            """Gives the kind of that run's latest event of its own life."""
             for entry in tail.read():
-                if entry.event["sessionId"] == run_id and entry.event["kind"].startswith("session"):
-                    latest = entry.event["kind"]
+                if entry.event["kind"].startswith("session"):
+                    latest[entry.event["sessionId"]] = entry.event["kind"]
                 if line := _line(entry.event):
                     console.print(line, no_wrap=True, overflow="ellipsis")
-            return latest
+            return latest.get(of, "")
 
-        while not _is_settled(run := current()):
-            show()
+        while (run := current()).ended_at is None and not _is_held(run):
+            show(run_id)
             check_host()
             wait()
         # Its last event is written a moment after its state, unless the disk is full.
         deadline = time.monotonic() + _LAST_EVENT_S
-        while show() not in ("session_completed", "session_parked") and time.monotonic() < deadline:
+        while show(run.id) not in _LAST_EVENTS and time.monotonic() < deadline:
             wait()
         with store.reading() as db:
             last = next((step.notes for step in reversed(work.steps(db, run_id)) if step.notes), "")
@@ -68,9 +73,8 @@ def watch(
     return run
 
 
-def _is_settled(run: Run) -> bool:
-    held = run.state is State.PARKED and run.reason not in _WORTH_WAITING_FOR
-    return held or run.ended_at is not None
+def _is_held(run: Run) -> bool:
+    return run.state is State.PARKED and run.reason not in _WORTH_WAITING_FOR
 
 
 def _line(event: Mapping[str, Any]) -> Text | None:
