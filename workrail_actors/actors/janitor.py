@@ -1,6 +1,7 @@
 """The Janitor: removes what finished runs no longer need, away from the threads that matter."""
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from workrail_actors.actors.child import Child, Life
@@ -11,7 +12,7 @@ from workrail_actors.clock import DAY_S, utc_day
 from workrail_actors.delivery.pruning import prune
 from workrail_actors.errors import UserError
 from workrail_actors.events.reading import day_file, logged_days
-from workrail_actors.store import checkouts, deliveries, runs, transcripts
+from workrail_actors.store import checkouts, deliveries, payloads, runs, transcripts
 from workrail_actors.store.checkouts import Checkout
 from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.workspace.clone import Clone
@@ -70,7 +71,11 @@ class Janitor(Child[Wake]):
         ):
             pass
         with host.store.reading() as db:
-            old = checkouts.past_retention(db, before)
+            old, requests = checkouts.past_retention(db, before), payloads.prunable(db, before)
+        for start in range(0, len(requests), _RUNS_AT_A_TIME):
+            self.life.cancel.check()
+            some = requests[start : start + _RUNS_AT_A_TIME]
+            host.store.write(partial(payloads.prune, run_ids=some))
         for checkout in old:
             self._prune_worktree(checkout)
 

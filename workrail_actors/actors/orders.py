@@ -8,7 +8,7 @@ from typing import Any, assert_never
 
 from workrail_actors.actors.host import Host
 from workrail_actors.errors import UserError
-from workrail_actors.store import intake, lifecycle, runs, steering
+from workrail_actors.store import intake, lifecycle, payloads, runs, spending, steering
 from workrail_actors.store.database import Db
 from workrail_actors.store.orders import Approve, Kill, Order, Reject, Resume, Retry, Tell
 from workrail_actors.store.runs import Ended, Run, State, Wait
@@ -61,6 +61,7 @@ def carry_out(host: Host, prefix: str, order: Order) -> Done:
         case Resume(max_cost_usd):
             trigger = host.config.triggers.get(run.trigger_id or "")
             configured = trigger.agent_config.max_cost_usd if trigger else 0
+            _refuse_at_daily_cap(host, run)
             host.store.write(lambda db: _resume(db, run.id, max_cost_usd, configured))
             said = "will go on"
         case Approve():
@@ -78,6 +79,15 @@ def carry_out(host: Host, prefix: str, order: Order) -> Done:
             assert_never(order)
     host.wake_router()
     return Done(run, f"Run {run.id[:8]} {said}.")
+
+
+def _refuse_at_daily_cap(host: Host, run: Run) -> None:
+    with host.store.reading() as db:
+        family = runs.family(db, runs.get(db, run.root_id))
+        spent = spending.spent_on_day(db, host.clock.now())
+    held = next((member for member in family if member.reason == Wait.DAILY_CAP), None)
+    if held and spent >= host.config.max_daily_cost_usd:
+        raise UserError(f"Run {run.id[:8]} cannot go on yet. {held.detail}")
 
 
 def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None:
@@ -123,6 +133,10 @@ def _retry(host: Host, run: Run) -> Done:
         raise UserError(f"Run {short} {state}. Only one that failed or was killed can be retried.")
     with host.store.reading() as db:
         request = intake.request_of(db, run.id)
+        if payloads.is_pruned(db, run.id):
+            raise UserError(
+                f"Run {short} is older than retentionDays, so its request is gone. Send it again."
+            )
     # The operator has often mended the trigger in between.
     trigger = host.config.triggers.get(run.trigger_id or "")
     chained = (request.dedupe_key or "").startswith("chain:")

@@ -51,3 +51,6 @@ CREATE TABLE posted_findings (
     line INTEGER
 );
 CREATE INDEX posted_findings_by_pull ON posted_findings (trigger_id, number);
+
+-- Runs whose request has lost its payload to `retentionDays`.
+CREATE TABLE pruned_requests (run_id TEXT PRIMARY KEY REFERENCES runs (id)) WITHOUT ROWID;
