@@ -1,6 +1,5 @@
 """The MCP primary: its tree put together, and when it ends."""
 
-import gc
 import logging
 import math
 import os
@@ -55,7 +54,6 @@ def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> N
             tree.start([Spec("web", lambda life: Web.start(life, app(), listener))])
             tree.log.emit(PrimaryStarted(*_process(), port, started_by_bridge))
             log.info("Serving MCP at http://%s:%d/mcp, as pid %d", HOST, port, os.getpid())
-            gc.freeze()  # the SDK's many objects would otherwise be scanned again and again
             match _end_of(mail, activity, idle_limit_s, logs):
                 case None:
                     reason = f"no bridge and no request for {idle_limit_s:g} s"

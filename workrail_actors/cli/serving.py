@@ -3,9 +3,11 @@
 The server's imports take most of a second, so they wait until this process is sure to serve.
 """
 
+import gc
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from workrail_actors.errors import UserError
 from workrail_actors.mcp.bridge.process import complain, run_bridge
@@ -55,15 +57,26 @@ def _be_primary(settings: Settings, started_by_bridge: bool) -> None:
     lock.publish({"port": port_of(settings)})
     if started_by_bridge:
         os.dup2(2, 1)  # which ends the bridge's wait
-    from workrail_actors.primary import run_primary
+    with _importing():
+        from workrail_actors.primary import run_primary
 
     run_primary(settings, lock, started_by_bridge=started_by_bridge)
 
 
 def _embed(settings: Settings) -> Upstream:
-    from workrail_actors.primary import embed
+    with _importing():
+        from workrail_actors.primary import embed
 
     return embed(settings)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """The SDK's many objects are never garbage, and scanning them is a fifth of the start."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -44,7 +45,12 @@ def occupy(desk, health):
             self.end_headers()
             self.wfile.write(body)
 
-    server = desk.cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", desk.port), Other))
+    def bound():
+        # A killed primary shows as dead a moment before its last thread lets go of the port.
+        with suppress(OSError):
+            return ThreadingHTTPServer(("127.0.0.1", desk.port), Other)
+
+    server = desk.cleanup.enter_context(eventually(bound))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     desk.cleanup.callback(server.shutdown)
     return asked
