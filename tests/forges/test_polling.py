@@ -179,18 +179,23 @@ def test_the_context_and_the_goal_template_have_workrails_names(forge, daemon):
     assert request.material["description.md"].endswith("long [secret] ?")
 
 
-def test_a_list_that_lags_behind_a_webhook_within_one_second_repeats_nothing(forge, daemon):
+def test_an_answer_that_lags_within_one_second_repeats_nothing(forge, daemon):
     daemon.start("opened updated", pulls=True, labelFilter="ai")
     forge.frozen_at = forge.now()
     pull = forge.open_pull()
-    stale = forge.item_json(pull) if isinstance(forge, FakeGitLab) else forge.pull_json(pull)
+    shape = forge.item_json if isinstance(forge, FakeGitLab) else forge.pull_json
+    stale = shape(pull)
     forge.push(pull)
+    unlabelled = shape(pull)
     forge.label(pull, "ai")
     forge.frozen_at = None
     daemon.hook(pull, "labeled", MAINTAINER)
     forge.fail("GET", "/(pulls|merge_requests)$", Answer(200, [stale]))
-
     assert len(daemon.poll()) == len(daemon.poll()) == 1
+
+    forge.fail("GET", "/(pulls|merge_requests)/1$", Answer(200, unlabelled))
+    daemon.hook(pull, "labeled", MAINTAINER)
+    assert len(daemon.poll()) == 1
 
 
 @pytest.mark.parametrize("seed", range(2))

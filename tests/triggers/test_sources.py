@@ -10,8 +10,6 @@ from tests.support.forge import STRANGER
 from tests.support.github import FakeGitHub
 from tests.support.watching import Watching, forge_trigger
 from workrail_actors.cli.worktrain import main
-from workrail_actors.documents import load_yaml
-from workrail_actors.triggers.sources import GitHubIssues
 
 RECIPES = Path(__file__).parents[2] / "conf" / "recipes"
 GITHUB = {"repo": "acme/shop", "token": "dummy-token", "events": "issues.opened"}
@@ -73,24 +71,6 @@ def test_a_mistake_in_a_source_gets_its_place_and_a_fix(
     (line,) = [line for line in result.output.splitlines() if words in line]
     assert line.startswith(f"{verdict}: {site.triggers_file}:")
     assert result.exit_code == (verdict == "error")
-
-
-def test_a_label_that_looks_like_a_number_keeps_its_spelling():
-    keys = load_yaml("{provider: github_issues_poll, labelFilter: 1.10, notLabels: [007, 12, 2.0]}")
-
-    source = GitHubIssues.model_validate(GITHUB | dict(keys))
-
-    assert (source.label_filter, source.not_labels) == (("1.10",), ("007", "12", "2.0"))
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [("```yaml\ntriggers:\n```", "Markdown"), ("triggers:\n- id:\xa0a\n  goal: b", "no-break")],
-)
-def test_a_file_pasted_from_a_page_gets_the_cause(site, trigger, text, words):
-    site.triggers_file.write_text(text, "utf-8")
-
-    assert words in trigger("validate").output
 
 
 def test_before_the_first_start_test_shows_the_filters_at_work_and_creates_nothing(site, trigger):

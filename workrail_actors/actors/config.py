@@ -11,10 +11,17 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, SecretStr
 
+from workrail_actors.agent.instructions import default_soul_file
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings, load_settings
-from workrail_actors.triggers.loading import Problem, TriggerFile, load_triggers, search_path
+from workrail_actors.triggers.loading import (
+    Problem,
+    TriggerFile,
+    check_soul_file,
+    load_triggers,
+    search_path,
+)
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workflows.catalog import Catalog
 from workrail_actors.workspace.backends import Backend
@@ -22,6 +29,12 @@ from workrail_actors.workspace.environment import refuse_secrets
 from workrail_actors.workspace.probe import NoSandbox, find_backend
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_FIXED_AT_START = (
+    "WORKRAIL_TRIGGER_HOST",
+    "WORKRAIL_TRIGGER_PORT",
+    "WORKRAIL_CONSOLE_PORT",
+    "WORKRAIL_DATA_DIR",
+)
 _SECRET_VARIABLES = (
     *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
     *("AWS_BEARER_TOKEN_BEDROCK", "GITHUB_TOKEN", "GITLAB_TOKEN", "BITBUCKET_TOKEN", "GIT_TOKEN"),
@@ -85,6 +98,8 @@ def load_config(
     file = (
         load_triggers(places[-1], settings, catalog.load) if triggers else TriggerFile(places[-1])
     )
+    if not triggers or not all(trigger.soul_file for trigger in file.triggers.values()):
+        check_soul_file(default_soul_file(settings))
     secrets = (*_secret_settings(settings), *_secrets_in(list(file.triggers.values())))
     host = settings.get("WORKRAIL_TRIGGER_HOST", "127.0.0.1")
     if host not in LOOPBACK:
@@ -109,8 +124,9 @@ def refuse_regression(old: Config, new: Config) -> None:
     """At start a faulty trigger is skipped. On a reload, that would take out one that works."""
     if old.triggers and not new.file.path.is_file():
         raise UserError(f"{old.file.path} is gone. Restore it, or write `triggers: []` in it.")
-    if new.host != old.host:
-        raise UserError("WORKRAIL_TRIGGER_HOST has changed. Restart the daemon for that.")
+    for name in _FIXED_AT_START:
+        if new.settings.get(name) != old.settings.get(name):
+            raise UserError(f"{name} has changed. Restart the daemon for that.")
     # A trigger with no readable id may be any of those in force.
     lost = (
         {"", *old.triggers}.difference(new.triggers) if old.triggers.keys() - new.triggers else ()

@@ -1,6 +1,5 @@
 """The kinds of value that triggers.yml holds, each read the way people write it."""
 
-from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -16,9 +15,6 @@ from pydantic import (
     model_validator,
 )
 from pydantic.alias_generators import to_camel
-from ruamel.yaml.representer import RoundTripRepresenter
-from ruamel.yaml.scalarfloat import ScalarFloat
-from ruamel.yaml.scalarint import ScalarInt
 
 
 class Block(BaseModel):
@@ -45,9 +41,7 @@ def _text(value: Any) -> Any:
     match value:
         case bool():
             return str(value).lower()
-        case ScalarInt() | ScalarFloat():  # as it was written: the label 1.10 is not 1.1
-            return RoundTripRepresenter().represent_data(value).value
-        case int() | float() | date():
+        case int() | float():
             return str(value)
         case dict() | list():
             raise ValueError("must be text. Put the value in quotes if it starts with { or [")

@@ -1,6 +1,8 @@
 """Finding and reading triggers.yml. A mistake in one trigger takes out that trigger alone."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -96,7 +98,7 @@ def load_triggers(path: Path, settings: Settings, check_workflow: WorkflowCheck)
 
 def _parse(path: Path, text: str, lines: list[str]) -> Mapping[str, Any]:
     try:
-        document = load_yaml(text) or {"triggers": []}
+        document = load_yaml(text, numbers_as_text=True) or {"triggers": []}
     except YAMLError as error:
         number, message = problems.syntax_error(error, lines)
         raise UserError(f"{path}:{number}: {message}") from None
@@ -159,6 +161,12 @@ def _named_workspace(name: str, settings: Settings) -> _NamedWorkspace:
         raise UserError(f'under {where}, write "{name}": {{"path": "/abs/path"}}.') from None
 
 
+def check_soul_file(path: Path) -> None:
+    """Raises UserError if every run would fail on it. A missing one is created by the first."""
+    with suppress(FileNotFoundError):
+        read_text(path)
+
+
 def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[Remark]:
     for key, warning in trigger.delivery_warnings(trigger.provider):
         yield Remark([key], warning, fatal=False)
@@ -171,10 +179,16 @@ def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[Remark]:
     if trigger.hmac_secret and len(trigger.hmac_secret.get_secret_value()) < SHORTEST_SECRET:
         message = "hmacSecret is too short to be safe or masked. Use `openssl rand -hex 32`."
         yield Remark(["hmacSecret"], message, fatal=False)
-    if not trigger.workspace_path.is_dir():
+    try:
+        if trigger.soul_file:
+            check_soul_file(trigger.soul_file)
+    except UserError as error:
+        yield Remark(["soulFile"], str(error))
+    # Path.is_dir raises for an overlong name, or a folder that we may not enter.
+    if not os.path.isdir(trigger.workspace_path):  # noqa: PTH112
         yield Remark(
             ["workspacePath"],
-            f"its workspace {trigger.workspace_path} is not a directory. "
+            f"its workspace {trigger.workspace_path} is not a directory that we can reach. "
             "Clone the repository there, or name an existing checkout.",
         )
         return

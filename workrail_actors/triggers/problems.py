@@ -54,6 +54,9 @@ def syntax_error(error: YAMLError, lines: list[str]) -> tuple[int, str]:
         fix = "Remove the ``` lines, which came along from a Markdown page."
     elif any(":\xa0" in near for near in lines[max(number - 1, 0) : number + 1]):
         fix = "There is a no-break space after a colon, here or on the line above. Retype it."
+    elif item := re.fullmatch(r"\s*- +([@`%*!].*?)\s*", line):
+        escaped = item[1].replace("'", "''")
+        fix = f"Quote the value: - '{escaped}'"
     elif re.match(r"\s*(- +)?\w+:\S", line):
         fix = "Put a space after the colon."
     elif re.search(r":\s+([\"'@`%*!&\[{]|.*:(\s|$))", line) and (form := _quoted_form(line)):
