@@ -17,11 +17,16 @@ def forge_trigger(site, forge, trigger_id="watch", events="opened", pulls=False,
     names = [forge.event(name, pulls) for name in events.split()]
     source = forge.source() | {"events": names, "pollIntervalSeconds": NEVER} | source
     keys = {"provider": forge.provider(pulls), "hmacSecret": SECRET, "source": source}
-    site.trigger(trigger_id, **keys | {"concurrencyMode": "serial"} | dict(top))
+    # These fakes serve no git, so there is no head to check out.
+    keys |= {"concurrencyMode": "serial", "branchStrategy": "none"}
+    site.trigger(trigger_id, **keys | dict(top))
 
 
 class Watching:
-    """The model never answers, so a trigger's first run stays running and its others queued."""
+    """The model never answers, so a trigger's first run stays running and its others queued.
+
+    The Courier is stopped, so that every call to the forge is a Poller's.
+    """
 
     def __init__(self, site, forge):
         self.site, self.forge, self.clock = site, forge, FakeClock()
@@ -31,6 +36,7 @@ class Watching:
     def start(self, events="opened", **keys):
         forge_trigger(self.site, self.forge, events=events, **keys)
         self.site.start_here(self.clock)
+        self._stop_courier()
         eventually(lambda: (watch := self.watch()) and (watch.polled_at or watch.error))
         self.wait(5)
 
@@ -38,7 +44,13 @@ class Watching:
         polled = self.watch().polled_at
         self.site.daemon.reload()
         eventually(lambda: (self.watch().polled_at or 0) > polled)
+        self._stop_courier()
         self.wait(5)
+
+    def _stop_courier(self):
+        tree = self.site.daemon.host.tree
+        tree.replace("courier", None)
+        eventually(lambda: "courier" not in [child.name for child in tree.children()])
 
     def wait(self, seconds):
         self.clock.advance(seconds)
