@@ -71,6 +71,21 @@ def test_write_makes_folders_and_keeps_a_files_mode(host):
     assert list(script.parent.iterdir()) == [script]
 
 
+@pytest.mark.parametrize(
+    ("old", "content", "expected"),
+    [
+        (b"\xef\xbb\xbfa\r\nb\r\n", "a\nc\n", b"\xef\xbb\xbfa\r\nc\r\n"),
+        (b"a\r\nb\r\n", "a\r\nc\n", b"a\r\nc\n"),
+        (b"a\nb\nc\r\n", "a\nc\n", b"a\nc\n"),
+    ],
+)
+def test_write_keeps_the_line_ends_and_bom_that_read_hides(host, old, content, expected):
+    file, call = put(host.workspace / "file", old), host.tools()
+    call("Read", filePath="file")
+    call("Write", filePath="file", content=content)
+    assert file.read_bytes() == expected
+
+
 def test_a_file_must_be_read_and_unchanged_before_it_is_changed(host):
     file, call = put(host.workspace / "file", "one"), host.tools()
     assert "unread" in call("Write", filePath="file", content="x").text

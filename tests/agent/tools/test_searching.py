@@ -105,3 +105,11 @@ def test_a_pattern_cannot_hang_or_exhaust_the_daemon(host, name, pattern, reason
     result = files(host, "f", content="a" * 80 + "!")(name, pattern=pattern)
     assert result.is_error
     assert reason in result.text
+
+
+@pytest.mark.parametrize(("name", "pattern"), [("Glob", "**/*.py"), ("Grep", "needle")])
+def test_a_virtual_environment_is_searched_only_when_named(host, name, pattern):
+    put(host.workspace / "env" / "pyvenv.cfg")
+    call = files(host, "env/lib/dependency.py", "app.py")
+    assert call(name, pattern=pattern).text == "app.py"
+    assert call(name, pattern=pattern, path="env").text == "env/lib/dependency.py"

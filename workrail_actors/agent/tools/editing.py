@@ -1,8 +1,10 @@
 """The `Read`, `Write` and `Edit` tools."""
 
+import codecs
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -57,12 +59,10 @@ class Write(Tool):
     content: str
 
     def run(self, call: Call) -> ToolResult:
+        content = well_formed(self.content).encode()
         with call.at(self.path) as path:
-            try:
-                _open_as_seen(call, path).close()
-            except FileNotFoundError:
-                call.seen.pop(path, None)
-            content = well_formed(self.content).encode()
+            with suppress(FileNotFoundError), _open_as_seen(call, path) as file:
+                content = _in_the_style_of(file.read(_LONGEST_READ), content)
             _save(call, path, content)
         return ToolResult(f"Wrote {len(content):,} bytes to {call.shown(path)}.")
 
@@ -91,9 +91,8 @@ class Edit(Tool):
         old, new = (well_formed(text).encode() for text in (self.old_string, self.new_string))
         # Read shows no carriage returns, so the model cannot be expected to send them.
         if b"\r" not in old:
-            mostly_crlf = content.count(b"\r\n") * 2 > content.count(b"\n")
             as_crlf = old.replace(b"\n", b"\r\n")
-            crlf = as_crlf in content if b"\n" in old else mostly_crlf
+            crlf = as_crlf in content if b"\n" in old else _is_mostly_crlf(content)
             if crlf:
                 old, new = as_crlf, re.sub(rb"\r?\n", b"\r\n", new)
         count = content.count(old)
@@ -129,6 +128,18 @@ def _lines(call: Call, file: BinaryIO) -> Iterator[bytes]:
         if starts_line:
             yield piece
         starts_line = piece.endswith(b"\n")
+
+
+def _is_mostly_crlf(content: bytes) -> bool:
+    return content.count(b"\r\n") * 2 > content.count(b"\n")
+
+
+def _in_the_style_of(old: bytes, new: bytes) -> bytes:
+    """With the line ends and the BOM that Read did not show."""
+    if _is_mostly_crlf(old) and b"\r" not in new:
+        new = new.replace(b"\n", b"\r\n")
+    bom = codecs.BOM_UTF8
+    return bom + new.removeprefix(bom) if old.startswith(bom) else new
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:

@@ -77,8 +77,7 @@ class Glob(Tool):
     def _matches(self, call: Call, top: Path, pattern: str) -> Iterator[tuple[int, Path]]:
         wildcard = Wildcard(pattern, anywhere=False)
         skipped = [name for name in _GLOB_SKIPS if name not in pattern.split("/")]
-        for folder in walk(call.sandbox.bounds, top):
-            call.seconds_left()
+        for folder in _project_folders(call, top):
             below = folder.path.parts[len(top.parts) :]
             if "**" not in pattern and len(below) >= pattern.count("/"):
                 folder.folders.clear()
@@ -195,12 +194,22 @@ def _searched(
         first += text.count("\n")
 
 
+def _project_folders(call: Call, top: Path) -> Iterator[Folder]:
+    """Without virtual environments below `top`, whose new files would crowd out all others."""
+    for folder in walk(call.sandbox.bounds, top):
+        call.seconds_left()
+        if folder.path != top and "pyvenv.cfg" in folder.others:
+            folder.folders.clear()
+        else:
+            yield folder
+
+
 def _not_ignored(call: Call, top: Path) -> Iterator[tuple[Folder, str]]:
     above = [path for path in top.parents if path.is_relative_to(call.sandbox.workspace)]
     rules = [rule for path in above for rule in _ignore_file(call, path)]
     if is_ignored(rules, str(top), is_folder=True):
         rules = []  # it was asked for by name
-    for folder in walk(call.sandbox.bounds, top):
+    for folder in _project_folders(call, top):
         prefix = _with_slash(folder.path)
         rules = [rule for rule in rules if prefix.startswith(rule.folder)]
         if ".gitignore" in folder.others:
