@@ -171,3 +171,14 @@ def test_disarming_a_worktree_that_is_gone_finds_nothing(host):
     host.output("true", workspace=worktree)
     git(host.workspace, "worktree", "remove", worktree)
     assert host.sandbox(workspace=worktree).disarm() == ()
+
+
+def test_a_branch_can_start_from_a_remote_one_without_an_error(host):
+    git(host.workspace, "remote", "add", "origin", host.workspace)
+    git(host.workspace, "fetch", "-q")
+    assert host.output("git checkout -qb fix origin/main && git branch --show-current") == "fix\n"
+
+
+def test_stash_and_clean_work_where_the_place_of_triggers_yml_is_held(host):
+    command = "echo x | tee README.md > new && git stash -qu && git clean -fd && git status -s"
+    assert host.output(command, protected=[host.workspace / "triggers.yml"]) == ""

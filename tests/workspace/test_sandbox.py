@@ -1,5 +1,6 @@
 """What a command can and cannot reach, on each backend."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -322,6 +323,15 @@ def test_a_home_inside_the_workspace_is_hidden_or_the_workspace_refused(host):
 def test_the_home_itself_is_no_workspace(host):
     with pytest.raises(UserError, match="project's own folder"):
         host.sandbox(workspace=host.home)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root loses a right in the sandbox")
+def test_root_is_told_that_its_commands_cannot_write_another_users_workspace(host):
+    os.chown(host.workspace, 1000, 1000)
+    with pytest.raises(UserError, match="belongs to another user"):
+        host.sandbox()
+    host.workspace.chmod(0o777)
+    host.output("touch new")
 
 
 def test_a_read_only_workspace_is_writable_only_for_setup(host):

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -44,6 +45,12 @@ class Plan:
             raise UserError(
                 f"The workspace {self.workspace} holds your keys and settings, which the agent "
                 "must not reach. Use a project's own folder as the workspace."
+            )
+        if not self.read_only and _only_privilege_opens(workspace):
+            raise UserError(
+                f"The workspace {self.workspace} belongs to another user. Commands get none of "
+                "root's privileges, so they could not write there. Run the daemon as that user, "
+                "or give it a checkout of its own."
             )
         for path in (*self.options.read, *self.options.write, *self.options.setup_read):
             if real(path) in (ROOT, *state) or real(path).is_relative_to("/proc"):
@@ -152,6 +159,15 @@ class Plan:
         text = os.fsdecode(path.read_bytes())
         clean = self.masker.text(_GIT_CREDENTIALS.sub("", text) if is_git_config else text)
         return None if clean == text else scratch.keep(os.fsencode(clean))
+
+
+def _only_privilege_opens(folder: Path) -> bool:
+    """Whether we can write there only because we are root."""
+    if os.geteuid() or not folder.exists():
+        return False
+    status = folder.stat()
+    shared = stat.S_IWGRP if status.st_gid in (os.getegid(), *os.getgroups()) else stat.S_IWOTH
+    return status.st_uid != 0 and not status.st_mode & shared
 
 
 def _reserve(path: Path, is_folder: bool) -> None:

@@ -10,7 +10,7 @@ from typing import Self
 
 from workrail_actors.workspace.bounds import real
 
-# Housekeeping would rewrite parts of the repository that are not the run's to write.
+# Housekeeping and tracking would rewrite parts of the repository that are not the run's to write.
 _GITCONFIG = """\
 [user]
 \tname = WorkTrain
@@ -19,7 +19,11 @@ _GITCONFIG = """\
 \tauto = 0
 [maintenance]
 \tauto = false
+[branch]
+\tautoSetupMerge = false
 """
+# `git clean` and `git stash -u` would fail to remove the folder that holds this file's place.
+_GITIGNORE = "triggers.yml/\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +41,10 @@ class Scratch:
         if not record.is_symlink():
             for name in ("home", "tmp", "output"):
                 (root / name).mkdir(mode=0o700, exist_ok=True)
-            with suppress(FileExistsError), (root / "home" / ".gitconfig").open("x") as file:
-                file.write(_GITCONFIG)
+            (root / "home/.config/git").mkdir(parents=True, exist_ok=True)
+            for name, text in ((".gitconfig", _GITCONFIG), (".config/git/ignore", _GITIGNORE)):
+                with suppress(FileExistsError), (root / "home" / name).open("x") as file:
+                    file.write(text)
             with suppress(FileExistsError):
                 record.symlink_to("repository" if os.path.lexists(workspace / ".git") else "folder")
         return cls(root, record.lstat().st_ctime_ns, record.readlink().name == "repository")
