@@ -153,6 +153,7 @@ def test_a_secret_that_the_agent_comes_across_is_stored_nowhere_and_state_is_pri
         look,
     )
     run = site.ended(site.post({"goal": f"Use {both}"}, **SIGNED).json()["sessionId"])
+    eventually(lambda: not (site.state / "runs" / run.id).exists())
     look(None)
 
     assert run.state == "success"

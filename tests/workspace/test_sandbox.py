@@ -46,7 +46,7 @@ def test_the_home_the_state_and_other_runs_cannot_be_read(host):
     host.output("echo private > ~/note", run="2")
     files = [
         put(host.home / ".ssh" / "id", "private"),
-        put(host.state / ".env", "private"),
+        put(host.state / ".env", "KEY=private"),
         put(host.state / "worktrees" / "2" / "work", "private"),
         put(host.root / "elsewhere", "private"),
         host.state / "runs" / "2" / "home" / "note",
@@ -211,7 +211,7 @@ def test_read_and_write_open_exactly_what_they_name(host):
 
 def test_opening_the_home_does_not_open_the_state(host):
     put(host.home / "notes", "shared\n")
-    put(host.state / ".env", "private")
+    put(host.state / ".env", "KEY=private")
     command = f"cat {host.home}/notes {host.state}/.env 2>/dev/null; true"
     assert host.output(command, {"read": [str(host.home)]}) == "shared\n"
     for path in (str(host.state), "/", "/proc/self"):
@@ -309,7 +309,7 @@ def test_a_secret_written_in_a_protected_file_cannot_be_read_in_any_encoding(hos
 
 
 def test_a_home_inside_the_workspace_is_hidden_or_the_workspace_refused(host):
-    key, env = put(host.home / ".ssh" / "id", "private"), put(host.state / ".env", "private")
+    key, env = put(host.home / ".ssh" / "id", "private"), put(host.state / ".env", "KEY=private")
     command = f"cat {key} {env}; echo x > {host.home}/.bashrc; mv home moved; echo x > made"
     if host.backend_name == "sandlock":
         with pytest.raises(UserError, match="install bubblewrap"):
