@@ -182,3 +182,13 @@ def test_a_branch_can_start_from_a_remote_one_without_an_error(host):
 def test_stash_and_clean_work_where_the_place_of_triggers_yml_is_held(host):
     command = "echo x | tee README.md > new && git stash -qu && git clean -fd && git status -s"
     assert host.output(command, protected=[host.workspace / "triggers.yml"]) == ""
+
+
+@pytest.mark.parametrize(("strategy", "goes_on"), [("ort", True), ("planted", False)])
+def test_a_stopped_rebase_goes_on_only_with_a_strategy_of_gits_own(host, strategy, goes_on):
+    host.output(
+        "git branch side && echo x > README.md && git commit -qam Edit && git checkout -q side && "
+        "git rm -q README.md && git commit -qm Remove && ! git rebase -X theirs main && "
+        f"echo {strategy} > .git/rebase-merge/strategy"
+    )
+    assert (host.run("git rm -q README.md && git rebase --continue").exit_code == 0) == goes_on

@@ -260,6 +260,17 @@ def test_toolchains_on_the_path_work_but_credentials_beside_them_stay_closed(hos
     assert output == "pyenv\ncargo\npipx\n"
 
 
+def test_a_global_npm_tool_works_but_the_npmrc_of_its_prefix_stays_closed(host):
+    prefix = host.home / ".npm-global"
+    script = put(prefix / "lib" / "node_modules" / "tool" / "cli", "#!/bin/sh\necho works")
+    script.chmod(0o755)
+    (prefix / "bin").mkdir()
+    (prefix / "bin" / "tool").symlink_to(script)
+    npmrc = put(prefix / "etc" / "npmrc", "private")
+    host.env["PATH"] += f":{prefix}/bin"
+    assert host.output(f"tool; ! cat {npmrc} 2>/dev/null") == "works\n"
+
+
 def test_a_protected_file_survives_every_way_of_replacing_it(host):
     triggers = put(host.workspace / "ops" / "conf" / "triggers.yml", "triggers: []\n")
     output = host.output(

@@ -26,6 +26,7 @@ _HARMLESS_CONFIG = re.compile(
     | """,
     re.VERBOSE,
 )
+_OWN_STRATEGIES = (b"ort\n", b"recursive\n")
 _REBASE_COMMAND = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
 
 
@@ -95,7 +96,8 @@ def _holds_commands(folder: int, name: str, since_ns: int) -> bool:
         if name.lower() == "hooks":
             return any(not hook.endswith(".sample") for hook in changed)
         todo = "git-rebase-todo"
-        return "strategy" in changed or (
+        # Git runs `git-merge-NAME` for a strategy that it does not know.
+        return ("strategy" in changed and _content(fd, "strategy") not in _OWN_STRATEGIES) or (
             todo in changed and bool(_REBASE_COMMAND.search(_content(fd, todo)))
         )
     finally:

@@ -25,7 +25,7 @@ _MANAGERS = frozenset(
     {".asdf", ".goenv", ".jenv", ".linuxbrew", ".nodenv", ".nvm", ".pyenv", ".rbenv", ".rvm"}
     | {".sdkman", ".volta", "fnm", "mise"}
 )
-_SIGNS_OF_AN_INSTALLATION = ("conda-meta", "go.env", "lib/jvm.cfg", "lib/node_modules")
+_SIGNS_OF_AN_INSTALLATION = ("conda-meta", "go.env", "lib/jvm.cfg")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 
 
