@@ -25,10 +25,11 @@ from workrail_actors.mcp.identity import HOST, PORT_SETTING, identity_of, idle_l
 from workrail_actors.mcp.logs import PRUNE_EVERY_S, logs_of, prune
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import Settings
+from workrail_actors.signals import STOPPING, forward_signals
 from workrail_actors.store.lock import Lock
 from workrail_actors.web.access import is_loopback, names_this_machine
 
-# Signals, and the causes of fatal failures. A signal handler may safely put into this queue.
+# Signals, and the causes of fatal failures.
 Mail = queue.SimpleQueue[signal.Signals | str]
 
 log = logging.getLogger(__name__)
@@ -37,8 +38,7 @@ log = logging.getLogger(__name__)
 def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> None:
     """Serve until a signal says to stop. Raises UserError if it cannot start, or has to give up."""
     mail: Mail = queue.SimpleQueue()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda got, _frame: mail.put(signal.Signals(got)))
+    forward_signals(mail.put, *STOPPING)
     port, identity, logs = port_of(settings), identity_of(settings), logs_of(settings)
     idle_limit_s = idle_limit_of(settings) if started_by_bridge else math.inf
     with listen(HOST, port, PORT_SETTING) as listener:

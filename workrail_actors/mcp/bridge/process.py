@@ -2,7 +2,6 @@
 
 import os
 import queue
-import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +13,7 @@ from workrail_actors.mcp.bridge.relay import Relay
 from workrail_actors.mcp.bridge.state import Upstream
 from workrail_actors.mcp.logs import logs_of, note
 from workrail_actors.settings import Settings
+from workrail_actors.signals import STOPPING, forward_signals
 from workrail_actors.text import printable
 
 # For the answers still owed to a script that closed its end after its last request.
@@ -25,10 +25,9 @@ def run_bridge(
     settings: Settings, primary_module: str, embed: Callable[[Settings], Upstream]
 ) -> NoReturn:
     """`python -m primary_module` starts a primary, and `embed` a server in this process."""
-    # Why to stop. Handlers and threads only put into it, and this thread acts on the first.
+    # Why to stop. The other threads only put into it, and this thread acts on the first.
     mail: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, lambda got, _frame: mail.put(signal.Signals(got).name))
+    forward_signals(lambda received: mail.put(received.name), *STOPPING)
     threading.excepthook = lambda crash: mail.put(_fatal(crash.exc_value))
     logs = logs_of(settings)
     note(logs, "bridge_started", "a client ran workrail")

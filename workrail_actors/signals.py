@@ -1,0 +1,28 @@
+"""Turning signals into messages."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable
+
+STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def forward_signals(put: Callable[[signal.Signals], None], *numbers: signal.Signals) -> None:
+    """Call `put` with each of these signals, from a thread of its own.
+
+    A plain handler runs only when the main thread does. If another thread takes the signal, as
+    happens when two come together, a main thread that waits on a queue sleeps on.
+    """
+    arrivals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    for number in numbers:
+        signal.signal(number, lambda _number, _frame: None)
+
+    def listen() -> None:
+        while True:
+            if (number := os.read(arrivals, 1)[0]) in numbers:
+                put(signal.Signals(number))
+
+    threading.Thread(target=listen, name="signals", daemon=True).start()
