@@ -92,7 +92,7 @@ def test_a_delivered_run_shows_its_checks_its_diff_and_its_receipt(site):
     )
     checks = text(site, f"/runs/{run.id}?tab=checks")
     assert "Passed cat app.py" in checks
-    assert "Delivered Commit" in checks
+    assert "Delivered commit" in checks
 
 
 def test_mcp_runs_are_listed_in_order_filtered_and_shown(site):
@@ -126,6 +126,15 @@ def test_a_polling_trigger_shows_its_decisions_and_is_measured(site):
     assert f"Quota left {quota:,}" in page
     assert f'worktrain_forge_quota_remaining{{trigger="watch"}} {quota}.0' in metrics
     assert float(re.search(r'poll_age_seconds\{trigger="watch"\} (.*)', metrics)[1]) >= 5
+
+
+def test_a_webhook_that_started_nothing_is_explained(site):
+    site.trigger(dispatchCondition={"payloadPath": "action", "equals": "opened"})
+    site.start_here()
+
+    site.post({"action": "closed"})
+
+    assert re.search("Skipped .*closed", text(site, "/triggers/hook"))
 
 
 def test_spend_and_outcomes_are_charted_by_day(site):

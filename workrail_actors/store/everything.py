@@ -42,15 +42,18 @@ class McpRun:
 def page(db: Db, wanted: RunFilter, limit: int, offset: int) -> tuple[list[Run | McpRun], int]:
     """Newest first, and how many there are on all pages."""
     where, values = wanted.where()
-    both = f"""SELECT id, created_at FROM runs WHERE {where}
-               UNION ALL SELECT id, created_at FROM {_MCP_RUNS} WHERE {where}"""
     rows = db.execute(
-        f"{both} ORDER BY created_at DESC LIMIT ? OFFSET ?", [*values, *values, limit, offset]
+        f"""SELECT id, created_at FROM runs WHERE {where}
+            UNION ALL SELECT id, created_at FROM {_MCP_RUNS} WHERE {where}
+            ORDER BY created_at DESC LIMIT ? OFFSET ?""",
+        [*values, *values, limit, offset],
     )
     found = [
         mcp_run(db, name) if name.startswith(MCP_ID_PREFIX) else runs.get(db, name)
         for name, _ in rows.fetchall()
     ]
+    if not offset and len(found) < limit:  # a search that finds few has read every run once already
+        return found, len(found)
     counts = (f"SELECT count(*) FROM {table} WHERE {where}" for table in ("runs", _MCP_RUNS))
     return found, sum(db.execute(count, values).fetchone()[0] for count in counts)
 

@@ -56,7 +56,7 @@ def console_app(scene: Scene, door: Door) -> Router:
 
     async def live(request: Request) -> Response:
         door.admit(request)
-        return Changes(scene.config().settings, scene.clock.now(), request.query_params.get("run"))
+        return Changes(scene, request.query_params.get("run"))
 
     return Router(
         [

@@ -1,6 +1,7 @@
-"""Telling an open page when to fetch itself again: a response that never ends."""
+"""Telling an open page when to fetch itself again: a response that lasts as long as the daemon."""
 
 import asyncio
+import threading
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
@@ -13,18 +14,20 @@ from starlette.types import Receive, Scope, Send
 from workrail_actors.clock import utc_day
 from workrail_actors.events.doorbell import doorbell
 from workrail_actors.events.reading import Tail
-from workrail_actors.settings import Settings
 from workrail_actors.store.everything import MCP_ID_PREFIX
+from workrail_actors.web.scene import Scene
 
 # Ages and actors' states change with no event.
 REDRAW_EVERY_S = 10
 
 
 class Changes(StreamingResponse):
-    def __init__(self, settings: Settings, now: float, run_id: str | None) -> None:
+    def __init__(self, scene: Scene, run_id: str | None) -> None:
         """With `run_id`, only that run and its descendants count."""
-        folders = [settings.events_dir, settings.events_dir.with_name("mcp")]
-        self._tails = [Tail(at, utc_day(now), [run_id] if run_id else []) for at in folders]
+        events_dir, today = scene.config().settings.events_dir, utc_day(scene.clock.now())
+        folders = [events_dir, events_dir.with_name("mcp")]
+        self._stopping = scene.tree.stopping if scene.tree else threading.Event()
+        self._tails = [Tail(at, today, [run_id] if run_id else []) for at in folders]
         self._one_run = bool(run_id)
         # It can wait at one door only. The other folder is read whenever the wait times out.
         self._lines = self._follow(folders[(run_id or "").startswith(MCP_ID_PREFIX)])
@@ -40,7 +43,7 @@ class Changes(StreamingResponse):
         with doorbell(events_dir) as wait:
             for tail in self._tails:
                 tail.skip_to_end()
-            while True:
+            while not self._stopping.is_set():
                 # The first one covers what happened between the page's drawing and now.
                 yield b"data: changed\n\n"
                 due = time.monotonic() + REDRAW_EVERY_S
@@ -50,4 +53,5 @@ class Changes(StreamingResponse):
     def _changed(self, wait: Callable[[], bool]) -> bool:
         wait()
         kinds = {str(entry.event["kind"]) for tail in self._tails for entry in tail.read()}
-        return any(self._one_run or not kind.startswith("tool_") for kind in kinds)
+        matters = any(self._one_run or not kind.startswith("tool_") for kind in kinds)
+        return matters or self._stopping.is_set()

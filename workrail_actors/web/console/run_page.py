@@ -17,7 +17,8 @@ from workrail_actors.web.scene import Scene
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.state import State
 
-ENTRIES_A_PAGE = 40
+# Notes are few to a page, as Markdown is slow to draw.
+ENTRIES_A_PAGE, NOTES_A_PAGE = 40, 15
 
 _restored = lru_cache(maxsize=8)(Workflow.from_json)
 
@@ -27,12 +28,7 @@ class _Paging:
     first: int
     last: int
     size: int
-
-    @property
-    def later(self) -> int | None:
-        """None for the last page, which then grows with the run."""
-        end = self.last + ENTRIES_A_PAGE
-        return end if end < self.size else None
+    later: int | None  # None for the last page, which then grows with the run
 
 
 class _View(Block):
@@ -41,7 +37,8 @@ class _View(Block):
 
     def paging(self, size: int) -> _Paging:
         last = min(self.until or size, size)
-        return _Paging(max(last - ENTRIES_A_PAGE, 0), last, size)
+        step = NOTES_A_PAGE if self.tab == "notes" else ENTRIES_A_PAGE
+        return _Paging(max(last - step, 0), last, size, last + step if last + step < size else None)
 
 
 def run_page(scene: Scene, request: Request) -> Page:
@@ -84,7 +81,7 @@ def _daemon_page(db: Db, run: runs.Run, view: _View) -> Page:
 
 def _mcp_page(db: Db, run: everything.McpRun, view: _View) -> Page:
     steps, at = everything.mcp_steps(db, run), everything.mcp_position(db, run)
-    paging = view.paging(len(steps))
+    paging = _View(tab="notes", until=view.until).paging(len(steps))
     values = {
         "run": run,
         "diagram": lay_out(*_standing(db, at), steps, ("current", run.step_title)),
