@@ -1,4 +1,5 @@
 import signal
+import socket
 import subprocess
 from urllib.parse import urlsplit
 
@@ -53,3 +54,15 @@ def test_with_no_daemon_it_is_read_only_even_if_the_triggers_are_broken(site):
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 0
     assert "Traceback" not in process.stdout.read()
+
+
+def test_a_daemon_that_starts_takes_over_the_port_and_honours_the_pass(site):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        site.env["WORKRAIL_CONSOLE_PORT"] = str(probe.getsockname()[1])
+    site.trigger()
+    process, given = stand_in(site)
+
+    site.start_here()
+
+    assert process.wait(60) == 0
+    assert "Start a run" in ask(site, "/", secret=given).text
