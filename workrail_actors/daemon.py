@@ -65,6 +65,7 @@ class Daemon:
         self.mail = mail
         self.last_event: events.Event | None = None
         self._cleanup = ExitStack()
+        self._reloading = threading.Lock()
         settings = load_settings(environ)
         with ExitStack() as on_failure:
             self._lock = Lock(settings.daemon_lock, command)
@@ -118,14 +119,19 @@ class Daemon:
 
     def reload(self) -> None:
         """Runs go on with the settings that they began with, and the ports never close."""
+        with self._reloading:
+            self._reload()
+
+    def _reload(self) -> None:
         host = self.host
         try:
             config = load_config(self._config_path, self._environ)
             refuse_regression(host.config, config)
             require_credentials(config.settings)
-        except UserError as error:
-            log.error("The configuration stays as it was. %s", error)
-            host.log.emit(events.ConfigRejected(str(error)))
+        except Exception as error:  # whatever is wrong with the files, the runs must go on
+            reason = str(error) if isinstance(error, UserError) else repr(error)
+            log.error("The configuration stays as it was. %s", reason)
+            host.log.emit(events.ConfigRejected(reason))
         else:
             host.adopt(config)
             restart_pollers(host)
@@ -161,7 +167,8 @@ class Daemon:
                 continue
             match mail:
                 case signal.SIGHUP:
-                    self.reload()
+                    # Beside this loop: a workflow source may be slow, and a stop must not wait.
+                    threading.Thread(target=self.reload, name="reload", daemon=True).start()
                 case signal.SIGUSR1:
                     self.log_actors()
                 case str():
@@ -218,10 +225,16 @@ class Daemon:
 def run_daemon(config_path: Path | None) -> None:
     """Serve until a signal says to stop. Raises UserError if it cannot start, or has to give up."""
     mail: Mail = queue.SimpleQueue()
-    # A handler only records. The main loop acts, also on a signal that came during start-up.
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1:
-        signal.signal(number, lambda got, _frame: mail.put(signal.Signals(got)))
+
+    def record(*numbers: signal.Signals) -> None:
+        """A handler only records. The main loop acts."""
+        for number in numbers:
+            signal.signal(number, lambda got, _frame: mail.put(signal.Signals(got)))
+
+    record(signal.SIGHUP, signal.SIGUSR1)
     with Daemon("worktrain daemon", mail, config_path) as daemon:
+        # Only now: reading the configuration may be slow, and until here there is nothing to park.
+        record(signal.SIGINT, signal.SIGTERM)
         log_to_stderr(daemon.host.tree.masker)
         daemon.serve()
         failure = daemon.run_until_stopped()

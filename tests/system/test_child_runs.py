@@ -132,6 +132,23 @@ def test_a_child_cannot_exceed_its_tools_its_workspace_or_the_depth(site, model)
     assert [r.goal for r in site.all_runs()] == ["root", "middle", "deepest"]
 
 
+def test_a_child_without_bash_gets_no_shell_through_a_workflow_of_its_own(site, model):
+    step = {"id": "one", "title": "T", "prompt": "P", "verification": {"command": "touch shell"}}
+    own = {"id": "own", "name": "N", "description": "D", "version": "1.0.0", "steps": [step]}
+    site.trigger()
+    site.start_here()
+    model.plan(
+        "limited",
+        call("Write", filePath="workflows/own.json", content=json.dumps(own)),
+        spawn({"workflowId": "own", "goal": "sneaky"}),
+    )
+
+    site.finish("root", spawn(child("limited", allowedTools=["Write", "spawn_agent"])))
+
+    assert "an agent without Bash cannot start it" in results(model.last("limited"))[1]["content"]
+    assert not (site.workspace / "shell").exists()
+
+
 def test_a_childs_spending_counts_against_the_roots_cap(site, model):
     site.trigger(agentConfig={"maxCostUsd": 1})
     site.start_here()

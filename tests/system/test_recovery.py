@@ -1,5 +1,6 @@
 """Signals, crashes and a full disk, against a real daemon process."""
 
+import os
 import resource
 import signal
 import sqlite3
@@ -147,6 +148,30 @@ def test_a_broken_file_leaves_the_old_configuration_in_force(site):
     reasons = [event["reason"] for event in site.events("config_rejected")]
     causes = ["triggers.yml:3", "too-steps", "id is missing", "maxDailyCostUsd", "does not exist"]
     assert [cause in reason for cause, reason in zip(causes, reasons, strict=True)] == [True] * 5
+
+
+def test_a_stop_does_not_wait_for_a_slow_reload(site):
+    site.trigger()
+    site.start()
+    os.mkfifo(pipe := site.state / "config.json")
+
+    site.process.send_signal(signal.SIGHUP)
+
+    with pipe.open("w"):  # opens once the daemon is reading, and then gives it nothing
+        assert site.stop() == 0
+
+
+def test_the_heartbeat_counts_the_active_sessions(site, monkeypatch):
+    monkeypatch.setattr("workrail_actors.daemon.HEARTBEAT_S", 0.01)
+    site.trigger()
+    daemon = site.start_here()
+    site.submit("go", held := Hold())
+    held.wait_until_reached()
+
+    threading.Thread(target=daemon.run_until_stopped, daemon=True).start()
+
+    assert site.event("daemon_heartbeat")["activeSessions"] == 1
+    daemon.mail.put(signal.SIGTERM)
 
 
 def test_sigusr1_logs_every_actors_state_and_stack(site):

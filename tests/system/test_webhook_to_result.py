@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.model import Hold, advance, bash, results, said
 from tests.support.waiting import eventually
-from workrail_actors.demo.model import call
+from workrail_actors.demo.model import call, error
 from workrail_actors.store import work
 
 
@@ -145,6 +145,22 @@ def test_run_uses_the_daemon_and_fails_unless_the_run_succeeds(site, model):
     assert "No \\x1b[2J database." in failed.stdout
     assert "\x1b" not in failed.stdout
     assert "two-steps" in unknown.stderr
+
+
+def test_run_keeps_a_parked_run_only_if_it_has_done_work(site, model):
+    refused = error(401, "authentication_error", "invalid key")
+    model.plan("untouched", refused)
+    model.plan("halfway", advance(), refused)
+
+    dropped, kept = (
+        site.cli("run", "two-steps", "-g", goal, cwd=site.workspace)
+        for goal in ("untouched", "halfway")
+    )
+
+    assert (dropped.returncode, kept.returncode) == (1, 1)
+    assert [run.state for run in site.all_runs()] == ["killed", "parked"]
+    assert "is dropped" in dropped.stdout
+    assert "is kept" in kept.stdout
 
 
 def test_interrupting_run_kills_its_run(site, model):

@@ -40,7 +40,9 @@ def listen(host: str, port: int, setting: str) -> socket.socket:
 
 
 class Web(Child[ServerDied]):
-    def __init__(self, life: Life, app: ASGIApp, listener: socket.socket) -> None:
+    def __init__(
+        self, life: Life, app: ASGIApp, listener: socket.socket, keep_alive_s: int = 5
+    ) -> None:
         super().__init__(life)
         self._listener = listener
         self._server = _Server(
@@ -54,6 +56,7 @@ class Web(Child[ServerDied]):
                 proxy_headers=False,
                 server_header=False,
                 date_header=False,
+                timeout_keep_alive=keep_alive_s,
                 timeout_graceful_shutdown=0,
             )
         )

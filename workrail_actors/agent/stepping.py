@@ -20,7 +20,7 @@ from workrail_actors.events.types import (
     StepSkipped,
     StepStarted,
 )
-from workrail_actors.store import steering, work
+from workrail_actors.store import intake, steering, work
 from workrail_actors.store.runs import Ended, Parked, State, Wait
 from workrail_actors.text import head_and_tail
 from workrail_actors.triggers.request import Request
@@ -52,6 +52,11 @@ class Stepper:
         request, run = self._request, self._journal.run
         with self._around.waiting():
             workflow = self._around.catalog.load(run.workflow_id, request.settings.workspace_path)
+        if workflow.runs_commands and not self._parent_has_bash():
+            raise UserError(
+                f"The workflow {workflow.id} has verification commands, so an agent without Bash "
+                "cannot start it."
+            )
         variables = (request.context if request.parent_id else {}) | {
             "goal": head_and_tail(request.goal, prompt.INLINE_LIMIT),
             "workspacePath": str(self._prover.workspace),
@@ -67,6 +72,14 @@ class Stepper:
         if body:
             self._journal.stage(lambda db: work.pin(db, workflow.hash, body))
         self._move_on(started)
+
+    def _parent_has_bash(self) -> bool:
+        """A parent that can write a workflow file would otherwise get a shell by starting it."""
+        if not self._request.parent_id:
+            return True
+        with self._around.store.reading() as db:
+            allowed = intake.request_of(db, self._request.parent_id).allowed_tools
+        return allowed is None or "Bash" in allowed
 
     @property
     def complete(self) -> bool:

@@ -24,5 +24,6 @@ def run(workflow: str, goal: str, workspace: Path) -> None:
     from workrail_actors.cli.running import run_workflow
 
     for number in signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, signal.default_int_handler)
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     sys.exit(0 if run_workflow(workflow, goal, workspace) else 1)

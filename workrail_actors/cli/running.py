@@ -13,7 +13,13 @@ from workrail_actors.errors import UserError
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store.lock import holder
 from workrail_actors.store.orders import Kill
-from workrail_actors.store.runs import Ended, State, Wait
+from workrail_actors.store.runs import Ended, State
+
+_KEPT = (
+    "Its work is kept, and goes on under `worktrain daemon`.\n"
+    "To drop it: worktrain session kill {id}"
+)
+_DROPPED = "It had done no work yet, so it is dropped. Mend the cause, and run this again."
 
 
 def run_workflow(workflow_id: str, goal: str, workspace: Path) -> bool:
@@ -61,16 +67,19 @@ def _on_own_tree(
 
     with Daemon("worktrain run", mail, triggers=False) as own:
         own.host.config.probe.backend()
-        run = dispatch(own.host, workflow_id, goal, workspace, {})
+        run_id = dispatch(own.host, workflow_id, goal, workspace, {}).id
+        keep = False
         try:
-            own.serve_one(run.id)
-            console.print(f"Run {run.id[:8]} starts in {workspace}.", style="dim")
-            run = watch(settings, run.id, console, check_tree)
+            own.serve_one(run_id)
+            console.print(f"Run {run_id[:8]} starts in {workspace}.", style="dim")
+            run = watch(settings, run_id, console, check_tree)
+            if run.state is State.PARKED:
+                keep = bool(run.turns or run.parent_id)
+                console.print(_KEPT.format(id=run_id[:8]) if keep else _DROPPED)
+            return run.state is State.SUCCESS
         except KeyboardInterrupt:
-            console.print(f"Run {run.id[:8]} is killed.")
+            console.print(f"Run {run_id[:8]} is killed.")
+            return False
         finally:
-            # Left open, it would start by surprise under the next daemon. One at its cap waits
-            # for an order anyway, and its work is worth keeping.
-            if run.reason != Wait.COST_CAP:
-                own.host.end(run.id, Ended(State.KILLED, "killed", "`worktrain run` stopped."))
-    return run.state is State.SUCCESS
+            if not keep:  # left open, it would start by surprise under the next daemon
+                own.host.end(run_id, Ended(State.KILLED, "killed", "`worktrain run` stopped."))
