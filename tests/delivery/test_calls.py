@@ -199,3 +199,17 @@ def test_on_failure_the_next_run_gets_the_unfinished_files(shop, site):
     assert shop.settled(rescue.id).state == "success"
     assert '"outcome": "error"' in said(site.model.last("Rescue"))
     assert git(site.workspace, "show", f"worktrain/{failed.id}:app.py") == "half"
+
+
+def test_a_retry_of_a_chained_run_goes_on_from_the_same_branch_and_chains_no_further(shop, site):
+    shop.on_webhooks(autoCommit=True, onComplete={"goal": "Shine"})
+    site.start_here()
+    site.model.plan("Shine", GIVE_UP, advance(), bash("touch docs.md"))
+    first = shop.settled(site.submit("Fix", bash("echo new > app.py")))
+    failed = shop.settled(site.all_runs()[1].id)
+
+    assert site.order(failed.id, "retry").ok
+
+    assert shop.settled(site.all_runs()[2].id).state == "success"
+    changed = git(site.workspace, "diff", "--name-only", f"main..worktrain/{first.id}")
+    assert (changed.split(), len(site.all_runs())) == (["app.py", "docs.md"], 3)

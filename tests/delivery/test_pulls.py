@@ -67,8 +67,7 @@ def test_a_connection_that_drops_after_the_pull_is_created_leaves_one_pull(eithe
     site.start_here(clock := FakeClock())
 
     issue, run_id = either.label(FIX, hand_off())
-    eventually(lambda: (one := either.deliveries(run_id).get("pull_request")) and one.error)
-    assert site.run(run_id).state == "delivering"
+    eventually(lambda: len(site.events("delivery_failed", run_id)) == 2)
     clock.advance(30)
 
     assert either.settled(run_id).state == "success"

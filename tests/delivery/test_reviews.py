@@ -1,5 +1,7 @@
 """From a new pull to an inline review, through the daemon, real git and a fake forge."""
 
+import pytest
+
 from tests.support.clock import FakeClock
 from tests.support.forge import Answer
 from tests.support.model import Hold, advance, bash, results, said
@@ -69,6 +71,20 @@ def test_the_diff_leaves_out_what_the_base_has_gained_since(hub, site):
     diff = results(site.model.last("Mend it"))[0]["content"]
     assert "+new" in diff
     assert "later" not in diff
+
+
+@pytest.mark.parametrize("strategy", ["none", "worktree"])
+def test_a_run_that_does_not_work_at_the_head_still_gets_the_diff(hub, site, strategy):
+    hub.on_pulls(branchStrategy=strategy)
+    site.start_here()
+    moves = bash("cat app.py"), reading("change.diff"), verdict(("app.py", 1, "Wrong."))
+
+    pull, run_id = hub.propose({"app.py": "new\n"}, *moves, fork=True)
+
+    assert hub.settled(run_id).state == "success"
+    seen, diff = (result["content"] for result in results(site.model.last("Mend it")))
+    assert (seen.strip(), "-old\n+new" in diff) == ("old", True)
+    assert hub.forge.inline(pull) == [("app.py", 1)]
 
 
 def test_a_re_review_is_shown_its_findings_and_does_not_post_them_again(either, site):

@@ -96,11 +96,9 @@ class Errand(Child[Never]):
                 assert_never(kind)
 
     def _start_next(self, parcel: Parcel) -> Receipt:
-        host, request, now = self._host, chain.next_request(parcel), self._host.clock.now()
-        verdict = host.store.write(lambda db: chain.accept_after(db, request, parcel.checkout, now))
+        verdict = self._host.submit(chain.next_request(parcel), parcel.checkout)
         if isinstance(verdict, intake.QueueFull):
             raise TryLater(f"The queue is full, with {verdict.depth} runs.")
-        host.announce(request, verdict)
         return Receipt(f"run {verdict.run.id[:8]}")
 
 

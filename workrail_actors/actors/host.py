@@ -14,7 +14,7 @@ from workrail_actors.clock import utc_day
 from workrail_actors.events import types as events
 from workrail_actors.events.backlog import Line
 from workrail_actors.events.delivering import DeliveryPlanned
-from workrail_actors.store import deliveries, intake, lifecycle, notices, owing, runs
+from workrail_actors.store import checkouts, deliveries, intake, lifecycle, notices, owing, runs
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.runs import Ended, Parked, Run, State, Wait
 from workrail_actors.text import one_line
@@ -57,9 +57,17 @@ class Host:
     def has_notify_webhook(self) -> bool:
         return bool(self.config.settings.get("WORKTRAIN_NOTIFY_WEBHOOK"))
 
-    def submit(self, request: Request) -> intake.Verdict:
+    def submit(self, request: Request, after: checkouts.Checkout | None = None) -> intake.Verdict:
+        """With `after`, the run goes on with the files and the branch of that earlier one."""
         request, now = request.cleaned(self.tree.masker), self.clock.now()
-        verdict = self.store.write(lambda db: intake.accept(db, request, now))
+
+        def accept(db: Db) -> intake.Verdict:
+            verdict = intake.accept(db, request, now)
+            if after and isinstance(verdict, intake.Accepted):
+                checkouts.add(db, after.continued_by(verdict.run.id))
+            return verdict
+
+        verdict = self.store.write(accept)
         self.announce(request, verdict)
         return verdict
 

@@ -8,7 +8,7 @@ from typing import Any, assert_never
 
 from workrail_actors.actors.host import Host
 from workrail_actors.errors import UserError
-from workrail_actors.store import intake, lifecycle, payloads, runs, spending, steering
+from workrail_actors.store import checkouts, intake, lifecycle, payloads, runs, spending, steering
 from workrail_actors.store.database import Db
 from workrail_actors.store.orders import Approve, Kill, Order, Reject, Resume, Retry, Tell
 from workrail_actors.store.runs import Ended, Run, State, Wait
@@ -36,8 +36,10 @@ def dispatch(
     return _submit(host, request).run
 
 
-def _submit(host: Host, request: Request) -> intake.Accepted | intake.Duplicate:
-    verdict = host.submit(request)
+def _submit(
+    host: Host, request: Request, earlier: checkouts.Checkout | None = None
+) -> intake.Accepted | intake.Duplicate:
+    verdict = host.submit(request, earlier)
     if isinstance(verdict, intake.QueueFull):
         raise UserError(f"The queue is full, with {verdict.depth} runs. Try again later.")
     return verdict
@@ -132,19 +134,20 @@ def _retry(host: Host, run: Run) -> Done:
         state = "succeeded" if run.ended_at else f"is still {run.state}"
         raise UserError(f"Run {short} {state}. Only one that failed or was killed can be retried.")
     with host.store.reading() as db:
-        request = intake.request_of(db, run.id)
+        request, checkout = intake.request_of(db, run.id), checkouts.get(db, run.id)
+        earlier = checkouts.get(db, checkout.previous_id or "") if checkout else None
         if payloads.is_pruned(db, run.id):
             raise UserError(
                 f"Run {short} is older than retentionDays, so its request is gone. Send it again."
             )
     # The operator has often mended the trigger in between.
     trigger = host.config.triggers.get(run.trigger_id or "")
-    chained = (request.dedupe_key or "").startswith("chain:")
+    chained = "previousRun" in request.context
     changes = {"settings": trigger.run_settings} if trigger and not chained else {}
     again = request.model_copy(
         update=changes | {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
     )
-    verdict = _submit(host, again)
+    verdict = _submit(host, again, earlier)
     new = verdict.run
     if isinstance(verdict, intake.Duplicate):
         return Done(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")

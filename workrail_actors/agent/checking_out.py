@@ -5,8 +5,9 @@ from dataclasses import replace
 from workrail_actors.agent.surroundings import Surroundings
 from workrail_actors.errors import UserError
 from workrail_actors.store import checkouts
-from workrail_actors.store.checkouts import Checkout
+from workrail_actors.store.checkouts import Checkout, Proposal
 from workrail_actors.store.runs import Run
+from workrail_actors.triggers.origin import Head, Origin
 from workrail_actors.triggers.request import Request
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workspace.clone import Clone, Unreachable
@@ -47,6 +48,13 @@ def plan_checkout(run: Run, request: Request, clone: Clone, around: Surroundings
     if read_only and (branch := request.context.get("prBranch")):
         return replace(checkout, start=clone.tip(remote, str(branch)))
     return checkout
+
+
+def fetch_proposal(origin: Origin, head: Head, clone: Clone, around: Surroundings) -> Proposal:
+    """For a run that was asked for on a pull, and does not start from its head."""
+    remote = _remote(around.trigger(), clone, around)
+    base = clone.tip(remote, head.base_branch)
+    return Proposal(head.base_branch, base, clone.fetch_head(remote, origin.pull_ref, head.sha))
 
 
 def _remote(trigger: Trigger | None, clone: Clone, around: Surroundings) -> Remote | None:

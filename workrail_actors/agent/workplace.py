@@ -1,11 +1,12 @@
 """Where a run works: its workspace or worktree, behind its sandbox, and its own folder."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
 from workrail_actors.agent import sealing
-from workrail_actors.agent.checking_out import plan_checkout
+from workrail_actors.agent.checking_out import fetch_proposal, plan_checkout
 from workrail_actors.agent.instructions import default_soul_file
 from workrail_actors.agent.surroundings import Surroundings
 from workrail_actors.errors import UserError
@@ -45,6 +46,8 @@ class Workplace:
         strategy = settings.strategy(request.origin)
         with around.waiting():
             self._worktree = None if strategy == "none" else self._open_worktree()
+            if run.started_at is None and not run.parent_id:
+                self._store_proposal()
         # A child works in its root's worktree, and leaves all else about it to the root.
         self._own = None if run.parent_id else self._worktree
         self.scratch = private_folder(scratch_folders(around.settings)) / run.root_id
@@ -59,31 +62,42 @@ class Workplace:
             read_only=strategy == "read-only",
         )
 
+    def _clone(self) -> Clone:
+        return Clone(Git.of(Path(self._run.workspace), self._around.settings, self._around.cancel))
+
+    def _write(self, change: Callable[[Db], None]) -> None:
+        persist(partial(self._around.store.write, change), self._around.cancel.wait)
+
     def _open_worktree(self) -> Worktree:
-        run, around = self._run, self._around
-        clone = Clone(Git.of(Path(run.workspace), around.settings, around.cancel))
-        with around.store.reading() as db:
+        run, clone = self._run, self._clone()
+        with self._around.store.reading() as db:
             checkout = checkouts.get(db, run.root_id)
-        worktree = Worktree(clone, checkout) if checkout else self._plan_worktree(clone)
-        if not worktree.exists:
+        if not checkout:
+            checkout = plan_checkout(run, self._request, clone, self._around)
+            self._write(partial(checkouts.add, checkout=checkout))
+        if not (worktree := Worktree(clone, checkout)).exists:
             if run.started_at is not None or run.parent_id:
                 raise UserError(f"The run's worktree {worktree.path} is gone. Retry the run.")
-            worktree.make(self._commit_for_setup(worktree.checkout))
+            worktree.make(self._commit_for_setup(checkout))
         return worktree
 
-    def _plan_worktree(self, clone: Clone) -> Worktree:
-        around = self._around
-        checkout = plan_checkout(self._run, self._request, clone, around)
-        worktree = Worktree(clone, checkout)
-        diff = sealing.kept_diff(_proposed_diff(worktree), around.masker)
+    def _store_proposal(self) -> None:
+        """Wherever a run works, it is given the diff of the pull that it was asked about."""
+        run, around, origin = self._run, self._around, self._request.origin
+        with around.store.reading() as db:
+            known = checkouts.proposal(db, run.id)
+        in_repository = self._worktree or (Path(run.workspace) / ".git").exists()
+        if origin and origin.head and in_repository and not known:
+            known = fetch_proposal(origin, origin.head, self._clone(), around)
+            self._write(partial(checkouts.add_proposal, run_id=run.id, proposed=known))
+        if known:
+            diff = sealing.kept_diff(self._diff(known), around.masker)
+            self._write(partial(checkouts.set_diff, run_id=run.id, text=diff))
 
-        def record(db: Db) -> None:
-            checkouts.add(db, checkout)
-            if diff:
-                checkouts.set_diff(db, checkout.run_id, diff)
-
-        persist(partial(around.store.write, record), around.cancel.wait)
-        return worktree
+    def _diff(self, proposal: checkouts.Proposal) -> str:
+        changes = Changes.proposed(self._clone().git, proposal.base, proposal.head)
+        heading = f"Base: {changes.old} (on {proposal.base_branch})\nHead: {proposal.head}"
+        return f"{heading}\n\n{head_and_tail(changes.patch(), LONGEST_DIFF)}\n"
 
     def _commit_for_setup(self, checkout: checkouts.Checkout) -> str:
         """`setup` has the network, so it runs no code that a stranger or an agent wrote."""
@@ -127,14 +141,15 @@ class Workplace:
         number = item_number(request.origin, request.context)
         with around.store.reading() as db:
             earlier = reviews.posted(db, request.trigger_id or "", number) if number else []
+            proposal = checkouts.proposal(db, self._run.root_id)
         material = {}
         if earlier:
             listed = (f"- {f.severity}, {f.place or 'in general'}: {f.summary}" for f in earlier)
             heading = "Findings that earlier reviews of this change have posted:"
             material["earlier-findings.md"] = "\n".join([heading, *listed])
-        with around.waiting():
-            if self._worktree and (diff := _proposed_diff(self._worktree)):
-                material["change.diff"] = diff
+        if proposal:
+            with around.waiting():
+                material["change.diff"] = self._diff(proposal)
         return material
 
     def put_material(self, name: str, text: str) -> Path:
@@ -143,13 +158,3 @@ class Workplace:
         with open(path, "w", encoding="utf-8", opener=private_opener) as file:
             file.write(self.sandbox.masker.json(text))
         return path
-
-
-def _proposed_diff(worktree: Worktree) -> str:
-    """Empty unless the run starts from a pull's head."""
-    checkout = worktree.checkout
-    if checkout.start == checkout.base:
-        return ""
-    changes = Changes.proposed(worktree.clone.git, checkout.base, checkout.start)
-    heading = f"Base: {changes.old} (on {checkout.base_branch})\nHead: {checkout.start}"
-    return f"{heading}\n\n{head_and_tail(changes.patch(), LONGEST_DIFF)}\n"

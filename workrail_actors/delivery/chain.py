@@ -1,11 +1,6 @@
 """`onComplete`: the request that follows a run."""
 
-from dataclasses import replace
-from pathlib import Path
-
 from workrail_actors.delivery.parcel import Parcel
-from workrail_actors.store import checkouts, intake
-from workrail_actors.store.database import Db
 from workrail_actors.triggers.delivery import REVIEWS
 from workrail_actors.triggers.request import Request
 
@@ -35,25 +30,4 @@ def next_request(parcel: Parcel) -> Request:
         "dedupe_key": f"chain:{run.id}",
         "queue_limit": None,
     }
-    return request.model_copy(update=changes).cleaned(parcel.masker)
-
-
-def accept_after(
-    db: Db, request: Request, earlier: checkouts.Checkout | None, now: float
-) -> intake.Verdict:
-    """Queue a run that goes on with the files and the branch of an earlier one."""
-    verdict = intake.accept(db, request, now)
-    if earlier and isinstance(verdict, intake.Accepted):
-        run_id = verdict.run.id
-        checkout = replace(
-            earlier,
-            run_id=run_id,
-            folder=str(Path(earlier.folder).with_name(run_id)),
-            start=earlier.commit_id or earlier.start,
-            previous_id=earlier.run_id,
-            tree=None,
-            commit_id=None,
-            fate=None,
-        )
-        checkouts.add(db, checkout)
-    return verdict
+    return request.model_copy(update=changes)

@@ -28,6 +28,7 @@ class Parcel:
     run: runs.Run
     request: Request
     checkout: checkouts.Checkout | None
+    proposal: checkouts.Proposal | None
     steps: list[work.StepRecord]
     checks: list[work.CheckRecord]
     results: list[Delivery]
@@ -39,7 +40,8 @@ class Parcel:
         run_id = delivery.run_id
         return cls(
             *(delivery, runs.get(db, run_id), intake.request_of(db, run_id)),
-            *(checkouts.get(db, run_id), work.steps(db, run_id), work.checks(db, run_id)),
+            *(checkouts.get(db, run_id), checkouts.proposal(db, run_id)),
+            *(work.steps(db, run_id), work.checks(db, run_id)),
             [other for other in deliveries.of_run(db, run_id) if other.kind.is_result],
             *(reviews.verdict(db, run_id), masker),
         )

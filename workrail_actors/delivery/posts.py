@@ -63,7 +63,7 @@ def post_review(parcel: Parcel, outlets: Outlets, store: Database) -> Receipt:
     draft = parcel.delivery.kind is Kind.DRAFT_REVIEW
     url = outlets.writer().review(
         number,
-        parcel.checkout.start if parcel.checkout and inline else None,
+        parcel.proposal.head if parcel.proposal and inline else None,
         _with_findings(parcel, body, (finding for finding in new if finding not in inline)),
         list(inline.values()),
         draft=draft,
@@ -80,9 +80,9 @@ def _with_findings(parcel: Parcel, body: str, findings: Iterable[Finding]) -> st
 
 def _anchorer(parcel: Parcel, outlets: Outlets) -> Callable[[Finding], Remark | None]:
     """A forge takes a comment only on a line that its diff shows."""
-    if not (checkout := parcel.checkout):
+    if not (proposal := parcel.proposal):
         return lambda _: None
-    changes = Changes.proposed(outlets.clone().git, checkout.base, checkout.start)
+    changes = Changes.proposed(outlets.clone().git, proposal.base, proposal.head)
     files, shown_lines = {file.path: file for file in changes.files}, cache(changes.shown_lines)
 
     def anchor(finding: Finding) -> Remark | None:

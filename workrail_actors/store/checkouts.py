@@ -27,9 +27,37 @@ class Checkout:
     def path(self) -> Path:
         return Path(self.folder)
 
+    def continued_by(self, run_id: str) -> "Checkout":
+        folder, start = str(self.path.with_name(run_id)), self.commit_id or self.start
+        return Checkout(
+            *(run_id, folder, self.repository, self.base_branch, self.base, start),
+            branch=self.branch,
+            previous_id=self.run_id,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    base_branch: str
+    base: str
+    head: str
+
 
 def add(db: Db, checkout: Checkout) -> None:
     db.execute("INSERT INTO checkouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(checkout))
+    if checkout.start != checkout.base:
+        proposed = Proposal(checkout.base_branch, checkout.base, checkout.start)
+        add_proposal(db, checkout.run_id, proposed)
+
+
+def add_proposal(db: Db, run_id: str, proposed: Proposal) -> None:
+    db.execute("INSERT INTO proposals VALUES (?, ?, ?, ?)", [run_id, *astuple(proposed)])
+
+
+def proposal(db: Db, run_id: str) -> Proposal | None:
+    query = "SELECT base_branch, base, head FROM proposals WHERE run_id = ?"
+    row = db.execute(query, [run_id]).fetchone()
+    return Proposal(*row) if row else None
 
 
 def get(db: Db, run_id: str) -> Checkout | None:

@@ -20,6 +20,14 @@ CREATE TABLE checkouts (
 CREATE INDEX checkouts_by_branch ON checkouts (branch);
 CREATE INDEX checkouts_to_prune ON checkouts (run_id) WHERE fate IS NULL;
 
+-- The change that a run is about: a pull's, or that of the run which it was chained to.
+CREATE TABLE proposals (
+    run_id TEXT PRIMARY KEY REFERENCES runs (id),
+    base_branch TEXT NOT NULL,
+    base TEXT NOT NULL,
+    head TEXT NOT NULL
+);
+
 -- For people to read. Apart from `checkouts`, as it can be large.
 CREATE TABLE diffs (run_id TEXT PRIMARY KEY REFERENCES runs (id), body TEXT NOT NULL);
 
