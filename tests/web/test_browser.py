@@ -12,6 +12,7 @@ from tests.support.history import add_run, open_db
 from tests.support.model import Hold, advance, bash, results, said
 from tests.support.waiting import eventually, tool
 from workrail_actors.store.runs import Ended, State
+from workrail_actors.web.console import live
 
 # Chromium would otherwise call home.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
@@ -28,8 +29,9 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, site):
+def page(browser, site, monkeypatch):
     """Signed in. It must meet no script error, and ask nothing of any other server."""
+    monkeypatch.setattr(live, "REDRAW_EVERY_S", 3600)  # so that only events can update a page
     site.trigger()
     site.trigger("gated", workflowId=site.workflow("gated", GATE, "Build."))
     site.start_here()
