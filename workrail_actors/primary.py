@@ -21,7 +21,14 @@ from workrail_actors.errors import UserError
 from workrail_actors.events.mcp import PrimaryStarted, PrimaryStopped
 from workrail_actors.mcp.app import Activity, primary_app
 from workrail_actors.mcp.embedded import Embedded
-from workrail_actors.mcp.identity import HOST, PORT_SETTING, identity_of, idle_limit_of, port_of
+from workrail_actors.mcp.identity import (
+    HOST,
+    KEEP_ALIVE_S,
+    PORT_SETTING,
+    identity_of,
+    idle_limit_of,
+    port_of,
+)
 from workrail_actors.mcp.logs import PRUNE_EVERY_S, logs_of, prune
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import Settings
@@ -51,7 +58,7 @@ def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> N
             def app() -> Starlette:
                 return primary_app(tools, identity, activity, _is_local)
 
-            tree.start([Spec("web", lambda life: Web.start(life, app(), listener))])
+            tree.start([Spec("web", lambda life: Web.start(life, app(), listener, KEEP_ALIVE_S))])
             tree.log.emit(PrimaryStarted(*_process(), port, started_by_bridge))
             log.info("Serving MCP at http://%s:%d/mcp, as pid %d", HOST, port, os.getpid())
             match _end_of(mail, activity, idle_limit_s, logs):

@@ -14,6 +14,8 @@ HOST = "127.0.0.1"
 PORT_SETTING = "WORKRAIL_HTTP_PORT"
 MCP_PATH, HEALTH_PATH, ATTACH_PATH = "/mcp", "/workrail-health", "/workrail-attach"
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
+# An agent's calls are minutes apart, and checking a new connection costs more than a call.
+KEEP_ALIVE_S = 3600
 
 _EDITIONS = ("WORKRAIL_ENABLE_AGENTIC_ROUTINES", "WORKRAIL_ENABLE_LEAN_WORKFLOWS")
 _TOKEN_OWNERS = ("BITBUCKET_", "GIT_", "GITHUB_", "GITLAB_")

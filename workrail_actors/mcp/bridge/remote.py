@@ -20,8 +20,8 @@ PATIENCE_S, STRANGER_PATIENCE_S = 10.0, 2.0
 SUSPICION_S = 3.0
 LONGEST_CALL_S = 45.0
 _POLL_S, _SETTLE_S = 0.01, 0.2
-# Well short of the five seconds after which uvicorn closes it, perhaps under a request.
-_REUSE_S = 3.0
+# Well short of when the primary closes an idle connection, perhaps under a request.
+_REUSE_S = identity.KEEP_ALIVE_S / 2
 _DIFFERENCES = {"version": "version", "dataDir": "data directory", "settings": "set of settings"}
 
 
