@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from workrail_actors.programs import SYSTEM_PATH
 from workrail_actors.workflows.sources.discovery import repository_of
 from workrail_actors.workflows.sources.files import real_path
 
@@ -29,7 +30,7 @@ def checkout_of(workspace: Path) -> Checkout:
         head_sha, branch = subprocess.check_output(
             ["git", "-C", workspace, "rev-parse", "HEAD", "--abbrev-ref", "HEAD"],
             # The rest may be one editor's, and GIT_DIR in it would answer for every workspace.
-            env={name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ},
+            env={"PATH": SYSTEM_PATH, "HOME": os.environ.get("HOME", "")},
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             timeout=_GIT_TIMEOUT_S,

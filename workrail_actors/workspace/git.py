@@ -13,13 +13,14 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import IO, Self
 from urllib.parse import urlsplit
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
+from workrail_actors.programs import trusted_path
 from workrail_actors.settings import Settings
 from workrail_actors.text import one_line
 
@@ -69,7 +70,7 @@ class Git:
     @classmethod
     def of(cls, checkout: Path, settings: Settings, cancel: Cancel) -> Self:
         """For the repository of the operator's checkout. Raises UserError if it is none."""
-        git = cls(checkout, cancel, _environment(settings, checkout), tuple(_CONFIG.items()))
+        git = cls(checkout, cancel, _environment(settings), tuple(_CONFIG.items()))
         try:
             common = git("rev-parse", "--path-format=absolute", "--git-common-dir")
         except GitFailed as error:
@@ -132,7 +133,7 @@ class Git:
     ) -> None:
         try:
             process = subprocess.Popen(
-                [_program(), *arguments],
+                ["git", *arguments],
                 cwd=self.cwd,
                 env=env,
                 stdin=subprocess.PIPE,
@@ -166,25 +167,17 @@ class Git:
         return self(*arguments, stdin=stdin).split("\0")[:-1]
 
 
-@cache
-def _program() -> str:
-    """Found once, so that nothing which a run later puts on the PATH can stand in for it."""
-    if not (found := shutil.which("git")):
-        raise UserError("git is not installed, or not on the daemon's PATH. Install it.")
-    return str(Path(found).absolute())
-
-
-def _environment(settings: Settings, checkout: Path) -> dict[str, str]:
+def _environment(settings: Settings) -> dict[str, str]:
     kept = {
         name: value
         for name, value in settings.values.items()
         if name.isidentifier() and (not name.startswith("GIT_") or name.startswith(_INHERITED))
     }
-    folders = map(Path, settings.get("PATH", os.defpath).split(os.pathsep))
-    path = [str(f) for f in folders if f.is_absolute() and not f.is_relative_to(checkout)]
+    if not shutil.which("git", path=(path := trusted_path(settings))):
+        raise UserError("git is not installed, or not on the daemon's PATH. Install it.")
     if authority := settings.get("REQUESTS_CA_BUNDLE") or settings.get("SSL_CERT_FILE"):
         kept.setdefault("GIT_SSL_CAINFO", authority)
-    return kept | _ENVIRONMENT | {"PATH": os.pathsep.join(path)}
+    return kept | _ENVIRONMENT | {"PATH": path}
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from workrail_actors.programs import SYSTEM_PATH
 from workrail_actors.workspace.bounds import Access, Rule, real
 
 
@@ -92,8 +93,7 @@ def _config(git_dir: Path, home: Path) -> tuple[tuple[Path, str, str], ...]:
     try:
         listing = subprocess.run(
             ["git", f"--git-dir={git_dir}", "config", "--list", "--show-origin", "--null"],
-            # Not the operator's PATH, which may lead into a workspace.
-            env={"HOME": str(home), "PATH": f"{os.defpath}:/usr/local/bin:/opt/homebrew/bin"},
+            env={"HOME": str(home), "PATH": SYSTEM_PATH},
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -12,6 +12,7 @@ from pathlib import Path
 from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
+from workrail_actors.programs import trusted_path
 from workrail_actors.settings import Settings
 from workrail_actors.text import one_line
 from workrail_actors.triggers.sandbox import SandboxOptions
@@ -68,7 +69,7 @@ def _candidates(settings: Settings) -> dict[str, Backend | None]:
     if sys.platform == "darwin":
         ports = tuple(settings.port(name, default) for name, default in _OWN_PORTS.items())
         return {Seatbelt.name: Seatbelt(tuple(filter(None, ports)))}
-    program = shutil.which("bwrap", path=settings.get("PATH") or None)
+    program = shutil.which("bwrap", path=trusted_path(settings))
     package = importlib.util.find_spec("sandlock")
     return {
         Bubblewrap.name: Bubblewrap(program) if program else None,

@@ -13,6 +13,7 @@ from pathlib import Path
 from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
+from workrail_actors.programs import mark_as_written
 from workrail_actors.settings import Settings
 from workrail_actors.text import well_formed
 from workrail_actors.triggers.sandbox import SandboxOptions
@@ -130,6 +131,7 @@ class Sandbox:
 
     @cached_property
     def _scratch(self) -> Scratch:
+        mark_as_written(self._settings, [self.workspace, *self._options.write])
         return Scratch.open(self._scratch_root, self.workspace)
 
     def _bounds(self, *, setup: bool) -> Bounds:

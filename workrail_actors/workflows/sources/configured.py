@@ -156,7 +156,9 @@ def _repository(entry: object, settings: Settings, editions: Editions) -> GitRep
         }:
             cache = settings.path("WORKRAIL_CACHE_DIR") or settings.home / "cache"
             home = _path(local) if local else cache / "git"
-            return GitRepository(remote_of(url, token, settings), branch, minutes, home, editions)
+            return GitRepository(
+                remote_of(url, token, settings), branch, minutes, home, editions, settings
+            )
         case _:
             raise UserError(_JSON_FORM)
 

@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
+from workrail_actors.programs import trusted_path
 from workrail_actors.settings import Settings
 from workrail_actors.text import one_line
 from workrail_actors.workflows.sources.directory import Directory, Editions
@@ -74,13 +75,20 @@ class GitRepository:
     """
 
     def __init__(
-        self, remote: Remote, branch: str, minutes: float, cache: Path, editions: Editions
+        self,
+        remote: Remote,
+        branch: str,
+        minutes: float,
+        cache: Path,
+        editions: Editions,
+        settings: Settings,
     ) -> None:
         self.source = Source("git", "external", f"{remote.url}#{branch}")
         self._remote = remote
         self._branch = branch
         self._seconds = minutes * 60
         self._editions = editions
+        self._settings = settings
         self._home = cache / hashlib.sha256(os.fsencode(self.source.location)).hexdigest()[:16]
         self._current = self._home / "current"
         self._failure: str | None = None
@@ -149,7 +157,7 @@ class GitRepository:
     def _git(self, seconds: int, *arguments: str) -> bytes:
         remote = self._remote
         env = {name: value for name, value in os.environ.items() if name not in _CALLERS_REPOSITORY}
-        env["GIT_TERMINAL_PROMPT"] = "0"
+        env |= {"GIT_TERMINAL_PROMPT": "0", "PATH": trusted_path(self._settings)}
         config = []
         if remote.token:
             env |= {"SOURCE_USER": remote.user, "SOURCE_TOKEN": remote.token}
