@@ -28,6 +28,7 @@ from workrail_actors.clock import Clock
 from workrail_actors.errors import UserError
 from workrail_actors.events import types as events
 from workrail_actors.settings import load_settings
+from workrail_actors.signals import STOPPING, forward_signals
 from workrail_actors.store import lifecycle
 from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.store.lock import Lock
@@ -42,7 +43,7 @@ HEARTBEAT_S = 30
 # A restart or a reload may have mended what these wait for.
 _WORTH_ANOTHER_TRY = (Wait.SHUTDOWN, Wait.CREDENTIALS, Wait.SANDBOX, Wait.REMOTE, Wait.DAILY_CAP)
 
-# Signals, and the causes of fatal failures. A signal handler may safely put into this queue.
+# Signals, and the causes of fatal failures.
 Mail = queue.SimpleQueue[signal.Signals | str]
 
 log = logging.getLogger(__name__)
@@ -225,16 +226,11 @@ class Daemon:
 def run_daemon(config_path: Path | None) -> None:
     """Serve until a signal says to stop. Raises UserError if it cannot start, or has to give up."""
     mail: Mail = queue.SimpleQueue()
-
-    def record(*numbers: signal.Signals) -> None:
-        """A handler only records. The main loop acts."""
-        for number in numbers:
-            signal.signal(number, lambda got, _frame: mail.put(signal.Signals(got)))
-
-    record(signal.SIGHUP, signal.SIGUSR1)
+    for number in signal.SIGHUP, signal.SIGUSR1:
+        signal.signal(number, lambda *_: None)  # too early to act on, and no reason to die
     with Daemon("worktrain daemon", mail, config_path) as daemon:
         # Only now: reading the configuration may be slow, and until here there is nothing to park.
-        record(signal.SIGINT, signal.SIGTERM)
+        forward_signals(mail.put, *STOPPING, signal.SIGUSR1)
         log_to_stderr(daemon.host.tree.masker)
         daemon.serve()
         failure = daemon.run_until_stopped()

@@ -111,6 +111,8 @@ def test_slow_clients_and_huge_headers_are_turned_away(running, monkeypatch):
     start = b"POST /webhook/hook HTTP/1.1\r\nHost: localhost\r\n"
 
     assert raw(running, start + b"X: " + b"x" * 66_000).startswith("HTTP/1.1 431")
+    assert raw(running, start + b"X: " + b"x" * 66_000 + b"\r\n\r\n").startswith("HTTP/1.1 431")
+    assert running.all_runs() == []
     with monkeypatch.context() as patch:
         patch.setattr(bodies, "BODY_TIMEOUT_S", 0.05)
         assert raw(running, start + b"Content-Length: 9\r\n\r\n{").startswith("HTTP/1.1 408")

@@ -17,6 +17,7 @@ from workrail_actors.errors import UserError
 HEADERS_TIMEOUT_S = 10
 MAX_HEADER_BYTES = 64 * 1024
 START_TIMEOUT_S = 30
+_TOO_LARGE = b"431 Request Header Fields Too Large"
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,11 +120,15 @@ class _BoundedHttp(HttpToolsProtocol):
             self._header_bytes += len(data)
         super().data_received(data)
         if (self._header_bytes or 0) > MAX_HEADER_BYTES:
-            self._refuse(b"431 Request Header Fields Too Large")
+            self._refuse(_TOO_LARGE)
 
     def on_headers_complete(self) -> None:
         self._header_bytes = None
         self._stop_timer()
+        size = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+        if size > MAX_HEADER_BYTES:
+            self._refuse(_TOO_LARGE)
+            raise ValueError("the headers are too large")  # stops the parser
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:

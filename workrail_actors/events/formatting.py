@@ -7,6 +7,7 @@ from typing import Any
 
 from workrail_actors.text import one_line, printable
 
+_SHOWN_ANYWAY = ("kind", "sessionId", "ts")
 _OUTCOMES = {"success": "-- session complete", "error": "-- FAILED", "timeout": "-- TIMEOUT"}
 
 
@@ -72,6 +73,8 @@ def describe(event: Mapping[str, Any]) -> str:
             return get("message")
         case "config_rejected":
             return get("reason")
+        case "trigger_decided" | "poll_failed":
+            return " ".join(f"{key}={get(key)}" for key in event if key not in _SHOWN_ANYWAY)
         case _:
-            rest = {k: v for k, v in event.items() if k not in ("kind", "sessionId", "ts")}
+            rest = {k: v for k, v in event.items() if k not in _SHOWN_ANYWAY}
             return printable(json.dumps(rest, ensure_ascii=False, separators=(",", ":")))[:120]

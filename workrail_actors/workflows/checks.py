@@ -95,7 +95,9 @@ def _loop_problems(
     if not isinstance(step.body, str):
         return
     if step.body not in top_level:
-        yield from _unknown((*place, "body"), step.body, "the id of a top-level step", top_level)
+        # The reader puts stand-ins where broken steps were.
+        written = [name for name in top_level if not name.startswith("stand-in-")]
+        yield from _unknown((*place, "body"), step.body, "the id of a top-level step", written)
         return
     body_place, body = top_level[step.body]
     if isinstance(body, LoopStep):

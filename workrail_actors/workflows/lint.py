@@ -9,6 +9,7 @@ from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.contracts import LOOP_CONTROL
 from workrail_actors.workflows.criteria import walk
 from workrail_actors.workflows.definition import (
+    ArtifactSource,
     ContextSource,
     Definition,
     Function,
@@ -98,12 +99,17 @@ def _loop_warnings(step: LoopStep, body: Sequence[TopStep], place: Place) -> Ite
     if isinstance(step.require_confirmation, Gate):
         cause = "A loop is never shown as a step, so nobody is asked."
         yield Problem((*place, "requireConfirmation"), cause, "Move this to a step.")
+    calls_routine = any(isinstance(s, StandardStep) and s.template_call for s in body)
     decides = any(
         isinstance(inner, StandardStep)
         and inner.output_contract
         and inner.output_contract.contract_ref == LOOP_CONTROL
         for inner in body
     )
+    if isinstance(rule.condition_source, ArtifactSource) and not decides and not calls_routine:
+        cause = "No step of the body has the loop-control contract, so none is told how to stop."
+        fix = f'Give the deciding step "outputContract": {{"contractRef": "{LOOP_CONTROL}"}}.'
+        yield Problem((*place, "loop", "conditionSource"), cause, fix)
     if rule.condition and (rule.condition_source or decides or rule.type in ("for", "forEach")):
         cause = "This is ignored, as a count, a list, `conditionSource` or an artifact decides."
         yield Problem((*place, "loop", "condition"), cause, "Remove it, or what overrides it.")

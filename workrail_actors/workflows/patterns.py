@@ -105,7 +105,9 @@ def _translate(pattern: str, flags: str) -> str:
             elif text != ")":
                 text = symbols.get(text) or _atom(text, unicode)
         if sizes[-1] > MAX_UNROLLED:
-            raise BadPattern("its repeat counts are too large")
+            raise BadPattern(
+                f"its repeat counts pass {MAX_UNROLLED:,} (for a size, use a `length` rule)"
+            )
         parts.append(text)
     return "".join(parts)
 
