@@ -6,6 +6,7 @@ from workrail_actors.workflows.lint import warnings_of
 from workrail_actors.workflows.reading import read_definition
 
 CALL = {"templateId": "wr.templates.routine.probe"}
+UNSTOPPABLE = {"kind": "artifact_contract", "contractRef": "wr.contracts.loop_control"}
 
 
 def test_a_sound_file_has_no_warnings():
@@ -25,6 +26,10 @@ def test_a_sound_file_has_no_warnings():
             "requireConfirmation",
         ),
         (step(functionReferences=["gone()"]), "functionReferences[0]"),
+        (
+            loop({"type": "while", "conditionSource": UNSTOPPABLE}, step("inner")),
+            "loop.conditionSource",
+        ),
         (
             step(functionDefinitions=[{"name": "f", "definition": "F", "scope": "loop"}]),
             "functionDefinitions[0].scope",

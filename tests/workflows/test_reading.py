@@ -187,7 +187,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
     [
         (" \n", "a.json", "empty"),
         ("[]", "a.json", "not a workflow"),
-        ('{\n"id": "a",\n}', "a.json", "a.json:3: Not valid JSON"),
+        ('{\n"id": "a"\n"name": "b"}', "a.json", "a.json:3: Not valid JSON"),
         ('{"id": NaN}', "a.json", "no JSON value"),
         ('{"id": ' + "9" * 5000 + "}", "a.json", "cannot be read"),
         ('{"a":' + "[" * 70 + "]" * 70 + "}", "a.json", "nested"),
