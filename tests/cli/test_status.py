@@ -48,6 +48,25 @@ def test_status_shows_the_live_tree_with_its_restarts_and_the_triggers_in_force(
     hold.release()
 
 
+def test_a_parent_names_the_child_that_holds_it_up_and_what_to_type(site):
+    site.workflow("gated", {"prompt": "Plan.", "requireConfirmation": {"kind": "human_approval"}})
+    site.trigger()
+    site.start_here()
+    root = site.submit("Lead", call("spawn_agent", workflowId="gated", goal="Help"))
+    child = eventually(lambda: site.all_runs()[1:])[0].id
+    site.parked(child)
+
+    shown = [
+        words(worktrain(site, "status", root)),
+        words(worktrain(site, "session", "approve", root, status=1)),
+        words(worktrain(site, "session", "resume", root, status=1)),
+    ]
+
+    assert all(f"worktrain session approve {child[:8]}" in lines for lines in shown)
+    assert f'Its child {child[:8]} is parked. "Step 1" needs your approval.' in shown[0]
+    assert 'approved at "Step 1"' in worktrain(site, "session", "approve", child).stdout
+
+
 def test_with_the_daemon_down_status_shows_polls_queue_spend_and_why_runs_wait(site):
     source = {"repo": "a/b", "token": "dummy-token", "events": "issues.opened"}
     site.trigger("poll", provider="github_issues_poll", source=source)

@@ -11,6 +11,8 @@ from tests.support.console import ticket
 from tests.support.history import add_run, open_db
 from tests.support.model import Hold, advance, bash, results, said
 from tests.support.waiting import eventually, tool
+from workrail_actors.demo.model import call, reply
+from workrail_actors.store import steering
 from workrail_actors.store.runs import Ended, State
 from workrail_actors.web.console import live
 
@@ -105,6 +107,44 @@ def test_a_gate_is_rejected_and_then_approved_by_keyboard_at_phone_width(page, s
         page.goto(path)
         expect(page.locator("h1")).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+
+
+def test_a_verdict_on_a_page_that_is_out_of_date_does_not_decide_the_next_gate(page, site):
+    run_id = site.submit("Gate", advance("Plan A"), advance("Plan B"), trigger_id="gated")
+    site.parked(run_id)
+    page.route("**/live*", lambda route: route.abort())
+    page.goto(f"/runs/{run_id}")
+    expect(page.locator(".notice")).to_contain_text("Plan A")
+    site.order(run_id, "reject", reason="From elsewhere")
+    eventually(lambda: len(site.events("session_parked", run_id)) == 2)
+
+    button(page, "Approve").click()
+    expect(page.locator("#toast")).to_contain_text("has moved on")
+    button(page, "Reject").click()
+    page.keyboard.type("About plan A")
+    button(page, "Send it back").click()
+    expect(page.locator("#reject output")).to_contain_text("has moved on")
+
+    assert [asked.approved for asked in site.query(steering.approvals, run_id)] == [False, None]
+    page.evaluate("dispatchEvent(new Event('storage'))")  # any redraw
+    expect(page.locator(".notice")).to_contain_text("Plan B")
+    expect(page.locator("#reject")).to_be_hidden()
+
+
+def test_a_run_whose_child_is_at_the_cost_cap_is_resumed_under_a_higher_one(page, site, model):
+    model.plan("Help", reply(advance(), usage={"input_tokens": 10_000_000}))
+    run_id = site.submit("Lead", call("spawn_agent", workflowId="two-steps", goal="Help"))
+    page.goto(f"/runs/{run_id}")
+    expect(page.get_by_role("heading", name="Parked: cost cap")).to_be_visible()
+
+    button(page, "Resume").click()
+    button(page, "Go on").click()
+    expect(page.locator("#resume output")).to_contain_text("cannot go on under a cap of $10")
+    page.get_by_label("A new cost cap").fill("75.5")
+    button(page, "Go on").click()
+
+    expect(page.locator("#state")).to_have_text("Success")
+    assert site.run(run_id).max_cost_usd == 75.5
 
 
 def test_a_run_is_started_told_killed_and_retried(page, site, model):

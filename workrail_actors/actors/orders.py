@@ -9,6 +9,7 @@ from typing import Any, assert_never
 from workrail_actors.actors.host import Host
 from workrail_actors.errors import UserError
 from workrail_actors.store import checkouts, intake, lifecycle, payloads, runs, spending, steering
+from workrail_actors.store.advice import advise, resumable
 from workrail_actors.store.database import Db
 from workrail_actors.store.orders import Approve, Kill, Order, Reject, Resume, Retry, Tell
 from workrail_actors.store.runs import Ended, Run, State, Wait
@@ -66,12 +67,13 @@ def carry_out(host: Host, prefix: str, order: Order) -> Done:
             _refuse_at_daily_cap(host, run)
             host.store.write(lambda db: _resume(db, run.id, max_cost_usd, configured))
             said = "will go on"
-        case Approve():
-            host.store.write(lambda db: _decide(db, run.id, True, ""))
-            said = "is approved, and will go on"
-        case Reject(reason):
-            host.store.write(lambda db: _decide(db, run.id, False, host.tree.masker.json(reason)))
-            said = "is sent back to the agent"
+        case Approve(gate):
+            subject = host.store.write(lambda db: _decide(db, run.id, gate, True, ""))
+            said = f'is approved at "{subject}", and will go on'
+        case Reject(reason, gate):
+            reason = host.tree.masker.json(reason)
+            subject = host.store.write(lambda db: _decide(db, run.id, gate, False, reason))
+            said = f'is sent back to the agent at "{subject}"'
         case Tell(text):
             if not text.strip():
                 raise UserError("The message is empty.")
@@ -95,15 +97,9 @@ def _refuse_at_daily_cap(host: Host, run: Run) -> None:
 def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None:
     run = runs.get(db, run_id)
     root = runs.get(db, run.root_id)
-    parked = [
-        member
-        for member in runs.family(db, root)
-        if member.state is State.PARKED and member.reason not in (Wait.APPROVAL, Wait.CHILDREN)
-    ]
+    parked = resumable(runs.family(db, root))
     if not parked and asked is None:
-        raise UserError(
-            f"Run {run.id[:8]} is {run.state}, so there is nothing to resume. {run.detail or ''}"
-        )
+        raise _not_for_this_order(db, run, "has nothing to resume")
     cap = max(root.max_cost_usd, configured) if asked is None else asked
     if not root.cost_usd < cap < math.inf:
         raise UserError(
@@ -115,12 +111,27 @@ def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None
         lifecycle.resume(db, member.id)
 
 
-def _decide(db: Db, run_id: str, approved: bool, reason: str) -> None:
+def _decide(db: Db, run_id: str, gate: str | None, approved: bool, reason: str) -> str:
+    """Gives the subject of the approval that it decided."""
     run = runs.get(db, run_id)
     if (run.state, run.reason) != (State.PARKED, Wait.APPROVAL):
-        raise UserError(f"Run {run.id[:8]} is {run.state}, and is not waiting for approval.")
+        raise _not_for_this_order(db, run, "is not waiting for approval")
+    waiting = steering.approvals(db, run_id)[-1]
+    if gate not in (None, waiting.key):
+        raise UserError(
+            f'Run {run.id[:8]} has moved on, and now waits at "{waiting.subject}" with new notes. '
+            "Nothing was decided: read those first."
+        )
     steering.decide(db, run_id, approved, reason)
     lifecycle.resume(db, run_id)
+    return waiting.subject
+
+
+def _not_for_this_order(db: Db, run: Run, objection: str) -> UserError:
+    """With what the run does wait for, and the commands for that."""
+    advice = advise(run, runs.family(db, run)[1:])
+    instead = "\n  ".join([advice.cause, *advice.commands]) if advice else f"It is {run.state}."
+    return UserError(f"Run {run.id[:8]} {objection}. {instead}")
 
 
 def _retry(host: Host, run: Run) -> Done:

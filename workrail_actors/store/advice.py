@@ -1,6 +1,7 @@
 """Why a run failed or waits, and what the operator can do about it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from workrail_actors.store.runs import Run, State, Wait
 
@@ -34,8 +35,19 @@ _FIXES = {
 }
 
 
-def advise(run: Run) -> Advice | None:
+def resumable(family: Sequence[Run]) -> list[Run]:
+    """Those that the order to resume lets go on."""
+    others = (Wait.APPROVAL, Wait.CHILDREN)
+    return [run for run in family if run.state is State.PARKED and run.reason not in others]
+
+
+def advise(run: Run, descendants: Sequence[Run] = ()) -> Advice | None:
     """None for a run that has succeeded, or is getting on."""
+    if run.reason == Wait.CHILDREN:
+        at_gates = [child for child in descendants if child.reason == Wait.APPROVAL]
+        for child in resumable(descendants) or at_gates:
+            if advice := advise(child):
+                return replace(advice, cause=f"Its child {child.id[:8]} is parked. {advice.cause}")
     cause, short = run.detail or run.reason or "", run.id[:8]
     if run.state is State.PARKED:
         # The detail stands alone in the inbox, and so may end with a command of its own.

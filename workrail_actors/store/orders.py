@@ -20,12 +20,13 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class Approve:
-    pass
+    gate: str | None = None  # the key of the approval that is meant; None for whichever waits
 
 
 @dataclass(frozen=True, slots=True)
 class Reject:
     reason: str
+    gate: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,7 @@ def report(db: Db, run: Run) -> RunReport:
     # Not as a Request: importing its models would double the time that `status` takes.
     row = db.execute("SELECT body FROM requests WHERE run_id = ?", [run.id]).fetchone()
     request = json.loads(row["body"])
+    descendants = tuple(runs.family(db, run)[1:])
     return RunReport(
         run,
         request["goal"],
@@ -40,6 +41,6 @@ def report(db: Db, run: Run) -> RunReport:
         tuple(steering.approvals(db, run.id)),
         checkouts.get(db, run.root_id),
         tuple(deliveries.of_run(db, run.id)),
-        tuple(runs.family(db, run)[1:]),
-        advise(run),
+        descendants,
+        advise(run, descendants),
     )

@@ -8,6 +8,7 @@ from pydantic import Field
 from starlette.requests import Request
 
 from workrail_actors.store import checkouts, everything, intake, reports, runs, steering, work
+from workrail_actors.store.advice import resumable
 from workrail_actors.store.database import Db
 from workrail_actors.triggers.fields import Block
 from workrail_actors.web.console import diffs, turns
@@ -67,6 +68,7 @@ def _daemon_page(db: Db, run: runs.Run, view: _View) -> Page:
     status = "current" if run.state == "running" else "failed" if run.ended_at else "waiting"
     values = {
         "report": report,
+        "resumable": resumable([run, *report.descendants]),
         "parent": run.parent_id and runs.get(db, run.parent_id),
         "origin": intake.request_of(db, run.id).origin,
         "untold": steering.untold(db, run.id).values(),
