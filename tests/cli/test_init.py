@@ -112,6 +112,26 @@ def test_with_yes_it_asks_nothing_and_says_what_is_left_to_do(site):
     assert "Put ANTHROPIC_API_KEY and GITHUB_TOKEN in ~/.workrail/.env" in output
 
 
+def test_a_package_json_that_is_not_json_is_named_as_the_cause(site):
+    folder = repository(site, files={"package.json": '{"scripts":\n  {"test": "jest",}}'})
+
+    result = worktrain(site, "init", "-y", cwd=folder)
+
+    assert f"warning: {folder}/package.json:2:" in result.stderr
+    assert "not valid JSON" in result.stderr
+    assert "none found" in result.stdout
+
+
+def test_the_next_commands_name_a_file_that_they_would_not_find(site):
+    folder, aside = repository(site), site.root / "my triggers.yml"
+
+    named = worktrain(site, "init", "-y", "--config", str(aside), cwd=folder).stdout
+    usual = worktrain(site, "init", "-y", cwd=folder).stdout
+
+    assert f"worktrain doctor --config '{aside}'\n  worktrain daemon --config '{aside}'" in named
+    assert "--config" not in usual
+
+
 OLD = "id: shop, provider: generic, workflowId: two-steps, workspacePath: /tmp"
 
 
@@ -180,4 +200,4 @@ def test_outside_a_repository_init_says_so(site):
     ],
 )
 def test_the_test_command_is_read_from_the_projects_files(tmp_path, files, check):
-    assert recipe_for(write(tmp_path, files)).check == check
+    assert recipe_for(write(tmp_path, files), print).check == check

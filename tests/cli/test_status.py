@@ -67,6 +67,21 @@ def test_a_parent_names_the_child_that_holds_it_up_and_what_to_type(site):
     assert 'approved at "Step 1"' in worktrain(site, "session", "approve", child).stdout
 
 
+def test_logs_of_an_unknown_run_fail_and_an_empty_day_does_not(site):
+    assert "No run has an id" in worktrain(site, "logs", "--session", "abc", status=1).stderr
+    assert "No events today" in worktrain(site, "logs").stderr
+
+
+def test_trigger_why_writes_times_in_json_as_the_other_commands_do(site):
+    site.trigger()
+    site.start_here()
+    run = site.finish("Once")
+
+    [decision] = as_json(site, "trigger", "why", "hook")["decisions"]
+
+    assert decision["at"] == as_json(site, "status", run.id)["run"]["createdAt"]
+
+
 def test_with_the_daemon_down_status_shows_polls_queue_spend_and_why_runs_wait(site):
     source = {"repo": "a/b", "token": "dummy-token", "events": "issues.opened"}
     site.trigger("poll", provider="github_issues_poll", source=source)

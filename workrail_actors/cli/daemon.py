@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import click
 
 from workrail_actors.cli.options import config_option, json_option
+from workrail_actors.cli.plain import counted, print_json, say
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
-from workrail_actors.text import printable
 
 if TYPE_CHECKING:
     from workrail_actors.cli.service.manager import Manager
@@ -54,10 +54,10 @@ def install(given_before: Path | None, config_path: Path | None) -> None:
 
     manager = _manager()
     triggers_file, warnings = installing.install(manager, config_path or given_before)
-    _say(f"Installed {manager.file}\nIt serves {triggers_file} from your next log-in.")
+    say(f"Installed {manager.file}\nIt serves {triggers_file} from your next log-in.")
     _warn(warnings)
     first = "worktrain daemon stop && " * (holder(manager.settings.daemon_lock) is not None)
-    _say(f"To start it now: {first}worktrain daemon start")
+    say(f"To start it now: {first}worktrain daemon start")
 
 
 @daemon.command()
@@ -65,11 +65,11 @@ def uninstall() -> None:
     """Stop the service and remove it. Runs and settings stay."""
     manager = _manager()
     if not manager.installed:
-        _say("No service is installed.")
+        say("No service is installed.")
         return
     manager.stop()
     manager.remove()
-    _say(f"Removed {manager.file}")
+    say(f"Removed {manager.file}")
 
 
 @daemon.command()
@@ -79,12 +79,12 @@ def start() -> None:
 
     manager = _manager()
     if facts := signalling.serving(manager.settings):
-        _say(f"The daemon is already running (pid {facts['pid']}).")
+        say(f"The daemon is already running (pid {facts['pid']}).")
         return
     installing.start(manager)
     if not (facts := signalling.wait_until_serving(manager.settings)):
         raise installing.not_started(manager, "The daemon did not come up.")
-    _say(f"The daemon is running (pid {facts['pid']}), with webhooks on port {facts['port']}.")
+    say(f"The daemon is running (pid {facts['pid']}), with webhooks on port {facts['port']}.")
 
 
 @daemon.command()
@@ -101,7 +101,7 @@ def stop() -> None:
             manager.stop()
     if facts:
         signalling.stop(manager.settings, facts["pid"])
-    _say("The daemon has stopped." if facts else "No daemon is running.")
+    say("The daemon has stopped." if facts else "No daemon is running.")
 
 
 @daemon.command()
@@ -113,7 +113,7 @@ def reload() -> None:
     if not (facts := signalling.serving(settings)):
         raise UserError("No daemon is running. One that starts reads the files as they are now.")
     count, warnings = signalling.reload(settings, facts["pid"])
-    _say(f"Reloaded, with {count} trigger{'s' * (count != 1)}.")
+    say(f"Reloaded, with {counted(count, 'trigger')}.")
     _warn(warnings)
 
 
@@ -121,7 +121,6 @@ def reload() -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Say whether it is running, and installed."""
-    from workrail_actors.cli.terminal import print_json
     from workrail_actors.store.lock import holder
 
     manager = _manager()
@@ -133,13 +132,13 @@ def status(as_json: bool) -> None:
         )
         return
     if running:
-        _say(f"Running (pid {facts['pid']}), with the triggers of {facts['triggersFile']}")
+        say(f"Running (pid {facts['pid']}), with the triggers of {facts['triggersFile']}")
     else:
-        _say("Not running.")
+        say("Not running.")
     if manager.installed:
-        _say(f"Installed as {manager.file}\nIts output: {manager.where_output_is}")
+        say(f"Installed as {manager.file}\nIts output: {manager.where_output_is}")
     else:
-        _say("Not installed as a service.")
+        say("Not installed as a service.")
 
 
 def _manager() -> "Manager":
@@ -148,10 +147,6 @@ def _manager() -> "Manager":
     return manager_here(load_settings())
 
 
-def _say(text: str) -> None:
-    click.echo(printable(text))
-
-
 def _warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        click.echo(printable(f"warning: {warning}"), err=True)
+        say(f"warning: {warning}", err=True)

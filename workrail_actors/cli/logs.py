@@ -9,6 +9,7 @@ import click
 
 from workrail_actors.cli.options import RUN_ID, json_option
 from workrail_actors.clock import utc_day
+from workrail_actors.errors import UserError
 from workrail_actors.events.doorbell import doorbell
 from workrail_actors.events.formatting import format_event
 from workrail_actors.events.reading import Entry, Tail, day_file
@@ -52,6 +53,8 @@ def logs(follow: bool, session: str | None, as_json: bool) -> None:
                 show()
                 wait()
     elif not show():
+        if session and not family:
+            raise UserError(f"No run has an id that starts with {session!r}.")
         whose = f" for {session!r}" if session else " today"
         place = settings.events_dir if family else day_file(settings.events_dir, today)
         click.echo(f"No events{whose} in {place}", err=True)

@@ -8,6 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from workrail_actors.cli.plain import counted
 from workrail_actors.clock import utc_day
 from workrail_actors.events.doorbell import doorbell
 from workrail_actors.events.reading import Tail
@@ -114,7 +115,8 @@ def _line(event: Mapping[str, Any]) -> Text | None:
 
 def _verdict(run: Run) -> Text:
     good = run.state is State.SUCCESS
-    facts = f" Run {run.id[:8]}: {run.steps_done} steps, {run.turns} turns, ${run.cost_usd:.2f}."
+    done = f"{counted(run.steps_done, 'step')}, {counted(run.turns, 'turn')}"
+    facts = f" Run {run.id[:8]}: {done}, ${run.cost_usd:.2f}."
     word = "Done." if good else f"Not done ({run.state})."
     detail = f"\n{printable(run.detail)}" if run.detail and not good else ""
     return Text.assemble("\n", (word, "bold green" if good else "bold red"), facts, detail)

@@ -77,8 +77,8 @@ def _cells(event: Mapping[str, Any], turn: int) -> list[Cell]:
                 took,
                 f"the host ran {get('command')}",
             ]
-        case "session_queued":
-            return ["queued"]
+        case "session_queued" | "session_resumed" as kind:
+            return [kind.removeprefix("session_")]
         case kind:
             event = {key: value for key, value in event.items() if key not in _SCOPE}
             return [

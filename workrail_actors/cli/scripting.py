@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from workrail_actors.cli.options import FOLDER, RUN_ID, TEXT
+from workrail_actors.cli.plain import print_json
 from workrail_actors.cli.session import order
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
@@ -70,7 +71,6 @@ def await_(sessions: str, mode: str, timeout: float) -> None:
     The exit status is 0 if all succeeded or, with `--mode any`, if one did.
     """
     from workrail_actors.cli.awaiting import await_runs
-    from workrail_actors.cli.terminal import print_json
 
     if not (handles := sessions.replace(",", " ").split()):
         raise click.BadParameter("give at least one run's id.", param_hint="--sessions")

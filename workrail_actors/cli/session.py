@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from workrail_actors.cli.options import RUN_ID, TEXT, config_option, json_option
+from workrail_actors.cli.plain import print_json, say
 from workrail_actors.settings import load_settings
 from workrail_actors.store.orders import Approve, Kill, Order, Reject, Resume, Retry
-from workrail_actors.text import printable
 
 run_argument = click.argument("prefix", metavar="ID", type=RUN_ID)
 # WorkRail's stubs took this flag. Nothing here asks for confirmation.
@@ -37,7 +37,7 @@ def list_runs(
     """List runs, newest first, with children under their parent."""
     from workrail_actors.cli.showing_runs import show_list
     from workrail_actors.cli.stored import reading
-    from workrail_actors.cli.terminal import Screen, print_json
+    from workrail_actors.cli.terminal import Screen
     from workrail_actors.store import overview, runs
 
     if unknown := [state for state in states if state not in [*runs.State]]:
@@ -115,4 +115,4 @@ def reject(prefix: str, reason: str) -> None:
 def order(prefix: str, what: Order, config_path: Path | None = None) -> None:
     from workrail_actors.cli.control import give_order
 
-    click.echo(printable(give_order(load_settings(), prefix, what, config_path)))
+    say(give_order(load_settings(), prefix, what, config_path))

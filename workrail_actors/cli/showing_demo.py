@@ -1,7 +1,6 @@
 """What `worktrain demo` prints."""
 
 import re
-from contextlib import closing
 
 from rich.console import Console
 from rich.markdown import Markdown
@@ -9,10 +8,10 @@ from rich.padding import Padding
 from rich.syntax import Syntax
 
 from workrail_actors.cli.progress import watch
+from workrail_actors.cli.stored import reading
 from workrail_actors.demo import sample
 from workrail_actors.demo.stage import set_stage
 from workrail_actors.store import work
-from workrail_actors.store.database import Database
 from workrail_actors.store.runs import State
 from workrail_actors.text import printable
 
@@ -53,7 +52,7 @@ def show_demo(*, live: bool) -> bool:
             heading("The change, as it was pushed")
             diff = sample.git(stage.remote, "diff", "--no-ext-diff", f"main...{pull['head']}")
             console.print(Syntax(printable(diff.rstrip()), "diff", theme="ansi_dark"))
-        with closing(Database(stage.settings.database)) as store, store.reading() as db:
+        with reading(stage.settings) as db:
             for check in work.checks(db, run.id)[-1:]:
                 heading(f"The tests, as the host ran them: {check.command}")
                 console.print(printable(check.output.strip()))

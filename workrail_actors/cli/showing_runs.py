@@ -1,10 +1,11 @@
 """Runs for people: a list of them, and one in full."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from workrail_actors.cli.terminal import Cell, Screen, counted, from_home, span
+from workrail_actors.cli.plain import counted, from_home, span
+from workrail_actors.cli.terminal import Cell, Screen
 from workrail_actors.store.reports import RunReport
 from workrail_actors.store.runs import Run, State
 from workrail_actors.store.work import CheckRecord
@@ -55,11 +56,6 @@ def show_list(screen: Screen, runs: Sequence[Run], indent: int = 2) -> None:
     screen.rows(rows, indent)
 
 
-def show_commands(screen: Screen, commands: Iterable[str], indent: int = 2) -> None:
-    for command in commands:
-        screen.line(" " * indent, (command, "cyan"))
-
-
 def show_report(screen: Screen, report: RunReport) -> None:
     run = report.run
     screen.line(
@@ -95,7 +91,7 @@ def show_report(screen: Screen, report: RunReport) -> None:
             screen.heading("Next")
         if advice.fix:
             screen.prose(advice.fix)
-        show_commands(screen, advice.commands)
+        screen.commands(advice.commands)
 
 
 def _facts(report: RunReport) -> dict[str, str]:
@@ -138,7 +134,8 @@ def _show_deliveries(screen: Screen, report: RunReport) -> None:
     for delivery in report.deliveries:
         match delivery.state:
             case "delivered":
-                mark, text = GOOD, " ".join(filter(None, (delivery.receipt, delivery.url)))
+                receipt = (delivery.receipt or "").removeprefix(f"{delivery.kind} ")
+                mark, text = GOOD, " ".join(filter(None, (receipt, delivery.url)))
             case "failed":
                 mark, text = BAD, f"after {counted(delivery.attempts, 'attempt')}: {delivery.error}"
             case "pending" if delivery.error:

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workrail_actors.cli.showing_runs import show_commands, show_list
+from workrail_actors.cli.plain import counted, from_home, span
+from workrail_actors.cli.showing_runs import show_list
 from workrail_actors.cli.situation import Situation, TriggerStatus
-from workrail_actors.cli.terminal import Cell, Screen, counted, from_home, span
+from workrail_actors.cli.terminal import Cell, Screen
 from workrail_actors.store.advice import Advice, advise
 from workrail_actors.store.runs import State
 from workrail_actors.text import one_line
@@ -109,4 +110,4 @@ def _show_runs(screen: Screen, now: Situation) -> None:
     for advice, ids in waiting.items():
         screen.line()
         screen.prose(f"{', '.join(ids)}: {advice.cause}", ("‖ ", "yellow"))
-        show_commands(screen, advice.commands, indent=4)
+        screen.commands(advice.commands, indent=4)

@@ -13,12 +13,11 @@ from workrail_actors.settings import Settings
 from workrail_actors.store import overview, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.lock import holder
-from workrail_actors.store.overview import Day, Poll, Queue, RunFilter
+from workrail_actors.store.overview import OUTCOMES, Day, Poll, Queue, RunFilter
 from workrail_actors.store.runs import Run, State
 
 _LISTED = 10
 _RECENT = 5
-_OUTCOMES = (State.SUCCESS, State.ERROR, State.TIMEOUT, State.STUCK, State.KILLED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,10 +94,10 @@ def _as_written(
 
 
 def _worth_listing(db: Db) -> list[Run]:
-    groups = [((state,), _LISTED) for state in State if state not in (*_OUTCOMES, State.QUEUED)]
+    groups = [((state,), _LISTED) for state in State if state not in (*OUTCOMES, State.QUEUED)]
     return [
         member
-        for states, most in [*groups, ((State.QUEUED,), _RECENT), (_OUTCOMES, _RECENT)]
+        for states, most in [*groups, ((State.QUEUED,), _RECENT), (OUTCOMES, _RECENT)]
         for run in overview.page(db, RunFilter(states), most).runs
         for member in runs.family(db, run)
     ]

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from workrail_actors.cli.options import RUN_ID, config_option, json_option
+from workrail_actors.cli.plain import print_json
 from workrail_actors.settings import load_settings
 
 
@@ -18,7 +19,7 @@ def status(prefix: str | None, config_path: Path | None, as_json: bool) -> None:
     With an ID: the run's steps, checks, cost and deliveries and, if it failed or waits, the cause
     and what to type next.
     """
-    from workrail_actors.cli.terminal import Screen, print_json
+    from workrail_actors.cli.terminal import Screen
 
     settings = load_settings()
     if prefix is None:

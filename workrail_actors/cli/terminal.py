@@ -1,17 +1,13 @@
 """Printing for people: fitted to a terminal, and whole and plain in a pipe."""
 
-import json
 import os
 import textwrap
 from collections.abc import Sequence
-from pathlib import Path
 
-import click
 from rich.console import Console
 from rich.text import Text
 
-from workrail_actors.store.records import as_record
-from workrail_actors.text import one_line, printable
+from workrail_actors.text import printable
 
 # Text, or text and its style.
 Cell = str | tuple[str, str]
@@ -34,6 +30,10 @@ class Screen:
     def heading(self, title: str) -> None:
         self.line()
         self.line((title, "bold"))
+
+    def commands(self, commands: Sequence[str], indent: int = 2) -> None:
+        for command in commands:
+            self.line(" " * indent, (command, "cyan"))
 
     def rows(self, rows: Sequence[Sequence[Cell]], indent: int = 2) -> None:
         """Aligned columns. A terminal cuts the last at its edge."""
@@ -76,27 +76,3 @@ class Screen:
 def _safe(cell: Cell) -> Text:
     text, style = (cell, "") if isinstance(cell, str) else cell
     return Text.assemble((printable(text).replace("\n", " ").replace("\t", " "), style))
-
-
-def print_json(value: object) -> None:
-    click.echo(json.dumps(as_record(value), indent=2))
-
-
-def span(seconds: float) -> str:
-    """A length of time, in its largest unit or two."""
-    minutes, seconds = divmod(round(max(seconds, 0)), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours >= 48:
-        return f"{hours // 24}d"
-    if hours:
-        return f"{hours}h{minutes:02}m"
-    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def from_home(path: Path | str) -> str:
-    path, home = Path(path), Path.home()
-    return one_line(f"~/{path.relative_to(home)}" if home in path.parents else str(path))

@@ -1,13 +1,12 @@
 """`worktrain trigger`."""
 
-import json
 from pathlib import Path
 
 import click
 
 from workrail_actors.cli.options import config_option, json_option
+from workrail_actors.cli.plain import counted, print_json, say
 from workrail_actors.errors import UserError
-from workrail_actors.text import printable
 
 
 @click.group()
@@ -18,19 +17,22 @@ def trigger() -> None:
 @trigger.command()
 @config_option
 def validate(config_path: Path | None) -> None:
-    """Check triggers.yml, with no daemon and no forge. Exits 1 if a trigger cannot start."""
+    """Check triggers.yml, with no daemon and no forge.
+
+    The exit status is 1 if a trigger cannot start.
+    """
     from workrail_actors.actors.config import load_config
 
     config = load_config(config_path)
     if not config.file.path.is_file():
         raise UserError(f"{config.file.path} does not exist. Name your file with --config.")
     for warning in config.settings.warnings:
-        _say(f"warning: {warning}")
+        say(f"warning: {warning}")
     for problem in config.file.problems:
-        _say(f"{'warning' if problem.skipped is None else 'error'}: {problem.message}")
+        say(f"{'warning' if problem.skipped is None else 'error'}: {problem.message}")
     for entry in config.triggers.values():
-        _say(f"ok: {entry.id} ({entry.provider}) runs {entry.workflow_id}")
-    _say(f"{config.file.path}: {len(config.triggers)} trigger(s) can start.")
+        say(f"ok: {entry.id} ({entry.provider}) runs {entry.workflow_id}")
+    say(f"{config.file.path}: {counted(len(config.triggers), 'trigger')} can start.")
     if any(problem.skipped is not None for problem in config.file.problems):
         raise click.exceptions.Exit(1)
 
@@ -41,7 +43,10 @@ def validate(config_path: Path | None) -> None:
 @config_option
 @json_option
 def why(trigger_id: str, number: str | None, config_path: Path | None, as_json: bool) -> None:
-    """Show a trigger's latest decisions, or those on issue or pull NUMBER, with the reasons."""
+    """Show a trigger's latest decisions, with the reasons.
+
+    With a NUMBER, only those on that issue or pull request.
+    """
     from workrail_actors.cli.trigger_reports import account_of, tell
 
     digits = number and number.lstrip("#!")
@@ -49,10 +54,10 @@ def why(trigger_id: str, number: str | None, config_path: Path | None, as_json: 
         raise click.BadParameter("write the number alone, such as 42.", param_hint="NUMBER")
     account = account_of(trigger_id, int(digits) if digits else None, config_path)
     if as_json:
-        click.echo(json.dumps(account.record()))
+        print_json(account.record())
         return
     for line in tell(account):
-        _say(line)
+        say(line)
 
 
 @trigger.command()
@@ -63,8 +68,4 @@ def test(trigger_id: str, config_path: Path | None) -> None:
     from workrail_actors.cli.trigger_rehearsal import rehearse
 
     for line in rehearse(trigger_id, config_path):
-        _say(line)
-
-
-def _say(line: str) -> None:
-    click.echo(printable(line))
+        say(line)

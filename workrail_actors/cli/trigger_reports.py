@@ -1,19 +1,19 @@
 """`worktrain trigger why`: a trigger's stored decisions, told to a person or a program."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from workrail_actors.actors.config import Config, load_config
+from workrail_actors.cli.stored import reading
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
 from workrail_actors.store import decisions, runs, watches
-from workrail_actors.store.database import Database
 from workrail_actors.store.decisions import Decided
 from workrail_actors.store.lock import holder
+from workrail_actors.store.records import iso_time
 from workrail_actors.store.watches import Watch
 from workrail_actors.text import did_you_mean
 from workrail_actors.triggers.trigger import Trigger
@@ -35,18 +35,18 @@ class Account:
         watch = self.watch
         return {
             "triggerId": self.trigger_id,
-            "startedAt": watch and when(watch.started_at),
-            "polledAt": watch and watch.polled_at and when(watch.polled_at),
+            "startedAt": watch and iso_time(watch.started_at),
+            "polledAt": watch and iso_time(watch.polled_at),
             "error": watch and watch.error,
             "decisions": [
-                {"at": when(d.at), "kind": d.kind, "number": d.number}
+                {"at": iso_time(d.at), "kind": d.kind, "number": d.number}
                 | {"outcome": d.outcome, "reason": d.reason, "sessionId": d.run_id}
                 for d in self.decisions
             ],
         }
 
 
-def when(moment: float) -> str:
+def _when(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%SZ}"
 
 
@@ -65,7 +65,7 @@ def account_of(trigger_id: str, number: int | None, config_path: Path | None) ->
     settings = load_settings()
     watch, found, states, seen = None, [], {}, False
     if settings.database.exists():
-        with closing(Database(settings.database)) as store, store.reading() as db:
+        with reading(settings) as db:
             watch = watches.get(db, trigger_id)
             found = decisions.recent(db, trigger_id, number, MOST_DECISIONS)[::-1]
             states = {d.run_id: str(runs.get(db, d.run_id).state) for d in found if d.run_id}
@@ -82,8 +82,8 @@ def account_of(trigger_id: str, number: int | None, config_path: Path | None) ->
 def tell(account: Account) -> Iterator[str]:
     watch, number = account.watch, account.number
     if watch:
-        last = f"; up to date as of {when(watch.polled_at)}" if watch.polled_at else ""
-        yield f"Watching since {when(watch.started_at)}{last}."
+        last = f"; up to date as of {_when(watch.polled_at)}" if watch.polled_at else ""
+        yield f"Watching since {_when(watch.started_at)}{last}."
     if watch and watch.error:
         yield f"The last poll did not finish: {watch.error}"
     if not account.daemon_runs:
@@ -91,7 +91,7 @@ def tell(account: Account) -> Iterator[str]:
     for decided in account.decisions:
         item = f"{decided.kind} {decided.number}  " if decided.kind else ""
         run = decided.run_id and f" (run {decided.run_id[:8]}, {account.states[decided.run_id]})"
-        yield f"{when(decided.at)}  {item}{decided.outcome}{run or ''}\n    {decided.reason}"
+        yield f"{_when(decided.at)}  {item}{decided.outcome}{run or ''}\n    {decided.reason}"
     if account.decisions:
         return
     if number is None:

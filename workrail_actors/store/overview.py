@@ -10,6 +10,7 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Run, State
 from workrail_actors.store.spending import Usage
 
+OUTCOMES = (State.SUCCESS, State.ERROR, State.TIMEOUT, State.STUCK, State.KILLED)
 _SPEND = "cost_usd, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens"
 
 

@@ -29,6 +29,10 @@ def _camel(name: str) -> str:
 
 
 def _field(name: str, value: Any) -> Any:
-    if name.rpartition("_")[2] == "at" and value is not None:
-        return datetime.fromtimestamp(value, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
-    return as_record(value)
+    return iso_time(value) if name.rpartition("_")[2] == "at" else as_record(value)
+
+
+def iso_time(at: float | None) -> str | None:
+    if at is None:
+        return None
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"

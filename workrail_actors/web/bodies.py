@@ -22,7 +22,8 @@ class Refusal(Exception):
     def __init__(
         self, status: int, error: str, headers: Mapping[str, str] | None = None, **fields: Any
     ) -> None:
-        self.response = JSONResponse({"error": well_formed(error), **fields}, status, headers)
+        self.status, self.error = status, well_formed(error)
+        self.response = JSONResponse({"error": self.error, **fields}, status, headers)
 
 
 async def on_refusal(_request: Request, refusal: Exception) -> JSONResponse:

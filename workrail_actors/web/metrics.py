@@ -12,8 +12,9 @@ from starlette.responses import Response
 from workrail_actors.actors.host import session_name
 from workrail_actors.store import overview, spending, watches
 from workrail_actors.store.database import Db
+from workrail_actors.store.overview import OUTCOMES
 from workrail_actors.triggers.sources import ForgeSource
-from workrail_actors.web.scene import OUTCOMES, Scene
+from workrail_actors.web.scene import Scene
 
 _TROUBLES = ("restarting", "hung", "given_up")
 

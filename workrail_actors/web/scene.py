@@ -8,10 +8,7 @@ from workrail_actors.actors.config import Config
 from workrail_actors.actors.tree import Tree
 from workrail_actors.clock import Clock
 from workrail_actors.store.database import Database
-from workrail_actors.store.runs import State
 from workrail_actors.workflows.sources.listing import Listed
-
-OUTCOMES = (State.SUCCESS, State.ERROR, State.TIMEOUT, State.STUCK, State.KILLED)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from workrail_actors.cli.options import config_option, json_option
+from workrail_actors.cli.plain import counted, print_json
 
 
 @click.command()
@@ -31,7 +32,7 @@ def doctor(config_path: Path | None, as_json: bool) -> None:
     is 1 if anything failed.
     """
     from workrail_actors.cli.setup.examination import examine
-    from workrail_actors.cli.terminal import Screen, counted, print_json
+    from workrail_actors.cli.terminal import Screen
 
     marks = {"ok": ("✓ ", "green"), "warning": ("! ", "yellow"), "failed": ("✗ ", "red")}
     screen, findings = Screen(), []

@@ -13,10 +13,10 @@ from workrail_actors.actors.web import listen
 from workrail_actors.agent.models import choose_model, require_credentials
 from workrail_actors.agent.replies import Assembly, Invalid, Rejected, Transient
 from workrail_actors.cancel import Cancel
+from workrail_actors.cli.plain import counted, from_home
 from workrail_actors.cli.service.installing import manager_here, require_key
 from workrail_actors.cli.setup.reaching import git_version, reach
 from workrail_actors.cli.stored import reading
-from workrail_actors.cli.terminal import counted, from_home
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.store.lock import holder

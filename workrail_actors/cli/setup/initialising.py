@@ -1,6 +1,7 @@
 """The work of `worktrain init`."""
 
 import re
+import shlex
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import count
@@ -13,9 +14,10 @@ from workrail_actors.agent.instructions import default_soul_file
 from workrail_actors.agent.models import require_credentials
 from workrail_actors.agent.prompt import DEFAULT_SOUL
 from workrail_actors.cancel import Cancel
+from workrail_actors.cli.plain import from_home, say
 from workrail_actors.cli.setup import writing
 from workrail_actors.cli.setup.project import Recipe, recipe_for
-from workrail_actors.cli.terminal import Screen, from_home
+from workrail_actors.cli.terminal import Screen
 from workrail_actors.documents import load_yaml
 from workrail_actors.errors import UserError
 from workrail_actors.forges.hosting import from_remote, host_of
@@ -46,11 +48,8 @@ def initialise(config_path: Path | None, *, ask: bool) -> None:
         name, added = ours[0], f"{from_home(path)} has it already, as {', '.join(ours)}"
         found = []
     else:
-        name, recipe, forge = (
-            _free_name(root, taken),
-            _recipe(root, ask),
-            _forge(origin, settings, ask),
-        )
+        name, recipe = _free_name(root, taken), _recipe(root, ask)
+        forge = _forge(origin, settings, ask)
         added = f"{'Added to' if path.exists() else 'Created'} {from_home(path)}"
         writing.add_entries(path, writing.entries(name, root, recipe, forge))
         found = [
@@ -72,7 +71,13 @@ def initialise(config_path: Path | None, *, ask: bool) -> None:
         notes.append(f"Put {' and '.join(lacking)} in {from_home(dotenv)}")
     if served and Path(served) != path:
         notes.append(f"The daemon that is running reads another file: {served}")
-    _show_next(screen, settings, notes, None if ours else name, running=bool(served))
+    # Without the option, the commands would find another file.
+    usual = search_path(settings, None)[-1] == path
+    option = "" if usual else f" --config {shlex.quote(str(path))}"
+    serve = "worktrain daemon reload" if served else f"worktrain daemon{option}"
+    _show_next(screen, notes, [f"worktrain doctor{option}", serve])
+    if not ours:
+        _show_first_run(screen, settings, name, running=bool(served))
 
 
 def _repository(settings: Settings) -> tuple[Path, str | None]:
@@ -114,7 +119,7 @@ def _free_name(root: Path, taken: Collection[str]) -> str:
 
 
 def _recipe(root: Path, ask: bool) -> Recipe:
-    recipe = recipe_for(root)
+    recipe = recipe_for(root, lambda text: say(f"warning: {text}", err=True))
     if recipe.check or not ask:
         return recipe
     check = _answer("Which command runs the tests? (Enter for none)", "")
@@ -150,17 +155,14 @@ def _lacking(settings: Settings, forge: writing.Forge | None) -> list[str]:
     return names
 
 
-def _show_next(
-    screen: Screen, settings: Settings, notes: list[str], hook: str | None, *, running: bool
-) -> None:
+def _show_next(screen: Screen, notes: list[str], commands: list[str]) -> None:
     screen.heading("Next")
     for note in notes:
         screen.prose(note)
-    commands = ["worktrain doctor", "worktrain daemon reload" if running else "worktrain daemon"]
-    for command in commands:
-        screen.line("  ", (command, "cyan"))
-    if hook:
-        url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT', 3200)}/webhook/{hook}"
-        screen.heading("Then, for a first run" + ", in another terminal" * (not running))
-        screen.line("  ", (f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "cyan"))
-        screen.line("  ", ("worktrain status", "cyan"))
+    screen.commands(commands)
+
+
+def _show_first_run(screen: Screen, settings: Settings, hook: str, *, running: bool) -> None:
+    url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT', 3200)}/webhook/{hook}"
+    screen.heading("Then, for a first run" + ", in another terminal" * (not running))
+    screen.commands([f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "worktrain status"])

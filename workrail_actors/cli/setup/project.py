@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,9 +37,14 @@ _OTHERS = {
 _VENV = "python3 -m venv .venv && echo '*' > .venv/.gitignore"
 
 
-def recipe_for(root: Path) -> Recipe:
-    """Empty where nothing is known."""
-    found = _node(root) or _by_file(root, _OTHERS) or _python(root) or _ruby(root) or Recipe()
+def recipe_for(root: Path, warn: Callable[[str], None]) -> Recipe:
+    """Empty where nothing is known. `warn` is told of a manifest that cannot be understood."""
+    found = None
+    try:
+        found = _node(root)
+    except UserError as error:
+        warn(f"{error} No test command is taken from it.")
+    found = found or _by_file(root, _OTHERS) or _python(root) or _ruby(root) or Recipe()
     if not found.check and re.search(r"^test *:(?!=)", _text(root / "Makefile"), re.MULTILINE):
         return Recipe(found.setup, "make test")
     scripts = (name for name in ("scripts/test", "script/test") if _is_program(root / name))
@@ -51,11 +56,20 @@ def _by_file(root: Path, recipes: dict[str, Recipe]) -> Recipe | None:
 
 
 def _node(root: Path) -> Recipe | None:
-    with suppress(ValueError, LookupError, TypeError):
+    path = root / "package.json"
+    try:
+        manifest = json.loads(read_text(path))
+    except FileNotFoundError:
+        return None
+    except json.JSONDecodeError as error:
+        place = f"{path}:{error.lineno}:{error.colno}"
+        raise UserError(f"{place}: not valid JSON: {error.msg}.") from error
+    match manifest:
         # `npm init` writes a test script that only fails.
-        if "no test specified" not in json.loads(_text(root / "package.json"))["scripts"]["test"]:
+        case {"scripts": {"test": str(script)}} if "no test specified" not in script:
             return _by_file(root, _NODE)
-    return None
+        case _:
+            return None
 
 
 def _python(root: Path) -> Recipe | None:

@@ -4,7 +4,6 @@ A browser's own request for a page carries no pass. It gets the signed-out page,
 data, and whose script then asks for the same address with the pass.
 """
 
-import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -41,11 +40,10 @@ def console_app(scene: Scene, door: Door) -> Router:
             with refusing_mistakes():
                 return HTMLResponse(render(page(scene, request), scene, request))
         except Refusal as refusal:
-            status = refusal.response.status_code
+            status = refusal.status
             if status == 401:
                 return HTMLResponse(render(Page("signed_out.html"), None, request), status)
-            message = json.loads(bytes(refusal.response.body))["error"]
-            problem = Page("problem.html", {"status": status, "message": message})
+            problem = Page("problem.html", {"status": status, "message": refusal.error})
             return HTMLResponse(render(problem, scene, request), status)
 
     def no_page(_scene: Scene, request: Request) -> Page:

@@ -5,13 +5,14 @@ from starlette.requests import Request
 
 from workrail_actors.actors.host import session_name
 from workrail_actors.store import decisions, everything, overview, runs, spending, watches
+from workrail_actors.store.overview import OUTCOMES
 from workrail_actors.store.runs import Run, State
 from workrail_actors.triggers.fields import Block
 from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console import charts
 from workrail_actors.web.console.rendering import Page
 from workrail_actors.web.questions import RunQuery
-from workrail_actors.web.scene import OUTCOMES, Scene
+from workrail_actors.web.scene import Scene
 
 FEW_DECISIONS, MANY_DECISIONS = 5, 200
 

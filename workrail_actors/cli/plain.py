@@ -1,0 +1,38 @@
+"""Output that needs no layout, and so does not wait for rich to be imported."""
+
+import json
+from pathlib import Path
+
+import click
+
+from workrail_actors.store.records import as_record
+from workrail_actors.text import one_line, printable
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """The text may come from anyone."""
+    click.echo(printable(text), err=err)
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(as_record(value), indent=2))
+
+
+def span(seconds: float) -> str:
+    """A length of time, in its largest unit or two."""
+    minutes, seconds = divmod(round(max(seconds, 0)), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours // 24}d"
+    if hours:
+        return f"{hours}h{minutes:02}m"
+    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def from_home(path: Path | str) -> str:
+    path, home = Path(path), Path.home()
+    return one_line(f"~/{path.relative_to(home)}" if home in path.parents else str(path))
