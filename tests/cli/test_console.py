@@ -61,6 +61,7 @@ def test_a_daemon_that_starts_takes_over_the_port_and_honours_the_pass(site):
         site.env["WORKRAIL_CONSOLE_PORT"] = str(probe.getsockname()[1])
     site.trigger()
     process, given = stand_in(site)
+    assert "hands it to the daemon" in worktrain(site, "doctor").stdout
 
     site.start_here()
 

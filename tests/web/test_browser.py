@@ -63,6 +63,17 @@ def test_signing_in_leaves_no_secret_in_the_address_or_a_cookie(page, browser, s
         expect(other.get_by_text("You are not signed in")).to_be_visible()
 
 
+def test_the_page_follows_the_systems_light_or_dark_mode(page):
+    def is_light_on_dark(scheme):
+        page.emulate_media(color_scheme=scheme)
+        style = "(({color, backgroundColor}) => [color, backgroundColor])"
+        colours = page.evaluate(f"{style}(getComputedStyle(document.body))")
+        ink, paper = (sum(map(int, re.findall(r"\d+", colour))) for colour in colours)
+        return ink > paper
+
+    assert [is_light_on_dark("light"), is_light_on_dark("dark")] == [False, True]
+
+
 def test_a_run_is_followed_live_from_the_list_to_its_end(page, site):
     first, second = Hold(advance("Found **the cause**.")), Hold(advance())
     site.submit("Follow me", bash("echo looking around"), first, second)

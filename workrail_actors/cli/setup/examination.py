@@ -150,12 +150,17 @@ def _ports(config: Config) -> Iterator[tuple[Verdict, str]]:
     if "port" in (daemon := holder(config.settings.daemon_lock) or {}):
         yield "ok", f"The daemon has {daemon['port']} and {daemon['consolePort']}."
         return
+    stand_in = (holder(config.settings.console_lock) or {}).get("consolePort")
     for host, name, usual in (
         (config.host, "WORKRAIL_TRIGGER_PORT", 3200),
         ("127.0.0.1", "WORKRAIL_CONSOLE_PORT", 3456),
     ):
         try:
-            with listen(host, config.settings.port(name, usual), name) as listener:
+            port = config.settings.port(name, usual)
+            if (name, port) == ("WORKRAIL_CONSOLE_PORT", stand_in):
+                yield "ok", f"`worktrain console` has {port}, and hands it to the daemon."
+                continue
+            with listen(host, port, name) as listener:
                 yield "ok", f"{host}:{listener.getsockname()[1]} is free."
         except UserError as error:
             # Unless it was chosen, the console moves to a free port by itself.
