@@ -140,12 +140,12 @@ def test_a_run_cannot_make_us_write_through_its_branch_or_its_index(shop, site):
     plant = bash(
         "echo new > app.py; ref=$(git symbolic-ref HEAD); common=$(git rev-parse --git-common-dir);"
         f"ln -sf {precious} $common/logs/$ref; ln -sf {precious} $(git rev-parse --git-dir)/index;"
-        "echo 'ref: refs/heads/main' > $common/$ref; echo planted"
+        "echo 'ref: refs/heads/main' > $common/$ref && echo planted"
     )
 
     run = shop.settled(site.submit("Fix", plant, hand_off()))
 
-    assert results(site.model.last("Fix"))[0]["content"].strip() == "planted"
+    assert results(site.model.last("Fix"))[0]["content"].split().count("planted") == 1
     assert committed(site, run.id) == ["M\tapp.py"]
     assert precious.read_text() == "mine\n"
     assert git(site.workspace, "rev-parse", "main") == shop.repo.tip("main")

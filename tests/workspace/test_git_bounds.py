@@ -143,6 +143,24 @@ def test_a_worktree_run_cannot_touch_the_checkout_its_branch_or_other_runs(host)
     assert git(host.workspace, "rev-parse", "main") == main
 
 
+def test_no_run_can_put_a_link_where_the_hosts_git_appends_to_a_log(host, workspace):
+    host.add_worktree("2")
+    logs = host.workspace / ".git" / "logs" / "refs"
+    host.output(
+        f"cd {logs}; mv heads old; mkdir -p heads/worktrain worktrain; "
+        "for log in heads/worktrain/2 heads/worktrain/3 worktrain/fetched; "
+        f"do ln -sf {host.root}/precious $log; done; true",
+        workspace=workspace,
+    )
+    assert [path for path in logs.rglob("*") if path.is_symlink()] == []
+
+
+@pytest.mark.parametrize("branch", ["worktrain", "worktrain/1"])
+def test_a_checkout_on_a_branch_that_is_named_like_a_runs_can_still_commit(host, branch):
+    git(host.workspace, "checkout", "-qb", branch)
+    assert "nothing to commit" in host.output(COMMIT)
+
+
 def test_a_forged_git_file_opens_no_other_repository(host):
     host.add_worktree("2")
     for number, target in enumerate((".git", ".git/worktrees/2")):

@@ -10,6 +10,9 @@ from pathlib import Path
 from workrail_actors.programs import SYSTEM_PATH
 from workrail_actors.workspace.bounds import Access, Rule, real
 
+# The daemon's git appends to the logs in these, and would follow a link that took one's place.
+_HOSTS_LOGS = ("logs/refs/heads/worktrain/", "logs/refs/worktrain/")
+
 
 @dataclass(frozen=True, slots=True)
 class Repository:
@@ -23,8 +26,7 @@ class Repository:
         rules = [Rule(self.common, Access.READ), Rule(self.own, access)]
         if self.own != self.common:
             rules += [Rule(self.own.parent, Access.NONE), Rule(self.common / "objects", access)]
-            rules += [Rule(folder, access) for folder in self._branch_folders()]
-        return rules
+        return rules + [Rule(path, access) for path in self._branch_files()]
 
     def guarded(self) -> Iterator[tuple[Path, bool]]:
         """All that git runs or takes orders from, and whether each is a folder."""
@@ -33,6 +35,8 @@ class Repository:
         yield self.common / "config", False
         if self.own == self.common:
             yield from ((self.own / name, True) for name in ("modules", "worktrees"))
+            logs = (self.own / name for name in _HOSTS_LOGS)
+            yield from ((log, True) for log in logs if not log.is_file())  # a branch `worktrain`
         else:
             # A commit only adds loose objects, so the shared history can stay out of harm's way.
             yield from ((self.common / "objects" / name, True) for name in ("info", "pack"))
@@ -53,13 +57,20 @@ class Repository:
             with suppress(OSError):
                 yield from ((hook, False) for hook in folder.iterdir() if hook.is_symlink())
 
-    def _branch_folders(self) -> Iterator[Path]:
-        head = _line(self.own / "HEAD").removeprefix("ref: ")
-        if head.startswith("refs/heads/") and ".." not in head:
-            for folder in ((self.common / head).parent, (self.common / "logs" / head).parent):
-                with suppress(OSError):
-                    folder.mkdir(parents=True, exist_ok=True)  # packing refs removes it
-                    yield folder
+    def _branch_files(self) -> Iterator[Path]:
+        """Git replaces a ref, which takes its whole folder. It only appends to the ref's log."""
+        head, linked = _line(self.own / "HEAD").removeprefix("ref: "), self.own != self.common
+        if not head.startswith("refs/heads/") or ".." in head:
+            return
+        folder, log = (self.common / head).parent, self.common / "logs" / head
+        with suppress(OSError):
+            if linked:
+                folder.mkdir(parents=True, exist_ok=True)  # packing refs removes it
+                yield folder
+            if (linked or f"logs/{head}".startswith(_HOSTS_LOGS)) and real(log) == log:
+                log.parent.mkdir(parents=True, exist_ok=True)
+                os.close(os.open(log, os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666))
+                yield log
 
 
 def find_repository(workspace: Path, home: Path) -> Repository | None:
