@@ -74,6 +74,20 @@ def test_a_callback_is_signed_and_repeated_under_one_id_until_it_is_taken(shop, 
     )
 
 
+def test_our_own_signed_calls_start_no_run_when_sent_back_to_their_trigger(shop, site, receiver):
+    site.configure(WORKTRAIN_NOTIFY_WEBHOOK=receiver.url)
+    shop.on_webhooks(callbackUrl=receiver.url, hmacSecret=SECRET)
+    site.start_here()
+    shop.settled(site.submit("Do", headers={"X-Gitlab-Token": SECRET}))
+
+    callback, notice = receiver.calls
+    for ours in callback, notice:
+        signed = {"X-WorkRail-Signature": ours.headers["X-WorkRail-Signature"]}
+        answer = site.http.post(f"{site.url}/webhook/hook", data=ours.body, headers=signed)
+        assert answer.json()["skipped"] == "callback"
+    assert len(site.all_runs()) == 1
+
+
 def test_a_callback_tells_of_a_failure_a_timeout_and_a_gate(shop, site, receiver):
     shop.on_webhooks(callbackUrl=receiver.url, agentConfig={"maxTurns": 2})
     gated = site.workflow("gated", {"prompt": "Do.", "requireConfirmation": True})

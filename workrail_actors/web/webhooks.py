@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from workrail_actors.actors.host import Host
 from workrail_actors.events.types import TriggerSkipped
-from workrail_actors.store import decisions, intake
+from workrail_actors.store import decisions, intake, runs
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.decisions import Decided
 from workrail_actors.triggers.payloads import request_of, should_dispatch, why_unmet
@@ -69,6 +69,8 @@ def _receive(host: Host, trigger: Trigger, request: Request, body: bytes) -> dic
     payload = json_object(body)
     if request.headers.get("x-github-event") == "ping":
         return {"skipped": "ping"}
+    if _is_our_own_call(host, trigger, payload):
+        return {"skipped": "callback"}
     if answer := receive_native(host, trigger, request.headers, payload):
         return answer
     if trigger.dispatch_condition and not should_dispatch(trigger, payload):
@@ -91,6 +93,16 @@ def _receive(host: Host, trigger: Trigger, request: Request, body: bytes) -> dic
             raise Refusal(429, "Trigger queue is full", wait, queueDepth=depth, maxQueueDepth=limit)
         case _:
             assert_never(verdict)
+
+
+def _is_our_own_call(host: Host, trigger: Trigger, payload: dict[str, Any]) -> bool:
+    """A callback is signed with the trigger's secret, so its receiver could send it back here."""
+    match payload:
+        case {"triggerId": trigger.id, "deliveryId": str(), "sessionId": str(run_id)}:
+            with host.store.reading() as db:
+                return run_id.isascii() and bool(runs.starting_with(db, run_id, 1))
+        case _:
+            return False
 
 
 def _accept(db: Db, host: Host, trigger: Trigger, request: RunRequest) -> intake.Verdict:
