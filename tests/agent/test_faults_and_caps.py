@@ -15,7 +15,8 @@ from workrail_actors.agent.client import ModelClient
 from workrail_actors.agent.replies import Assembly, Transient
 from workrail_actors.cancel import Cancel
 from workrail_actors.clock import DAY_S
-from workrail_actors.demo.model import Response, error, reply, reply_events, say, stream
+from workrail_actors.demo.model import error, reply, reply_events, say, stream
+from workrail_actors.demo.server import Response
 from workrail_actors.settings import Settings
 from workrail_actors.store import notices
 

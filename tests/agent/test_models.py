@@ -11,7 +11,8 @@ import pytest
 from tests.support.model import advance
 from workrail_actors.agent.models import choose_model
 from workrail_actors.agent.pricing import cost_usd
-from workrail_actors.demo.model import Response, reply_events
+from workrail_actors.demo.model import reply_events
+from workrail_actors.demo.server import Response
 from workrail_actors.settings import Settings
 from workrail_actors.store.spending import Usage
 from workrail_actors.triggers.run_settings import AgentConfig

@@ -4,7 +4,8 @@ import re
 import threading
 from collections import defaultdict
 
-from workrail_actors.demo.model import Response, ScriptedModel, call, reply
+from workrail_actors.demo.model import ScriptedModel, call, reply
+from workrail_actors.demo.server import Response
 
 _GOAL = re.compile(r'<untrusted_data source="goal">\n(.*?)\n</untrusted_data>', re.DOTALL)
 

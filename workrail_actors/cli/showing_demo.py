@@ -50,7 +50,8 @@ def show_demo(*, live: bool) -> bool:
             heading(printable(f"Pull request #{pull['number']}: {pull['title']}"))
             console.print(_posted(pull["body"]))
             heading("The change, as it was pushed")
-            diff = sample.git(stage.remote, "diff", "--no-ext-diff", f"main...{pull['head']}")
+            branch = pull["head"]["ref"]
+            diff = sample.git(stage.remote, "diff", "--no-ext-diff", f"main...{branch}")
             console.print(Syntax(printable(diff.rstrip()), "diff", theme="ansi_dark"))
         with reading(stage.settings) as db:
             for check in work.checks(db, run.id)[-1:]:

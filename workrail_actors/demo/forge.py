@@ -1,14 +1,12 @@
 """A loopback stand-in for GitHub, with one repository and just what the demo's path asks of it."""
 
 import json
-import threading
 import time
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
-from workrail_actors.demo.model import Json
+from workrail_actors.demo.server import Json, Response, StandIn
 from workrail_actors.forges.api import iso
 
 REPOSITORY = "demo/shop"
@@ -16,21 +14,12 @@ LABEL = "worktrain"
 _MAINTAINER, _BOT = {"login": "maintainer"}, {"login": "worktrain-bot"}
 
 
-class StandInForge(ThreadingHTTPServer):
+class StandInForge(StandIn):
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__()
         self.issues: list[Json] = []
         self.pulls: list[Json] = []
         self.comments: list[Json] = []
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown()
-        self.server_close()
 
     def label_issue(self, title: str, body: str) -> Json:
         """As a maintainer, who opens issue 1 and labels it. Gives the webhook's payload."""
@@ -43,7 +32,11 @@ class StandInForge(ThreadingHTTPServer):
         link = {"html_url": f"{self.url}/{REPOSITORY}/{path}"}
         return {"id": number, "number": number, "state": "open", "user": author} | link | times
 
-    def answer(self, method: str, path: str, sent: Json) -> Any:
+    def answer(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> Response:
+        found = self._route(method, urlsplit(path).path, json.loads(body or "{}"))
+        return Response(404 if found is None else 200, json.dumps(found).encode())
+
+    def _route(self, method: str, path: str, sent: Json) -> Any:
         """None for a path that it does not have."""
         match method, *path.removeprefix(f"/repos/{REPOSITORY}").split("/")[1:]:
             case ("GET",):
@@ -73,28 +66,8 @@ class StandInForge(ThreadingHTTPServer):
             case "GET", "pulls":
                 return self.pulls
             case "POST", "pulls":
-                self.pulls.append(self._item("pull/2", 2, _BOT) | sent)
+                branches = {side: {"ref": sent[side]} for side in ("head", "base")}
+                self.pulls.append(self._item("pull/2", 2, _BOT) | sent | branches)
                 return self.pulls[-1]
             case _:
                 return None
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: StandInForge
-
-    def do_GET(self) -> None:
-        sent = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        answer = self.server.answer(self.command, urlsplit(self.path).path, sent)
-        with suppress(ConnectionError):  # the daemon is stopped at the end
-            self.send_response(404 if answer is None else 200)
-            self.end_headers()
-            self.wfile.write(json.dumps(answer).encode())
-
-    def do_POST(self) -> None:
-        self.do_GET()
-
-    def do_PATCH(self) -> None:
-        self.do_GET()
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass

@@ -1,25 +1,12 @@
 """A loopback server that speaks the Messages API, with scripted replies. Tests use it too."""
 
 import json
-import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Self
+from typing import Any
 
 from workrail_actors.demo.api_rules import violation
-
-Json = dict[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Response:
-    status: int
-    body: bytes
-    headers: Mapping[str, str] = field(default_factory=dict)
-
+from workrail_actors.demo.server import Json, Response, StandIn
 
 # Takes a request's body. None hangs up without an answer.
 Script = Callable[[Json], Response | None]
@@ -80,27 +67,18 @@ def error(status: int, kind: str, message: str, **headers: str) -> Response:
     return Response(status, body.encode(), {"content-type": "application/json", **named})
 
 
-class ScriptedModel(ThreadingHTTPServer):
+class ScriptedModel(StandIn):
     """Refuses what the real API refuses, and keeps each reason in `refused`."""
 
-    request_queue_size = 512
-
     def __init__(self, script: Script) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__()
         self.script = script
-        self.url = f"http://127.0.0.1:{self.server_port}"
         self.refused: list[str] = []
 
-    def __enter__(self) -> Self:
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.shutdown()
-        self.server_close()
-
-    def answer(self, path: str, headers: Mapping[str, str], body: bytes) -> Response | None:
-        if path != "/v1/messages":
+    def answer(
+        self, method: str, path: str, headers: Mapping[str, str], body: bytes
+    ) -> Response | None:
+        if (method, path) != ("POST", "/v1/messages"):
             return error(404, "not_found_error", f"no route {path}")
         if not (headers.get("x-api-key") or headers.get("authorization")):
             return error(401, "authentication_error", "an API key is required")
@@ -109,30 +87,3 @@ class ScriptedModel(ThreadingHTTPServer):
             self.refused.append(reason)
             return error(400, "invalid_request_error", reason)
         return self.script(request)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-    server: ScriptedModel
-
-    def handle(self) -> None:
-        with suppress(ConnectionError):  # a killed run hangs up
-            super().handle()
-
-    def do_POST(self) -> None:
-        length = int(self.headers["content-length"])
-        body = self.rfile.read(length)
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        response = self.server.answer(self.path, headers, body) if len(body) == length else None
-        if response is None:
-            self.close_connection = True
-            return
-        self.send_response(response.status)
-        for name, value in {"content-length": str(len(response.body)), **response.headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(response.body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass

@@ -5,7 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
-from workrail_actors.demo.model import Json, Response, call, reply
+from workrail_actors.demo.model import call, reply
+from workrail_actors.demo.server import Json, Response
 
 TEST_COMMAND = "python3 -B -m unittest"
 TITLE = "Splitting a bill loses a cent"
