@@ -175,6 +175,37 @@ def test_a_strangers_copy_of_our_marker_is_not_taken_for_our_comment(hub, site):
     assert hub.forge.posts(issue, "comment")[1].body.startswith("The cause is in app.py.")
 
 
+def test_an_installation_token_that_cannot_ask_its_name_keeps_one_status_comment(hub, site):
+    hub.forge.tokens[hub.forge.token] = hub.forge.app_login
+    hub.on_issues()
+    site.start_here()
+    working = Hold(hand_off())
+    issue, run_id = hub.label(FIX, working)
+    eventually(lambda: hub.status(issue))
+
+    working.release()
+
+    hub.settled(run_id)
+    (status,) = hub.forge.posts(issue, "status")
+    assert "is done" in status.body
+
+
+def test_a_pull_from_another_branch_is_never_taken_for_the_runs_own(either, site):
+    forge = either.forge
+    other = forge.propose({"other.txt": "x"})
+    listed = (forge.pull_json if hasattr(forge, "pull_json") else forge.item_json)(other)
+    either.on_issues()
+    site.start_here()
+    working = Hold(hand_off())
+    _, run_id = either.label(FIX, working)
+    forge.fail("GET", "/(pulls|merge_requests)$", Answer(200, [listed]), times=99)
+
+    working.release()
+
+    assert either.settled(run_id).state == "success"
+    assert [pull.branch for pull in forge.pulls] == ["topic", f"worktrain/{run_id}"]
+
+
 def test_no_change_means_no_pull_and_the_requester_is_told_why(hub, site):
     hub.on_issues(checks="touch coverage.out")
     site.start_here()

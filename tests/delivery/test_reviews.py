@@ -146,6 +146,16 @@ def test_a_refused_review_that_github_leaves_behind_is_completed_and_not_repeate
     assert "Wrong." in review.body
 
 
+def test_a_review_with_no_inline_comment_still_names_the_commit_that_it_read(hub, site):
+    hub.on_pulls()
+    site.start_here()
+
+    pull, run_id = hub.propose({"app.py": "new\n"}, verdict())
+
+    hub.settled(run_id)
+    assert hub.forge.called("POST", "/reviews$")[0].json["commit_id"] == pull.head
+
+
 def test_a_promise_and_no_review_fails_the_run_visibly(hub, site):
     hub.on_pulls()
     site.start_here()

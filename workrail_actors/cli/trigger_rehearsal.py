@@ -74,7 +74,7 @@ def _poll(
     clock, inherited = Clock(), inheritance(config.settings.home, trigger.id)
     survey = Survey(trigger, source, config.triggers, link, store, clock, inherited)
     watch = survey.settled(stored, clock.now())
-    yield f"{trigger.id} reads {link.repository.name} as {link.login}."
+    yield f"{trigger.id} reads {link.repository.name} as {link.login or 'an App'}."
     fired = 0
     # What is remembered of another repository's items says nothing about this one's.
     for finding in survey.polled(watch) if stored.subject in (None, watch.subject) else ():

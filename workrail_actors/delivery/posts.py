@@ -63,7 +63,7 @@ def post_review(parcel: Parcel, outlets: Outlets, store: Database) -> Receipt:
     draft = parcel.delivery.kind is Kind.DRAFT_REVIEW
     url = outlets.writer().review(
         number,
-        parcel.proposal.head if parcel.proposal and inline else None,
+        parcel.proposal.head if parcel.proposal else None,
         _with_findings(parcel, body, (finding for finding in new if finding not in inline)),
         list(inline.values()),
         draft=draft,

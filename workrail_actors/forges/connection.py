@@ -23,7 +23,7 @@ RENEW_EARLY_SECONDS = 600
 class Repository:
     id: int
     name: str  # today's `owner/name`, which may not be the configured one
-    clone_url: str
+    clone_url: str | None
     default_branch: str | None  # an empty GitLab project has none
 
 
@@ -76,12 +76,16 @@ class Connection:
         return self._credentials.token()
 
     @property
-    def login(self) -> str:
-        """The account under which our posts appear."""
+    def login(self) -> str | None:
+        """The account under which our posts appear. None for an App's token that we were handed."""
         if isinstance(self._credentials, _Installation):
             return self._credentials.login
         key = "login" if self.forge == "github" else "username"
-        self._login = self._login or str(self.api.get("/user")[key])
+        try:
+            self._login = self._login or str(self.api.get("/user")[key])
+        except Refused as error:
+            if (self.forge, error.status) != ("github", 403):
+                raise
         return self._login
 
     @property
@@ -104,7 +108,7 @@ class Connection:
             if self.forge == "github"
             else ("path_with_namespace", "http_url_to_repo")
         )
-        return Repository(found["id"], found[name], found[clone_url], found.get("default_branch"))
+        return Repository(found["id"], found[name], *map(found.get, (clone_url, "default_branch")))
 
 
 def _github_headers(token: str) -> dict[str, str]:

@@ -15,7 +15,7 @@ class GitHubWriter(Writer):
     def pulls_from(self, branch: str) -> list[Pull]:
         owner = self.connection.repository.name.partition("/")[0]
         found = self._api.pages(f"{self._path}/pulls", head=f"{owner}:{branch}", state="all")
-        return [self._pull(json) for json in found]
+        return [self._pull(json) for json in found if json["head"]["ref"] == branch]
 
     @understood()
     def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
@@ -28,10 +28,8 @@ class GitHubWriter(Writer):
 
     @understood()
     def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:
-        path, fields = (
-            f"{self._path}/issues/{number}/comments",
-            {"body": self._signed(body, purpose)},
-        )
+        path = f"{self._path}/issues/{number}/comments"
+        fields = {"body": self._signed(body, purpose)}
         if not (comment := self._ours(self._api.pages(path), purpose)):
             comment = self._api.send("POST", path, fields)
         elif comment["body"] != fields["body"]:

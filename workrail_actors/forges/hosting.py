@@ -30,7 +30,7 @@ def https_url(connection: Connection, origin_url: str | None) -> str | None:
     host = host_of(connection.api.root)
     if origin_url and host_of(origin_url) != host:
         return None
-    url = connection.repository.clone_url
+    url = connection.repository.clone_url or ""
     # Behind a proxy, a forge may name an address of its own, which is not to get the token.
     secure = urlsplit(url).scheme in ("https", urlsplit(connection.api.root).scheme)
     return without_credentials(url) if secure and host_of(url) == host else None

@@ -72,8 +72,10 @@ class Writer(ABC):
         person, login = self.author
         for post in posts:
             if self._has_marker(post.get("body"), purpose):
-                author = (post.get(person) or {}).get(login, "")
-                if author.casefold() == (self._login or self.connection.login).casefold():
+                author = (post.get(person) or {}).get(login, "").casefold()
+                we = self._login or self.connection.login
+                # Only an App that the repository has let in can post as a bot.
+                if author == we.casefold() if we else author.endswith("[bot]"):
                     return post
         return None
 
