@@ -111,6 +111,34 @@ def test_a_draft_fires_when_it_is_ready_and_not_again_when_it_is_ready_again(for
         assert len(daemon.poll()) == 2
 
 
+def test_a_mention_on_a_draft_is_answered_at_once(forge, daemon):
+    daemon.start("opened comment", pulls=True)
+    pull = forge.open_pull(draft=True)
+    forge.comment(pull, "@worktrain is this the way?")
+
+    assert len(daemon.poll()) == 1
+    assert daemon.request().origin.mention_url
+
+
+def test_closing_an_item_cancels_its_queued_runs_and_no_run_that_has_started(forge, daemon, site):
+    daemon.start("opened comment")
+    started, queued, _ = (forge.open_issue() for _ in range(3))
+    daemon.poll()
+    daemon.hold.wait_until_reached()
+    forge.comment(queued, "@worktrain and this")
+    daemon.poll()
+    for issue in started, queued:
+        forge.update(issue, open=False)
+
+    runs = daemon.poll()
+    assert [run.state for run in runs] == ["running", "killed", "queued", "killed"]
+    assert runs[1].reason == "closed"
+
+    assert site.order(runs[1].id, "retry").ok
+    forge.update(queued)
+    assert daemon.poll()[-1].state == "queued"
+
+
 def test_a_label_of_not_labels_holds_an_item_back_until_it_is_removed(forge, daemon):
     daemon.start("opened", notLabels="wip blocked")
     issue = forge.open_issue(labels=["WIP"])
@@ -249,6 +277,16 @@ def test_a_webhook_that_is_unsigned_or_malformed_is_refused(forge, daemon):
 
     issue.number = "../../user"
     assert daemon.deliver(*forge.webhook(issue, "opened", MAINTAINER, SECRET)).status_code == 400
+
+
+def test_a_forges_payload_cannot_get_past_the_filters_by_losing_its_event_header(forge, daemon):
+    daemon.start()
+    issue = forge.open_issue(by=STRANGER)
+    headers, body = forge.webhook(issue, "opened", STRANGER, SECRET)
+    unnamed = {name: value for name, value in headers.items() if not name.endswith("-Event")}
+
+    assert daemon.deliver(unnamed, body).status_code == 202
+    assert daemon.poll() == []
 
 
 def test_a_webhook_about_a_deleted_item_or_another_repository_is_explained(forge, daemon):

@@ -11,7 +11,7 @@ from tests.support.gitlab import FakeGitLab
 from tests.support.waiting import eventually
 from tests.support.watching import SECRET, forge_trigger
 from workrail_actors.forges.api import iso
-from workrail_actors.store import notices
+from workrail_actors.store import notices, watches
 
 on_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
 
@@ -230,3 +230,33 @@ def test_any_mix_of_polls_faults_and_repeated_webhooks_gives_one_run_a_request(f
     forge.mend()
 
     assert sorted(int(run.item.rpartition("/")[2]) for run in daemon.poll()) == sorted(asked)
+
+
+def test_long_closed_items_are_forgotten_and_reopening_one_repeats_nothing(forge, daemon, site):
+    daemon.start("opened comment")
+    closed, still_open = forge.open_issue(), forge.open_issue()
+    mention = forge.comment(closed, "@worktrain hello")
+    daemon.poll()
+    forge.update(closed, open=False)
+    daemon.wait(100)
+    daemon.poll()
+    daemon.wait(watches.MEMORY_S + 1000)
+    daemon.poll()
+
+    assert site.query(watches.seen, "watch", "issue", still_open.number)
+    assert not site.query(watches.seen, "watch", "issue", closed.number)
+    forge.update(closed, open=True)
+    mention.updated = forge.now()
+    assert len(daemon.poll()) == 3
+    assert "nothing new" in daemon.why(closed)
+    forge.comment(closed, "@worktrain again")
+    assert len(daemon.poll()) == 4
+
+
+def test_a_push_makes_its_trigger_forget_those_of_long_ago(site):
+    site.trigger()
+    store = site.start_here().host.store
+    pushes = [("old", 0), ("recent", 100), ("new", watches.MEMORY_S + 1)]
+    store.write(lambda db: [watches.record_push(db, sha, "fix", at) for sha, at in pushes])
+
+    assert [site.query(watches.pushed_by_us, sha) for sha, _ in pushes] == [False, True, True]

@@ -142,6 +142,20 @@ def test_the_agent_reads_what_the_maintainer_saw_and_nothing_a_stranger_added(fo
     assert "Planted" not in prompt
 
 
+def test_a_wildcard_lets_no_stranger_add_to_a_run_that_another_asked_for(forge, daemon):
+    daemon.start("opened", allowAuthors="*")
+    issue = forge.open_issue(by="asker")
+    daemon.wait(5)
+    forge.comment(issue, "One more thing", by="asker")
+    forge.comment(issue, "Planted", by=STRANGER)
+
+    daemon.poll()
+
+    comments = daemon.request().context["comments"]
+    assert "One more thing" in comments
+    assert "Planted" not in comments
+
+
 def test_an_edit_that_the_history_does_not_show_is_never_taken_for_harmless(forge, daemon):
     issue = forge.open_issue(by=STRANGER, age=30)
     daemon.start("labeled", labelFilter="ai")

@@ -129,8 +129,8 @@ class Poller(Child[Poll | Wake]):
         for decided in done.decisions:
             event = TriggerDecided(decided.outcome, decided.reason, decided.number)
             host.log.emit(event, decided.run_id, trigger_id)
-        if done.replaced:
-            host.announce_ended(done.replaced)
+        if done.cancelled:
+            host.announce_ended(done.cancelled)
         for request, verdict in done.verdicts:
             host.announce(request, verdict)
 
@@ -138,6 +138,7 @@ class Poller(Child[Poll | Wake]):
         now, quota = self._host.clock.now(), self._connection.api.quota
         left = quota.remaining if quota else None
         watches.put(db, replace(watch, cursor=cursor, polled_at=now, error=None, quota=left))
+        watches.forget_closed(db, watch.trigger_id, cursor)
         decisions.prune(db, watch.trigger_id, now, self._host.config.retention_days)
 
     def _report(self, error: Exception) -> None:

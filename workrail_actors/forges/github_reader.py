@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any, Literal
 from urllib.parse import quote
 
-from workrail_actors.forges.failures import TryLater, understood
+from workrail_actors.forges.failures import Refused, TryLater, understood
 from workrail_actors.forges.marker import marked_run
 from workrail_actors.forges.reader import Reader, moment
 from workrail_actors.text import one_line
-from workrail_actors.triggers.items import Change, Comment, Item, Person
+from workrail_actors.triggers.items import Change, Comment, EditsUnknown, Item, Person
 from workrail_actors.triggers.origin import Head, ItemKind
 
 _FOLDERS = {"issue": "issues", "pull": "pulls"}
@@ -43,28 +43,29 @@ class GitHubReader(Reader):
     @understood()
     def comments(self, item: Item) -> list[Comment]:
         entries = self._list(item, f"{self._path}/issues/{item.number}/comments")
-        comments = [_comment(json) for json in entries if json.get("body")]
+        comments = [_comment(item, "comment", json) for json in entries if json.get("body")]
         if item.kind == "pull":
             comments += self._review_comments(item)
         return sorted(comments, key=lambda comment: comment.created_at)
 
     def _review_comments(self, item: Item) -> Iterator[Comment]:
         path = f"{self._path}/pulls/{item.number}"
-        inline, reviews = self._list(item, f"{path}/comments"), self._list(item, f"{path}/reviews")
+        inline, reviews = (self._list_if_any(item, f"{path}/{x}") for x in ("comments", "reviews"))
         submitted = {review["id"]: review.get("submitted_at") for review in reviews}
-        yield from (_comment(r) for r in reviews if r.get("body") and submitted[r["id"]])
+        for json in reviews:
+            if json.get("body") and submitted[json["id"]]:
+                yield _comment(item, "review", json)
         for json in inline:
             # It is dated when it was drafted, and nobody could read it until it was submitted.
             if at := submitted.get(json.get("pull_request_review_id"), json["created_at"]):
-                times = {
-                    key: max(json[key], at, key=moment) for key in ("created_at", "updated_at")
-                }
-                yield _comment(json | times)
+                stamps = json.keys() & {"created_at", "updated_at"}
+                times = {key: max(json[key], at, key=moment) for key in stamps}
+                yield _comment(item, "inline", json | times)
 
     @understood()
     def changes(self, item: Item, what: Literal["label", "reviewer", "text"]) -> list[Change]:
         events = self._list(item, f"{self._path}/issues/{item.number}/events")
-        events = sorted(events, key=lambda event: event["id"])
+        events = sorted(events, key=lambda event: event.get("id", 0))
         changes = [change for change in map(_change, events) if change and change.what == what]
         if what == "text":
             changes += self._last_edit(item)
@@ -72,9 +73,17 @@ class GitHubReader(Reader):
 
     def _last_edit(self, item: Item) -> list[Change]:
         """The REST API does not show who edited a description, or when."""
+        if not (node_id := item.json.get("node_id")):
+            raise EditsUnknown
         url = f"{self._api.root.removesuffix('/v3')}/graphql"
-        query = {"query": _LAST_EDIT, "variables": {"id": item.json["node_id"]}}
-        answer = self._api.send("POST", url, query)
+        try:
+            answer = self._api.send(
+                "POST", url, {"query": _LAST_EDIT, "variables": {"id": node_id}}
+            )
+        except Refused as error:
+            if error.gone:  # GraphQL tells of a missing item in an answer of 200
+                raise EditsUnknown from error
+            raise
         if errors := answer.get("errors"):
             raise TryLater(f"GraphQL refused to show edits: {one_line(str(errors), 200)}", 200)
         node = answer["data"]["node"]
@@ -87,10 +96,10 @@ class GitHubReader(Reader):
         return [Change("text", actor, moment(node["lastEditedAt"]))]
 
     @understood()
-    def head_since(self, item: Item) -> float:
+    def head_since(self, item: Item) -> float | None:
         """GitHub keeps no time for a push to a pull, only for the last one to its repository."""
         pushed_at = (item.json["head"].get("repo") or {}).get("pushed_at")
-        return moment(pushed_at) if pushed_at else item.updated_at
+        return moment(pushed_at) if pushed_at else None
 
 
 def github_person(json: Any) -> Person | None:
@@ -122,11 +131,11 @@ def _head(head: Any, base: Any) -> Head:
     return Head(sha=head["sha"], branch=head["ref"], base_branch=base["ref"], fork=fork)
 
 
-def _comment(json: Any) -> Comment:
+def _comment(item: Item, stream: str, json: Any) -> Comment:
     line = json.get("line") or json.get("original_line")
     return Comment(
-        id=json["html_url"].rpartition("#")[2],  # the three kinds of comment are numbered apart
-        url=json["html_url"],
+        id=f"{stream}-{json['id']}",  # the three streams are numbered apart
+        url=json.get("html_url") or item.url,
         author=github_person(json.get("user")),
         body=json["body"],
         ours=marked_run(json["body"]) is not None,

@@ -12,7 +12,7 @@ from workrail_actors.triggers.items import Change, Comment, Item, Person
 from workrail_actors.triggers.origin import Head, ItemKind
 
 DEVELOPER = 30
-_FOLDERS = {"issue": "issues", "pull": "merge_requests"}
+FOLDERS = {"issue": "issues", "pull": "merge_requests"}
 # GitLab records edits and review requests only as system notes, in English.
 _EDIT = re.compile(r"(<p>|<div>)?changed (the description|title)")
 
@@ -26,7 +26,7 @@ class GitLabReader(Reader):
         which = (
             {"state": "opened"} if since is None else {"updated_after": iso(since // 3600 * 3600)}
         )
-        path = f"{self._path}/{_FOLDERS[kind]}"
+        path = f"{self._path}/{FOLDERS[kind]}"
         for json in self._api.pages(path, order_by="updated_at", sort="desc", **which):
             if since is not None and moment(json["updated_at"]) < since:
                 return
@@ -35,17 +35,17 @@ class GitLabReader(Reader):
 
     @understood()
     def item(self, kind: ItemKind, number: int) -> Item | None:
-        return _item(kind, self._api.get(f"{self._path}/{_FOLDERS[kind]}/{number}"))
+        return _item(kind, self._api.get(f"{self._path}/{FOLDERS[kind]}/{number}"))
 
     def _can_write(self, person: Person) -> bool:
         member = self._api.get(f"{self._path}/members/all/{person.id}")
         return bool(member["access_level"] >= DEVELOPER)
 
-    def _of(self, item: Item, name: str, **query: str) -> list[Any]:
-        return self._list(item, f"{self._path}/{_FOLDERS[item.kind]}/{item.number}/{name}", **query)
+    def _under(self, item: Item, name: str) -> str:
+        return f"{self._path}/{FOLDERS[item.kind]}/{item.number}/{name}"
 
     def _notes(self, item: Item) -> list[Any]:
-        return self._of(item, "notes", order_by="created_at", sort="asc")
+        return self._list(item, self._under(item, "notes"), order_by="created_at", sort="asc")
 
     @understood()
     def comments(self, item: Item) -> list[Comment]:
@@ -61,6 +61,7 @@ class GitLabReader(Reader):
         if what != "label":
             notes = (note for note in self._notes(item) if note.get("system"))
             return [change for note in notes for change in _changes(note) if change.what == what]
+        events = self._list(item, self._under(item, "resource_label_events"))
         return [
             Change(
                 "label",
@@ -69,15 +70,15 @@ class GitLabReader(Reader):
                 event["label"]["name"],
                 removed=event["action"] == "remove",
             )
-            for event in sorted(self._of(item, "resource_label_events"), key=lambda e: e["id"])
+            for event in sorted(events, key=lambda event: event.get("id", 0))
             if event.get("label")  # a deleted label leaves its events behind
         ]
 
     @understood()
-    def head_since(self, item: Item) -> float:
-        versions = self._of(item, "versions")
-        times = (v["created_at"] for v in versions if v["head_commit_sha"] == item.json["sha"])
-        return min(map(moment, times), default=item.updated_at)
+    def head_since(self, item: Item) -> float | None:
+        versions = self._list_if_any(item, self._under(item, "versions"))
+        times = (v["created_at"] for v in versions if v["head_commit_sha"] == _sha(item.json))
+        return min(map(moment, times), default=None)
 
 
 def gitlab_person(json: Any) -> Person | None:
@@ -88,7 +89,7 @@ def gitlab_person(json: Any) -> Person | None:
 
 def _item(kind: ItemKind, json: Any) -> Item | None:
     """None for a merge request that has no commit: GitLab creates one before its diff."""
-    if kind == "pull" and not json["sha"]:
+    if kind == "pull" and not _sha(json):
         return None
     return Item(
         kind=kind,
@@ -109,9 +110,13 @@ def _item(kind: ItemKind, json: Any) -> Item | None:
     )
 
 
+def _sha(json: Any) -> str:
+    return str(json.get("sha") or (json.get("diff_refs") or {}).get("head_sha") or "")
+
+
 def _head(json: Any) -> Head:
     return Head(
-        sha=json["sha"],
+        sha=_sha(json),
         branch=json["source_branch"],
         base_branch=json["target_branch"],
         fork=json["source_project_id"] != json["target_project_id"],
@@ -128,7 +133,7 @@ def _comment(item: Item, note: Any) -> Comment:
         body=note["body"] or "",
         ours=marked_run(note["body"] or "") is not None,
         created_at=moment(note["created_at"]),
-        updated_at=moment(note["updated_at"]),
+        updated_at=moment(note["updated_at"]) if "updated_at" in note else None,
         place=position.get("new_path") and position["new_path"] + (f":{line}" if line else ""),
     )
 

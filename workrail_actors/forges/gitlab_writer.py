@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from workrail_actors.forges.failures import Refused, understood
+from workrail_actors.forges.gitlab_reader import FOLDERS
 from workrail_actors.forges.writer import Pull, Remark, Writer, with_strays
 from workrail_actors.triggers.origin import ItemKind
 
@@ -15,7 +16,9 @@ class GitLabWriter(Writer):
     def pulls_from(self, branch: str) -> list[Pull]:
         found = self._api.pages(f"{self._path}/merge_requests", source_branch=branch, state="all")
         return [
-            self._pull(mr) for mr in found if mr["source_project_id"] == mr["target_project_id"]
+            self._pull(mr)
+            for mr in found
+            if mr["source_branch"] == branch and mr["source_project_id"] == mr["target_project_id"]
         ]
 
     @understood()
@@ -29,7 +32,7 @@ class GitLabWriter(Writer):
         return Pull(json["iid"], json["web_url"], json["state"] == "opened", ours)
 
     def _item(self, kind: ItemKind, number: int) -> str:
-        return f"{self._path}/{'merge_requests' if kind == 'pull' else 'issues'}/{number}"
+        return f"{self._path}/{FOLDERS[kind]}/{number}"
 
     @understood()
     def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:

@@ -5,6 +5,7 @@ API does not keep: who pushed.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from workrail_actors.forges.github_reader import github_person
@@ -17,53 +18,53 @@ _GITHUB_EVENTS = (
 )
 
 
-def github_hint(event: str, payload: Mapping[str, Any]) -> Hint | None:
+def github_hint(event: str | None, payload: Mapping[str, Any]) -> Hint | None:
     """None if it is about no item. Raises ValueError if it claims to be and is malformed."""
-    if event not in _GITHUB_EVENTS:
+    if event and event not in _GITHUB_EVENTS:
         return None
+    hint = partial(Hint, repository=_id_of(payload.get("repository")))
     match payload:
         case {
-            "repository": {"id": repository},
             "action": "synchronize",
             "pull_request": {"number": number, "head": {"sha": head}},
             "sender": {"login": str()} as sender,
         }:
-            pusher = github_person(sender)
-            return Hint(repository=repository, kind="pull", number=number, head=head, pusher=pusher)
-        case {"repository": {"id": repository}, "pull_request": {"number": number}} | {
-            "repository": {"id": repository},
-            "issue": {"number": number, "pull_request": {}},
+            return hint(kind="pull", number=number, head=head, pusher=github_person(sender))
+        case {"pull_request": {"number": number}} | {
+            "issue": {"number": number, "pull_request": {}}
         }:
-            return Hint(repository=repository, kind="pull", number=number)
-        case {"repository": {"id": repository}, "issue": {"number": number}}:
-            return Hint(repository=repository, kind="issue", number=number)
+            return hint(kind="pull", number=number)
+        case {"issue": {"number": number}}:
+            return hint(kind="issue", number=number)
+        case _ if event:
+            raise ValueError(f"a payload of {event} must name its item")
         case _:
-            raise ValueError(f"a payload of {event} must name its repository and its item")
+            return None
 
 
 def gitlab_hint(payload: Mapping[str, Any]) -> Hint | None:
     """None if it is about no item. Raises ValueError if it claims to be and is malformed."""
+    hint = partial(Hint, repository=_id_of(payload.get("project")))
     match payload:
         case {
             "object_kind": "merge_request",
-            "project": {"id": project},
             "object_attributes": {"iid": number, "oldrev": str(), "last_commit": {"id": head}},
             "user": {"username": str(), "id": int()} as user,
         }:
-            pusher = gitlab_person(user)
-            return Hint(repository=project, kind="pull", number=number, head=head, pusher=pusher)
-        case {
-            "object_kind": "issue" | "work_item" | "merge_request" as kind,
-            "project": {"id": project},
-            "object_attributes": {"iid": number},
-        }:
-            pull = kind == "merge_request"
-            return Hint(repository=project, kind="pull" if pull else "issue", number=number)
-        case {"object_kind": "note", "project": {"id": project}, "merge_request": {"iid": number}}:
-            return Hint(repository=project, kind="pull", number=number)
-        case {"object_kind": "note", "project": {"id": project}, "issue": {"iid": number}}:
-            return Hint(repository=project, kind="issue", number=number)
+            return hint(kind="pull", number=number, head=head, pusher=gitlab_person(user))
+        case {"object_kind": "merge_request", "object_attributes": {"iid": number}}:
+            return hint(kind="pull", number=number)
+        case {"object_kind": "issue" | "work_item", "object_attributes": {"iid": number}}:
+            return hint(kind="issue", number=number)
+        case {"object_kind": "note", "merge_request": {"iid": number}}:
+            return hint(kind="pull", number=number)
+        case {"object_kind": "note", "issue": {"iid": number}}:
+            return hint(kind="issue", number=number)
         case {"object_kind": "issue" | "merge_request" as kind}:
-            raise ValueError(f"a payload of {kind} must name its project and its item")
+            raise ValueError(f"a payload of {kind} must name its item")
         case _:
             return None
+
+
+def _id_of(repository: Any) -> Any:
+    return repository.get("id") if isinstance(repository, dict) else None

@@ -54,6 +54,15 @@ class Reader(Lookups, ABC):
             self._lists[path] = list(self._api.pages(path, **query))
         return self._lists[path]
 
+    def _list_if_any(self, item: Item, path: str) -> list[Any]:
+        """A list that a decision can safely do without, should the forge not have it."""
+        try:
+            return self._list(item, path)
+        except Refused as error:
+            if not error.gone:
+                raise
+            return []
+
     @abstractmethod
     def item(self, kind: ItemKind, number: int) -> Item | None:
         """None if the number now belongs to another kind of item, or another repository."""

@@ -86,7 +86,7 @@ class Survey:
         """A finding for each item that a webhook has pointed at."""
         with self._store.reading() as db:
             hints = watches.hints(db, watch.trigger_id)
-        by_item: dict[tuple[int, ItemKind, int], list[int]] = {}
+        by_item: dict[tuple[int | None, ItemKind, int], list[int]] = {}
         for seq, hint in hints.items():
             by_item.setdefault((hint.repository, hint.kind, hint.number), []).append(seq)
         for seqs in by_item.values():
@@ -108,11 +108,14 @@ class Survey:
             follows = self._source.kind == "issue" and watches.has_pushed(db, self._trigger.id)
         return ["issue", "pull"] if follows else [self._source.kind]
 
+    def _is_ours(self, hint: Hint) -> bool:
+        return hint.repository in (None, self._repository.id)
+
     def _hinted(self, hint: Hint, watch: Watch) -> Finding:
         def skipped(reason: str) -> Finding:
             return Finding(hint.kind, hint.number, (Ruling(reason),))
 
-        if hint.repository != self._repository.id:
+        if not self._is_ours(hint):
             return skipped(f"a webhook came from another repository than {self._repository.name}")
         other_kind = skipped(f"it is {_KINDS[hint.kind]}, which {self._source.provider} ignores")
         if hint.kind not in self._kinds():
@@ -142,8 +145,7 @@ class Survey:
             and seen.look != look_of(item)
         ):
             # Two states within one second, and the list may have the earlier: ask for the item.
-            hint = Hint(repository=self._repository.id, kind=item.kind, number=item.number)
-            return self._hinted(hint, watch)
+            return self._hinted(Hint(kind=item.kind, number=item.number), watch)
         if item.kind != self._source.kind and not known.follow_up:
             return None
         self._check_quota()
@@ -152,7 +154,8 @@ class Survey:
         except (ForgeError, HistoryLags) as error:
             return self._failed(item.kind, item.number, error)
         rulings = tuple(self._ruling(item, known, now_seen, decision) for decision in decided)
-        return Finding(item.kind, item.number, rulings, now_seen)
+        closed = self._key(item) if seen and seen.look.open and not item.open else None
+        return Finding(item.kind, item.number, rulings, now_seen, closed=closed)
 
     def _nothing_new(self, item: Item, seen: Seen) -> bool:
         reads_comments = "comment" in self._source.wanted or item.kind != self._source.kind
@@ -178,15 +181,16 @@ class Survey:
         owner = self._triggers.get(opener or "")
         owned = owner is not None and isinstance(owner.source, ForgeSource)
         hints = watches.push_hints(db, watch.trigger_id, head.sha) if head else ()
-        pushers = {(hint.repository, hint.number): hint.pusher for hint in hints}
+        pushers = {hint.number: hint.pusher for hint in hints if self._is_ours(hint)}
         last_read = seen.read_at if seen else watch.cursor or watch.started_at
         return Known(
             now=self.forge_now(),
             started_at=watch.started_at,
+            horizon=max(watch.started_at, (watch.cursor or 0) - watches.MEMORY_S),
             since=max(watch.started_at, last_read - OVERLAP_S),
             seen=seen,
             inherited=watch.cursor is None and self._run_by_workrail(item),
-            pusher=pushers.get((self._repository.id, item.number)),
+            pusher=pushers.get(item.number),
             own_head=head is not None and watches.pushed_by_us(db, head.sha),
             own_item=run_id is not None,
             follow_up=opener == watch.trigger_id,
@@ -213,10 +217,13 @@ class Survey:
             mention_url=mention and mention.url,
             follow_up=known.follow_up and mention is not None,
         )
-        key = f"{self._place}/{item.kind}/{item.number}"
+        key = self._key(item)
         act = mention.id if mention else f"{seen.runs}@{item.updated_at}"
         request = item_request(self._trigger, item, decision, origin, key, f"{key}/{act}")
         return Ruling(decision.reason, request, decision.actor if decision.guest else None)
+
+    def _key(self, item: Item) -> str:
+        return f"{self._place}/{item.kind}/{item.number}"
 
     def _check_quota(self) -> None:
         quota = self._connection.api.quota

@@ -3,10 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
+from workrail_actors.clock import DAY_S
 from workrail_actors.store.database import Db
 from workrail_actors.triggers.acts import Seen
 from workrail_actors.triggers.items import Hint
 from workrail_actors.triggers.origin import ItemKind
+
+# For how long a closed item, and a push of ours, is remembered.
+MEMORY_S = 90 * DAY_S
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +49,16 @@ def seen(db: Db, trigger_id: str, kind: ItemKind, number: int) -> Seen | None:
 
 
 def remember(db: Db, trigger_id: str, kind: ItemKind, items: Iterable[tuple[int, Seen]]) -> None:
-    rows = [(trigger_id, kind, number, seen.model_dump_json()) for number, seen in items]
-    db.executemany("INSERT OR REPLACE INTO seen_items VALUES (?, ?, ?, ?)", rows)
+    rows = [
+        (trigger_id, kind, number, seen.model_dump_json(), None if seen.look.open else seen.read_at)
+        for number, seen in items
+    ]
+    db.executemany("INSERT OR REPLACE INTO seen_items VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def forget_closed(db: Db, trigger_id: str, cursor: float) -> None:
+    query = "DELETE FROM seen_items WHERE trigger_id = ? AND closed_at < ?"
+    db.execute(query, [trigger_id, cursor - MEMORY_S])
 
 
 def add_hint(db: Db, trigger_id: str, hint: Hint) -> None:
@@ -70,9 +82,12 @@ def drop_hints(db: Db, seqs: Iterable[int]) -> None:
     db.executemany("DELETE FROM hints WHERE seq = ?", [[seq] for seq in seqs])
 
 
-def record_push(db: Db, sha: str, trigger_id: str | None, now: float) -> None:
+def record_push(db: Db, sha: str, trigger_id: str, now: float) -> None:
     """Commit this before pushing, so that no trigger can see the commit and not know it."""
     db.execute("INSERT OR IGNORE INTO own_pushes VALUES (?, ?, ?)", [sha, trigger_id, now])
+    # Here and not on a timer, so that the trigger's latest stays for `has_pushed`.
+    query = "DELETE FROM own_pushes WHERE trigger_id = ? AND at < ?"
+    db.execute(query, [trigger_id, now - MEMORY_S])
 
 
 def pushed_by_us(db: Db, sha: str) -> bool:

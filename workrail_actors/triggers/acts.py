@@ -6,11 +6,12 @@ and in whatever order, it is found once.
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal
 
-from workrail_actors.triggers.items import Comment, Item, Lookups, Person
+from workrail_actors.triggers.items import Comment, EditsUnknown, Item, Lookups, Person
 from workrail_actors.triggers.origin import Record
 from workrail_actors.triggers.sources import Rules
 
@@ -66,6 +67,7 @@ class Known:
 
     now: float
     started_at: float  # the trigger's first start
+    horizon: float  # what was created before this is not new, even if we do not remember it
     since: float  # acts before this were dealt with
     seen: Seen | None = None
     inherited: bool = False  # WorkRail has already run it
@@ -111,7 +113,7 @@ def first_sight(item: Item, read_at: float, inherited: bool) -> Seen:
 
 
 def is_new(item: Item, known: Known) -> bool:
-    return known.seen is None and item.created_at >= known.started_at and not known.inherited
+    return known.seen is None and item.created_at >= known.horizon and not known.inherited
 
 
 def evident_causes(item: Item, known: Known) -> set[Cause]:
@@ -136,9 +138,10 @@ def attribute(cause: Cause, item: Item, known: Known, forge: Lookups) -> Act:
     after_last_look = known.seen.look.updated_at + 1
     if cause is Cause.PUSHED:
         return Act(cause, known.pusher or item.author, after_last_look)
-    edits = forge.changes(item, "text")
-    if edits and (cause in known.seen.held or edits[-1].at >= known.seen.look.updated_at):
-        return Act(cause, edits[-1].actor, edits[-1].at)
+    with suppress(EditsUnknown):
+        edits = forge.changes(item, "text")
+        if edits and (cause in known.seen.held or edits[-1].at >= known.seen.look.updated_at):
+            return Act(cause, edits[-1].actor, edits[-1].at)
     # Only its author and people with more rights can edit an item.
     return Act(cause, item.author, after_last_look)
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workrail_actors.triggers.acts import (
     MOMENT_S,
@@ -142,7 +142,7 @@ class _Judge:
             return
         for comment in self._forge.comments(self._item):
             if (
-                comment.created_at >= known.started_at
+                comment.created_at >= known.horizon
                 and (comment.updated_at or comment.created_at) >= known.since
                 and mentions(comment.body, self._rules.mention)
             ):
@@ -156,7 +156,8 @@ class _Judge:
             return Skip(f"mentions on it go to the trigger {known.owner!r}, which opened it")
         # The filters chose the issue. They say nothing of the pull that came out of it.
         exempt = known.follow_up and self._item.open
-        if not exempt and (reason := filtered_out(self._rules, self._item)):
+        # A draft is not ready for a review unasked. Whoever writes the mention does ask.
+        if not exempt and (reason := filtered_out(self._rules, replace(self._item, draft=False))):
             return Skip(f"{named(comment.author)} wrote the mention, but {reason}")
         return self._an_act(Act(Cause.MENTIONED, comment.author, comment.created_at, comment))
 

@@ -60,11 +60,15 @@ class Change:
 class Hint(Record):
     """A webhook's word that an item is worth a look."""
 
-    repository: int
+    repository: int | None = None  # None stands for the trigger's own
     kind: ItemKind
     number: int = Field(gt=0, lt=2**63)
     head: str | None = None
     pusher: Person | None = None  # of that head
+
+
+class EditsUnknown(Exception):
+    """This forge has no way to show who edited an item, or when."""
 
 
 class Lookups(Protocol):
@@ -76,7 +80,7 @@ class Lookups(Protocol):
         """Oldest first."""
 
     def changes(self, item: Item, what: Literal["label", "reviewer", "text"]) -> Sequence[Change]:
-        """Oldest first."""
+        """Oldest first. For `text` it may raise EditsUnknown."""
 
-    def head_since(self, item: Item) -> float:
-        """A time by which the pull's head had been pushed."""
+    def head_since(self, item: Item) -> float | None:
+        """A time by which the pull's head had been pushed, if the forge shows one."""

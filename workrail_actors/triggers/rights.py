@@ -10,11 +10,12 @@ from workrail_actors.triggers.acts import (
     Act,
     Cause,
     Known,
+    Look,
     await_history,
     folded,
     look_of,
 )
-from workrail_actors.triggers.items import Comment, Item, Lookups, Person
+from workrail_actors.triggers.items import Comment, EditsUnknown, Item, Lookups, Person
 from workrail_actors.triggers.sources import Rules
 
 
@@ -48,10 +49,19 @@ class Rights:
         """How a stranger changed their item after the act, which vouched only for what it saw."""
         if self.allowed(item.author):
             return None
-        seen, edits = known.seen, self.forge.changes(item, "text")
+        return self._edited_after(act, item, known) or self._pushed_after(act, item, known)
+
+    def _edited_after(self, act: Act, item: Item, known: Known) -> str | None:
+        seen, text = known.seen, look_of(item).text
+        try:
+            edits = self.forge.changes(item, "text")
+        except EditsUnknown:
+            before = _look_before(act, known)
+            unchanged = item.updated_at <= act.at or (before and before.text == text)
+            return None if unchanged else "somebody may have edited it"
         if (
             seen
-            and seen.look.text != look_of(item).text
+            and seen.look.text != text
             and not any(edit.at >= seen.look.updated_at - MOMENT_S for edit in edits)
         ):
             await_history(item, known, "edited it")
@@ -59,17 +69,34 @@ class Rights:
         for edit in edits:
             if edit.at >= act.at and not self.allowed(edit.actor):
                 return f"{named(edit.actor)} edited it"
+        return None
+
+    def _pushed_after(self, act: Act, item: Item, known: Known) -> str | None:
         if not (item.head and item.head.fork) or act.cause is Cause.PUSHED:
             return None
-        if seen and seen.look.head == item.head.sha and seen.look.updated_at < act.at:
+        if (before := _look_before(act, known)) and before.head == item.head.sha:
             return None
-        since = self.forge.head_since(item)
+        if (since := self.forge.head_since(item)) is None:
+            # Any later change may have been a push. So may one in the same second, if we saw one.
+            moved = known.seen and known.seen.look.head != item.head.sha
+            doubt = item.updated_at > act.at or (moved and item.updated_at == act.at)
+            return "its fork may have been pushed to" if doubt else None
         return "its fork was pushed to" if since >= act.at and since > item.created_at else None
 
     def comments_for(self, act: Act, item: Item) -> tuple[Comment, ...]:
+        """A wildcard lets a stranger ask for a run, and not add to one that another asked for."""
         return tuple(
             comment
             for comment in self.forge.comments(item)
             if (comment.updated_at is not None and comment.updated_at < act.at)
-            or self.allowed(comment.author)
+            or (comment.author and (comment.author == act.actor or self.trusted(comment.author)))
         )
+
+
+def _look_before(act: Act, known: Known) -> Look | None:
+    """Our last look, if it came before the act. Within one second it did, unless it saw the act."""
+    if not (seen := known.seen):
+        return None
+    stamped = seen.look.updated_at
+    earlier = stamped < act.at or (stamped == act.at and act.cause not in seen.held)
+    return seen.look if earlier else None

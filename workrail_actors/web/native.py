@@ -19,18 +19,22 @@ def receive_native(
     Deciding takes calls to the forge, which allows only seconds for the answer. So the webhook is
     stored, and the trigger's Poller decides.
     """
-    events = {forge: headers.get(f"x-{forge}-event") for forge in ("github", "gitlab")}
-    if not isinstance(trigger.source, ForgeSource) or not any(events.values()):
+    # No signature covers the headers, so a forge's payload stays one without them.
+    sent_by = {
+        "github": "x-github-event" in headers or {"sender", "repository"} <= payload.keys(),
+        "gitlab": "x-gitlab-event" in headers or "object_kind" in payload,
+    }
+    if not isinstance(trigger.source, ForgeSource) or not any(sent_by.values()):
         return None
     from workrail_actors.forges.hooks import github_hint, gitlab_hint
 
-    if not (event := events[trigger.source.forge]):
+    if not sent_by[trigger.source.forge]:
         raise Refusal(400, f"This trigger watches {trigger.source.forge}, not the sender's forge")
     try:
-        github = trigger.source.forge == "github"
+        github, event = trigger.source.forge == "github", headers.get("x-github-event")
         hint = github_hint(event, payload) if github else gitlab_hint(payload)
     except ValueError:
-        raise Refusal(400, "The payload does not name its repository and its item") from None
+        raise Refusal(400, "The payload does not name its item") from None
     if hint is None:
         return {"skipped": "event"}
     host.store.write(lambda db: watches.add_hint(db, trigger.id, hint))

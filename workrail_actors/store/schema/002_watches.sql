@@ -16,8 +16,11 @@ CREATE TABLE seen_items (
     kind TEXT NOT NULL,
     number INTEGER NOT NULL,
     body TEXT NOT NULL,
+    -- When it was last read, if it was closed then.
+    closed_at REAL,
     PRIMARY KEY (trigger_id, kind, number)
 ) WITHOUT ROWID;
+CREATE INDEX seen_items_closed ON seen_items (trigger_id, closed_at) WHERE closed_at IS NOT NULL;
 
 -- Webhooks that were answered, and whose item has not been looked at yet.
 CREATE TABLE hints (
@@ -46,4 +49,4 @@ CREATE INDEX decisions_by_time ON decisions (trigger_id, at);
 CREATE INDEX decisions_for_guests ON decisions (trigger_id, at) WHERE guest IS NOT NULL;
 
 CREATE TABLE own_pushes (sha TEXT PRIMARY KEY, trigger_id TEXT, at REAL NOT NULL) WITHOUT ROWID;
-CREATE INDEX own_pushes_by_trigger ON own_pushes (trigger_id);
+CREATE INDEX own_pushes_by_trigger ON own_pushes (trigger_id, at);
