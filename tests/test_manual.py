@@ -88,7 +88,7 @@ def test_every_event_and_field_is_in_the_manual():
     assert undocumented(name for r in records for name in (r.pop("kind"), *r)) == []
 
 
-@pytest.mark.parametrize("sample", trigger_samples())
+@pytest.mark.parametrize("sample", list(trigger_samples()))
 def test_a_sample_of_triggers_loads_with_no_remark(sample, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "src" / "shop").mkdir(parents=True)

@@ -24,3 +24,17 @@ class Clock:
 
 def utc_day(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).date().isoformat()
+
+
+def span(seconds: float) -> str:
+    """A length of time in its largest unit, and the next one if that says something."""
+    whole = max(round(seconds), 0)
+    for size, unit, small_size, small in (
+        (DAY_S, "d", 3600, "h"),
+        (3600, "h", 60, "m"),
+        (60, "m", 1, "s"),
+    ):
+        if whole >= size:
+            rest = whole % size // small_size
+            return f"{whole // size}{unit}" + (f" {rest}{small}" if rest else "")
+    return f"{whole}s" if whole or seconds <= 0 else "<1s"

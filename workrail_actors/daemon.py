@@ -80,7 +80,7 @@ class Daemon:
         """Start the rest of the tree, and take work from the triggers."""
         host, config = self.host, self.host.config
         require_credentials(config.settings)
-        port = config.settings.port("WORKRAIL_TRIGGER_PORT", 3200)
+        port = config.settings.port("WORKRAIL_TRIGGER_PORT")
         listener = self._cleanup.enter_context(listen(config.host, port, "WORKRAIL_TRIGGER_PORT"))
         console = self._cleanup.enter_context(take_console_port(config.settings))
         token = self._token()

@@ -31,6 +31,11 @@ CONFIG_KEYS = (
     "WORKRAIL_TRIGGER_PORT",
     "WORKTRAIN_NOTIFY_WEBHOOK",
 )
+DEFAULT_PORTS = {
+    "WORKRAIL_TRIGGER_PORT": 3200,
+    "WORKRAIL_CONSOLE_PORT": 3456,
+    "WORKRAIL_HTTP_PORT": 3100,
+}
 _FLAGS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(
     ("false", "0", "no", "off"), False
 )
@@ -104,8 +109,9 @@ class Settings:
             raise self._refuse(name, f"a plain number, such as {default:g}")
         return number
 
-    def port(self, name: str, default: int) -> int:
+    def port(self, name: str) -> int:
         """A TCP port. 0 asks for any free one."""
+        default = DEFAULT_PORTS[name]
         number = self.number(name, default)
         if number != int(number) or not 0 <= number <= 65535:
             raise self._refuse(name, f"a port from 1 to 65535, such as {default}")

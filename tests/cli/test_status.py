@@ -79,7 +79,9 @@ def test_trigger_why_writes_times_in_json_as_the_other_commands_do(site):
 
     [decision] = as_json(site, "trigger", "why", "hook")["decisions"]
 
-    assert decision["at"] == as_json(site, "status", run.id)["run"]["createdAt"]
+    shown = as_json(site, "status", run.id)["run"]
+    assert re.sub(r"\d", "0", decision["at"]) == re.sub(r"\d", "0", shown["createdAt"])
+    assert decision["at"] >= shown["createdAt"]
 
 
 def test_with_the_daemon_down_status_shows_polls_queue_spend_and_why_runs_wait(site):
@@ -99,7 +101,7 @@ def test_with_the_daemon_down_status_shows_polls_queue_spend_and_why_runs_wait(s
         "Today $1.50 of $100",
         "Queue 1 waiting, the oldest for 3d",
     ]
-    assert "poll github_issues_poll two-steps polled 2h00m ago" in lines
+    assert "poll github_issues_poll two-steps polled 2h ago" in lines
     assert "✗ poll: HTTP 401" in lines
     assert any("trigger 'broken' is skipped" in line for line in lines)
     assert f"‖ {parked.id[:8]}: The key was refused." in lines
@@ -127,7 +129,7 @@ def test_a_failed_runs_status_gives_its_steps_checks_cause_and_a_command_that_wo
 
     assert lines[0] == f"Run {run.id} timeout (max_turns)"
     assert {"Warning sandbox: off", "Cost $0.01 of $10", "✗ Step 2", "no good"} <= {*lines}
-    assert any(re.fullmatch(r"✓ \d+s Step 1", line) for line in lines)
+    assert any(re.fullmatch(r"✓ <?\d+s Step 1", line) for line in lines)
     assert any(line.endswith("checks exit 3 echo no good; exit 3") for line in lines)
     assert lines[lines.index("Cause") + 1] == "It made 2 calls (maxTurns)."
     assert as_json(site, "status", run.id)["checks"][0]["exitCode"] == 3

@@ -14,7 +14,16 @@ from workrail_actors.clock import utc_day
 from workrail_actors.events import types as events
 from workrail_actors.events.backlog import Line
 from workrail_actors.events.delivering import DeliveryPlanned
-from workrail_actors.store import checkouts, deliveries, intake, lifecycle, notices, owing, runs
+from workrail_actors.store import (
+    advice,
+    checkouts,
+    deliveries,
+    intake,
+    lifecycle,
+    notices,
+    owing,
+    runs,
+)
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.runs import Ended, Parked, Run, State, Wait
 from workrail_actors.text import one_line
@@ -92,7 +101,9 @@ class Host:
         notify = self.has_notify_webhook
         if not self.store.write(lambda db: lifecycle.park(db, run.id, parked, notify=notify)):
             return
-        self.log.about(run)(events.SessionParked(parked.reason, parked.detail))
+        with self.store.reading() as db:
+            told = advice.with_next_step(runs.get(db, run.id))
+        self.log.about(run)(events.SessionParked(parked.reason, told))
         self.wake_router()
         self.wake_courier()
         if parked.reason in _SHARED_WAITS:
@@ -100,7 +111,7 @@ class Host:
             topic = f"{utc_day(self.clock.now())} {parked.reason} {cause}"
             self.notify(f"Runs are parked. {parked.detail}", topic=topic)
         elif parked.reason in (Wait.COST_CAP, Wait.APPROVAL):
-            self.notify(f"It is parked. {parked.detail}", run)
+            self.notify(f"It is parked. {told}", run)
         elif parked.reason is Wait.SHUTDOWN:
             self.log.about(run)(events.SessionAborted())
 
@@ -151,7 +162,8 @@ class Host:
 
     def put_in_inbox(self, message: str, run: Run | None, topic: str | None) -> None:
         if run:
-            message = f"[{run.workflow_id}] {one_line(run.goal, 80)} ({run.id[:8]}): {message}"
+            goal = one_line(run.goal, 80) + "…" * (len(run.goal) > 80)
+            message = f"[{run.workflow_id}] {goal} ({run.id[:8]}): {message}"
         text, now, run_id = (
             self.tree.masker.json(message),
             self.clock.now(),

@@ -44,12 +44,8 @@ def reached(
     if spent.run.turns >= config.max_turns:
         return Ended(State.TIMEOUT, "max_turns", f"It made {config.max_turns} calls (maxTurns).")
     if root.cost_usd >= root.max_cost_usd:
-        more = root.cost_usd * 2 + 1
-        return Parked(
-            Wait.COST_CAP,
-            f"It has spent ${root.cost_usd:.2f} of its ${root.max_cost_usd:g} (maxCostUsd). To go "
-            f"on: worktrain session resume {root.id[:8]} --max-cost-usd {more:.0f}",
-        )
+        detail = f"It has spent ${root.cost_usd:.2f} of its ${root.max_cost_usd:g} (maxCostUsd)."
+        return Parked(Wait.COST_CAP, detail)
     if spent.today_usd >= max_daily_usd:
         return Parked(
             Wait.DAILY_CAP,

@@ -164,13 +164,8 @@ class Stepper:
             approvals = steering.approvals(db, journal.run.id)
         approval = next((a for a in approvals if a.key == question.key), None)
         if approval is None or approval.approved is None:
-            short = journal.run.id[:8]
             journal.stage(lambda db: steering.ask(db, journal.run.id, *astuple(question)))
-            return Parked(
-                Wait.APPROVAL,
-                f'"{question.subject}" needs your approval: worktrain session approve {short}, '
-                f"or worktrain session reject {short} --reason TEXT",
-            )
+            return Parked(Wait.APPROVAL, f'"{question.subject}" needs your approval.')
         if approval.approved:
             return None
         reason = approval.reason or "No reason was given."

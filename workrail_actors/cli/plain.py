@@ -18,17 +18,6 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(as_record(value), indent=2))
 
 
-def span(seconds: float) -> str:
-    """A length of time, in its largest unit or two."""
-    minutes, seconds = divmod(round(max(seconds, 0)), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours >= 48:
-        return f"{hours // 24}d"
-    if hours:
-        return f"{hours}h{minutes:02}m"
-    return f"{minutes}m{seconds:02}s" if minutes else f"{seconds}s"
-
-
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

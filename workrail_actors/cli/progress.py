@@ -14,6 +14,7 @@ from workrail_actors.events.doorbell import doorbell
 from workrail_actors.events.reading import Tail
 from workrail_actors.settings import Settings
 from workrail_actors.store import runs, work
+from workrail_actors.store.advice import with_next_step
 from workrail_actors.store.database import Database
 from workrail_actors.store.runs import Run, State, Wait
 from workrail_actors.text import one_line, printable
@@ -118,5 +119,5 @@ def _verdict(run: Run) -> Text:
     done = f"{counted(run.steps_done, 'step')}, {counted(run.turns, 'turn')}"
     facts = f" Run {run.id[:8]}: {done}, ${run.cost_usd:.2f}."
     word = "Done." if good else f"Not done ({run.state})."
-    detail = f"\n{printable(run.detail)}" if run.detail and not good else ""
+    detail = f"\n{printable(with_next_step(run))}" if run.detail and not good else ""
     return Text.assemble("\n", (word, "bold green" if good else "bold red"), facts, detail)

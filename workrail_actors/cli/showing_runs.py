@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from workrail_actors.cli.plain import counted, from_home, span
+from workrail_actors.cli.plain import counted, from_home
 from workrail_actors.cli.terminal import Cell, Screen
+from workrail_actors.clock import span
 from workrail_actors.store.reports import RunReport
 from workrail_actors.store.runs import Run, State
 from workrail_actors.store.work import CheckRecord

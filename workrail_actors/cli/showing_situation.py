@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workrail_actors.cli.plain import counted, from_home, span
+from workrail_actors.cli.plain import counted, from_home
 from workrail_actors.cli.showing_runs import show_list
 from workrail_actors.cli.situation import Situation, TriggerStatus
 from workrail_actors.cli.terminal import Cell, Screen
+from workrail_actors.clock import span
 from workrail_actors.store.advice import Advice, advise
 from workrail_actors.store.runs import State
 from workrail_actors.text import one_line

@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any, Literal
 
+from workrail_actors.text import camel_case
+
 SUMMARY_LENGTH = 200
 
 
@@ -13,7 +15,7 @@ SUMMARY_LENGTH = 200
 class Event:
     def record(self) -> dict[str, Any]:
         """The event's JSON fields, `kind` first. None means absent."""
-        values = ((_camel(field.name), getattr(self, field.name)) for field in fields(self))
+        values = ((camel_case(field.name), getattr(self, field.name)) for field in fields(self))
         present = {key: value for key, value in values if value is not None}
         return {"kind": _snake(type(self).__name__)} | present
 
@@ -21,11 +23,6 @@ class Event:
 @cache
 def _snake(name: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
-
-
-@cache
-def _camel(name: str) -> str:
-    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
 
 
 Emit = Callable[[Event], None]

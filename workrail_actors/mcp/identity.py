@@ -30,7 +30,7 @@ def checked_settings() -> Settings:
 
 
 def port_of(settings: Settings) -> int:
-    port = settings.port(PORT_SETTING, 3100)
+    port = settings.port(PORT_SETTING)
     if port == 0:
         raise UserError(f"{PORT_SETTING} is 0, where no client could find it. Use 1 to 65535.")
     return port

@@ -50,10 +50,7 @@ def advise(run: Run, descendants: Sequence[Run] = ()) -> Advice | None:
                 return replace(advice, cause=f"Its child {child.id[:8]} is parked. {advice.cause}")
     cause, short = run.detail or run.reason or "", run.id[:8]
     if run.state is State.PARKED:
-        # The detail stands alone in the inbox, and so may end with a command of its own.
-        said, _, typed = cause.partition(": worktrain ")
-        commands = (f"worktrain {typed}",) if run.reason == Wait.COST_CAP else _to_unpark(run)
-        return Advice(said.removesuffix(". To go on") + "." if typed else cause, "", commands)
+        return Advice(cause, "", _to_unpark(run))
     if run.ended_at is None or run.state is State.SUCCESS:
         return None
     look = () if run.state is State.KILLED else (f"worktrain session events {short}",)
@@ -65,6 +62,13 @@ def advise(run: Run, descendants: Sequence[Run] = ()) -> Advice | None:
     )
 
 
+def with_next_step(run: Run) -> str:
+    """Why a run waits or failed and, if it waits for the operator alone, what to type."""
+    if run.state is State.PARKED and run.reason in (Wait.APPROVAL, Wait.COST_CAP):
+        return f"{run.detail} To go on: {', or '.join(_to_unpark(run))}"
+    return run.detail or ""
+
+
 def _to_unpark(run: Run) -> tuple[str, ...]:
     short = run.id[:8]
     match run.reason:
@@ -73,6 +77,10 @@ def _to_unpark(run: Run) -> tuple[str, ...]:
                 f"worktrain session approve {short}",
                 f"worktrain session reject {short} --reason TEXT",
             )
+        case Wait.COST_CAP:
+            # Only the root knows what the whole family has spent.
+            more = "USD" if run.parent_id else f"{run.cost_usd * 2 + 1:.0f}"
+            return (f"worktrain session resume {run.root_id[:8]} --max-cost-usd {more}",)
         case Wait.CREDENTIALS | Wait.SANDBOX:
             return ("worktrain doctor", "worktrain daemon reload")
         case Wait.DAILY_CAP:

@@ -2,9 +2,10 @@
 
 import uuid
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from typing import Any
 
 from workrail_actors.store.database import Db
+from workrail_actors.store.records import iso_time
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,10 +16,9 @@ class Notice:
     message: str
     at: float
 
-    def record(self) -> dict[str, str]:
+    def record(self) -> dict[str, Any]:
         """As in outbox.jsonl."""
-        timestamp = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="milliseconds")
-        record = {"id": self.id, "message": self.message, "timestamp": timestamp[:-6] + "Z"}
+        record = {"id": self.id, "message": self.message, "timestamp": iso_time(self.at)}
         return record | ({"sessionId": self.run_id} if self.run_id else {})
 
 

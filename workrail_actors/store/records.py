@@ -5,6 +5,8 @@ from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from workrail_actors.text import camel_case
+
 # They only tell the Router whose turn it is.
 _PRIVATE = frozenset({"seq", "rank", "ready", "lane"})
 
@@ -14,18 +16,13 @@ def as_record(value: Any) -> Any:
     match value:
         case _ if is_dataclass(value):
             names = (field.name for field in fields(value) if field.name not in _PRIVATE)
-            return {_camel(name): _field(name, getattr(value, name)) for name in names}
+            return {camel_case(name): _field(name, getattr(value, name)) for name in names}
         case Mapping():
             return {key: as_record(item) for key, item in value.items()}
         case list() | tuple():
             return [as_record(item) for item in value]
         case _:
             return value
-
-
-def _camel(name: str) -> str:
-    first, *rest = name.split("_")
-    return first + "".join(map(str.capitalize, rest))
 
 
 def _field(name: str, value: Any) -> Any:

@@ -39,7 +39,7 @@ def take_console_port(settings: Settings) -> socket.socket:
 
 
 def _listen(settings: Settings) -> socket.socket:
-    port = settings.port(_SETTING, 3456)
+    port = settings.port(_SETTING)
     try:
         return listen("127.0.0.1", port, _SETTING)
     except UserError as error:

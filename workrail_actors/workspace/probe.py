@@ -13,7 +13,7 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.programs import trusted_path
-from workrail_actors.settings import Settings
+from workrail_actors.settings import DEFAULT_PORTS, Settings
 from workrail_actors.text import one_line
 from workrail_actors.triggers.sandbox import SandboxOptions
 from workrail_actors.workspace.backends import Backend
@@ -28,11 +28,6 @@ _NAMESPACE_SWITCHES = {
     "kernel.apparmor_restrict_unprivileged_userns": 0,
     "kernel.unprivileged_userns_clone": 1,
     "user.max_user_namespaces": 16384,
-}
-_OWN_PORTS = {
-    "WORKRAIL_TRIGGER_PORT": 3200,
-    "WORKRAIL_CONSOLE_PORT": 3456,
-    "WORKRAIL_HTTP_PORT": 3100,
 }
 _TRIAL = """
 echo x > made || exit
@@ -67,7 +62,7 @@ def find_backend(settings: Settings) -> Backend:
 
 def _candidates(settings: Settings) -> dict[str, Backend | None]:
     if sys.platform == "darwin":
-        ports = tuple(settings.port(name, default) for name, default in _OWN_PORTS.items())
+        ports = tuple(map(settings.port, DEFAULT_PORTS))
         return {Seatbelt.name: Seatbelt(tuple(filter(None, ports)))}
     program = shutil.which("bwrap", path=trusted_path(settings))
     package = importlib.util.find_spec("sandlock")

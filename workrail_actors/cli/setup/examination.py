@@ -151,12 +151,12 @@ def _ports(config: Config) -> Iterator[tuple[Verdict, str]]:
         yield "ok", f"The daemon has {daemon['port']} and {daemon['consolePort']}."
         return
     stand_in = (holder(config.settings.console_lock) or {}).get("consolePort")
-    for host, name, usual in (
-        (config.host, "WORKRAIL_TRIGGER_PORT", 3200),
-        ("127.0.0.1", "WORKRAIL_CONSOLE_PORT", 3456),
+    for host, name in (
+        (config.host, "WORKRAIL_TRIGGER_PORT"),
+        ("127.0.0.1", "WORKRAIL_CONSOLE_PORT"),
     ):
         try:
-            port = config.settings.port(name, usual)
+            port = config.settings.port(name)
             if (name, port) == ("WORKRAIL_CONSOLE_PORT", stand_in):
                 yield "ok", f"`worktrain console` has {port}, and hands it to the daemon."
                 continue

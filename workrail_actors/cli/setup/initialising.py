@@ -163,6 +163,6 @@ def _show_next(screen: Screen, notes: list[str], commands: list[str]) -> None:
 
 
 def _show_first_run(screen: Screen, settings: Settings, hook: str, *, running: bool) -> None:
-    url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT', 3200)}/webhook/{hook}"
+    url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT')}/webhook/{hook}"
     screen.heading("Then, for a first run" + ", in another terminal" * (not running))
     screen.commands([f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "worktrain status"])

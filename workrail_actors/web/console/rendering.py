@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.requests import Request
 
-from workrail_actors.clock import DAY_S
+from workrail_actors.clock import span
 from workrail_actors.store.everything import MCP
 from workrail_actors.web.console.markup import excerpt, markdown, visible
 from workrail_actors.web.scene import Scene
@@ -56,22 +56,8 @@ def _compact(number: float) -> str:
     return f"{number:g}"
 
 
-def _span(seconds: float) -> str:
-    """In its largest unit, and the next one if that says something."""
-    whole = max(round(seconds), 0)
-    for size, unit, small_size, small in (
-        (DAY_S, "d", 3600, "h"),
-        (3600, "h", 60, "m"),
-        (60, "m", 1, "s"),
-    ):
-        if whole >= size:
-            rest = whole % size // small_size
-            return f"{whole // size}{unit}" + (f" {rest}{small}" if rest else "")
-    return f"{whole}s" if whole or seconds <= 0 else "<1s"
-
-
 def _ago(seconds: float) -> str:
-    return f"{_span(seconds).split()[0]} ago" if seconds >= 5 else "just now"
+    return f"{span(seconds).split()[0]} ago" if seconds >= 5 else "just now"
 
 
 def _day(iso: str) -> str:
@@ -96,7 +82,7 @@ _TEMPLATES.filters |= {
     "money": _money,
     "compact": _compact,
     "grouped": "{:,}".format,
-    "span": _span,
+    "span": span,
     "ago": _ago,
     "day": _day,
     "utc": lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}Z",
