@@ -59,6 +59,7 @@ def test_a_file_saved_on_windows_with_numbers_as_text_reads_like_a_clean_one(loa
         ("agentConfig:\n  maxCostUsd: $5", 7, "'$5' is not a number"),
         ("agentConfig:\n  model: claude-x", 7, "Write anthropic/claude-x"),
         ("agentConfig:\n  noProgressAbortEnabled: yes", 7, "Write true or false"),
+        ("sandbox:\n  network: on", 7, "Write true or false"),
         ("hmacSecret: $UNSET", 6, "the variable UNSET is not set"),
         ("goal: Fix #12 now", 6, "write goal: 'Fix #12 now'"),
         ("goalTemplate: PR #{{$.n}}", 6, "write goalTemplate: 'PR #{{$.n}}'"),

@@ -6,12 +6,11 @@ from typing import Annotated, Any
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     model_validator,
 )
-from pydantic.alias_generators import to_camel
+
+from workrail_actors.triggers.fields import Block, Flag
 
 
 def _absolute(path: Path) -> Path:
@@ -39,19 +38,11 @@ Paths = Annotated[tuple[Annotated[Path, AfterValidator(_absolute)], ...], Before
 Names = Annotated[tuple[Annotated[str, AfterValidator(_variable)], ...], BeforeValidator(_listed)]
 
 
-class SandboxOptions(BaseModel):
+class SandboxOptions(Block):
     """Names and paths only, never a secret's value: this is stored with each run."""
 
-    model_config = ConfigDict(
-        frozen=True,
-        extra="ignore",
-        alias_generator=to_camel,
-        validate_by_name=True,
-        hide_input_in_errors=True,
-    )
-
-    off: bool = False
-    network: bool = False
+    off: Flag = False
+    network: Flag = False
     read: Paths = ()
     write: Paths = ()
     env: Names = ()
