@@ -63,6 +63,20 @@ def test_delays_double_with_jitter_until_three_respawns_are_spent():
     assert after_death(3, STABLE_AFTER_S, 0.5) == Respawn(1, 0.375)
 
 
+def test_a_child_that_dies_before_it_is_told_to_begin_is_restarted(tree):
+    def start(life):
+        ref = Worker.start(life, tree.history)
+        if not tree.history:
+            ref.tell(fail)
+            life.ended.wait(60)
+        return ref
+
+    tree.ensure(Spec("early", start))
+
+    eventually(lambda: tree.clock.advance(0.1) or "early began" in tree.history)
+    assert tree.fatal.empty()
+
+
 def test_children_start_in_order_and_stop_in_reverse_after_the_workers(tree):
     tree.start([worker(tree, "a"), worker(tree, "b")])
     tree.ensure(worker(tree, "job"))

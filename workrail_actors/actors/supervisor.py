@@ -118,7 +118,7 @@ class Supervisor(pykka.ThreadingActor):
                 if place := self._places.get(spec.name):
                     place.successor = spec
                 else:
-                    self._spawn(spec).tell(Begin())
+                    self._begin(spec)
             case Replace(name, spec):
                 self._replace(name, spec)
             case Exited(life, failure):
@@ -126,7 +126,7 @@ class Supervisor(pykka.ThreadingActor):
                     self._exited(place, failure)
             case Respawn(life):
                 if place := self._place_of(life):
-                    self._spawn(place.spec, place).tell(Begin())
+                    self._begin(place.spec, place)
             case Watch():
                 self._watch()
             case ShutDown(last_event):
@@ -147,6 +147,11 @@ class Supervisor(pykka.ThreadingActor):
             self._places[spec.name] = Place(spec, life)
         return ref
 
+    def _begin(self, spec: Spec, place: Place | None = None) -> None:
+        # Another's message may come first, and crash it. Its exit is then already on the way.
+        with suppress(pykka.ActorDeadError):
+            self._spawn(spec, place).tell(Begin())
+
     def _on_exit(self, life: Life, failure: BaseException | None) -> None:
         self._tell_self(Exited(life, failure))
 
@@ -163,14 +168,14 @@ class Supervisor(pykka.ThreadingActor):
         if place:
             self._places.pop(name).life.stop()
         if spec:
-            self._spawn(spec).tell(Begin())
+            self._begin(spec)
 
     def _exited(self, place: Place, failure: BaseException | None) -> None:
         name, life = place.spec.name, place.life
         if failure is None or life.cancel.is_set():
             del self._places[name]
             if place.successor:
-                self._spawn(place.successor).tell(Begin())
+                self._begin(place.successor)
             return
         place.last_failure = cause = f"{type(failure).__name__}: {failure}"
         respawn = after_death(place.attempts, self._clock.monotonic() - life.born, random.random())
