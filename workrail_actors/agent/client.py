@@ -10,6 +10,7 @@ from typing import Any
 
 import anthropic
 import httpx2
+import pydantic_core
 
 from workrail_actors.agent.models import BEDROCK
 from workrail_actors.agent.replies import Assembly, Fault, Rejected, Reply, Transient, classify
@@ -90,10 +91,13 @@ class ModelClient:
 
         show_patience()
         timeout = httpx2.Timeout(min(self._stall_s, limit_s), connect=CONNECT_TIMEOUT_S)
-        # `post` rather than `messages.create`, which walks and copies the whole conversation.
+        # Given a mapping, the SDK walks and copies the whole conversation at each turn. Only
+        # Bedrock needs one, as the model's name has to be moved into the address.
+        encoded = None if provider == BEDROCK else pydantic_core.to_json(body)
         with self._sdk(provider).post(
             "/v1/messages",
-            body=body,
+            body=None if encoded else body,
+            content=encoded,
             cast_to=object,
             stream=True,
             stream_cls=anthropic.Stream[Any],

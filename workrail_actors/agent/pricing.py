@@ -1,7 +1,5 @@
 """What a model call cost."""
 
-from functools import cache
-
 import genai_prices
 from genai_prices.data_snapshot import get_snapshot
 
@@ -15,7 +13,7 @@ def cost_usd(model: str, usage: Usage) -> float:
     try:
         return _price("aws" if provider == BEDROCK else "anthropic", name, usage)
     except LookupError:
-        return _price("anthropic", _dearest(), usage)
+        return _price("anthropic", _DEAREST, usage)
 
 
 def _price(provider: str, name: str, usage: Usage) -> float:
@@ -28,9 +26,12 @@ def _price(provider: str, name: str, usage: Usage) -> float:
     return float(genai_prices.calc_price(counted, name, provider_id=provider).total_price)
 
 
-@cache
 def _dearest() -> str:
     anthropic = next(p for p in get_snapshot().providers if p.id == "anthropic")
     sample = genai_prices.Usage(input_tokens=1000, output_tokens=1000)
     prices = {m.id: m.calc_price(sample, anthropic).total_price for m in anthropic.models}
     return max(prices, key=prices.__getitem__)
+
+
+# On import, which the daemon does while it is idle: no turn waits for the prices to load.
+_DEAREST = _dearest()
