@@ -27,6 +27,13 @@ def test_serial_runs_take_turns_and_all_stay_under_the_global_cap(site):
     assert states_once("serial 2") == ["success", "running", "success", "running"]
 
 
+def test_a_stream_of_webhooks_that_never_ends_does_not_keep_runs_from_starting(site):
+    site.trigger()
+    site.start_here().host.webhooks_in_hand = 5
+
+    assert site.finish("go").state == "success"
+
+
 def test_old_events_and_transcripts_are_pruned_but_no_open_work_and_nothing_of_workrails(site):
     clock = FakeClock()
     site.configure(retentionDays=2)

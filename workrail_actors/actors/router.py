@@ -11,8 +11,8 @@ from workrail_actors.store.database import RETRY_S, Db, StoreUnavailable
 
 # Wall-clock time jumps when a machine sleeps, and other processes may write the store.
 LOOK_EVERY_S = 30
-# While runs are at work, one look serves a whole burst of wakes. The webhooks behind it so get
-# their answers before more Sessions compete with them for the interpreter.
+# One look serves a whole burst of webhooks. They so get their answers before more Sessions
+# compete with them for the interpreter.
 BURST_GAP_S, LONGEST_BURST_S = 0.03, 0.5
 
 
@@ -26,7 +26,8 @@ class Router(Child[Wake | Look]):
         """With `only_root` it starts that run and its children, and leaves the rest queued."""
         super().__init__(life)
         self._host, self._only_root = host, only_root
-        self._woken_at = self._looked_at = -math.inf
+        self._woken_at = -math.inf
+        self._held_since: float | None = None
         self._busy = 0
 
     def begin(self) -> None:
@@ -37,12 +38,18 @@ class Router(Child[Wake | Look]):
 
     def handle(self, message: Wake | Look) -> None:
         now = self._host.clock.monotonic()
+        in_burst = self._host.webhooks_in_hand > 1
         if isinstance(message, Wake):
-            in_burst, self._woken_at = now - self._woken_at < BURST_GAP_S, now
-            if in_burst and self._busy > 1 and now - self._looked_at < LONGEST_BURST_S:
+            # With little at work, wakes in a row are one run's end and the next one's request.
+            if self._busy > 1 or self._held_since:
+                in_burst |= now - self._woken_at < BURST_GAP_S
+            self._woken_at = now
+        if in_burst:
+            self._held_since = self._held_since or now
+            if now - self._held_since < LONGEST_BURST_S:
                 self._host.tree.tell_later(self.life, BURST_GAP_S, Look())
                 return
-        self._looked_at = now
+        self._held_since = None
         if not self._host.tree.stopping.is_set():
             self._look()
 
