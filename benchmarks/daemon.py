@@ -1,0 +1,133 @@
+"""The daemon: starting, taking webhooks, and carrying runs."""
+
+import signal
+import statistics
+import time
+from contextlib import suppress
+
+from benchmarks.measuring import (
+    Figure,
+    all_ended,
+    cpu_s,
+    flood,
+    median_ms,
+    memory_mb,
+    ms,
+    post,
+    settle,
+    start_warm,
+    timed,
+)
+from tests.support.billing import billed_tokens, sixty_turns
+from tests.support.editors import free_port
+from tests.support.model import Hold, results
+from tests.support.waiting import eventually
+
+
+def start(site):
+    site.trigger()
+    site.env["WORKRAIL_TRIGGER_PORT"] = str(port := free_port())
+
+    def accepted():
+        with suppress(ConnectionError):
+            post(f"127.0.0.1:{port}", "Start")
+            return True
+        return False
+
+    starts = []
+    for _ in range(7):
+        began = time.time()
+        with (site.root / "daemon.log").open("ab") as log:
+            site.process = site.spawn("daemon", stderr=log)
+        eventually(accepted)
+        starts.append(time.time() - began)
+        site.stop(signal.SIGKILL)
+    yield Figure("Daemon start to first accepted webhook", median_ms(starts), "490 ms", "490 ms")
+
+    pid = start_warm(site)
+    before = cpu_s(pid)
+    time.sleep(20)
+    yield Figure("Idle CPU in 20 s", f"{cpu_s(pid) - before:.2f} s", "0.05 s", "0.11 s")
+
+
+def dispatch(site):
+    site.trigger()
+    start_warm(site)
+    delays = []
+    for number in range(30):
+        site.model.asked.clear()
+        began = time.time()
+        post(site.url, f"Job {number}")
+        eventually(lambda: all_ended(site))
+        delays.append(site.model.asked[0] - began)
+    yield Figure("Webhook to model request", median_ms(delays), "15 ms", "48 ms")
+
+
+def turns(site):
+    moves, model = sixty_turns(site), site.model
+    site.trigger(workflowId="five-steps")
+    start_warm(site)
+    rounds = []
+    for goal in "abcde":
+        run_id = site.submit(goal, *moves)
+        eventually(lambda: len(model.answered) == len(moves))
+        assert site.ended(run_id).state == "success"
+        rounds.append([b - a for a, b in zip(model.answered, model.asked[1:], strict=False)])
+        model.asked.clear()
+        model.answered.clear()
+    assert sum(result["content"].count(" row ") for result in results(model.last("a"))) == 55 * 50
+
+    def turn(tool):
+        pairs = (pair for gaps in rounds for pair in zip(moves, gaps, strict=False))
+        return median_ms(gap for move, gap in pairs if move["name"] == tool)
+
+    tokens = billed_tokens(model.requests["a"])
+    yield Figure("60 turns: billed input tokens", f"{tokens:,}", "320,000", "2,232,392")
+    yield Figure("60 turns: host time", median_ms(map(sum, rounds)), "490 ms", "740 ms, no sandbox")
+    yield Figure("Host time for one advance", turn("continue_workflow"), "10 ms", "38 ms")
+    yield Figure("Host time for one Bash; one Read", f"{turn('Bash')}; {turn('Read')}")
+
+
+def load(site):
+    site.trigger(workflowId=site.workflow("five-steps", *["Go on."] * 5))
+    site.configure(maxConcurrentSessions=100)
+    pid = start_warm(site)
+    site.finish("Warm up")
+    rates, slowest, memory, finished = [], [], [], []
+
+    def done():
+        memory.append(memory_mb(pid))
+        return all_ended(site)
+
+    for _ in range(5):
+        settle(pid)
+        began = time.time()
+        answers = flood(site, [f"Job {number}" for number in range(100)])
+        eventually(done)
+        ends = [run.ended_at for run in site.all_runs()[-100:] if run.state == "success"]
+        finished.append(len(ends))
+        rates.append(len(ends) / (max(ends) - began))
+        slowest.append(sorted(answers)[98])
+        site.model.requests.clear()
+    yield Figure("100 runs at once: finished", str(min(finished)), "100", "60")
+    yield Figure("100 runs at once: rate", f"{statistics.median(rates):.0f}/s", "20/s", "4.5/s")
+    yield Figure("100 runs at once: peak memory", f"{max(memory):.0f} MB", "140 MB", "286 MB")
+    spread = f"{median_ms(slowest)}, at worst {ms(max(slowest))}"
+    yield Figure("100 runs at once: webhook p99", spread, "100 ms", "404 ms")
+
+
+def queue(site):
+    site.trigger()
+    site.model.otherwise = hold = Hold()
+    site.cleanup.callback(hold.release)
+    start_warm(site)
+    seconds = timed(flood, site, [f"Job {number}" for number in range(10_000)])
+    yield Figure("10,000 queued: accept rate", f"{10_000 / seconds:,.0f}/s", "500/s")
+
+    site.stop(signal.SIGKILL)
+    site.model.asked.clear()
+    began = time.time()
+    site.start()
+    first = eventually(lambda: site.model.asked)[0]
+    assert len(site.all_runs()) == 10_000
+    yield Figure("10,000 queued: restart to first model request", ms(first - began), "3,000 ms")

@@ -1,0 +1,96 @@
+"""The commands and the console, over a long history."""
+
+import json
+import subprocess
+import time
+import uuid
+from itertools import groupby
+
+from benchmarks.measuring import Figure, median_ms, post, settle, start_warm, timed
+from tests.support.console import ask
+from tests.support.history import add_run, open_db
+from workrail_actors.clock import DAY_S, utc_day
+from workrail_actors.events.reading import day_file
+from workrail_actors.events.types import ToolCallCompleted
+from workrail_actors.store.runs import Ended, State
+
+RUNS, EVENT_BYTES, DAYS = 100_000, 10**9, 28
+
+
+def history(site):
+    site.trigger()
+    now = time.time()
+    times = {str(uuid.uuid4()): now - DAYS * DAY_S * n / RUNS for n in range(RUNS, 0, -1)}
+    _store_runs(site, times)
+    _write_events(site, times)
+    oldest, *_, newest = times
+    start_warm(site)
+
+    def command(*arguments):
+        done = site.cli(*arguments)
+        assert done.stdout, done.stderr
+
+    def page(path):
+        assert ask(site, path).status_code == 200
+
+    def five(action, *arguments):
+        return median_ms([timed(action, *arguments) for _ in range(5)])
+
+    yield Figure("worktrain --help", five(command, "--help"), "150 ms")
+    yield Figure("100,000 runs: status", five(command, "status"), "500 ms")
+    for age, run_id in ("newest", newest), ("oldest", oldest):
+        measured = five(command, "logs", "--session", run_id[:8])
+        yield Figure(f"100,000 runs: logs --session, the {age}", measured, "500 ms")
+    for path in "/", "/?q=99999", "/runs/ID", "/start", "/triggers", "/tree", "/spend":
+        measured = five(page, path.replace("ID", oldest))
+        yield Figure(f"100,000 runs: console {path}", measured, "500 ms")
+
+
+def _store_runs(site, times):
+    """As copies of one real run."""
+    db = open_db(site)
+    db.execute("BEGIN")
+    real = add_run(db, at=min(times.values()), then=Ended(State.SUCCESS, "end"), trigger_id="hook")
+    row = dict(db.execute("SELECT * FROM runs").fetchone())
+    copies = (
+        row
+        | {"seq": n, "rank": n, "id": run_id, "root_id": run_id, "cost_usd": 0.3}
+        | {"goal": f"Mend crash {n} " + "in the orders page " * 5}
+        | {"state": "success" if n % 5 else "error"}
+        | dict.fromkeys(["created_at", "started_at", "ended_at"], at)
+        for n, (run_id, at) in enumerate(times.items(), 2)
+    )
+    db.executemany(f"INSERT INTO runs VALUES (:{', :'.join(row)})", copies)
+    db.execute(
+        """INSERT INTO requests SELECT id, body FROM runs, requests
+           WHERE run_id = ?1 AND id != ?1""",
+        [real.id],
+    )
+    db.execute("COMMIT")
+
+
+def _write_events(site, times):
+    event = ToolCallCompleted("Bash", 12, "tests/test_orders.py::test_total PASSED " * 3).record()
+    site.settings.events_dir.mkdir(parents=True)
+    for day, run_ids in groupby(times, key=lambda run_id: utc_day(times[run_id])):
+        with day_file(site.settings.events_dir, day).open("w") as file:
+            for run_id in run_ids:
+                scope = {"sessionId": run_id, "triggerId": "hook", "ts": int(times[run_id] * 1000)}
+                line = json.dumps(event | scope, separators=(",", ":")) + "\n"
+                file.write(line * (EVENT_BYTES // RUNS // len(line) + 1))
+
+
+def follow(site):
+    site.trigger()
+    start_warm(site)
+    follower = site.spawn("logs", "--follow", "--json", stdout=subprocess.PIPE)
+    settle(follower.pid)
+    delays, began = [], time.time()
+    for number in range(20):
+        post(site.url, f"Job {number}")
+        for event in map(json.loads, follower.stdout):
+            if (at := event["ts"] / 1000) >= began:
+                delays.append(time.time() - at)
+            if event["kind"] == "session_completed":
+                break
+    yield Figure("An event to its line in logs --follow", median_ms(delays), "20 ms")

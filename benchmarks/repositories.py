@@ -1,0 +1,98 @@
+"""Many repositories, and large ones."""
+
+import shutil
+import signal
+import time
+
+from benchmarks.measuring import Figure, all_ended, cpu_s, ms, settle, start_warm, timed
+from tests.support.github import FakeGitHub
+from tests.support.model import bash
+from tests.support.repository import git
+from tests.support.shop import hand_off
+from tests.support.waiting import eventually
+from tests.support.watching import forge_trigger
+from workrail_actors.store import watches
+
+POLLERS, POLL_INTERVAL_S = 200, 60
+FILES = 50_000
+# 200 new files of 100 lines.
+CHANGE = "mkdir new; seq -f 'value_%g = 1' 20000 | split -l 100 - new/"
+
+
+def _polled(site, trigger_id):
+    watch = site.query(watches.get, trigger_id)
+    assert not (watch and watch.error), watch.error
+    return watch and watch.polled_at
+
+
+def pollers(site):
+    forge = site.cleanup.enter_context(FakeGitHub())
+    for _ in range(30):
+        forge.open_issue(age=3600)
+    names = [f"watch-{number}" for number in range(POLLERS)]
+    for name in names:
+        forge_trigger(site, forge, name, pollIntervalSeconds=POLL_INTERVAL_S)
+    pid = site.start().pid
+    for name in names:
+        eventually(lambda name=name: _polled(site, name))
+    settle(pid)
+    began, cpu, quota = time.time(), cpu_s(pid), forge.remaining
+    time.sleep(POLL_INTERVAL_S)
+    for name in names:
+        eventually(lambda name=name: _polled(site, name) > began)
+    share = (cpu_s(pid) - cpu) / POLL_INTERVAL_S
+    yield Figure("200 idle pollers: CPU", f"{share:.1%} of a core", "2%")
+    yield Figure("200 idle pollers: quota used", str(quota - forge.remaining), "0")
+
+
+def poll(site):
+    """A trigger's first poll, which reads every open item."""
+    site.trigger()
+    pid, costs = start_warm(site), {}
+    for count in 0, 1000, 5000:  # the first pays for the imports
+        forge = site.cleanup.enter_context(FakeGitHub())
+        for _ in range(count):
+            forge.open_issue(age=3600)
+        site.triggers.clear()
+        forge_trigger(site, forge, name := f"watch-{count}")
+        before = cpu_s(pid)
+        site.process.send_signal(signal.SIGHUP)
+        eventually(lambda name=name: _polled(site, name))
+        costs[count] = f"{ms(cpu_s(pid) - before)}, {len(forge.calls)} requests"
+    for count in 1000, 5000:
+        yield Figure(f"A poll of {count:,} open items: CPU", costs[count], "linear")
+
+
+def worktree(site):
+    files = "".join(
+        f"M 644 inline src/{n // 100}/{n}.py\ndata <<END\nvalue = {n}\nEND\n" for n in range(FILES)
+    )
+    commit = "commit refs/heads/main\ncommitter Maria <maria@example.invalid> 0 +0000\ndata 0\n"
+    git(site.workspace, "init", "--initial-branch=main")
+    git(site.workspace, "fast-import", input=(commit + files).encode())
+
+    plain = site.root / "plain"
+    checking_out = timed(git, site.workspace, "worktree", "add", str(plain))
+
+    site.trigger(workflowId=site.workflow("one-step", "Do it."), autoCommit=True)
+    start_warm(site)
+    began = time.time()
+    run_id = site.submit("Change much", bash(CHANGE), hand_off())
+    eventually(lambda: all_ended(site))
+    run = site.ended(run_id)
+    changed = git(site.workspace, "diff", "--shortstat", "main", f"worktrain/{run_id}")
+    assert "20000 insertions" in changed
+
+    shutil.copytree(site.state / "worktrees" / run_id / "new", plain / "new")
+    commands = ["add", "."], ["diff", "--cached"], ["commit", "--message", "Change"]
+    committing = sum(timed(git, plain, *command) for command in commands)
+    yield Figure(
+        "50,000 files: webhook to model request",
+        ms(site.model.asked[0] - began),
+        f"near git's {ms(checking_out)}",
+    )
+    yield Figure(
+        "50,000 files: a 20,000-line change, to its commit",
+        ms(run.ended_at - site.model.answered[-1]),
+        f"near git's {ms(committing)}",
+    )
