@@ -7,6 +7,8 @@ from workrail_actors.workflows.reading import read_definition
 
 CALL = {"templateId": "wr.templates.routine.probe"}
 UNSTOPPABLE = {"kind": "artifact_contract", "contractRef": "wr.contracts.loop_control"}
+STRICT = {"type": "contains", "value": "TODO", "message": "M", "condition": {"var": "strict"}}
+SLOT = "{{wr.bindings.reviewer}}"
 
 
 def test_a_sound_file_has_no_warnings():
@@ -35,6 +37,16 @@ def test_a_sound_file_has_no_warnings():
             "functionDefinitions[0].scope",
         ),
         (step(validationCriteria=[{"type": "contains", "message": "M"}]), "validationCriteria[0]"),
+        (step(validationCriteria={"not": STRICT}), "validationCriteria.not.condition"),
+        (step(validationCriteria={"or": []}), "validationCriteria.or"),
+        (step(validationCriteria={"not": {"and": []}}), "validationCriteria.not.and"),
+        (
+            step(validationCriteria=[{"type": "length", "min": 9, "max": 0, "message": "M"}]),
+            "validationCriteria[0].min",
+        ),
+        (step(title=f"Ask {SLOT}"), "title"),
+        (step(agentRole=f"You stand in for {SLOT}."), "agentRole"),
+        (step(guidance=["Be brief.", f"Ask {SLOT}."]), "guidance[1]"),
         (step(prompt="{{ goal }}"), "prompt"),
         (step(verification={"command": "make {{target}}"}), "verification.command"),
         (loop({"type": "for", "count": 4}, step()), "loop.count"),
@@ -52,6 +64,13 @@ def test_a_sound_file_has_no_warnings():
 )
 def test_what_will_not_do_as_it_reads_draws_one_warning(doubtful, place):
     assert [dotted(w.path) for w in warnings_of(define(doubtful))] == [f"steps[0].{place}"]
+
+
+def test_criteria_that_notes_can_meet_draw_no_warning():
+    exact = {"type": "length", "min": 9, "max": 9, "message": "M"}
+    criteria = {"and": [STRICT, {"not": {"not": STRICT}}, {"not": exact}]}
+
+    assert warnings_of(define(step(validationCriteria=criteria))) == ()
 
 
 def test_a_key_written_twice_draws_one_warning():

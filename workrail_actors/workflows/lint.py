@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from workrail_actors.workflows.blocks import prompt_of
+from workrail_actors.workflows.blocks import BINDING, prompt_of
 from workrail_actors.workflows.checks import functions_of
 from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.contracts import LOOP_CONTROL
 from workrail_actors.workflows.criteria import walk
 from workrail_actors.workflows.definition import (
     ArtifactSource,
+    Composition,
     ContextSource,
     Definition,
     Function,
@@ -41,6 +42,7 @@ def _warnings(definition: Definition) -> Iterator[Problem]:
         for at, condition in _conditions(step):
             if condition is not None and condition.model_fields_set:
                 yield from _condition_warnings(condition, (*place, *at))
+        yield from _binding_warnings(step, place)
         if isinstance(step, LoopStep):
             body = [by_id[step.body]] if isinstance(step.body, str) else step.body
             yield from _loop_warnings(step, body, place)
@@ -134,9 +136,7 @@ def _step_warnings(
             yield Problem(
                 (*place, "functionReferences", index), cause, "Define it, or remove this."
             )
-    for at, rule in walk(step.validation_criteria, (*place, "validationCriteria")):
-        if isinstance(rule, Rule) and rule.type == "contains" and not rule.value:
-            yield Problem(at, "Without `value`, this rule always fails.", "Add the text to find.")
+    yield from _criteria_warnings(step, (*place, "validationCriteria"))
     for token in _SPACED_TOKEN.finditer(prompt_of(step, (), {})):
         if " " in token[0] and TOKEN.fullmatch(tight := token[0].replace(" ", "")):
             at = (*place, "promptBlocks" if step.prompt_blocks else "prompt")
@@ -144,6 +144,39 @@ def _step_warnings(
     if step.verification and TOKEN.search(step.verification.command or ""):
         cause = "A command is run as it stands; the context never fills it."
         yield Problem((*place, "verification", "command"), cause, "Write the command out.")
+
+
+def _criteria_warnings(step: StandardStep, place: Place) -> Iterator[Problem]:
+    for at, node in walk(step.validation_criteria, place):
+        match node:
+            case Composition(or_=()):
+                yield Problem((*at, "or"), "With no rules, this always fails.", "Add one.")
+            case Composition(and_=()):
+                yield Problem((*at, "and"), "With no rules, this always passes.", "Add one.")
+            case Rule(type="contains", value=None | ""):
+                cause = "Without `value`, this rule always fails."
+                yield Problem(at, cause, "Add the text to find.")
+            case Rule(type="length") if node.max is not None and (node.min or 0) > node.max:
+                cause = "This is more than `max`, so the rule always fails."
+                yield Problem((*at, "min"), cause, "Swap the two, or remove one.")
+            case Rule(condition=Condition(model_fields_set=keys)) if keys and at.count("not") % 2:
+                yield Problem(
+                    (*at, "condition"),
+                    "While this is false the rule counts as passed, which `not` makes a failure "
+                    "that no notes can mend.",
+                    r"Drop `not`, and bar the text with a `regex` rule such as ^(?![\s\S]*TODO).",
+                )
+
+
+def _binding_warnings(step: TopStep, place: Place) -> Iterator[Problem]:
+    texts: dict[Place, str] = {("title",): step.title}
+    if isinstance(step, StandardStep) and not step.template_call:
+        texts["agentRole",] = step.agent_role or ""
+        texts |= {("guidance", index): line for index, line in enumerate(step.guidance)}
+    for at, text in texts.items():
+        if token := BINDING.search(text):
+            cause = f"{token[0]} is shown as it stands, since only a prompt is given bindings."
+            yield Problem((*place, *at), cause, "Move it into the prompt.")
 
 
 def _scope_warnings(functions: Sequence[Function], place: Place, level: str) -> Iterator[Problem]:
