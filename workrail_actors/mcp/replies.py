@@ -8,6 +8,7 @@ from workrail_actors.mcp.places import Findings
 from workrail_actors.mcp.ranking import REASONS, Match
 from workrail_actors.store.mcp_runs import Run
 from workrail_actors.text import one_line
+from workrail_actors.workflows.blocks import paragraphs
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.engine import Assessed, Blocker
 from workrail_actors.workflows.render import StepView, render_rules
@@ -144,10 +145,6 @@ class Candidates:
 
     def json(self) -> Json:
         return {"candidates": [item.json() for item in self.best], "totalEligible": self.total}
-
-
-def paragraphs(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))
 
 
 def next_call(token: str, **params: str) -> Json:

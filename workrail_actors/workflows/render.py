@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from workrail_actors.workflows.assessments import example_of
-from workrail_actors.workflows.blocks import bullets
+from workrail_actors.workflows.blocks import bullets, paragraphs
 from workrail_actors.workflows.compiled import Loop, PinnedReference, Step, Workflow
 from workrail_actors.workflows.conditions import Context, holds
 from workrail_actors.workflows.contracts import CONTRACTS
@@ -73,15 +73,11 @@ def render_step(workflow: Workflow, state: State, *, unattended: bool) -> StepVi
     return StepView(
         step_id=step.id,
         title=fill(step.title, context),
-        prompt=_joined(parts),
+        prompt=paragraphs(*parts),
         agent_role=step.agent_role,
         model_tier=step.model_tier,
         needs_confirmation=confirm,
     )
-
-
-def _joined(parts: Iterable[str]) -> str:
-    return "\n\n".join(filter(None, parts))
 
 
 def _section(heading: str, items: Iterable[str]) -> str:
@@ -190,7 +186,7 @@ def _definitions(functions: Iterable[Function]) -> str:
 
 def render_briefing(workflow: Workflow, *, resumed: bool) -> str:
     """The standing rules and the references, for the start of a run or of a new conversation."""
-    return _joined([render_rules(workflow), render_references(workflow, resumed=resumed)])
+    return paragraphs(render_rules(workflow), render_references(workflow, resumed=resumed))
 
 
 def render_rules(workflow: Workflow) -> str:
@@ -244,7 +240,7 @@ def render_recovery(
         functions = _definitions(_functions(workflow, state).values())
         if functions and len((later + earlier + functions).encode()) <= room:
             parts.append(f"#{functions}")
-    return _joined(["## Recovery Context", *parts]) if any(parts) else ""
+    return paragraphs("## Recovery Context", *parts) if any(parts) else ""
 
 
 def _recap(notes: Sequence[Note], room: int) -> str:
@@ -260,4 +256,4 @@ def _recap(notes: Sequence[Note], room: int) -> str:
             kept.append(f"[Older notes left out: {len(notes) - count}]")
             break
         kept.append(entry)
-    return _joined(reversed(kept))
+    return paragraphs(*reversed(kept))
