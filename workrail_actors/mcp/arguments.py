@@ -5,14 +5,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
-from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticCustomError, from_json
 
 from workrail_actors.documents import dotted
 from workrail_actors.mcp.envelope import Failure, Json
 from workrail_actors.text import nearest, one_line
 from workrail_actors.workflows.mismatches import mismatches
+from workrail_actors.workflows.schema import PlainSchema
 from workrail_actors.workflows.shapes import ModelTier
+from workrail_actors.workflows.values import compact
 
 _MOST_ERRORS = 10
 _MAX_PATH = 4096
@@ -32,6 +33,16 @@ def _decoded(value: object) -> object:
         return value
 
 
+def _storable(artifacts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The SDK's parser lets these through, and no reader of the stored JSON would."""
+    try:
+        compact(artifacts)
+    except ValueError:
+        message = "Send only JSON values, which NaN and Infinity are not"
+        raise PydanticCustomError("json", message) from None
+    return artifacts
+
+
 AbsolutePath = Annotated[str, AfterValidator(_absolute), Field(description="Absolute path")]
 Text = Annotated[str, Field(min_length=1)]
 
@@ -42,6 +53,8 @@ class _Model(BaseModel):
 
 class Arguments(_Model):
     template: ClassVar[Json]
+    # Where an argument belongs, by where it is often put. Told to remove it, a model would.
+    misplaced: ClassVar[dict[str, str]] = {}
 
     @classmethod
     def read(cls, sent: Json) -> Self:
@@ -55,7 +68,9 @@ class Arguments(_Model):
             errors = []
             for problem in mismatches(error, cls)[:_MOST_ERRORS]:
                 path, fix = one_line(dotted(problem.path), 100), problem.fix
-                if path not in sent and (stray := nearest(path, strays)):
+                if path in cls.misplaced:
+                    fix = f"Send it as {cls.misplaced[path]}."
+                elif path not in sent and (stray := nearest(path, strays)):
                     fix = f"Send it in place of {stray!r}."
                 errors.append((path, f"{problem.cause} {fix}"))
             raise cls.refusal(*errors) from None
@@ -115,11 +130,17 @@ class StartWorkflow(InWorkspace, extra="ignore"):
 
 class Output(_Model):
     notes_markdown: Text | None = None
-    artifacts: tuple[Any, ...] | None = None
+    artifacts: Annotated[tuple[Any, ...], AfterValidator(_storable)] | None = None
 
 
 class ContinueWorkflow(Arguments):
     template: ClassVar = {"continueToken": "ct_...", "output": {"notesMarkdown": "<what you did>"}}
+    misplaced: ClassVar = {
+        "notesMarkdown": "output.notesMarkdown",
+        "output.notes": "output.notesMarkdown",
+        "output.context": "context, beside output",
+        "output.contextVariables": "context, beside output",
+    }
 
     continue_token: str
     intent: Literal["advance", "rehydrate"] | None = None
@@ -180,7 +201,7 @@ class ManageWorkflowSource(Arguments):
     path: AbsolutePath
 
 
-class _Terse(GenerateJsonSchema):
+class _Terse(PlainSchema):
     """Leaves out all that a model can do without, as its user pays for it on every turn."""
 
     def generate(self, schema: Any, mode: Any = "validation") -> Json:
@@ -197,11 +218,5 @@ class _Terse(GenerateJsonSchema):
         unwanted = ("title", "additionalProperties")
         return {k: v for k, v in super().model_schema(schema).items() if k not in unwanted}
 
-    def nullable_schema(self, schema: Any) -> Json:
-        return self.generate_inner(schema["schema"])
-
     def default_schema(self, schema: Any) -> Json:
         return self.generate_inner(schema["schema"])
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False

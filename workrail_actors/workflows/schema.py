@@ -16,9 +16,11 @@ from workrail_actors.workflows.definition import Definition
 SCHEMA_FILE = Path(__file__).with_name("workflow.schema.json")
 
 
-class _Generator(GenerateJsonSchema):
+class PlainSchema(GenerateJsonSchema):
+    """Without the nulls, empty defaults and titles that pydantic adds."""
+
     def nullable_schema(self, schema: Any) -> dict[str, Any]:
-        # In these models None means absent, and null is refused.
+        # In these models None means absent.
         return self.generate_inner(schema["schema"])
 
     def default_schema(self, schema: Any) -> dict[str, Any]:
@@ -35,11 +37,11 @@ class _Generator(GenerateJsonSchema):
 
 @cache
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
-    return model.model_json_schema(schema_generator=_Generator)
+    return model.model_json_schema(schema_generator=PlainSchema)
 
 
 def json_schema() -> dict[str, Any]:
-    return {"$schema": _Generator.schema_dialect, **schema_of(Definition), "title": "Workflow"}
+    return {"$schema": PlainSchema.schema_dialect, **schema_of(Definition), "title": "Workflow"}
 
 
 if __name__ == "__main__":
