@@ -56,6 +56,13 @@ def test_a_worktree_counts_as_its_repository(agent, tmp_path):
     assert found(agent, query="ВХОД", sameWorkspaceOnly=True)[0][2] == "matched_notes"
 
 
+def test_a_run_is_found_by_its_branch_before_the_first_commit(agent):
+    git(agent.workspace, "init", "--initial-branch", "first-try")
+    agent.start()
+
+    assert found(agent) == [("Test", "medium", "matched_branch", "matched_repo_root")]
+
+
 def test_the_token_leads_to_the_most_recently_active_branch(agent):
     first = agent.start()
     ahead = agent.go(agent.go(first, notes="One."), notes="Two." * 1000)

@@ -26,15 +26,21 @@ def checkout_of(workspace: Path) -> Checkout:
     repository = repository_of(workspace)
     if repository is None:
         return Checkout(str(workspace))
-    with suppress(OSError, ValueError, subprocess.SubprocessError):
-        head_sha, branch = subprocess.check_output(
-            ["git", "-C", workspace, "rev-parse", "HEAD", "--abbrev-ref", "HEAD"],
+    # Asked apart, since a new repository has a branch before it has a commit.
+    branch = _git(workspace, "branch", "--show-current")
+    return Checkout(repository, branch, _git(workspace, "rev-parse", "--verify", "HEAD"))
+
+
+def _git(workspace: Path, *words: str) -> str | None:
+    with suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.check_output(
+            ["git", "-C", workspace, *words],
             # The rest may be one editor's, and GIT_DIR in it would answer for every workspace.
             env={"PATH": SYSTEM_PATH, "HOME": os.environ.get("HOME", "")},
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             timeout=_GIT_TIMEOUT_S,
             errors="replace",
-        ).split()
-        return Checkout(repository, None if branch == "HEAD" else branch, head_sha)
-    return Checkout(repository)
+        )
+        return said.strip() or None
+    return None
