@@ -2,17 +2,20 @@
 
 import asyncio
 import os
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from mcp.server.streamable_http import MCP_SESSION_ID_HEADER
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp
 from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from workrail_actors.mcp.identity import ATTACH_PATH, HEALTH_PATH, MCP_PATH
 from workrail_actors.mcp.peers import is_own_user
@@ -59,13 +62,36 @@ def primary_app(
 
     return Starlette(
         routes=[
-            Route(MCP_PATH, StreamableHTTPASGIApp(manager)),
+            Route(MCP_PATH, _NominalSessions(StreamableHTTPASGIApp(manager))),
             Route(HEALTH_PATH, health),
             Route(ATTACH_PATH, attach),
         ],
         middleware=[Middleware(_Door, activity, is_local)],
         lifespan=lambda _app: manager.run(),
     )
+
+
+class _NominalSessions:
+    """Some HTTP clients insist on a session id. Ours names nothing, and never expires."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope)
+
+        async def with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message)[MCP_SESSION_ID_HEADER] = secrets.token_hex(16)
+            await send(message)
+
+        if request.method == "DELETE":
+            await Response()(scope, receive, send)
+        elif MCP_SESSION_ID_HEADER in request.headers or "mcp-method" in request.headers:
+            # The second marks the protocol from 2026-07-28, which has no sessions.
+            await self._app(scope, receive, send)
+        else:
+            await self._app(scope, receive, with_id)
 
 
 class _Door:

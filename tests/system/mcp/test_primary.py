@@ -1,12 +1,14 @@
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
 
+import httpx2
 import pytest
 
-from tests.support.editors import WORKRAIL, alive, free_port
+from tests.support.editors import ACCEPT, HELLO, WORKRAIL, alive, free_port
 from tests.support.waiting import eventually
 from workrail_actors.mcp.identity import identity_of
 from workrail_actors.mcp.peers import is_own_user
@@ -42,6 +44,29 @@ def test_only_requests_that_name_this_machine_are_served(desk):
     for origin in "https://site.example", "http://localhost.example", "null", "http://[", "":
         assert status(Origin=origin) == 403
     assert desk.http("GET", "/workrail-health", headers={"Host": "site.example"})[0] == 403
+
+
+def test_an_http_client_gets_a_session_id_that_outlives_the_primary_and_can_end_it(desk):
+    def ask(method, body=None, **headers):
+        url = f"http://127.0.0.1:{desk.port}/mcp"
+        return httpx2.request(
+            method, url, json=body, headers=ACCEPT | headers, trust_env=False, timeout=60
+        )
+
+    desk.serve()
+    hello = PING | {"method": "initialize", "params": HELLO}
+    mine, another = (ask("POST", hello).headers["Mcp-Session-Id"] for _ in range(2))
+    session = {"Mcp-Session-Id": mine}
+    desk.kill_primary(signal.SIGTERM)
+    desk.serve()
+
+    answer = ask("POST", PING, **session)
+
+    assert mine != another
+    assert answer.json()["result"] == {}
+    assert "Mcp-Session-Id" not in answer.headers
+    assert ask("GET", **session).status_code == 405
+    assert ask("DELETE", **session).status_code == 200
 
 
 @needs_two_users
