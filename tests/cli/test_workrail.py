@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.catalogs import flow, put
-from tests.support.editors import WORKRAIL
+from tests.support.editors import WORKRAIL, free_port
 from workrail_actors import __version__
 from workrail_actors.cli.workrail_verbs import workrail
 
@@ -123,6 +123,17 @@ def test_daemon_hands_its_workspace_to_the_daemon(tmp_path):
 
     assert result.returncode == 1
     assert str(triggers) in result.stderr
+
+
+def test_console_serves_the_web_console(tmp_path):
+    env = {"WORKRAIL_HOME": str(tmp_path), "WORKRAIL_CONSOLE_PORT": str(port := free_port())}
+    command = [WORKRAIL, "console", "--no-open"]
+
+    with subprocess.Popen(command, env=env, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        link = next((line for line in process.stdout if b"http://" in line), b"")
+        process.kill()
+
+    assert f"http://127.0.0.1:{port}/#ticket=".encode() in link
 
 
 def test_graph_draws_a_workflow_or_suggests_the_id(run):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from workrail_actors import __version__
+from workrail_actors.cli.console import console
 from workrail_actors.cli.failure import Commands
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 CONFIG_TEMPLATE = {"WORKFLOW_STORAGE_PATH": "", "WORKFLOW_GIT_REPOS": ""}
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands, commands=[console], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def workrail() -> None:
     """Step-by-step workflows for coding agents.
