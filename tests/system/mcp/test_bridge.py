@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -20,6 +21,13 @@ from workrail_actors.mcp.logs import MAX_FILE_BYTES
 from workrail_actors.settings import load_settings
 
 DIE_AT_START = "import os; os._exit(1)"
+# For tests that only wait for the hold to run out.
+IMPATIENT = [
+    sys.executable,
+    "-c",
+    "from workrail_actors.mcp.bridge import connection; connection.HOLD_S = 0.5\n"
+    "from workrail_actors.cli.workrail import main; main()",
+]
 DIE_AFTER_STORING = """
 import os
 from workrail_actors.mcp.tools import Tools
@@ -72,8 +80,21 @@ def test_b1_a_primary_of_another_version_is_left_running_and_is_not_used(desk, c
     assert asked == ["/workrail-health"]
 
 
-def test_b1_a_frozen_primary_is_not_killed_and_no_request_hangs_on_it(desk):
+def test_b1_after_an_upgrade_the_old_bridge_carries_its_run_on_through_the_new_primary(desk):
     editor = desk.editor().greet()
+    step = editor.start()
+    desk.fault("import workrail_actors; workrail_actors.__version__ = '99.0.0'")
+
+    desk.kill_primary()
+
+    eventually(lambda: attachments(desk, editor) == 2)
+    assert json.loads(desk.http("GET", "/workrail-health")[1])["version"] == "99.0.0"
+    assert editor.finish(step)["isComplete"]
+    assert not editor.serves_itself
+
+
+def test_b1_a_frozen_primary_is_not_killed_and_no_request_hangs_on_it(desk):
+    editor = desk.editor(command=IMPATIENT).greet()
     step, primary = editor.start(), desk.primary()
 
     os.kill(primary, signal.SIGSTOP)
@@ -182,8 +203,8 @@ def test_b7_a_port_that_accepts_and_never_answers_does_not_hang_the_bridge(desk)
     assert editor.serves_itself
 
 
-def test_b8_b9_three_respawns_are_tried_then_the_bridge_stays_answers_and_looks_again(desk):
-    editor = desk.editor().greet()
+def test_b3_b8_b9_three_spaced_respawns_are_tried_then_the_bridge_stays_and_looks_again(desk):
+    editor = desk.editor(command=IMPATIENT).greet()
     step = editor.start()
     desk.fault(f"open({str(desk.root / 'tries')!r}, 'a', 1).write('try\\n'); {DIE_AT_START}")
 
@@ -195,6 +216,10 @@ def test_b8_b9_three_respawns_are_tried_then_the_bridge_stays_answers_and_looks_
     eventually(lambda: attachments(desk, editor) == 2)
     assert editor.finish(step)["isComplete"]
     assert (desk.root / "tries").read_text().count("try") == 3
+    # Lower bounds, which load cannot break.
+    _, first, second, third = (record["ts"] for record in desk.logged("bridge_spawned"))
+    assert second - first >= 250
+    assert third - second >= 500
     assert editor.answered == editor.asked
 
 
