@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from workrail_actors.workflows.contracts import ASSESSMENT, CONTRACTS, AssessmentArtifact
+from workrail_actors.workflows.artifacts import AssessmentArtifact
+from workrail_actors.workflows.contracts import ASSESSMENT, CONTRACTS
 from workrail_actors.workflows.definition import Assessment, Consequence
 from workrail_actors.workflows.values import folded
 
