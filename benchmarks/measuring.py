@@ -28,9 +28,9 @@ class TimedModel(Model):
         super().__init__()
         self.asked, self.answered = [], []
 
-    def answer(self, path, headers, body):
+    def answer(self, *request):
         self.asked.append(time.time())
-        response = super().answer(path, headers, body)
+        response = super().answer(*request)
         self.answered.append(time.time())
         return response
 

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.measuring import Figure, all_ended, flood, memory_mb, settle, start_warm
+from benchmarks.measuring import Figure, all_ended, cpu_s, flood, memory_mb, ms, settle, start_warm
 from tests.support import chaos
 from tests.support.model import advance, bash
 from tests.support.waiting import eventually
@@ -35,21 +35,22 @@ def soak(site):
     victim.write_text("Session")
     pid = start_warm(site, command=[sys.executable, chaos.__file__])
 
-    def use_at_rest():
+    def use_at_rest(cpu_before):
         settle(pid)
         threads, files = (len([*Path(f"/proc/{pid}/{part}").iterdir()]) for part in ("task", "fd"))
-        return f"{memory_mb(pid):.0f} MB", threads, files
+        return f"{memory_mb(pid):.0f} MB", threads, files, ms((cpu_s(pid) - cpu_before) / BATCH)
 
     uses = {}
     for sent in range(BATCH, RUNS + 1, BATCH):
+        cpu = cpu_s(pid)
         flood(site, ["Soak"] * BATCH)
         site.process.send_signal(signal.SIGUSR2)
         eventually(lambda: all_ended(site))
         site.model.requests.clear()
-        uses[sent] = use_at_rest()
+        uses[sent] = use_at_rest(cpu)
     outcomes = Counter(run.state for run in site.all_runs())
     yield Figure("Soak: outcomes", ", ".join(f"{n:,} {state}" for state, n in outcomes.items()))
     samples = zip(uses[WARM_UP], uses[3000], uses[RUNS], strict=True)
-    for name, values in zip(("memory", "threads", "open files"), samples, strict=True):
+    for name, values in zip(("memory", "threads", "open files", "CPU a run"), samples, strict=True):
         measured = "; ".join(map(str, values))
         yield Figure(f"Soak: {name} at 1,000; 3,000; 5,000 runs", measured, "flat")

@@ -1,5 +1,12 @@
 """What work costs, in counts. The times are the benchmarks' business."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
 from tests.support.billing import billed_tokens, sixty_turns
 from tests.support.github import FakeGitHub
 from tests.support.model import advance, results
@@ -63,3 +70,14 @@ def test_a_poll_takes_one_request_however_many_items_lie_idle(site):
     daemon.poll()
 
     assert [call.answer.status for call in forge.calls] == [304]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
+def test_the_benchmarks_still_run_and_delete_their_data(tmp_path):
+    command = [sys.executable, "-m", "benchmarks", "dispatch"]
+    env = os.environ | {"TMPDIR": str(tmp_path)}
+
+    table = subprocess.check_output(command, cwd=Path(__file__).parents[2], env=env, text=True)
+
+    assert "| Webhook to model request" in table
+    assert not any(tmp_path.iterdir())
