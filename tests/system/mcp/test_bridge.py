@@ -21,13 +21,6 @@ from workrail_actors.mcp.logs import MAX_FILE_BYTES
 from workrail_actors.settings import load_settings
 
 DIE_AT_START = "import os; os._exit(1)"
-# For tests that only wait for the hold to run out.
-IMPATIENT = [
-    sys.executable,
-    "-c",
-    "from workrail_actors.mcp.bridge import connection; connection.HOLD_S = 0.5\n"
-    "from workrail_actors.cli.workrail import main; main()",
-]
 DIE_AFTER_STORING = """
 import os
 from workrail_actors.mcp.tools import Tools
@@ -64,6 +57,15 @@ def occupy(desk, health):
     return asked
 
 
+def holding_for(seconds):
+    """The command of a bridge that gives up sooner on a call while it has no primary."""
+    script = (
+        f"from workrail_actors.mcp.bridge import connection; connection.HOLD_S = {seconds}\n"
+        "from workrail_actors.cli.workrail import main; main()"
+    )
+    return [sys.executable, "-c", script]
+
+
 def attachments(desk, editor):
     return len(desk.logged("bridge_attached", editor.process.pid))
 
@@ -94,7 +96,7 @@ def test_b1_after_an_upgrade_the_old_bridge_carries_its_run_on_through_the_new_p
 
 
 def test_b1_a_frozen_primary_is_not_killed_and_no_request_hangs_on_it(desk):
-    editor = desk.editor(command=IMPATIENT).greet()
+    editor = desk.editor(command=holding_for(0.5)).greet()
     step, primary = editor.start(), desk.primary()
 
     os.kill(primary, signal.SIGSTOP)
@@ -204,8 +206,8 @@ def test_b7_a_port_that_accepts_and_never_answers_does_not_hang_the_bridge(desk)
 
 
 def test_b3_b8_b9_three_spaced_respawns_are_tried_then_the_bridge_stays_and_looks_again(desk):
-    editor = desk.editor(command=IMPATIENT).greet()
-    step = editor.start()
+    editor = desk.editor(command=holding_for(4))  # a fourth respawn would be due after 2 s
+    step = editor.greet().start()
     desk.fault(f"open({str(desk.root / 'tries')!r}, 'a', 1).write('try\\n'); {DIE_AT_START}")
 
     desk.kill_primary()
@@ -217,9 +219,10 @@ def test_b3_b8_b9_three_spaced_respawns_are_tried_then_the_bridge_stays_and_look
     assert editor.finish(step)["isComplete"]
     assert (desk.root / "tries").read_text().count("try") == 3
     # Lower bounds, which load cannot break.
-    _, first, second, third = (record["ts"] for record in desk.logged("bridge_spawned"))
-    assert second - first >= 250
-    assert third - second >= 500
+    _, first, second, third = desk.logged("bridge_spawned")
+    assert second["ts"] - first["ts"] >= 250
+    assert third["ts"] - second["ts"] >= 500
+    assert "0 more" in third["reason"]
     assert editor.answered == editor.asked
 
 
