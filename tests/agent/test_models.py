@@ -67,7 +67,7 @@ def _frame(event):
 def test_bedrock_gets_signed_requests_and_needs_no_anthropic_key(site, model):
     seen = []
 
-    def bedrock(path, headers, body):
+    def bedrock(_method, path, headers, body):
         seen.append((path, headers["authorization"], json.loads(body)))
         return Response(200, b"".join(map(_frame, reply_events([advance()]))))
 
