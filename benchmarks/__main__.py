@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import daemon, editors, history, repositories, soak
+from benchmarks import daemon, editors, history, repositories, sandboxes, soak
 from benchmarks.measuring import Figure, TimedModel
 from tests.support.site import Site
 
@@ -17,7 +17,7 @@ BENCHMARKS = {
         *(editors.editors, editors.steps, editors.sessions),
         *(history.history, history.follow),
         *(repositories.pollers, repositories.poll, repositories.worktree),
-        soak.soak,
+        *(sandboxes.sandboxes, soak.soak),
     )
 }
 
