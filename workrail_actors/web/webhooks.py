@@ -47,10 +47,13 @@ def webhook_app(host: Host, token: str) -> Starlette:
                 "This trigger has no hmacSecret, so it takes only direct requests from loopback",
             )
         async with bodies.read(request) as body:
+            host.webhooks_in_hand += 1
             try:
                 answer = await run_in_threadpool(_receive, host, trigger, request, body)
             except StoreUnavailable as error:
                 raise Refusal(503, str(error), {"Retry-After": "30"}) from error
+            finally:
+                host.webhooks_in_hand -= 1
         return JSONResponse({"status": "accepted", "triggerId": trigger.id, **answer}, 202)
 
     routes = [
