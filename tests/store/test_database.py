@@ -1,7 +1,8 @@
 import sqlite3
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -93,3 +94,23 @@ def test_only_the_kernel_lock_says_whether_there_is_a_holder(tmp_path):
     lock.release()
 
     assert holder(tmp_path / "lock") is None
+
+
+def test_many_threads_share_a_few_connections_to_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "READER_WAIT_S", 60)
+
+    def read(_):
+        with store.reading() as db:
+            time.sleep(0.001)  # lets the other threads in
+            return db
+
+    with closing(Database(tmp_path / "db")) as store, ThreadPoolExecutor(50) as pool:
+        assert len(set(pool.map(read, range(200)))) <= database.READERS
+
+
+def test_readers_that_never_finish_shut_no_other_out(tmp_path):
+    with closing(Database(tmp_path / "db")) as store, ExitStack() as held:
+        for _ in range(database.READERS):
+            held.enter_context(store.reading())
+
+        assert messages(store) == []

@@ -1,6 +1,7 @@
 """Every thread's way to the database: reads go direct, and writes wait for a group commit."""
 
 import sqlite3
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -17,7 +18,8 @@ _Write = tuple[Callable[[Db], Any], Future[Any]]
 
 WRITE_TIMEOUT_S = 20
 MAX_BATCH = 500
-IDLE_READERS = 4
+READERS = 4
+READER_WAIT_S = 0.5
 RETRY_S = 2
 
 
@@ -44,10 +46,23 @@ class Database:
         self._wake_writer = wake_writer
         self._writes: deque[_Write] = deque()
         self._readers: deque[Db] = deque()
+        self._turns = threading.Semaphore(READERS)
 
     @contextmanager
     def reading(self) -> Iterator[Db]:
         """A connection that cannot write, and sees one moment throughout."""
+        # A hundred threads would each open one, at far more cost than their reads. The wait has
+        # an end, so that slow or nested readers can never shut the others out.
+        has_turn = self._turns.acquire(timeout=READER_WAIT_S)
+        try:
+            with self._reader() as db:
+                yield db
+        finally:
+            if has_turn:
+                self._turns.release()
+
+    @contextmanager
+    def _reader(self) -> Iterator[Db]:
         try:
             db = self._readers.pop()
         except IndexError:
@@ -58,7 +73,7 @@ class Database:
             yield db
         finally:
             db.rollback()
-            if len(self._readers) < IDLE_READERS:
+            if len(self._readers) < READERS:
                 self._readers.append(db)
             else:
                 db.close()
