@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 from workrail_actors.demo.model import call, error, reply_events, say, stream
 
 RUNS, BATCH, WARM_UP = 5000, 500, 1000
-# Each with its weight. Only the last ends a run.
+# Each with its weight. The last ends a run, and so does one call made three times in a row.
 MOVES = [
     (85, lambda: advance()),
     (4, lambda: bash("echo $RANDOM; exit 2")),
