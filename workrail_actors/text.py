@@ -38,6 +38,11 @@ def head_and_tail(text: str, limit: int) -> str:
     return f"{text[:half]}\n[... {left_out:,} characters left out ...]\n{text[len(text) - half :]}"
 
 
+def paragraphs(*parts: str | None) -> str:
+    """The parts that are not empty, with blank lines between them."""
+    return "\n\n".join(filter(None, parts))
+
+
 @cache
 def camel_case(name: str) -> str:
     """A field's name as JSON has it."""

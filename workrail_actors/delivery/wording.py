@@ -6,7 +6,7 @@ from workrail_actors.delivery.parcel import Parcel
 from workrail_actors.store.reviews import Finding, Verdict
 from workrail_actors.store.runs import State, Wait
 from workrail_actors.store.work import CheckRecord
-from workrail_actors.text import one_line
+from workrail_actors.text import one_line, paragraphs
 
 PROSE_LIMIT = 16_000
 _MOST_ROWS = 25
@@ -20,10 +20,6 @@ _WAITS: dict[str | None, str] = {
 _VERDICTS = {"clean": "nothing to mend", "minor": "minor findings", "blocking": "blocking findings"}
 
 
-def _paragraphs(*parts: str | None) -> str:
-    return "\n\n".join(filter(None, parts))
-
-
 def _first_line(text: str) -> str:
     return re.sub("^#+ ", "", text.strip().partition("\n")[0])
 
@@ -35,11 +31,11 @@ def _goal(parcel: Parcel) -> str:
 def commit_message(parcel: Parcel) -> str:
     handoff = parcel.handoff
     subject = one_line(handoff.subject or _goal(parcel), 100)
-    message = parcel.text(_paragraphs(subject, handoff.body or handoff.prose), 2000)
+    message = parcel.text(paragraphs(subject, handoff.body or handoff.prose), 2000)
     trailers = (
         f"Worktrain-Session: {parcel.run.id}\nCo-authored-by: WorkTrain <worktrain@noreply.local>\n"
     )
-    return _paragraphs(message, trailers)
+    return paragraphs(message, trailers)
 
 
 def pull_title(parcel: Parcel) -> str:
@@ -52,7 +48,7 @@ def pull_body(parcel: Parcel) -> str:
     handoff, origin = parcel.handoff, parcel.request.origin
     asked = f"Asked for in {origin.mention_url or origin.url}" if origin else None
     left = "\n".join(f"- {parcel.line(line, 300)}" for line in handoff.follow_ups[:_MOST_ROWS])
-    return _paragraphs(
+    return paragraphs(
         f"Closes #{parcel.issue}" if parcel.issue else asked,
         parcel.text(handoff.body or handoff.prose, PROSE_LIMIT),
         left and f"### Noticed, and left alone\n{left}",
@@ -104,7 +100,7 @@ def _footer(parcel: Parcel) -> str:
 
 def notes_comment(parcel: Parcel) -> str:
     notes = parcel.text(parcel.handoff.prose, PROSE_LIMIT) or "The agent left no notes."
-    return _paragraphs(notes, _footer(parcel))
+    return paragraphs(notes, _footer(parcel))
 
 
 def status_comment(parcel: Parcel) -> str:
@@ -124,8 +120,8 @@ def status_comment(parcel: Parcel) -> str:
                 more = parcel.text(parcel.handoff.prose, PROSE_LIMIT)
         case _:
             news = "was stopped." if run.state is State.KILLED else "failed."
-            more = _paragraphs(_quoted(parcel), parcel.link)
-    return _paragraphs(f"**WorkTrain** {news}", more, _footer(parcel))
+            more = paragraphs(_quoted(parcel), parcel.link)
+    return paragraphs(f"**WorkTrain** {news}", more, _footer(parcel))
 
 
 def _outcome(parcel: Parcel) -> str:
@@ -146,7 +142,7 @@ def _quoted(parcel: Parcel) -> str:
 
 def review_body(parcel: Parcel, verdict: Verdict, repeated: int) -> str:
     outcome = _VERDICTS.get(verdict.word) or parcel.line(verdict.word, 40)
-    return _paragraphs(
+    return paragraphs(
         f"**WorkTrain review: {outcome}.**",
         parcel.text(verdict.summary, PROSE_LIMIT),
         f"Still standing from earlier reviews: {repeated} finding(s)." if repeated else None,

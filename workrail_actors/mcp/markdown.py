@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from workrail_actors.mcp.envelope import Json
 from workrail_actors.mcp.replies import PROTOCOL, Candidate, Candidates, Shown
-from workrail_actors.text import one_line
-from workrail_actors.workflows.blocks import bullets, paragraphs
+from workrail_actors.text import one_line, paragraphs
+from workrail_actors.workflows.blocks import bullets
 from workrail_actors.workflows.engine import Blocker
 from workrail_actors.workflows.render import StepView, render_references
 from workrail_actors.workflows.values import compact

@@ -7,8 +7,7 @@ from workrail_actors.mcp.envelope import Json, present
 from workrail_actors.mcp.places import Findings
 from workrail_actors.mcp.ranking import REASONS, Match
 from workrail_actors.store.mcp_runs import Run
-from workrail_actors.text import one_line
-from workrail_actors.workflows.blocks import paragraphs
+from workrail_actors.text import one_line, paragraphs
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.engine import Assessed, Blocker
 from workrail_actors.workflows.render import StepView, render_rules

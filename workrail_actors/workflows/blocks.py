@@ -93,7 +93,3 @@ def prompt_of(step: StandardStep, features: Iterable[str], bindings: Mapping[str
 
 def bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
-
-
-def paragraphs(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))

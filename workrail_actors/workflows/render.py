@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from workrail_actors.text import paragraphs
 from workrail_actors.workflows.assessments import example_of
-from workrail_actors.workflows.blocks import bullets, paragraphs
+from workrail_actors.workflows.blocks import bullets
 from workrail_actors.workflows.compiled import Loop, PinnedReference, Step, Workflow
 from workrail_actors.workflows.conditions import Context, holds
 from workrail_actors.workflows.contracts import CONTRACTS
