@@ -54,9 +54,12 @@ class Shop:
             name, **{"workflowId": "one-step"} | keys, provider=provider, source=source
         )
 
-    def tell(self, trigger_id, item, action, **more):
-        """Send the forge's webhook, and give the id of the run that it starts."""
-        before = len(self.site.all_runs())
+    def tell(self, trigger_id, item, action, before=None, **more):
+        """Send the forge's webhook, and give the id of the run that it starts.
+
+        `before` counts the runs before the item changed: a first poll may beat the webhook.
+        """
+        before = len(self.site.all_runs()) if before is None else before
         headers, body = self.forge.webhook(item, action, "maria", **more)
         url = f"{self.site.url}/webhook/{trigger_id}"
         assert self.site.http.post(url, data=body, headers=headers).ok
@@ -65,14 +68,16 @@ class Shop:
     def label(self, *moves, title="It breaks"):
         """Open and label an issue. Gives it, and its run's id."""
         self.model.plan(title, *moves)
+        before = len(self.site.all_runs())
         issue = self.forge.open_issue(title, labels=["worktrain"])
-        return issue, self.tell("issues", issue, "labeled")
+        return issue, self.tell("issues", issue, "labeled", before)
 
     def propose(self, files, *moves, **fields):
         """Open a pull. Gives it, and its run's id."""
         self.model.plan("Mend it", *moves)
+        before = len(self.site.all_runs())
         pull = self.forge.propose(files, **fields)
-        return pull, self.tell("pulls", pull, "opened")
+        return pull, self.tell("pulls", pull, "opened", before)
 
     def deliveries(self, run_id):
         return {one.kind: one for one in self.site.query(deliveries.of_run, run_id)}
