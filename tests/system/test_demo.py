@@ -1,3 +1,6 @@
+from workrail_actors.demo import sample
+
+
 def test_the_demo_goes_from_issue_to_pull_with_no_key_and_touches_nothing_of_the_users(site):
     before = sorted(site.home.rglob("*"))
 
@@ -19,3 +22,13 @@ def test_the_demo_goes_from_issue_to_pull_with_no_key_and_touches_nothing_of_the
         assert text in rest, done.stdout
         rest = rest.partition(text)[2]
     assert sorted(site.home.rglob("*")) == before
+
+
+def test_the_live_demo_calls_the_users_own_model(site, model):
+    model.otherwise = sample.script
+
+    done = site.cli("demo", "--live")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "The model is real" in done.stdout
+    assert sum(map(len, model.requests.values())) == 9
