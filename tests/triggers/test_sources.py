@@ -1,5 +1,6 @@
 """The `source` block, as people write it, through `worktrain trigger`."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -71,6 +72,20 @@ def test_a_mistake_in_a_source_gets_its_place_and_a_fix(
     (line,) = [line for line in result.output.splitlines() if words in line]
     assert line.startswith(f"{verdict}: {site.triggers_file}:")
     assert result.exit_code == (verdict == "error")
+
+
+def test_validate_gives_its_verdicts_as_json(site, trigger):
+    site.trigger("good", gaol="Fix it")
+    site.trigger("bad", workflowId="two-step")
+
+    result = trigger("validate", "--json")
+
+    report = json.loads(result.stdout)
+    (error,), (warning,) = report["errors"], report["warnings"]
+    assert (result.exit_code, report["triggers"]) == (1, ["good"])
+    assert report["file"] == str(site.triggers_file)
+    assert "'bad' is skipped" in error
+    assert "Did you mean 'goal'?" in warning
 
 
 def test_before_the_first_start_test_shows_the_filters_at_work_and_creates_nothing(site, trigger):

@@ -16,7 +16,8 @@ def trigger() -> None:
 
 @trigger.command()
 @config_option
-def validate(config_path: Path | None) -> None:
+@json_option
+def validate(config_path: Path | None, as_json: bool) -> None:
     """Check triggers.yml, with no daemon and no forge.
 
     The exit status is 1 if a trigger cannot start.
@@ -26,14 +27,19 @@ def validate(config_path: Path | None) -> None:
     config = load_config(config_path)
     if not config.file.path.is_file():
         raise UserError(f"{config.file.path} does not exist. Name your file with --config.")
-    for warning in config.settings.warnings:
-        say(f"warning: {warning}")
-    for problem in config.file.problems:
-        say(f"{'warning' if problem.skipped is None else 'error'}: {problem.message}")
-    for entry in config.triggers.values():
-        say(f"ok: {entry.id} ({entry.provider}) runs {entry.workflow_id}")
-    say(f"{config.file.path}: {counted(len(config.triggers), 'trigger')} can start.")
-    if any(problem.skipped is not None for problem in config.file.problems):
+    problems = config.file.problems
+    errors = [problem.message for problem in problems if problem.skipped is not None]
+    warnings = [message for message in config.warnings if message not in errors]
+    if as_json:
+        found = {"triggers": list(config.triggers), "errors": errors, "warnings": warnings}
+        print_json({"file": str(config.file.path), **found})
+    else:
+        for message in config.warnings:
+            say(f"{'error' if message in errors else 'warning'}: {message}")
+        for entry in config.triggers.values():
+            say(f"ok: {entry.id} ({entry.provider}) runs {entry.workflow_id}")
+        say(f"{config.file.path}: {counted(len(config.triggers), 'trigger')} can start.")
+    if errors:
         raise click.exceptions.Exit(1)
 
 
