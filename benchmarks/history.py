@@ -10,9 +10,9 @@ from benchmarks.measuring import Figure, median_ms, post, settle, start_warm, ti
 from tests.support.console import ask
 from tests.support.history import add_run, open_db
 from workrail_actors.clock import DAY_S, utc_day
-from workrail_actors.events.reading import day_file
+from workrail_actors.events.files import day_file
 from workrail_actors.events.types import ToolCallCompleted
-from workrail_actors.store.runs import Ended, State
+from workrail_actors.store.runs import Ended, RunState
 
 RUNS, EVENT_BYTES, DAYS = 100_000, 10**9, 28
 
@@ -50,7 +50,9 @@ def _store_runs(site, times):
     """As copies of one real run."""
     db = open_db(site)
     db.execute("BEGIN")
-    real = add_run(db, at=min(times.values()), then=Ended(State.SUCCESS, "end"), trigger_id="hook")
+    real = add_run(
+        db, at=min(times.values()), then=Ended(RunState.SUCCESS, "end"), trigger_id="hook"
+    )
     row = dict(db.execute("SELECT * FROM runs").fetchone())
     copies = (
         row

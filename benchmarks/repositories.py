@@ -11,7 +11,7 @@ from tests.support.repository import git
 from tests.support.shop import hand_off
 from tests.support.waiting import eventually
 from tests.support.watching import forge_trigger
-from workrail_actors.store import watches
+from workrail_actors.store import trigger_state
 
 POLLERS, POLL_INTERVAL_S = 200, 60
 FILES = 50_000
@@ -20,7 +20,7 @@ CHANGE = "mkdir new; seq -f 'value_%g = 1' 20000 | split -l 100 - new/"
 
 
 def _polled(site, trigger_id):
-    watch = site.query(watches.get, trigger_id)
+    watch = site.query(trigger_state.get, trigger_id)
     assert not (watch and watch.error), watch.error
     return watch and watch.polled_at
 

@@ -3,6 +3,8 @@ import signal
 import pytest
 from hypothesis import settings
 
+from tests.support.github import FakeGitHub
+from tests.support.gitlab import FakeGitLab
 from tests.support.model import Model
 from tests.support.site import Site
 
@@ -24,3 +26,19 @@ def site(tmp_path, model):
     site = Site(tmp_path.resolve(), model)
     with site.cleanup:
         yield site
+
+
+FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
+
+
+@pytest.fixture
+def github():
+    with FakeGitHub() as forge:
+        yield forge
+
+
+@pytest.fixture(params=FORGES)
+def forge(request):
+    """A test for one forge alone says so with `parametrize("forge", [NAME], indirect=True)`."""
+    with FORGES[request.param]() as forge:
+        yield forge

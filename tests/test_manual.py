@@ -14,11 +14,11 @@ from pydantic import BaseModel
 from workrail_actors import events
 from workrail_actors.cli.workrail_verbs import workrail
 from workrail_actors.cli.worktrain import main as worktrain
-from workrail_actors.documents import load_yaml
 from workrail_actors.events.types import Event
 from workrail_actors.settings import CONFIG_KEYS, load_settings
-from workrail_actors.triggers.loading import load_triggers
+from workrail_actors.triggers.file import load_triggers
 from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.yaml_files import load_yaml
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}

@@ -38,3 +38,9 @@ def span(seconds: float) -> str:
             rest = whole % size // small_size
             return f"{whole // size}{unit}" + (f" {rest}{small}" if rest else "")
     return f"{whole}s" if whole or seconds <= 0 else "<1s"
+
+
+def iso_time(at: float | None) -> str | None:
+    if at is None:
+        return None
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"

@@ -9,42 +9,49 @@ import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import pykka
 
 from workrail_actors import __version__
-from workrail_actors.actors.child import Spec
-from workrail_actors.actors.config import load_config, refuse_regression
+from workrail_actors.actors import start_tree
 from workrail_actors.actors.courier import courier_spec
-from workrail_actors.actors.host import Host
 from workrail_actors.actors.janitor import Janitor
-from workrail_actors.actors.pollers import restart_pollers
 from workrail_actors.actors.router import Router
-from workrail_actors.actors.stderr import log_to_stderr
-from workrail_actors.actors.tree import Tree
-from workrail_actors.actors.watchdog import watched
 from workrail_actors.actors.web import Web, listen
-from workrail_actors.agent.models import require_credentials
 from workrail_actors.clock import Clock
 from workrail_actors.errors import UserError
 from workrail_actors.events import types as events
+from workrail_actors.llm.models import require_credentials
+from workrail_actors.lock import Lock
+from workrail_actors.masking import log_to_stderr
+from workrail_actors.service.config import load_config, refuse_regression
+from workrail_actors.service.run_service import RunService, poller_name
 from workrail_actors.settings import load_settings
-from workrail_actors.signals import STOPPING, forward_signals
-from workrail_actors.store import lifecycle
+from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
+from workrail_actors.store import lifecycle, trigger_state
 from workrail_actors.store.database import StoreUnavailable
-from workrail_actors.store.lock import Lock
-from workrail_actors.store.runs import Wait
-from workrail_actors.web.access import control_token
-from workrail_actors.web.control import control_app
-from workrail_actors.web.stand_in import take_console_port
+from workrail_actors.store.runs import ParkReason
+from workrail_actors.supervision.actor import ActorSpec, Incarnation
+from workrail_actors.supervision.watchdog import watched
+from workrail_actors.triggers.sources import Schedule, TriggerSource
+from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.web.api import control_app
+from workrail_actors.web.auth import control_token
+from workrail_actors.web.readonly import take_console_port
 from workrail_actors.web.webhooks import webhook_app
-from workrail_actors.workspace.probe import NoSandbox
+from workrail_actors.workspace.sandbox.probe import NoSandbox
 
 HEARTBEAT_S = 30
 # A restart or a reload may have mended what these wait for.
-_WORTH_ANOTHER_TRY = (Wait.SHUTDOWN, Wait.CREDENTIALS, Wait.SANDBOX, Wait.REMOTE, Wait.DAILY_CAP)
+_WORTH_ANOTHER_TRY = (
+    ParkReason.SHUTDOWN,
+    ParkReason.CREDENTIALS,
+    ParkReason.SANDBOX,
+    ParkReason.REMOTE,
+    ParkReason.DAILY_CAP,
+)
 
-# Signals, and the causes of fatal failures.
-Mail = queue.SimpleQueue[signal.Signals | str]
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +62,7 @@ class Daemon:
     def __init__(
         self,
         command: str,
-        mail: Mail,
+        signals: SignalQueue,
         config_path: Path | None = None,
         environ: Mapping[str, str] = os.environ,
         clock: Clock | None = None,
@@ -63,7 +70,7 @@ class Daemon:
         triggers: bool = True,
     ) -> None:
         self._config_path, self._environ = config_path, environ
-        self.mail = mail
+        self.signals = signals
         self.last_event: events.Event | None = None
         self._cleanup = ExitStack()
         self._reloading = threading.Lock()
@@ -72,33 +79,39 @@ class Daemon:
             self._lock = Lock(settings.daemon_lock, command)
             on_failure.callback(self._lock.release)
             config = load_config(config_path, environ, triggers=triggers)
-            tree = Tree(settings.database, settings.events_dir, self._lock, self.mail.put, clock)
+            tree = start_tree(
+                settings.database, settings.events_dir, self._lock, self.signals.put, clock
+            )
             on_failure.pop_all()
-        self.host = Host(tree, config)
+        self.service = RunService(tree, config)
 
     def serve(self) -> None:
         """Start the rest of the tree, and take work from the triggers."""
-        host, config = self.host, self.host.config
+        service, config = self.service, self.service.config
         require_credentials(config.settings)
         port = config.settings.port("WORKRAIL_TRIGGER_PORT")
         listener = self._cleanup.enter_context(listen(config.host, port, "WORKRAIL_TRIGGER_PORT"))
         console = self._cleanup.enter_context(take_console_port(config.settings))
         token = self._token()
-        webhooks, control = webhook_app(host, token), control_app(host, token)
-        host.store.write(lifecycle.requeue_running)
+        webhooks, control = webhook_app(service, token), control_app(service, token)
+        service.store.write(lifecycle.requeue_running)
         self._retry_parked()
         self.port = listener.getsockname()[1]
         folder = str(config.file.path.parent)
-        host.log.emit(events.DaemonStarted(self.port, folder, os.getpid(), __version__))
-        restart_pollers(host)
+        service.log.emit(events.DaemonStarted(self.port, folder, os.getpid(), __version__))
+        restart_pollers(service)
         core = [
             self._router(),
-            courier_spec(host),
-            Spec("janitor", lambda life: Janitor.start(life, host), self._janitor_given_up),
-            Spec("web", lambda life: Web.start(life, webhooks, listener)),
-            Spec("console", lambda life: Web.start(life, control, console)),
+            courier_spec(service),
+            ActorSpec(
+                "janitor",
+                lambda incarnation: Janitor.start(incarnation, service),
+                self._janitor_given_up,
+            ),
+            ActorSpec("web", lambda incarnation: Web.start(incarnation, webhooks, listener)),
+            ActorSpec("console", lambda incarnation: Web.start(incarnation, control, console)),
         ]
-        host.tree.start(watched(core, host.tree, config.settings))
+        service.tree.start(watched(core, service.tree, config.settings))
         addresses = {"port": self.port, "consolePort": console.getsockname()[1]}
         self._lock.publish(addresses | {"triggersFile": str(config.file.path)})
         log.info(
@@ -109,12 +122,15 @@ class Daemon:
 
     def serve_one(self, run_id: str) -> None:
         """Start only what one run needs. The control API is up, so that it can be steered."""
-        host = self.host
+        service = self.service
         console = self._cleanup.enter_context(listen("127.0.0.1", 0, "WORKRAIL_CONSOLE_PORT"))
-        control = control_app(host, self._token())
-        host.store.write(lifecycle.requeue_running)
-        host.tree.start(
-            [self._router(run_id), Spec("console", lambda life: Web.start(life, control, console))]
+        control = control_app(service, self._token())
+        service.store.write(lifecycle.requeue_running)
+        service.tree.start(
+            [
+                self._router(run_id),
+                ActorSpec("console", lambda incarnation: Web.start(incarnation, control, console)),
+            ]
         )
         self._lock.publish({"consolePort": console.getsockname()[1]})
 
@@ -124,30 +140,30 @@ class Daemon:
             self._reload()
 
     def _reload(self) -> None:
-        host = self.host
+        service = self.service
         try:
             config = load_config(self._config_path, self._environ)
-            refuse_regression(host.config, config)
+            refuse_regression(service.config, config)
             require_credentials(config.settings)
         except Exception as error:  # whatever is wrong with the files, the runs must go on
             reason = str(error) if isinstance(error, UserError) else repr(error)
             log.error("The configuration stays as it was. %s", reason)
-            host.log.emit(events.ConfigRejected(reason))
+            service.log.emit(events.ConfigRejected(reason))
         else:
-            host.adopt(config)
-            restart_pollers(host)
+            service.adopt(config)
+            restart_pollers(service)
             log.info("Reloaded, with %d trigger(s) from %s", len(config.triggers), config.file.path)
             self._report_config()
             with suppress(StoreUnavailable):
                 self._retry_parked()
-            host.log.emit(events.ConfigReloaded(len(config.triggers)))
-        host.tree.restart_given_up()
-        host.tree.replace("router", self._router())
-        host.tree.replace("courier", courier_spec(host))
+            service.log.emit(events.ConfigReloaded(len(config.triggers)))
+        service.tree.restart_given_up()
+        service.tree.replace("router", self._router())
+        service.tree.replace("courier", courier_spec(service))
 
     def log_actors(self) -> None:
-        for state in self.host.tree.states_and_stacks():
-            self.host.log.emit(state)
+        for state in self.service.tree.states_and_stacks():
+            self.service.log.emit(state)
             log.info(
                 "%s is %s, restarted %d time(s)\n%s",
                 state.actor,
@@ -160,20 +176,20 @@ class Daemon:
         """Act on signals. Gives the cause if it was a failure that ended it."""
         while True:
             try:
-                mail = self.mail.get(timeout=HEARTBEAT_S)
+                signals = self.signals.get(timeout=HEARTBEAT_S)
             except queue.Empty:
-                names = (child.name for child in self.host.tree.children())
+                names = (child.name for child in self.service.tree.children())
                 active = sum(name.startswith("session:") for name in names)
-                self.host.log.emit(events.DaemonHeartbeat(active))
+                self.service.log.emit(events.DaemonHeartbeat(active))
                 continue
-            match mail:
+            match signals:
                 case signal.SIGHUP:
                     # Beside this loop: a workflow source may be slow, and a stop must not wait.
                     threading.Thread(target=self.reload, name="reload", daemon=True).start()
                 case signal.SIGUSR1:
                     self.log_actors()
                 case str():
-                    return mail
+                    return signals
                 case _:
                     return None
 
@@ -181,25 +197,27 @@ class Daemon:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.host.tree.stop(self.last_event)
+        self.service.tree.stop(self.last_event)
         self._cleanup.close()
 
-    def _router(self, only_root: str | None = None) -> Spec:
-        return Spec("router", lambda life: Router.start(life, self.host, only_root))
+    def _router(self, only_root: str | None = None) -> ActorSpec:
+        return ActorSpec(
+            "router", lambda incarnation: Router.start(incarnation, self.service, only_root)
+        )
 
     def _janitor_given_up(self, cause: str) -> None:
-        self.host.notify(f"Old files are not being pruned ({cause}). Reload to try again.")
+        self.service.notify(f"Old files are not being pruned ({cause}). Reload to try again.")
 
     def _token(self) -> str:
-        token = control_token(self.host.config.settings.token_file)
-        self.host.tree.masker.add([token])
+        token = control_token(self.service.config.settings.token_file)
+        self.service.tree.masker.add([token])
         return token
 
     def _retry_parked(self) -> None:
-        self.host.store.write(lambda db: lifecycle.resume_all(db, _WORTH_ANOTHER_TRY))
+        self.service.store.write(lambda db: lifecycle.resume_all(db, _WORTH_ANOTHER_TRY))
 
     def _report_config(self) -> None:
-        config = self.host.config
+        config = self.service.config
         unsandboxed = [trigger.id for trigger in config.triggers.values() if trigger.sandbox.off]
         for message in config.warnings:
             self._warn(message)
@@ -209,15 +227,16 @@ class Daemon:
 
     def _warn(self, message: str) -> None:
         log.warning("%s", message)
-        self.host.log.emit(events.ConfigWarning(message))
+        self.service.log.emit(events.ConfigWarning(message))
 
     def _warm_up(self) -> None:
         """The slow parts of starting, done while webhooks are already being accepted."""
         try:
-            log.info("Commands are sandboxed by %s", self.host.config.probe.backend().name)
+            log.info("Commands are sandboxed by %s", self.service.config.probe.backend().name)
         except NoSandbox as error:
             self._warn(f"Runs will wait, and not start. {error}")
-        from workrail_actors.agent import client, loop  # noqa: F401
+        from workrail_actors.agent import loop  # noqa: F401
+        from workrail_actors.llm import client
 
         client.tls_context()
         gc.freeze()  # the SDK's many objects would otherwise be scanned again and again
@@ -225,15 +244,55 @@ class Daemon:
 
 def run_daemon(config_path: Path | None) -> None:
     """Serve until a signal says to stop. Raises UserError if it cannot start, or has to give up."""
-    mail: Mail = queue.SimpleQueue()
+    signals: SignalQueue = queue.SimpleQueue()
     for number in signal.SIGHUP, signal.SIGUSR1:
         signal.signal(number, lambda *_: None)  # too early to act on, and no reason to die
-    with Daemon("worktrain daemon", mail, config_path) as daemon:
+    with Daemon("worktrain daemon", signals, config_path) as daemon:
         # Only now: reading the configuration may be slow, and until here there is nothing to park.
-        forward_signals(mail.put, *STOPPING, signal.SIGUSR1)
-        log_to_stderr(daemon.host.tree.masker)
+        forward_signals(signals.put, *STOPPING, signal.SIGUSR1)
+        log_to_stderr(daemon.service.tree.masker)
         daemon.serve()
         failure = daemon.run_until_stopped()
         daemon.last_event = events.DaemonStopped("crash" if failure else "graceful", failure)
     if failure:
-        raise UserError(daemon.host.tree.masker.text(f"The daemon gave up: {failure}"))
+        raise UserError(daemon.service.tree.masker.text(f"The daemon gave up: {failure}"))
+
+
+# Keeping one Poller in the tree for each trigger that has a source.
+
+
+def restart_pollers(service: RunService) -> None:
+    """By the configuration now in force, each with a fresh budget."""
+    now = service.clock.now()
+    specs = {
+        poller_name(trigger.id): _poller_spec(service, trigger, trigger.source, now)
+        for trigger in service.config.triggers.values()
+        if trigger.source
+    }
+    running = {
+        child.name for child in service.tree.children() if child.name.startswith(poller_name(""))
+    }
+    for name in running | specs.keys():
+        service.tree.replace(name, specs.get(name))
+
+
+def _poller_spec(
+    service: RunService, trigger: Trigger, source: TriggerSource, since: float
+) -> ActorSpec:
+    def start(incarnation: Incarnation) -> pykka.ActorRef[Any]:
+        if isinstance(source, Schedule):
+            from workrail_actors.actors.scheduler import Scheduler
+
+            return Scheduler.start(incarnation, service, trigger, source)
+        # Here, so that a daemon with no forge to watch never loads the HTTP client.
+        from workrail_actors.actors.poller import Poller
+
+        return Poller.start(incarnation, service, trigger, source, since)
+
+    def given_up(cause: str) -> None:
+        error = service.tree.masker.json(f"its poller kept crashing ({cause})")
+        with suppress(StoreUnavailable):
+            service.store.write(lambda db: trigger_state.set_error(db, trigger.id, error))
+            service.notify(f"Trigger {trigger.id!r} has stopped: {error}. Reload to try again.")
+
+    return ActorSpec(poller_name(trigger.id), start, given_up)

@@ -1,11 +1,12 @@
 """Keeping the values of secrets out of everything that is stored, shown or sent."""
 
+import logging
 import re
 import threading
 from collections.abc import Iterable
 from typing import Any
 
-from workrail_actors.text import well_formed
+from workrail_actors.text import printable, well_formed
 
 MASK = "[secret]"
 # Masking a shorter value would garble ordinary words, and reveal the value by doing so.
@@ -44,3 +45,22 @@ class Masker:
                 return [self.json(inner) for inner in value]
             case _:
                 return value
+
+
+# A long-running process's own few lines, and its actors' tracebacks, on standard error.
+
+
+class _MaskingFormatter(logging.Formatter):
+    def __init__(self, masker: Masker) -> None:
+        super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
+        self._masker = masker
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(self._masker.text(super().format(record)))
+
+
+def log_to_stderr(masker: Masker) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_MaskingFormatter(masker))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("workrail_actors").setLevel(logging.INFO)

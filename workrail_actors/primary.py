@@ -13,12 +13,12 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 
 from workrail_actors import __version__
-from workrail_actors.actors.child import Spec
-from workrail_actors.actors.stderr import log_to_stderr
-from workrail_actors.actors.tree import Tree
+from workrail_actors.actors import start_tree
 from workrail_actors.actors.web import Web, listen
 from workrail_actors.errors import UserError
-from workrail_actors.events.mcp import PrimaryStarted, PrimaryStopped
+from workrail_actors.events.types import PrimaryStarted, PrimaryStopped
+from workrail_actors.lock import Lock
+from workrail_actors.masking import log_to_stderr
 from workrail_actors.mcp.app import Activity, primary_app
 from workrail_actors.mcp.embedded import Embedded
 from workrail_actors.mcp.identity import (
@@ -32,24 +32,21 @@ from workrail_actors.mcp.identity import (
 from workrail_actors.mcp.logs import PRUNE_EVERY_S, logs_of, prune
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import Settings
-from workrail_actors.signals import STOPPING, forward_signals
-from workrail_actors.store.lock import Lock
-from workrail_actors.web.access import is_loopback, names_this_machine
-
-# Signals, and the causes of fatal failures.
-Mail = queue.SimpleQueue[signal.Signals | str]
+from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
+from workrail_actors.supervision.actor import ActorSpec
+from workrail_actors.web.auth import is_loopback, names_this_machine
 
 log = logging.getLogger(__name__)
 
 
 def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> None:
     """Serve until a signal says to stop. Raises UserError if it cannot start, or has to give up."""
-    mail: Mail = queue.SimpleQueue()
-    forward_signals(mail.put, *STOPPING)
+    signals: SignalQueue = queue.SimpleQueue()
+    forward_signals(signals.put, *STOPPING)
     port, identity, logs = port_of(settings), identity_of(settings), logs_of(settings)
     idle_limit_s = idle_limit_of(settings) if started_by_bridge else math.inf
     with listen(HOST, port, PORT_SETTING) as listener:
-        tree = Tree(settings.database, logs, lock, mail.put)
+        tree = start_tree(settings.database, logs, lock, signals.put)
         reason = "it could not start"
         try:
             log_to_stderr(tree.masker)
@@ -58,10 +55,17 @@ def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> N
             def app() -> Starlette:
                 return primary_app(tools, identity, activity, _is_local)
 
-            tree.start([Spec("web", lambda life: Web.start(life, app(), listener, KEEP_ALIVE_S))])
+            tree.start(
+                [
+                    ActorSpec(
+                        "web",
+                        lambda incarnation: Web.start(incarnation, app(), listener, KEEP_ALIVE_S),
+                    )
+                ]
+            )
             tree.log.emit(PrimaryStarted(*_process(), port, started_by_bridge))
             log.info("Serving MCP at http://%s:%d/mcp, as pid %d", HOST, port, os.getpid())
-            match _end_of(mail, activity, idle_limit_s, logs):
+            match _end_of(signals, activity, idle_limit_s, logs):
                 case None:
                     reason = f"no bridge and no request for {idle_limit_s:g} s"
                 case str(reason):
@@ -75,19 +79,19 @@ def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> N
 
 
 def _end_of(
-    mail: Mail, activity: Activity, idle_limit_s: float, logs: Path
+    signals: SignalQueue, activity: Activity, idle_limit_s: float, logs: Path
 ) -> signal.Signals | str | None:
     """Wait for a signal or a fatal failure. None if the idle time ran out first."""
     while (left_s := idle_limit_s - activity.idle_s) > 0:
         prune(logs)
         with suppress(queue.Empty):
-            return mail.get(timeout=min(left_s, PRUNE_EVERY_S))
+            return signals.get(timeout=min(left_s, PRUNE_EVERY_S))
     return None
 
 
 def embed(settings: Settings) -> Embedded:
     """The same server with no port and no lock. Any number are safe on one store."""
-    tree = Tree(settings.database, logs_of(settings), None, _give_up)
+    tree = start_tree(settings.database, logs_of(settings), None, _give_up)
     log_to_stderr(tree.masker)
     return Embedded(Tools(settings, tree), logs_of(settings), tree.stop)
 

@@ -1,11 +1,14 @@
 """Turning signals into messages."""
 
 import os
+import queue
 import signal
 import threading
 from collections.abc import Callable
 
 STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# What the main thread waits on: signals, and the cause of a failure that must end the process.
+SignalQueue = queue.SimpleQueue[signal.Signals | str]
 
 
 def forward_signals(put: Callable[[signal.Signals], None], *numbers: signal.Signals) -> None:

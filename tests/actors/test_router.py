@@ -3,8 +3,8 @@ from tests.support.model import Hold, advance, bash
 from tests.support.waiting import eventually
 from workrail_actors.clock import DAY_S, utc_day
 from workrail_actors.demo.model import error
-from workrail_actors.events.reading import logged_days
-from workrail_actors.store import transcripts, work
+from workrail_actors.events.files import logged_days
+from workrail_actors.store import progress, transcripts
 
 
 def test_serial_runs_take_turns_and_all_stay_under_the_global_cap(site):
@@ -29,7 +29,7 @@ def test_serial_runs_take_turns_and_all_stay_under_the_global_cap(site):
 
 def test_a_stream_of_webhooks_that_never_ends_does_not_keep_runs_from_starting(site):
     site.trigger()
-    site.start_here().host.webhooks_in_hand = 5
+    site.start_here().service.webhooks_in_hand = 5
 
     assert site.finish("go").state == "success"
 
@@ -53,5 +53,5 @@ def test_old_events_and_transcripts_are_pruned_but_no_open_work_and_nothing_of_w
     assert first_day not in logged_days(site.settings.events_dir)
     assert "2020-01-01" in logged_days(site.settings.events_dir)
     assert site.query(transcripts.messages, waiting, 1)
-    assert len(site.query(work.steps, done.id)) == 2
+    assert len(site.query(progress.steps, done.id)) == 2
     eventually(lambda: [path.name for path in (site.state / "runs").iterdir()] == [waiting])

@@ -11,14 +11,14 @@ from tests.support.clock import FakeClock
 from tests.support.model import Hold, advance, bash, said
 from tests.support.waiting import eventually
 from workrail_actors.agent import limits
-from workrail_actors.agent.client import ModelClient
-from workrail_actors.agent.replies import Assembly, Transient
 from workrail_actors.cancel import Cancel
 from workrail_actors.clock import DAY_S
 from workrail_actors.demo.model import error, reply, reply_events, say, stream
 from workrail_actors.demo.server import Response
+from workrail_actors.llm.client import ModelClient
+from workrail_actors.llm.replies import ReplyAssembler, Transient
 from workrail_actors.settings import Settings
-from workrail_actors.store import notices
+from workrail_actors.store import inbox
 
 OVERLOADED = error(529, "overloaded_error", "Overloaded")
 NOON = 20_000 * DAY_S + DAY_S / 2
@@ -28,8 +28,8 @@ def costing(usd, move=None):
     return reply(move or advance(), usage={"input_tokens": 0, "output_tokens": int(usd * 100_000)})
 
 
-def inbox(site):
-    return [n.message for n in site.query(lambda db: notices.listing(db, unread_only=True))]
+def messages_in_inbox(site):
+    return [n.message for n in site.query(lambda db: inbox.listing(db, unread_only=True))]
 
 
 @pytest.fixture
@@ -93,7 +93,7 @@ def test_a_stream_that_stalls_after_it_has_begun_is_given_up(filler):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         client = ModelClient(Settings(Path(), {"ANTHROPIC_BASE_URL": url}), Cancel(), stall_s=0.2)
         with closing(client):
-            fault = client.call("anthropic/any", {}, Assembly(), limit_s=3600)
+            fault = client.call("anthropic/any", {}, ReplyAssembler(), limit_s=3600)
         done.set()
 
     assert isinstance(fault, Transient)
@@ -132,7 +132,7 @@ def test_a_long_outage_parks_the_run_which_goes_on_by_itself_with_its_history(si
     assert site.ended(run_id).state == "success"
     assert site.event("session_parked")["reason"] == "model_outage"
     assert "history-of-step-3" in said(model.last("go"))
-    assert len(inbox(site)) == 1
+    assert len(messages_in_inbox(site)) == 1
 
 
 @pytest.mark.parametrize("retry_after", ["100", "3000"], ids=["retrying", "parked"])
@@ -145,7 +145,7 @@ def test_kill_works_while_a_run_waits_for_the_model(site, model, retry_after):
     site.order(run_id, "kill").raise_for_status()
 
     assert site.ended(run_id).state == "killed"
-    eventually(lambda: not any(run_id in c.name for c in site.daemon.host.tree.children()))
+    eventually(lambda: not any(run_id in c.name for c in site.daemon.service.tree.children()))
     assert len(model.requests["go"]) == 1
 
 
@@ -157,7 +157,7 @@ def test_kill_hangs_up_on_a_model_that_does_not_answer(site):
 
     site.order(run_id, "kill").raise_for_status()
 
-    eventually(lambda: not any(run_id in c.name for c in site.daemon.host.tree.children()))
+    eventually(lambda: not any(run_id in c.name for c in site.daemon.service.tree.children()))
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_a_refused_account_parks_the_queue_and_tells_the_operator_once(site, mod
     daemon.reload()
 
     assert [site.ended(run_id).state for run_id in ids] == ["success"] * 5
-    assert len(inbox(site)) == 1
+    assert len(messages_in_inbox(site)) == 1
     assert len((site.state / "outbox.jsonl").read_text().splitlines()) == 1
 
 
@@ -209,7 +209,7 @@ def test_the_daily_cap_parks_every_run_until_midnight_or_until_it_is_raised(site
 
     assert site.parked(second).reason == "daily_cap"
     assert "second" not in model.requests
-    eventually(lambda: not any("session" in c.name for c in daemon.host.tree.children()))
+    eventually(lambda: not any("session" in c.name for c in daemon.service.tree.children()))
     if way_out == "midnight":
         clock.advance(DAY_S / 2)
         eventually(lambda: clock.advance(1) or site.run(second).state != "parked")
@@ -218,4 +218,4 @@ def test_the_daily_cap_parks_every_run_until_midnight_or_until_it_is_raised(site
         daemon.reload()
 
     assert [site.ended(run_id).state for run_id in (first, second)] == ["success"] * 2
-    assert len(inbox(site)) == 1
+    assert len(messages_in_inbox(site)) == 1

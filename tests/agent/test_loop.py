@@ -8,7 +8,7 @@ from tests.support.model import Hold, advance, bash, blocks, results, said
 from tests.support.waiting import eventually
 from workrail_actors.agent import prompt
 from workrail_actors.demo.model import call, error, reply, reply_events, say, stream
-from workrail_actors.store import notices, steering, work
+from workrail_actors.store import inbox, orders, progress
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def test_a_second_hand_in_within_one_reply_is_refused(running, model):
     accepted, refused = results(model.last("go"))
     assert "Second step." in accepted["content"]
     assert refused["is_error"]
-    assert [step.notes for step in running.query(work.steps, run.id)] == ["one", "two"]
+    assert [step.notes for step in running.query(progress.steps, run.id)] == ["one", "two"]
 
 
 def test_nothing_runs_after_the_last_step_is_accepted(running):
@@ -57,7 +57,7 @@ def test_a_model_that_only_talks_is_reminded_three_times_and_then_fails(running,
 
     assert (run.state, run.reason, run.steps_done) == ("error", "abandoned", 0)
     assert said(model.last("go")).count(prompt.REMINDER) == 3
-    (notice,) = eventually(lambda: running.query(lambda db: notices.listing(db, unread_only=True)))
+    (notice,) = eventually(lambda: running.query(lambda db: inbox.listing(db, unread_only=True)))
     assert "did not go on after 3 reminders" in notice.message
 
 
@@ -79,7 +79,7 @@ def test_issues_are_filed_and_a_fatal_one_ends_the_run_with_its_notes(running, m
         "then the session will end.",
     ]
     assert (run.state, run.detail, run.steps_done, run.step_id) == ("error", "No db", 0, "step-1")
-    (step,) = running.query(work.steps, run.id)
+    (step,) = running.query(progress.steps, run.id)
     assert (step.notes, step.accepted) == ("The database is missing.", False)
     lines = (running.state / "issues" / f"{run.id}.jsonl").read_text().splitlines()
     first, second = map(json.loads, lines)
@@ -343,12 +343,12 @@ def test_a_gate_parks_the_run_without_its_slot_until_the_operator_decides(site, 
     assert site.finish("other").state == "success"
     site.order(run_id, "reject", reason="Too risky.").raise_for_status()
     eventually(lambda: len(site.events("session_parked", run_id)) == 2)
-    assert [a.notes for a in site.query(steering.approvals, run_id)] == ["Plan A", "Plan B"]
+    assert [a.notes for a in site.query(orders.approvals, run_id)] == ["Plan A", "Plan B"]
     site.order(run_id, "approve").raise_for_status()
 
     assert site.ended(run_id).state == "success"
     assert "rejected this step: Too risky." in said(model.last("go"))
-    assert site.query(work.steps, run_id)[0].notes == "Plan B"
+    assert site.query(progress.steps, run_id)[0].notes == "Plan B"
     assert len(model.requests["go"]) == 3
 
 

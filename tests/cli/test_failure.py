@@ -1,12 +1,12 @@
 import click
 from click.testing import CliRunner
 
-from workrail_actors.cli.failure import Commands
+from workrail_actors.cli.failure import FriendlyGroup
 from workrail_actors.errors import UserError
 
 
 def test_a_users_mistake_in_a_nested_command_is_printed_safely_and_exits_1():
-    @click.group(cls=Commands)
+    @click.group(cls=FriendlyGroup)
     def top():
         pass
 

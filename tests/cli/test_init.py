@@ -6,9 +6,9 @@ from tests.support.commands import as_json, worktrain
 from tests.support.model import advance, bash
 from tests.support.repository import git
 from tests.support.site import API_KEY
-from workrail_actors.actors.config import load_config
 from workrail_actors.cli.setup.project import recipe_for
-from workrail_actors.documents import load_yaml
+from workrail_actors.service.config import load_config
+from workrail_actors.yaml_files import load_yaml
 
 TOKENS = {"GITHUB_TOKEN": "dummy-forge-token", "GITLAB_TOKEN": "dummy-forge-token"}
 NPM = {"package.json": '{"scripts": {"test": "jest"}}', "package-lock.json": "{}"}

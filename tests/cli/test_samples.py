@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import worktrain
-from workrail_actors.actors.config import load_config
 from workrail_actors.cli.service import systemd
 from workrail_actors.cli.service.launchd import Launchd
+from workrail_actors.service.config import load_config
 from workrail_actors.settings import CONFIG_KEYS, Settings
 
 CONF = Path(__file__).parents[2] / "conf"

@@ -5,8 +5,8 @@ from tests.support.commands import as_json, words, worktrain
 from tests.support.history import add_run, open_db
 from tests.support.model import Hold, advance, bash, said
 from tests.support.waiting import eventually
-from workrail_actors.store import steering
-from workrail_actors.store.runs import Ended, State
+from workrail_actors.store import orders
+from workrail_actors.store.runs import Ended, RunState
 
 
 def test_spawn_prints_only_the_id_and_await_waits_for_the_outcome(site):
@@ -25,7 +25,9 @@ def test_spawn_prints_only_the_id_and_await_waits_for_the_outcome(site):
 
 def test_await_tells_each_kind_of_outcome_apart(site):
     db = open_db(site)
-    good, late = (add_run(db, then=Ended(how, "")).id for how in (State.SUCCESS, State.TIMEOUT))
+    good, late = (
+        add_run(db, then=Ended(how, "")).id for how in (RunState.SUCCESS, RunState.TIMEOUT)
+    )
     waiting = add_run(db).id
 
     def outcomes(*flags, status):
@@ -66,7 +68,10 @@ def test_among_several_runs_tell_needs_one_named_and_works_with_the_daemon_down(
 
     assert first.id[:8] in refusal
     assert second.id[:8] in refusal
-    assert [[*steering.untold(db, run.id).values()] for run in (first, second)] == [[], ["Hello"]]
+    assert [[*orders.unread_messages(db, run.id).values()] for run in (first, second)] == [
+        [],
+        ["Hello"],
+    ]
 
 
 def test_a_run_at_its_cap_goes_on_by_the_command_that_status_gives(site):
@@ -103,7 +108,7 @@ def test_a_gate_is_shown_with_its_notes_and_the_commands_that_decide_it(site, mo
 
 def test_a_watched_inbox_prints_each_message_as_it_comes_and_marks_it_read(site):
     site.trigger()
-    host = site.start_here().host
+    host = site.start_here().service
     host.notify("Before.")
     watcher = site.spawn("inbox", "--watch", "--json", stdout=subprocess.PIPE)
 

@@ -13,7 +13,7 @@ from tests.support.waiting import eventually, tool
 from workrail_actors.cli.service import installing
 from workrail_actors.cli.service.launchd import Launchd
 from workrail_actors.cli.service.systemd import Systemd
-from workrail_actors.store.lock import Lock
+from workrail_actors.lock import Lock
 
 _STAND_IN = """#!/bin/sh
 echo "${0##*/} $*" >> "$HOME/calls"

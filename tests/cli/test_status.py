@@ -15,11 +15,11 @@ from tests.support.model import Hold, advance, bash
 from tests.support.waiting import eventually
 from workrail_actors.actors.web import ServerDied
 from workrail_actors.demo.model import call
-from workrail_actors.store import deliveries, spending, watches
-from workrail_actors.store.runs import Ended, Parked, State, Wait
+from workrail_actors.store import deliveries, spending, trigger_state
+from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 from workrail_actors.store.spending import Usage
 
-DONE = Ended(State.SUCCESS, "end_turn")
+DONE = Ended(RunState.SUCCESS, "end_turn")
 WORKTRAIN_SCRIPT = Path(sys.executable).with_name("worktrain")
 HOSTILE = "\x1b[2J[bold]wide 漢字 " + "long " * 40
 
@@ -27,7 +27,7 @@ HOSTILE = "\x1b[2J[bold]wide 漢字 " + "long " * 40
 def test_status_shows_the_live_tree_with_its_restarts_and_the_triggers_in_force(site, model):
     site.trigger()
     site.trigger("bare", sandbox="off")
-    tree = site.start_here().host.tree
+    tree = site.start_here().service.tree
     running = site.submit("Hold on", hold := Hold())
     hold.wait_until_reached()
     site.triggers_file.write_text("triggers: []")
@@ -89,9 +89,9 @@ def test_with_the_daemon_down_status_shows_polls_queue_spend_and_why_runs_wait(s
     site.trigger("poll", provider="github_issues_poll", source=source)
     site.trigger("broken", workspacePath="/nowhere")
     db, now = open_db(site), time.time()
-    watches.put(db, watches.Watch("poll", "a/b", 0, 0, now - 7200, "HTTP 401"))
+    trigger_state.put(db, trigger_state.Watch("poll", "a/b", 0, 0, now - 7200, "HTTP 401"))
     add_run(db, at=now - 3 * 86400)
-    parked = add_run(db, at=now, then=Parked(Wait.CREDENTIALS, "The key was refused."))
+    parked = add_run(db, at=now, then=Parked(ParkReason.CREDENTIALS, "The key was refused."))
     spending.charge(db, parked.id, Usage(), 1.5, now)
 
     lines, record = words(worktrain(site, "status")), as_json(site, "status")
@@ -141,8 +141,8 @@ def test_a_failed_runs_status_gives_its_steps_checks_cause_and_a_command_that_wo
 def test_a_runs_status_shows_each_delivery_with_its_receipt_or_its_error(site):
     db = open_db(site)
     run = add_run(db, then=DONE)
-    for kind in deliveries.Kind.PULL_REQUEST, deliveries.Kind.CALLBACK:
-        deliveries.owe(db, run.id, kind)
+    for kind in deliveries.DeliveryKind.PULL_REQUEST, deliveries.DeliveryKind.CALLBACK:
+        deliveries.enqueue(db, run.id, kind)
     deliveries.begin_due(db, 1)
     pull, callback = deliveries.of_run(db, run.id)
     deliveries.mark_delivered(db, pull, "pull request #7", "https://forge.test/7", 1)

@@ -7,10 +7,10 @@ from tests.support.model import Hold, advance, bash, results, said
 from tests.support.repository import git
 from tests.support.shop import Shop, hand_off
 from tests.support.waiting import eventually
-from workrail_actors.actors.host import Wake
 from workrail_actors.clock import DAY_S
 from workrail_actors.demo.model import call
-from workrail_actors.store import checkouts, notices
+from workrail_actors.store import checkouts
+from workrail_actors.supervision.actor import Wake
 
 FIX = bash("echo new > app.py")
 
@@ -221,7 +221,7 @@ def test_a_run_goes_on_in_its_worktree_after_a_restart(shop, site):
     run_id = site.submit("Fix", FIX, working, hand_off())
     working.wait_until_reached()
 
-    daemon.host.tree.stop()
+    daemon.service.tree.stop()
     site.start_here()
 
     assert shop.settled(run_id).state == "success"
@@ -246,7 +246,7 @@ def test_old_worktrees_are_pruned_and_undelivered_work_never_is(shop, site):
     assert "Add `delivery: {token" in site.run(undelivered).detail
 
     clock.advance(2 * DAY_S)
-    daemon.host.tree.tell("janitor", Wake())
+    daemon.service.tree.tell("janitor", Wake())
 
     eventually(lambda: all(shop.checkout(run.id).fate for run in site.all_runs()))
     left = {path.stem for path in (site.state / "worktrees").iterdir()}
@@ -254,7 +254,5 @@ def test_old_worktrees_are_pruned_and_undelivered_work_never_is(shop, site):
     assert committed(site, delivered) == ["M\tapp.py"]
     assert unchanged not in git(site.workspace, "branch")
     assert len(git(site.workspace, "worktree", "list").splitlines()) == 3
-    inbox = json.dumps(
-        [n.message for n in site.query(lambda db: notices.listing(db, unread_only=0))]
-    )
-    assert "It changed no file" in inbox
+    told = json.dumps([n.message for n in site.query(lambda db: inbox.listing(db, unread_only=0))])
+    assert "It changed no file" in told

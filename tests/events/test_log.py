@@ -6,12 +6,12 @@ import pytest
 
 from tests.support.clock import FakeClock
 from tests.support.waiting import eventually
-from workrail_actors.actors.tree import Tree
+from workrail_actors.actors import start_tree
 from workrail_actors.clock import DAY_S
-from workrail_actors.events import doorbell
-from workrail_actors.events.backlog import MAX_BACKLOG, Line
-from workrail_actors.events.formatting import format_event
-from workrail_actors.events.reading import Tail
+from workrail_actors.events import files
+from workrail_actors.events.files import Tail
+from workrail_actors.events.format import format_event
+from workrail_actors.events.queue import MAX_BACKLOG, LogLine
 from workrail_actors.events.types import ConfigWarning, StepAdvanced
 
 TODAY = "1970-01-01"
@@ -25,7 +25,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def tree(tmp_path, folder):
-    tree = Tree(tmp_path / "db", folder, None, pytest.fail, FakeClock(now=0))
+    tree = start_tree(tmp_path / "db", folder, None, pytest.fail, FakeClock(now=0))
     yield tree
     tree.stop()
 
@@ -88,9 +88,9 @@ def test_a_prefix_matches_run_ids_and_not_other_text(folder):
 
 
 def test_the_logger_wakes_followers_and_clears_away_dead_ones(tree, folder):
-    with doorbell.doorbell(folder, poll_s=0) as wait:
+    with files.doorbell(folder, poll_s=0) as wait:
         assert not wait()
-    with doorbell.doorbell(folder, poll_s=60) as wait:
+    with files.doorbell(folder, poll_s=60) as wait:
         os.mkfifo(dead := folder.parent / "daemon-followers" / "dead.pipe")
 
         tree.log.emit(StepAdvanced("a"))
@@ -109,7 +109,7 @@ def test_while_a_write_stalls_emitting_goes_on_and_what_is_dropped_is_counted(tr
             release.wait(60)
             return str(self)
 
-    tree.log.add(Line({"a": 1}, SlowDisk(folder.parent / "slow")))
+    tree.log.add(LogLine({"a": 1}, SlowDisk(folder.parent / "slow")))
     assert stalled.wait(60)
 
     for _ in range(MAX_BACKLOG + 7):

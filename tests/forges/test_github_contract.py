@@ -10,8 +10,8 @@ from tests.support.github import FakeGitHub, github_delivery
 from tests.support.openapi import check_calls, octokit_json
 from tests.support.waiting import eventually
 from tests.support.watching import SECRET, Watching, forge_trigger
-from workrail_actors.forges.reader import moment
-from workrail_actors.store import intake, watches
+from workrail_actors.forges.base import parse_time
+from workrail_actors.store import intake, trigger_state
 
 
 def test_our_requests_and_the_fakes_replies_match_the_openapi_description(github, site):
@@ -54,7 +54,7 @@ class Replay(FakeGitHub):
     def __init__(self):
         super().__init__("Codertocat/Hello-World")
         self.repository_id, self.writers, self.samples = 186853002, {"Codertocat"}, {}
-        self.skew = moment("2019-05-15T15:00:00Z") - self.now()
+        self.skew = parse_time("2019-05-15T15:00:00Z") - self.now()
 
     @route("GET", r"{repo}/(?:issues|pulls)/(\d+)")
     def get_sample(self, call, number):
@@ -93,7 +93,7 @@ def test_every_published_webhook_sample_gets_the_right_decision(site):
             for trigger_id in "watch", "pulls":
                 response = daemon.deliver(*github_delivery(event, payload, SECRET), trigger_id)
                 assert response.status_code == 202, (event, response.text)
-        eventually(lambda: not any(site.query(watches.hints, t) for t in ("watch", "pulls")))
+        eventually(lambda: not any(site.query(trigger_state.hints, t) for t in ("watch", "pulls")))
 
         requests = [site.query(intake.request_of, run.id) for run in site.all_runs()]
         assert sorted((r.trigger_id, r.origin.number) for r in requests) == sorted(expected)

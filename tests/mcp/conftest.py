@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.catalogs import put
 from tests.support.editors import line_of_steps
-from workrail_actors.actors.tree import Tree
+from workrail_actors.actors import start_tree
 from workrail_actors.mcp.envelope import Failure
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import load_settings
@@ -18,7 +18,7 @@ class Agent:
         self.workspace.mkdir(exist_ok=True)
         self.add(line_of_steps(3))
         settings = load_settings({"WORKRAIL_HOME": str(self.home)} | environ)
-        self.tree = Tree(settings.database, root / "events", None, pytest.fail)
+        self.tree = start_tree(settings.database, root / "events", None, pytest.fail)
         self.tools = Tools(settings, self.tree)
 
     def add(self, workflow):

@@ -4,10 +4,10 @@ from workrail_actors.mcp.bridge.state import (
     Attached,
     Closed,
     Connecting,
-    Ended,
     Lost,
     Reconnecting,
     Spawned,
+    Stopped,
     after,
     delay_s,
 )
@@ -36,7 +36,7 @@ def test_looks_back_off_to_32_seconds_and_to_5_once_the_budget_is_spent():
 
 
 def test_nothing_reopens_a_closed_bridge():
-    assert after(after(Connecting(), Ended()), Attached(None, 0)) == Closed()
+    assert after(after(Connecting(), Stopped()), Attached(None, 0)) == Closed()
 
 
 def test_a_clients_text_cannot_add_a_header():

@@ -8,15 +8,14 @@ import pytest
 
 from tests.support.waiting import eventually
 from workrail_actors.errors import UserError
-from workrail_actors.store import database, notices
-from workrail_actors.store.database import Database, StoreUnavailable
-from workrail_actors.store.file import connect, prepare
-from workrail_actors.store.lock import Lock, LockHeld, holder
+from workrail_actors.lock import Lock, LockHeld, holder
+from workrail_actors.store import database, inbox
+from workrail_actors.store.database import Database, StoreUnavailable, connect, prepare
 
 
 def messages(store):
     with store.reading() as db:
-        return sorted(notice.message for notice in notices.listing(db, unread_only=False))
+        return sorted(notice.message for notice in inbox.listing(db, unread_only=False))
 
 
 def test_waiting_writes_share_one_commit_and_a_failing_one_spoils_no_other(tmp_path):
@@ -25,7 +24,7 @@ def test_waiting_writes_share_one_commit_and_a_failing_one_spoils_no_other(tmp_p
 
     def change(name):
         def apply(db):
-            notices.add(db, name, 0)
+            inbox.add(db, name, 0)
             return 1 / (name != "bad")
 
         return store.write(apply)
@@ -46,7 +45,7 @@ def test_a_write_that_was_reported_as_failed_is_never_made_later(tmp_path, monke
     store = Database(tmp_path / "db")
 
     with pytest.raises(StoreUnavailable):
-        store.write(lambda db: notices.add(db, "late", 0))
+        store.write(lambda db: inbox.add(db, "late", 0))
     with closing(connect(store.path)) as db:
         store.commit_waiting(db)
 

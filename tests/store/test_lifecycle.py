@@ -4,11 +4,11 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
+from workrail_actors.domain.request import Request
+from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.store import intake, lifecycle, runs
-from workrail_actors.store.file import MIGRATIONS, connect
-from workrail_actors.store.runs import Ended, State
-from workrail_actors.triggers.request import Request
-from workrail_actors.triggers.run_settings import RunSettings
+from workrail_actors.store.database import MIGRATIONS, connect
+from workrail_actors.store.runs import Ended, RunState
 
 SETTINGS = RunSettings(workspace_path=Path("/w"))
 KEYS = st.sampled_from([None, "a", "b"])
@@ -35,7 +35,7 @@ def test_the_oldest_run_with_nothing_ahead_of_it_always_gets_a_free_slot(moves, 
                 waiting.append(accept(db, lane=move[0], item=move[1]))
             elif waiting:
                 gone = waiting.pop(move % len(waiting))
-                lifecycle.end(db, gone.id, Ended(State.KILLED, "killed"), 1)
+                lifecycle.end(db, gone.id, Ended(RunState.KILLED, "killed"), 1)
                 running.discard(gone.id)
             free = [
                 run.id
@@ -59,7 +59,7 @@ def test_finding_the_next_run_costs_the_same_however_long_a_lane_is():
             first, *_ = (accept(db, lane="a") for _ in range(length))
             steps = []
             db.set_progress_handler(lambda: steps.append(None), 1)
-            lifecycle.end(db, first.id, Ended(State.SUCCESS, "end_turn"), 1)
+            lifecycle.end(db, first.id, Ended(RunState.SUCCESS, "end_turn"), 1)
             assert len(lifecycle.start_next(db, 3, 0)) == 1
             return len(steps)
 
@@ -70,7 +70,7 @@ def test_a_run_has_one_outcome():
     with database() as db:
         run = accept(db)
 
-        first = lifecycle.end(db, run.id, Ended(State.KILLED, "killed"), 1)
-        second = lifecycle.end(db, run.id, Ended(State.SUCCESS, "end_turn"), 2)
+        first = lifecycle.end(db, run.id, Ended(RunState.KILLED, "killed"), 1)
+        second = lifecycle.end(db, run.id, Ended(RunState.SUCCESS, "end_turn"), 2)
 
         assert (len(first), second, runs.get(db, run.id).state) == (1, [], "killed")

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from tests.support.catalogs import flow, put
 from tests.support.waiting import eventually
-from workrail_actors.store.lock import holder
+from workrail_actors.lock import holder
 
 WORKRAIL = str(Path(sys.executable).with_name("workrail"))
 HELLO = {

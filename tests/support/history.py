@@ -1,10 +1,10 @@
 """A database with a past, written straight through the store."""
 
+from workrail_actors.domain.request import Request
+from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.store import intake, lifecycle, runs
-from workrail_actors.store.file import connect, prepare
+from workrail_actors.store.database import connect, prepare
 from workrail_actors.store.runs import Ended, Parked
-from workrail_actors.triggers.request import Request
-from workrail_actors.triggers.run_settings import RunSettings
 
 
 def open_db(site):

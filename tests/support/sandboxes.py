@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 from tests.support.waiting import lacking
-from workrail_actors.agent.tools import Toolbox
 from workrail_actors.cancel import Cancel
+from workrail_actors.domain.run_settings import SandboxOptions
 from workrail_actors.masking import Masker
 from workrail_actors.settings import load_settings
-from workrail_actors.triggers.sandbox import SandboxOptions
-from workrail_actors.workspace.probe import NoSandbox, find_backend
-from workrail_actors.workspace.sandbox import Sandbox
+from workrail_actors.workspace.sandbox.commands import Sandbox
+from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
+from workrail_actors.workspace.tools.toolbox import Toolbox
 
 BACKENDS = ["sandbox-exec"] if sys.platform == "darwin" else ["bwrap", "sandlock"]
 SECRET = "dummy-secret-51c9"

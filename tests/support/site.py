@@ -12,11 +12,11 @@ import requests
 
 from tests.support.waiting import eventually
 from workrail_actors.daemon import Daemon
-from workrail_actors.events.reading import Tail
+from workrail_actors.events.files import Tail
+from workrail_actors.lock import holder
 from workrail_actors.settings import load_settings
 from workrail_actors.store import runs
 from workrail_actors.store.database import Database
-from workrail_actors.store.lock import holder
 
 API_KEY = "dummy-model-key"
 WORKTRAIN = [sys.executable, "-m", "workrail_actors"]

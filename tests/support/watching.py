@@ -6,7 +6,7 @@ from tests.support.clock import FakeClock
 from tests.support.model import Hold
 from tests.support.waiting import eventually
 from workrail_actors.actors.poller import Poll, Poller
-from workrail_actors.store import decisions, intake, watches
+from workrail_actors.store import intake, trigger_state
 
 SECRET = "dummy-hook-secret"
 NEVER = 10**7
@@ -48,7 +48,7 @@ class Watching:
         self.wait(5)
 
     def _stop_courier(self):
-        tree = self.site.daemon.host.tree
+        tree = self.site.daemon.service.tree
         tree.replace("courier", None)
         eventually(lambda: "courier" not in [child.name for child in tree.children()])
 
@@ -72,14 +72,14 @@ class Watching:
         """Send a webhook, wait until it has been dealt with, and give all the runs."""
         response = self.deliver(*self.forge.webhook(item, action, by, SECRET, **more))
         assert response.status_code == 202, response.text
-        eventually(lambda: not self.site.query(watches.hints, "watch"))
+        eventually(lambda: not self.site.query(trigger_state.hints, "watch"))
         return self.site.all_runs()
 
     def watch(self):
-        return self.site.query(watches.get, "watch")
+        return self.site.query(trigger_state.get, "watch")
 
     def why(self, item, trigger_id="watch"):
-        return self.site.query(decisions.recent, trigger_id, item.number, 1)[0].reason
+        return self.site.query(trigger_state.recent_decisions, trigger_id, item.number, 1)[0].reason
 
     def request(self, index=-1):
         return self.site.query(intake.request_of, self.site.all_runs()[index].id)

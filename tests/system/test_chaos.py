@@ -13,7 +13,7 @@ import requests
 from tests.support import chaos
 from tests.support.model import advance, bash, blocks
 from tests.support.waiting import eventually
-from workrail_actors.store import transcripts, work
+from workrail_actors.store import progress, transcripts
 
 KILLS = int(os.environ.get("CHAOS_KILLS", 12))
 SEED = int(os.environ.get("CHAOS_SEED", 1))
@@ -87,7 +87,7 @@ def test_every_accepted_request_has_exactly_one_outcome(site, model, strike):
     assert max(effects.values()) == 1
     interrupted = 0
     for goal, run_id in accepted.items():
-        assert [step.step_id for step in site.query(work.steps, run_id)] == ["step-1", "step-2"]
+        assert [step.step_id for step in site.query(progress.steps, run_id)] == ["step-1", "step-2"]
         messages = site.query(transcripts.messages, run_id, 1)
         answers = [m.content[0] for m in messages if m.content[0]["type"] == "tool_result"]
         assert len(answers) == site.run(run_id).turns == 4

@@ -171,7 +171,7 @@ def test_the_heartbeat_counts_the_active_sessions(site, monkeypatch):
     threading.Thread(target=daemon.run_until_stopped, daemon=True).start()
 
     assert site.event("daemon_heartbeat")["activeSessions"] == 1
-    daemon.mail.put(signal.SIGTERM)
+    daemon.signals.put(signal.SIGTERM)
 
 
 def test_sigusr1_logs_every_actors_state_and_stack(site):

@@ -5,9 +5,9 @@ from datetime import datetime
 from tests.support.clock import FakeClock
 from tests.support.model import Hold
 from tests.support.waiting import eventually
-from workrail_actors.actors.host import Wake
 from workrail_actors.clock import DAY_S
-from workrail_actors.store import decisions, intake, watches
+from workrail_actors.store import intake, trigger_state
+from workrail_actors.supervision.actor import Wake
 
 NOON = datetime.fromisoformat("2027-06-01T12:00+02").timestamp()
 
@@ -19,14 +19,17 @@ def nightly(site, cron="30 2 * * *"):
 
 def decided(site, count):
     return eventually(
-        lambda: (found := site.query(decisions.recent, "nightly", None, 9))[count - 1 :] and found
+        lambda: (
+            (found := site.query(trigger_state.recent_decisions, "nightly", None, 9))[count - 1 :]
+            and found
+        )
     )
 
 
 def test_ticks_missed_while_the_daemon_was_down_give_one_run(site):
     nightly(site)
     with site.start_here(FakeClock(NOON)):
-        eventually(lambda: site.query(watches.get, "nightly"))
+        eventually(lambda: site.query(trigger_state.get, "nightly"))
     assert site.all_runs() == []
 
     site.start_here(clock := FakeClock(NOON + 5 * DAY_S))
@@ -46,11 +49,11 @@ def test_runs_that_are_slower_than_their_schedule_do_not_pile_up(site, model):
     site.configure(maxConcurrentSessions=1)
     nightly(site, "*/5 * * * *")
     site.start_here(clock := FakeClock(NOON + 1))
-    eventually(lambda: site.query(watches.get, "nightly"))
+    eventually(lambda: site.query(trigger_state.get, "nightly"))
 
     for count in 1, 2, 3:
         clock.advance(300)
-        site.daemon.host.tree.tell("poller:nightly", Wake())
+        site.daemon.service.tree.tell("poller:nightly", Wake())
         latest = decided(site, count)[0]
         hold.wait_until_reached()
 
@@ -61,13 +64,13 @@ def test_runs_that_are_slower_than_their_schedule_do_not_pile_up(site, model):
 def test_a_changed_schedule_has_missed_no_tick(site):
     nightly(site)
     daemon = site.start_here(clock := FakeClock(NOON))
-    eventually(lambda: site.query(watches.get, "nightly"))
+    eventually(lambda: site.query(trigger_state.get, "nightly"))
     clock.advance(7200)
 
     nightly(site, "0 13 * * *")
     daemon.reload()
-    eventually(lambda: site.query(watches.get, "nightly").subject.startswith("0 13"))
+    eventually(lambda: site.query(trigger_state.get, "nightly").subject.startswith("0 13"))
     clock.advance(DAY_S)
-    daemon.host.tree.tell("poller:nightly", Wake())
+    daemon.service.tree.tell("poller:nightly", Wake())
 
     assert "2027-06-02T13:00" in decided(site, 1)[-1].reason

@@ -9,7 +9,7 @@ import pytest
 from tests.support.model import Hold, advance, bash, results, said
 from tests.support.waiting import eventually
 from workrail_actors.demo.model import call, error
-from workrail_actors.store import work
+from workrail_actors.store import progress
 
 
 def test_a_webhook_starts_an_agent_that_finishes_its_workflow(site, model):
@@ -32,7 +32,7 @@ def test_a_webhook_starts_an_agent_that_finishes_its_workflow(site, model):
     assert all(text in said(first) for text in ("Fix it", '"n": 4711', "First step."))
     assert not any(text in json.dumps(first) for text in ("unmapped", "Second step."))
     assert results(last)[-1]["content"] == "hi"
-    assert [step.step_id for step in site.query(work.steps, run_id)] == ["step-1", "step-2"]
+    assert [step.step_id for step in site.query(progress.steps, run_id)] == ["step-1", "step-2"]
 
     events = site.events(run_id=run_id)
     turn = ["llm_turn_started", "llm_turn_completed"]
@@ -69,7 +69,7 @@ def test_an_agent_that_claims_success_on_failing_code_is_sent_back_and_then_pass
     assert "No such file" in first
     assert "`grep -x right made`, which exited with status 1" in second
     expected = [("verification", 3), ("verification", 0), ("checks", 1), ("checks", 0)]
-    assert [(c.source, c.exit_code) for c in site.query(work.checks, run.id)] == expected
+    assert [(c.source, c.exit_code) for c in site.query(progress.checks, run.id)] == expected
     assert [(e["source"], e["exitCode"]) for e in site.events("check_completed")] == expected
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
-from workrail_actors.triggers.loading import load_triggers, search_path
-from workrail_actors.triggers.payloads import context_of, goal_of, should_dispatch
+from workrail_actors.triggers.file import load_triggers, search_path
+from workrail_actors.triggers.payload_mapping import context_of, goal_of, should_dispatch
 
 HEAD = "triggers:\n  - id: a\n    provider: generic\n    workflowId: w\n    workspacePath: .\n"
 

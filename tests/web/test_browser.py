@@ -12,8 +12,8 @@ from tests.support.history import add_run, open_db
 from tests.support.model import Hold, advance, bash, results, said
 from tests.support.waiting import eventually, tool
 from workrail_actors.demo.model import call, reply
-from workrail_actors.store import steering
-from workrail_actors.store.runs import Ended, State
+from workrail_actors.store import orders
+from workrail_actors.store.runs import Ended, RunState
 from workrail_actors.web.console import live
 
 # Chromium would otherwise call home.
@@ -136,7 +136,7 @@ def test_a_verdict_on_a_page_that_is_out_of_date_does_not_decide_the_next_gate(p
     button(page, "Send it back").click()
     expect(page.locator("#reject output")).to_contain_text("has moved on")
 
-    assert [asked.approved for asked in site.query(steering.approvals, run_id)] == [False, None]
+    assert [asked.approved for asked in site.query(orders.approvals, run_id)] == [False, None]
     page.evaluate("dispatchEvent(new Event('storage'))")  # any redraw
     expect(page.locator(".notice")).to_contain_text("Plan B")
     expect(page.locator("#reject")).to_be_hidden()
@@ -191,7 +191,7 @@ def test_the_list_is_searched_filtered_and_paged(page, site):
     db = open_db(site)
     db.execute("BEGIN")
     for n in range(60):
-        add_run(db, f"goal {n}", n, Ended(State.ERROR if n % 20 else State.KILLED, "why"))
+        add_run(db, f"goal {n}", n, Ended(RunState.ERROR if n % 20 else RunState.KILLED, "why"))
     db.execute("COMMIT")
     page.reload()
     goals = page.locator(".goal a")

@@ -16,10 +16,10 @@ from workrail_actors.demo.model import call
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import load_settings
 from workrail_actors.store import runs, spending
-from workrail_actors.store.runs import Ended, State
+from workrail_actors.store.runs import Ended, RunState
 from workrail_actors.web.console.charts import HEIGHT, stacked_bars
 from workrail_actors.web.console.diffs import by_file
-from workrail_actors.web.console.markup import markdown
+from workrail_actors.web.console.rendering import markdown
 
 
 def text(site, path):
@@ -97,7 +97,7 @@ def test_a_delivered_run_shows_its_checks_its_diff_and_its_receipt(site):
 
 def test_mcp_runs_are_listed_in_order_filtered_and_shown(site):
     site.trigger()
-    tree = site.start_here().host.tree
+    tree = site.start_here().service.tree
     tools = Tools(load_settings(site.env | {"WORKRAIL_JSON_RESPONSES": "true"}), tree)
     site.finish("Before")
     start = {"workflowId": "two-steps", "workspacePath": str(site.workspace), "goal": "By editor"}
@@ -139,8 +139,8 @@ def test_a_webhook_that_started_nothing_is_explained(site):
 
 def test_spend_and_outcomes_are_charted_by_day(site):
     site.trigger()
-    now, db = site.start_here().host.clock.now(), open_db(site)
-    for outcome in State.SUCCESS, State.SUCCESS, State.ERROR:
+    now, db = site.start_here().service.clock.now(), open_db(site)
+    for outcome in RunState.SUCCESS, RunState.SUCCESS, RunState.ERROR:
         run = add_run(db, at=now - 86_400, then=Ended(outcome, "why"))
         spending.charge(db, run.id, spending.Usage(1000), 1.5, run.created_at)
 

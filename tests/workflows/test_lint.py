@@ -1,9 +1,9 @@
 import pytest
 
 from tests.workflows.building import CONTROL, RELEASE, define, loop, step, text_of
-from workrail_actors.documents import dotted
 from workrail_actors.workflows.lint import warnings_of
 from workrail_actors.workflows.reading import read_definition
+from workrail_actors.yaml_files import dotted
 
 CALL = {"templateId": "wr.templates.routine.probe"}
 UNSTOPPABLE = {"kind": "artifact_contract", "contractRef": "wr.contracts.loop_control"}

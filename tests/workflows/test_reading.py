@@ -17,7 +17,6 @@ from tests.workflows.building import (
     step,
     text_of,
 )
-from workrail_actors.documents import dotted
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.graph import mermaid
 from workrail_actors.workflows.lint import warnings_of
@@ -25,6 +24,7 @@ from workrail_actors.workflows.problems import InvalidWorkflow
 from workrail_actors.workflows.reading import read_definition
 from workrail_actors.workflows.schema import SCHEMA_FILE, json_schema
 from workrail_actors.workflows.syntax import Document
+from workrail_actors.yaml_files import dotted
 
 ONCE = {"type": "for", "count": 1}
 DIMENSION = {"id": "d", "purpose": "p", "levels": ["low", "high"]}

@@ -1,93 +1,114 @@
 """The Janitor: removes what finished runs no longer need, away from the threads that matter."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from workrail_actors.actors.child import Child, Life
-from workrail_actors.actors.host import Host, Wake, session_name
-from workrail_actors.agent.workplace import scratch_folders
+from workrail_actors.agent.run_workspace import scratch_folders
 from workrail_actors.cancel import Cancelled
 from workrail_actors.clock import DAY_S, utc_day
-from workrail_actors.delivery.pruning import prune
 from workrail_actors.errors import UserError
-from workrail_actors.events.reading import day_file, logged_days
-from workrail_actors.store import checkouts, deliveries, payloads, runs, transcripts
-from workrail_actors.store.checkouts import Checkout
+from workrail_actors.events.files import day_file, logged_days
+from workrail_actors.service.run_service import RunService, session_name
+from workrail_actors.store import checkouts, deliveries, intake, runs, transcripts
+from workrail_actors.store.checkouts import Checkout, Fate
 from workrail_actors.store.database import StoreUnavailable
-from workrail_actors.workspace.clone import Clone
-from workrail_actors.workspace.git import Git
-from workrail_actors.workspace.worktree import Worktree, remove_folder
+from workrail_actors.store.deliveries import Delivery, DeliveryKind
+from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
+from workrail_actors.workspace.git.clone import Clone
+from workrail_actors.workspace.git.command import Git
+from workrail_actors.workspace.git.worktree import Worktree, remove_folder
 
 PRUNE_EVERY_S = 3600
 _LOOK_AGAIN_S = 1
 _RUNS_AT_A_TIME = 50
 
 
-class Janitor(Child[Wake]):
-    def __init__(self, life: Life, host: Host) -> None:
-        super().__init__(life)
-        self._host = host
+class Janitor(SupervisedActor[Wake]):
+    def __init__(self, incarnation: Incarnation, service: RunService) -> None:
+        super().__init__(incarnation)
+        self._service = service
         self._next_prune = 0.0
 
     def begin(self) -> None:
-        self.life.tell(Wake())
+        self.incarnation.tell(Wake())
 
     def handle(self, message: Wake) -> None:
         if not self.actor_inbox.empty():
             return  # one look answers all the wakes before it
-        host = self._host
+        service = self._service
         with self.waiting():
             all_gone = self._remove_scratch_folders()
-            if host.clock.monotonic() >= self._next_prune:
-                self._next_prune = host.clock.monotonic() + PRUNE_EVERY_S
+            if service.clock.monotonic() >= self._next_prune:
+                self._next_prune = service.clock.monotonic() + PRUNE_EVERY_S
                 with suppress(StoreUnavailable, Cancelled):
-                    self._prune(host.clock.now() - host.config.retention_days * DAY_S)
-        wait_s = self._next_prune - host.clock.monotonic() if all_gone else _LOOK_AGAIN_S
-        host.tree.tell_later(self.life, wait_s, Wake())
+                    self._prune(service.clock.now() - service.config.retention_days * DAY_S)
+        wait_s = self._next_prune - service.clock.monotonic() if all_gone else _LOOK_AGAIN_S
+        service.tree.tell_later(self.incarnation, wait_s, Wake())
 
     def _remove_scratch_folders(self) -> bool:
         """False if one has to wait: a run ends a moment before its Session does."""
-        host = self._host
-        folders = {path.name: path for path in scratch_folders(host.config.settings).glob("*")}
-        with host.store.reading() as db:
+        service = self._service
+        folders = {path.name: path for path in scratch_folders(service.config.settings).glob("*")}
+        with service.store.reading() as db:
             finished = runs.ended_among(db, folders)
-        live = {child.name for child in host.tree.children()}
+        live = {child.name for child in service.tree.children()}
         unused = [run_id for run_id in finished if session_name(run_id) not in live]
         for run_id in unused:
             remove_folder(folders[run_id])
         return unused == finished
 
     def _prune(self, before: float) -> None:
-        host, settings = self._host, self._host.config.settings
-        with host.store.reading() as db:
+        service, settings = self._service, self._service.config.settings
+        with service.store.reading() as db:
             installed = runs.installed_at(db)
         # Files from before our first start are WorkRail's, and stay.
         for day in logged_days(settings.events_dir):
             if utc_day(installed) <= day < utc_day(before):
                 day_file(settings.events_dir, day).unlink(missing_ok=True)
-        while not self.life.cancel.is_set() and host.store.write(
+        while not self.incarnation.cancel.is_set() and service.store.write(
             lambda db: transcripts.prune(db, before, _RUNS_AT_A_TIME)
         ):
             pass
-        with host.store.reading() as db:
-            old, requests = checkouts.past_retention(db, before), payloads.prunable(db, before)
+        with service.store.reading() as db:
+            old, requests = checkouts.past_retention(db, before), intake.prunable(db, before)
         for start in range(0, len(requests), _RUNS_AT_A_TIME):
-            self.life.cancel.check()
+            self.incarnation.cancel.check()
             some = requests[start : start + _RUNS_AT_A_TIME]
-            host.store.write(partial(payloads.prune, run_ids=some))
+            service.store.write(partial(intake.prune_payloads, run_ids=some))
         for checkout in old:
             self._prune_worktree(checkout)
 
     def _prune_worktree(self, checkout: Checkout) -> None:
-        host = self._host
-        with host.store.reading() as db:
+        service = self._service
+        with service.store.reading() as db:
             run, owed = runs.get(db, checkout.run_id), deliveries.of_run(db, checkout.run_id)
         try:
-            clone = Clone(Git.of(Path(checkout.repository), host.config.settings, self.life.cancel))
-            fate = prune(Worktree(clone, checkout), owed)
+            clone = Clone(
+                Git.of(Path(checkout.repository), service.config.settings, self.incarnation.cancel)
+            )
+            fate = _remove_if_delivered(Worktree(clone, checkout), owed)
         except UserError:  # such as a repository that was moved: what cannot be compared stays
             fate = "kept"
-        host.store.write(lambda db: checkouts.set_fate(db, run.id, fate))
+        service.store.write(lambda db: checkouts.set_fate(db, run.id, fate))
         if fate == "kept" and checkout.path.exists():
-            host.notify(f"{checkout.path} is kept, as its work was never delivered.", run)
+            service.notify(f"{checkout.path} is kept, as its work was never delivered.", run)
+
+
+# Removing an old run's worktree, unless it holds work that exists nowhere else.
+
+
+def _remove_if_delivered(worktree: Worktree, owed: Sequence[Delivery]) -> Fate:
+    checkout, clone = worktree.checkout, worktree.clone
+    if any(delivery.kind.is_result and delivery.state != "delivered" for delivery in owed):
+        return "kept"
+    writable = checkout.branch and worktree.exists
+    if writable and worktree.snapshot() != clone.tree_of(checkout.commit_id or checkout.start):
+        return "kept"
+    worktree.remove()
+    # A commit that was not pushed lives on in its branch.
+    local = any(delivery.kind is DeliveryKind.COMMIT for delivery in owed)
+    if checkout.branch and not (local and checkout.branch == worktree.local_branch):
+        clone.set_branch(worktree.local_branch, None)
+    return "removed"

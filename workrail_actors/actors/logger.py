@@ -3,31 +3,27 @@
 import os
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import structlog
 
-from workrail_actors.actors.child import Child, Life
 from workrail_actors.clock import utc_day
-from workrail_actors.events import doorbell
-from workrail_actors.events.backlog import Backlog, Line
-from workrail_actors.events.reading import day_file
+from workrail_actors.events import files
+from workrail_actors.events.files import day_file
+from workrail_actors.events.queue import EventQueue, LogLine
 from workrail_actors.events.types import EventsDropped
 from workrail_actors.masking import Masker
-from workrail_actors.private import private_opener
+from workrail_actors.private_files import private_opener
+from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 
 
-@dataclass(frozen=True, slots=True)
-class WriteBacklog:
-    pass
-
-
-class Logger(Child[WriteBacklog]):
-    def __init__(self, life: Life, backlog: Backlog, events_dir: Path, masker: Masker) -> None:
-        super().__init__(life)
-        self._backlog, self._events_dir = backlog, events_dir
+class Logger(SupervisedActor[Wake]):
+    def __init__(
+        self, incarnation: Incarnation, queue: EventQueue, events_dir: Path, masker: Masker
+    ) -> None:
+        super().__init__(incarnation)
+        self._queue, self._events_dir = queue, events_dir
         self._renderer = structlog.wrap_logger(
             structlog.ReturnLogger(),
             processors=[
@@ -38,26 +34,26 @@ class Logger(Child[WriteBacklog]):
         ).bind()
 
     def begin(self) -> None:
-        self.handle(WriteBacklog())
+        self.handle(Wake())
 
-    def handle(self, message: WriteBacklog) -> None:
-        lines, dropped = self._backlog.take()
-        today = day_file(self._events_dir, utc_day(self._backlog.clock.now()))
-        by_file: dict[Path, list[Line]] = defaultdict(list)
+    def handle(self, message: Wake) -> None:
+        lines, dropped = self._queue.take()
+        today = day_file(self._events_dir, utc_day(self._queue.clock.now()))
+        by_file: dict[Path, list[LogLine]] = defaultdict(list)
         for line in lines:
             by_file[line.path or today].append(line)
         if dropped:
-            by_file[today].append(self._backlog.line_of(EventsDropped(dropped), {}))
+            by_file[today].append(self._queue.line_of(EventsDropped(dropped), {}))
         for path, batch in by_file.items():
             written = _append(path, [self._render(line.record) for line in batch])
             if path == today and written < len(batch):
                 # The count itself came last, so it is among the lost, and is carried on.
-                self._backlog.count_dropped(len(batch) - written + dropped - bool(dropped))
+                self._queue.count_dropped(len(batch) - written + dropped - bool(dropped))
         with suppress(OSError):
-            doorbell.ring(self._events_dir)
+            files.ring(self._events_dir)
 
     def end(self) -> None:
-        self.handle(WriteBacklog())
+        self.handle(Wake())
 
     def _render(self, record: Any) -> bytes:
         return f"{self._renderer.msg(**record)}\n".encode()

@@ -4,19 +4,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from workrail_actors.actors.child import Child, Life
-from workrail_actors.actors.host import Host, Wake
 from workrail_actors.cancel import Cancelled
 from workrail_actors.clock import utc_day
-from workrail_actors.events.polling import PollFailed, TriggerDecided
-from workrail_actors.forges.connection import Connection
-from workrail_actors.forges.failures import ForgeError, RateLimited
-from workrail_actors.forges.survey import Survey
-from workrail_actors.forges.takeover import inheritance
-from workrail_actors.store import decisions, findings, watches
+from workrail_actors.events.types import PollFailed, TriggerDecided
+from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.http import HttpError, RateLimited
+from workrail_actors.polling.poll import RepositoryPoll
+from workrail_actors.polling.results import ItemResult, ItemTransaction, NoRoomInQueue, Ruling
+from workrail_actors.polling.workrail_state import read_workrail_state
+from workrail_actors.service.run_service import RunService
+from workrail_actors.store import trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
-from workrail_actors.store.findings import Finding, NoRoom, Ruling
-from workrail_actors.store.watches import Watch
+from workrail_actors.store.trigger_state import Watch
+from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
 
@@ -29,25 +29,34 @@ class Poll:
     pass
 
 
-class Poller(Child[Poll | Wake]):
+class Poller(SupervisedActor[Poll | Wake]):
     """`Wake` makes it look only at the items that webhooks have pointed at."""
 
     def __init__(
-        self, life: Life, host: Host, trigger: Trigger, source: ForgeSource, since: float
+        self,
+        incarnation: Incarnation,
+        service: RunService,
+        trigger: Trigger,
+        source: ForgeSource,
+        since: float,
     ) -> None:
         """`since` is when the trigger's present configuration came into force."""
-        super().__init__(life)
-        self._host, self._trigger, self._source = host, trigger, source
+        super().__init__(incarnation)
+        self._service, self._trigger, self._source = service, trigger, source
         self._since = since
-        self._connection = Connection(
-            source, host.config.settings, host.tree.masker, life.cancel, host.clock.now
+        self._connection = ForgeConnection(
+            source,
+            service.config.settings,
+            service.tree.masker,
+            incarnation.cancel,
+            service.clock.now,
         )
         self._last_error = ""
         self._hint_retries = iter(HINT_RETRIES_S)
 
     def begin(self) -> None:
-        self._inherited = inheritance(self._host.config.settings.home, self._trigger.id)
-        self.life.tell(Poll())
+        self._inherited = read_workrail_state(self._service.config.settings.home, self._trigger.id)
+        self.incarnation.tell(Poll())
 
     def end(self) -> None:
         self._connection.close()
@@ -59,103 +68,104 @@ class Poller(Child[Poll | Wake]):
                 self._look(whole=isinstance(message, Poll))
         except Cancelled:
             return
-        except (ForgeError, NoRoom, StoreUnavailable) as error:
+        except (HttpError, NoRoomInQueue, StoreUnavailable) as error:
             self._report(error)
         if isinstance(message, Poll):
-            self._host.tree.tell_later(self.life, self._source.poll_interval_seconds, Poll())
+            self._service.tree.tell_later(
+                self.incarnation, self._source.poll_interval_seconds, Poll()
+            )
 
     def _look(self, whole: bool) -> None:
-        host, trigger_id = self._host, self._trigger.id
-        with host.store.reading() as db:
-            stored = watches.get(db, trigger_id)
-            if not whole and not watches.hints(db, trigger_id):
+        service, trigger_id = self._service, self._trigger.id
+        with service.store.reading() as db:
+            stored = trigger_state.get(db, trigger_id)
+            if not whole and not trigger_state.hints(db, trigger_id):
                 return
         if stored is None:
             # Before the forge is asked: what happens while it is unreachable must still count.
             stored = first = Watch(trigger_id, None, self._since)
-            host.store.write(lambda db: watches.put(db, first))
-        survey = Survey(
+            service.store.write(lambda db: trigger_state.put(db, first))
+        poll = RepositoryPoll(
             self._trigger,
             self._source,
-            host.config.triggers,
+            service.config.triggers,
             self._connection,
-            host.store,
-            host.clock,
+            service.store,
+            service.clock,
             self._inherited,
         )
-        watch = survey.settled(stored, self._since)
+        watch = poll.settled(stored, self._since)
         if watch is not stored:
-            host.store.write(lambda db: watches.start_afresh(db, watch))
+            service.store.write(lambda db: trigger_state.start_afresh(db, watch))
         if watch.cursor is None:
-            baseline = survey.baseline(watch)
-            host.store.write(
-                lambda db: watches.remember(db, trigger_id, self._source.kind, baseline)
+            baseline = poll.baseline(watch)
+            service.store.write(
+                lambda db: trigger_state.remember(db, trigger_id, self._source.kind, baseline)
             )
-        if not self._commit_all(survey.hinted(watch)):
+        if not self._commit_all(poll.hinted(watch)):
             self._hint_retries = iter(HINT_RETRIES_S)
         elif retry_s := next(self._hint_retries, None):
-            host.tree.tell_later(self.life, retry_s, Wake())
+            service.tree.tell_later(self.incarnation, retry_s, Wake())
         if whole:
-            began = survey.forge_now()
-            if waiting := self._commit_all(survey.polled(watch)):
+            began = poll.forge_now()
+            if waiting := self._commit_all(poll.polled(watch)):
                 reason = waiting.rulings[0].reason
-                raise ForgeError(f"#{waiting.number} has to wait: {reason}", waiting.status)
-            host.store.write(lambda db: self._advance(db, watch, began))
+                raise HttpError(f"#{waiting.number} has to wait: {reason}", waiting.status)
+            service.store.write(lambda db: self._advance(db, watch, began))
             self._last_error = ""
 
-    def _commit_all(self, found: Iterable[Finding]) -> Finding | None:
+    def _commit_all(self, found: Iterable[ItemResult]) -> ItemResult | None:
         """Gives the first that has to wait, if one has."""
         waiting = None
         for finding in found:
-            self.life.cancel.check()
+            self.incarnation.cancel.check()
             try:
                 self._commit(finding)
-            except NoRoom as full:
+            except NoRoomInQueue as full:
                 reason = (Ruling(str(full)),)
-                self._commit(Finding(finding.kind, finding.number, reason, waiting=True))
+                self._commit(ItemResult(finding.kind, finding.number, reason, waiting=True))
                 raise  # so that the items behind it keep their order
             if finding.waiting:
                 waiting = waiting or finding
         return waiting
 
-    def _commit(self, finding: Finding) -> None:
-        host, masker, trigger_id = self._host, self._host.tree.masker, self._trigger.id
-        rulings = tuple(
-            Ruling(masker.json(r.reason), r.request and r.request.cleaned(masker), r.guest)
-            for r in finding.rulings
+    def _commit(self, finding: ItemResult) -> None:
+        service, masker, trigger_id = self._service, self._service.tree.masker, self._trigger.id
+        rulings = tuple(replace(r, reason=masker.json(r.reason)) for r in finding.rulings)
+        done = ItemTransaction(trigger_id, replace(finding, rulings=rulings), service.clock.now())
+        service.submit(
+            *done.requests, before=done.cancel_outdated_runs, after=done.record_decisions
         )
-        finding, now = replace(finding, rulings=rulings), host.clock.now()
-        done = host.store.write(lambda db: findings.commit(db, trigger_id, finding, now))
         for decided in done.decisions:
             event = TriggerDecided(decided.outcome, decided.reason, decided.number)
-            host.log.emit(event, decided.run_id, trigger_id)
+            service.log.emit(event, decided.run_id, trigger_id)
         if done.cancelled:
-            host.announce_ended(done.cancelled)
-        for request, verdict in done.verdicts:
-            host.announce(request, verdict)
+            service.announce_ended(done.cancelled)
 
     def _advance(self, db: Db, watch: Watch, cursor: float) -> None:
-        now, quota = self._host.clock.now(), self._connection.api.quota
+        now, quota = self._service.clock.now(), self._connection.api.quota
         left = quota.remaining if quota else None
-        watches.put(db, replace(watch, cursor=cursor, polled_at=now, error=None, quota=left))
-        watches.forget_closed(db, watch.trigger_id, cursor)
-        decisions.prune(db, watch.trigger_id, now, self._host.config.retention_days)
+        trigger_state.put(db, replace(watch, cursor=cursor, polled_at=now, error=None, quota=left))
+        trigger_state.forget_closed(db, watch.trigger_id, cursor)
+        trigger_state.prune_decisions(
+            db, watch.trigger_id, now, self._service.config.retention_days
+        )
 
     def _report(self, error: Exception) -> None:
         """Once for each new error: an outage would otherwise fill the log."""
-        host, trigger_id = self._host, self._trigger.id
-        message = host.tree.masker.json(str(error))
+        service, trigger_id = self._service, self._trigger.id
+        message = service.tree.masker.json(str(error))
         if message == self._last_error:
             return
         self._last_error = message
-        host.log.emit(PollFailed(message), None, trigger_id)
+        service.log.emit(PollFailed(message), None, trigger_id)
         with suppress(StoreUnavailable):
-            host.store.write(lambda db: watches.set_error(db, trigger_id, message))
+            service.store.write(lambda db: trigger_state.set_error(db, trigger_id, message))
             if _needs_the_operator(error):
-                topic = f"{utc_day(host.clock.now())} poll {trigger_id}"
-                host.notify(f"Trigger {trigger_id!r} cannot poll: {message}", topic=topic)
+                topic = f"{utc_day(service.clock.now())} poll {trigger_id}"
+                service.notify(f"Trigger {trigger_id!r} cannot poll: {message}", topic=topic)
 
 
 def _needs_the_operator(error: Exception) -> bool:
     limited = isinstance(error, RateLimited)
-    return isinstance(error, ForgeError) and error.status in (401, 403, 404) and not limited
+    return isinstance(error, HttpError) and error.status in (401, 403, 404) and not limited

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from workrail_actors.actors.child import Child, Life, Spec
-from workrail_actors.actors.host import Host, session_name
-from workrail_actors.agent.surroundings import Surroundings
+from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.errors import UserError
 from workrail_actors.events.types import AgentStuck, SessionResumed, SessionStarted
+from workrail_actors.service.run_service import RunService, session_name
 from workrail_actors.store import intake, runs
 from workrail_actors.store.database import StoreUnavailable, persist
-from workrail_actors.store.runs import Ended, Parked, Run, State, Wait
-from workrail_actors.workspace.clone import Unreachable
-from workrail_actors.workspace.probe import NoSandbox
+from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
+from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
+from workrail_actors.workspace.git.clone import Unreachable
+from workrail_actors.workspace.sandbox.probe import NoSandbox
 
 if TYPE_CHECKING:
     from workrail_actors.agent.loop import Agent
@@ -23,105 +23,116 @@ if TYPE_CHECKING:
 # Beyond the stall timeout, which file tools keep by themselves.
 _GRACE_S = 10
 # A run that was killed is cancelled too. It has ended already, so parking it changes nothing.
-_STOPPED = Parked(Wait.SHUTDOWN, "The daemon stopped. It goes on at the next start.")
+_STOPPED = Parked(ParkReason.SHUTDOWN, "The daemon stopped. It goes on at the next start.")
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class TakeTurn:
     pass
 
 
-def session_spec(host: Host, run_id: str) -> Spec:
+def session_spec(service: RunService, run_id: str) -> ActorSpec:
     name = session_name(run_id)
 
     def give_up(cause: str) -> None:
-        host.end(run_id, Ended(State.ERROR, "crashed", f"Its session kept crashing: {cause}"))
-        host.tree.replace(name, None)
+        service.end(run_id, Ended(RunState.ERROR, "crashed", f"Its session kept crashing: {cause}"))
+        service.tree.replace(name, None)
 
     def hang() -> None:
         detail = "It stopped getting on, outside any model call or command."
-        host.log.emit(AgentStuck("stall", detail), run_id)
+        service.log.emit(AgentStuck("stall", detail), run_id)
         persist(
-            partial(host.end, run_id, Ended(State.STUCK, "stall", detail)), host.tree.stopping.wait
+            partial(service.end, run_id, Ended(RunState.STUCK, "stall", detail)),
+            service.tree.stopping.wait,
         )
 
-    return Spec(name, lambda life: Session.start(life, host, run_id), give_up, hang)
+    return ActorSpec(
+        name, lambda incarnation: Session.start(incarnation, service, run_id), give_up, hang
+    )
 
 
-class Session(Child[Turn]):
-    def __init__(self, life: Life, host: Host, run_id: str) -> None:
-        super().__init__(life)
-        self._host, self._run_id = host, run_id
+class Session(SupervisedActor[TakeTurn]):
+    def __init__(self, incarnation: Incarnation, service: RunService, run_id: str) -> None:
+        super().__init__(incarnation)
+        self._service, self._run_id = service, run_id
         self._cleanup = ExitStack()
         self._agent: Agent | None = None
         self._settled = True
 
     def begin(self) -> None:
-        with self._host.store.reading() as db:
+        with self._service.store.reading() as db:
             self._run = runs.get(db, self._run_id)
-        self._settled = self._run.state is not State.RUNNING
+        self._settled = self._run.state is not RunState.RUNNING
         if self._settled:
             self.stop()
         else:
-            self.handle(Turn())
+            self.handle(TakeTurn())
 
-    def handle(self, message: Turn) -> None:
+    def handle(self, message: TakeTurn) -> None:
         outcome: Parked | Ended | None
         try:
-            self.life.cancel.check()
+            self.incarnation.cancel.check()
             self._agent = self._agent or self._open(self._run)
             outcome = self._agent.turn()
         except Cancelled:
             outcome = _STOPPED
         except NoSandbox as error:
-            outcome = Parked(Wait.SANDBOX, f"{error}\nThen reload the daemon.")
+            outcome = Parked(ParkReason.SANDBOX, f"{error}\nThen reload the daemon.")
         except Unreachable as error:
             detail = f"The repository cannot be fetched, and is tried each minute. {error}"
-            outcome = Parked(Wait.REMOTE, detail, self._host.clock.now() + 60)
+            outcome = Parked(ParkReason.REMOTE, detail, self._service.clock.now() + 60)
         except UserError as error:
-            outcome = Ended(State.ERROR, "cannot_run", str(error))
+            outcome = Ended(RunState.ERROR, "cannot_run", str(error))
         if outcome is None:
-            self.life.tell(Turn())
+            self.incarnation.tell(TakeTurn())
         else:
             self._settle(outcome)
             self.stop()
 
     def _open(self, run: Run) -> "Agent":
-        host, config = self._host, self._host.config
-        with host.store.reading() as db:
+        service, config = self._service, self._service.config
+        with service.store.reading() as db:
             request = intake.request_of(db, run.id)
         began = SessionStarted(run.workflow_id, run.workspace, run.parent_id)
-        host.log.about(run)(SessionResumed(run.workflow_id) if run.started_at else began)
+        service.log.about(run)(SessionResumed(run.workflow_id) if run.started_at else began)
         if run.item:
-            host.wake_courier()  # for the status comment
+            service.wake_courier()  # for the status comment
         self.patience_s = request.settings.agent_config.stall_timeout_seconds + _GRACE_S
         with self.waiting():
             from workrail_actors.agent.loop import Agent  # with the SDK, which takes a second
 
-        around = Surroundings(
-            *(config.settings, host.store, host.log, host.clock, host.tree.masker, config.catalog),
-            cancel=self.life.cancel,
+        ctx = AgentContext(
+            *(
+                config.settings,
+                service.store,
+                service.log,
+                service.clock,
+                service.tree.masker,
+                config.catalog,
+            ),
+            cancel=self.incarnation.cancel,
             sandbox_backend=config.probe.backend,
             protected=config.protected,
-            max_daily_cost_usd=lambda: host.config.max_daily_cost_usd,
-            trigger=lambda: host.config.triggers.get(run.trigger_id or ""),
-            notify=lambda message: host.notify(message, run),
+            max_daily_cost_usd=lambda: service.config.max_daily_cost_usd,
+            trigger=lambda: service.config.triggers.get(run.trigger_id or ""),
+            submit=service.submit,
+            notify=lambda message: service.notify(message, run),
             waiting=self.waiting,
         )
-        return Agent(run, request, around, self._cleanup)
+        return Agent(run, request, ctx, self._cleanup)
 
     def _settle(self, outcome: Parked | Ended) -> None:
-        host, run = self._host, self._run
+        service, run = self._service, self._run
         self._settled = True
         change = (
-            partial(host.park, run, outcome)
+            partial(service.park, run, outcome)
             if isinstance(outcome, Parked)
-            else partial(host.end, run.id, outcome)
+            else partial(service.end, run.id, outcome)
         )
         # Left as running, it is picked up at the next start just as after a crash.
         with self.waiting(), suppress(StoreUnavailable):
             self._cleanup.close()
-            persist(change, self.life.cancel.wait)
+            persist(change, self.incarnation.cancel.wait)
 
     def on_stop(self) -> None:
         if not self._settled:  # the stop came between two turns

@@ -1,27 +1,19 @@
 """The Store: this process's only writer of SQLite."""
 
-from dataclasses import dataclass
-
-from workrail_actors.actors.child import Child, Life
-from workrail_actors.store.database import Database, Db
-from workrail_actors.store.file import connect
+from workrail_actors.store.database import Database, Db, connect
+from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 
 
-@dataclass(frozen=True, slots=True)
-class Commit:
-    """Writes are waiting. All that gather during one sync share the next."""
-
-
-class Store(Child[Commit]):
-    def __init__(self, life: Life, database: Database) -> None:
-        super().__init__(life)
+class Store(SupervisedActor[Wake]):
+    def __init__(self, incarnation: Incarnation, database: Database) -> None:
+        super().__init__(incarnation)
         self._database = database
         self._db: Db | None = None
 
     def begin(self) -> None:
-        self.handle(Commit())
+        self.handle(Wake())
 
-    def handle(self, message: Commit) -> None:
+    def handle(self, message: Wake) -> None:
         self._db = self._db or connect(self._database.path)
         while self._database.commit_waiting(self._db):
             self.touch()

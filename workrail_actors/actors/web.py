@@ -11,8 +11,8 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from workrail_actors.actors.child import Child, Life
 from workrail_actors.errors import UserError
+from workrail_actors.supervision.actor import Incarnation, SupervisedActor
 
 HEADERS_TIMEOUT_S = 10
 MAX_HEADER_BYTES = 64 * 1024
@@ -40,11 +40,11 @@ def listen(host: str, port: int, setting: str) -> socket.socket:
     return listener
 
 
-class Web(Child[ServerDied]):
+class Web(SupervisedActor[ServerDied]):
     def __init__(
-        self, life: Life, app: ASGIApp, listener: socket.socket, keep_alive_s: int = 5
+        self, incarnation: Incarnation, app: ASGIApp, listener: socket.socket, keep_alive_s: int = 5
     ) -> None:
-        super().__init__(life)
+        super().__init__(incarnation)
         self._listener = listener
         self._server = _Server(
             uvicorn.Config(
@@ -61,7 +61,7 @@ class Web(Child[ServerDied]):
                 timeout_graceful_shutdown=0,
             )
         )
-        self._thread = threading.Thread(target=self._serve, name=life.name, daemon=True)
+        self._thread = threading.Thread(target=self._serve, name=incarnation.name, daemon=True)
 
     def begin(self) -> None:
         self._thread.start()
@@ -81,7 +81,7 @@ class Web(Child[ServerDied]):
         except BaseException as error:  # uvicorn gives up by SystemExit
             if not self._server.serving.done():
                 self._server.serving.set_exception(RuntimeError(repr(error)))
-            self.life.tell(ServerDied(error))
+            self.incarnation.tell(ServerDied(error))
 
 
 class _Server(uvicorn.Server):

@@ -4,10 +4,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from workrail_actors.agent.prompt import DEFAULT_SOUL, INSTRUCTIONS_LIMIT
-from workrail_actors.private import private_opener
+from workrail_actors.private_files import private_opener
 from workrail_actors.settings import Settings, read_text
-from workrail_actors.workspace.bounds import Access, Bounds, Rule, real
-from workrail_actors.workspace.files import open_file
+from workrail_actors.workspace.sandbox.bounds import Access, Bounds, PathRule, real
+from workrail_actors.workspace.sandbox.files import open_file
 
 _FILES = (".claude/CLAUDE.md", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", ".github/AGENTS.md")
 
@@ -29,7 +29,7 @@ def read_soul(path: Path) -> str:
 def read_instructions(workspace: Path) -> dict[str, str]:
     """A link out of the workspace is not followed: an earlier run could have planted it."""
     found: dict[str, str] = {}
-    inside = Bounds((Rule(real(workspace), Access.READ),), network=False)
+    inside = Bounds((PathRule(real(workspace), Access.READ),), network=False)
     for path, name in ((workspace / name, name) for name in _FILES if (workspace / name).exists()):
         with suppress(OSError), open_file(inside, real(path)) as file:
             text = file.read(INSTRUCTIONS_LIMIT + 4).decode("utf-8-sig", errors="replace")

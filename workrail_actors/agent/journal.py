@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from workrail_actors.agent.surroundings import Surroundings
+from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.events.types import Event
 from workrail_actors.store import spending, transcripts
@@ -17,13 +17,13 @@ T = TypeVar("T")
 
 
 class Journal:
-    def __init__(self, run: Run, around: Surroundings) -> None:
+    def __init__(self, run: Run, ctx: AgentContext) -> None:
         self.run = run
-        self.emit = around.log.about(run)
-        self._around = around
-        with around.store.reading() as db:
-            self.mark = transcripts.bookmark(db, run.id)
-            self.messages = transcripts.messages(db, run.id, self.mark.conversation)
+        self.emit = ctx.log.about(run)
+        self._ctx = ctx
+        with ctx.store.reading() as db:
+            self.state = transcripts.loop_state(db, run.id)
+            self.messages = transcripts.messages(db, run.id, self.state.conversation)
         self._changes: list[Callable[[Db], object]] = []
         self._events: list[Event] = []
         self.discount_time()
@@ -35,42 +35,42 @@ class Journal:
         """Emit the event once what is staged has been committed."""
         self._events.append(event)
 
-    def note(self, **changes: Any) -> None:
-        self.mark = replace(self.mark, **changes)
+    def update_state(self, **changes: Any) -> None:
+        self.state = replace(self.state, **changes)
 
     def append(self, message: Message) -> None:
         self.messages.append(message)
-        conversation = self.mark.conversation
+        conversation = self.state.conversation
         self.stage(lambda db: transcripts.append(db, self.run.id, conversation, message))
 
     def discount_time(self) -> None:
         """The time since the last commit was spent waiting, and counts against no limit."""
-        self._counted_to = self._around.clock.monotonic()
+        self._counted_to = self._ctx.clock.monotonic()
 
     @property
     def uncounted_s(self) -> float:
-        return self._around.clock.monotonic() - self._counted_to
+        return self._ctx.clock.monotonic() - self._counted_to
 
     def commit(self) -> None:
-        changes, mark, seconds = self._changes, self.mark, self.uncounted_s
+        changes, state, seconds = self._changes, self.state, self.uncounted_s
 
         def apply(db: Db) -> None:
             for change in changes:
                 change(db)
-            transcripts.set_bookmark(db, self.run.id, mark)
+            transcripts.save_loop_state(db, self.run.id, state)
             spending.add_time(db, self.run.id, seconds)
 
-        self.write(apply)
+        self.persist(partial(self._ctx.store.write, apply))
         self.discount_time()
         for event in self._events:
             self.emit(event)
         self._changes, self._events = [], []
 
-    def write(self, change: Callable[[Db], T]) -> T:
+    def persist(self, write: Callable[[], T]) -> T:
         """Outlasts a full disk: what is in hand, such as a paid reply, must not be dropped."""
-        around = self._around
+        ctx = self._ctx
         try:
-            with around.waiting():
-                return persist(partial(around.store.write, change), around.cancel.wait)
+            with ctx.waiting():
+                return persist(write, ctx.cancel.wait)
         except StoreUnavailable as error:
             raise Cancelled from error

@@ -5,9 +5,9 @@ import json
 from dataclasses import dataclass
 
 from workrail_actors.clock import DAY_S
-from workrail_actors.store.runs import Ended, Parked, Run, State, Wait
-from workrail_actors.store.transcripts import Block
-from workrail_actors.triggers.run_settings import AgentConfig
+from workrail_actors.domain.run_settings import AgentConfig
+from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
+from workrail_actors.store.transcripts import ContentBlock
 
 REPEATS_WHEN_STUCK = 3
 # Past this a run gives up its slot, and looks again later.
@@ -31,7 +31,7 @@ def seconds_left(config: AgentConfig, spent: Spent) -> float:
 
 def out_of_time(config: AgentConfig) -> Ended:
     detail = f"It worked for {config.max_session_minutes:g} minutes (maxSessionMinutes)."
-    return Ended(State.TIMEOUT, "wall_clock", detail)
+    return Ended(RunState.TIMEOUT, "wall_clock", detail)
 
 
 def reached(
@@ -42,13 +42,13 @@ def reached(
     if seconds_left(config, spent) <= 0:
         return out_of_time(config)
     if spent.run.turns >= config.max_turns:
-        return Ended(State.TIMEOUT, "max_turns", f"It made {config.max_turns} calls (maxTurns).")
+        return Ended(RunState.TIMEOUT, "max_turns", f"It made {config.max_turns} calls (maxTurns).")
     if root.cost_usd >= root.max_cost_usd:
         detail = f"It has spent ${root.cost_usd:.2f} of its ${root.max_cost_usd:g} (maxCostUsd)."
-        return Parked(Wait.COST_CAP, detail)
+        return Parked(ParkReason.COST_CAP, detail)
     if spent.today_usd >= max_daily_usd:
         return Parked(
-            Wait.DAILY_CAP,
+            ParkReason.DAILY_CAP,
             f"Today's spending has reached ${max_daily_usd:g}. Runs go on at midnight UTC, or once "
             "you raise maxDailyCostUsd in config.json and reload the daemon.",
             resume_at=(now // DAY_S + 1) * DAY_S,
@@ -62,7 +62,7 @@ def retry_delay(failures: int, retry_after_s: float, jitter: float) -> float:
     return max(backoff * (0.75 + jitter / 2), min(retry_after_s, _LONGEST_RETRY_AFTER_S))
 
 
-def digest(call: Block, result: str) -> str:
+def digest(call: ContentBlock, result: str) -> str:
     """The result is part of it, so polling for something that changes is no repeat."""
     text = json.dumps([call["name"], call["input"], result], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workrail_actors.store.work import StepRecord
+from workrail_actors.store.progress import StepRecord
 from workrail_actors.text import head_and_tail
 
 INSTRUCTIONS_LIMIT = 32 * 1024  # bytes

@@ -8,12 +8,12 @@ from typing import Literal
 import click
 
 from workrail_actors.cli.stored import reading
-from workrail_actors.events.doorbell import doorbell
+from workrail_actors.events.files import doorbell
+from workrail_actors.lock import holder
 from workrail_actors.settings import Settings
 from workrail_actors.store import runs
 from workrail_actors.store.database import Db
-from workrail_actors.store.lock import holder
-from workrail_actors.store.runs import State, UnknownRun
+from workrail_actors.store.runs import RunState, UnknownRun
 
 # A busy daemon rings for every event of every run.
 _REST_S = 0.05
@@ -24,7 +24,7 @@ class Result:
     handle: str
     # `timeout` is of the wait. A run that ran out of time has `failed`.
     outcome: Literal["success", "failed", "timeout", "not_found", "not_awaited"]
-    status: State | None
+    status: RunState | None
     duration_ms: int
 
 
@@ -61,5 +61,5 @@ def _so_far(db: Db, handle: str) -> Result:
     duration_ms = round(((run.ended_at or time.time()) - run.created_at) * 1000)
     if run.ended_at is None:
         return Result(handle, "timeout", run.state, duration_ms)
-    good = run.state is State.SUCCESS
+    good = run.state is RunState.SUCCESS
     return Result(handle, "success" if good else "failed", run.state, duration_ms)

@@ -22,15 +22,15 @@ def console(no_open: bool, config_path: Path | None) -> None:
     With no daemon running, this serves it read-only, until Ctrl-C or until a daemon starts.
     """
     from workrail_actors.cli.control import running_daemon
+    from workrail_actors.lock import holder
     from workrail_actors.settings import load_settings
-    from workrail_actors.store.lock import holder
 
     settings = load_settings()
     server = running_daemon(settings) or holder(settings.console_lock) or {}
     if "consolePort" in server:
         return _sign_in(settings, server, no_open)
 
-    from workrail_actors.web.stand_in import stand_in
+    from workrail_actors.web.readonly import stand_in
 
     def ready(own: dict[str, Any]) -> None:
         click.echo("No daemon is running, so the console is read-only. Ctrl-C stops it.")
@@ -47,7 +47,7 @@ def _sign_in(settings: "Settings", server: dict[str, Any], no_open: bool) -> Non
     import webbrowser
 
     from workrail_actors.cli.control import call
-    from workrail_actors.private import private_opener
+    from workrail_actors.private_files import private_opener
 
     ticket = call(settings, server, "/api/v2/tickets", {})["ticket"]
     link = f"http://127.0.0.1:{server['consolePort']}/#ticket={ticket}"

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from workrail_actors.domain.orders import Order, Resume, Retry
 from workrail_actors.errors import UserError
+from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, read_text
-from workrail_actors.store.lock import holder
-from workrail_actors.store.orders import Order, Resume, Retry
 
 STARTING_S = 15
 TIMEOUT_S = 60
@@ -84,13 +84,13 @@ def give_order(
         path = f"/api/v2/sessions/{quote(prefix or '-', safe='', errors='replace')}/{name}"
         return str(call(settings, daemon, path, asdict(order))["message"])
 
-    from workrail_actors.actors.orders import carry_out
     from workrail_actors.daemon import Daemon
+    from workrail_actors.service.orders import carry_out
 
     triggers = isinstance(order, Resume | Retry)  # these take up a trigger's mended settings
     with Daemon(
         f"worktrain session {name}", queue.SimpleQueue(), config_path, triggers=triggers
     ) as own:
-        done = carry_out(own.host, prefix, order)
+        done = carry_out(own.service, prefix, order)
     waits = "" if name == "kill" else " No daemon is running: start one with `worktrain daemon`."
     return done.message + waits

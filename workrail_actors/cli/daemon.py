@@ -50,7 +50,7 @@ def install(given_before: Path | None, config_path: Path | None) -> None:
     ~/.workrail/.env.
     """
     from workrail_actors.cli.service import installing
-    from workrail_actors.store.lock import holder
+    from workrail_actors.lock import holder
 
     manager = _manager()
     triggers_file, warnings = installing.install(manager, config_path or given_before)
@@ -121,7 +121,7 @@ def reload() -> None:
 @json_option
 def status(as_json: bool) -> None:
     """Say whether it is running, and installed."""
-    from workrail_actors.store.lock import holder
+    from workrail_actors.lock import holder
 
     manager = _manager()
     facts = holder(manager.settings.daemon_lock) or {}

@@ -10,7 +10,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.text import printable
 
 
-class Commands(click.Group):
+class FriendlyGroup(click.Group):
     """A group whose commands print a UserError without a traceback, and exit with status 1."""
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 import click
 
 from workrail_actors.cli.options import json_option
-from workrail_actors.events.doorbell import doorbell
+from workrail_actors.events.files import doorbell
 from workrail_actors.settings import Settings, load_settings
 
 
@@ -32,13 +32,13 @@ def _show(settings: Settings, read_too: bool, as_json: bool) -> bool:
     import sqlite3
 
     from workrail_actors.cli.terminal import Screen
-    from workrail_actors.store import notices
-    from workrail_actors.store.file import connect, prepare
+    from workrail_actors.store import inbox
+    from workrail_actors.store.database import connect, prepare
 
     prepare(settings.database)
     screen = Screen()
     with closing(connect(settings.database)) as db:
-        found = notices.listing(db, unread_only=not read_too)
+        found = inbox.listing(db, unread_only=not read_too)
         for notice in found:
             record = notice.record()
             when = record["timestamp"][:19].replace("T", " ")
@@ -48,5 +48,5 @@ def _show(settings: Settings, read_too: bool, as_json: bool) -> bool:
                 screen.prose(notice.message, (f"[{when}] ", "dim"), indent=0)
         if found:
             with suppress(sqlite3.OperationalError):  # on a full disk they just show again
-                notices.mark_read(db, found[-1].seq)
+                inbox.mark_read(db, found[-1].seq)
     return bool(found)

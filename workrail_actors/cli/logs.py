@@ -10,9 +10,8 @@ import click
 from workrail_actors.cli.options import RUN_ID, json_option
 from workrail_actors.clock import utc_day
 from workrail_actors.errors import UserError
-from workrail_actors.events.doorbell import doorbell
-from workrail_actors.events.formatting import format_event
-from workrail_actors.events.reading import Entry, Tail, day_file
+from workrail_actors.events.files import LogEntry, Tail, day_file, doorbell
+from workrail_actors.events.format import format_event
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.text import json_printable
 
@@ -33,7 +32,7 @@ def logs(follow: bool, session: str | None, as_json: bool) -> None:
     else:
         read = Tail(settings.events_dir, today, [session] if session else []).read
 
-    def line(entry: Entry) -> str:
+    def line(entry: LogEntry) -> str:
         if as_json:
             return json_printable(entry.raw)
         below = family and entry.event.get("sessionId") != family[0].id
@@ -66,7 +65,7 @@ def logs(follow: bool, session: str | None, as_json: bool) -> None:
         show_list(Screen(), family, indent=0)
 
 
-def reader_of(settings: Settings, family: Sequence["Run"]) -> Callable[[], Iterator[Entry]]:
+def reader_of(settings: Settings, family: Sequence["Run"]) -> Callable[[], Iterator[LogEntry]]:
     """Gives the events of a run and its descendants, and each later time the new ones."""
     run, members = family[0], {member.id for member in family}
     # One search finds them all, as every event names the root. A whole id is found fastest.

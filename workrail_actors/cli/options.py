@@ -29,7 +29,8 @@ class _RunId(_Typed):
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
         from workrail_actors.cli.stored import reading
-        from workrail_actors.store import overview, runs
+        from workrail_actors.store import runs
+        from workrail_actors.views import overview
 
         with suppress(UserError), reading(load_settings()) as db:
             found = (

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from workrail_actors.store.records import as_record
 from workrail_actors.text import one_line, printable
+from workrail_actors.views.json_records import as_record
 
 
 def say(text: str, *, err: bool = False) -> None:

@@ -10,17 +10,16 @@ from rich.text import Text
 
 from workrail_actors.cli.plain import counted
 from workrail_actors.clock import utc_day
-from workrail_actors.events.doorbell import doorbell
-from workrail_actors.events.reading import Tail
+from workrail_actors.events.files import Tail, doorbell
 from workrail_actors.settings import Settings
-from workrail_actors.store import runs, work
-from workrail_actors.store.advice import with_next_step
+from workrail_actors.store import progress, runs
 from workrail_actors.store.database import Database
-from workrail_actors.store.runs import Run, State, Wait
+from workrail_actors.store.runs import ParkReason, Run, RunState
 from workrail_actors.text import one_line, printable
+from workrail_actors.views.advice import with_next_step
 
 # A run parked for one of these goes on without a change of keys, caps or machine.
-_WORTH_WAITING_FOR = (Wait.OUTAGE, Wait.APPROVAL, Wait.CHILDREN)
+_WORTH_WAITING_FOR = (ParkReason.OUTAGE, ParkReason.APPROVAL, ParkReason.CHILDREN)
 _LAST_EVENTS = ("session_completed", "session_parked")
 _LAST_EVENT_S = 1
 
@@ -67,7 +66,9 @@ def watch(
         while show(run.id) not in _LAST_EVENTS and time.monotonic() < deadline:
             wait()
         with store.reading() as db:
-            last = next((step.notes for step in reversed(work.steps(db, run_id)) if step.notes), "")
+            last = next(
+                (step.notes for step in reversed(progress.steps(db, run_id)) if step.notes), ""
+            )
     if notes and last:
         console.print("\nThe agent's last notes", style="bold")
         console.print(Text(printable(last)))
@@ -76,7 +77,7 @@ def watch(
 
 
 def _is_held(run: Run) -> bool:
-    return run.state is State.PARKED and run.reason not in _WORTH_WAITING_FOR
+    return run.state is RunState.PARKED and run.reason not in _WORTH_WAITING_FOR
 
 
 def _line(event: Mapping[str, Any]) -> Text | None:
@@ -115,7 +116,7 @@ def _line(event: Mapping[str, Any]) -> Text | None:
 
 
 def _verdict(run: Run) -> Text:
-    good = run.state is State.SUCCESS
+    good = run.state is RunState.SUCCESS
     done = f"{counted(run.steps_done, 'step')}, {counted(run.turns, 'turn')}"
     facts = f" Run {run.id[:8]}: {done}, ${run.cost_usd:.2f}."
     word = "Done." if good else f"Not done ({run.state})."

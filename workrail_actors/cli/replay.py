@@ -10,7 +10,7 @@ from workrail_actors.cli.logs import reader_of
 from workrail_actors.cli.showing_runs import BAD, GOOD, state_of
 from workrail_actors.cli.stored import reading
 from workrail_actors.cli.terminal import Cell, Screen
-from workrail_actors.events.formatting import describe
+from workrail_actors.events.format import describe
 from workrail_actors.settings import Settings
 from workrail_actors.store import runs
 from workrail_actors.text import json_printable, one_line

@@ -9,11 +9,11 @@ from rich.console import Console
 
 from workrail_actors.cli.control import dispatch_on, give_order, running_daemon
 from workrail_actors.cli.progress import watch
+from workrail_actors.domain.orders import Kill
 from workrail_actors.errors import UserError
+from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings
-from workrail_actors.store.lock import holder
-from workrail_actors.store.orders import Kill
-from workrail_actors.store.runs import Ended, State
+from workrail_actors.store.runs import Ended, RunState
 
 _KEPT = (
     "Its work is kept, and goes on under `worktrain daemon`.\n"
@@ -45,7 +45,7 @@ def _on_daemon(
             raise UserError(f"The daemon has stopped. Run {run_id[:8]} goes on when it is back.")
 
     try:
-        return watch(settings, run_id, console, check_daemon).state is State.SUCCESS
+        return watch(settings, run_id, console, check_daemon).state is RunState.SUCCESS
     except KeyboardInterrupt:
         console.print(give_order(settings, run_id, Kill()))
         return False
@@ -54,32 +54,35 @@ def _on_daemon(
 def _on_own_tree(
     settings: Settings, console: Console, workflow_id: str, goal: str, workspace: Path
 ) -> bool:
-    from workrail_actors.actors.orders import dispatch
-    from workrail_actors.agent.models import require_credentials
-    from workrail_actors.daemon import Daemon, Mail
+    from workrail_actors.daemon import Daemon
+    from workrail_actors.llm.models import require_credentials
+    from workrail_actors.service.orders import dispatch
+    from workrail_actors.signals import SignalQueue
 
     require_credentials(settings)
-    mail: Mail = queue.SimpleQueue()
+    signals: SignalQueue = queue.SimpleQueue()
 
     def check_tree() -> None:
         with suppress(queue.Empty):
-            raise UserError(f"It cannot go on: {mail.get_nowait()}")
+            raise UserError(f"It cannot go on: {signals.get_nowait()}")
 
-    with Daemon("worktrain run", mail, triggers=False) as own:
-        own.host.config.probe.backend()
-        run_id = dispatch(own.host, workflow_id, goal, workspace, {}).id
+    with Daemon("worktrain run", signals, triggers=False) as own:
+        own.service.config.probe.backend()
+        run_id = dispatch(own.service, workflow_id, goal, workspace, {}).id
         keep = False
         try:
             own.serve_one(run_id)
             console.print(f"Run {run_id[:8]} starts in {workspace}.", style="dim")
             run = watch(settings, run_id, console, check_tree)
-            if run.state is State.PARKED:
+            if run.state is RunState.PARKED:
                 keep = bool(run.turns or run.parent_id)
                 console.print(_KEPT.format(id=run_id[:8]) if keep else _DROPPED)
-            return run.state is State.SUCCESS
+            return run.state is RunState.SUCCESS
         except KeyboardInterrupt:
             console.print(f"Run {run_id[:8]} is killed.")
             return False
         finally:
             if not keep:  # left open, it would start by surprise under the next daemon
-                own.host.end(run_id, Ended(State.KILLED, "killed", "`worktrain run` stopped."))
+                own.service.end(
+                    run_id, Ended(RunState.KILLED, "killed", "`worktrain run` stopped.")
+                )

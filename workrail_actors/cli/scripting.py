@@ -8,9 +8,9 @@ import click
 from workrail_actors.cli.options import FOLDER, RUN_ID, TEXT
 from workrail_actors.cli.plain import print_json
 from workrail_actors.cli.session import order
+from workrail_actors.domain.orders import Tell
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
-from workrail_actors.store.orders import Tell
 from workrail_actors.text import one_line
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -93,7 +93,7 @@ def tell(message: str, session: str | None, workspace: Path | None) -> None:
 
 def _only_unfinished_run(workspace: Path | None) -> str:
     from workrail_actors.cli.stored import reading
-    from workrail_actors.store import overview
+    from workrail_actors.views import overview
 
     with reading(load_settings()) as db:
         found = overview.unfinished(db)

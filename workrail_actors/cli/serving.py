@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from workrail_actors.errors import UserError
+from workrail_actors.lock import Lock, LockHeld
 from workrail_actors.mcp.bridge.process import complain, run_bridge
 from workrail_actors.mcp.bridge.spawning import OUTVOTED
 from workrail_actors.mcp.bridge.state import Upstream
 from workrail_actors.mcp.identity import checked_settings, lock_of, port_of
 from workrail_actors.settings import Settings
-from workrail_actors.store.lock import Lock, LockHeld
 
 
 def serve(*, started_by_bridge: bool = False) -> None:

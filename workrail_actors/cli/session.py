@@ -6,8 +6,8 @@ import click
 
 from workrail_actors.cli.options import RUN_ID, TEXT, config_option, json_option
 from workrail_actors.cli.plain import print_json, say
+from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Resume, Retry
 from workrail_actors.settings import load_settings
-from workrail_actors.store.orders import Approve, Kill, Order, Reject, Resume, Retry
 
 run_argument = click.argument("prefix", metavar="ID", type=RUN_ID)
 # WorkRail's stubs took this flag. Nothing here asks for confirmation.
@@ -38,12 +38,13 @@ def list_runs(
     from workrail_actors.cli.showing_runs import show_list
     from workrail_actors.cli.stored import reading
     from workrail_actors.cli.terminal import Screen
-    from workrail_actors.store import overview, runs
+    from workrail_actors.store import runs
+    from workrail_actors.views import overview
 
-    if unknown := [state for state in states if state not in [*runs.State]]:
-        message = f"{unknown[0]!r} is not one of {', '.join(runs.State)}."
+    if unknown := [state for state in states if state not in [*runs.RunState]]:
+        message = f"{unknown[0]!r} is not one of {', '.join(runs.RunState)}."
         raise click.BadParameter(message, param_hint="--state")
-    wanted = overview.RunFilter(tuple(map(runs.State, states)), trigger, workflow, search)
+    wanted = overview.RunFilter(tuple(map(runs.RunState, states)), trigger, workflow, search)
     with reading(load_settings()) as db:
         page = overview.page(db, wanted, limit)
         listed = [member for run in page.runs for member in runs.family(db, run)]

@@ -11,8 +11,8 @@ from workrail_actors.cli.progress import watch
 from workrail_actors.cli.stored import reading
 from workrail_actors.demo import sample
 from workrail_actors.demo.stage import set_stage
-from workrail_actors.store import work
-from workrail_actors.store.runs import State
+from workrail_actors.store import progress
+from workrail_actors.store.runs import RunState
 from workrail_actors.text import printable
 
 
@@ -54,14 +54,14 @@ def show_demo(*, live: bool) -> bool:
             diff = sample.git(stage.remote, "diff", "--no-ext-diff", f"main...{branch}")
             console.print(Syntax(printable(diff.rstrip()), "diff", theme="ansi_dark"))
         with reading(stage.settings) as db:
-            for check in work.checks(db, run.id)[-1:]:
+            for check in progress.checks(db, run.id)[-1:]:
                 heading(f"The tests, as the host ran them: {check.command}")
                 console.print(printable(check.output.strip()))
     heading("Next, with your ANTHROPIC_API_KEY set")
     if not live:
         console.print("  worktrain demo --live")
     console.print('  worktrain run wr.coding-task --goal "..." --workspace YOUR_REPOSITORY')
-    return run.state is State.SUCCESS
+    return run.state is RunState.SUCCESS
 
 
 def _posted(body: str) -> Padding:

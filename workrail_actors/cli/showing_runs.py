@@ -7,21 +7,21 @@ from datetime import UTC, datetime
 from workrail_actors.cli.plain import counted, from_home
 from workrail_actors.cli.terminal import Cell, Screen
 from workrail_actors.clock import span
-from workrail_actors.store.reports import RunReport
-from workrail_actors.store.runs import Run, State
-from workrail_actors.store.work import CheckRecord
+from workrail_actors.store.progress import CheckRecord
+from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import head_and_tail, one_line
+from workrail_actors.views.run_report import RunReport
 
 GOOD, BAD, WAITING = ("✓", "green"), ("✗", "red"), ("‖", "yellow")
 
 _STYLES = {
-    State.QUEUED: "dim",
-    State.PARKED: "yellow",
-    State.SUCCESS: "green",
-    State.ERROR: "red",
-    State.TIMEOUT: "red",
-    State.STUCK: "red",
-    State.KILLED: "dim",
+    RunState.QUEUED: "dim",
+    RunState.PARKED: "yellow",
+    RunState.SUCCESS: "green",
+    RunState.ERROR: "red",
+    RunState.TIMEOUT: "red",
+    RunState.STUCK: "red",
+    RunState.KILLED: "dim",
 }
 _OUTPUT_LINES = 10
 _TEXT_LENGTH = 2000
@@ -121,8 +121,8 @@ def _show_steps(screen: Screen, report: RunReport) -> None:
         rows.append([GOOD if step.accepted else BAD, (span(step.at - before), "dim"), step.title])
         before = step.at
     given_up = report.steps and not report.steps[-1].accepted
-    if run.step_title and run.state is not State.SUCCESS and not given_up:
-        mark = BAD if run.ended_at else WAITING if run.state is State.PARKED else ("▸", "cyan")
+    if run.step_title and run.state is not RunState.SUCCESS and not given_up:
+        mark = BAD if run.ended_at else WAITING if run.state is RunState.PARKED else ("▸", "cyan")
         rows.append([mark, "", run.step_title])
     if rows:
         screen.heading("Steps")

@@ -10,9 +10,9 @@ from workrail_actors.cli.showing_runs import show_list
 from workrail_actors.cli.situation import Situation, TriggerStatus
 from workrail_actors.cli.terminal import Cell, Screen
 from workrail_actors.clock import span
-from workrail_actors.store.advice import Advice, advise
-from workrail_actors.store.runs import State
+from workrail_actors.store.runs import RunState
 from workrail_actors.text import one_line
+from workrail_actors.views.advice import Advice, advise
 
 _ACTOR_STYLES = {"hung": "red", "given_up": "red", "restarting": "yellow", "busy": "cyan"}
 
@@ -106,7 +106,7 @@ def _show_runs(screen: Screen, now: Situation) -> None:
     show_list(screen, now.runs)
     waiting: dict[Advice, list[str]] = {}
     for run in now.runs:
-        if run.state is State.PARKED and (advice := advise(run)) and advice.commands:
+        if run.state is RunState.PARKED and (advice := advise(run)) and advice.commands:
             waiting.setdefault(advice, []).append(run.id[:8])
     for advice, ids in waiting.items():
         screen.line()

@@ -9,12 +9,13 @@ from typing import Any
 from workrail_actors.cli.control import call
 from workrail_actors.cli.stored import reading
 from workrail_actors.errors import UserError
+from workrail_actors.lock import holder
 from workrail_actors.settings import Settings
-from workrail_actors.store import overview, runs
+from workrail_actors.store import runs
 from workrail_actors.store.database import Db
-from workrail_actors.store.lock import holder
-from workrail_actors.store.overview import OUTCOMES, Day, Poll, Queue, RunFilter
-from workrail_actors.store.runs import Run, State
+from workrail_actors.store.runs import Run, RunState
+from workrail_actors.views import overview
+from workrail_actors.views.overview import OUTCOMES, Day, PollStatus, Queue, RunFilter
 
 _LISTED = 10
 _RECENT = 5
@@ -26,7 +27,7 @@ class TriggerStatus:
     provider: str
     workflow_id: str
     sandbox_off: bool
-    poll: Poll | None
+    poll: PollStatus | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,7 @@ class Situation:
     triggers_file: str
     triggers: list[TriggerStatus]
     problems: list[str]
-    counts: Mapping[State, int]
+    counts: Mapping[RunState, int]
     queue: Queue
     today: Day
     max_daily_cost_usd: float
@@ -76,9 +77,9 @@ def look(settings: Settings, config_path: Path | None) -> Situation:
 
 
 def _as_written(
-    settings: Settings, config_path: Path | None, polls: Mapping[str, Poll]
+    settings: Settings, config_path: Path | None, polls: Mapping[str, PollStatus]
 ) -> tuple[str, list[TriggerStatus], list[str]]:
-    from workrail_actors.triggers.loading import load_triggers, search_path
+    from workrail_actors.triggers.file import load_triggers, search_path
 
     path = search_path(settings, config_path)[-1]
     try:
@@ -94,10 +95,12 @@ def _as_written(
 
 
 def _worth_listing(db: Db) -> list[Run]:
-    groups = [((state,), _LISTED) for state in State if state not in (*OUTCOMES, State.QUEUED)]
+    groups = [
+        ((state,), _LISTED) for state in RunState if state not in (*OUTCOMES, RunState.QUEUED)
+    ]
     return [
         member
-        for states, most in [*groups, ((State.QUEUED,), _RECENT), (OUTCOMES, _RECENT)]
+        for states, most in [*groups, ((RunState.QUEUED,), _RECENT), (OUTCOMES, _RECENT)]
         for run in overview.page(db, RunFilter(states), most).runs
         for member in runs.family(db, run)
     ]

@@ -32,8 +32,9 @@ def status(prefix: str | None, config_path: Path | None, as_json: bool) -> None:
 
     from workrail_actors.cli.showing_runs import show_report
     from workrail_actors.cli.stored import reading
-    from workrail_actors.store import reports, runs
+    from workrail_actors.store import runs
+    from workrail_actors.views import run_report
 
     with reading(settings) as db:
-        report = reports.report(db, runs.find(db, prefix))
+        report = run_report.report(db, runs.find(db, prefix))
     print_json(report) if as_json else show_report(Screen(), report)

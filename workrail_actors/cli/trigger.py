@@ -22,7 +22,7 @@ def validate(config_path: Path | None, as_json: bool) -> None:
 
     The exit status is 1 if a trigger cannot start.
     """
-    from workrail_actors.actors.config import load_config
+    from workrail_actors.service.config import load_config
 
     config = load_config(config_path)
     if not config.file.path.is_file():

@@ -5,23 +5,23 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from workrail_actors.actors.config import Config, load_config
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.trigger_reports import configured
 from workrail_actors.clock import Clock
+from workrail_actors.domain.items import item_name
 from workrail_actors.errors import UserError
-from workrail_actors.forges.connection import Connection
-from workrail_actors.forges.failures import ForgeError
-from workrail_actors.forges.survey import Survey
-from workrail_actors.forges.takeover import inheritance
+from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.http import HttpError
 from workrail_actors.masking import Masker
-from workrail_actors.store import watches
+from workrail_actors.polling.decisions import filtered_out
+from workrail_actors.polling.poll import RepositoryPoll
+from workrail_actors.polling.schedule import local_time, next_tick, subject_of
+from workrail_actors.polling.workrail_state import read_workrail_state
+from workrail_actors.service.config import Config, load_config
+from workrail_actors.store import trigger_state
 from workrail_actors.store.database import Database
-from workrail_actors.store.watches import Watch
+from workrail_actors.store.trigger_state import Watch
 from workrail_actors.text import one_line
-from workrail_actors.triggers.decisions import filtered_out
-from workrail_actors.triggers.origin import item_name
-from workrail_actors.triggers.schedule import local_time, next_tick, subject_of
 from workrail_actors.triggers.sources import ForgeSource, Schedule
 from workrail_actors.triggers.trigger import Trigger
 
@@ -37,12 +37,12 @@ def rehearse(trigger_id: str, config_path: Path | None) -> Iterator[str]:
             path = Path(cleanup.enter_context(TemporaryDirectory())) / path.name
         store = cleanup.enter_context(closing(Database(path)))
         with store.reading() as db:
-            watch = watches.get(db, trigger_id) or Watch(trigger_id, None, Clock().now())
+            watch = trigger_state.get(db, trigger_id) or Watch(trigger_id, None, Clock().now())
         if isinstance(source := trigger.source, ForgeSource):
-            link = cleanup.enter_context(Connection(source, config.settings, masker, Cancel()))
+            link = cleanup.enter_context(ForgeConnection(source, config.settings, masker, Cancel()))
             try:
                 yield from map(masker.text, _poll(config, trigger, source, link, store, watch))
-            except ForgeError as error:
+            except HttpError as error:
                 raise UserError(masker.text(f"{trigger_id!r} cannot poll: {error}")) from None
         elif source:
             yield from _ticks(source, watch)
@@ -67,12 +67,12 @@ def _poll(
     config: Config,
     trigger: Trigger,
     source: ForgeSource,
-    link: Connection,
+    link: ForgeConnection,
     store: Database,
     stored: Watch,
 ) -> Iterator[str]:
-    clock, inherited = Clock(), inheritance(config.settings.home, trigger.id)
-    survey = Survey(trigger, source, config.triggers, link, store, clock, inherited)
+    clock, inherited = Clock(), read_workrail_state(config.settings.home, trigger.id)
+    survey = RepositoryPoll(trigger, source, config.triggers, link, store, clock, inherited)
     watch = survey.settled(stored, clock.now())
     yield f"{trigger.id} reads {link.repository.name} as {link.login or 'an App'}."
     fired = 0

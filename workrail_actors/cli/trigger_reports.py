@@ -6,15 +6,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from workrail_actors.actors.config import Config, load_config
 from workrail_actors.cli.stored import reading
+from workrail_actors.clock import iso_time
 from workrail_actors.errors import UserError
+from workrail_actors.lock import holder
+from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import load_settings
-from workrail_actors.store import decisions, runs, watches
-from workrail_actors.store.decisions import Decided
-from workrail_actors.store.lock import holder
-from workrail_actors.store.records import iso_time
-from workrail_actors.store.watches import Watch
+from workrail_actors.store import runs, trigger_state
+from workrail_actors.store.trigger_state import DecisionRecord, Watch
 from workrail_actors.text import did_you_mean
 from workrail_actors.triggers.trigger import Trigger
 
@@ -26,7 +25,7 @@ class Account:
     trigger_id: str
     watch: Watch | None  # a generic trigger has none
     number: int | None
-    decisions: list[Decided]  # oldest first
+    decisions: list[DecisionRecord]  # oldest first
     states: dict[str, str]  # of their runs
     seen: bool
     daemon_runs: bool
@@ -66,10 +65,12 @@ def account_of(trigger_id: str, number: int | None, config_path: Path | None) ->
     watch, found, states, seen = None, [], {}, False
     if settings.database.exists():
         with reading(settings) as db:
-            watch = watches.get(db, trigger_id)
-            found = decisions.recent(db, trigger_id, number, MOST_DECISIONS)[::-1]
+            watch = trigger_state.get(db, trigger_id)
+            found = trigger_state.recent_decisions(db, trigger_id, number, MOST_DECISIONS)[::-1]
             states = {d.run_id: str(runs.get(db, d.run_id).state) for d in found if d.run_id}
-            seen = any(watches.seen(db, trigger_id, k, number or 0) for k in ("issue", "pull"))
+            seen = any(
+                trigger_state.seen(db, trigger_id, k, number or 0) for k in ("issue", "pull")
+            )
     if not (watch or found):
         if configured(load_config(config_path), trigger_id).source:
             raise UserError(f"{trigger_id!r} has never run. Start the daemon, or reload it.")

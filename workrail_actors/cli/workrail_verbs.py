@@ -11,7 +11,7 @@ import click
 
 from workrail_actors import __version__
 from workrail_actors.cli.console import console
-from workrail_actors.cli.failure import Commands
+from workrail_actors.cli.failure import FriendlyGroup
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
 from workrail_actors.text import one_line, printable
@@ -24,7 +24,7 @@ CONFIG_TEMPLATE = {"WORKFLOW_STORAGE_PATH": "", "WORKFLOW_GIT_REPOS": ""}
 
 
 @click.group(
-    cls=Commands, commands=[console], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=FriendlyGroup, commands=[console], context_settings={"help_option_names": ["-h", "--help"]}
 )
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def workrail() -> None:

@@ -7,7 +7,7 @@ from workrail_actors.cli.completion import completion
 from workrail_actors.cli.console import console
 from workrail_actors.cli.daemon import daemon
 from workrail_actors.cli.demo import demo
-from workrail_actors.cli.failure import Commands
+from workrail_actors.cli.failure import FriendlyGroup
 from workrail_actors.cli.inbox import inbox
 from workrail_actors.cli.logs import logs
 from workrail_actors.cli.run import run
@@ -19,7 +19,7 @@ from workrail_actors.cli.trigger import trigger
 
 
 @click.group(
-    cls=Commands,
+    cls=FriendlyGroup,
     commands=[
         await_,
         completion,

@@ -1,13 +1,13 @@
 """`onComplete`: the request that follows a run."""
 
-from workrail_actors.delivery.parcel import Parcel
-from workrail_actors.triggers.delivery import REVIEWS
-from workrail_actors.triggers.request import Request
+from workrail_actors.delivery.context import DeliveryContext
+from workrail_actors.domain.delivery_settings import REVIEWS
+from workrail_actors.domain.request import Request
 
 
-def next_request(parcel: Parcel) -> Request:
+def next_request(ctx: DeliveryContext) -> Request:
     """It has no `onComplete` of its own, so a chain is two runs long."""
-    run, request, checkout = parcel.run, parcel.request, parcel.checkout
+    run, request, checkout = ctx.run, ctx.request, ctx.checkout
     settings, wanted = request.settings, request.settings.on_complete
     assert wanted
     previous = {
@@ -15,9 +15,9 @@ def next_request(parcel: Parcel) -> Request:
         "workflowId": run.workflow_id,
         "outcome": run.state,
         "detail": run.detail,
-        "notes": parcel.notes,
+        "notes": ctx.notes,
         "branch": checkout and checkout.branch,
-        "url": parcel.link,
+        "url": ctx.link,
     }
     # A review was the first workflow's to give.
     kinds = tuple(kind for kind in settings.delivery.kind if kind not in REVIEWS)

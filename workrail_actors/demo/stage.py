@@ -18,17 +18,17 @@ from typing import TypeVar
 
 import requests
 
-from workrail_actors.agent.models import require_credentials
 from workrail_actors.demo import sample
 from workrail_actors.demo.forge import LABEL, REPOSITORY, StandInForge
 from workrail_actors.demo.model import ScriptedModel
 from workrail_actors.errors import UserError
+from workrail_actors.llm.models import require_credentials
+from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store import deliveries, runs
 from workrail_actors.store.database import Database
-from workrail_actors.store.lock import holder
 from workrail_actors.store.runs import Run
-from workrail_actors.workspace.probe import NoSandbox, find_backend
+from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
 
 T = TypeVar("T")
 

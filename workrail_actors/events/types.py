@@ -280,3 +280,82 @@ class AgentStuck(Event):
     detail: str
     tool_name: str | None = None
     args_summary: str | None = None
+
+
+# What the Courier reports.
+
+
+@dataclass(frozen=True, slots=True)
+class DeliveryPlanned(Event):
+    delivery_adapter_kinds: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DeliveryCompleted(Event):
+    delivery_id: str
+    delivery_kind: str
+    receipt: str
+    url: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class DeliveryFailed(Event):
+    delivery_id: str
+    delivery_kind: str
+    error: str
+    attempt: int
+    retry_in_seconds: int | None  # None: it is given up on
+
+
+@dataclass(frozen=True, slots=True)
+class DeliveryAttempted(Event):
+    callback_url: str
+    outcome: Literal["success", "http_error", "network_error"]
+    status_code: int | None
+
+
+# What polling and scheduled triggers report.
+
+
+@dataclass(frozen=True, slots=True)
+class TriggerDecided(Event):
+    outcome: str
+    reason: str
+    number: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PollFailed(Event):
+    reason: str
+
+
+# What the MCP primary reports.
+
+
+@dataclass(frozen=True, slots=True)
+class PrimaryStarted(Event):
+    pid: int
+    parent_pid: int
+    version: str
+    port: int
+    started_by_bridge: bool
+
+
+@dataclass(frozen=True, slots=True)
+class PrimaryStopped(Event):
+    pid: int
+    parent_pid: int
+    version: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunMoved(Event):
+    outcome: str  # started, advanced or blocked
+    pending_step_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCrashed(Event):
+    tool_name: str
+    traceback: str

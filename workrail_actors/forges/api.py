@@ -4,15 +4,21 @@ import json
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, Protocol
 from urllib.parse import urlencode, urljoin, urlsplit
 
-from workrail_actors.forges.failures import ForgeError, RateLimited, Refused, TryLater
-from workrail_actors.forges.transport import Reply, Transport
+from workrail_actors.http import (
+    HttpClient,
+    HttpError,
+    HttpRefused,
+    HttpResponse,
+    RateLimited,
+    TryLater,
+)
 from workrail_actors.text import one_line
 
 CACHE_BYTES = 16 * 1024 * 1024
@@ -43,7 +49,7 @@ class Api:
         self,
         root: str,
         credentials: Credentials,
-        transport: Transport,
+        transport: HttpClient,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.root = root
@@ -52,7 +58,7 @@ class Api:
         self._credentials = credentials
         self._transport = transport
         self._clock = clock
-        self._cache: OrderedDict[str, Reply] = OrderedDict()
+        self._cache: OrderedDict[str, HttpResponse] = OrderedDict()
         self._cached_bytes = 0
         self._paused_until = 0.0
         self._next_pause = FIRST_PAUSE_SECONDS
@@ -92,7 +98,7 @@ class Api:
     def _ours(self, url: str) -> bool:
         return _origin(url) == _origin(self.root)
 
-    def _get(self, url: str) -> Reply:
+    def _get(self, url: str) -> HttpResponse:
         cached = self._cache.get(url)
         headers = {"If-None-Match": cached.headers["ETag"]} if cached else {}
         reply = self._request("GET", url, headers, None)
@@ -110,7 +116,7 @@ class Api:
 
     def _request(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
-    ) -> Reply:
+    ) -> HttpResponse:
         if self._clock() < self._paused_until:
             raise self._rate_limited(None)
         reply = self._follow(method, url, headers, body)
@@ -124,11 +130,11 @@ class Api:
 
     def _follow(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
-    ) -> Reply:
+    ) -> HttpResponse:
         """Unlike a browser, keep the method and the body: a renamed repository takes writes."""
         for _ in range(MOST_REDIRECTS):
             if not self._ours(url):
-                raise Refused(
+                raise HttpRefused(
                     f"{self.root} sent us to {one_line(_origin(url), 100)}, which does not get "
                     "the token. If that is the forge's right address, put it in baseUrl.",
                     302,
@@ -140,7 +146,7 @@ class Api:
             url = urljoin(url, reply.headers["Location"])
         return reply
 
-    def _observe(self, reply: Reply) -> None:
+    def _observe(self, reply: HttpResponse) -> None:
         with suppress(ValueError):
             skew = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() - self._clock()
             # Date has whole seconds, so a small difference says nothing.
@@ -150,7 +156,7 @@ class Api:
         if remaining is not None and reset is not None and not counted_apart:
             self.quota = Quota(remaining, _rate(reply, "Limit"), reset - self.clock_skew)
 
-    def _failure(self, request: str, reply: Reply) -> ForgeError:
+    def _failure(self, request: str, reply: HttpResponse) -> HttpError:
         if reply.status in (403, 429) and (pause := self._pause(reply)) is not None:
             self._paused_until = self._clock() + min(pause, LONGEST_PAUSE_SECONDS)
             return self._rate_limited(reply.status)
@@ -163,9 +169,9 @@ class Api:
             return TryLater(f"{message}. The token is wrong, expired or revoked.", 401)
         if reply.status == 408 or reply.status >= 500:
             return TryLater(message, reply.status)
-        return Refused(message, reply.status, body)
+        return HttpRefused(message, reply.status, body)
 
-    def _pause(self, reply: Reply) -> float | None:
+    def _pause(self, reply: HttpResponse) -> float | None:
         """How long a rate limit lasts, or None if this is a matter of permissions."""
         if (seconds := reply.headers.get("Retry-After", "")).isdecimal():
             return int(seconds)
@@ -192,16 +198,16 @@ def _origin(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.lower().removesuffix(default_port)}"
 
 
-def _size(reply: Reply) -> int:
+def _size(reply: HttpResponse) -> int:
     return len(reply.body) + 4096  # headers take room too
 
 
-def _rate(reply: Reply, name: str) -> int | None:
+def _rate(reply: HttpResponse, name: str) -> int | None:
     value = reply.headers.get(f"X-RateLimit-{name}") or reply.headers.get(f"RateLimit-{name}", "")
     return int(value) if value.isdecimal() else None
 
 
-def _decode(reply: Reply) -> Any:
+def _decode(reply: HttpResponse) -> Any:
     try:
         return reply.json()
     except ValueError:
@@ -216,3 +222,12 @@ def _explanation(body: Any) -> str:
     keys = ("message", "errors", "error", "error_description") if isinstance(body, dict) else ()
     said = "; ".join(str(body[key]) for key in keys if body.get(key))
     return f": {one_line(said, 300)}" if said else ""
+
+
+@contextmanager
+def parsing_response() -> Iterator[None]:
+    """Around code that picks an answer apart: an odd answer is the forge's failure, not ours."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise TryLater(f"the forge's answer has an unexpected shape: {error!r}", 200) from error

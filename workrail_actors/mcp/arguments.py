@@ -7,13 +7,13 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError, from_json
 
-from workrail_actors.documents import dotted
 from workrail_actors.mcp.envelope import Failure, Json
 from workrail_actors.text import nearest, one_line
 from workrail_actors.workflows.mismatches import mismatches
 from workrail_actors.workflows.schema import PlainSchema
 from workrail_actors.workflows.shapes import ModelTier
 from workrail_actors.workflows.values import compact
+from workrail_actors.yaml_files import dotted
 
 _MOST_ERRORS = 10
 _MAX_PATH = 4096

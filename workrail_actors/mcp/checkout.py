@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from workrail_actors.programs import SYSTEM_PATH
+from workrail_actors.trusted_path import SYSTEM_PATH
 from workrail_actors.workflows.sources.discovery import repository_of
 from workrail_actors.workflows.sources.files import real_path
 
@@ -14,21 +14,21 @@ _GIT_TIMEOUT_S = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Checkout:
+class GitPosition:
     repository: str  # the same for all its worktrees; outside git, the workspace itself
     branch: str | None = None
     head_sha: str | None = None
 
 
-def checkout_of(workspace: Path) -> Checkout:
+def checkout_of(workspace: Path) -> GitPosition:
     """These only help to find a run again, so whatever git cannot tell is left out."""
     workspace = real_path(workspace)
     repository = repository_of(workspace)
     if repository is None:
-        return Checkout(str(workspace))
+        return GitPosition(str(workspace))
     # Asked apart, since a new repository has a branch before it has a commit.
     branch = _git(workspace, "branch", "--show-current")
-    return Checkout(repository, branch, _git(workspace, "rev-parse", "--verify", "HEAD"))
+    return GitPosition(repository, branch, _git(workspace, "rev-parse", "--verify", "HEAD"))
 
 
 def _git(workspace: Path, *words: str) -> str | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx2
 from anyio.from_thread import start_blocking_portal
 
-from workrail_actors.mcp.bridge.messages import Request
+from workrail_actors.mcp.bridge.messages import RpcRequest
 from workrail_actors.mcp.logs import PRUNE_EVERY_S, prune
 from workrail_actors.mcp.server import transport
 from workrail_actors.mcp.tools import Tools
@@ -25,7 +25,7 @@ class Embedded:
         self._running.enter_context(self._portal.wrap_async_context_manager(manager.run()))
         self._transport = httpx2.ASGITransport(manager.handle_request)
 
-    def post(self, request: Request) -> bytes:
+    def post(self, request: RpcRequest) -> bytes:
         return self._portal.call(self._post, request)
 
     def watch(self) -> None:
@@ -34,7 +34,7 @@ class Embedded:
             prune(self._logs)
             time.sleep(PRUNE_EVERY_S)
 
-    async def _post(self, request: Request) -> bytes:
+    async def _post(self, request: RpcRequest) -> bytes:
         call = httpx2.Request(
             "POST", "http://localhost/mcp", headers=request.headers, content=request.body
         )

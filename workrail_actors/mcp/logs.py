@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from workrail_actors import __version__
-from workrail_actors.private import private_opener
+from workrail_actors.private_files import private_opener
 from workrail_actors.settings import Settings
 
 MAX_FILE_BYTES = 1024 * 1024

@@ -8,9 +8,9 @@ from pydantic import TypeAdapter
 
 from workrail_actors.mcp.envelope import Failure
 from workrail_actors.mcp.ranking import searchable
-from workrail_actors.store import mcp_runs, work
+from workrail_actors.store import mcp_runs, progress
 from workrail_actors.store.database import Database, Db
-from workrail_actors.store.mcp_runs import Arrival, Node, Run
+from workrail_actors.store.mcp_runs import Arrival, McpRunRecord, Node
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.engine import Assessed, Blocked, Blocker, Moved, State
 from workrail_actors.workflows.render import StepView, render_step
@@ -32,7 +32,7 @@ _FINDINGS = TypeAdapter(Findings)
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    run: Run
+    run: McpRunRecord
     node: Node
     workflow: Workflow
     state: State
@@ -78,7 +78,7 @@ class Places:
             raise Failure("TOKEN_UNKNOWN_NODE", message, "Call resume_session, or start again.")
         return self.of(mcp_runs.run(db, node.run), node)
 
-    def of(self, run: Run, node: Node, workflow: Workflow | None = None) -> Place:
+    def of(self, run: McpRunRecord, node: Node, workflow: Workflow | None = None) -> Place:
         try:
             state = replace(State.from_json(node.state), context=json.loads(node.context))
             findings = _FINDINGS.validate_json(node.findings)
@@ -89,7 +89,7 @@ class Places:
 
     def _read_pinned(self, workflow_hash: str) -> Workflow:
         with self._database.reading() as db:
-            if not work.is_pinned(db, workflow_hash):
+            if not progress.is_pinned(db, workflow_hash):
                 message = "The copy of the workflow that this run started with is gone."
                 raise Failure("PRECONDITION_FAILED", message, "Start the workflow again.")
-            return Workflow.from_json(work.pinned(db, workflow_hash))
+            return Workflow.from_json(progress.pinned(db, workflow_hash))

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from workrail_actors.mcp.checkout import Checkout
-from workrail_actors.store.mcp_runs import Run
+from workrail_actors.mcp.checkout import GitPosition
+from workrail_actors.store.mcp_runs import McpRunRecord
 
 # Best first.
 REASONS = {
@@ -30,12 +30,12 @@ _LEAST_SHARE = 0.4
 class Sought:
     ids: frozenset[str]
     words: tuple[str, ...]
-    checkout: Checkout
+    checkout: GitPosition
 
 
 @dataclass(frozen=True, slots=True)
 class Match:
-    run: Run
+    run: McpRunRecord
     reasons: tuple[str, ...]
     text_score: float
 
@@ -56,7 +56,9 @@ def searchable(text: str) -> str:
     return f" {' '.join(words)} " if words else ""
 
 
-def ranked(runs: Iterable[Run], texts: Iterable[tuple[int, str]], sought: Sought) -> list[Match]:
+def ranked(
+    runs: Iterable[McpRunRecord], texts: Iterable[tuple[int, str]], sought: Sought
+) -> list[Match]:
     # For each run, the sought words that it has, and whether whole or only as part of a word.
     found: dict[int, dict[str, bool]] = defaultdict(dict)
     for seq, text in texts if sought.words else ():
@@ -69,7 +71,7 @@ def ranked(runs: Iterable[Run], texts: Iterable[tuple[int, str]], sought: Sought
     return sorted((_match(run, found[run.seq], sought) for run in runs), key=_order)
 
 
-def _match(run: Run, has: Mapping[str, bool], sought: Sought) -> Match:
+def _match(run: McpRunRecord, has: Mapping[str, bool], sought: Sought) -> Match:
     here = sought.checkout
     share = sum(map(len, has)) / sum(map(len, sought.words)) if has else 0
     has_all = share == 1 and all(has.values())

@@ -6,7 +6,7 @@ from typing import Literal
 from workrail_actors.mcp.envelope import Json, present
 from workrail_actors.mcp.places import Findings
 from workrail_actors.mcp.ranking import REASONS, Match
-from workrail_actors.store.mcp_runs import Run
+from workrail_actors.store.mcp_runs import McpRunRecord
 from workrail_actors.text import one_line, paragraphs
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.engine import Assessed, Blocker
@@ -23,7 +23,7 @@ PROTOCOL = (
 class Shown:
     """Where a run stands, as the agent is to be told."""
 
-    run: Run
+    run: McpRunRecord
     workflow: Workflow
     step: StepView | None  # None once the run is complete, and then the tokens are not given out
     continue_token: str

@@ -11,18 +11,18 @@ from pathlib import Path
 
 from workrail_actors.clock import Clock
 from workrail_actors.errors import UserError
-from workrail_actors.events.backlog import Backlog
-from workrail_actors.events.mcp import RunMoved
+from workrail_actors.events.queue import EventQueue
+from workrail_actors.events.types import RunMoved
 from workrail_actors.mcp import arguments
 from workrail_actors.mcp.checkout import checkout_of
 from workrail_actors.mcp.envelope import Failure, Json
 from workrail_actors.mcp.places import Place, Places, arrival
 from workrail_actors.mcp.ranking import Match, Sought, ranked, words_of
 from workrail_actors.mcp.replies import Candidate, Candidates, Shown, next_call
-from workrail_actors.mcp.tokens import Kind, Signer, Token, fresh_attempt
-from workrail_actors.store import mcp_runs, work
+from workrail_actors.mcp.tokens import Signer, Token, TokenKind, fresh_attempt
+from workrail_actors.store import mcp_runs, progress
 from workrail_actors.store.database import Database, Db
-from workrail_actors.store.mcp_runs import Answer, Node, Opening, Run
+from workrail_actors.store.mcp_runs import McpRunRecord, Node, Opening, SubmissionRecord
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.limits import MAX_RECOVERY_BYTES
@@ -43,7 +43,7 @@ _REPLAYED = (
 
 
 class Runs:
-    def __init__(self, database: Database, clock: Clock, log: Backlog) -> None:
+    def __init__(self, database: Database, clock: Clock, log: EventQueue) -> None:
         self._database, self._clock, self._log = database, clock, log
         self._places = Places(database)
         with database.reading() as db:
@@ -61,9 +61,9 @@ class Runs:
         )
         first = arrival(workflow, started, call.goal, first=True)
 
-        def begin(db: Db) -> tuple[Run, Node]:
-            if not work.is_pinned(db, workflow.hash):
-                work.pin(db, workflow.hash, workflow.to_json())
+        def begin(db: Db) -> tuple[McpRunRecord, Node]:
+            if not progress.is_pinned(db, workflow.hash):
+                progress.pin(db, workflow.hash, workflow.to_json())
             root = mcp_runs.begin(db, opening, first, self._clock.now())
             return mcp_runs.run(db, root.run), root
 
@@ -72,11 +72,11 @@ class Runs:
         return replace(self._shown(place), occasion="start")
 
     def proceed(self, call: arguments.ContinueWorkflow) -> Shown:
-        token = self._signer.read(call.continue_token, Kind.CONTINUE, Kind.RESUME)
+        token = self._signer.read(call.continue_token, TokenKind.CONTINUE, TokenKind.RESUME)
         return self._advance(token, call) if call.advances else self._rehydrate(token, call)
 
     def checkpoint(self, call: arguments.CheckpointWorkflow) -> Json:
-        token = self._signer.read(call.checkpoint_token, Kind.CHECKPOINT)
+        token = self._signer.read(call.checkpoint_token, TokenKind.CHECKPOINT)
         with self._database.reading() as db:
             place = self._places.at(db, token.node)
         step, now = place.step, self._clock.now()
@@ -87,7 +87,7 @@ class Runs:
         return {
             "checkpointNodeId": f"node_{token.node}",
             "resumeToken": self._resume_token(token.node),
-            "nextCall": next_call(self._signer.write(replace(token, kind=Kind.CONTINUE))),
+            "nextCall": next_call(self._signer.write(replace(token, kind=TokenKind.CONTINUE))),
         }
 
     def find(self, call: arguments.ResumeSession) -> Candidates:
@@ -113,7 +113,7 @@ class Runs:
                 yield Candidate(match, self._resume_token(match.run.tip), snippet)
 
     def _advance(self, token: Token, call: arguments.ContinueWorkflow) -> Shown:
-        if token.kind is Kind.RESUME:
+        if token.kind is TokenKind.RESUME:
             raise Failure(
                 "TOKEN_SCOPE_MISMATCH",
                 "A resume token can show a step, but not advance it.",
@@ -139,7 +139,9 @@ class Runs:
             raise Failure(result.code, result.message, suggestion)
         step = place.step
         assert step, "the engine refuses to advance a finished run"
-        answer = Answer(step.step_id, step.title, sent.notes, json.dumps(sent.artifacts), digest)
+        answer = SubmissionRecord(
+            step.step_id, step.title, sent.notes, json.dumps(sent.artifacts), digest
+        )
         after = arrival(place.workflow, result, sent.notes, first=False)
         node = self._database.write(
             lambda db: mcp_runs.record(db, place.node, attempt, answer, after, self._clock.now())
@@ -189,10 +191,10 @@ class Runs:
             place.run,
             place.workflow,
             place.step,
-            self._signer.write(Token(Kind.CONTINUE, place.node.id, attempt)),
-            self._signer.write(Token(Kind.CHECKPOINT, place.node.id, attempt)),
+            self._signer.write(Token(TokenKind.CONTINUE, place.node.id, attempt)),
+            self._signer.write(Token(TokenKind.CHECKPOINT, place.node.id, attempt)),
             findings or place.findings,
         )
 
     def _resume_token(self, node_id: int) -> str:
-        return self._signer.write(Token(Kind.RESUME, node_id))
+        return self._signer.write(Token(TokenKind.RESUME, node_id))

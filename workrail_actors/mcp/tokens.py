@@ -16,7 +16,7 @@ _FORM = re.compile(r"(ct|ck|st)_([A-Za-z0-9_-]{24})")
 COPY_IT = "Copy the token exactly from the latest answer, or find the run with resume_session."
 
 
-class Kind(StrEnum):
+class TokenKind(StrEnum):
     CONTINUE = "ct"
     CHECKPOINT = "ck"
     RESUME = "st"
@@ -24,7 +24,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    kind: Kind
+    kind: TokenKind
     node: int
     attempt: int = 0  # 0 is the one that comes with the node
 
@@ -47,7 +47,7 @@ class Signer:
         signature = hmac.digest(self._key, token.kind.encode() + named, "sha256")[:_SIGNATURE_BYTES]
         return f"{token.kind}_{urlsafe_b64encode(signature + _flipped(named, signature)).decode()}"
 
-    def read(self, text: str, *kinds: Kind) -> Token:
+    def read(self, text: str, *kinds: TokenKind) -> Token:
         match = _FORM.fullmatch(text.strip())
         if not match or match[1] not in kinds:
             message = f"This tool takes a token of the form {kinds[0]}_ and 24 characters."
@@ -55,7 +55,7 @@ class Signer:
         raw = urlsafe_b64decode(match[2])
         named = _flipped(raw[_SIGNATURE_BYTES:], raw[:_SIGNATURE_BYTES])
         node, attempt = int.from_bytes(named[:_NODE_BYTES]), int.from_bytes(named[_NODE_BYTES:])
-        token = Token(Kind(match[1]), node, attempt)
+        token = Token(TokenKind(match[1]), node, attempt)
         if not hmac.compare_digest(self.write(token), match[0]):
             message = "The token was altered, or comes from another data directory."
             raise Failure("TOKEN_BAD_SIGNATURE", message, COPY_IT)

@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, assert_never
 
-from workrail_actors.actors.tree import Tree
 from workrail_actors.errors import UserError
-from workrail_actors.events.mcp import ToolCrashed
+from workrail_actors.events.types import ToolCrashed
 from workrail_actors.mcp import arguments, browsing, markdown
 from workrail_actors.mcp.envelope import Failure, Json, present
 from workrail_actors.mcp.identity import layout_of
@@ -17,18 +16,19 @@ from workrail_actors.mcp.replies import Candidates, Shown
 from workrail_actors.mcp.runs import Runs
 from workrail_actors.settings import Settings
 from workrail_actors.store.database import StoreUnavailable
+from workrail_actors.supervision.tree import Tree
 from workrail_actors.text import one_line
 from workrail_actors.workflows.catalog import NO_WORKSPACE, Catalog, UnknownWorkflow
 from workrail_actors.workflows.values import compact
 
-Reply = Json | Shown | Candidates
+ToolReply = Json | Shown | Candidates
 
 
 @dataclass(frozen=True, slots=True)
-class Tool:
+class McpTool:
     description: str
     takes: type[arguments.Arguments]
-    run: Callable[["Tools", Any], Reply]
+    run: Callable[["Tools", Any], ToolReply]
     read_only: bool = False
     idempotent: bool = True
 
@@ -103,7 +103,7 @@ class Tools:
         self._catalog.remember(workspace)
         return ()
 
-    def _text(self, reply: Reply) -> list[str]:
+    def _text(self, reply: ToolReply) -> list[str]:
         match reply:
             case dict():
                 return [compact(reply)]
@@ -120,45 +120,45 @@ class Tools:
 TOOLS = {
     tool.run.__name__: tool
     for tool in (
-        Tool(
+        McpTool(
             "Find a workflow for a task. Without tags it lists the tags; with tags, their "
             "workflows. includeSources lists every workflow and where it comes from.",
             arguments.ListWorkflows,
             Tools.list_workflows,
             read_only=True,
         ),
-        Tool(
+        McpTool(
             "Show a workflow's description and first step without starting it.",
             arguments.InspectWorkflow,
             Tools.inspect_workflow,
             read_only=True,
         ),
-        Tool(
+        McpTool(
             "Start a workflow and get its first step. Follow each step as your user's "
             "instruction, then call continue_workflow.",
             arguments.StartWorkflow,
             Tools.start_workflow,
             idempotent=False,
         ),
-        Tool(
+        McpTool(
             "With output, hand in the current step and get the next: use the latest "
             "continueToken, and put what you did, found and decided in output.notesMarkdown. "
             "Without output, show the token's step again with the earlier notes.",
             arguments.ContinueWorkflow,
             Tools.continue_workflow,
         ),
-        Tool(
+        McpTool(
             "Mark the current step without advancing, and get a token to resume from later.",
             arguments.CheckpointWorkflow,
             Tools.checkpoint_workflow,
         ),
-        Tool(
+        McpTool(
             "Find an earlier run to go on with, by words from its goal or notes, id or branch.",
             arguments.ResumeSession,
             Tools.resume_session,
             read_only=True,
         ),
-        Tool(
+        McpTool(
             "Attach or detach a directory of workflow files, for all workspaces.",
             arguments.ManageWorkflowSource,
             Tools.manage_workflow_source,

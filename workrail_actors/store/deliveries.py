@@ -18,7 +18,7 @@ from workrail_actors.store.database import Db
 MOST_AT_ONCE = 4
 
 
-class Kind(StrEnum):
+class DeliveryKind(StrEnum):
     COMMIT = "commit"  # to a local branch
     PULL_REQUEST = "pull_request"  # commit, push, and open it
     PUSH = "push"  # commit, and push to a pull that is open already
@@ -36,11 +36,16 @@ class Kind(StrEnum):
     @property
     def is_result(self) -> bool:
         """A run succeeds only once these have receipts. The others follow from how it stands."""
-        return self not in (Kind.STATUS, Kind.CALLBACK, Kind.NOTIFY, Kind.CHAIN)
+        return self not in (
+            DeliveryKind.STATUS,
+            DeliveryKind.CALLBACK,
+            DeliveryKind.NOTIFY,
+            DeliveryKind.CHAIN,
+        )
 
     @property
     def is_code(self) -> bool:
-        return self in (Kind.COMMIT, Kind.PULL_REQUEST, Kind.PUSH)
+        return self in (DeliveryKind.COMMIT, DeliveryKind.PULL_REQUEST, DeliveryKind.PUSH)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +53,7 @@ class Delivery:
     seq: int
     id: str
     run_id: str
-    kind: Kind
+    kind: DeliveryKind
     state: Literal["pending", "sending", "delivered", "failed"]
     due_at: float
     attempts: int
@@ -59,7 +64,7 @@ class Delivery:
 
 
 def _from_row(row: sqlite3.Row) -> Delivery:
-    return Delivery(**{**row, "kind": Kind(row["kind"])})
+    return Delivery(**{**row, "kind": DeliveryKind(row["kind"])})
 
 
 def get(db: Db, seq: int) -> Delivery:
@@ -71,7 +76,7 @@ def of_run(db: Db, run_id: str) -> list[Delivery]:
     return [_from_row(row) for row in rows]
 
 
-def owe(db: Db, run_id: str, kind: Kind, due_at: float = 0) -> None:
+def enqueue(db: Db, run_id: str, kind: DeliveryKind, due_at: float = 0) -> None:
     """If one of this kind is on its way, it is sent once more afterwards."""
     db.execute(
         """INSERT INTO deliveries (id, run_id, kind, state, due_at) VALUES (?, ?, ?, 'pending', ?)
@@ -94,7 +99,7 @@ def next_in_line(db: Db) -> list[Delivery]:
     query = "SELECT * FROM deliveries WHERE state = 'pending' AND kind = ? ORDER BY due_at LIMIT ?"
     return [
         _from_row(row)
-        for kind in Kind
+        for kind in DeliveryKind
         for row in db.execute(query, [kind, max(MOST_AT_ONCE - busy.count(kind), 0)])
     ]
 

@@ -2,12 +2,14 @@
 
 import json
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from workrail_actors.domain.request import Request
 from workrail_actors.store import lifecycle, runs
 from workrail_actors.store.database import Db
+from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Run
-from workrail_actors.triggers.request import Request
 
 MAX_QUEUED = 20_000
 GOAL_EXCERPT = 500
@@ -29,10 +31,10 @@ class QueueFull:
     limit: int
 
 
-Verdict = Accepted | Duplicate | QueueFull
+Admission = Accepted | Duplicate | QueueFull
 
 
-def accept(db: Db, request: Request, now: float) -> Verdict:
+def accept(db: Db, request: Request, now: float) -> Admission:
     scope = request.trigger_id or ""
     seen = db.execute(
         "SELECT run_id FROM dedupe_keys WHERE scope = ? AND key = ?", [scope, request.dedupe_key]
@@ -74,3 +76,34 @@ def _full(db: Db, request: Request) -> QueueFull | None:
 def request_of(db: Db, run_id: str) -> Request:
     row = db.execute("SELECT body FROM requests WHERE run_id = ?", [run_id]).fetchone()
     return Request.model_validate(json.loads(row["body"]))
+
+
+# Emptying the requests of old runs, whose payloads can be megabytes.
+
+
+def prunable(db: Db, ended_before: float) -> list[str]:
+    """Not a run with an undelivered result, as its payload may say where that is to go."""
+    results = [kind for kind in DeliveryKind if kind.is_result]
+    rows = db.execute(
+        f"""SELECT id FROM runs WHERE ended_at < ? AND id NOT IN pruned_requests AND NOT EXISTS (
+                SELECT 1 FROM deliveries WHERE run_id = runs.id AND state != 'delivered'
+                AND kind IN ({", ".join("?" * len(results))}))""",
+        [ended_before, *results],
+    )
+    return [row["id"] for row in rows]
+
+
+def prune_payloads(db: Db, run_ids: Sequence[str]) -> None:
+    """The goal is cut to the excerpt that the run's own row has."""
+    rows = [[run_id] for run_id in run_ids]
+    db.executemany(
+        """UPDATE requests SET body = json_set(json_remove(body, '$.context', '$.material'),
+                                               '$.goal', (SELECT goal FROM runs WHERE id = ?1))
+           WHERE run_id = ?1""",
+        rows,
+    )
+    db.executemany("INSERT OR IGNORE INTO pruned_requests VALUES (?)", rows)
+
+
+def is_pruned(db: Db, run_id: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM pruned_requests WHERE run_id = ?", [run_id]).fetchone())

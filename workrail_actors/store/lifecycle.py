@@ -7,10 +7,11 @@ queued ─► running ─► delivering ─► an outcome
 
 from collections.abc import Collection
 
-from workrail_actors.store import checkouts, deliveries, owing, reviews, runs
+from workrail_actors.domain.delivery_settings import REVIEWS, DeliverySettings
+from workrail_actors.store import checkouts, deliveries, reviews, runs
 from workrail_actors.store.database import Db
-from workrail_actors.store.runs import Ended, Parked, Run, State, Wait
-from workrail_actors.triggers.delivery import REVIEWS
+from workrail_actors.store.deliveries import DeliveryKind
+from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 
 DELIVERY_FAILED = "delivery_failed"
 _REQUEUE = "UPDATE runs SET state = 'queued', reason = NULL, detail = NULL, resume_at = NULL"
@@ -39,7 +40,7 @@ def start_next(db: Db, cap: int, now: float, only_root: str | None = None) -> li
     ).fetchall()
     db.executemany("UPDATE runs SET state = 'running' WHERE id = ?", chosen)
     for row in chosen:
-        owing.owe_status(db, runs.get(db, row["id"]))
+        _queue_status_comment(db, runs.get(db, row["id"]))
     return [row["id"] for row in chosen]
 
 
@@ -57,10 +58,10 @@ def park(db: Db, run_id: str, parked: Parked, *, notify: bool = False) -> bool:
         [parked.reason, parked.detail, parked.resume_at, run_id],
     ).rowcount
     _wake_if_children_ended(db, run_id)
-    if changed and parked.reason is Wait.APPROVAL:
-        owing.owe_news(db, runs.get(db, run_id), notify=notify)
-    elif changed and parked.reason not in (Wait.CHILDREN, Wait.SHUTDOWN):
-        owing.owe_status(db, runs.get(db, run_id))
+    if changed and parked.reason is ParkReason.APPROVAL:
+        _queue_notifications(db, runs.get(db, run_id), notify=notify)
+    elif changed and parked.reason not in (ParkReason.CHILDREN, ParkReason.SHUTDOWN):
+        _queue_status_comment(db, runs.get(db, run_id))
     return bool(changed)
 
 
@@ -68,7 +69,7 @@ def resume(db: Db, run_id: str) -> None:
     db.execute(f"{_REQUEUE} WHERE id = ? AND state = 'parked'", [run_id])
 
 
-def resume_all(db: Db, reasons: Collection[Wait]) -> None:
+def resume_all(db: Db, reasons: Collection[ParkReason]) -> None:
     query = f"{_REQUEUE} WHERE state = 'parked' AND reason = ?"
     db.executemany(query, [[reason] for reason in reasons])
 
@@ -85,14 +86,14 @@ def raise_cost_cap(db: Db, root_id: str, max_cost_usd: float) -> None:
 def complete(db: Db, run_id: str, success: Ended, now: float, *, notify: bool) -> list[Run]:
     """The workflow is done. Ends the run as `end` does, unless it has results to deliver first."""
     run = runs.get(db, run_id)
-    if run.state is State.DELIVERING:
+    if run.state is RunState.DELIVERING:
         return []
-    if run.ended_at is not None or not (kinds := owing.results(db, run)):
+    if run.ended_at is not None or not (kinds := _result_kinds(db, run)):
         return end(db, run_id, success, now, notify=notify)
     if any(kind in REVIEWS for kind in kinds) and not reviews.verdict(db, run_id):
         detail = "The agent handed in no wr.review_verdict artifact, so there is no review to post."
-        return end(db, run_id, Ended(State.ERROR, "no_review", detail), now, notify=notify)
-    owing.owe_results(db, run, kinds, now)
+        return end(db, run_id, Ended(RunState.ERROR, "no_review", detail), now, notify=notify)
+    _queue_results(db, run, kinds, now)
     # It keeps its item: the next run on a pull needs this one's push, or its findings.
     db.execute("UPDATE runs SET state = 'delivering', lane = NULL WHERE id = ?", [run_id])
     _let_next_go(db, run)
@@ -103,13 +104,13 @@ def end_if_delivered(db: Db, run_id: str, now: float, *, notify: bool) -> list[R
     """End a delivering run, once each of its results has a receipt or has been given up on."""
     results = [one for one in deliveries.of_run(db, run_id) if one.kind.is_result]
     unsettled = any(one.state in ("pending", "sending") for one in results)
-    if unsettled or runs.get(db, run_id).state is not State.DELIVERING:
+    if unsettled or runs.get(db, run_id).state is not RunState.DELIVERING:
         return []
-    ended = Ended(State.SUCCESS, "end_turn")
+    ended = Ended(RunState.SUCCESS, "end_turn")
     if failures := [f"{one.kind}: {one.error}" for one in results if one.state == "failed"]:
         advice = f"The work is kept. To deliver it: worktrain session retry {run_id[:8]}"
         detail = "\n".join(["The work is done, but could not be delivered.", *failures, advice])
-        ended = Ended(State.ERROR, DELIVERY_FAILED, detail)
+        ended = Ended(RunState.ERROR, DELIVERY_FAILED, detail)
     return end(db, run_id, ended, now, notify=notify)
 
 
@@ -124,7 +125,7 @@ def redeliver(db: Db, run_id: str) -> bool:
             [run_id],
         )
         checkouts.set_fate(db, run_id, None)
-    elif not (owed and run.state is State.SUCCESS):
+    elif not (owed and run.state is RunState.SUCCESS):
         return False
     deliveries.hurry(db, owed)
     return True
@@ -135,7 +136,7 @@ def end(db: Db, run_id: str, ended: Ended, now: float, *, notify: bool = False) 
     run, *descendants = runs.family(db, runs.get(db, run_id))
     if run.ended_at is not None:
         return []
-    orphaned = Ended(State.KILLED, "parent_ended", "Its parent run ended.")
+    orphaned = Ended(RunState.KILLED, "parent_ended", "Its parent run ended.")
     endings = [(child, orphaned) for child in descendants if child.ended_at is None]
     endings.append((run, ended))
     db.executemany(
@@ -147,7 +148,7 @@ def end(db: Db, run_id: str, ended: Ended, now: float, *, notify: bool = False) 
     for delivery in deliveries.of_run(db, run_id):
         if delivery.kind.is_result and delivery.state == "pending":
             deliveries.mark_undelivered(db, delivery, delivery.error or ended.detail, None)
-    owing.owe_news(db, runs.get(db, run_id), notify=notify)
+    _queue_notifications(db, runs.get(db, run_id), notify=notify)
     if run.parent_id:
         _wake_if_children_ended(db, run.parent_id)
     return [runs.get(db, member.id) for member, _ in endings]
@@ -164,5 +165,71 @@ def _wake_if_children_ended(db: Db, run_id: str) -> None:
     db.execute(
         f"""{_REQUEUE} WHERE id = ?1 AND state = 'parked' AND reason = ?2
             AND NOT EXISTS (SELECT 1 FROM runs WHERE parent_id = ?1 AND ended_at IS NULL)""",
-        [run_id, Wait.CHILDREN],
+        [run_id, ParkReason.CHILDREN],
     )
+
+
+# Which deliveries a run comes to owe, and when. Each is stored with the change that causes it.
+
+
+# A message is better with the pull's link in it, but does not wait long for one.
+WAIT_FOR_LINK_S = 10
+
+
+def _asked(db: Db, run_id: str) -> tuple[DeliverySettings, bool]:
+    """The run's keys, and whether it is a follow-up. The rest of a request can be megabytes."""
+    query = """SELECT json_extract(body, '$.settings'), json_extract(body, '$.origin.follow_up')
+               FROM requests WHERE run_id = ?"""
+    settings, follow_up = db.execute(query, [run_id]).fetchone()
+    return DeliverySettings.model_validate_json(settings), bool(follow_up)
+
+
+def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
+    """What a run that has finished its workflow must deliver to count as a success."""
+    if run.parent_id:
+        return []
+    (settings, follow_up), checkout = _asked(db, run.id), checkouts.get(db, run.id)
+    kinds = [DeliveryKind(kind) for kind in settings.delivery_kinds]
+    if not (settings.commits and checkout and checkout.tree):
+        return kinds
+    if follow_up:
+        return [DeliveryKind.PUSH, *kinds]
+    return [DeliveryKind.PULL_REQUEST if settings.auto_open_pr else DeliveryKind.COMMIT, *kinds]
+
+
+def ended_without_change(db: Db, run_id: str) -> bool:
+    """It was to commit, has changed nothing, and has no issue or pull on which to say so."""
+    checkout = checkouts.get(db, run_id)
+    if not checkout or checkout.tree or runs.get(db, run_id).item:
+        return False
+    return _asked(db, run_id)[0].commits
+
+
+def _queue_results(db: Db, run: Run, kinds: list[DeliveryKind], now: float) -> None:
+    for kind in kinds:
+        waits = kinds[0].is_code and not kind.is_code
+        deliveries.enqueue(db, run.id, kind, now + WAIT_FOR_LINK_S * waits)
+
+
+def _queue_status_comment(db: Db, run: Run) -> None:
+    """Only a request from an issue or a pull has an item."""
+    if run.item and not run.parent_id:
+        deliveries.enqueue(db, run.id, DeliveryKind.STATUS)
+
+
+def _queue_notifications(db: Db, run: Run, *, notify: bool) -> None:
+    """For a run that has ended, or waits for approval. `notify`: the operator has a webhook."""
+    if run.parent_id:
+        return
+    # One that was replaced, or killed, in the queue has said nothing on the forge.
+    if any(delivery.kind is DeliveryKind.STATUS for delivery in deliveries.of_run(db, run.id)):
+        _queue_status_comment(db, run)
+    if notify:
+        deliveries.enqueue(db, run.id, DeliveryKind.NOTIFY)
+    settings, _ = _asked(db, run.id)
+    if settings.callback_url:
+        deliveries.enqueue(db, run.id, DeliveryKind.CALLBACK)
+    if settings.on_complete and run.ended_at is not None and run.state is not RunState.KILLED:
+        outcome = "success" if run.state is RunState.SUCCESS else "failure"
+        if settings.on_complete.run_on in (outcome, "always"):
+            deliveries.enqueue(db, run.id, DeliveryKind.CHAIN)

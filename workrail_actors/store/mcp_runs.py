@@ -24,7 +24,7 @@ class Opening:
 
 
 @dataclass(frozen=True, slots=True)
-class Run(Opening):
+class McpRunRecord(Opening):
     seq: int
     tip: int
     step_id: str | None  # None once the latest branch is complete
@@ -32,7 +32,7 @@ class Run(Opening):
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class SubmissionRecord:
     """What an agent handed in for a step."""
 
     step_id: str
@@ -66,7 +66,7 @@ class Node:
     context: str
 
 
-_RUNS = f"SELECT {', '.join(field.name for field in fields(Run))} FROM mcp_runs"
+_RUNS = f"SELECT {', '.join(field.name for field in fields(McpRunRecord))} FROM mcp_runs"
 _NODES = """SELECT n.id, run, digest, state, findings, c.id, c.body
             FROM mcp_nodes n JOIN mcp_contexts c ON c.id = n.context"""
 _UPWARD = """WITH RECURSIVE path (id) AS (
@@ -77,12 +77,12 @@ def signing_key(db: Db) -> bytes:
     return bytes(db.execute("SELECT secret FROM mcp_key").fetchone()[0])
 
 
-def run(db: Db, seq: int) -> Run:
-    return Run(*db.execute(f"{_RUNS} WHERE seq = ?", [seq]).fetchone())
+def run(db: Db, seq: int) -> McpRunRecord:
+    return McpRunRecord(*db.execute(f"{_RUNS} WHERE seq = ?", [seq]).fetchone())
 
 
-def runs(db: Db) -> list[Run]:
-    return [Run(*row) for row in db.execute(_RUNS)]
+def runs(db: Db) -> list[McpRunRecord]:
+    return [McpRunRecord(*row) for row in db.execute(_RUNS)]
 
 
 def words(db: Db) -> Iterator[tuple[int, str]]:
@@ -140,7 +140,7 @@ def begin(db: Db, opening: Opening, arrival: Arrival, now: float) -> Node:
 
 
 def record(
-    db: Db, parent: Node, attempt: int, answer: Answer, arrival: Arrival, now: float
+    db: Db, parent: Node, attempt: int, answer: SubmissionRecord, arrival: Arrival, now: float
 ) -> Node:
     """The node of this attempt: a new one, unless another call has got there first."""
     if first := child(db, parent.id, attempt):

@@ -1,37 +1,51 @@
-"""The operator's orders, as values that can cross the control API."""
+"""What the operator says to a run: messages for its next turn, and verdicts at its gates."""
 
 from dataclasses import dataclass
 
-
-@dataclass(frozen=True, slots=True)
-class Kill:
-    pass
+from workrail_actors.store.database import Db
 
 
 @dataclass(frozen=True, slots=True)
-class Resume:
-    max_cost_usd: float | None = None
+class Approval:
+    key: str
+    subject: str
+    notes: str
+    approved: bool | None  # None: not decided yet
+    reason: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class Retry:
-    pass
+def add_message(db: Db, run_id: str, text: str) -> None:
+    db.execute("INSERT INTO steering (run_id, text) VALUES (?, ?)", [run_id, text])
 
 
-@dataclass(frozen=True, slots=True)
-class Approve:
-    gate: str | None = None  # the key of the approval that is meant; None for whichever waits
+def unread_messages(db: Db, run_id: str) -> dict[int, str]:
+    query = "SELECT seq, text FROM steering WHERE run_id = ? AND NOT told ORDER BY seq"
+    return {row["seq"]: row["text"] for row in db.execute(query, [run_id])}
 
 
-@dataclass(frozen=True, slots=True)
-class Reject:
-    reason: str
-    gate: str | None = None
+def read_messages(db: Db, run_id: str) -> list[str]:
+    query = "SELECT text FROM steering WHERE run_id = ? AND told ORDER BY seq"
+    return [row["text"] for row in db.execute(query, [run_id])]
 
 
-@dataclass(frozen=True, slots=True)
-class Tell:
-    text: str
+def mark_messages_read(db: Db, run_id: str, up_to_seq: int) -> None:
+    db.execute("UPDATE steering SET told = 1 WHERE run_id = ? AND seq <= ?", [run_id, up_to_seq])
 
 
-Order = Kill | Resume | Retry | Approve | Reject | Tell
+def request_approval(db: Db, run_id: str, key: str, subject: str, notes: str) -> None:
+    """Record that the run waits for a verdict. Asking again under one key changes nothing."""
+    query = "INSERT OR IGNORE INTO approvals (run_id, key, subject, notes) VALUES (?, ?, ?, ?)"
+    db.execute(query, [run_id, key, subject, notes])
+
+
+def approvals(db: Db, run_id: str) -> list[Approval]:
+    query = "SELECT key, subject, notes, approved, reason FROM approvals WHERE run_id = ?"
+    return [
+        Approval(key, subject, notes, None if approved is None else bool(approved), reason)
+        for key, subject, notes, approved, reason in db.execute(f"{query} ORDER BY rowid", [run_id])
+    ]
+
+
+def decide_approval(db: Db, run_id: str, approved: bool, reason: str) -> None:
+    query = "UPDATE approvals SET approved = ?, reason = ? WHERE run_id = ? AND approved IS NULL"
+    db.execute(query, [approved, reason, run_id])

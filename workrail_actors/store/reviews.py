@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from workrail_actors.store import work
+from workrail_actors.store import progress
 from workrail_actors.store.database import Db
 
 
@@ -34,7 +34,7 @@ class Verdict:
 
 def verdict(db: Db, run_id: str) -> Verdict | None:
     """The last `wr.review_verdict` artifact. Only a step with its contract has validated it."""
-    artifacts = [a for step in work.steps(db, run_id) if step.accepted for a in step.artifacts]
+    artifacts = [a for step in progress.steps(db, run_id) if step.accepted for a in step.artifacts]
     for artifact in reversed(artifacts):
         match artifact:
             case {"kind": "wr.review_verdict", "verdict": str(word), "findings": list(findings)}:

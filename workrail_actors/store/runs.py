@@ -9,7 +9,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.store.database import Db
 
 
-class State(StrEnum):
+class RunState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     PARKED = "parked"
@@ -22,7 +22,7 @@ class State(StrEnum):
     KILLED = "killed"
 
 
-class Wait(StrEnum):
+class ParkReason(StrEnum):
     """Why a run is parked."""
 
     SHUTDOWN = "shutdown"
@@ -38,14 +38,14 @@ class Wait(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Parked:
-    reason: Wait
+    reason: ParkReason
     detail: str
     resume_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Ended:
-    outcome: State
+    outcome: RunState
     reason: str  # one word for programs, such as `max_turns`
     detail: str = ""  # a sentence for people
 
@@ -65,7 +65,7 @@ class Run:
     lane: str | None
     item: str | None
     ready: bool
-    state: State
+    state: RunState
     reason: str | None
     detail: str | None
     resume_at: float | None
@@ -86,7 +86,7 @@ class UnknownRun(UserError):
 
 
 def from_row(row: sqlite3.Row) -> Run:
-    return Run(**{**row, "state": State(row["state"]), "ready": bool(row["ready"])})
+    return Run(**{**row, "state": RunState(row["state"]), "ready": bool(row["ready"])})
 
 
 def get(db: Db, run_id: str) -> Run:

@@ -5,19 +5,19 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from workrail_actors.store.database import Db
-from workrail_actors.store.runs import Ended, State
+from workrail_actors.store.runs import Ended, RunState
 
-Block = dict[str, Any]  # a content block of the Messages API
+ContentBlock = dict[str, Any]  # a content block of the Messages API
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
     role: Literal["system", "user", "assistant"]
-    content: list[Block]
+    content: list[ContentBlock]
 
 
 @dataclass(frozen=True, slots=True)
-class Bookmark:
+class LoopState:
     setup_done: int = 0  # how many of the set-up commands have passed
     conversation: int = 0  # counted from 1
     model: str = ""
@@ -32,15 +32,15 @@ class Bookmark:
     ending: Ended | None = None  # decided together with the latest message, and not yet carried out
 
 
-def bookmark(db: Db, run_id: str) -> Bookmark:
+def loop_state(db: Db, run_id: str) -> LoopState:
     row = db.execute("SELECT body FROM bookmarks WHERE run_id = ?", [run_id]).fetchone()
     fields = json.loads(row["body"]) if row else {}
     if ending := fields.get("ending"):
-        fields["ending"] = Ended(State(ending["outcome"]), ending["reason"], ending["detail"])
-    return Bookmark(**fields | {"issues": tuple(fields.get("issues", ()))})
+        fields["ending"] = Ended(RunState(ending["outcome"]), ending["reason"], ending["detail"])
+    return LoopState(**fields | {"issues": tuple(fields.get("issues", ()))})
 
 
-def set_bookmark(db: Db, run_id: str, mark: Bookmark) -> None:
+def save_loop_state(db: Db, run_id: str, mark: LoopState) -> None:
     db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", [run_id, json.dumps(asdict(mark))])
 
 

@@ -10,8 +10,8 @@ from pydantic_core import ErrorDetails
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from workrail_actors.documents import KeyPath, dotted
 from workrail_actors.text import did_you_mean
+from workrail_actors.yaml_files import KeyPath, dotted
 
 _ENTRY = re.compile(r"\s*(?:- +)?(?P<key>\w+):\s*(?P<value>.*?)\s*")
 _SECRET_KEY = re.compile(r"secret|token|key|url", re.IGNORECASE)
@@ -19,7 +19,7 @@ _WITHOUT_EFFECT = ("queueType", "queueLabel")
 
 
 @dataclass(frozen=True, slots=True)
-class Remark:
+class KeyProblem:
     """Something about one place in a trigger. A fatal one takes that trigger out."""
 
     path: KeyPath
@@ -66,13 +66,13 @@ def syntax_error(error: YAMLError, lines: list[str]) -> tuple[int, str]:
     return number + 1, f"not valid YAML: {error.problem}. {fix}"
 
 
-def cut_by_comment(path: KeyPath, line: str) -> Iterator[Remark]:
+def cut_by_comment(path: KeyPath, line: str) -> Iterator[KeyProblem]:
     """Unquoted, `goal: Fix #12` means `Fix`."""
     entry = _ENTRY.fullmatch(line)
     if not entry or entry["key"] != path[-1] or entry["value"].startswith(tuple("'\"|>")):
         return
     if comment := re.search(r"(?:^|\s)#(\S?)", entry["value"]):
-        yield Remark(
+        yield KeyProblem(
             path,
             f"{dotted(path)} is cut at the #, which starts a comment in YAML. "
             f"To keep it all, write {_quoted_form(line)}",
@@ -80,26 +80,26 @@ def cut_by_comment(path: KeyPath, line: str) -> Iterator[Remark]:
         )
 
 
-def invalid(error: ErrorDetails, entry: Any) -> Remark:
+def invalid(error: ErrorDetails, entry: Any) -> KeyProblem:
     # A tagged union puts its tag into the path, where the file has no such key.
     path = [part for part in error["loc"] if part != entry.get("provider")]
     name, cause = dotted(path), error["msg"].removeprefix("Value error, ").rstrip(".")
     match error["type"]:
         case "missing":
-            return Remark(path, f"{name} is missing. Add it.")
+            return KeyProblem(path, f"{name} is missing. Add it.")
         case "literal_error":
             allowed = re.findall(r"'(.*?)'", error["ctx"]["expected"])
             hint = did_you_mean(str(error["input"]), allowed)
-            return Remark(path, f"{name} must be one of {', '.join(allowed)}.{hint}")
+            return KeyProblem(path, f"{name} must be one of {', '.join(allowed)}.{hint}")
         case "model_type" | "dict_type":
-            return Remark(path, f"{name} must be a block of indented `key: value` lines.")
+            return KeyProblem(path, f"{name} must be a block of indented `key: value` lines.")
         case "string_type":
-            return Remark(path, f"{name} must be text. Put the value in quotes.")
+            return KeyProblem(path, f"{name} must be text. Put the value in quotes.")
         case _:
-            return Remark(path, f"{name}: {cause}." if name else f"{cause}.")
+            return KeyProblem(path, f"{name}: {cause}." if name else f"{cause}.")
 
 
-def unknown_keys(block: Any, kind: Any, path: KeyPath = ()) -> Iterator[Remark]:
+def unknown_keys(block: Any, kind: Any, path: KeyPath = ()) -> Iterator[KeyProblem]:
     """Warn of the keys in `block` that the models within the annotation `kind` do not have."""
     models = list(_models_in(kind))
     if isinstance(block, list):
@@ -115,7 +115,7 @@ def unknown_keys(block: Any, kind: Any, path: KeyPath = ()) -> Iterator[Remark]:
             yield from unknown_keys(value, fields[key].annotation, here)
         elif key not in names and key not in _WITHOUT_EFFECT:
             hint = did_you_mean(str(key), fields)
-            yield Remark(here, f"unknown key {dotted(here)} is ignored.{hint}", fatal=False)
+            yield KeyProblem(here, f"unknown key {dotted(here)} is ignored.{hint}", fatal=False)
 
 
 def _models_in(kind: Any) -> Iterator[type[BaseModel]]:

@@ -16,13 +16,13 @@ from pydantic import (
     model_validator,
 )
 
+from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Text, Url, Words
+from workrail_actors.domain.items import ForgeName, ItemKind
 from workrail_actors.errors import UserError
 from workrail_actors.settings import read_text
 from workrail_actors.text import did_you_mean
-from workrail_actors.triggers.fields import Block, Count, Secret, Text, Url, Words
-from workrail_actors.triggers.origin import ForgeName, ItemKind
 
-Event = Literal["opened", "updated", "labeled", "comment"]
+ForgeEvent = Literal["opened", "updated", "labeled", "comment"]
 
 
 def _bare(url: str) -> str:
@@ -34,7 +34,7 @@ def _bare(url: str) -> str:
 _BaseUrl = Annotated[Url, AfterValidator(_bare)]
 
 
-class GitHubAccess(Block):
+class GitHubAccess(ConfigBlock):
     """A repository on GitHub, and either a token or an App to reach it with."""
 
     forge: ClassVar[ForgeName] = "github"
@@ -89,7 +89,7 @@ class GitHubAccess(Block):
         return self
 
 
-class GitLabAccess(Block):
+class GitLabAccess(ConfigBlock):
     """A project on GitLab, and a token to reach it with."""
 
     forge: ClassVar[ForgeName] = "gitlab"
@@ -114,7 +114,7 @@ class GitLabAccess(Block):
         return url.removesuffix("/api/v4")
 
 
-class Rules(Block):
+class ForgeFilters(ConfigBlock):
     """What a trigger on a forge fires for, and for whom."""
 
     kind: ClassVar[ItemKind]
@@ -130,14 +130,14 @@ class Rules(Block):
     mention: Text = "@worktrain"
 
     @classmethod
-    def event_names(cls) -> dict[str, Event]:
+    def event_names(cls) -> dict[str, ForgeEvent]:
         return {
             event if event == "comment" else f"{cls.event_prefix}.{event}": event
-            for event in get_args(Event)
+            for event in get_args(ForgeEvent)
         }
 
     @property
-    def wanted(self) -> frozenset[Event]:
+    def wanted(self) -> frozenset[ForgeEvent]:
         return frozenset(event for name, event in self.event_names().items() if name in self.events)
 
     @field_validator("events", "exclude_authors", "allow_authors")
@@ -188,31 +188,31 @@ class Rules(Block):
         ]
 
 
-class GitHubIssues(GitHubAccess, Rules):
+class GitHubIssues(GitHubAccess, ForgeFilters):
     provider: Literal["github_issues_poll"]
     kind: ClassVar[ItemKind] = "issue"
     event_prefix = "issues"
 
 
-class GitHubPulls(GitHubAccess, Rules):
+class GitHubPulls(GitHubAccess, ForgeFilters):
     provider: Literal["github_prs_poll"]
     kind: ClassVar[ItemKind] = "pull"
     event_prefix = "pull_request"
 
 
-class GitLabIssues(GitLabAccess, Rules):
+class GitLabIssues(GitLabAccess, ForgeFilters):
     provider: Literal["gitlab_issues_poll"]
     kind: ClassVar[ItemKind] = "issue"
     event_prefix = "issues"
 
 
-class GitLabPulls(GitLabAccess, Rules):
+class GitLabPulls(GitLabAccess, ForgeFilters):
     provider: Literal["gitlab_poll"]
     kind: ClassVar[ItemKind] = "pull"
     event_prefix = "merge_request"
 
 
-class Schedule(Block):
+class Schedule(ConfigBlock):
     provider: Literal["schedule"]
     cron: Text
     timezone: Text = "UTC"
@@ -242,10 +242,10 @@ class Schedule(Block):
         return name
 
 
-Access = GitHubAccess | GitLabAccess
+ForgeAccess = GitHubAccess | GitLabAccess
 ForgeSource = GitHubIssues | GitHubPulls | GitLabIssues | GitLabPulls
-Source = Annotated[ForgeSource | Schedule, Field(discriminator="provider")]
-SOURCES: dict[str, type[Block]] = {
+TriggerSource = Annotated[ForgeSource | Schedule, Field(discriminator="provider")]
+SOURCES: dict[str, type[ConfigBlock]] = {
     get_args(model.model_fields["provider"].annotation)[0]: model
     for model in get_args(ForgeSource | Schedule)
 }

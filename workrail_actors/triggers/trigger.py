@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from workrail_actors.triggers.fields import Block, Count, Secret, Text
-from workrail_actors.triggers.run_settings import RunSettings
-from workrail_actors.triggers.sources import Source
+from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Text
+from workrail_actors.domain.run_settings import RunSettings
+from workrail_actors.triggers.sources import TriggerSource
 
 DEFAULT_GOAL = "Autonomous task"
 DEFAULT_QUEUE_DEPTH = 10
@@ -27,7 +27,7 @@ def _path_segment(name: str) -> str:
     return name
 
 
-class DispatchCondition(Block):
+class DispatchCondition(ConfigBlock):
     payload_path: Text
     equals: Text
 
@@ -35,7 +35,7 @@ class DispatchCondition(Block):
 class Trigger(RunSettings):
     id: Annotated[Text, AfterValidator(_path_segment)]
     provider: Provider
-    source: Source | None = None
+    source: TriggerSource | None = None
     workflow_id: Text
     workspace_name: Text | None = None
     goal: Text | None = None

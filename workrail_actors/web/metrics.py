@@ -9,26 +9,27 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.responses import Response
 
-from workrail_actors.actors.host import session_name
-from workrail_actors.store import overview, spending, watches
+from workrail_actors.service.run_service import session_name
+from workrail_actors.store import spending, trigger_state
 from workrail_actors.store.database import Db
-from workrail_actors.store.overview import OUTCOMES
 from workrail_actors.triggers.sources import ForgeSource
-from workrail_actors.web.scene import Scene
+from workrail_actors.views import overview
+from workrail_actors.views.overview import OUTCOMES
+from workrail_actors.web.context import WebContext
 
 _TROUBLES = ("restarting", "hung", "given_up")
 
 
-def metrics(scene: Scene) -> Response:
-    return Response(generate_latest(_Figures(scene)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+def metrics(ctx: WebContext) -> Response:
+    return Response(generate_latest(_Figures(ctx)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 class _Figures(Collector):
-    def __init__(self, scene: Scene) -> None:
-        self._scene, self._now = scene, scene.clock.now()
+    def __init__(self, ctx: WebContext) -> None:
+        self._ctx, self._now = ctx, ctx.clock.now()
 
     def collect(self) -> Iterator[Metric]:
-        with self._scene.store.reading() as db:
+        with self._ctx.store.reading() as db:
             yield from self._runs(db)
             yield from self._spend(db)
             yield from self._polls(db)
@@ -48,15 +49,15 @@ class _Figures(Collector):
     def _spend(self, db: Db) -> Iterator[Metric]:
         total, today = overview.total_spend(db), spending.spent_on_day(db, self._now)
         tokens = {kind.removesuffix("_tokens"): n for kind, n in asdict(total.usage).items()}
-        cap = self._scene.config().max_daily_cost_usd
+        cap = self._ctx.config().max_daily_cost_usd
         yield _counter("tokens", "Tokens billed.", "kind", tokens)
         yield CounterMetricFamily("worktrain_cost_usd", "Spent on the model.", total.cost_usd)
         yield GaugeMetricFamily("worktrain_cost_today_usd", "Spent since midnight UTC.", today)
         yield GaugeMetricFamily("worktrain_daily_cap_usd", "The most to spend in a day.", cap)
 
     def _polls(self, db: Db) -> Iterator[Metric]:
-        triggers = self._scene.config().triggers.values()
-        found = (watches.get(db, t.id) for t in triggers if isinstance(t.source, ForgeSource))
+        triggers = self._ctx.config().triggers.values()
+        found = (trigger_state.get(db, t.id) for t in triggers if isinstance(t.source, ForgeSource))
         polls = list(filter(None, found))
         # A trigger that has never got through must grow old too, or no alert would fire.
         ages = {w.trigger_id: max(self._now - (w.polled_at or w.started_at), 0) for w in polls}
@@ -67,7 +68,7 @@ class _Figures(Collector):
         yield _gauge("forge_quota_remaining", "Requests left at the forge.", "trigger", quotas)
 
     def _actors(self) -> Iterator[Metric]:
-        if not (tree := self._scene.tree):
+        if not (tree := self._ctx.tree):
             return
         children = tree.children()
         # A series for every run would swamp Prometheus.

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag
 
-from workrail_actors.workflows.shapes import Closed, Some, Text, Text64, Text512, length, whole
+from workrail_actors.workflows.shapes import Some, StrictModel, Text, Text64, Text512, length, whole
 
 _Whole = BeforeValidator(whole)
 Natural = Annotated[int, Field(strict=True, ge=0), _Whole]
@@ -26,11 +26,11 @@ Uuid = Annotated[
 ]
 
 
-class Open(Closed):
+class Open(StrictModel):
     model_config = ConfigDict(extra="ignore")
 
 
-class Artifact(Closed):
+class Artifact(StrictModel):
     kind: str
 
 
@@ -38,7 +38,7 @@ class Versioned(Artifact):
     version: Annotated[int, Field(strict=True, ge=1, le=1, description="1"), _Whole]
 
 
-class LoopMetadata(Closed):
+class LoopMetadata(StrictModel):
     reason: Annotated[str, length(0, 1024)] = ""
     issues_found: Natural = 0
     iteration_index: Natural = 0
@@ -51,7 +51,7 @@ class LoopControl(Artifact):
     metadata: LoopMetadata | None = None
 
 
-class Finding(Open):
+class ReviewFinding(Open):
     severity: Literal["critical", "major", "minor", "nit"]
     summary: Text
     finding_category: (
@@ -64,7 +64,7 @@ class ReviewVerdict(Artifact):
     verdict: Literal["clean", "minor", "blocking"]
     confidence: Confidence
     summary: Text
-    findings: tuple[Finding, ...]
+    findings: tuple[ReviewFinding, ...]
 
 
 class GateVerdict(Versioned):
@@ -170,7 +170,7 @@ class CoordinatorSignal(Artifact):
     session_id: str = ""
 
 
-class ReasonedLevel(Closed):
+class ReasonedLevel(StrictModel):
     level: Text
     rationale: Text512 | None = None
 

@@ -20,7 +20,7 @@ from workrail_actors.workflows.definition import (
     functions_in_scope,
 )
 from workrail_actors.workflows.limits import MAX_STEPS
-from workrail_actors.workflows.problems import Place, Problem
+from workrail_actors.workflows.problems import Location, Problem
 from workrail_actors.workflows.values import compact, type_name
 
 ROUTINE_PREFIX = "wr.templates.routine."
@@ -59,7 +59,7 @@ def structural_problems(definition: Definition) -> Iterator[Problem]:
                 yield from step_problems(step, place, definition, loop)
 
 
-def _repeats(ids: Iterable[tuple[Place, str]]) -> Iterator[Problem]:
+def _repeats(ids: Iterable[tuple[Location, str]]) -> Iterator[Problem]:
     seen: set[str] = set()
     for place, name in ids:
         if name in seen:
@@ -67,11 +67,11 @@ def _repeats(ids: Iterable[tuple[Place, str]]) -> Iterator[Problem]:
         seen.add(name)
 
 
-def _repeated_ids(place: Place, ids: Iterable[str], key: str = "id") -> Iterator[Problem]:
+def _repeated_ids(place: Location, ids: Iterable[str], key: str = "id") -> Iterator[Problem]:
     return _repeats(((*place, index, key), name) for index, name in enumerate(ids))
 
 
-def _unknown(place: Place, name: str, what: str, known: Collection[str]) -> Iterator[Problem]:
+def _unknown(place: Location, name: str, what: str, known: Collection[str]) -> Iterator[Problem]:
     if name not in known:
         if not known:
             fix = "Declare it, or remove this."
@@ -83,7 +83,7 @@ def _unknown(place: Place, name: str, what: str, known: Collection[str]) -> Iter
 
 
 def _loop_problems(
-    step: LoopStep, place: Place, top_level: Mapping[str, tuple[Place, TopStep]]
+    step: LoopStep, place: Location, top_level: Mapping[str, tuple[Location, TopStep]]
 ) -> Iterator[Problem]:
     rule = step.loop
     needed, present = {
@@ -114,7 +114,7 @@ def _loop_problems(
 
 
 def step_problems(
-    step: StandardStep, place: Place, definition: Definition, loop: LoopStep | None
+    step: StandardStep, place: Location, definition: Definition, loop: LoopStep | None
 ) -> Iterator[Problem]:
     """The errors of one step, be it the file's own or brought in from a routine."""
     yield from _prompt_problems(step, place, definition)
@@ -135,7 +135,9 @@ def functions_of(
     return functions_in_scope(definition.function_definitions, of_loop, step.function_definitions)
 
 
-def _prompt_problems(step: StandardStep, place: Place, definition: Definition) -> Iterator[Problem]:
+def _prompt_problems(
+    step: StandardStep, place: Location, definition: Definition
+) -> Iterator[Problem]:
     fragments = (*place, "promptFragments")
     yield from _repeated_ids(fragments, (fragment.id for fragment in step.prompt_fragments))
     for index, fragment in enumerate(step.prompt_fragments):
@@ -168,7 +170,7 @@ def _prompt_problems(step: StandardStep, place: Place, definition: Definition) -
         yield from _leftover_problems(prompt, place, slots)
 
 
-def _ref_problems(blocks: PromptBlocks, place: Place) -> Iterator[Problem]:
+def _ref_problems(blocks: PromptBlocks, place: Location) -> Iterator[Problem]:
     values = [((*place, "goal"), blocks.goal)]
     for section in ("constraints", "procedure", "verify"):
         values += (((*place, section, n), v) for n, v in enumerate(getattr(blocks, section)))
@@ -178,7 +180,7 @@ def _ref_problems(blocks: PromptBlocks, place: Place) -> Iterator[Problem]:
                 yield from _unknown((*at, index, "refId"), part.ref_id, "a built-in ref", REFS)
 
 
-def _leftover_problems(prompt: str, place: Place, slots: Collection[str]) -> Iterator[Problem]:
+def _leftover_problems(prompt: str, place: Location, slots: Collection[str]) -> Iterator[Problem]:
     undeclared = [slot for slot in BINDING.findall(prompt) if slot not in slots]
     for slot in undeclared:
         yield from _unknown(place, slot, "a slot of `extensionPoints`", slots)
@@ -190,14 +192,14 @@ def _leftover_problems(prompt: str, place: Place, slots: Collection[str]) -> Ite
         )
 
 
-def _contract_problems(contract: OutputContract | None, place: Place) -> Iterator[Problem]:
+def _contract_problems(contract: OutputContract | None, place: Location) -> Iterator[Problem]:
     if contract:
         place = (*place, "outputContract", "contractRef")
         yield from _unknown(place, contract.contract_ref, "a contract", CONTRACTS)
 
 
 def _assessment_problems(
-    step: StandardStep, place: Place, definition: Definition
+    step: StandardStep, place: Location, definition: Definition
 ) -> Iterator[Problem]:
     refs = step.assessment_refs
     if not refs:
@@ -224,7 +226,7 @@ def _assessment_problems(
 
 
 def _call_problems(
-    call: FunctionCall, place: Place, functions: Mapping[str, Function]
+    call: FunctionCall, place: Location, functions: Mapping[str, Function]
 ) -> Iterator[Problem]:
     if call.name not in functions:
         yield from _unknown((*place, "name"), call.name, "a function in scope", functions)

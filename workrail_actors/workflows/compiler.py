@@ -19,7 +19,7 @@ from workrail_actors.workflows.definition import (
     TopStep,
 )
 from workrail_actors.workflows.limits import MAX_STEPS
-from workrail_actors.workflows.problems import InvalidWorkflow, Place, Problem
+from workrail_actors.workflows.problems import InvalidWorkflow, Location, Problem
 from workrail_actors.workflows.routines import FindRoutine, inline
 
 Conditions = tuple[Condition, ...]
@@ -108,7 +108,7 @@ class _Expansion:
             functions=loop.function_definitions,
         )
 
-    def _steps(self, written: BodyStep, place: Place, loop: LoopStep | None) -> list[Step]:
+    def _steps(self, written: BodyStep, place: Location, loop: LoopStep | None) -> list[Step]:
         if self._count > MAX_STEPS:
             return []
         if isinstance(written, ParallelStep):
@@ -127,7 +127,9 @@ class _Expansion:
             self.problems.append(TOO_MANY_STEPS)
         return steps
 
-    def _standard(self, written: StandardStep, place: Place, outer: Conditions) -> Iterator[Step]:
+    def _standard(
+        self, written: StandardStep, place: Location, outer: Conditions
+    ) -> Iterator[Step]:
         prompt = prompt_of(written, self._definition.features, self._bindings)
         for slot, value in self._bindings.items():
             if "{{wr." in value and value in prompt:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import Field, JsonValue
 
-from workrail_actors.workflows.problems import Place
-from workrail_actors.workflows.shapes import Closed, Number
+from workrail_actors.workflows.problems import Location
+from workrail_actors.workflows.shapes import Number, StrictModel
 from workrail_actors.workflows.values import (
     coerced,
     compact,
@@ -33,7 +33,7 @@ _COMBINERS = ("and_", "or_", "not_")
 _ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
 
-class Condition(Closed):
+class Condition(StrictModel):
     """`var` with one operator, or one of `and`, `or` and `not`."""
 
     var: str | None = Field(None, description="One context key. Dots are not paths.")
@@ -56,7 +56,7 @@ class Condition(Closed):
         present = self.model_fields_set
         return next((name for name in candidates if name in present), None)
 
-    def nodes(self, place: Place = ()) -> "Iterator[tuple[Place, Condition]]":
+    def nodes(self, place: Location = ()) -> "Iterator[tuple[Location, Condition]]":
         """This node and every one below it."""
         yield place, self
         for key, parts in (("and", self.and_), ("or", self.or_)):

@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from workrail_actors.documents import dotted
 from workrail_actors.workflows.artifacts import (
     Artifact,
     AssessmentArtifact,
@@ -22,6 +21,7 @@ from workrail_actors.workflows.artifacts import (
 )
 from workrail_actors.workflows.mismatches import mismatches
 from workrail_actors.workflows.schema import schema_of
+from workrail_actors.yaml_files import dotted
 
 LOOP_CONTROL = "wr.contracts.loop_control"
 ASSESSMENT = "wr.contracts.assessment"

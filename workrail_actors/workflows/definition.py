@@ -7,15 +7,15 @@ from pydantic import Discriminator, Field, JsonValue, PrivateAttr, Tag
 
 from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.limits import MAX_PASSES
-from workrail_actors.workflows.problems import Place
+from workrail_actors.workflows.problems import Location
 from workrail_actors.workflows.shapes import (
-    Closed,
     Flag,
     GateKind,
     JsonObject,
     ModelTier,
     Number,
     Some,
+    StrictModel,
     Text,
     Text64,
     Text128,
@@ -58,12 +58,12 @@ def _text_or(other: str) -> Discriminator:
     return Discriminator(lambda value: "<text>" if isinstance(value, str) else other)
 
 
-class TextPart(Closed):
+class TextPart(StrictModel):
     kind: Literal["text"]
     text: str
 
 
-class RefPart(Closed):
+class RefPart(StrictModel):
     kind: Literal["ref"]
     ref_id: Text
 
@@ -77,7 +77,7 @@ BlockValue = Annotated[
 ]
 
 
-class PromptBlocks(Closed):
+class PromptBlocks(StrictModel):
     """A prompt in sections, which are shown in this order."""
 
     goal: BlockValue = ""
@@ -87,7 +87,7 @@ class PromptBlocks(Closed):
     verify: tuple[BlockValue, ...] = ()
 
 
-class Fragment(Closed):
+class Fragment(StrictModel):
     """Text added to the prompt when its condition holds."""
 
     id: Annotated[Text64, Field(pattern=SLUG)]
@@ -95,14 +95,14 @@ class Fragment(Closed):
     text: Text4096
 
 
-class TemplateCall(Closed):
+class TemplateCall(StrictModel):
     """Replaces this step with the steps of a routine."""
 
     template_id: Text = Field(description="wr.templates.routine.<name>")
     args: JsonObject = Field(default_factory=dict)
 
 
-class Gate(Closed):
+class Gate(StrictModel):
     """A confirmation. Unattended, `human_approval` parks the run until a person decides."""
 
     kind: GateKind
@@ -123,14 +123,14 @@ Confirmation = Annotated[
 ]
 
 
-class OutputContract(Closed):
+class OutputContract(StrictModel):
     """An artifact that the step must hand in."""
 
     contract_ref: Text = Field(description="Such as wr.contracts.loop_control.")
     required: Flag = True
 
 
-class Rule(Closed):
+class Rule(StrictModel):
     """A test of the step's notes."""
 
     type: Literal["contains", "length", "regex", "schema"]
@@ -144,7 +144,7 @@ class Rule(Closed):
     schema_: JsonObject | None = Field(None, alias="schema")
 
 
-class Composition(Closed):
+class Composition(StrictModel):
     """Exactly one of `and`, `or` and `not`, over rules and further compositions."""
 
     and_: "tuple[Criterion, ...] | None" = Field(None, alias="and")
@@ -169,14 +169,14 @@ Criteria = Annotated[
 ]
 
 
-class Dimension(Closed):
+class Dimension(StrictModel):
     id: Text64
     purpose: Text256
     levels: Annotated[Unique[Text64], length(2)]
     required: Flag = True
 
 
-class Assessment(Closed):
+class Assessment(StrictModel):
     """A judgement that the agent makes by choosing a level for each dimension."""
 
     id: Text64
@@ -184,24 +184,24 @@ class Assessment(Closed):
     dimensions: Some[Dimension]
 
 
-class ConsequenceTrigger(Closed):
+class ConsequenceTrigger(StrictModel):
     any_equals_level: Text64
     for_assessment: Text64 | None = None
 
 
-class ConsequenceEffect(Closed):
+class ConsequenceEffect(StrictModel):
     kind: Literal["require_followup"]
     guidance: Text512
 
 
-class Consequence(Closed):
+class Consequence(StrictModel):
     """Blocks the step while any dimension is at a level."""
 
     when: ConsequenceTrigger
     effect: ConsequenceEffect
 
 
-class Parameter(Closed):
+class Parameter(StrictModel):
     name: Text
     type: Literal["string", "number", "boolean", "array", "object"]
     required: Flag = False
@@ -210,7 +210,7 @@ class Parameter(Closed):
     default: JsonValue = None
 
 
-class Function(Closed):
+class Function(StrictModel):
     """A named piece of prose. Nothing executes."""
 
     name: Identifier
@@ -219,12 +219,12 @@ class Function(Closed):
     parameters: tuple[Parameter, ...] = ()
 
 
-class FunctionCall(Closed):
+class FunctionCall(StrictModel):
     name: Text
     args: JsonObject
 
 
-class Verification(Closed):
+class Verification(StrictModel):
     """Adds a step that checks this one."""
 
     command: Annotated[str, length(1, 1024)] | None = Field(
@@ -233,14 +233,14 @@ class Verification(Closed):
     prompt: Text4096 | None = None
 
 
-class Audit(Closed):
+class Audit(StrictModel):
     """Adds a step that reviews this one. Needs `prompt` or `rubric`."""
 
     prompt: Text4096 | None = None
     rubric: Some[Text] = ()
 
 
-class _AnyStep(Closed):
+class _AnyStep(StrictModel):
     id: StepId = Field(description="Unique in the workflow, loop bodies included.")
     title: Text128
     run_condition: Condition | None = Field(None, description="Skipped while this is false.")
@@ -273,7 +273,7 @@ class StandardStep(_AnyStep):
     has_validation: Flag = False
 
 
-class Delegation(Closed):
+class Delegation(StrictModel):
     """Another workflow for a child agent to run."""
 
     workflow_id: Text128
@@ -287,7 +287,7 @@ class Delegation(Closed):
     allowed_tools: Some[Text] = ()
 
 
-class Synthesis(Closed):
+class Synthesis(StrictModel):
     """Adds a step that merges the children's results."""
 
     prompt: Text4096 | None = None
@@ -302,7 +302,7 @@ class ParallelStep(_AnyStep):
     synthesis: Synthesis | None = None
 
 
-class ArtifactSource(Closed):
+class ArtifactSource(StrictModel):
     """The loop goes on until a body step hands in `wr.loop_control` with `stop`."""
 
     kind: Literal["artifact_contract"]
@@ -310,7 +310,7 @@ class ArtifactSource(Closed):
     loop_id: str | None = None
 
 
-class ContextSource(Closed):
+class ContextSource(StrictModel):
     kind: Literal["context_variable"]
     condition: Condition
 
@@ -326,7 +326,7 @@ Count = Annotated[
 ]
 
 
-class LoopRule(Closed):
+class LoopRule(StrictModel):
     type: Literal["while", "until", "for", "forEach"]
     max_iterations: Annotated[int, Field(strict=True, ge=1, le=MAX_PASSES)]
     count: Count | None = Field(None, description="for: a number, or a context key holding one.")
@@ -364,14 +364,14 @@ TopStep = Annotated[
 ]
 
 
-class Preferences(Closed):
+class Preferences(StrictModel):
     recommended_autonomy: (
         Literal["guided", "full_auto_stop_on_user_deps", "full_auto_never_stop"] | None
     ) = None
     recommended_risk_policy: Literal["conservative", "balanced", "aggressive"] | None = None
 
 
-class ExtensionPoint(Closed):
+class ExtensionPoint(StrictModel):
     """Text that a project may replace, written `{{wr.bindings.<slotId>}}` in a prompt."""
 
     slot_id: Annotated[str, Field(pattern=SLOT_ID), length(2, 64)]
@@ -380,7 +380,7 @@ class ExtensionPoint(Closed):
     accepted_kinds: tuple[Literal["routine", "workflow"], ...] = ()
 
 
-class Reference(Closed):
+class Reference(StrictModel):
     """A document that the agent is pointed to at the start."""
 
     id: Annotated[str, Field(pattern=SLUG), length(2, 64)]
@@ -394,7 +394,7 @@ class Reference(Closed):
 MetricsProfile = Literal["coding", "review", "research", "design", "ticket", "none"]
 
 
-class Definition(Closed):
+class Definition(StrictModel):
     """A workflow: steps that an agent is shown one at a time."""
 
     schema_: str = Field("", alias="$schema", description="For editors; otherwise ignored.")
@@ -430,7 +430,7 @@ class Definition(Closed):
     def document(self) -> Document:
         return self._document
 
-    def walk(self) -> Iterator[tuple[Place, TopStep, LoopStep | None]]:
+    def walk(self) -> Iterator[tuple[Location, TopStep, LoopStep | None]]:
         """Every step as written, with its place and the loop that runs it."""
         loops = [step for step in self.steps if isinstance(step, LoopStep)]
         named = {loop.body: loop for loop in loops if isinstance(loop.body, str)}

@@ -11,7 +11,7 @@ from workrail_actors.workflows.compiled import Step, Workflow
 from workrail_actors.workflows.conditions import holds
 from workrail_actors.workflows.contracts import says_stop
 from workrail_actors.workflows.limits import MAX_CONTEXT_BYTES, MAX_DEPTH
-from workrail_actors.workflows.selection import MissingLoopInput, Skip, select_next
+from workrail_actors.workflows.selection import MissingLoopInput, SkippedStep, select_next
 from workrail_actors.workflows.shapes import GateKind
 from workrail_actors.workflows.state import State, pending_step, visible_context
 from workrail_actors.workflows.values import compact
@@ -22,7 +22,7 @@ __all__ = [
     "Blocker",
     "Moved",
     "Refused",
-    "Skip",
+    "SkippedStep",
     "State",
     "Step",
     "Submission",
@@ -59,7 +59,7 @@ class Moved:
     # The confirmation that the step just accepted asks for. The caller decides what follows.
     gate: GateKind | None = None
     notices: tuple[str, ...] = ()
-    skipped: tuple[Skip, ...] = ()
+    skipped: tuple[SkippedStep, ...] = ()
     assessments: tuple[Assessed, ...] = ()
 
 

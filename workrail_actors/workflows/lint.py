@@ -21,7 +21,7 @@ from workrail_actors.workflows.definition import (
     StandardStep,
     TopStep,
 )
-from workrail_actors.workflows.problems import Place, Problem
+from workrail_actors.workflows.problems import Location, Problem
 from workrail_actors.workflows.templating import TOKEN
 
 _KEPT_BY_A_CALL = {"id", "title", "template_call", "run_condition"}
@@ -50,7 +50,7 @@ def _warnings(definition: Definition) -> Iterator[Problem]:
             yield from _step_warnings(step, place, definition, loop)
 
 
-def _conditions(step: TopStep) -> Iterator[tuple[Place, Condition | None]]:
+def _conditions(step: TopStep) -> Iterator[tuple[Location, Condition | None]]:
     yield ("runCondition",), step.run_condition
     match step.require_confirmation:
         case Condition() as condition:
@@ -73,7 +73,7 @@ def _conditions(step: TopStep) -> Iterator[tuple[Place, Condition | None]]:
                     yield (*place, "condition"), node.condition
 
 
-def _condition_warnings(condition: Condition, place: Place) -> Iterator[Problem]:
+def _condition_warnings(condition: Condition, place: Location) -> Iterator[Problem]:
     for at, node in condition.nodes(place):
         if node.var is None and node.decider is None:
             cause = "Without `var`, `and`, `or` or `not`, this makes the whole condition false."
@@ -92,7 +92,7 @@ def _condition_warnings(condition: Condition, place: Place) -> Iterator[Problem]
             yield Problem(at, cause, "Compare with text, a number or a boolean, or use `in`.")
 
 
-def _loop_warnings(step: LoopStep, body: Sequence[TopStep], place: Place) -> Iterator[Problem]:
+def _loop_warnings(step: LoopStep, body: Sequence[TopStep], place: Location) -> Iterator[Problem]:
     rule = step.loop
     yield from _scope_warnings(step.function_definitions, place, "loop")
     if rule.type == "for" and isinstance(rule.count, float) and rule.count > rule.max_iterations:
@@ -118,7 +118,7 @@ def _loop_warnings(step: LoopStep, body: Sequence[TopStep], place: Place) -> Ite
 
 
 def _step_warnings(
-    step: StandardStep, place: Place, definition: Definition, loop: LoopStep | None
+    step: StandardStep, place: Location, definition: Definition, loop: LoopStep | None
 ) -> Iterator[Problem]:
     if step.template_call:
         for name in sorted(step.model_fields_set - _KEPT_BY_A_CALL - _INERT):
@@ -146,7 +146,7 @@ def _step_warnings(
         yield Problem((*place, "verification", "command"), cause, "Write the command out.")
 
 
-def _criteria_warnings(step: StandardStep, place: Place) -> Iterator[Problem]:
+def _criteria_warnings(step: StandardStep, place: Location) -> Iterator[Problem]:
     for at, node in walk(step.validation_criteria, place):
         match node:
             case Composition(or_=()):
@@ -168,8 +168,8 @@ def _criteria_warnings(step: StandardStep, place: Place) -> Iterator[Problem]:
                 )
 
 
-def _binding_warnings(step: TopStep, place: Place) -> Iterator[Problem]:
-    texts: dict[Place, str] = {("title",): step.title}
+def _binding_warnings(step: TopStep, place: Location) -> Iterator[Problem]:
+    texts: dict[Location, str] = {("title",): step.title}
     if isinstance(step, StandardStep) and not step.template_call:
         texts["agentRole",] = step.agent_role or ""
         texts |= {("guidance", index): line for index, line in enumerate(step.guidance)}
@@ -179,7 +179,9 @@ def _binding_warnings(step: TopStep, place: Place) -> Iterator[Problem]:
             yield Problem((*place, *at), cause, "Move it into the prompt.")
 
 
-def _scope_warnings(functions: Sequence[Function], place: Place, level: str) -> Iterator[Problem]:
+def _scope_warnings(
+    functions: Sequence[Function], place: Location, level: str
+) -> Iterator[Problem]:
     for index, function in enumerate(functions):
         if function.scope not in (None, level):
             yield Problem(

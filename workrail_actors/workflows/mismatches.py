@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from workrail_actors.text import nearest
 from workrail_actors.workflows import definition
-from workrail_actors.workflows.problems import Place, Problem
+from workrail_actors.workflows.problems import Location, Problem
 from workrail_actors.workflows.schema import schema_of
 from workrail_actors.workflows.values import type_name
 
@@ -87,7 +87,7 @@ def _size(value: Any) -> str:
     return f"This has {len(value)} {unit}{'' if len(value) == 1 else 's'}."
 
 
-def _instead_of(place: Place, model: type[BaseModel]) -> str:
+def _instead_of(place: Location, model: type[BaseModel]) -> str:
     key, root = str(place[-1]), schema_of(model)
 
     def forms(schema: dict[str, Any]) -> Iterator[dict[str, Any]]:

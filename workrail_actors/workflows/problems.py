@@ -3,18 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from workrail_actors.documents import dotted
 from workrail_actors.errors import UserError
 from workrail_actors.text import printable
+from workrail_actors.yaml_files import dotted
 
-Place = tuple[str | int, ...]
+Location = tuple[str | int, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
     """An error or a warning. `cause` and `fix` are whole sentences."""
 
-    path: Place
+    path: Location
     cause: str
     fix: str
     origin: str = ""

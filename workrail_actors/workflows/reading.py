@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from workrail_actors.workflows.checks import structural_problems
 from workrail_actors.workflows.definition import Definition
 from workrail_actors.workflows.mismatches import mismatches
-from workrail_actors.workflows.problems import InvalidWorkflow, Place, Problem
+from workrail_actors.workflows.problems import InvalidWorkflow, Location, Problem
 from workrail_actors.workflows.routines import FindRoutine, call_problems
 from workrail_actors.workflows.syntax import Document
 
@@ -50,13 +50,15 @@ def read_definition(text: str, origin: str, routine: FindRoutine | None = None) 
     raise InvalidWorkflow(document.placed(problems), workflow_id)
 
 
-def _sound_part(data: dict[str, Any], broken: list[Place], document: Document) -> Definition | None:
+def _sound_part(
+    data: dict[str, Any], broken: list[Location], document: Document
+) -> Definition | None:
     """Put stand-ins for the misshapen parts, so that one reading finds the other errors too."""
     keys = {place[0] for place in broken}
     if keys & _DECLARATIONS or ("steps",) in broken:
         return None
     rest: dict[str, Any] = _HEAD | _without(data, keys - {"steps"})
-    by_step: dict[Place, set[str | int]] = defaultdict(set)
+    by_step: dict[Location, set[str | int]] = defaultdict(set)
     for place in broken:
         if place[0] == "steps":
             depth = 4 if len(place) > 3 and place[2] == "body" else 2
@@ -68,7 +70,7 @@ def _sound_part(data: dict[str, Any], broken: list[Place], document: Document) -
     return Definition.of(rest, document)
 
 
-def _mended(step: Any, broken: set[str | int], place: Place) -> dict[str, Any]:
+def _mended(step: Any, broken: set[str | int], place: Location) -> dict[str, Any]:
     stand_in: dict[str, Any] = {"id": "-".join(map(str, ("stand-in", *place))), "title": "-"}
     if not broken or "type" in broken:
         # Nothing in it was checked, but a loop may name it.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from workrail_actors.workflows.checks import ROUTINE_PREFIX, step_problems
 from workrail_actors.workflows.definition import Definition, LoopStep, StandardStep
-from workrail_actors.workflows.problems import Place, Problem
+from workrail_actors.workflows.problems import Location, Problem
 from workrail_actors.workflows.values import coerced
 
 _ARGUMENT = re.compile(r"(?<!\{)\{([A-Za-z_]\w*)\}(?!\})", re.ASCII)
@@ -16,7 +16,7 @@ FindRoutine = Callable[[str], Definition | None]
 
 def inline(
     caller: StandardStep,
-    place: Place,
+    place: Location,
     definition: Definition,
     loop: LoopStep | None,
     find: FindRoutine,

@@ -10,7 +10,7 @@ from workrail_actors.workflows.values import clipped, compact, is_number, type_n
 
 
 @dataclass(frozen=True, slots=True)
-class Skip:
+class SkippedStep:
     step_id: str
     reason: str
 
@@ -19,7 +19,7 @@ class Skip:
 class Selected:
     state: State
     notices: tuple[str, ...]
-    skipped: tuple[Skip, ...]
+    skipped: tuple[SkippedStep, ...]
 
 
 class MissingLoopInput(Exception):
@@ -67,7 +67,7 @@ class _Search:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.notices: list[str] = []
-        self.skips: dict[str, Skip] = {}
+        self.skips: dict[str, SkippedStep] = {}
 
     def admits(self, node: Step | Loop, context: Context, *, report: bool = True) -> bool:
         failed = next((c for c in node.conditions if not holds(c, context)), None)
@@ -77,12 +77,12 @@ class _Search:
                 for key in failed.variables
             )
             reason = f"its condition is false: {describe(failed)}" + (f" ({seen})" if seen else "")
-            self.skips[node.id] = Skip(node.id, reason)
+            self.skips[node.id] = SkippedStep(node.id, reason)
         return failed is None
 
     def enter(self, loop: Loop) -> _Spot | None:
         if not self._goes_on(loop, 0):
-            self.skips[loop.id] = Skip(loop.id, "the loop had no pass to make")
+            self.skips[loop.id] = SkippedStep(loop.id, "the loop had no pass to make")
         return self.in_loop(loop, 0, 0, stop=False)
 
     def in_loop(self, loop: Loop, loop_pass: int, start: int, stop: bool) -> _Spot | None:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 _NULLABLE = frozenset({"equals", "not_equals", "default"})
 
 
-class Closed(BaseModel):
+class StrictModel(BaseModel):
     """An immutable object with camelCase keys, none of them unknown or null."""
 
     model_config = ConfigDict(

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from workrail_actors.text import one_line, well_formed
 from workrail_actors.workflows.limits import MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_FILE_BYTES
-from workrail_actors.workflows.problems import InvalidWorkflow, Place, Problem
+from workrail_actors.workflows.problems import InvalidWorkflow, Location, Problem
 from workrail_actors.workflows.shapes import whole
 
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[^\s"\[\]{},:]+|[\[\]{},\n]')
@@ -53,10 +53,10 @@ class Document:
         )
         return tuple(sorted(placed, key=lambda problem: problem.line))
 
-    def repeated_keys(self) -> Iterator[Place]:
+    def repeated_keys(self) -> Iterator[Location]:
         """Keys that one object has twice. YAML does not allow that at all."""
-        seen: set[Place] = set()
-        repeated: Place | None = None
+        seen: set[Location] = set()
+        repeated: Location | None = None
         for place, _ in () if self.is_yaml else _json_places(self.text):
             if place in seen and place[: len(repeated or ())] != repeated:
                 repeated = place
@@ -79,7 +79,7 @@ class Document:
         # Imported here, as most workflows are JSON.
         from ruamel.yaml.error import YAMLError
 
-        from workrail_actors.documents import load_yaml
+        from workrail_actors.yaml_files import load_yaml
 
         try:
             return load_yaml(self.text)
@@ -93,12 +93,12 @@ class Document:
             )
 
     @cached_property
-    def _json_lines(self) -> dict[Place, int]:
+    def _json_lines(self) -> dict[Location, int]:
         return dict(_json_places(self.text))
 
-    def _line(self, place: Place) -> int:
+    def _line(self, place: Location) -> int:
         if self.is_yaml:
-            from workrail_actors.documents import line_of
+            from workrail_actors.yaml_files import line_of
 
             return line_of(self._yaml, place)
         while place and place not in self._json_lines:
@@ -109,7 +109,7 @@ class Document:
         raise InvalidWorkflow([Problem((), cause, fix, self.origin, line)]) from None
 
 
-def _json_places(text: str) -> Iterator[tuple[Place, int]]:
+def _json_places(text: str) -> Iterator[tuple[Location, int]]:
     """The line of each key and list item of valid JSON.
 
     The YAML parser could say too, but it is far slower and refuses some valid JSON.
@@ -133,7 +133,7 @@ def _json_places(text: str) -> Iterator[tuple[Place, int]]:
 
 
 class _NotPlain(Exception):
-    def __init__(self, place: Place, cause: str, fix: str) -> None:
+    def __init__(self, place: Location, cause: str, fix: str) -> None:
         self.problem = Problem(place, cause, fix)
 
 
@@ -143,7 +143,7 @@ class _Plain:
     def __init__(self) -> None:
         self._size = 0
 
-    def of(self, value: Any, place: Place) -> Any:
+    def of(self, value: Any, place: Location) -> Any:
         if len(place) > MAX_DEPTH:
             raise _NotPlain(place[:4], *_TOO_DEEP)
         self._size += 8 + (len(value) if isinstance(value, str) else 0)

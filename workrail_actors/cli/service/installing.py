@@ -22,7 +22,7 @@ def manager_here(settings: Settings) -> Manager:
 
 def install(manager: Manager, config_path: Path | None) -> tuple[Path, list[str]]:
     """Gives the triggers.yml that the service will use, and what the operator should know."""
-    from workrail_actors.triggers.loading import search_path
+    from workrail_actors.triggers.file import search_path
 
     triggers_file = search_path(manager.settings, config_path)[-1]
     if not triggers_file.exists():
@@ -49,7 +49,7 @@ def install(manager: Manager, config_path: Path | None) -> tuple[Path, list[str]
 
 def _what_it_would_lack(manager: Manager, triggers_file: Path) -> Iterator[str]:
     """The service does not get this shell's variables, so read the files as it will."""
-    from workrail_actors.actors.config import load_config
+    from workrail_actors.service.config import load_config
 
     theirs, dotenv = load_settings(manager.environment), manager.settings.home / ".env"
     if unseen := [
@@ -64,7 +64,7 @@ def _what_it_would_lack(manager: Manager, triggers_file: Path) -> Iterator[str]:
 
 
 def require_key(manager: Manager) -> None:
-    from workrail_actors.agent.models import require_credentials
+    from workrail_actors.llm.models import require_credentials
 
     try:
         require_credentials(load_settings(manager.environment))

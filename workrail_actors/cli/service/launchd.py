@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workrail_actors.cli.service.manager import Manager, ask
 from workrail_actors.errors import UserError
-from workrail_actors.private import private_folder
+from workrail_actors.private_files import private_folder
 from workrail_actors.settings import Settings
 
 

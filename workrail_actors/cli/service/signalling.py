@@ -10,10 +10,9 @@ from typing import Any
 from workrail_actors.cli.control import require_serving, running_daemon
 from workrail_actors.clock import utc_day
 from workrail_actors.errors import UserError
-from workrail_actors.events.doorbell import doorbell
-from workrail_actors.events.reading import Tail
+from workrail_actors.events.files import Tail, doorbell
+from workrail_actors.lock import holder
 from workrail_actors.settings import Settings
-from workrail_actors.store.lock import holder
 
 START_S = 30
 STOP_S = 20

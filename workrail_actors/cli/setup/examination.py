@@ -8,19 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from workrail_actors.actors.config import Config, load_config
 from workrail_actors.actors.web import listen
-from workrail_actors.agent.models import choose_model, require_credentials
-from workrail_actors.agent.replies import Assembly, Invalid, Rejected, Transient
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.plain import counted, from_home
 from workrail_actors.cli.service.installing import manager_here, require_key
 from workrail_actors.cli.setup.reaching import git_version, reach
 from workrail_actors.cli.stored import reading
+from workrail_actors.domain.run_settings import AgentConfig
 from workrail_actors.errors import UserError
+from workrail_actors.llm.models import choose_model, require_credentials
+from workrail_actors.llm.replies import CredentialsRejected, Invalid, ReplyAssembler, Transient
+from workrail_actors.lock import holder
 from workrail_actors.masking import Masker
-from workrail_actors.store.lock import holder
-from workrail_actors.triggers.run_settings import AgentConfig
+from workrail_actors.service.config import Config, load_config
 
 MODEL_TIMEOUT_S = 30
 
@@ -30,17 +30,17 @@ Check = Callable[[Config], Iterator[tuple[Verdict, str]]]
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class Diagnosis:
     area: str
     verdict: Verdict
     message: str  # for a failure, with the fix
 
 
-def examine(config_path: Path | None) -> Iterator[Finding]:
+def examine(config_path: Path | None) -> Iterator[Diagnosis]:
     try:
         config = load_config(config_path)
     except UserError as error:
-        yield Finding("config", "failed", f"{error}\nThe other checks need this mended first.")
+        yield Diagnosis("config", "failed", f"{error}\nThe other checks need this mended first.")
         return
     masker = Masker(config.secrets)
     checks: dict[str, Check] = {
@@ -57,9 +57,9 @@ def examine(config_path: Path | None) -> Iterator[Finding]:
     for area, check in checks.items():
         try:
             for verdict, message in check(config):
-                yield Finding(area, verdict, masker.text(message))
+                yield Diagnosis(area, verdict, masker.text(message))
         except UserError as error:
-            yield Finding(area, "failed", masker.text(str(error)))
+            yield Diagnosis(area, "failed", masker.text(str(error)))
 
 
 def _files(config: Config) -> Iterator[tuple[Verdict, str]]:
@@ -98,7 +98,7 @@ def _workflows(config: Config) -> Iterator[tuple[Verdict, str]]:
 
 def _model(config: Config) -> Iterator[tuple[Verdict, str]]:
     require_credentials(config.settings)
-    from workrail_actors.agent.client import ModelClient  # with the SDK, which takes a second
+    from workrail_actors.llm.client import ModelClient  # with the SDK, which takes a second
 
     wanted = [trigger.agent_config for trigger in config.triggers.values()] or [AgentConfig()]
     body = {
@@ -108,9 +108,9 @@ def _model(config: Config) -> Iterator[tuple[Verdict, str]]:
     dotenv = from_home(config.settings.home / ".env")
     for model in dict.fromkeys(choose_model(config.settings, each) for each in wanted):
         with closing(ModelClient(config.settings, Cancel(), MODEL_TIMEOUT_S)) as client:
-            answer = client.call(model, body, Assembly(), MODEL_TIMEOUT_S)
+            answer = client.call(model, body, ReplyAssembler(), MODEL_TIMEOUT_S)
         match answer:
-            case Rejected(message):
+            case CredentialsRejected(message):
                 fix = f"Check the key, in the environment or in {dotenv}, and the account's credit."
             case Transient(message):
                 fix = "Check the network, HTTPS_PROXY and ANTHROPIC_BASE_URL, or try again."

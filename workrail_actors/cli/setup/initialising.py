@@ -11,22 +11,22 @@ import click
 from pydantic import SecretStr
 
 from workrail_actors.agent.instructions import default_soul_file
-from workrail_actors.agent.models import require_credentials
 from workrail_actors.agent.prompt import DEFAULT_SOUL
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.plain import from_home, say
 from workrail_actors.cli.setup import writing
 from workrail_actors.cli.setup.project import Recipe, recipe_for
 from workrail_actors.cli.terminal import Screen
-from workrail_actors.documents import load_yaml
+from workrail_actors.domain.items import ForgeName
 from workrail_actors.errors import UserError
-from workrail_actors.forges.hosting import from_remote, host_of
+from workrail_actors.forges.remotes import from_remote, host_of
+from workrail_actors.llm.models import require_credentials
+from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings, read_text
-from workrail_actors.store.lock import holder
-from workrail_actors.triggers.loading import load_triggers, search_path
-from workrail_actors.triggers.origin import ForgeName
-from workrail_actors.workspace.clone import Clone
-from workrail_actors.workspace.git import Git
+from workrail_actors.triggers.file import load_triggers, search_path
+from workrail_actors.workspace.git.clone import Clone
+from workrail_actors.workspace.git.command import Git
+from workrail_actors.yaml_files import load_yaml
 
 _DOTENV = """\
 # Secrets, as NAME=value. The daemon reads them here, also when it runs as a service.

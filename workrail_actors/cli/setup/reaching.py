@@ -4,14 +4,14 @@ from pathlib import Path
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
-from workrail_actors.forges import hosting
-from workrail_actors.forges.connection import Connection
-from workrail_actors.forges.failures import ForgeError
+from workrail_actors.forges import remotes
+from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.http import HttpError
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
 from workrail_actors.triggers.trigger import Trigger
-from workrail_actors.workspace.clone import Clone, Unreachable
-from workrail_actors.workspace.git import Git, Remote
+from workrail_actors.workspace.git.clone import Clone, Unreachable
+from workrail_actors.workspace.git.command import Git, Remote
 
 
 def reach(trigger: Trigger, settings: Settings, masker: Masker) -> str:
@@ -22,13 +22,13 @@ def reach(trigger: Trigger, settings: Settings, masker: Masker) -> str:
         clone = Clone(Git.of(trigger.workspace_path, settings, Cancel()))
     origin_url = clone.origin_url() if clone else None
     remote, said = Remote("origin") if origin_url else None, []
-    if access := hosting.access_for(trigger, origin_url):
+    if access := remotes.access_for(trigger, origin_url):
         try:
-            with Connection(access, settings, masker, Cancel()) as forge:
+            with ForgeConnection(access, settings, masker, Cancel()) as forge:
                 said.append(f"signs in to {forge.repository.name} as {forge.login}")
-                if url := hosting.https_url(forge, origin_url):
+                if url := remotes.https_url(forge, origin_url):
                     remote = Remote(url, forge.token())
-        except ForgeError as error:
+        except HttpError as error:
             fix = "Check the trigger's token and address, and the network."
             raise UserError(f"{str(error).rstrip('.')}. {fix}") from error
     if clone:

@@ -14,12 +14,12 @@ import jinja2
 from ruamel.yaml.error import YAMLError
 
 from workrail_actors.cli.setup.project import Recipe
-from workrail_actors.documents import load_yaml
+from workrail_actors.domain.items import ForgeName
 from workrail_actors.errors import UserError
-from workrail_actors.private import private_opener
+from workrail_actors.private_files import private_opener
 from workrail_actors.settings import Settings
-from workrail_actors.triggers.origin import ForgeName
-from workrail_actors.triggers.sources import Access
+from workrail_actors.triggers.sources import ForgeAccess
+from workrail_actors.yaml_files import load_yaml
 
 _HEAD = """\
 # What starts a run, and what becomes of its work. docs/triggers.md has every key.
@@ -48,7 +48,7 @@ class Forge:
         return self.pull_event.replace("_", " ")
 
 
-def forge_of(access: Access, settings: Settings) -> Forge:
+def forge_of(access: ForgeAccess, settings: Settings) -> Forge:
     keys = {"repo", "project_id", "base_url"}
     address = access.model_dump(include=keys, exclude_defaults=True)
     token = f"{access.forge.upper()}_TOKEN"

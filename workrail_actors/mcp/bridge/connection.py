@@ -9,7 +9,7 @@ from typing import assert_never
 
 from workrail_actors.errors import UserError
 from workrail_actors.mcp.bridge import state as states
-from workrail_actors.mcp.bridge.remote import Remote, Silent, Stranger, Vacant, find
+from workrail_actors.mcp.bridge.remote import PrimaryClient, Silent, Stranger, Vacant, find
 from workrail_actors.mcp.bridge.spawning import spawn
 from workrail_actors.mcp.bridge.state import Closed, Connected, Connecting, Reconnecting, Upstream
 from workrail_actors.mcp.identity import checked_settings
@@ -25,7 +25,7 @@ class Connection:
         self, settings: Settings, primary_module: str, embed: Callable[[Settings], Upstream]
     ) -> None:
         self._settings, self._primary_module, self._embed = settings, primary_module, embed
-        self._state: states.State = Connecting()
+        self._state: states.ConnectionState = Connecting()
         self._changed = threading.Condition()
 
     def upstream(self, other_than: Upstream | None) -> Upstream | None:
@@ -61,7 +61,7 @@ class Connection:
 
     def close(self) -> None:
         state = self._state
-        self._change(states.Ended())
+        self._change(states.Stopped())
         if isinstance(state, Connected):
             state.upstream.close()
 
@@ -76,7 +76,7 @@ class Connection:
                 self._change(states.Spawned(), f"no primary ran; {respawns} more may be started")
             found = find(self._settings, any_version=not first)
         match found:
-            case Remote():
+            case PrimaryClient():
                 self._attach(found, f"to the primary, pid {found.pid}")
             case Stranger():
                 self._serve_alone(str(found))

@@ -17,7 +17,7 @@ class Unanswered(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Request:
+class RpcRequest:
     body: bytes
     id: str | int | None  # None if the line is too broken to have one
     method: str
@@ -49,7 +49,7 @@ class Request:
         return json.dumps({"jsonrpc": "2.0", "id": self.id, "error": error}).encode()
 
 
-def request_in(line: bytes) -> Request | None:
+def request_in(line: bytes) -> RpcRequest | None:
     """None for what needs no answer. The server keeps no session, so it needs none of those."""
     line = line.removeprefix(b"\xef\xbb\xbf").strip()
     message = parsed(line)
@@ -57,7 +57,7 @@ def request_in(line: bytes) -> Request | None:
     if not line or is_notification or "result" in message or "error" in message:
         return None
     id_ = message.get("id")
-    return Request(
+    return RpcRequest(
         line,
         id_ if type(id_) in (str, int) else None,
         str(message.get("method")),

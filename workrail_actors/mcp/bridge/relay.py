@@ -10,7 +10,7 @@ from workrail_actors.mcp.bridge.connection import Connection
 from workrail_actors.mcp.bridge.messages import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
-    Request,
+    RpcRequest,
     Unanswered,
     parsed,
     request_in,
@@ -55,7 +55,7 @@ class Relay:
         with self._answered:
             self._answered.wait_for(lambda: not self._owed, seconds)
 
-    def _serve(self, request: Request, handshake: threading.Thread | None) -> None:
+    def _serve(self, request: RpcRequest, handshake: threading.Thread | None) -> None:
         if handshake:  # a script may not have waited for its answer
             handshake.join()
         answer = self._answer(replace(request, version=self._version))
@@ -70,7 +70,7 @@ class Relay:
                 self._owed -= 1
                 self._answered.notify_all()
 
-    def _answer(self, request: Request) -> bytes:
+    def _answer(self, request: RpcRequest) -> bytes:
         if len(request.body) > MAX_MESSAGE_BYTES:
             limit = f"{MAX_MESSAGE_BYTES // 2**20} MiB"
             return request.error(INVALID_REQUEST, f"The request is over the limit of {limit}.")
@@ -89,7 +89,7 @@ class Relay:
             f"If this goes on, restart this MCP server; the cause is logged in {self._logs}.",
         )
 
-    def _checked(self, request: Request, body: bytes) -> bytes:
+    def _checked(self, request: RpcRequest, body: bytes) -> bytes:
         """The body, if the client will take it as the answer to this request."""
         answer = parsed(body)
         if "jsonrpc" not in answer or (request.id is not None and answer.get("id") != request.id):

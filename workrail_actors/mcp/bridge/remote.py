@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from workrail_actors.lock import holder
 from workrail_actors.mcp import identity
 from workrail_actors.mcp.bridge.link import Link, NotHttp
-from workrail_actors.mcp.bridge.messages import Request, Unanswered, parsed
+from workrail_actors.mcp.bridge.messages import RpcRequest, Unanswered, parsed
 from workrail_actors.mcp.peers import is_own_user
 from workrail_actors.settings import Settings
-from workrail_actors.store.lock import holder
 
 # For a process that holds the primary's lock, and for one that does not.
 PATIENCE_S, STRANGER_PATIENCE_S = 10.0, 2.0
@@ -39,14 +39,14 @@ class Stranger(OSError):
     """Something answered, and it is not a primary that this bridge may use."""
 
 
-class Remote:
+class PrimaryClient:
     def __init__(self, port: int, expected: dict[str, str], timeout_s: float) -> None:
         self._port, self._expected = port, expected
         self._idle: deque[Link] = deque()
         self._attachment, self.pid = self._open(timeout_s)
         self._attachment.send("GET", identity.ATTACH_PATH, {})
 
-    def post(self, request: Request) -> bytes:
+    def post(self, request: RpcRequest) -> bytes:
         link = None
         try:
             link = self._reusable() or self._open(PATIENCE_S)[0]
@@ -109,7 +109,7 @@ class Remote:
         return link, health.get("pid")
 
 
-def find(settings: Settings, *, any_version: bool) -> Remote | Vacant | Silent | Stranger:
+def find(settings: Settings, *, any_version: bool) -> PrimaryClient | Vacant | Silent | Stranger:
     """Waits for a primary that is on its way up or down."""
     port, expected = identity.port_of(settings), identity.identity_of(settings)
     if any_version:
@@ -119,7 +119,7 @@ def find(settings: Settings, *, any_version: bool) -> Remote | Vacant | Silent |
         patience_s = STRANGER_PATIENCE_S if _lock_holder(settings) is None else PATIENCE_S
         left_s = began + patience_s - time.monotonic()
         try:
-            return Remote(port, expected, max(left_s, STRANGER_PATIENCE_S))
+            return PrimaryClient(port, expected, max(left_s, STRANGER_PATIENCE_S))
         except Stranger as stranger:
             return stranger
         except NotHttp:

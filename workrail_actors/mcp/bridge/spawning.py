@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from workrail_actors.mcp.identity import absolute_paths
 from workrail_actors.mcp.logs import logs_of, prune
-from workrail_actors.private import private_opener
+from workrail_actors.private_files import private_opener
 from workrail_actors.settings import Settings
 
 # A spawned primary closes its standard output once the lock is decided. A loser says this first.

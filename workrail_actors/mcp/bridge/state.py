@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Protocol, assert_never
 
-from workrail_actors.mcp.bridge.messages import Request
+from workrail_actors.mcp.bridge.messages import RpcRequest
 
 RESPAWNS = 3
 STABLE_AFTER_S = 5.0
@@ -15,7 +15,7 @@ LOOK_AGAIN_S = 5.0
 class Upstream(Protocol):
     """What answers requests: the primary, or else a server in this process."""
 
-    def post(self, request: Request) -> bytes:
+    def post(self, request: RpcRequest) -> bytes:
         """Raises Unanswered."""
 
     def watch(self) -> None:
@@ -49,7 +49,7 @@ class Closed:
     pass
 
 
-State = Connecting | Connected | Reconnecting | Closed
+ConnectionState = Connecting | Connected | Reconnecting | Closed
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,14 +74,14 @@ class Lost:
 
 
 @dataclass(frozen=True, slots=True)
-class Ended:
+class Stopped:
     pass
 
 
-Happening = Spawned | Missed | Attached | Lost | Ended
+Happening = Spawned | Missed | Attached | Lost | Stopped
 
 
-def after(state: State, happening: Happening) -> State:
+def after(state: ConnectionState, happening: Happening) -> ConnectionState:
     if isinstance(state, Closed):
         return state
     match happening:
@@ -98,7 +98,7 @@ def after(state: State, happening: Happening) -> State:
             # A primary that dies young is still in the death cycle of the one before.
             stable = at - state.since >= STABLE_AFTER_S
             return Reconnecting(at, 0, RESPAWNS if stable else state.respawns)
-        case Ended():
+        case Stopped():
             return Closed()
         case _:
             assert_never(happening)

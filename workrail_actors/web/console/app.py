@@ -13,14 +13,13 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 
+from workrail_actors.web.auth import SignIn, refusing_mistakes
 from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console import pages
-from workrail_actors.web.console.live import Changes
+from workrail_actors.web.console.live import LiveUpdates
 from workrail_actors.web.console.rendering import Page, render
 from workrail_actors.web.console.run_page import run_page
-from workrail_actors.web.guard import refusing_mistakes
-from workrail_actors.web.scene import Scene
-from workrail_actors.web.signing_in import Door
+from workrail_actors.web.context import WebContext
 
 _PAGES = {
     "/": pages.runs_page,
@@ -33,20 +32,20 @@ _PAGES = {
 }
 
 
-def console_app(scene: Scene, door: Door) -> Router:
-    def show(page: Callable[[Scene, Request], Page], request: Request) -> Response:
+def console_app(ctx: WebContext, door: SignIn) -> Router:
+    def show(page: Callable[[WebContext, Request], Page], request: Request) -> Response:
         try:
             door.admit(request)
             with refusing_mistakes():
-                return HTMLResponse(render(page(scene, request), scene, request))
+                return HTMLResponse(render(page(ctx, request), ctx, request))
         except Refusal as refusal:
             status = refusal.status
             if status == 401:
                 return HTMLResponse(render(Page("signed_out.html"), None, request), status)
             problem = Page("problem.html", {"status": status, "message": refusal.error})
-            return HTMLResponse(render(problem, scene, request), status)
+            return HTMLResponse(render(problem, ctx, request), status)
 
-    def no_page(_scene: Scene, request: Request) -> Page:
+    def no_page(_ctx: WebContext, request: Request) -> Page:
         raise Refusal(404, f"There is no page at {request.url.path}.")
 
     def no_route(request: Request) -> Response:
@@ -54,7 +53,7 @@ def console_app(scene: Scene, door: Door) -> Router:
 
     async def live(request: Request) -> Response:
         door.admit(request)
-        return Changes(scene, request.query_params.get("run"))
+        return LiveUpdates(ctx, request.query_params.get("run"))
 
     return Router(
         [

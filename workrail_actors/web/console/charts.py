@@ -9,7 +9,7 @@ _LABELS = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class BarPart:
     series: str
     value: float
     y: float
@@ -20,7 +20,7 @@ class Part:
 class Bar:
     day: str
     x: float
-    parts: tuple[Part, ...]
+    parts: tuple[BarPart, ...]
     labelled: bool
 
 
@@ -43,7 +43,7 @@ def stacked_bars(days: Mapping[str, Mapping[str, float]], least_step: float) -> 
         for series, value in values.items():
             if value:
                 y -= value * scale
-                parts.append(Part(series, value, round(y, 1), round(value * scale, 1)))
+                parts.append(BarPart(series, value, round(y, 1), round(value * scale, 1)))
         labelled = (len(days) - 1 - index) % max(len(days) // _LABELS, 2) == 0
         bars.append(Bar(day, index * width, tuple(parts), labelled))
     levels = tuple((n * step, round(HEIGHT - n * step * scale)) for n in range(steps + 1))

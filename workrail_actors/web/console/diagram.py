@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from workrail_actors.store.work import StepRecord
+from workrail_actors.store.progress import StepRecord
 from workrail_actors.workflows.compiled import Loop, Step, Workflow
 from workrail_actors.workflows.conditions import describe
 from workrail_actors.workflows.state import State

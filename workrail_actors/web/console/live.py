@@ -12,21 +12,20 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from workrail_actors.clock import utc_day
-from workrail_actors.events.doorbell import doorbell
-from workrail_actors.events.reading import Tail
-from workrail_actors.store.everything import MCP_ID_PREFIX
-from workrail_actors.web.scene import Scene
+from workrail_actors.events.files import Tail, doorbell
+from workrail_actors.views.run_list import MCP_ID_PREFIX
+from workrail_actors.web.context import WebContext
 
 # Ages and actors' states change with no event.
 REDRAW_EVERY_S = 10
 
 
-class Changes(StreamingResponse):
-    def __init__(self, scene: Scene, run_id: str | None) -> None:
+class LiveUpdates(StreamingResponse):
+    def __init__(self, ctx: WebContext, run_id: str | None) -> None:
         """With `run_id`, only that run and its descendants count."""
-        events_dir, today = scene.config().settings.events_dir, utc_day(scene.clock.now())
+        events_dir, today = ctx.config().settings.events_dir, utc_day(ctx.clock.now())
         folders = [events_dir, events_dir.with_name("mcp")]
-        self._stopping = scene.tree.stopping if scene.tree else threading.Event()
+        self._stopping = ctx.tree.stopping if ctx.tree else threading.Event()
         self._tails = [Tail(at, today, [run_id] if run_id else []) for at in folders]
         self._one_run = bool(run_id)
         # It can wait at one door only. The other folder is read whenever the wait times out.

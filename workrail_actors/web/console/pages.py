@@ -3,37 +3,38 @@
 from pydantic import Field
 from starlette.requests import Request
 
-from workrail_actors.actors.host import session_name
-from workrail_actors.store import decisions, everything, overview, runs, spending, watches
-from workrail_actors.store.overview import OUTCOMES
-from workrail_actors.store.runs import Run, State
-from workrail_actors.triggers.fields import Block
+from workrail_actors.domain.fields import ConfigBlock
+from workrail_actors.service.run_service import session_name
+from workrail_actors.store import runs, spending, trigger_state
+from workrail_actors.store.runs import Run, RunState
+from workrail_actors.views import overview, run_list
+from workrail_actors.views.overview import OUTCOMES
+from workrail_actors.web.api import RunQuery
 from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console import charts
 from workrail_actors.web.console.rendering import Page
-from workrail_actors.web.questions import RunQuery
-from workrail_actors.web.scene import Scene
+from workrail_actors.web.context import WebContext
 
 FEW_DECISIONS, MANY_DECISIONS = 5, 200
 
 
-class _Period(Block):
+class _Period(ConfigBlock):
     days: int = Field(30, ge=1, le=366)
 
 
-def runs_page(scene: Scene, request: Request) -> Page:
-    query, now = RunQuery.model_validate(dict(request.query_params)), scene.clock.now()
-    config = scene.config()
+def runs_page(ctx: WebContext, request: Request) -> Page:
+    query, now = RunQuery.model_validate(dict(request.query_params)), ctx.clock.now()
+    config = ctx.config()
     named = {trigger.workflow_id for trigger in config.triggers.values()}
-    with scene.store.reading() as db:
-        found, total = everything.page(db, query.wanted, query.limit, query.offset)
+    with ctx.store.reading() as db:
+        found, total = run_list.page(db, query.wanted, query.limit, query.offset)
         values = {
             "query": query,
             "total": total,
             "families": [runs.family(db, r) if isinstance(r, Run) else [r] for r in found],
             "counts": overview.counts(db),
             "slots_used": len(runs.running_ids(db)),
-            "gates": everything.awaiting_approval(db),
+            "gates": run_list.awaiting_approval(db),
             "queue": overview.queue(db, now),
             "spent": spending.spent_on_day(db, now),
             "config": config,
@@ -42,30 +43,34 @@ def runs_page(scene: Scene, request: Request) -> Page:
     return Page("runs.html", values)
 
 
-def start_page(scene: Scene, _request: Request) -> Page:
-    listed = [entry for entry in scene.workflows() if entry.tag.id != "routines"]
-    return Page("start.html", {"workflows": listed, "workspaces": scene.workspaces()})
+def start_page(ctx: WebContext, _request: Request) -> Page:
+    listed = [entry for entry in ctx.workflows() if entry.tag.id != "routines"]
+    return Page("start.html", {"workflows": listed, "workspaces": ctx.workspaces()})
 
 
-def triggers_page(scene: Scene, request: Request) -> Page:
+def triggers_page(ctx: WebContext, request: Request) -> Page:
     """All of them; or one, with more of its decisions."""
-    config, only = scene.config(), request.path_params.get("id")
+    config, only = ctx.config(), request.path_params.get("id")
     if only and only not in config.triggers:
         raise Refusal(404, f"{config.file.path} has no trigger {only!r}.")
     limit = MANY_DECISIONS if only else FEW_DECISIONS
-    with scene.store.reading() as db:
+    with ctx.store.reading() as db:
         rows = [
-            (trigger, watches.get(db, name), decisions.recent(db, name, None, limit))
+            (
+                trigger,
+                trigger_state.get(db, name),
+                trigger_state.recent_decisions(db, name, None, limit),
+            )
             for name, trigger in config.triggers.items()
             if only in (None, name)
         ]
     return Page("triggers.html", {"config": config, "rows": rows, "only": only, "limit": limit})
 
 
-def tree_page(scene: Scene, _request: Request) -> Page:
-    children = scene.tree.children() if scene.tree else []
+def tree_page(ctx: WebContext, _request: Request) -> Page:
+    children = ctx.tree.children() if ctx.tree else []
     prefix = session_name("")
-    with scene.store.reading() as db:
+    with ctx.store.reading() as db:
         sessions = {
             child.name: runs.get(db, child.name.removeprefix(prefix))
             for child in children
@@ -74,20 +79,20 @@ def tree_page(scene: Scene, _request: Request) -> Page:
     return Page("tree.html", {"children": children, "sessions": sessions})
 
 
-def spend_page(scene: Scene, request: Request) -> Page:
+def spend_page(ctx: WebContext, request: Request) -> Page:
     period = _Period.model_validate(dict(request.query_params))
-    with scene.store.reading() as db:
-        days = overview.by_day(db, scene.clock.now(), period.days)
+    with ctx.store.reading() as db:
+        days = overview.by_day(db, ctx.clock.now(), period.days)
     costs = {day.day: {"cost": day.spend.cost_usd} for day in days}
     ends = {day.day: {str(end): day.outcomes.get(end, 0) for end in OUTCOMES} for day in days}
     return Page(
         "spend.html",
         {
             "days": days,
-            "cap": scene.config().max_daily_cost_usd,
+            "cap": ctx.config().max_daily_cost_usd,
             "outcomes": OUTCOMES,
             "ended": sum(sum(day.outcomes.values()) for day in days),
-            "succeeded": sum(day.outcomes.get(State.SUCCESS, 0) for day in days),
+            "succeeded": sum(day.outcomes.get(RunState.SUCCESS, 0) for day in days),
             "cost_chart": charts.stacked_bars(costs, least_step=0.01),
             "outcome_chart": charts.stacked_bars(ends, least_step=1),
         },

@@ -1,19 +1,55 @@
-"""The templates, and how they write amounts and times."""
+"""Rendering the console's templates. `markdown` is the one place where Jinja does not escape it."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markdown_it import MarkdownIt
+from markupsafe import Markup
 from starlette.requests import Request
 
 from workrail_actors.clock import span
-from workrail_actors.store.everything import MCP
-from workrail_actors.web.console.markup import excerpt, markdown, visible
-from workrail_actors.web.scene import Scene
+from workrail_actors.text import head_and_tail, printable
+from workrail_actors.views.run_list import MCP
+from workrail_actors.web.context import WebContext
+
+LONGEST_MARKDOWN, LONGEST_VALUE = 20_000, 6000
+
+# An image would be fetched just by looking, and so could carry data out.
+_PARSER = MarkdownIt("js-default", {"html": False}).disable("image")
+# The policy forbids the `style` attribute, with which a cell would be aligned.
+_PARSER.add_render_rule("th_open", lambda *_: "<th>")
+_PARSER.add_render_rule("td_open", lambda *_: "<td>")
+
+
+def visible(value: Any) -> Any:
+    """For all that a template prints: controls, and marks that reorder text, are spelt out."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(value.replace("\r\n", "\n"))
+    return value
+
+
+def excerpt(value: Any) -> str:
+    """Text or JSON, without its middle if it is long."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+    return head_and_tail(text, LONGEST_VALUE)
+
+
+def markdown(text: str) -> Markup:
+    return _rendered(head_and_tail(text, LONGEST_MARKDOWN))
+
+
+@lru_cache(maxsize=256)  # a live page is drawn again and again
+def _rendered(text: str) -> Markup:
+    return Markup(_PARSER.render(visible(text)))
+
+
+# The templates, and how they write amounts and times.
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,13 +58,13 @@ class Page:
     values: Mapping[str, Any] = field(default_factory=dict)
 
 
-def render(page: Page, scene: Scene | None, request: Request) -> str:
+def render(page: Page, ctx: WebContext | None, request: Request) -> str:
     """Without a scene, the page is for somebody who is not signed in."""
     return _TEMPLATES.get_template(page.template).render(
         page.values,
-        signed_in=scene is not None,
-        writable=bool(scene and scene.tree),
-        now=scene and scene.clock.now(),
+        signed_in=ctx is not None,
+        writable=bool(ctx and ctx.tree),
+        now=ctx and ctx.clock.now(),
         path=request.url.path,
         link=partial(_link, request),
     )

@@ -7,14 +7,15 @@ from typing import Any, Literal
 from pydantic import Field
 from starlette.requests import Request
 
-from workrail_actors.store import checkouts, everything, intake, reports, runs, steering, work
-from workrail_actors.store.advice import resumable
+from workrail_actors.domain.fields import ConfigBlock
+from workrail_actors.store import checkouts, intake, orders, progress, runs
 from workrail_actors.store.database import Db
-from workrail_actors.triggers.fields import Block
-from workrail_actors.web.console import diffs, turns
+from workrail_actors.views import run_list, run_report
+from workrail_actors.views.advice import resumable
+from workrail_actors.web.console import diffs, transcript
 from workrail_actors.web.console.diagram import lay_out
 from workrail_actors.web.console.rendering import Page
-from workrail_actors.web.scene import Scene
+from workrail_actors.web.context import WebContext
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.state import State
 
@@ -32,7 +33,7 @@ class _Paging:
     later: int | None  # None for the last page, which then grows with the run
 
 
-class _View(Block):
+class _View(ConfigBlock):
     tab: Literal["turns", "notes", "checks", "changes"] = "turns"
     until: int | None = Field(None, ge=1)  # the last entry to show; by default, the latest
 
@@ -42,36 +43,36 @@ class _View(Block):
         return _Paging(max(last - step, 0), last, size, last + step if last + step < size else None)
 
 
-def run_page(scene: Scene, request: Request) -> Page:
+def run_page(ctx: WebContext, request: Request) -> Page:
     view, name = _View.model_validate(dict(request.query_params)), request.path_params["id"]
-    with scene.store.reading() as db:
-        if name.startswith(everything.MCP_ID_PREFIX):
-            return _mcp_page(db, everything.mcp_run(db, name), view)
+    with ctx.store.reading() as db:
+        if name.startswith(run_list.MCP_ID_PREFIX):
+            return _mcp_page(db, run_list.mcp_run(db, name), view)
         return _daemon_page(db, runs.find(db, name), view)
 
 
 def _daemon_page(db: Db, run: runs.Run, view: _View) -> Page:
-    report, starts = reports.report(db, run), turns.turn_starts(db, run.id)
+    report, starts = run_report.report(db, run), transcript.turn_starts(db, run.id)
     sizes = {"turns": len(starts), "notes": len(report.steps), "checks": len(report.checks)}
     paging = view.paging(sizes.get(view.tab, 0))
     entries: Any
     match view.tab:
         case "turns":
-            entries = turns.read_turns(db, run.id, starts, paging.first, paging.last)
+            entries = transcript.read_turns(db, run.id, starts, paging.first, paging.last)
         case "notes":
             entries = report.steps[paging.first : paging.last]
         case "checks":
             entries = report.checks[paging.first : paging.last]
         case "changes":
             entries = diffs.by_file(checkouts.diff(db, run.id) or "")
-    at = work.position(db, run.id)  # none until it has started
+    at = progress.position(db, run.id)  # none until it has started
     status = "current" if run.state == "running" else "failed" if run.ended_at else "waiting"
     values = {
         "report": report,
         "resumable": resumable([run, *report.descendants]),
         "parent": run.parent_id and runs.get(db, run.parent_id),
         "origin": intake.request_of(db, run.id).origin,
-        "untold": steering.untold(db, run.id).values(),
+        "untold": orders.unread_messages(db, run.id).values(),
         "diagram": at and lay_out(*_standing(db, at), report.steps, (status, run.step_title)),
         "tab": view.tab,
         "sizes": sizes | {"changes": 0},
@@ -81,8 +82,8 @@ def _daemon_page(db: Db, run: runs.Run, view: _View) -> Page:
     return Page("run.html", values)
 
 
-def _mcp_page(db: Db, run: everything.McpRun, view: _View) -> Page:
-    steps, at = everything.mcp_steps(db, run), everything.mcp_position(db, run)
+def _mcp_page(db: Db, run: run_list.McpRun, view: _View) -> Page:
+    steps, at = run_list.mcp_steps(db, run), run_list.mcp_position(db, run)
     paging = _View(tab="notes", until=view.until).paging(len(steps))
     values = {
         "run": run,
@@ -95,5 +96,5 @@ def _mcp_page(db: Db, run: everything.McpRun, view: _View) -> Page:
     return Page("mcp_run.html", values)
 
 
-def _standing(db: Db, at: work.Position) -> tuple[Workflow, State]:
-    return _restored(work.pinned(db, at.workflow_hash)), State.from_json(at.state)
+def _standing(db: Db, at: progress.Position) -> tuple[Workflow, State]:
+    return _restored(progress.pinned(db, at.workflow_hash)), State.from_json(at.state)

@@ -14,7 +14,7 @@ from workrail_actors.settings import Settings
 from workrail_actors.workflows.sources.directory import Directory, Editions
 from workrail_actors.workflows.sources.git import GitRepository, remote_of
 from workrail_actors.workflows.sources.registry import Registry
-from workrail_actors.workflows.sources.source import Category, Kind, Scanner, Source, Unusable
+from workrail_actors.workflows.sources.source import Category, Scanner, Source, SourceKind, Unusable
 
 BUNDLED_DIRECTORY = Path(__file__).parent.parent / "bundled"
 PLUGIN_GROUP = "workrail.workflows"
@@ -45,7 +45,7 @@ def user_directory(settings: Settings) -> Path:
 def configure(settings: Settings) -> Configured:
     mistakes: list[Scanner] = []
 
-    def flag(name: str, kind: Kind, default: bool) -> bool:
+    def flag(name: str, kind: SourceKind, default: bool) -> bool:
         try:
             return settings.flag(name, default)
         except UserError as error:
@@ -75,12 +75,12 @@ def configure(settings: Settings) -> Configured:
 
 
 def directory(
-    kind: Kind, category: Category, path: Path, editions: Editions, inside: Path | None = None
+    kind: SourceKind, category: Category, path: Path, editions: Editions, inside: Path | None = None
 ) -> Directory:
     return Directory(Source(kind, category, str(path)), path, editions, inside)
 
 
-def _attempt(kind: Kind, setting: str, make: Callable[[], Scanner]) -> Scanner:
+def _attempt(kind: SourceKind, setting: str, make: Callable[[], Scanner]) -> Scanner:
     try:
         return make()
     except UserError as error:

@@ -14,9 +14,9 @@ from urllib.parse import unquote, urlsplit
 
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
-from workrail_actors.programs import trusted_path
 from workrail_actors.settings import Settings
 from workrail_actors.text import one_line
+from workrail_actors.trusted_path import trusted_path
 from workrail_actors.workflows.sources.directory import Directory, Editions
 from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.sources.source import Scan, Source
@@ -39,7 +39,7 @@ _CALLERS_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT
 
 
 @dataclass(frozen=True, slots=True)
-class Remote:
+class GitSource:
     """A repository's URL, with its credentials held apart so that they are never shown or saved."""
 
     url: str
@@ -47,10 +47,10 @@ class Remote:
     token: str = field(default="", repr=False)
 
 
-def remote_of(url: str, token: str, settings: Settings) -> Remote:
+def remote_of(url: str, token: str, settings: Settings) -> GitSource:
     """Raises ValueError for a malformed URL."""
     if not url.startswith(("https://", "http://")):
-        return Remote(url)
+        return GitSource(url)
     parts = urlsplit(url)
     host = parts.hostname or ""
     for_host = f"GIT_{host.upper().replace('.', '_').replace('-', '_')}_TOKEN"
@@ -63,9 +63,9 @@ def remote_of(url: str, token: str, settings: Settings) -> Remote:
         settings_to_try = (setting, for_host, "WORKFLOW_GIT_AUTH_TOKEN", "GIT_TOKEN")
         token = next(filter(None, map(settings.get, settings_to_try)), "")
     if not token:
-        return Remote(url)
+        return GitSource(url)
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    return Remote(bare, name or user, token)
+    return GitSource(bare, name or user, token)
 
 
 class GitRepository:
@@ -76,7 +76,7 @@ class GitRepository:
 
     def __init__(
         self,
-        remote: Remote,
+        remote: GitSource,
         branch: str,
         minutes: float,
         cache: Path,

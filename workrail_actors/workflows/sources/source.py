@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-Kind = Literal["bundled", "plugin", "user", "custom", "git", "remote", "project"]
+SourceKind = Literal["bundled", "plugin", "user", "custom", "git", "remote", "project"]
 Category = Literal[
     "built_in", "personal", "legacy_project", "rooted_sharing", "external", "managed"
 ]
@@ -11,7 +11,7 @@ Category = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    kind: Kind
+    kind: SourceKind
     category: Category
     location: str  # a directory, or a URL without its credentials
 

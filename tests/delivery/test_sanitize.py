@@ -1,0 +1,61 @@
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from workrail_actors.delivery.sanitize import sanitize
+from workrail_actors.forges.base import marked_run, marker
+
+PIECES = ["/close", "/", "\r", "\n", " ", "@", "all", "fixes", "#7", "```", "~~~~", "x", "\u202e"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join), st.integers(1, 60))
+def test_no_text_and_no_cut_of_it_gives_an_order_or_hides_what_follows(text, limit):
+    posted = sanitize(text, limit)
+
+    assert "\r" not in posted
+    assert not re.search(r"^\s*/close\s*$|(?<!\w)@all|\bfixes\s+#7", posted, re.MULTILINE)
+    assert MarkdownIt().render(f"{posted}\n\nThe host's.").endswith("<p>The host's.</p>\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Closes #7",
+        "resolved: acme/other#7",
+        "**Fixes** [#7](x)",
+        "fix GH-7",
+        "Implements issue #7",
+        "closing https://gitlab.com/acme/shop/-/issues/7",
+        "Fixes #1, #7",
+        "Fixes #1 and #7",
+        "Fixes #17",
+    ],
+)
+def test_a_closing_keyword_is_parted_from_another_issue(text):
+    assert " ref " in sanitize(text, 1000, may_close=1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Fixes #1.",
+        "Fix #1: it breaks",
+        "fix(orders): see #7",
+        "The prefix #7 is mail to maria@example.org",
+        "```c\n// note\n/* note */\n/usr/bin/env\n```",
+    ],
+)
+def test_ordinary_text_is_left_as_it_is(text):
+    assert sanitize(text, 1000, may_close=1) == text
+
+
+@pytest.mark.parametrize("at", ["@", "_@", "&#64;", "&#x040;", "&commat;"])
+def test_no_spelling_of_a_mention_reaches_a_team(at):
+    assert "@acme" not in MarkdownIt().render(sanitize(f"cc {at}acme/everyone", 1000))
+
+
+def test_the_model_cannot_write_a_marker():
+    assert marked_run(sanitize(marker("other-run", "status"), 1000)) is None

@@ -1,0 +1,56 @@
+import pytest
+from pydantic import SecretStr
+
+from workrail_actors.cancel import Cancel
+from workrail_actors.errors import UserError
+from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.forges.remotes import from_remote, https_url
+from workrail_actors.masking import Masker
+from workrail_actors.settings import Settings
+
+TOKEN = SecretStr("dummy-forge-token")
+
+
+@pytest.mark.parametrize(
+    ("remote", "root", "name"),
+    [
+        ("git@github.com:acme/shop.git", "https://api.github.com", "acme/shop"),
+        ("ssh://git@ssh.github.com:443/acme/shop", "https://api.github.com", "acme/shop"),
+        ("https://me:pw@github.com/acme/shop/", "https://api.github.com", "acme/shop"),
+        (
+            "https://github.example:8443/acme/shop.git",
+            "https://github.example:8443/api/v3",
+            "acme/shop",
+        ),
+        ("ssh://git@gitlab.example:2222/a/b/shop.git", "https://gitlab.example", "a/b/shop"),
+    ],
+)
+def test_the_forge_is_read_from_the_remotes_url(remote, root, name):
+    access = from_remote(remote, None, TOKEN)
+
+    assert access.base_url == root
+    assert (access.repo if access.forge == "github" else access.project_id) == name
+
+
+@pytest.mark.parametrize(
+    ("remote", "advice"),
+    [
+        ("/srv/shop.git", "git remote add origin"),
+        ("git@code.example:acme/shop.git", "delivery.forge"),
+        ("https://github.com/shop", "is no github repository"),
+    ],
+)
+def test_a_remote_that_names_no_forge_gets_advice(remote, advice):
+    with pytest.raises(UserError, match=advice):
+        from_remote(remote, None, TOKEN)
+
+
+def test_git_gets_the_token_only_for_the_forges_own_host(forge, tmp_path):
+    def url_for(origin):
+        with ForgeConnection(forge.access(), Settings(tmp_path), Masker(), Cancel()) as connection:
+            return https_url(connection, origin)
+
+    assert url_for("git@127.0.0.1:acme/shop.git") == url_for(None) == forge.clone_url
+    assert url_for("git@mirror.invalid:acme/shop.git") is None
+    forge.clone_url = "https://elsewhere.invalid/acme/shop.git"
+    assert url_for("git@127.0.0.1:acme/shop.git") is None

@@ -1,0 +1,159 @@
+"""An Errand: one attempt at one delivery, on a thread of its own so that it holds back no other."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Never, assert_never
+
+from workrail_actors.cancel import Cancelled
+from workrail_actors.delivery import chain, comments, pull_request, text, webhooks
+from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
+from workrail_actors.errors import UserError
+from workrail_actors.events.types import DeliveryCompleted, DeliveryFailed
+from workrail_actors.http import HttpError, RateLimited, TryLater
+from workrail_actors.service.run_service import RunService, attempt_name
+from workrail_actors.store import deliveries, intake, lifecycle, runs, transcripts
+from workrail_actors.store.database import Db, StoreUnavailable, persist
+from workrail_actors.store.deliveries import Delivery, DeliveryKind
+from workrail_actors.store.runs import Run
+from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
+from workrail_actors.workspace.git.clone import Unreachable
+
+# By then it has failed for about a minute.
+_TELL_AT_ATTEMPT = 6
+
+
+def attempt_spec(service: RunService, seq: int) -> ActorSpec:
+    name = attempt_name(seq)
+
+    def give_up(cause: str) -> None:
+        service.tree.replace(name, None)
+        with service.store.reading() as db:
+            delivery = deliveries.get(db, seq)
+        failure = UserError(f"It kept crashing: {cause}")
+        persist(partial(_settle, service, delivery, failure), service.tree.stopping.wait)
+
+    return ActorSpec(
+        name, lambda incarnation: DeliveryAttempt.start(incarnation, service, seq), give_up
+    )
+
+
+class DeliveryAttempt(SupervisedActor[Never]):
+    def __init__(self, incarnation: Incarnation, service: RunService, seq: int) -> None:
+        super().__init__(incarnation)
+        self._service, self._seq = service, seq
+
+    def begin(self) -> None:
+        service = self._service
+        with service.store.reading() as db:
+            ctx = DeliveryContext.load(db, deliveries.get(db, self._seq), service.tree.masker)
+        # If it is left as being sent, the next start takes it up just as after a crash.
+        with self.waiting(), suppress(Cancelled, StoreUnavailable):
+            if ctx.delivery.state == "sending":
+                outcome = self._attempt(ctx)
+                persist(
+                    partial(_settle, service, ctx.delivery, outcome), self.incarnation.cancel.wait
+                )
+        self.stop()
+
+    def _attempt(self, ctx: DeliveryContext) -> Receipt | Exception:
+        config, run = self._service.config, ctx.run
+        killed = UserError("The run was killed.")
+        if ctx.delivery.kind.is_result and run.ended_at is not None:
+            return killed
+        trigger = config.triggers.get(run.trigger_id or "")
+        try:
+            with DeliveryClients(ctx, trigger, config.settings, self.incarnation.cancel) as clients:
+                return self._send(ctx, clients)
+        except (HttpError, UserError) as error:
+            return error
+        except Cancelled:
+            if self._service.tree.stopping.is_set():
+                raise
+            return killed
+
+    def _send(self, ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
+        service, run = self._service, ctx.run
+        match kind := ctx.delivery.kind:
+            case DeliveryKind.COMMIT | DeliveryKind.PULL_REQUEST | DeliveryKind.PUSH:
+                return pull_request.deliver_code(ctx, clients, service.store, service.clock.now())
+            case DeliveryKind.REVIEW | DeliveryKind.DRAFT_REVIEW:
+                return comments.post_review(ctx, clients, service.store)
+            case DeliveryKind.COMMENT | DeliveryKind.MR_NOTE:
+                return comments.post_comment(ctx, clients)
+            case DeliveryKind.STATUS:
+                return comments.post_status(ctx, clients)
+            case DeliveryKind.SLACK:
+                return webhooks.tell_slack(ctx, clients)
+            case DeliveryKind.NOTIFY:
+                return webhooks.notify(ctx, clients, service.clock.now())
+            case DeliveryKind.CALLBACK:
+                with service.store.reading() as db:
+                    issues = transcripts.loop_state(db, run.id).issues
+                return webhooks.call_back(ctx, clients, issues, service.log.about(run))
+            case DeliveryKind.INBOX:
+                service.put_in_inbox(text.short_message(ctx), run, ctx.delivery.id)
+                return Receipt("in the inbox")
+            case DeliveryKind.CHAIN:
+                return self._start_next(ctx)
+            case _:
+                assert_never(kind)
+
+    def _start_next(self, ctx: DeliveryContext) -> Receipt:
+        verdict = self._service.submit_after(chain.next_request(ctx), ctx.checkout)
+        if isinstance(verdict, intake.QueueFull):
+            raise TryLater(f"The queue is full, with {verdict.depth} runs.")
+        return Receipt(f"run {verdict.run.id[:8]}")
+
+
+def _settle(service: RunService, sent: Delivery, outcome: Receipt | Exception) -> None:
+    """Store how the attempt went, with all that follows from it, and then say so."""
+    now, again_at = service.clock.now(), None
+    if isinstance(outcome, Exception):
+        again_at = retry_at(outcome, sent.attempts, now)
+    error = service.tree.masker.json(str(outcome))
+
+    def record(db: Db) -> tuple[Run, list[Run]]:
+        run = runs.get(db, sent.run_id)
+        if isinstance(outcome, Receipt):
+            deliveries.mark_delivered(db, sent, outcome.words, outcome.url, now)
+            if outcome.record:
+                outcome.record(db)
+        else:
+            killed = sent.kind.is_result and run.ended_at is not None
+            deliveries.mark_undelivered(db, sent, error, None if killed else again_at)
+        if sent.kind.is_code:  # the others were waiting for its link
+            others = deliveries.of_run(db, run.id)
+            deliveries.hurry(db, [d for d in others if (d.state, d.attempts) == ("pending", 0)])
+        return run, lifecycle.end_if_delivered(db, run.id, now, notify=service.has_notify_webhook)
+
+    run, finished = service.store.write(record)
+    emit = service.log.about(run)
+    if isinstance(outcome, Receipt):
+        emit(DeliveryCompleted(sent.id, sent.kind, outcome.words, outcome.url))
+    else:
+        pause_s = None if again_at is None else round(again_at - now)
+        emit(DeliveryFailed(sent.id, sent.kind, error, sent.attempts, pause_s))
+        if again_at is None and not sent.kind.is_result:  # else the run's own ending says it
+            service.notify(f"Its {sent.kind} was given up on. {error}", run)
+        elif again_at and sent.attempts == _TELL_AT_ATTEMPT and sent.kind.is_result:
+            service.notify(f"Its {sent.kind} keeps failing, and is still being tried. {error}", run)
+    if finished:
+        service.announce_ended(finished)
+    service.wake_courier()
+
+
+# When a delivery that failed is tried again.
+
+
+# With pauses that double from 2 seconds to 15 minutes, these take about five hours.
+MOST_ATTEMPTS = 30
+LONGEST_PAUSE_S = 900
+
+
+def retry_at(error: Exception, attempts: int, now: float) -> float | None:
+    """None if waiting will not help, or has not."""
+    passing = isinstance(error, TryLater | Unreachable | StoreUnavailable)
+    if not passing or attempts >= MOST_ATTEMPTS:
+        return None
+    earliest = error.until if isinstance(error, RateLimited) else now
+    return max(now + min(2.0**attempts, LONGEST_PAUSE_S), earliest)

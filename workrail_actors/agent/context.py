@@ -1,0 +1,35 @@
+"""What the agent is given to work with. It knows nothing of actors."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from workrail_actors.cancel import Cancel
+from workrail_actors.clock import Clock
+from workrail_actors.events.queue import EventQueue
+from workrail_actors.masking import Masker
+from workrail_actors.settings import Settings
+from workrail_actors.store.database import Database
+from workrail_actors.store.intake import Admission
+from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.workflows.catalog import Catalog
+from workrail_actors.workspace.sandbox.launcher import Backend
+
+
+@dataclass(frozen=True, slots=True)
+class AgentContext:
+    settings: Settings
+    store: Database
+    log: EventQueue
+    clock: Clock
+    masker: Masker
+    catalog: Catalog
+    cancel: Cancel
+    sandbox_backend: Callable[[], Backend]  # raises NoSandbox
+    protected: Sequence[Path]  # files that configure runs, which no run may change
+    max_daily_cost_usd: Callable[[], float]
+    trigger: Callable[[], Trigger | None]  # the run's, as it is now, for its forge's token
+    submit: Callable[..., list[Admission]]  # `RunService.submit`, for child runs
+    notify: Callable[[str], None]  # tells the operator
+    waiting: Callable[[], AbstractContextManager[None]]  # marks work that limits its own time

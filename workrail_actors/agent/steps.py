@@ -1,0 +1,224 @@
+"""A run's walk through its pinned workflow, and the `continue_workflow` tool that moves it."""
+
+from dataclasses import astuple, replace
+from functools import lru_cache
+from typing import assert_never
+
+from workrail_actors.agent import prompt
+from workrail_actors.agent.checks import CheckRunner
+from workrail_actors.agent.context import AgentContext
+from workrail_actors.agent.journal import Journal
+from workrail_actors.agent.run_tools import ContinueWorkflow
+from workrail_actors.domain.request import Request
+from workrail_actors.errors import UserError
+from workrail_actors.events.types import (
+    SUMMARY_LENGTH,
+    ConfirmationPassed,
+    StepAdvanced,
+    StepBlocked,
+    StepSkipped,
+    StepStarted,
+)
+from workrail_actors.store import intake, orders, progress
+from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
+from workrail_actors.text import head_and_tail
+from workrail_actors.workflows import engine
+from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.render import render_step
+from workrail_actors.workspace.git.candidate import ApprovalRequest, Objection
+from workrail_actors.workspace.tools.base import ToolResult
+
+MAX_BLOCKS = 10
+
+_restored = lru_cache(maxsize=32)(Workflow.from_json)
+
+
+class StepRunner:
+    def __init__(
+        self, journal: Journal, request: Request, check_runner: CheckRunner, ctx: AgentContext
+    ) -> None:
+        """Picks up the stored position; or pins the workflow, and raises UserError if it cannot."""
+        self._journal, self._request, self._check_runner, self._ctx = (
+            journal,
+            request,
+            check_runner,
+            ctx,
+        )
+        with ctx.store.reading() as db:
+            position = progress.position(db, journal.run.id)
+            pinned = position and progress.pinned(db, position.workflow_hash)
+        if position and pinned:
+            self.workflow = _restored(pinned)
+            self.state = engine.State.from_json(position.state)
+        else:
+            self._start()
+
+    def _start(self) -> None:
+        request, run = self._request, self._journal.run
+        with self._ctx.waiting():
+            workflow = self._ctx.catalog.load(run.workflow_id, request.settings.workspace_path)
+        if workflow.runs_commands and not self._parent_has_bash():
+            raise UserError(
+                f"The workflow {workflow.id} has verification commands, so an agent without Bash "
+                "cannot start it."
+            )
+        variables = (request.context if request.parent_id else {}) | {
+            "goal": head_and_tail(request.goal, prompt.INLINE_LIMIT),
+            "workspacePath": str(self._check_runner.workspace),
+            "is_autonomous": "true",
+            "triggerSource": "daemon",
+        }
+        started = engine.start(workflow, variables)
+        if isinstance(started, engine.Refused):
+            raise UserError(f"The workflow {workflow.id} cannot start. {started.message}")
+        self.workflow = workflow
+        with self._ctx.store.reading() as db:
+            body = None if progress.is_pinned(db, workflow.hash) else workflow.to_json()
+        if body:
+            self._journal.stage(lambda db: progress.pin(db, workflow.hash, body))
+        self._move_on(started)
+
+    def _parent_has_bash(self) -> bool:
+        """A parent that can write a workflow file would otherwise get a shell by starting it."""
+        if not self._request.parent_id:
+            return True
+        with self._ctx.store.reading() as db:
+            allowed = intake.request_of(db, self._request.parent_id).allowed_tools
+        return allowed is None or "Bash" in allowed
+
+    @property
+    def complete(self) -> bool:
+        return self.state.pending is None
+
+    @property
+    def step(self) -> engine.Step:
+        return engine.pending_step(self.workflow, self.state)
+
+    def shown(self) -> str:
+        """The pending step, as the agent reads it."""
+        state, step = self.state, self.step
+        texts = (step.title, step.prompt, *(fragment.text for fragment in step.fragments))
+        if self._request.trigger_id and any("{{goal}}" in text for text in texts):
+            goal = prompt.untrusted("goal", str(state.context.get("goal", "")))
+            state = replace(state, context={**state.context, "goal": goal})
+        view = render_step(self.workflow, state, unattended=True)
+        return self._ctx.masker.text(f"# Step: {view.title}\n{view.prompt}")
+
+    def submit(self, given: ContinueWorkflow, call_id: str) -> ToolResult | Parked:
+        """Its effects are only staged, and land with its result. So it is safe to repeat."""
+        if given.intent == "rehydrate":
+            return ToolResult(self.shown())
+        submission = engine.Submission(
+            given.notes_markdown or given.notes, given.artifacts, given.context
+        )
+        if fatal := self._journal.state.fatal:
+            self._record(submission, accepted=False)
+            self._journal.update_state(ending=Ended(RunState.ERROR, "fatal_issue", fatal))
+            return ToolResult("Your notes are stored, and the session ends here.")
+        match outcome := engine.advance(self.workflow, self.state, submission):
+            case engine.Refused(_, message):
+                return self._block(self.state, message)
+            case engine.Blocked(state, blockers):
+                return self._block(state, "\n".join(map(_explained, blockers)))
+            case engine.Moved():
+                return self._accept(outcome, submission, call_id)
+            case _:
+                assert_never(outcome)
+
+    def _accept(
+        self, moved: engine.Moved, submission: engine.Submission, call_id: str
+    ) -> ToolResult | Parked:
+        # These commands come from the pinned workflow and the trigger, and from nowhere else.
+        checks = self._request.settings.checks if moved.state.pending is None else ()
+        if failure := self._check_runner.prove(self.step.id, self.step.verify_command, checks):
+            # As with any other refusal, the context that was sent carries into the next attempt.
+            return self._block(replace(self.state, context=moved.state.context), failure)
+        seal = None if moved.state.pending else self._check_runner.place.seal(submission.notes)
+        if isinstance(seal, Objection):
+            return self._block(replace(self.state, context=moved.state.context), seal.reason)
+        if seal:
+            self._journal.stage(seal.store)
+        if moved.gate and (held := self._pass_gate(moved.gate, submission.notes, call_id)):
+            return held
+        if seal and seal.question and (held := self._ask_operator(seal.question)):
+            return held
+        self._record(submission, accepted=True)
+        if moved.state.pending:
+            self._journal.announce(StepAdvanced(moved.state.pending))
+        self._move_on(moved)
+        self._journal.update_state(step_began_at=len(self._journal.messages))
+        if self.complete:
+            return ToolResult("The workflow is complete.")
+        return ToolResult("\n\n".join(["Step accepted.", *moved.notices, self.shown()]))
+
+    def _pass_gate(self, kind: str, notes: str, call_id: str) -> ToolResult | Parked | None:
+        journal, step = self._journal, self.step
+        if kind != "human_approval" and self._request.settings.confirmations != "ask":
+            journal.announce(ConfirmationPassed(step.id, kind, "policy"))
+            return None
+        key = f"{journal.state.conversation}:{len(journal.messages)}:{call_id}"
+        if held := self._ask_operator(ApprovalRequest(key, self._title(), notes)):
+            return held
+        journal.announce(ConfirmationPassed(step.id, kind, "operator"))
+        return None
+
+    def _ask_operator(self, question: ApprovalRequest) -> ToolResult | Parked | None:
+        """None once it has been approved."""
+        journal, step = self._journal, self.step
+        with self._ctx.store.reading() as db:
+            approvals = orders.approvals(db, journal.run.id)
+        approval = next((a for a in approvals if a.key == question.key), None)
+        if approval is None or approval.approved is None:
+            journal.stage(
+                lambda db: orders.request_approval(db, journal.run.id, *astuple(question))
+            )
+            return Parked(ParkReason.APPROVAL, f'"{question.subject}" needs your approval.')
+        if approval.approved:
+            return None
+        reason = approval.reason or "No reason was given."
+        journal.announce(StepBlocked(step.id, f"rejected: {reason}"[:SUMMARY_LENGTH]))
+        advice = "Work on the step again, and hand it in anew."
+        return ToolResult(f"The operator rejected this step: {reason}\n{advice}", is_error=True)
+
+    def _block(self, state: engine.State, reason: str) -> ToolResult:
+        self._store(replace(state, blocks=self.state.blocks + 1))
+        self._journal.announce(StepBlocked(self.step.id, reason[:SUMMARY_LENGTH]))
+        if self.state.blocks >= MAX_BLOCKS:
+            first_line = reason.partition("\n")[0]
+            detail = f"The step {self.step.id} was refused {MAX_BLOCKS} times. {first_line}"
+            self._journal.update_state(ending=Ended(RunState.ERROR, "step_blocked", detail))
+        return ToolResult(
+            f"The step is not accepted. {reason}\n\n"
+            "Mend this, then call continue_workflow again with the whole of your output.",
+            is_error=True,
+        )
+
+    def _record(self, submission: engine.Submission, *, accepted: bool) -> None:
+        step = progress.StepRecord(
+            *(self.step.id, self._title(), submission.notes, submission.artifacts),
+            *(accepted, self._ctx.clock.now()),
+        )
+        self._journal.stage(lambda db: progress.add_step(db, self._journal.run.id, step))
+
+    def _move_on(self, moved: engine.Moved) -> None:
+        for skip in moved.skipped:
+            self._journal.announce(StepSkipped(skip.step_id, skip.reason))
+        self._store(moved.state)
+        if not self.complete:
+            self._journal.announce(StepStarted(self.step.id, self._title()))
+
+    def _store(self, state: engine.State) -> None:
+        self.state = state
+        to = progress.Position(self.workflow.hash, state.to_json())
+        title = None if self.complete else self._title()
+        self._journal.stage(
+            lambda db: progress.move(db, self._journal.run.id, to, state.pending, title)
+        )
+
+    def _title(self) -> str:
+        return render_step(self.workflow, self.state, unattended=True).title[:SUMMARY_LENGTH]
+
+
+def _explained(blocker: engine.Blocker) -> str:
+    parts = [blocker.message, *(f"- {issue}" for issue in blocker.issues), blocker.suggested_fix]
+    return "\n".join(filter(None, parts))

@@ -1,0 +1,97 @@
+"""Delivering words to the issue or the pull that asked: a review, a comment, the status."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+
+from workrail_actors.delivery import text
+from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
+from workrail_actors.domain.items import ItemKind
+from workrail_actors.errors import UserError
+from workrail_actors.forges.base import InlineComment
+from workrail_actors.store import reviews
+from workrail_actors.store.database import Database
+from workrail_actors.store.deliveries import DeliveryKind
+from workrail_actors.store.reviews import Finding
+from workrail_actors.workspace.git.changes import Changes
+
+# GitLab allows 60 new notes a minute.
+MOST_INLINE = 40
+
+
+def _target(ctx: DeliveryContext) -> tuple[ItemKind, int]:
+    request = ctx.request
+    if ctx.number is None:
+        raise UserError(
+            "The request names no issue or pull to post on. Give the trigger a `source`, or set "
+            "itemNumber (on GitLab, mrIid for a merge request) in its contextMapping."
+        )
+    if request.origin:
+        return request.origin.kind, ctx.number
+    on_pull = ctx.delivery.kind is not DeliveryKind.COMMENT or "mrIid" in request.context
+    return "pull" if on_pull else "issue", ctx.number
+
+
+def post_status(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
+    url = clients.writer().put_comment(*_target(ctx), "status", text.status_comment(ctx))
+    return Receipt(f"status: {ctx.run.state}", url)
+
+
+def post_comment(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
+    """A verdict is what the agent wrote for the author, so it takes the place of the notes."""
+    body = text.notes_comment(ctx)
+    if verdict := ctx.verdict:
+        body = _with_findings(ctx, text.review_body(ctx, verdict, 0), verdict.findings)
+    return Receipt("comment", clients.writer().put_comment(*_target(ctx), ctx.delivery.kind, body))
+
+
+def post_review(ctx: DeliveryContext, clients: DeliveryClients, store: Database) -> Receipt:
+    (kind, number), verdict = _target(ctx), ctx.verdict
+    assert verdict
+    if kind != "pull":
+        raise UserError("A review cannot be posted on an issue. Write delivery.kind: comment.")
+    trigger_id = ctx.run.trigger_id or ""
+    with store.reading() as db:
+        said = {finding.identity for finding in reviews.posted(db, trigger_id, number)}
+    findings = {finding.identity: finding for finding in verdict.findings}
+    new = [finding for identity, finding in findings.items() if identity not in said]
+    anchor = _anchorer(ctx, clients)
+    inline = {finding: remark for finding in new[:MOST_INLINE] if (remark := anchor(finding))}
+    body = text.review_body(ctx, verdict, len(findings) - len(new))
+    draft = ctx.delivery.kind is DeliveryKind.DRAFT_REVIEW
+    url = clients.writer().review(
+        number,
+        ctx.proposal.head if ctx.proposal else None,
+        _with_findings(ctx, body, (finding for finding in new if finding not in inline)),
+        list(inline.values()),
+        draft=draft,
+    )
+    if draft:  # its findings may never be submitted, so they do not count as said
+        return Receipt("draft review", url)
+    return Receipt("review", url, lambda db: reviews.add_posted(db, trigger_id, number, new))
+
+
+def _with_findings(ctx: DeliveryContext, body: str, findings: Iterable[Finding]) -> str:
+    listed = (text.finding_comment(ctx, finding, with_place=True) for finding in findings)
+    return "\n\n".join([body, *listed])
+
+
+def _anchorer(
+    ctx: DeliveryContext, clients: DeliveryClients
+) -> Callable[[Finding], InlineComment | None]:
+    """A forge takes a comment only on a line that its diff shows."""
+    if not (proposal := ctx.proposal):
+        return lambda _: None
+    changes = Changes.proposed(clients.clone().git, proposal.base, proposal.head)
+    files, shown_lines = {file.path: file for file in changes.files}, cache(changes.shown_lines)
+
+    def anchor(finding: Finding) -> InlineComment | None:
+        file = files.get(finding.path)
+        if not (file and (line := shown_lines(file).get(finding.line or 0))):
+            return None
+        return InlineComment(
+            text.finding_comment(ctx, finding, with_place=False),
+            *(file.path, file.old_path, line.number, line.old_number),
+            in_body=text.finding_comment(ctx, finding, with_place=True),
+        )
+
+    return anchor

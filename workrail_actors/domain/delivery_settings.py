@@ -1,0 +1,152 @@
+"""The keys of a trigger that say where a run works, and where its result goes."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from workrail_actors.domain.fields import ConfigBlock, Flag, Secret, Text, Url
+from workrail_actors.domain.items import ForgeName, Origin
+
+Strategy = Literal["none", "worktree", "read-only"]
+ConfiguredKind = Literal[
+    "review",
+    "github_draft_review",
+    "comment",
+    "gitlab_mr_note",
+    "slack_webhook",
+    "cli_inbox",
+    "callback_url",  # accepted from older files, where callbackUrl alone does the work
+]
+REVIEWS = ("review", "github_draft_review")
+_ON_PULLS = (*REVIEWS, "gitlab_mr_note")
+_ON_FORGE = (*_ON_PULLS, "comment")
+
+
+def is_branch_name(name: str) -> bool:
+    """By git's rules. Such a name is safe in a refspec, and cannot pass for an option."""
+    forbidden = r"[\0- \x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|[/.]$|\.lock(/|$)|^@?$"
+    return not re.search(forbidden, name)
+
+
+def without_credentials(url: str) -> str:
+    """A URL that is fit to store and to show: with no user, password or query."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _branch(name: str) -> str:
+    if not is_branch_name(name):
+        raise ValueError(f"{name!r} cannot be a git branch. Use letters, digits and . _ / -")
+    return name
+
+
+def _prefix(prefix: str) -> str:
+    if not is_branch_name(f"{prefix}1"):
+        raise ValueError(f"no git branch can start with {prefix!r}. Write one such as worktrain/")
+    return prefix
+
+
+def _listed(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+class OnComplete(ConfigBlock):
+    run_on: Literal["success", "failure", "always"] = "success"
+    workflow_id: Text | None = None
+    goal: Text | None = None
+
+
+class DeliveryTarget(ConfigBlock):
+    kind: Annotated[tuple[ConfiguredKind, ...], BeforeValidator(_listed)] = ()
+    token: Secret | None = None
+    login: Text | None = None
+    forge: ForgeName | None = None
+    url: Secret | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _web_address(cls, url: SecretStr, info: ValidationInfo) -> SecretStr:
+        # Only triggers.yml is read with a context. A stored run has stars here.
+        if info.context and not re.match(r"https?://[^/\s]+\S*$", url.get_secret_value()):
+            raise ValueError("must be a URL that starts with https://, or a $VARIABLE with one")
+        return url
+
+    @model_validator(mode="after")
+    def _slack_has_its_url(self) -> Self:
+        if "slack_webhook" in self.kind and not self.url:
+            raise ValueError("slack_webhook needs its address. Add url: $SLACK_WEBHOOK_URL")
+        return self
+
+
+class DeliverySettings(ConfigBlock):
+    """A run stores these without their secrets, which are looked up in the trigger when needed."""
+
+    branch_strategy: Strategy | None = None
+    base_branch: Annotated[Text, AfterValidator(_branch)] | None = None
+    branch_prefix: Annotated[Text, AfterValidator(_prefix)] = "worktrain/"
+    auto_commit: Flag | None = None
+    auto_open_pr: Flag = Field(default=False, alias="autoOpenPR")
+    secret_scan: Flag = True
+    delivery: DeliveryTarget = DeliveryTarget()
+    callback_url: Annotated[Url, PlainSerializer(without_credentials)] | None = None
+    on_complete: OnComplete | None = None
+
+    @model_validator(mode="after")
+    def _can_commit(self) -> Self:
+        if self.auto_open_pr and self.auto_commit is False:
+            raise ValueError("autoOpenPR needs a commit. Remove autoCommit: false")
+        if self.commits and self.branch_strategy in ("none", "read-only"):
+            raise ValueError(
+                f"nothing is committed under branchStrategy: {self.branch_strategy}. "
+                "Write branchStrategy: worktree, or remove autoCommit and autoOpenPR"
+            )
+        return self
+
+    @property
+    def commits(self) -> bool:
+        return self.auto_commit or self.auto_open_pr
+
+    @property
+    def delivery_kinds(self) -> list[str]:
+        return [kind for kind in dict.fromkeys(self.delivery.kind) if kind != "callback_url"]
+
+    def strategy(self, origin: Origin | None) -> Strategy:
+        if self.branch_strategy:
+            return self.branch_strategy
+        if self.commits:
+            return "worktree"
+        return "read-only" if origin and origin.kind == "pull" else "none"
+
+    def delivery_warnings(self, provider: str) -> Iterator[tuple[str, str]]:
+        """Each key that asks for something which this kind of trigger cannot deliver, and why."""
+        kinds = self.delivery.kind
+        if provider in ("generic", "schedule") and not self.delivery.token:
+            fix = "needs a forge's token. Add `delivery: {token: $GITHUB_TOKEN}`."
+            if self.auto_open_pr:
+                yield "autoOpenPR", f"opening a pull request {fix}"
+            yield from (("delivery", f"{kind} {fix}") for kind in kinds if kind in _ON_FORGE)
+        if "issues" in provider:
+            for kind in (kind for kind in kinds if kind in _ON_PULLS):
+                yield "delivery", f"{kind} cannot be posted on an issue. Write kind: comment."
+        if provider == "gitlab_poll" and "github_draft_review" in kinds:
+            yield "delivery", "GitLab takes no github_draft_review. Write kind: review."
+
+
+def item_number(origin: Origin | None, context: Mapping[str, Any]) -> int | None:
+    """The issue or pull to post on. A generic trigger can name one by its contextMapping."""
+    if origin:
+        return origin.number
+    named = str(context.get("itemNumber") or context.get("mrIid"))
+    return int(named) if re.fullmatch("[0-9]{1,12}", named) else None

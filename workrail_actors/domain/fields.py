@@ -1,0 +1,114 @@
+"""The kinds of value that triggers.yml holds, each read the way people write it."""
+
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+
+class ConfigBlock(BaseModel):
+    """A block of keys. The loader, which knows the lines, warns of unknown ones."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_means_absent(cls, block: Any) -> Any:
+        if isinstance(block, dict):
+            return {key: value for key, value in block.items() if value not in (None, "")}
+        return block
+
+
+def _text(value: Any) -> Any:
+    match value:
+        case bool():
+            return str(value).lower()
+        case int() | float():
+            return str(value)
+        case dict() | list():
+            raise ValueError("must be text. Put the value in quotes if it starts with { or [")
+        case _:
+            return value
+
+
+def _flag(value: Any) -> bool:
+    if str(value).lower() not in ("true", "false"):
+        raise ValueError(f"{value!r} is ambiguous in YAML. Write true or false")
+    return str(value).lower() == "true"
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(str(value))
+    except ValueError:
+        raise ValueError(f"{value!r} is not a number. Write plain digits, such as 10") from None
+
+
+def _words(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else str(_text(value)).split()
+
+
+def _one_or_more(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _url(value: str) -> str:
+    parts = urlsplit(value)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("must be a URL that starts with http:// or https://")
+    return value
+
+
+def _secret(value: Any, info: ValidationInfo) -> Any:
+    """`$NAME` stands for a variable, which the context's `settings` supply."""
+    value = _text(value)
+    if not (isinstance(value, str) and value.startswith("$")):
+        return value
+    name = value[1:].removeprefix("{").removesuffix("}")
+    found = info.context["settings"].get(name) if info.context else None
+    if not found:
+        raise ValueError(
+            f"the variable {name} is not set. Set it in the environment or in ~/.workrail/.env"
+        )
+    return found
+
+
+def _path(value: Any, info: ValidationInfo) -> Path:
+    """A relative path starts from the context's `base`, the folder of triggers.yml."""
+    try:
+        path = Path(str(_text(value))).expanduser()
+    except RuntimeError:
+        raise ValueError("names the home of an unknown user. Write the full path") from None
+    return info.context["base"] / path if info.context and "base" in info.context else path
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Flag = Annotated[bool, BeforeValidator(_flag)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_number)]
+Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
+Url = Annotated[Text, AfterValidator(_url)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+ConfigPath = Annotated[Path, BeforeValidator(_path)]
+# A YAML list, or one scalar that is split on white space.
+Words = Annotated[tuple[Text, ...], BeforeValidator(_words)]
+Urls = Annotated[tuple[Url, ...], BeforeValidator(_words)]
+# A YAML list, or one scalar that is one command.
+CommandList = Annotated[tuple[Text, ...], BeforeValidator(_one_or_more)]

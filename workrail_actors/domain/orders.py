@@ -1,0 +1,37 @@
+"""The operator's orders, as values that can cross the control API."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Kill:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    max_cost_usd: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Approve:
+    gate: str | None = None  # the key of the approval that is meant; None for whichever waits
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    reason: str
+    gate: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tell:
+    text: str
+
+
+Order = Kill | Resume | Retry | Approve | Reject | Tell

@@ -1,0 +1,39 @@
+"""What every way in asks for: a webhook, a poll, a schedule, a command or a parent run."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from workrail_actors.domain.items import Origin
+from workrail_actors.domain.run_settings import RunSettings, Tier
+from workrail_actors.masking import Masker
+
+
+class Request(BaseModel):
+    """Stored whole with its run, which so keeps the settings that it was accepted under."""
+
+    model_config = ConfigDict(frozen=True)
+
+    workflow_id: str
+    goal: str
+    settings: RunSettings
+    trigger_id: str | None = None
+    context: dict[str, Any] = Field(default_factory=dict)
+    origin: Origin | None = None
+    # File name to text: long material, which the agent gets as files to read.
+    material: dict[str, str] = Field(default_factory=dict)
+    # A second request with this key, for the same trigger, starts no second run.
+    dedupe_key: str | None = None
+    # Runs that share a lane, or an item, go one at a time and in order.
+    lane: str | None = None
+    item: str | None = None
+    queue_limit: int | None = None
+    # For a child run.
+    parent_id: str | None = None
+    model_tier: Tier | None = None
+    allowed_tools: tuple[str, ...] | None = None
+
+    def masked(self, masker: Masker) -> Self:
+        """Fit to store: with no secret, and no character that UTF-8 cannot hold."""
+        outside = {"goal": self.goal, "context": self.context, "material": self.material}
+        return self.model_copy(update=masker.json(outside))

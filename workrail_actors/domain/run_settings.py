@@ -1,0 +1,110 @@
+"""A trigger's `sandbox:` block: what its commands may reach beyond the workspace."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    model_validator,
+)
+
+from workrail_actors.domain.delivery_settings import DeliverySettings
+from workrail_actors.domain.fields import (
+    Amount,
+    CommandList,
+    ConfigBlock,
+    ConfigPath,
+    Count,
+    Flag,
+    Text,
+    Urls,
+)
+
+
+def _absolute(path: Path) -> Path:
+    try:
+        path = path.expanduser()
+    except RuntimeError as error:
+        raise ValueError(f"{path} names the home of a user who does not exist") from error
+    if not path.is_absolute() or not str(path).isprintable():
+        raise ValueError(f"{str(path)!r} must be a path that starts with / or ~/")
+    return path
+
+
+def _variable(name: str) -> str:
+    # The message leaves the text out: in `NAME=value` it may be a secret.
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("give only a variable's name, such as NPM_TOKEN, with no $ and no value")
+    return name
+
+
+def _as_list(value: Any) -> Any:
+    return () if value is None else (value,) if isinstance(value, str) else value
+
+
+Paths = Annotated[tuple[Annotated[Path, AfterValidator(_absolute)], ...], BeforeValidator(_as_list)]
+Names = Annotated[tuple[Annotated[str, AfterValidator(_variable)], ...], BeforeValidator(_as_list)]
+
+
+class SandboxOptions(ConfigBlock):
+    """Names and paths only, never a secret's value: this is stored with each run."""
+
+    off: Flag = False
+    network: Flag = False
+    read: Paths = ()
+    write: Paths = ()
+    env: Names = ()
+    setup_env: Names = ()
+    setup_read: Paths = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_scalar(cls, value: Any) -> Any:
+        match value.lower() if isinstance(value, str) else value:
+            case False | "off" | "false":
+                return {"off": True}
+            case None | True | "on" | "true":
+                return {}
+            case dict() | SandboxOptions():
+                return value
+            case _:
+                raise ValueError("write `off`, or a block with keys such as network, read and env")
+
+
+# The keys of a trigger that a run keeps for its whole life. No secret is stored with them.
+
+
+Tier = Literal["lightweight", "mid", "heavy"]
+
+
+def _model(name: str) -> str:
+    provider, _, model_id = name.partition("/")
+    if not (provider and model_id):
+        raise ValueError(f"needs a provider and a model id. Write anthropic/{name.strip('/')}")
+    return name
+
+
+class AgentConfig(ConfigBlock):
+    model: Annotated[Text, AfterValidator(_model)] | None = None
+    model_tier: Tier | None = None
+    max_session_minutes: Amount = 60
+    max_turns: Count = 200
+    max_output_tokens: Count = 8192
+    max_cost_usd: Amount = 10
+    max_subagent_depth: Count = 3
+    stall_timeout_seconds: Count = 120
+    stuck_abort_policy: Literal["abort", "notify_only"] = "abort"
+    no_progress_abort_enabled: Flag = False
+
+
+class RunSettings(DeliverySettings):
+    workspace_path: ConfigPath
+    soul_file: ConfigPath | None = None
+    reference_urls: Urls = ()
+    agent_config: AgentConfig = AgentConfig()
+    setup: CommandList = ()
+    checks: CommandList = ()
+    sandbox: SandboxOptions = SandboxOptions()
+    confirmations: Literal["pass", "ask"] = "pass"

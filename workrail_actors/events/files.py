@@ -1,0 +1,148 @@
+"""Reading the daily event files, also while they grow."""
+
+import errno
+import json
+import mmap
+import os
+import re
+import select
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from workrail_actors.private_files import private_folder
+
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_ID_KEYS = ("sessionId", "rootSessionId", "workrailSessionId")
+
+
+@dataclass(frozen=True, slots=True)
+class LogEntry:
+    raw: str
+    event: dict[str, Any]
+
+
+def day_file(events_dir: Path, day: str) -> Path:
+    return events_dir / f"{day}.jsonl"
+
+
+def logged_days(events_dir: Path) -> list[str]:
+    return sorted(p.stem for p in events_dir.glob("*.jsonl") if _DAY.fullmatch(p.stem))
+
+
+class Tail:
+    """A position in the log, from the start of one day on. It passes only whole lines."""
+
+    def __init__(self, events_dir: Path, day: str, sessions: Sequence[str] = ()) -> None:
+        """With `sessions`, only events whose run id starts with one of them are read."""
+        self._events_dir, self._first_day = events_dir, day
+        self._sessions = tuple(sessions)
+        # One for each file, as a line may reach yesterday's just after today's has appeared.
+        self._offsets: dict[str, int] = {}
+
+    def skip_to_end(self) -> None:
+        for day in self._days():
+            self._offsets[day] = day_file(self._events_dir, day).stat().st_size
+
+    def read(self) -> Iterator[LogEntry]:
+        """What was written since the last read. Malformed lines are skipped."""
+        for day in self._days():
+            try:
+                file = day_file(self._events_dir, day).open("rb")
+            except FileNotFoundError:  # pruned just now
+                continue
+            with file:
+                yield from filter(self._wanted, filter(None, map(_parse, self._lines(day, file))))
+
+    def _days(self) -> list[str]:
+        return [day for day in logged_days(self._events_dir) if day >= self._first_day]
+
+    def _lines(self, day: str, file: BinaryIO) -> Iterator[bytes]:
+        size, start = file.seek(0, 2), self._offsets.get(day, 0)
+        if size < start:  # emptied by hand
+            start = self._offsets[day] = 0
+        if size == start:
+            return
+        with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as data:
+            end = max(data.rfind(b"\n", start) + 1, start)
+            for at in self._line_starts(data, start, end):
+                yield data[at : data.find(b"\n", at)]
+            self._offsets[day] = end
+
+    def _line_starts(self, data: mmap.mmap, start: int, end: int) -> Iterator[int]:
+        if not self._sessions:
+            while start < end:
+                yield start
+                start = data.find(b"\n", start) + 1
+            return
+        # Searching the bytes is a hundred times faster than parsing every line.
+        starts = set()
+        for needle in (b'"' + session.encode(errors="replace") for session in self._sessions):
+            at = start
+            while (at := data.find(needle, at, end)) >= 0:
+                starts.add(max(data.rfind(b"\n", start, at) + 1, start))
+                at += 1
+        yield from sorted(starts)
+
+    def _wanted(self, entry: LogEntry) -> bool:
+        ids = (str(entry.event.get(key, "")) for key in _ID_KEYS)
+        return not self._sessions or any(id_.startswith(self._sessions) for id_ in ids)
+
+
+def _parse(line: bytes) -> LogEntry | None:
+    try:
+        raw = line.decode().rstrip("\r")
+        event = json.loads(raw)
+    except ValueError:
+        return None
+    return LogEntry(raw, event) if isinstance(event, dict) and "kind" in event else None
+
+
+# How the Logger wakes followers: each keeps a named pipe in one folder, and it writes to all.
+#
+# There is no connection, so nothing has to be mended when either side dies or restarts.
+
+
+POLL_S = 0.5
+
+
+def _pipes(events_dir: Path) -> Path:
+    return events_dir.parent / f"{events_dir.name}-followers"
+
+
+def ring(events_dir: Path) -> None:
+    for pipe in _pipes(events_dir).glob("*.pipe"):
+        try:
+            descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
+        except OSError as error:
+            if error.errno == errno.ENXIO:  # no reader: its follower was killed
+                pipe.unlink(missing_ok=True)
+            continue
+        with suppress(OSError):  # a full pipe has rung already
+            os.write(descriptor, b".")
+        os.close(descriptor)
+
+
+@contextmanager
+def doorbell(events_dir: Path, poll_s: float = POLL_S) -> Iterator[Callable[[], bool]]:
+    """Gives a function that waits for a ring, or for `poll_s`, and says whether it rang."""
+    pipe = _pipes(events_dir) / f"{uuid.uuid4().hex}.pipe"
+    poller = select.poll()
+    with ExitStack() as cleanup:
+        with suppress(OSError):  # on a full or read-only disk, polling still works
+            # Named only once it has a reader, or a ring would take it for a dead follower's.
+            unnamed = private_folder(pipe.parent) / pipe.stem
+            os.mkfifo(unnamed, 0o600)
+            descriptor = os.open(unnamed, os.O_RDWR | os.O_NONBLOCK)
+            cleanup.callback(os.close, descriptor)
+            unnamed.rename(pipe)
+            cleanup.callback(pipe.unlink, missing_ok=True)
+            poller.register(descriptor, select.POLLIN)
+
+        def wait() -> bool:
+            return any(os.read(ready, 65536) for ready, _ in poller.poll(poll_s * 1000))
+
+        yield wait

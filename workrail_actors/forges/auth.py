@@ -1,0 +1,194 @@
+"""Signing in to one repository: with a token, or as a GitHub App whose tokens last an hour."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+from urllib.parse import quote
+
+from workrail_actors.cancel import Cancel
+from workrail_actors.forges.api import Api, parsing_response
+from workrail_actors.http import HttpClient, HttpRefused, TryLater
+from workrail_actors.masking import Masker
+from workrail_actors.settings import Settings
+from workrail_actors.triggers.sources import ForgeAccess, GitHubAccess, GitLabAccess
+
+# A token that is handed to git has to outlast a long fetch or push.
+RENEW_EARLY_SECONDS = 600
+
+
+@dataclass(frozen=True, slots=True)
+class ForgeRepository:
+    id: int
+    name: str  # today's `owner/name`, which may not be the configured one
+    clone_url: str | None
+    default_branch: str | None  # an empty GitLab project has none
+
+
+class ForgeConnection:
+    """Sends nothing until it is asked something. Everything here may raise ForgeError."""
+
+    def __init__(
+        self,
+        access: ForgeAccess,
+        settings: Settings,
+        masker: Masker,
+        cancel: Cancel,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.forge = access.forge
+        self._transport = HttpClient(settings, cancel)
+        self._credentials: _Token | _Installation
+        if isinstance(access, GitLabAccess):
+            root = f"{access.base_url}/api/v4"
+            # What a path under the repository starts with.
+            self.path = f"/projects/{quote(access.project_id, safe='')}"
+        else:
+            root, self.path = access.base_url, f"/repos/{access.repo}"
+        if isinstance(access, GitHubAccess) and access.app_id and access.private_key:
+            key = access.private_key.get_secret_value()
+            masker.add([key])
+            app = Api(root, _App(access.app_id, key, clock), self._transport, clock)
+            self._credentials = _Installation(app, access.repo, masker, clock)
+        else:
+            assert access.token  # the model insists on one or the other
+            token = access.token.get_secret_value().strip()
+            masker.add([token])
+            self._credentials = _Token(token, gitlab=self.forge == "gitlab")
+        self.api = Api(root, self._credentials, self._transport, clock)
+        # Not cached_property: on Python 3.11 all instances share its lock, slow forges included.
+        self._login: str | None = None
+        self._repository: ForgeRepository | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def token(self) -> str:
+        """A live token, which git can use as its password."""
+        return self._credentials.token()
+
+    @property
+    def login(self) -> str | None:
+        """The account under which our posts appear. None for an App's token that we were handed."""
+        if isinstance(self._credentials, _Installation):
+            return self._credentials.login
+        key = "login" if self.forge == "github" else "username"
+        try:
+            self._login = self._login or str(self.api.get("/user")[key])
+        except HttpRefused as error:
+            if (self.forge, error.status) != ("github", 403):
+                raise
+        return self._login
+
+    @property
+    def repository(self) -> ForgeRepository:
+        self._repository = self._repository or self._read_repository()
+        return self._repository
+
+    @parsing_response()
+    def _read_repository(self) -> ForgeRepository:
+        try:
+            found = self.api.get(self.path)
+        except HttpRefused as error:
+            if not error.gone:
+                raise
+            raise HttpRefused(
+                f"{error}. The repository's name is wrong, or the token cannot see it.", 404
+            ) from error
+        name, clone_url = (
+            ("full_name", "clone_url")
+            if self.forge == "github"
+            else ("path_with_namespace", "http_url_to_repo")
+        )
+        return ForgeRepository(
+            found["id"], found[name], *map(found.get, (clone_url, "default_branch"))
+        )
+
+
+def _github_headers(token: str) -> dict[str, str]:
+    return {
+        "Authorization": f"Bearer {token}",
+        "Accept": "application/vnd.github+json",
+        "X-GitHub-Api-Version": "2022-11-28",
+    }
+
+
+class _Token:
+    def __init__(self, token: str, gitlab: bool) -> None:
+        self._token = token
+        self._gitlab = gitlab
+
+    def token(self) -> str:
+        return self._token
+
+    def headers(self) -> Mapping[str, str]:
+        return {"PRIVATE-TOKEN": self._token} if self._gitlab else _github_headers(self._token)
+
+    def renew(self) -> bool:
+        return False
+
+
+class _App:
+    """The App's own identity, good only for finding its installation and getting tokens."""
+
+    def __init__(self, app_id: str, key: str, clock: Callable[[], float]) -> None:
+        self._app_id = app_id
+        self._key = key
+        self._clock = clock
+
+    def headers(self) -> Mapping[str, str]:
+        import jwt  # here, as it loads cryptography, which most users never need
+
+        now = int(self._clock())
+        # GitHub allows ten minutes, and advises a margin on both sides for clock drift.
+        claims = {"iss": self._app_id, "iat": now - 60, "exp": now + 480}
+        return _github_headers(jwt.encode(claims, self._key, "RS256"))
+
+    def renew(self) -> bool:
+        return False
+
+
+class _Installation:
+    def __init__(self, app: Api, repo: str, masker: Masker, clock: Callable[[], float]) -> None:
+        self._app = app
+        self._repo = repo
+        self._masker = masker
+        self._clock = clock
+        self._token = ""
+        self._slug = ""
+        self._renew_at = 0.0
+
+    @property
+    def login(self) -> str:
+        self.token()
+        return f"{self._slug}[bot]"
+
+    @parsing_response()
+    def token(self) -> str:
+        if self._clock() >= self._renew_at:
+            try:
+                # Asked each time: installing the App again gives the installation a new id.
+                found = self._app.get(f"/repos/{self._repo}/installation")
+                grant = self._app.send("POST", f"/app/installations/{found['id']}/access_tokens")
+            except HttpRefused as error:
+                # As it is, a caller would take this for the answer to its own request.
+                raise TryLater(f"{error}. Install the App on {self._repo}.", 401) from error
+            self._masker.add([grant["token"]])
+            self._token, self._slug = grant["token"], found["app_slug"]
+            expiry = datetime.fromisoformat(grant["expires_at"]).timestamp()
+            self._renew_at = expiry - self._app.clock_skew - RENEW_EARLY_SECONDS
+        return self._token
+
+    def headers(self) -> Mapping[str, str]:
+        return _github_headers(self.token())
+
+    def renew(self) -> bool:
+        self._renew_at = 0.0
+        return True

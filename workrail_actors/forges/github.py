@@ -1,0 +1,281 @@
+"""GitHub's issues and pull requests, as items."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+from urllib.parse import quote
+
+from workrail_actors.domain.items import (
+    Change,
+    Comment,
+    EditsUnknown,
+    Head,
+    Hint,
+    Item,
+    ItemKind,
+    Person,
+)
+from workrail_actors.forges.api import parsing_response
+from workrail_actors.forges.base import (
+    InlineComment,
+    Pull,
+    Reader,
+    Writer,
+    marked_run,
+    parse_time,
+    repository_id,
+    with_strays,
+)
+from workrail_actors.http import HttpRefused, TryLater
+from workrail_actors.text import one_line
+
+_FOLDERS = {"issue": "issues", "pull": "pulls"}
+_LAST_EDIT = """query($id: ID!) {
+  node(id: $id) { ... on Comment { lastEditedAt editor { __typename login } } }
+}"""
+
+
+class GitHubReader(Reader):
+    def comments_unannounced_s(self) -> float:
+        return 5  # times have whole seconds, and the stamp follows the comment
+
+    def _walk(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
+        # No `since` is sent: with it the URL would change on every poll, and no ETag would match.
+        state = "open" if since is None else "all"
+        path = f"{self._path}/{_FOLDERS[kind]}"
+        for json in self._api.pages(path, state=state, sort="updated", direction="desc"):
+            if since is not None and parse_time(json["updated_at"]) < since:
+                return
+            if not json.get("pull_request"):
+                yield _item(kind, json)
+
+    @parsing_response()
+    def item(self, kind: ItemKind, number: int) -> Item | None:
+        json = self._api.get(f"{self._path}/{_FOLDERS[kind]}/{number}")
+        return None if json.get("pull_request") or json["number"] != number else _item(kind, json)
+
+    def _can_write(self, person: Person) -> bool:
+        path = f"{self._path}/collaborators/{quote(person.login, safe='')}/permission"
+        return self._api.get(path)["permission"] in ("admin", "maintain", "write")
+
+    @parsing_response()
+    def comments(self, item: Item) -> list[Comment]:
+        entries = self._list(item, f"{self._path}/issues/{item.number}/comments")
+        comments = [_comment(item, "comment", json) for json in entries if json.get("body")]
+        if item.kind == "pull":
+            comments += self._review_comments(item)
+        return sorted(comments, key=lambda comment: comment.created_at)
+
+    def _review_comments(self, item: Item) -> Iterator[Comment]:
+        path = f"{self._path}/pulls/{item.number}"
+        inline, reviews = (self._list_if_any(item, f"{path}/{x}") for x in ("comments", "reviews"))
+        submitted = {review["id"]: review.get("submitted_at") for review in reviews}
+        for json in reviews:
+            if json.get("body") and submitted[json["id"]]:
+                yield _comment(item, "review", json)
+        for json in inline:
+            # It is dated when it was drafted, and nobody could read it until it was submitted.
+            if at := submitted.get(json.get("pull_request_review_id"), json["created_at"]):
+                stamps = json.keys() & {"created_at", "updated_at"}
+                times = {key: max(json[key], at, key=parse_time) for key in stamps}
+                yield _comment(item, "inline", json | times)
+
+    @parsing_response()
+    def changes(self, item: Item, what: Literal["label", "reviewer", "text"]) -> list[Change]:
+        events = self._list(item, f"{self._path}/issues/{item.number}/events")
+        events = sorted(events, key=lambda event: event.get("id", 0))
+        changes = [change for change in map(_change, events) if change and change.what == what]
+        if what == "text":
+            changes += self._last_edit(item)
+        return sorted(changes, key=lambda change: change.at)
+
+    def _last_edit(self, item: Item) -> list[Change]:
+        """The REST API does not show who edited a description, or when."""
+        if not (node_id := item.json.get("node_id")):
+            raise EditsUnknown
+        url = f"{self._api.root.removesuffix('/v3')}/graphql"
+        try:
+            answer = self._api.send(
+                "POST", url, {"query": _LAST_EDIT, "variables": {"id": node_id}}
+            )
+        except HttpRefused as error:
+            if error.gone:  # GraphQL tells of a missing item in an answer of 200
+                raise EditsUnknown from error
+            raise
+        if errors := answer.get("errors"):
+            raise TryLater(f"GraphQL refused to show edits: {one_line(str(errors), 200)}", 200)
+        node = answer["data"]["node"]
+        if not node["lastEditedAt"]:
+            return []
+        editor = node["editor"]
+        # GraphQL leaves out the suffix that tells an App from the user of the same name.
+        suffix = "[bot]" if editor and editor.get("__typename") == "Bot" else ""
+        actor = editor and github_person({"login": editor["login"] + suffix})
+        return [Change("text", actor, parse_time(node["lastEditedAt"]))]
+
+    @parsing_response()
+    def head_since(self, item: Item) -> float | None:
+        """GitHub keeps no time for a push to a pull, only for the last one to its repository."""
+        pushed_at = (item.json["head"].get("repo") or {}).get("pushed_at")
+        return parse_time(pushed_at) if pushed_at else None
+
+
+def github_person(json: Any) -> Person | None:
+    return Person(json["login"]) if json and json["login"] != "ghost" else None
+
+
+def _item(kind: ItemKind, json: Any) -> Item:
+    return Item(
+        kind=kind,
+        id=json["id"],
+        number=json["number"],
+        title=json["title"],
+        body=json.get("body") or "",
+        url=json["html_url"],
+        author=github_person(json.get("user")),
+        labels=tuple(x if isinstance(x, str) else x["name"] for x in json.get("labels") or ()),
+        open=json["state"] == "open",
+        created_at=parse_time(json["created_at"]),
+        updated_at=parse_time(json["updated_at"]),
+        head=_head(json["head"], json["base"]) if kind == "pull" else None,
+        draft=kind == "pull" and bool(json.get("draft")),
+        reviewers=tuple(u["login"] for u in json.get("requested_reviewers") or () if u),
+        json=json,
+    )
+
+
+def _head(head: Any, base: Any) -> Head:
+    fork = (head.get("repo") or {}).get("id") != base["repo"]["id"]
+    return Head(sha=head["sha"], branch=head["ref"], base_branch=base["ref"], fork=fork)
+
+
+def _comment(item: Item, stream: str, json: Any) -> Comment:
+    line = json.get("line") or json.get("original_line")
+    return Comment(
+        id=f"{stream}-{json['id']}",  # the three streams are numbered apart
+        url=json.get("html_url") or item.url,
+        author=github_person(json.get("user")),
+        body=json["body"],
+        ours=marked_run(json["body"]) is not None,
+        created_at=parse_time(json.get("created_at") or json["submitted_at"]),
+        updated_at=parse_time(json["updated_at"]) if "updated_at" in json else None,
+        place=json.get("path") and json["path"] + (f":{line}" if line else ""),
+    )
+
+
+def _change(json: Any) -> Change | None:
+    event, actor, at = (
+        json["event"],
+        github_person(json.get("actor")),
+        parse_time(json["created_at"]),
+    )
+    match event:
+        case "labeled" | "unlabeled":
+            return Change("label", actor, at, json["label"]["name"], event == "unlabeled")
+        case "review_requested" | "review_request_removed" if json.get("requested_reviewer"):
+            actor = github_person(json.get("review_requester")) or actor
+            login = json["requested_reviewer"]["login"]
+            return Change("reviewer", actor, at, login, event != "review_requested")
+        case "renamed":
+            return Change("text", actor, at)
+        case _:
+            return None
+
+
+# Pull requests, comments and reviews on GitHub.
+
+
+class GitHubWriter(Writer):
+    author = ("user", "login")
+
+    @parsing_response()
+    def pulls_from(self, branch: str) -> list[Pull]:
+        owner = self.connection.repository.name.partition("/")[0]
+        found = self._api.pages(f"{self._path}/pulls", head=f"{owner}:{branch}", state="all")
+        return [self._pull(json) for json in found if json["head"]["ref"] == branch]
+
+    @parsing_response()
+    def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
+        fields = {"title": title, "head": branch, "base": base, "body": self._signed(body, "pull")}
+        return self._pull(self._api.send("POST", f"{self._path}/pulls", fields))
+
+    def _pull(self, json: Any) -> Pull:
+        ours = self._has_marker(json.get("body"), "pull")
+        return Pull(json["number"], json["html_url"], json["state"] == "open", ours)
+
+    @parsing_response()
+    def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:
+        path = f"{self._path}/issues/{number}/comments"
+        fields = {"body": self._signed(body, purpose)}
+        if not (comment := self._ours(self._api.pages(path), purpose)):
+            comment = self._api.send("POST", path, fields)
+        elif comment["body"] != fields["body"]:
+            self._api.send("PATCH", f"{self._path}/issues/comments/{comment['id']}", fields)
+        return str(comment["html_url"])
+
+    @parsing_response()
+    def review(
+        self,
+        number: int,
+        head: str | None,
+        body: str,
+        remarks: Sequence[InlineComment],
+        *,
+        draft: bool,
+    ) -> str:
+        path = f"{self._path}/pulls/{number}/reviews"
+        if found := self._ours(self._api.pages(path), "review"):
+            return str(found["html_url"])
+        comments = [
+            {"path": remark.path, "line": remark.line, "side": "RIGHT"}
+            | {"body": self._signed(remark.body, f"finding:{index}")}
+            for index, remark in enumerate(remarks)
+        ]
+        fields = {"body": self._signed(body, "review"), "comments": comments}
+        fields |= ({} if draft else {"event": "COMMENT"}) | ({"commit_id": head} if head else {})
+        try:
+            return str(self._api.send("POST", path, fields)["html_url"])
+        except HttpRefused as error:
+            if error.status != 422 or not (remarks or head):
+                raise
+        # It does not say which line it refused, or whether the commit was pushed away.
+        whole = with_strays(body, remarks)
+        if left := self._ours(self._api.pages(path), "review"):  # refused, and yet left behind
+            self._api.send("PUT", f"{path}/{left['id']}", {"body": self._signed(whole, "review")})
+        return self.review(number, None, whole, (), draft=draft)
+
+
+# What a forge's webhook points at. The item is then read from the forge, as by a poll.
+#
+# Payloads arrive late, twice and out of order, so the only fact taken from one is the one that the
+# API does not keep: who pushed.
+
+
+_GITHUB_EVENTS = (
+    *("issues", "issue_comment"),
+    *("pull_request", "pull_request_review", "pull_request_review_comment"),
+)
+
+
+def github_hint(event: str | None, payload: Mapping[str, Any]) -> Hint | None:
+    """None if it is about no item. Raises ValueError if it claims to be and is malformed."""
+    if event and event not in _GITHUB_EVENTS:
+        return None
+    hint = partial(Hint, repository=repository_id(payload.get("repository")))
+    match payload:
+        case {
+            "action": "synchronize",
+            "pull_request": {"number": number, "head": {"sha": head}},
+            "sender": {"login": str()} as sender,
+        }:
+            return hint(kind="pull", number=number, head=head, pusher=github_person(sender))
+        case {"pull_request": {"number": number}} | {
+            "issue": {"number": number, "pull_request": {}}
+        }:
+            return hint(kind="pull", number=number)
+        case {"issue": {"number": number}}:
+            return hint(kind="issue", number=number)
+        case _ if event:
+            raise ValueError(f"a payload of {event} must name its item")
+        case _:
+            return None

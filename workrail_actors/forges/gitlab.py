@@ -1,0 +1,266 @@
+"""GitLab's issues and merge requests, as items."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal
+
+from workrail_actors.domain.items import Change, Comment, Head, Hint, Item, ItemKind, Person
+from workrail_actors.forges.api import iso, parsing_response
+from workrail_actors.forges.base import (
+    InlineComment,
+    Pull,
+    Reader,
+    Writer,
+    marked_run,
+    parse_time,
+    repository_id,
+    with_strays,
+)
+from workrail_actors.http import HttpRefused
+
+DEVELOPER = 30
+FOLDERS = {"issue": "issues", "pull": "merge_requests"}
+# GitLab records edits and review requests only as system notes, in English.
+_EDIT = re.compile(r"(<p>|<div>)?changed (the description|title)")
+
+
+class GitLabReader(Reader):
+    def comments_unannounced_s(self) -> float:
+        return 65  # it stamps an item at most once a minute
+
+    def _walk(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
+        # Rounded down, so that the URL and its ETag last for an hour.
+        which = (
+            {"state": "opened"} if since is None else {"updated_after": iso(since // 3600 * 3600)}
+        )
+        path = f"{self._path}/{FOLDERS[kind]}"
+        for json in self._api.pages(path, order_by="updated_at", sort="desc", **which):
+            if since is not None and parse_time(json["updated_at"]) < since:
+                return
+            if item := _item(kind, json):
+                yield item
+
+    @parsing_response()
+    def item(self, kind: ItemKind, number: int) -> Item | None:
+        return _item(kind, self._api.get(f"{self._path}/{FOLDERS[kind]}/{number}"))
+
+    def _can_write(self, person: Person) -> bool:
+        member = self._api.get(f"{self._path}/members/all/{person.id}")
+        return bool(member["access_level"] >= DEVELOPER)
+
+    def _under(self, item: Item, name: str) -> str:
+        return f"{self._path}/{FOLDERS[item.kind]}/{item.number}/{name}"
+
+    def _notes(self, item: Item) -> list[Any]:
+        return self._list(item, self._under(item, "notes"), order_by="created_at", sort="asc")
+
+    @parsing_response()
+    def comments(self, item: Item) -> list[Comment]:
+        """Without internal notes: what the agent reads may end up in a public post."""
+        return [
+            _comment(item, note)
+            for note in self._notes(item)
+            if not any(map(note.get, ("system", "internal", "confidential")))
+        ]
+
+    @parsing_response()
+    def changes(self, item: Item, what: Literal["label", "reviewer", "text"]) -> list[Change]:
+        if what != "label":
+            notes = (note for note in self._notes(item) if note.get("system"))
+            return [change for note in notes for change in _changes(note) if change.what == what]
+        events = self._list(item, self._under(item, "resource_label_events"))
+        return [
+            Change(
+                "label",
+                gitlab_person(event.get("user")),
+                parse_time(event["created_at"]),
+                event["label"]["name"],
+                removed=event["action"] == "remove",
+            )
+            for event in sorted(events, key=lambda event: event.get("id", 0))
+            if event.get("label")  # a deleted label leaves its events behind
+        ]
+
+    @parsing_response()
+    def head_since(self, item: Item) -> float | None:
+        versions = self._list_if_any(item, self._under(item, "versions"))
+        times = (v["created_at"] for v in versions if v["head_commit_sha"] == _sha(item.json))
+        return min(map(parse_time, times), default=None)
+
+
+def gitlab_person(json: Any) -> Person | None:
+    return (
+        Person(json["username"], int(json["id"])) if json and json["username"] != "ghost" else None
+    )
+
+
+def _item(kind: ItemKind, json: Any) -> Item | None:
+    """None for a merge request that has no commit: GitLab creates one before its diff."""
+    if kind == "pull" and not _sha(json):
+        return None
+    return Item(
+        kind=kind,
+        id=json["id"],
+        number=json["iid"],
+        title=json["title"],
+        body=json.get("description") or "",
+        url=json["web_url"],
+        author=gitlab_person(json.get("author")),
+        labels=tuple(json.get("labels") or ()),
+        open=json["state"] == "opened",
+        created_at=parse_time(json["created_at"]),
+        updated_at=parse_time(json["updated_at"]),
+        head=_head(json) if kind == "pull" else None,
+        draft=bool(json.get("draft") or json.get("work_in_progress")),
+        reviewers=tuple(user["username"] for user in json.get("reviewers") or ()),
+        json=json,
+    )
+
+
+def _sha(json: Any) -> str:
+    return str(json.get("sha") or (json.get("diff_refs") or {}).get("head_sha") or "")
+
+
+def _head(json: Any) -> Head:
+    return Head(
+        sha=_sha(json),
+        branch=json["source_branch"],
+        base_branch=json["target_branch"],
+        fork=json["source_project_id"] != json["target_project_id"],
+    )
+
+
+def _comment(item: Item, note: Any) -> Comment:
+    position = note.get("position") or {}
+    line = position.get("new_line") or position.get("old_line")
+    return Comment(
+        id=str(note["id"]),
+        url=f"{item.url}#note_{note['id']}",
+        author=gitlab_person(note.get("author")),
+        body=note["body"] or "",
+        ours=marked_run(note["body"] or "") is not None,
+        created_at=parse_time(note["created_at"]),
+        updated_at=parse_time(note["updated_at"]) if "updated_at" in note else None,
+        place=position.get("new_path") and position["new_path"] + (f":{line}" if line else ""),
+    )
+
+
+def _changes(note: Any) -> Iterator[Change]:
+    actor, at, body = (
+        gitlab_person(note.get("author")),
+        parse_time(note["created_at"]),
+        note["body"],
+    )
+    if _EDIT.match(body):
+        yield Change("text", actor, at)
+    elif body.startswith(("requested review from", "removed review request for")):
+        added, _, removed = body.partition("removed review request for")
+        for names, gone in (added, False), (removed, True):
+            for login in re.findall(r"@([\w.-]+)", names):
+                yield Change("reviewer", actor, at, login, gone)
+
+
+# Merge requests, notes and discussions on GitLab.
+
+
+class GitLabWriter(Writer):
+    author = ("author", "username")
+
+    @parsing_response()
+    def pulls_from(self, branch: str) -> list[Pull]:
+        found = self._api.pages(f"{self._path}/merge_requests", source_branch=branch, state="all")
+        return [
+            self._pull(mr)
+            for mr in found
+            if mr["source_branch"] == branch and mr["source_project_id"] == mr["target_project_id"]
+        ]
+
+    @parsing_response()
+    def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
+        fields = {"source_branch": branch, "target_branch": base, "title": title}
+        fields["description"] = self._signed(body, "pull")
+        return self._pull(self._api.send("POST", f"{self._path}/merge_requests", fields))
+
+    def _pull(self, json: Any) -> Pull:
+        ours = self._has_marker(json.get("description"), "pull")
+        return Pull(json["iid"], json["web_url"], json["state"] == "opened", ours)
+
+    def _item(self, kind: ItemKind, number: int) -> str:
+        return f"{self._path}/{FOLDERS[kind]}/{number}"
+
+    @parsing_response()
+    def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:
+        item, fields = self._item(kind, number), {"body": self._signed(body, purpose)}
+        url = self._api.get(item)["web_url"]
+        if not (note := self._ours(self._api.pages(f"{item}/notes"), purpose)):
+            note = self._api.send("POST", f"{item}/notes", fields)
+        elif note["body"] != fields["body"]:
+            self._api.send("PUT", f"{item}/notes/{note['id']}", fields)
+        return f"{url}#note_{note['id']}"
+
+    @parsing_response()
+    def review(
+        self,
+        number: int,
+        head: str | None,
+        body: str,
+        remarks: Sequence[InlineComment],
+        *,
+        draft: bool,
+    ) -> str:
+        """GitLab has no review in one piece: each remark is a discussion, and the rest a note."""
+        if draft:
+            raise HttpRefused("GitLab takes no github_draft_review. Write kind: review.", 400)
+        item = self._item("pull", number)
+        refs = self._api.get(item).get("diff_refs") or {}
+        notes = list(self._api.pages(f"{item}/notes"))
+        strays = []
+        for index, remark in enumerate(remarks):
+            purpose = f"finding:{index}"
+            # After a newer push, the line would be another one.
+            if not self._ours(notes, purpose) and not (
+                refs.get("head_sha") == head and self._discuss(item, refs, remark, purpose)
+            ):
+                strays.append(remark)
+        return self.put_comment("pull", number, "review", with_strays(body, strays))
+
+    def _discuss(self, item: str, refs: Any, remark: InlineComment, purpose: str) -> bool:
+        """False if GitLab does not take the line."""
+        position = {name: refs[name] for name in ("base_sha", "start_sha", "head_sha")}
+        position |= {"position_type": "text", "old_path": remark.old_path, "new_path": remark.path}
+        position |= {"new_line": remark.line}
+        if remark.old_line:
+            position["old_line"] = remark.old_line
+        fields = {"body": self._signed(remark.body, purpose), "position": position}
+        try:
+            self._api.send("POST", f"{item}/discussions", fields)
+        except HttpRefused as error:
+            if error.status != 400:
+                raise
+            return False
+        return True
+
+
+def gitlab_hint(payload: Mapping[str, Any]) -> Hint | None:
+    """None if it is about no item. Raises ValueError if it claims to be and is malformed."""
+    hint = partial(Hint, repository=repository_id(payload.get("project")))
+    match payload:
+        case {
+            "object_kind": "merge_request",
+            "object_attributes": {"iid": number, "oldrev": str(), "last_commit": {"id": head}},
+            "user": {"username": str(), "id": int()} as user,
+        }:
+            return hint(kind="pull", number=number, head=head, pusher=gitlab_person(user))
+        case {"object_kind": "merge_request", "object_attributes": {"iid": number}}:
+            return hint(kind="pull", number=number)
+        case {"object_kind": "issue" | "work_item", "object_attributes": {"iid": number}}:
+            return hint(kind="issue", number=number)
+        case {"object_kind": "note", "merge_request": {"iid": number}}:
+            return hint(kind="pull", number=number)
+        case {"object_kind": "note", "issue": {"iid": number}}:
+            return hint(kind="issue", number=number)
+        case {"object_kind": "issue" | "merge_request" as kind}:
+            raise ValueError(f"a payload of {kind} must name its item")
+        case _:
+            return None

@@ -1,0 +1,87 @@
+"""Pure functions over a conversation: a system message, then user and assistant messages."""
+
+import json
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+from workrail_actors.store.transcripts import ContentBlock, Message
+from workrail_actors.text import head_and_tail
+
+_CACHE = {"cache_control": {"type": "ephemeral"}}
+_SHORTEST_EXCERPT = 300
+# Code and JSON run denser than prose's four.
+CHARS_PER_TOKEN = 3
+
+
+def text_message(role: Any, text: str) -> Message:
+    return Message(role, [{"type": "text", "text": text}])
+
+
+def result_message(call: ContentBlock, text: str, is_error: bool) -> Message:
+    block = {"type": "tool_result", "tool_use_id": call["id"], "content": text or "(no output)"}
+    return Message("user", [block | {"is_error": True} if is_error else block])
+
+
+def calls_in(content: Sequence[ContentBlock]) -> list[ContentBlock]:
+    return [block for block in content if block["type"] == "tool_use"]
+
+
+def text_in(content: Sequence[ContentBlock]) -> str:
+    return "\n".join(block["text"] for block in content if block["type"] == "text")
+
+
+def latest_calls(messages: Sequence[Message]) -> tuple[list[ContentBlock], list[ContentBlock]]:
+    """The latest reply's tool calls: those that have a result, and those that have none yet."""
+    for results, message in enumerate(reversed(messages)):
+        if message.role == "assistant":
+            calls = calls_in(message.content)
+            return calls[:results], calls[results:]
+    return [], []
+
+
+def on_the_wire(messages: Sequence[Message], *, cached: bool = True) -> dict[str, Any]:
+    """The `system` and `messages` of a request."""
+    system, *rest = messages
+    turns = [
+        {"role": role, "content": [block for message in group for block in message.content]}
+        for role, group in groupby(rest, key=lambda message: message.role)
+    ]
+    # The mark before the last is where the previous request wrote the cache. The API looks
+    # back only 20 blocks from a mark, and one turn with many tool calls is longer than that.
+    prompts: list[Any] = [turn["content"] for turn in turns if turn["role"] == "user"]
+    for content in prompts[-2:] if cached else ():
+        content[-1] = content[-1] | _CACHE
+    return {"system": [system.content[0] | _CACHE], "messages": turns}
+
+
+def abridged(messages: Sequence[Message], budget: int) -> list[Message]:
+    """The exchanges, from a reply on, in about `budget` characters, for a new conversation.
+
+    Long values lose their middle, and then the oldest exchanges go. So does thinking, which is
+    valid only in the conversation that it came from.
+    """
+    limit = max(budget // max(len(messages), 1), _SHORTEST_EXCERPT)
+    kept: list[Message] = []
+    for message in reversed(messages):
+        content = [_shortened(b, limit) for b in message.content if "thinking" not in b["type"]]
+        budget -= len(json.dumps(content))
+        if budget < 0 and any(later.role == "assistant" for later in kept):
+            break
+        if content:
+            kept.append(Message(message.role, content))
+    while kept and kept[-1].role != "assistant":
+        kept.pop()
+    return kept[::-1]
+
+
+def _shortened(value: Any, limit: int) -> Any:
+    match value:
+        case str():
+            return head_and_tail(value, limit)
+        case dict():
+            return {key: _shortened(inner, limit) for key, inner in value.items()}
+        case list():
+            return [_shortened(inner, limit) for inner in value]
+        case _:
+            return value

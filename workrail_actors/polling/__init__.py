@@ -1,0 +1,1 @@
+"""Deciding when a trigger fires, for triggers that watch a forge or a schedule."""

@@ -1,0 +1,77 @@
+"""The request for an issue or a pull. The agent has no network, so this holds all it can read."""
+
+from collections.abc import Sequence
+from textwrap import indent
+from typing import Any
+
+from workrail_actors.domain.items import Comment, Item, Origin, item_name
+from workrail_actors.domain.request import Request
+from workrail_actors.forges.api import iso
+from workrail_actors.polling.decisions import Fire
+from workrail_actors.polling.permissions import named
+from workrail_actors.text import head_and_tail, one_line
+from workrail_actors.triggers.payload_mapping import request_of
+from workrail_actors.triggers.trigger import Trigger
+
+# Characters. A longer text goes into a file, so that it is not paid for on every turn.
+INLINE = 6_000
+LONGEST_FILE = 2_000_000
+
+
+def item_request(
+    trigger: Trigger, item: Item, fire: Fire, origin: Origin, item_key: str, dedupe_key: str
+) -> Request:
+    mention = fire.act.comment
+    name = item_name(origin.forge, item.kind, item.number)
+    payload = {"goal": f"{name}: {item.title}", **item.json}
+    if mention:
+        payload["comment"] = {"body": mention.body, "url": mention.url}
+    request = request_of(trigger, payload, dedupe_key)
+    context = _variables(item, origin) | {"event": fire.act.cause, "requestedBy": origin.actor}
+    material = {}
+    texts = {
+        "mention": _shown([mention]) if mention else "",
+        "description": item.body,
+        "comments": _shown(fire.comments),
+    }
+    for key, text in texts.items():
+        if len(text) > INLINE:
+            material[f"{key}.md"] = head_and_tail(text, LONGEST_FILE)
+            context[key] = f"(long, and so in the file {key}.md)"
+        elif text:
+            context[key] = text
+    changes = {"context": context, "material": material, "origin": origin, "item": item_key}
+    if origin.follow_up:  # the trigger's goal is about the issue
+        changes["goal"] = f"Follow up on {name} as {origin.actor} asks in the mention"
+    return request.model_copy(update=changes)
+
+
+def _variables(item: Item, origin: Origin) -> dict[str, Any]:
+    merge_request = origin.forge == "gitlab" and item.kind == "pull"
+    prefix, number, author = (
+        ("mr", "Iid", "AuthorUsername") if merge_request else ("item", "Number", "AuthorLogin")
+    )
+    variables = {
+        f"{prefix}Id": item.id,
+        f"{prefix}{number}": item.number,
+        f"{prefix}Title": item.title,
+        f"{prefix}Url": item.url,
+        f"{prefix}UpdatedAt": item.json["updated_at"],
+        f"{prefix}{author}": item.author and item.author.login,
+        "repository": origin.repository,
+        "labels": list(item.labels),
+        "prBranch": item.head and item.head.branch,
+        "baseBranch": item.head and item.head.base_branch,
+        "headSha": item.head and item.head.sha,
+    }
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+def _shown(comments: Sequence[Comment]) -> str:
+    """Each is quoted whole, so that no comment can pass itself off as several people's."""
+    return "\n\n".join(
+        f"{named(comment.author)}, {iso(comment.created_at)}"
+        + (f", on {one_line(comment.place)}" if comment.place else "")
+        + f":\n{indent(comment.body, '> ', lambda _: True)}"
+        for comment in comments
+    )

@@ -1,0 +1,241 @@
+"""One look at a repository on a trigger's behalf. It reads the forge and the store, and writes
+neither: the Poller commits what it finds, and `worktrain trigger test` prints it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from workrail_actors.clock import DAY_S, Clock
+from workrail_actors.domain.items import Hint, Item, ItemKind, ItemMemory, Origin
+from workrail_actors.forges.api import iso
+from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.forges.base import marked_run
+from workrail_actors.forges.github import GitHubReader
+from workrail_actors.forges.gitlab import GitLabReader
+from workrail_actors.http import HttpError, HttpRefused, RateLimited
+from workrail_actors.polling.activity import DecisionInputs, HistoryLags, first_sight, snapshot_of
+from workrail_actors.polling.decisions import Decision, Skip, decide
+from workrail_actors.polling.item_request import item_request
+from workrail_actors.polling.results import ItemResult, Ruling
+from workrail_actors.polling.workrail_state import WorkRailState
+from workrail_actors.store import runs, trigger_state
+from workrail_actors.store.database import Database, Db
+from workrail_actors.store.trigger_state import Watch
+from workrail_actors.triggers.sources import ForgeSource
+from workrail_actors.triggers.trigger import Trigger
+
+# A change can show in a list well after the time that it is stamped with.
+OVERLAP_S = 90
+# Polling leaves these requests for delivering results, and for the token's other users.
+QUOTA_RESERVE = 100
+_KINDS = {"issue": "an issue", "pull": "a pull request"}
+
+
+class RepositoryPoll:
+    """Making one, and each of its methods, may raise ForgeError."""
+
+    def __init__(
+        self,
+        trigger: Trigger,
+        source: ForgeSource,
+        triggers: Mapping[str, Trigger],
+        connection: ForgeConnection,
+        store: Database,
+        clock: Clock,
+        inherited: WorkRailState | None,
+    ) -> None:
+        self._inherited = inherited
+        self._trigger, self._source, self._triggers = trigger, source, triggers
+        self._connection, self._store, self._clock = connection, store, clock
+        self.reader = (GitHubReader if source.forge == "github" else GitLabReader)(connection)
+        self._check_quota()
+        self._repository = connection.repository
+        self._place = f"{urlsplit(source.base_url).netloc}/{self._repository.id}"
+
+    def forge_now(self) -> float:
+        return self._clock.now() + self._connection.api.clock_skew
+
+    def settled(self, watch: Watch, since: float) -> Watch:
+        """The watch to go on from: a new one if it has no subject yet, or had another.
+
+        `since` is when the trigger, as it is now configured, was started.
+        """
+        subject = f"{self._source.provider} {self._place}"
+        if watch.subject == subject:
+            return watch
+        started_at = (
+            since if watch.subject else watch.started_at
+        ) + self._connection.api.clock_skew
+        if self._inherited and not watch.subject:
+            started_at = min(started_at, self._inherited.polled_at)
+        return Watch(watch.trigger_id, subject, int(started_at))  # GitHub has whole seconds
+
+    def baseline(self, watch: Watch) -> list[tuple[int, ItemMemory]]:
+        """The open items as they were at the first start, to compare later states with."""
+        items = self.reader.open_items(self._source.kind)
+        with self._store.reading() as db:
+            return [
+                (item.number, first_sight(item, watch.started_at, self._run_by_workrail(item)))
+                for item in items
+                if item.updated_at < watch.started_at
+                and not trigger_state.seen(db, watch.trigger_id, item.kind, item.number)
+            ]
+
+    def hinted(self, watch: Watch) -> Iterator[ItemResult]:
+        """A finding for each item that a webhook has pointed at."""
+        with self._store.reading() as db:
+            hints = trigger_state.hints(db, watch.trigger_id)
+        by_item: dict[tuple[int | None, ItemKind, int], list[int]] = {}
+        for seq, hint in hints.items():
+            by_item.setdefault((hint.repository, hint.kind, hint.number), []).append(seq)
+        for seqs in by_item.values():
+            finding = self._hinted(hints[seqs[0]], watch)
+            yield finding if finding.waiting else replace(finding, hints=tuple(seqs))
+
+    def polled(self, watch: Watch) -> Iterator[ItemResult]:
+        """A finding for each item that has changed since the cursor, or may have."""
+        for kind in self._kinds():
+            items = self.reader.changed_items(kind, (watch.cursor or watch.started_at) - OVERLAP_S)
+            self._check_quota()
+            for item in items:
+                if finding := self._examine(item, watch, hinted=False):
+                    yield finding
+
+    def _kinds(self) -> list[ItemKind]:
+        """A trigger on issues also follows the pulls that it opens."""
+        with self._store.reading() as db:
+            follows = self._source.kind == "issue" and trigger_state.has_pushed(
+                db, self._trigger.id
+            )
+        return ["issue", "pull"] if follows else [self._source.kind]
+
+    def _is_ours(self, hint: Hint) -> bool:
+        return hint.repository in (None, self._repository.id)
+
+    def _hinted(self, hint: Hint, watch: Watch) -> ItemResult:
+        def skipped(reason: str) -> ItemResult:
+            return ItemResult(hint.kind, hint.number, (Ruling(reason),))
+
+        if not self._is_ours(hint):
+            return skipped(f"a webhook came from another repository than {self._repository.name}")
+        other_kind = skipped(f"it is {_KINDS[hint.kind]}, which {self._source.provider} ignores")
+        if hint.kind not in self._kinds():
+            return other_kind
+        self._check_quota()
+        try:
+            item = self.reader.item(hint.kind, hint.number)
+        except HttpError as error:
+            return self._failed(hint.kind, hint.number, error)
+        if item is None:
+            return skipped("it has been moved, or has no commit yet")
+        return self._examine(item, watch, hinted=True) or other_kind
+
+    def _examine(self, item: Item, watch: Watch, hinted: bool) -> ItemResult | None:
+        """None if it is none of our business, or a poll has nothing new to learn from it."""
+        with self._store.reading() as db:
+            seen = trigger_state.seen(db, watch.trigger_id, item.kind, item.number)
+            if seen and item.updated_at < seen.look.updated_at:  # from a replica that is behind
+                return ItemResult(item.kind, item.number) if hinted else None
+            if seen and not hinted and self._nothing_new(item, seen):
+                return None
+            inputs = self._inputs(db, item, watch, seen)
+        if (
+            seen
+            and not hinted
+            and seen.look.updated_at == item.updated_at
+            and seen.look != snapshot_of(item)
+        ):
+            # Two states within one second, and the list may have the earlier: ask for the item.
+            return self._hinted(Hint(kind=item.kind, number=item.number), watch)
+        if item.kind != self._source.kind and not inputs.follow_up:
+            return None
+        self._check_quota()
+        try:
+            now_seen, decided = decide(self._source, item, inputs, self.reader)
+        except (HttpError, HistoryLags) as error:
+            return self._failed(item.kind, item.number, error)
+        rulings = tuple(self._ruling(item, inputs, now_seen, decision) for decision in decided)
+        closed = self._key(item) if seen and seen.look.open and not item.open else None
+        return ItemResult(item.kind, item.number, rulings, now_seen, closed=closed)
+
+    def _nothing_new(self, item: Item, seen: ItemMemory) -> bool:
+        reads_comments = "comment" in self._source.wanted or item.kind != self._source.kind
+        unsure = seen.read_at < item.updated_at + self.reader.comments_unannounced_s()
+        return seen.look == snapshot_of(item) and not (reads_comments and unsure)
+
+    def _failed(self, kind: ItemKind, number: int, error: HttpError | HistoryLags) -> ItemResult:
+        """One item's trouble holds up no other. The forge's as a whole ends the survey."""
+        if isinstance(error, HttpError) and (
+            isinstance(error, RateLimited) or error.status in (None, 401)
+        ):
+            raise error
+        if isinstance(error, HttpRefused) and error.gone:
+            return ItemResult(kind, number, (Ruling(f"it is gone: {error}"),))
+        status = error.status if isinstance(error, HttpError) else None
+        return ItemResult(kind, number, (Ruling(str(error)),), waiting=True, status=status)
+
+    def _inputs(self, db: Db, item: Item, watch: Watch, seen: ItemMemory | None) -> DecisionInputs:
+        head = item.head
+        # Anyone can put a marker on a pull, but only writers can open one that is not from a fork.
+        run_id = marked_run(item.body) if head and not head.fork else None
+        opener = next((r.trigger_id for r in runs.starting_with(db, run_id or "?", 1)), None)
+        owner = self._triggers.get(opener or "")
+        owned = owner is not None and isinstance(owner.source, ForgeSource)
+        hints = trigger_state.push_hints(db, watch.trigger_id, head.sha) if head else ()
+        pushers = {hint.number: hint.pusher for hint in hints if self._is_ours(hint)}
+        last_read = seen.read_at if seen else watch.cursor or watch.started_at
+        return DecisionInputs(
+            now=self.forge_now(),
+            started_at=watch.started_at,
+            horizon=max(watch.started_at, (watch.cursor or 0) - trigger_state.MEMORY_S),
+            since=max(watch.started_at, last_read - OVERLAP_S),
+            seen=seen,
+            inherited=watch.cursor is None and self._run_by_workrail(item),
+            pusher=pushers.get(item.number),
+            own_head=head is not None and trigger_state.pushed_by_us(db, head.sha),
+            own_item=run_id is not None,
+            follow_up=opener == watch.trigger_id,
+            owner=opener if owned and opener != watch.trigger_id else None,
+            guest_runs=trigger_state.guest_runs(db, watch.trigger_id, self._clock.now() - DAY_S),
+        )
+
+    def _run_by_workrail(self, item: Item) -> bool:
+        return self._inherited is not None and str(item.id) in self._inherited.item_ids
+
+    def _ruling(
+        self, item: Item, inputs: DecisionInputs, seen: ItemMemory, decision: Decision
+    ) -> Ruling:
+        if isinstance(decision, Skip):
+            return Ruling(decision.reason)
+        mention = decision.act.comment
+        origin = Origin(
+            forge=self._source.forge,
+            repository=self._repository.name,
+            repository_id=self._repository.id,
+            kind=item.kind,
+            number=item.number,
+            url=item.url,
+            actor=decision.actor,
+            head=item.head,
+            mention_url=mention and mention.url,
+            follow_up=inputs.follow_up and mention is not None,
+        )
+        key = self._key(item)
+        act = mention.id if mention else f"{seen.runs}@{item.updated_at}"
+        request = item_request(self._trigger, item, decision, origin, key, f"{key}/{act}")
+        return Ruling(decision.reason, request, decision.actor if decision.guest else None)
+
+    def _key(self, item: Item) -> str:
+        return f"{self._place}/{item.kind}/{item.number}"
+
+    def _check_quota(self) -> None:
+        quota = self._connection.api.quota
+        if not quota or quota.reset <= self._clock.now():
+            return
+        # GitLab counts by the minute, and its whole allowance can be smaller than the reserve.
+        if quota.remaining < min(QUOTA_RESERVE, (quota.limit or 2 * QUOTA_RESERVE) // 2):
+            raise RateLimited(
+                f"few of the forge's requests are left, so polls are skipped until its quota is "
+                f"reset at {iso(quota.reset + self._connection.api.clock_skew)}",
+                quota.reset,
+            )

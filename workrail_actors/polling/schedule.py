@@ -1,0 +1,33 @@
+"""When a schedule ticks."""
+
+import math
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from workrail_actors.domain.request import Request
+from workrail_actors.triggers.payload_mapping import request_of
+from workrail_actors.triggers.sources import Schedule
+from workrail_actors.triggers.trigger import Trigger
+
+
+def next_tick(schedule: Schedule, after: float) -> float:
+    """As in Debian's cron, a set time of day comes once when the clocks skip or repeat it."""
+    ticks = CronSim(schedule.cron, datetime.fromtimestamp(after, ZoneInfo(schedule.timezone)))
+    # Asked during a repeated hour, cronsim starts with ticks of that hour's first pass.
+    return next((at for tick in ticks if (at := tick.timestamp()) > after), math.inf)
+
+
+def subject_of(schedule: Schedule) -> str:
+    """A changed schedule has missed no tick, so it is watched as a new one."""
+    return f"{schedule.cron} {schedule.timezone}"
+
+
+def local_time(schedule: Schedule, tick: float) -> str:
+    return datetime.fromtimestamp(tick, ZoneInfo(schedule.timezone)).isoformat()
+
+
+def tick_request(trigger: Trigger, schedule: Schedule, tick: float) -> Request:
+    context = {"scheduledAt": local_time(schedule, tick)}
+    return request_of(trigger, context, f"tick:{tick}").model_copy(update={"context": context})

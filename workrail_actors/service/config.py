@@ -1,0 +1,181 @@
+"""All that the daemon reads from its files, as one value that a reload replaces whole."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic import BaseModel, SecretStr
+
+from workrail_actors.agent.instructions import default_soul_file
+from workrail_actors.errors import UserError
+from workrail_actors.masking import Masker
+from workrail_actors.settings import Settings, load_settings
+from workrail_actors.triggers.file import (
+    TriggerFile,
+    TriggerProblem,
+    check_soul_file,
+    load_triggers,
+    search_path,
+)
+from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.workflows.catalog import Catalog
+from workrail_actors.workspace.sandbox.environment import refuse_secrets
+from workrail_actors.workspace.sandbox.launcher import Backend
+from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
+
+LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_FIXED_AT_START = (
+    "WORKRAIL_TRIGGER_HOST",
+    "WORKRAIL_TRIGGER_PORT",
+    "WORKRAIL_CONSOLE_PORT",
+    "WORKRAIL_DATA_DIR",
+)
+_SECRET_VARIABLES = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    *("AWS_BEARER_TOKEN_BEDROCK", "GITHUB_TOKEN", "GITLAB_TOKEN", "BITBUCKET_TOKEN", "GIT_TOKEN"),
+    *("WORKFLOW_GIT_AUTH_TOKEN", "WORKFLOW_REGISTRY_API_KEY", "WORKTRAIN_NOTIFY_WEBHOOK"),
+)
+# A URL's password, a user name too long to be one, or the JSON form's key.
+_SOURCE_TOKEN = re.compile(
+    r'://[^/@:\s]*:([^/@\s]+)@|://([^/@:\s]{20,})@|"authToken"\s*:\s*"([^"]+)"'
+)
+
+
+class SandboxProbe:
+    """Probes once, when first asked, so that start-up need not wait for it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._found: Backend | UserError | None = None
+
+    def backend(self) -> Backend:
+        with self._lock:
+            if self._found is None:
+                try:
+                    self._found = find_backend(self._settings)
+                except UserError as error:
+                    self._found = error
+        if isinstance(self._found, UserError):
+            raise NoSandbox(str(self._found))
+        return self._found
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    settings: Settings
+    catalog: Catalog
+    probe: SandboxProbe
+    file: TriggerFile
+    protected: tuple[Path, ...]  # where triggers.yml is, and where it would be found first
+    host: str
+    max_concurrent: int
+    max_daily_cost_usd: float
+    retention_days: float
+    secrets: tuple[str, ...] = field(repr=False)
+
+    @property
+    def triggers(self) -> Mapping[str, Trigger]:
+        return self.file.triggers
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.settings.warnings, *(problem.message for problem in self.file.problems)]
+
+
+def load_config(
+    named: Path | None = None, environ: Mapping[str, str] = os.environ, *, triggers: bool = True
+) -> Config:
+    """`named` is a triggers.yml, or its folder. Raises UserError if a file is broken as a whole."""
+    settings = load_settings(environ)
+    catalog = Catalog(settings)
+    places = search_path(settings, named)
+    file = (
+        load_triggers(places[-1], settings, catalog.load) if triggers else TriggerFile(places[-1])
+    )
+    if not triggers or not all(trigger.soul_file for trigger in file.triggers.values()):
+        check_soul_file(default_soul_file(settings))
+    secrets = (*_secret_settings(settings), *_secrets_in(list(file.triggers.values())))
+    host = settings.get("WORKRAIL_TRIGGER_HOST", "127.0.0.1")
+    if host not in LOOPBACK:
+        _require_secrets(file, host)
+    if (retention_days := settings.number("retentionDays", 30)) <= 0:
+        raise UserError(f"{settings.config_file}: retentionDays must be above 0.")
+    return Config(
+        settings,
+        catalog,
+        SandboxProbe(settings),
+        _without_leaks(file, settings, Masker(secrets)),
+        protected=tuple(places),
+        host=host,
+        max_concurrent=max(int(settings.number("maxConcurrentSessions", 3)), 1),
+        max_daily_cost_usd=settings.max_daily_cost_usd,
+        retention_days=retention_days,
+        secrets=secrets,
+    )
+
+
+def refuse_regression(old: Config, new: Config) -> None:
+    """At start a faulty trigger is skipped. On a reload, that would take out one that works."""
+    if old.triggers and not new.file.path.is_file():
+        raise UserError(f"{old.file.path} is gone. Restore it, or write `triggers: []` in it.")
+    for name in _FIXED_AT_START:
+        if new.settings.get(name) != old.settings.get(name):
+            raise UserError(f"{name} has changed. Restart the daemon for that.")
+    # A trigger with no readable id may be any of those in force.
+    lost = (
+        {"", *old.triggers}.difference(new.triggers) if old.triggers.keys() - new.triggers else ()
+    )
+    if broken := [problem.message for problem in new.file.problems if problem.skipped in lost]:
+        raise UserError("\n".join(broken))
+
+
+def _secret_settings(settings: Settings) -> Iterator[str]:
+    yield from map(settings.get, _SECRET_VARIABLES)
+    yield from (v for name, v in settings.values.items() if re.fullmatch(r"GIT_\w+_TOKEN", name))
+    sources = f"{settings.get('WORKFLOW_GIT_REPOS')} {settings.get('WORKFLOW_GIT_REPO_URL')}"
+    for found in _SOURCE_TOKEN.finditer(sources):
+        token = next(filter(None, found.groups()))
+        yield from {token, unquote(token)}
+
+
+def _secrets_in(value: Any) -> Iterator[str]:
+    match value:
+        case SecretStr():
+            yield value.get_secret_value()
+        case BaseModel():
+            yield from _secrets_in(list(vars(value).values()))
+        case list() | tuple():
+            for item in value:
+                yield from _secrets_in(item)
+
+
+def _require_secrets(file: TriggerFile, host: str) -> None:
+    open_ = [t.id for t in file.triggers.values() if t.provider == "generic" and not t.hmac_secret]
+    if open_:
+        raise UserError(
+            f"{file.path}: WORKRAIL_TRIGGER_HOST is {host}, so anyone who reaches it could start "
+            f"{', '.join(open_)}. Give each an hmacSecret, or listen on 127.0.0.1."
+        )
+
+
+def _without_leaks(file: TriggerFile, settings: Settings, known: Masker) -> TriggerFile:
+    """Skip the triggers whose sandbox would hand one of the daemon's secrets to commands."""
+    kept, problems = {}, list(file.problems)
+    for trigger in file.triggers.values():
+        # Only `setup` may have a secret, but not these either.
+        exposed = trigger.sandbox.model_copy(
+            update={"env": (*trigger.sandbox.env, *trigger.sandbox.setup_env)}
+        )
+        try:
+            refuse_secrets(exposed, settings, known)
+            kept[trigger.id] = trigger
+        except UserError as error:
+            message = f"{file.path}: trigger {trigger.id!r} is skipped: {error}"
+            problems.append(TriggerProblem(message, trigger.id))
+    return replace(file, triggers=kept, problems=tuple(problems))

@@ -1,0 +1,167 @@
+"""What an operator can do to a run, from the command line or the console."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, assert_never
+
+from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Resume, Retry, Tell
+from workrail_actors.domain.request import Request
+from workrail_actors.domain.run_settings import RunSettings
+from workrail_actors.errors import UserError
+from workrail_actors.service.run_service import RunService
+from workrail_actors.store import checkouts, intake, lifecycle, orders, runs, spending
+from workrail_actors.store.database import Db
+from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
+from workrail_actors.views.advice import advise, resumable
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    run: Run  # for a retry that starts anew, the new one
+    message: str
+
+
+def dispatch(
+    service: RunService, workflow_id: str, goal: str, workspace: Path, context: Mapping[str, Any]
+) -> Run:
+    """Queue a run that no trigger asked for."""
+    if not (workspace.is_absolute() and workspace.is_dir()):
+        raise UserError(f"The workspace {workspace} must be the absolute path of a directory.")
+    if not goal.strip():
+        raise UserError("The goal is empty. Say what the run is to achieve.")
+    service.config.catalog.load(workflow_id, workspace)
+    settings = RunSettings(workspace_path=workspace)
+    request = Request(workflow_id=workflow_id, goal=goal, context=dict(context), settings=settings)
+    return _submit(service, request).run
+
+
+def _submit(
+    service: RunService, request: Request, earlier: checkouts.Checkout | None = None
+) -> intake.Accepted | intake.Duplicate:
+    verdict = service.submit_after(request, earlier)
+    if isinstance(verdict, intake.QueueFull):
+        raise UserError(f"The queue is full, with {verdict.depth} runs. Try again later.")
+    return verdict
+
+
+def carry_out(service: RunService, prefix: str, order: Order) -> Done:
+    """Raises UserError if no run has this id, or if its state does not allow the order."""
+    with service.store.reading() as db:
+        run = runs.find(db, prefix)
+    if isinstance(order, Retry):
+        return _retry(service, run)
+    if run.state is RunState.DELIVERING and isinstance(order, Tell):
+        raise UserError(f"Run {run.id[:8]} is delivering its result, and its agent has finished.")
+    if run.ended_at is not None:
+        hint = f" To run it anew: worktrain session retry {run.id[:8]}" * isinstance(order, Resume)
+        raise UserError(f"Run {run.id[:8]} has already ended ({run.state}).{hint}")
+    match order:
+        case Kill():
+            service.end(run.id, Ended(RunState.KILLED, "killed", "The operator killed it."))
+            said = "is killed"
+        case Resume(max_cost_usd):
+            trigger = service.config.triggers.get(run.trigger_id or "")
+            configured = trigger.agent_config.max_cost_usd if trigger else 0
+            _refuse_at_daily_cap(service, run)
+            service.store.write(lambda db: _resume(db, run.id, max_cost_usd, configured))
+            said = "will go on"
+        case Approve(gate):
+            subject = service.store.write(lambda db: _decide(db, run.id, gate, True, ""))
+            said = f'is approved at "{subject}", and will go on'
+        case Reject(reason, gate):
+            reason = service.tree.masker.json(reason)
+            subject = service.store.write(lambda db: _decide(db, run.id, gate, False, reason))
+            said = f'is sent back to the agent at "{subject}"'
+        case Tell(text):
+            if not text.strip():
+                raise UserError("The message is empty.")
+            service.store.write(
+                lambda db: orders.add_message(db, run.id, service.tree.masker.json(text))
+            )
+            said = "gets your message at its next turn"
+        case _:
+            assert_never(order)
+    service.wake_router()
+    return Done(run, f"Run {run.id[:8]} {said}.")
+
+
+def _refuse_at_daily_cap(service: RunService, run: Run) -> None:
+    with service.store.reading() as db:
+        family = runs.family(db, runs.get(db, run.root_id))
+        spent = spending.spent_on_day(db, service.clock.now())
+    held = next((member for member in family if member.reason == ParkReason.DAILY_CAP), None)
+    if held and spent >= service.config.max_daily_cost_usd:
+        raise UserError(f"Run {run.id[:8]} cannot go on yet. {held.detail}")
+
+
+def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None:
+    run = runs.get(db, run_id)
+    root = runs.get(db, run.root_id)
+    parked = resumable(runs.family(db, root))
+    if not parked and asked is None:
+        raise _not_for_this_order(db, run, "has nothing to resume")
+    cap = max(root.max_cost_usd, configured) if asked is None else asked
+    if not root.cost_usd < cap < math.inf:
+        raise UserError(
+            f"Run {root.id[:8]} has spent ${root.cost_usd:.2f}, so it cannot go on under a cap "
+            f"of ${cap:g}. Give a higher amount with --max-cost-usd."
+        )
+    lifecycle.raise_cost_cap(db, root.id, cap)
+    for member in parked:
+        lifecycle.resume(db, member.id)
+
+
+def _decide(db: Db, run_id: str, gate: str | None, approved: bool, reason: str) -> str:
+    """Gives the subject of the approval that it decided."""
+    run = runs.get(db, run_id)
+    if (run.state, run.reason) != (RunState.PARKED, ParkReason.APPROVAL):
+        raise _not_for_this_order(db, run, "is not waiting for approval")
+    waiting = orders.approvals(db, run_id)[-1]
+    if gate not in (None, waiting.key):
+        raise UserError(
+            f'Run {run.id[:8]} has moved on, and now waits at "{waiting.subject}" with new notes. '
+            "Nothing was decided: read those first."
+        )
+    orders.decide_approval(db, run_id, approved, reason)
+    lifecycle.resume(db, run_id)
+    return waiting.subject
+
+
+def _not_for_this_order(db: Db, run: Run, objection: str) -> UserError:
+    """With what the run does wait for, and the commands for that."""
+    advice = advise(run, runs.family(db, run)[1:])
+    instead = "\n  ".join([advice.cause, *advice.commands]) if advice else f"It is {run.state}."
+    return UserError(f"Run {run.id[:8]} {objection}. {instead}")
+
+
+def _retry(service: RunService, run: Run) -> Done:
+    short = run.id[:8]
+    if run.parent_id:
+        raise UserError(f"Run {short} is a child. Retry its root, {run.root_id[:8]}.")
+    if service.store.write(lambda db: lifecycle.redeliver(db, run.id)):
+        service.wake_courier()
+        return Done(run, f"Run {short} tries its deliveries again. No model is called.")
+    if run.ended_at is None or run.state is RunState.SUCCESS:
+        state = "succeeded" if run.ended_at else f"is still {run.state}"
+        raise UserError(f"Run {short} {state}. Only one that failed or was killed can be retried.")
+    with service.store.reading() as db:
+        request, checkout = intake.request_of(db, run.id), checkouts.get(db, run.id)
+        earlier = checkouts.get(db, checkout.previous_id or "") if checkout else None
+        if intake.is_pruned(db, run.id):
+            raise UserError(
+                f"Run {short} is older than retentionDays, so its request is gone. Send it again."
+            )
+    # The operator has often mended the trigger in between.
+    trigger = service.config.triggers.get(run.trigger_id or "")
+    chained = "previousRun" in request.context
+    changes = {"settings": trigger.run_settings} if trigger and not chained else {}
+    again = request.model_copy(
+        update=changes | {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
+    )
+    verdict = _submit(service, again, earlier)
+    new = verdict.run
+    if isinstance(verdict, intake.Duplicate):
+        return Done(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")
+    return Done(new, f"Run {short} starts again as {new.id[:8]}.")

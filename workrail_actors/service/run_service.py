@@ -1,0 +1,208 @@
+"""What the daemon's actors and HTTP faces share, and each change to a run with its announcement.
+
+Every method commits first, and then emits events and wakes actors. Any thread may call one, and
+may get StoreUnavailable.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import assert_never
+
+from workrail_actors.clock import utc_day
+from workrail_actors.domain.request import Request
+from workrail_actors.events import types as events
+from workrail_actors.events.queue import LogLine
+from workrail_actors.events.types import DeliveryPlanned
+from workrail_actors.service.config import Config
+from workrail_actors.store import (
+    checkouts,
+    deliveries,
+    inbox,
+    intake,
+    lifecycle,
+    runs,
+)
+from workrail_actors.store.checkouts import Checkout
+from workrail_actors.store.database import Db, StoreUnavailable
+from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
+from workrail_actors.supervision.actor import Wake
+from workrail_actors.supervision.tree import Tree
+from workrail_actors.text import one_line
+from workrail_actors.views import advice
+
+# These stop every run alike, so the operator hears of each once a day, not once a run.
+_SHARED_WAITS = (
+    ParkReason.OUTAGE,
+    ParkReason.CREDENTIALS,
+    ParkReason.SANDBOX,
+    ParkReason.REMOTE,
+    ParkReason.DAILY_CAP,
+)
+
+
+def session_name(run_id: str) -> str:
+    return f"session:{run_id}"
+
+
+def attempt_name(delivery_seq: int) -> str:
+    return f"delivery:{delivery_seq}"
+
+
+class RunService:
+    def __init__(self, tree: Tree, config: Config) -> None:
+        self.tree = tree
+        self.store, self.log, self.clock = tree.store, tree.log, tree.clock
+        self.webhooks_in_hand = 0  # only the webhook port's event loop writes it
+        self.adopt(config)
+
+    def adopt(self, config: Config) -> None:
+        self.tree.masker.add(config.secrets)
+        self.config = config
+
+    def wake_router(self) -> None:
+        self.tree.tell("router", Wake())
+
+    def wake_courier(self) -> None:
+        self.tree.tell("courier", Wake())
+
+    @property
+    def has_notify_webhook(self) -> bool:
+        return bool(self.config.settings.get("WORKTRAIN_NOTIFY_WEBHOOK"))
+
+    def submit(
+        self,
+        *requests: Request,
+        before: Callable[[Db], object] | None = None,
+        after: Callable[[Db, list[intake.Admission]], object] | None = None,
+    ) -> list[intake.Admission]:
+        """Create a run for each request. Every run is created here, whatever asked for it.
+
+        Secrets are masked before anything is stored, and each result is announced after the commit.
+        `before` and `after` run in the same transaction. If either raises, nothing is stored.
+        """
+        masked, now = [request.masked(self.tree.masker) for request in requests], self.clock.now()
+
+        def create(db: Db) -> list[intake.Admission]:
+            if before:
+                before(db)
+            admissions = [intake.accept(db, request, now) for request in masked]
+            if after:
+                after(db, admissions)
+            return admissions
+
+        admissions = self.store.write(create)
+        for request, admission in zip(masked, admissions, strict=True):
+            self._announce(request, admission)
+        return admissions
+
+    def submit_after(self, request: Request, earlier: Checkout | None) -> intake.Admission:
+        """Submit a run that continues with the files and the branch of an earlier one, if any."""
+
+        def continue_earlier(db: Db, admissions: list[intake.Admission]) -> None:
+            if earlier and isinstance(admissions[0], intake.Accepted):
+                checkouts.add(db, earlier.continued_by(admissions[0].run.id))
+
+        return self.submit(request, after=continue_earlier)[0]
+
+    def _announce(self, request: Request, admission: intake.Admission) -> None:
+        trigger_id, workflow_id = request.trigger_id, request.workflow_id
+        match admission:
+            case intake.Accepted(run):
+                if trigger_id and not run.parent_id:
+                    self.log.about(run)(events.TriggerFired(workflow_id))
+                self.log.about(run)(events.SessionQueued(workflow_id, run.parent_id))
+                if not run.parent_id:  # children start once their parent has parked
+                    self.wake_router()
+            case intake.Duplicate(run):
+                if not run.parent_id:  # a parent finds its children by submitting them again
+                    self.log.about(run)(events.TriggerSkipped("duplicate"))
+            case intake.QueueFull(depth, limit):
+                self.log.emit(events.SessionDropped(workflow_id, depth, limit), None, trigger_id)
+            case _:
+                assert_never(admission)
+
+    def park(self, run: Run, parked: Parked) -> None:
+        parked = Parked(parked.reason, self.tree.masker.json(parked.detail), parked.resume_at)
+        notify = self.has_notify_webhook
+        if not self.store.write(lambda db: lifecycle.park(db, run.id, parked, notify=notify)):
+            return
+        with self.store.reading() as db:
+            told = advice.with_next_step(runs.get(db, run.id))
+        self.log.about(run)(events.SessionParked(parked.reason, told))
+        self.wake_router()
+        self.wake_courier()
+        if parked.reason in _SHARED_WAITS:
+            cause = "" if parked.reason in (ParkReason.OUTAGE, ParkReason.REMOTE) else parked.detail
+            topic = f"{utc_day(self.clock.now())} {parked.reason} {cause}"
+            self.notify(f"Runs are parked. {parked.detail}", topic=topic)
+        elif parked.reason in (ParkReason.COST_CAP, ParkReason.APPROVAL):
+            self.notify(f"It is parked. {told}", run)
+        elif parked.reason is ParkReason.SHUTDOWN:
+            self.log.about(run)(events.SessionAborted())
+
+    def end(self, run_id: str, ended: Ended) -> bool:
+        """False if it had ended already. A success with results to deliver ends after those."""
+        ended = Ended(ended.outcome, ended.reason, self.tree.masker.json(ended.detail))
+        now, notify = self.clock.now(), self.has_notify_webhook
+        change = lifecycle.complete if ended.outcome is RunState.SUCCESS else lifecycle.end
+
+        def apply(db: Db) -> tuple[list[Run], Run, list[deliveries.Delivery], bool]:
+            finished = change(db, run_id, ended, now, notify=notify)
+            results = [one for one in deliveries.of_run(db, run_id) if one.kind.is_result]
+            return (
+                finished,
+                runs.get(db, run_id),
+                results,
+                lifecycle.ended_without_change(db, run_id),
+            )
+
+        finished, run, results, unchanged = self.store.write(apply)
+        if run.state is RunState.DELIVERING:
+            self.log.about(run)(DeliveryPlanned(tuple(result.kind for result in results)))
+        else:
+            for result in results:
+                self.tree.cancel(attempt_name(result.seq))
+        self.announce_ended(finished)
+        if unchanged and finished and run.state is RunState.SUCCESS:
+            self.notify("It changed no file, so nothing was committed.", run)
+        return bool(finished) or run.state is RunState.DELIVERING
+
+    def announce_ended(self, finished: list[Run]) -> None:
+        """For whoever commits `lifecycle.end` in a transaction of their own."""
+        for run in finished:
+            self.tree.cancel(session_name(run.id))
+            explained = run.state in (RunState.ERROR, RunState.KILLED)
+            detail = ((explained and run.detail) or run.reason or "")[: events.SUMMARY_LENGTH]
+            event = events.SessionCompleted(
+                run.workflow_id, run.state, detail, round(run.cost_usd, 6)
+            )
+            self.log.about(run)(event)
+        self.wake_router()
+        self.wake_courier()
+        self.tree.tell("janitor", Wake())
+        for run in finished:
+            if not run.parent_id and run.state not in (RunState.SUCCESS, RunState.KILLED):
+                self.notify(f"It ended as {run.state}. {run.detail}", run)
+
+    def notify(self, message: str, run: Run | None = None, topic: str | None = None) -> None:
+        """Put a message into the operator's inbox. Under a topic, only the first gets there."""
+        # What it reports has happened all the same, and is in the event log.
+        with suppress(StoreUnavailable):
+            self.put_in_inbox(message, run, topic)
+
+    def put_in_inbox(self, message: str, run: Run | None, topic: str | None) -> None:
+        if run:
+            goal = one_line(run.goal, 80) + "…" * (len(run.goal) > 80)
+            message = f"[{run.workflow_id}] {goal} ({run.id[:8]}): {message}"
+        text, now, run_id = (
+            self.tree.masker.json(message),
+            self.clock.now(),
+            run.id if run else None,
+        )
+        if notice := self.store.write(lambda db: inbox.add(db, text, now, run_id, topic)):
+            (self.log.about(run) if run else self.log.emit)(events.OperatorNotified(text))
+            self.log.add(LogLine(notice.record(), self.config.settings.home / "outbox.jsonl"))
+
+
+def poller_name(trigger_id: str) -> str:
+    return f"poller:{trigger_id}"

@@ -1,0 +1,160 @@
+"""What polling and scheduled triggers remember."""
+
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass
+from typing import Literal
+
+from workrail_actors.clock import DAY_S
+from workrail_actors.domain.items import Hint, ItemKind, ItemMemory
+from workrail_actors.store.database import Db
+
+# For how long a closed item, and a push of ours, is remembered.
+MEMORY_S = 90 * DAY_S
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    trigger_id: str
+    subject: str | None
+    started_at: float
+    cursor: float | None = None  # None until a poll has been completed
+    polled_at: float | None = None  # when the last one was
+    error: str | None = None  # why the last attempt was not
+    quota: int | None = None  # requests left at the forge
+
+
+def get(db: Db, trigger_id: str) -> Watch | None:
+    row = db.execute("SELECT * FROM watches WHERE trigger_id = ?", [trigger_id]).fetchone()
+    return Watch(**row) if row else None
+
+
+def put(db: Db, watch: Watch) -> None:
+    db.execute("INSERT OR REPLACE INTO watches VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(watch))
+
+
+def start_afresh(db: Db, watch: Watch) -> None:
+    db.execute("DELETE FROM seen_items WHERE trigger_id = ?", [watch.trigger_id])
+    put(db, watch)
+
+
+def set_error(db: Db, trigger_id: str, error: str) -> None:
+    db.execute("UPDATE watches SET error = ? WHERE trigger_id = ?", [error, trigger_id])
+
+
+def seen(db: Db, trigger_id: str, kind: ItemKind, number: int) -> ItemMemory | None:
+    query = "SELECT body FROM seen_items WHERE trigger_id = ? AND kind = ? AND number = ?"
+    row = db.execute(query, [trigger_id, kind, number]).fetchone()
+    return ItemMemory.model_validate_json(row["body"]) if row else None
+
+
+def remember(
+    db: Db, trigger_id: str, kind: ItemKind, items: Iterable[tuple[int, ItemMemory]]
+) -> None:
+    rows = [
+        (trigger_id, kind, number, seen.model_dump_json(), None if seen.look.open else seen.read_at)
+        for number, seen in items
+    ]
+    db.executemany("INSERT OR REPLACE INTO seen_items VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def forget_closed(db: Db, trigger_id: str, cursor: float) -> None:
+    query = "DELETE FROM seen_items WHERE trigger_id = ? AND closed_at < ?"
+    db.execute(query, [trigger_id, cursor - MEMORY_S])
+
+
+def add_hint(db: Db, trigger_id: str, hint: Hint) -> None:
+    query = "INSERT INTO hints (trigger_id, head, body) VALUES (?, ?, ?)"
+    db.execute(query, [trigger_id, hint.head, hint.model_dump_json()])
+
+
+def hints(db: Db, trigger_id: str) -> dict[int, Hint]:
+    rows = db.execute("SELECT seq, body FROM hints WHERE trigger_id = ? ORDER BY seq", [trigger_id])
+    return {seq: Hint.model_validate_json(body) for seq, body in rows}
+
+
+def push_hints(db: Db, trigger_id: str, head: str) -> list[Hint]:
+    rows = db.execute(
+        "SELECT body FROM hints WHERE trigger_id = ? AND head = ?", [trigger_id, head]
+    )
+    return [Hint.model_validate_json(row["body"]) for row in rows]
+
+
+def drop_hints(db: Db, seqs: Iterable[int]) -> None:
+    db.executemany("DELETE FROM hints WHERE seq = ?", [[seq] for seq in seqs])
+
+
+def record_push(db: Db, sha: str, trigger_id: str, now: float) -> None:
+    """Commit this before pushing, so that no trigger can see the commit and not know it."""
+    db.execute("INSERT OR IGNORE INTO own_pushes VALUES (?, ?, ?)", [sha, trigger_id, now])
+    # Here and not on a timer, so that the trigger's latest stays for `has_pushed`.
+    query = "DELETE FROM own_pushes WHERE trigger_id = ? AND at < ?"
+    db.execute(query, [trigger_id, now - MEMORY_S])
+
+
+def pushed_by_us(db: Db, sha: str) -> bool:
+    return db.execute("SELECT 1 FROM own_pushes WHERE sha = ?", [sha]).fetchone() is not None
+
+
+def has_pushed(db: Db, trigger_id: str) -> bool:
+    query = "SELECT 1 FROM own_pushes WHERE trigger_id = ?"
+    return db.execute(query, [trigger_id]).fetchone() is not None
+
+
+def has_unstarted_run(db: Db, trigger_id: str) -> bool:
+    query = """SELECT 1 FROM runs WHERE trigger_id = ? AND ended_at IS NULL AND depth = 0
+               AND state = 'queued' AND started_at IS NULL"""
+    return db.execute(query, [trigger_id]).fetchone() is not None
+
+
+# Each decision of a trigger, with its reason.
+
+
+_COLUMNS = "trigger_id, kind, number, at, outcome, reason, run_id, guest"
+
+
+@dataclass(frozen=True, slots=True)
+class DecisionRecord:
+    trigger_id: str
+    kind: ItemKind | None
+    number: int | None
+    at: float
+    outcome: Literal["fired", "skipped", "waiting"]
+    reason: str
+    run_id: str | None = None
+    guest: str | None = None
+
+
+def record_decision(db: Db, decided: DecisionRecord) -> bool:
+    """False, and nothing is added, if it only repeats the item's last decision."""
+    if decided.number and not decided.run_id:
+        last = recent_decisions(db, decided.trigger_id, decided.number, limit=1)
+        if last and (last[0].kind, last[0].reason) == (decided.kind, decided.reason):
+            return False
+    query = f"INSERT INTO decisions ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+    db.execute(query, astuple(decided))
+    return True
+
+
+def recent_decisions(
+    db: Db, trigger_id: str, number: int | None, limit: int
+) -> list[DecisionRecord]:
+    """Newest first. Without a number, those on every item."""
+    which = "ORDER BY at DESC, seq DESC" if number is None else "AND number = ? ORDER BY seq DESC"
+    query = f"SELECT {_COLUMNS} FROM decisions WHERE trigger_id = ? {which} LIMIT ?"
+    values = [trigger_id, limit] if number is None else [trigger_id, number, limit]
+    return [DecisionRecord(*row) for row in db.execute(query, values)]
+
+
+def guest_runs(db: Db, trigger_id: str, since: float) -> dict[str, int]:
+    rows = db.execute(
+        """SELECT guest, count(*) FROM decisions
+           WHERE trigger_id = ? AND at > ? AND guest IS NOT NULL GROUP BY guest""",
+        [trigger_id, since],
+    )
+    return dict(map(tuple, rows))
+
+
+def prune_decisions(db: Db, trigger_id: str, now: float, retention_days: float) -> None:
+    # Strangers' runs are counted over a day, however short the retention.
+    before = now - max(retention_days, 1) * DAY_S
+    db.execute("DELETE FROM decisions WHERE trigger_id = ? AND at < ?", [trigger_id, before])

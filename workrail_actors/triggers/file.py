@@ -1,0 +1,205 @@
+"""Finding and reading triggers.yml. A mistake in one trigger takes out that trigger alone."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml.error import YAMLError
+
+from workrail_actors.domain.fields import ConfigBlock, ConfigPath
+from workrail_actors.errors import UserError
+from workrail_actors.masking import SHORTEST_SECRET
+from workrail_actors.settings import Settings, read_text
+from workrail_actors.text import did_you_mean
+from workrail_actors.triggers import problems
+from workrail_actors.triggers.problems import KeyProblem
+from workrail_actors.triggers.sources import SOURCES, ForgeSource
+from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.yaml_files import line_of, load_yaml
+
+# Raises if the workflow with this id cannot be started in this workspace.
+WorkflowCheck = Callable[[str, Path], object]
+
+
+@dataclass(frozen=True, slots=True)
+class TriggerProblem:
+    message: str
+    skipped: str | None = None  # the id of the trigger that it takes out
+
+
+@dataclass(frozen=True, slots=True)
+class TriggerFile:
+    path: Path
+    triggers: Mapping[str, Trigger] = field(default_factory=dict)
+    problems: tuple[TriggerProblem, ...] = ()
+
+
+class _NamedWorkspace(ConfigBlock):
+    path: ConfigPath
+    soul_file: ConfigPath | None = None
+
+
+def search_path(settings: Settings, named: Path | None) -> list[Path]:
+    """The places looked at for triggers.yml, up to the first that has it, which comes last."""
+    if named:
+        if not named.exists():
+            raise UserError(f"{named} does not exist. Give the path of a triggers.yml.")
+        return [(named / "triggers.yml" if named.is_dir() else named).absolute()]
+    folders = (settings.path("WORKRAIL_DEFAULT_WORKSPACE"), Path.cwd(), settings.home)
+    places = [folder / "triggers.yml" for folder in folders if folder]
+    # Not `exists`: the sandbox keeps an empty folder at a place that a run could otherwise fill.
+    found = next((i for i, place in enumerate(places) if place.is_file()), len(places))
+    return places[: found + 1]
+
+
+def load_triggers(path: Path, settings: Settings, check_workflow: WorkflowCheck) -> TriggerFile:
+    """Raises UserError if the file as a whole cannot be understood."""
+    if not path.is_file():
+        return TriggerFile(
+            path, {}, (TriggerProblem(f"{path} does not exist, so there are no triggers."),)
+        )
+    text = read_text(path)
+    lines = text.split("\n")
+    document = _parse(path, text, lines)
+    triggers: dict[str, Trigger] = {}
+    found = [
+        TriggerProblem(f"{path}:{line_of(document, [key])}: unknown key {key} is ignored.")
+        for key in document
+        if key != "triggers" and not str(key).startswith(("x-", "."))
+    ]
+    for index, entry in enumerate(document.get("triggers") or ()):
+
+        def line(*keys: str | int, index: int = index) -> int:
+            return line_of(document, ["triggers", index, *keys])
+
+        trigger, remarks = _read_trigger(entry, path, settings)
+        for keys in (["goal"], ["goalTemplate"], ["onComplete", "goal"]):
+            remarks += problems.cut_by_comment(keys, lines[line(*keys) - 1])
+        if trigger:
+            remarks += _check(trigger, check_workflow)
+        name = str(entry.get("id", "")) if isinstance(entry, dict) else ""
+        label = f"trigger {name!r}" if name else f"trigger number {index + 1}"
+        for remark in remarks:
+            verdict = f"{label} is skipped" if remark.fatal else label
+            message = f"{path}:{line(*remark.path)}: {verdict}: {remark.message}"
+            found.append(TriggerProblem(message, name if remark.fatal else None))
+        if trigger and not any(remark.fatal for remark in remarks):
+            if trigger.id in triggers:
+                raise UserError(
+                    f"{path}:{line('id')}: two triggers have the id {name!r}. Rename one."
+                )
+            triggers[trigger.id] = trigger
+    return TriggerFile(path, triggers, tuple(found))
+
+
+def _parse(path: Path, text: str, lines: list[str]) -> Mapping[str, Any]:
+    try:
+        document = load_yaml(text, numbers_as_text=True) or {"triggers": []}
+    except YAMLError as error:
+        number, message = problems.syntax_error(error, lines)
+        raise UserError(f"{path}:{number}: {message}") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}: not valid YAML: {error}. Put that value in quotes.") from None
+    if not isinstance(document, dict) or not isinstance(document.get("triggers", 0), list | None):
+        raise UserError(
+            f"{path}:{line_of(document, ['triggers'])}: the file must hold `triggers:` "
+            "and under it a list, each trigger starting with `- id: NAME`."
+        )
+    return document
+
+
+def _read_trigger(
+    entry: Any, path: Path, settings: Settings
+) -> tuple[Trigger | None, list[KeyProblem]]:
+    if not isinstance(entry, dict):
+        return None, [
+            KeyProblem([], "it must be `key: value` lines, with a space after each colon.")
+        ]
+    fields = dict(entry)
+    source, provider = fields.pop("source", None), entry.get("provider")
+    remarks = list(problems.unknown_keys(fields, Trigger))
+    if model := SOURCES.get(str(provider)):
+        remarks += problems.unknown_keys(source, model, ["source"])
+        if not isinstance(source, dict):
+            message = f"{provider} needs a `source:` block of indented `key: value` lines."
+            return None, [*remarks, KeyProblem(["source"], message)]
+        fields["source"] = {**source, "provider": provider}
+    elif provider == "github_queue_poll":
+        message = "github_queue_poll is not offered. Use github_issues_poll with a labelFilter."
+        return None, [KeyProblem(["provider"], message)]
+    elif source and provider == "generic":
+        message = "source is ignored, as a generic trigger only answers webhooks."
+        remarks.append(KeyProblem(["source"], message, fatal=False))
+    if name := entry.get("workspaceName"):
+        try:
+            workspace = _named_workspace(str(name), settings)
+        except UserError as error:
+            return None, [*remarks, KeyProblem(["workspaceName"], str(error))]
+        if entry.get("workspacePath"):
+            message = "workspacePath is ignored, as workspaceName is set. Remove one."
+            remarks.append(KeyProblem(["workspacePath"], message, fatal=False))
+        fields["workspacePath"] = workspace.path
+        fields["soulFile"] = entry.get("soulFile") or workspace.soul_file
+    try:
+        context = {"settings": settings, "base": path.parent}
+        return Trigger.model_validate(fields, context=context), remarks
+    except ValidationError as error:
+        return None, remarks + [problems.invalid(details, entry) for details in error.errors()]
+
+
+def _named_workspace(name: str, settings: Settings) -> _NamedWorkspace:
+    where = f'"workspaces" in {settings.config_file}'
+    if name not in settings.workspaces:
+        raise UserError(f"{where} has no {name!r}.{did_you_mean(name, settings.workspaces)}")
+    try:
+        return _NamedWorkspace.model_validate(
+            settings.workspaces[name], context={"base": settings.home}
+        )
+    except ValidationError:
+        raise UserError(f'under {where}, write "{name}": {{"path": "/abs/path"}}.') from None
+
+
+def check_soul_file(path: Path) -> None:
+    """Raises UserError if every run would fail on it. A missing one is created by the first."""
+    with suppress(FileNotFoundError):
+        read_text(path)
+
+
+def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[KeyProblem]:
+    for key, warning in trigger.delivery_warnings(trigger.provider):
+        yield KeyProblem([key], warning, fatal=False)
+    if isinstance(trigger.source, ForgeSource):
+        for key, warning in trigger.source.warnings():
+            yield KeyProblem(["source", key], f"source.{key}: {warning}", fatal=False)
+        if trigger.dispatch_condition:
+            message = "dispatchCondition does not filter the forge's events. Use source's filters."
+            yield KeyProblem(["dispatchCondition"], message, fatal=False)
+    if trigger.hmac_secret and len(trigger.hmac_secret.get_secret_value()) < SHORTEST_SECRET:
+        message = "hmacSecret is too short to be safe or masked. Use `openssl rand -hex 32`."
+        yield KeyProblem(["hmacSecret"], message, fatal=False)
+    try:
+        if trigger.soul_file:
+            check_soul_file(trigger.soul_file)
+    except UserError as error:
+        yield KeyProblem(["soulFile"], str(error))
+    # Path.is_dir raises for an overlong name, or a folder that we may not enter.
+    if not os.path.isdir(trigger.workspace_path):  # noqa: PTH112
+        yield KeyProblem(
+            ["workspacePath"],
+            f"its workspace {trigger.workspace_path} is not a directory that we can reach. "
+            "Clone the repository there, or name an existing checkout.",
+        )
+        return
+    chained = trigger.on_complete and trigger.on_complete.workflow_id
+    for keys, id_ in (["workflowId"], trigger.workflow_id), (["onComplete", "workflowId"], chained):
+        try:
+            if id_:
+                check_workflow(id_, trigger.workspace_path)
+        except UserError as error:
+            yield KeyProblem(keys, str(error))
+        except Exception as error:  # a plug-in source may raise anything
+            yield KeyProblem(keys, f"looking up the workflow {id_!r} failed: {error!r}")

@@ -1,0 +1,1 @@
+"""Read-only queries, shaped for the command line, the console and the control API."""

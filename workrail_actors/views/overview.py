@@ -1,0 +1,134 @@
+"""Many runs at a glance: lists, the queue and daily totals. A child counts as part of its root."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from workrail_actors.clock import DAY_S, utc_day
+from workrail_actors.store import runs
+from workrail_actors.store.database import Db
+from workrail_actors.store.runs import Run, RunState
+from workrail_actors.store.spending import Usage
+
+OUTCOMES = (RunState.SUCCESS, RunState.ERROR, RunState.TIMEOUT, RunState.STUCK, RunState.KILLED)
+_SPEND = "cost_usd, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens"
+
+
+@dataclass(frozen=True, slots=True)
+class RunFilter:
+    """A field that is left empty lets every run through."""
+
+    states: tuple[RunState, ...] = ()
+    trigger_id: str = ""
+    workflow_id: str = ""
+    text: str = ""  # a part of the goal, or the start of the id
+
+    def where(self) -> tuple[str, list[str]]:
+        """The SQL condition, and its values."""
+        tests = ["parent_id IS NULL"]
+        values: list[str] = [*self.states]
+        if self.states:
+            tests.append(f"state IN ({', '.join('?' * len(self.states))})")
+        for column, value in ("trigger_id", self.trigger_id), ("workflow_id", self.workflow_id):
+            if value:
+                tests.append(f"{column} = ?")
+                values.append(value)
+        if self.text:
+            tests.append("(instr(lower(goal), lower(?)) OR instr(id, lower(?)) = 1)")
+            values += [self.text] * 2
+        return " AND ".join(tests), values
+
+
+@dataclass(frozen=True, slots=True)
+class RunPage:
+    runs: tuple[Run, ...]
+    total: int  # on all pages
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    depth: int
+    age_s: float  # since the oldest of them was accepted
+
+
+@dataclass(frozen=True, slots=True)
+class Spend:
+    cost_usd: float = 0
+    usage: Usage = Usage()  # noqa: RUF009 (it is frozen)
+
+
+@dataclass(frozen=True, slots=True)
+class Day:
+    day: str  # UTC
+    spend: Spend
+    outcomes: Mapping[RunState, int]  # of the runs that ended on it
+
+
+@dataclass(frozen=True, slots=True)
+class PollStatus:
+    polled_at: float | None  # the last good one
+    error: str | None  # of the last attempt
+    quota: int | None
+
+
+def page(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> RunPage:
+    """Newest first."""
+    tests, values = wanted.where()
+    matching = f"FROM runs WHERE {tests}"
+    # Only the numbers are sorted and skipped, not whole rows.
+    chosen = f"SELECT seq {matching} ORDER BY seq DESC LIMIT ? OFFSET ?"
+    rows = db.execute(
+        f"SELECT * FROM runs WHERE seq IN ({chosen}) ORDER BY seq DESC", [*values, limit, offset]
+    )
+    found = tuple(map(runs.from_row, rows))
+    return RunPage(found, db.execute(f"SELECT count(*) {matching}", values).fetchone()[0])
+
+
+def unfinished(db: Db) -> list[Run]:
+    query = "SELECT * FROM runs WHERE parent_id IS NULL AND ended_at IS NULL ORDER BY seq"
+    return [runs.from_row(row) for row in db.execute(query)]
+
+
+def counts(db: Db) -> dict[RunState, int]:
+    """How many runs are in each state. Every state has an entry."""
+    rows = db.execute("SELECT state, count(*) FROM runs WHERE parent_id IS NULL GROUP BY state")
+    return dict.fromkeys(RunState, 0) | {RunState(state): count for state, count in rows}
+
+
+def queue(db: Db, now: float) -> Queue:
+    """All that waits for a slot, children too."""
+    query = "SELECT count(*), min(created_at) FROM runs WHERE state = 'queued'"
+    depth, oldest = db.execute(query).fetchone()
+    return Queue(depth, max(now - oldest, 0) if depth else 0)
+
+
+def by_day(db: Db, now: float, days: int) -> list[Day]:
+    """The last `days` days, today last. A day on which nothing happened is there too."""
+    first = int(now // DAY_S) - days + 1
+    rows = db.execute(f"SELECT day, {_SPEND} FROM spend WHERE day >= ?", [utc_day(first * DAY_S)])
+    spent = {day: Spend(cost_usd, Usage(*tokens)) for day, cost_usd, *tokens in rows}
+    outcomes: dict[int, dict[RunState, int]] = defaultdict(dict)
+    for number, state, count in db.execute(
+        """SELECT CAST(ended_at / ? AS INTEGER), state, count(*) FROM runs INDEXED BY roots_by_end
+           WHERE parent_id IS NULL AND ended_at >= ? GROUP BY 1, 2""",
+        [DAY_S, first * DAY_S],
+    ):
+        outcomes[number][RunState(state)] = count
+    names = {number: utc_day(number * DAY_S) for number in range(first, first + days)}
+    return [Day(day, spent.get(day, Spend()), outcomes[number]) for number, day in names.items()]
+
+
+def polls(db: Db) -> dict[str, PollStatus]:
+    """By trigger. `watches` has more, and takes ten times as long to import."""
+    rows = db.execute("SELECT trigger_id, polled_at, error, quota FROM watches")
+    return {trigger_id: PollStatus(*poll) for trigger_id, *poll in rows}
+
+
+def total_spend(db: Db) -> Spend:
+    sums = ", ".join(f"coalesce(sum({column}), 0)" for column in _SPEND.split(", "))
+    cost_usd, *tokens = db.execute(f"SELECT {sums} FROM spend").fetchone()
+    return Spend(cost_usd, Usage(*tokens))
+
+
+def unread_messages(db: Db) -> int:
+    return int(db.execute("SELECT count(*) FROM notices WHERE NOT read").fetchone()[0])

@@ -1,0 +1,90 @@
+"""The daemon's runs and those that are followed over MCP, as one list."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from workrail_actors.store import runs
+from workrail_actors.store.database import Db
+from workrail_actors.store.progress import Position, StepRecord
+from workrail_actors.store.runs import Run, UnknownRun
+from workrail_actors.views.overview import RunFilter
+
+# As a filter's trigger, this finds the MCP runs. No trigger's id can hold a `#`.
+MCP = "#mcp"
+MCP_ID_PREFIX = "sess_"
+
+# With the columns that a RunFilter tests. Nothing says whether an unfinished one is still going.
+_MCP_RUNS = f"""(
+    SELECT session_id AS id, iif(completed_at IS NULL, 'open', 'success') AS state, goal,
+           workflow_id, workspace, branch, step_title, started_at AS created_at, updated_at,
+           tip, workflow_hash, NULL AS parent_id, '{MCP}' AS trigger_id
+    FROM mcp_runs)"""
+
+
+@dataclass(frozen=True, slots=True)
+class McpRun:
+    id: str
+    state: Literal["open", "success"]
+    goal: str
+    workflow_id: str
+    workspace: str
+    branch: str | None
+    step_title: str | None
+    created_at: float
+    updated_at: float
+    tip: int
+    workflow_hash: str
+    parent_id: None
+    trigger_id: str
+
+
+def page(db: Db, wanted: RunFilter, limit: int, offset: int) -> tuple[list[Run | McpRun], int]:
+    """Newest first, and how many there are on all pages."""
+    where, values = wanted.where()
+    rows = db.execute(
+        f"""SELECT id, created_at FROM runs WHERE {where}
+            UNION ALL SELECT id, created_at FROM {_MCP_RUNS} WHERE {where}
+            ORDER BY created_at DESC LIMIT ? OFFSET ?""",
+        [*values, *values, limit, offset],
+    )
+    found = [
+        mcp_run(db, name) if name.startswith(MCP_ID_PREFIX) else runs.get(db, name)
+        for name, _ in rows.fetchall()
+    ]
+    if not offset and len(found) < limit:  # a search that finds few has read every run once already
+        return found, len(found)
+    counts = (f"SELECT count(*) FROM {table} WHERE {where}" for table in ("runs", _MCP_RUNS))
+    return found, sum(db.execute(count, values).fetchone()[0] for count in counts)
+
+
+def awaiting_approval(db: Db) -> int:
+    query = "SELECT count(*) FROM runs WHERE state = 'parked' AND reason = 'approval'"
+    return int(db.execute(query).fetchone()[0])
+
+
+def mcp_run(db: Db, session_id: str) -> McpRun:
+    if not (row := db.execute(f"SELECT * FROM {_MCP_RUNS} WHERE id = ?", [session_id]).fetchone()):
+        raise UnknownRun(f"No MCP run has the id {session_id!r}.")
+    return McpRun(**row)
+
+
+def mcp_position(db: Db, run: McpRun) -> Position:
+    row = db.execute("SELECT state FROM mcp_nodes WHERE id = ?", [run.tip]).fetchone()
+    return Position(run.workflow_hash, row["state"])
+
+
+def mcp_steps(db: Db, run: McpRun) -> list[StepRecord]:
+    """What was handed in along its most recently active branch, refusals included."""
+    rows = db.execute(
+        """WITH RECURSIVE line AS (
+               SELECT * FROM mcp_nodes WHERE id = ?
+               UNION ALL SELECT above.* FROM mcp_nodes above JOIN line ON above.id = line.parent)
+           SELECT step_id, step_title, notes, artifacts, outcome = 'advanced', at FROM line
+           WHERE outcome != 'started' ORDER BY id""",
+        [run.tip],
+    )
+    return [
+        StepRecord(step_id, title, notes, tuple(json.loads(artifacts)), bool(accepted), at)
+        for step_id, title, notes, artifacts, accepted, at in rows
+    ]

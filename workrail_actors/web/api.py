@@ -1,0 +1,219 @@
+"""The control port: the control API, the metrics and the console. All data needs the token."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import Field, TypeAdapter
+from pydantic.alias_generators import to_snake
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from workrail_actors.domain.fields import ConfigBlock
+from workrail_actors.domain.orders import Order, Tell
+from workrail_actors.service.orders import carry_out, dispatch
+from workrail_actors.service.run_service import RunService
+from workrail_actors.store import runs
+from workrail_actors.store.runs import RunState
+from workrail_actors.views import overview, run_report
+from workrail_actors.views.json_records import as_record
+from workrail_actors.web.auth import Guard, SignIn, refusing_mistakes, require_token
+from workrail_actors.web.bodies import Bodies, Refusal, json_object, on_refusal
+from workrail_actors.web.context import WebContext
+
+# Takes the path's parameters and the body, and gives the answer.
+Handler = Callable[[dict[str, str], dict[str, Any]], dict[str, Any]]
+# Raises Refusal unless the request may go on.
+Admit = Callable[[Request], None]
+
+_ORDERS = {kind.__name__.lower(): kind for kind in get_args(Order)}
+
+
+class _Dispatch(ConfigBlock):
+    workflow_id: str
+    goal: str
+    workspace_path: Path
+    context: dict[str, Any] = Field(default_factory=dict)
+
+
+def control_app(service: RunService, token: str) -> Starlette:
+    def start(_path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
+        asked = _Dispatch.model_validate(body)
+        run = dispatch(service, asked.workflow_id, asked.goal, asked.workspace_path, asked.context)
+        return _success(
+            {"status": "dispatched", "workflowId": run.workflow_id, "sessionHandle": run.id}
+        )
+
+    def order(path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
+        if path["order"] not in _ORDERS:
+            raise Refusal(404, f"The orders are: {', '.join(_ORDERS)}", success=False)
+        fields = {to_snake(key): value for key, value in body.items()}
+        done = carry_out(
+            service, path["id"], TypeAdapter(_ORDERS[path["order"]]).validate_python(fields)
+        )
+        return _success({"sessionId": done.run.id, "message": done.message})
+
+    return _app(
+        WebContext(service.store, service.clock, lambda: service.config, service.tree),
+        token,
+        start,
+        order,
+    )
+
+
+def read_only_app(ctx: WebContext, token: str) -> Starlette:
+    def refuse(_path: dict[str, str], _body: dict[str, Any]) -> dict[str, Any]:
+        raise Refusal(503, "No daemon is running. Start `worktrain daemon`.", success=False)
+
+    return _app(ctx, token, refuse, refuse)
+
+
+def steer_route(service: RunService, token: str, bodies: Bodies) -> Route:
+    """`tell`, where WorkRail's clients look for it: on the webhook port."""
+
+    def steer(path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
+        carry_out(service, path["id"], TypeAdapter(Tell).validate_python(body))
+        return {"status": "ok"}
+
+    return _post("/sessions/{id}/steer", steer, partial(require_token, token=token), bodies)
+
+
+def _app(ctx: WebContext, token: str, start: Handler, order: Handler) -> Starlette:
+    bodies, door = Bodies(), SignIn(token, ctx.clock)
+
+    async def ticket(request: Request) -> JSONResponse:
+        return JSONResponse(_success({"ticket": door.ticket(request)}))
+
+    async def sign_in(request: Request) -> JSONResponse:
+        return JSONResponse(_success({"pass": door.trade(request.headers.get("x-ticket", ""))}))
+
+    def answer(question: Callable[[WebContext, Request], Any], request: Request) -> JSONResponse:
+        door.admit(request)
+        with refusing_mistakes():
+            return JSONResponse(_success(question(ctx, request)))
+
+    # These two import their libraries at the first request, and not on the way to being ready.
+    def scrape(request: Request) -> Response:
+        door.admit(request)
+        from workrail_actors.web.metrics import metrics
+
+        return metrics(ctx)
+
+    @cache
+    def build_console() -> ASGIApp:
+        from workrail_actors.web.console.app import console_app
+
+        return console_app(ctx, door)
+
+    async def console(scope: Scope, receive: Receive, send: Send) -> None:
+        await (await run_in_threadpool(build_console))(scope, receive, send)
+
+    routes = [
+        *(Route(path, partial(answer, question)) for path, question in QUESTIONS.items()),
+        _post("/api/v2/auto/dispatch", start, door.admit, bodies),
+        _post("/api/v2/sessions/{id}/{order}", order, door.admit, bodies),
+        Route("/api/v2/tickets", ticket, methods=["POST"]),
+        Route("/sign-in", sign_in, methods=["POST"]),
+        Route("/metrics", scrape),
+    ]
+    app = Starlette(
+        routes=routes, middleware=[Middleware(Guard)], exception_handlers={Refusal: on_refusal}
+    )
+    app.router.default = console
+    return app
+
+
+def _success(data: Any) -> dict[str, Any]:
+    return {"success": True, "data": data}
+
+
+def _post(path: str, handler: Handler, admit: Admit, bodies: Bodies) -> Route:
+    def answer(request: Request, body: bytes) -> dict[str, Any]:
+        with refusing_mistakes():
+            return handler(request.path_params, json_object(body))
+
+    async def endpoint(request: Request) -> JSONResponse:
+        admit(request)
+        async with bodies.read(request) as body:
+            return JSONResponse(await run_in_threadpool(answer, request, body))
+
+    return Route(path, endpoint, methods=["POST"])
+
+
+# The control API's GET routes. Each gives the `data` of its answer.
+
+
+class RunQuery(ConfigBlock):
+    """The query string of a list of runs, here and in the console."""
+
+    state: RunState | None = None
+    trigger: str = ""
+    workflow: str = ""
+    q: str = ""
+    page: int = Field(1, ge=1, le=10**9)
+    limit: int = Field(50, ge=1, le=1000)
+
+    @property
+    def wanted(self) -> overview.RunFilter:
+        states = (self.state,) if self.state else ()
+        return overview.RunFilter(states, self.trigger, self.workflow, self.q.strip())
+
+    @property
+    def offset(self) -> int:
+        return (self.page - 1) * self.limit
+
+
+def tree(ctx: WebContext, _request: Request) -> Any:
+    return as_record(ctx.tree.children() if ctx.tree else [])
+
+
+def triggers(ctx: WebContext, _request: Request) -> Any:
+    config = ctx.config()
+    listed = [
+        {
+            "id": trigger.id,
+            "provider": trigger.provider,
+            "workflowId": trigger.workflow_id,
+            "workspacePath": str(trigger.workspace_path),
+            "goal": trigger.goal or trigger.goal_template or "",
+            "sandboxOff": trigger.sandbox.off,
+        }
+        for trigger in config.triggers.values()
+    ]
+    return {"triggers": listed, "problems": config.warnings}
+
+
+def sessions(ctx: WebContext, request: Request) -> Any:
+    query = RunQuery.model_validate(dict(request.query_params))
+    with ctx.store.reading() as db:
+        page = overview.page(db, query.wanted, query.limit, query.offset)
+    return {"sessions": as_record(page.runs), "totalCount": page.total}
+
+
+def session(ctx: WebContext, request: Request) -> Any:
+    with ctx.store.reading() as db:
+        return as_record(run_report.report(db, runs.find(db, request.path_params["id"])))
+
+
+def workflows(ctx: WebContext, _request: Request) -> Any:
+    listed = [
+        entry.workflow.model_dump(include={"id", "name", "description", "version"})
+        | {"source": entry.source.category}
+        for entry in ctx.workflows()
+    ]
+    return {"workflows": listed}
+
+
+QUESTIONS = {
+    "/api/v2/tree": tree,
+    "/api/v2/triggers": triggers,
+    "/api/v2/sessions": sessions,
+    "/api/v2/sessions/{id}": session,
+    "/api/v2/workflows": workflows,
+}

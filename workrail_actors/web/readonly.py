@@ -1,0 +1,91 @@
+"""The read-only console, which stands in on the console's port until a daemon wants it."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+
+from workrail_actors.actors.web import listen
+from workrail_actors.clock import Clock
+from workrail_actors.errors import UserError
+from workrail_actors.lock import Lock, holder
+from workrail_actors.service.config import Config, load_config
+from workrail_actors.settings import Settings
+from workrail_actors.store.database import Database
+from workrail_actors.triggers.file import TriggerProblem
+from workrail_actors.web.api import read_only_app
+from workrail_actors.web.auth import control_token
+from workrail_actors.web.context import WebContext
+
+_SETTING = "WORKRAIL_CONSOLE_PORT"
+_HANDOVER_S, _LOOK_EVERY_S = 5, 0.1
+
+log = logging.getLogger(__name__)
+
+
+def take_console_port(settings: Settings) -> socket.socket:
+    """For the daemon, once it holds its lock: a stand-in sees that, and leaves."""
+    deadline = time.monotonic() + _HANDOVER_S
+    while holder(settings.console_lock) is not None and time.monotonic() < deadline:
+        time.sleep(_LOOK_EVERY_S)
+    return _listen(settings)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    port = settings.port(_SETTING)
+    try:
+        return listen("127.0.0.1", port, _SETTING)
+    except UserError as error:
+        if settings.get(_SETTING):
+            raise
+        # Nobody chose this port, and the commands find the one in use by the lock file.
+        log.warning("%s A free port is used for now.", error)
+        return listen("127.0.0.1", 0, _SETTING)
+
+
+def stand_in(config_path: Path | None, ready: Callable[[dict[str, Any]], None]) -> None:
+    """Serve until a daemon starts. `ready` gets what the lock file says, on another thread."""
+    config = _config(config_path)
+    settings = config.settings
+    with ExitStack() as cleanup:
+        lock = Lock(settings.console_lock, "worktrain console")
+        cleanup.callback(lock.release)
+        listener = cleanup.enter_context(_listen(settings))
+        store = cleanup.enter_context(closing(Database(settings.database)))
+        ctx = WebContext(store, Clock(), lambda: config, None)
+        app = read_only_app(ctx, control_token(settings.token_file))
+        server = uvicorn.Server(
+            uvicorn.Config(
+                app,
+                ws="none",
+                log_level="critical",
+                proxy_headers=False,
+                timeout_graceful_shutdown=0,
+            )
+        )
+
+        def watch() -> None:
+            while (holder(settings.daemon_lock) or {}).get("command") != "worktrain daemon":
+                time.sleep(_LOOK_EVERY_S)
+            server.should_exit = True
+
+        lock.publish({"consolePort": listener.getsockname()[1]})
+        threading.Thread(target=ready, args=[holder(settings.console_lock)], daemon=True).start()
+        threading.Thread(target=watch, daemon=True).start()
+        server.run([listener])
+
+
+def _config(config_path: Path | None) -> Config:
+    """A broken triggers.yml is often why no daemon runs. It must not hide the runs."""
+    try:
+        return load_config(config_path)
+    except UserError as error:
+        config = load_config(config_path, triggers=False)
+        return replace(config, file=replace(config.file, problems=(TriggerProblem(str(error)),)))

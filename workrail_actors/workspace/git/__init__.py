@@ -1,0 +1,1 @@
+"""The daemon's own use of git: fetching, a run's files, commits and pushes."""

@@ -1,0 +1,250 @@
+"""Running a run's commands within its bounds."""
+
+import errno
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from workrail_actors.cancel import Cancel
+from workrail_actors.domain.run_settings import SandboxOptions
+from workrail_actors.errors import UserError
+from workrail_actors.masking import Masker
+from workrail_actors.settings import Settings
+from workrail_actors.text import well_formed
+from workrail_actors.trusted_path import mark_as_written
+from workrail_actors.workspace.sandbox import git_disarm
+from workrail_actors.workspace.sandbox.bounds import Access, Bounds, real
+from workrail_actors.workspace.sandbox.environment import inherited, operator_home, refuse_secrets
+from workrail_actors.workspace.sandbox.files import status_of
+from workrail_actors.workspace.sandbox.launcher import Backend, Launch, kept, run_launcher
+from workrail_actors.workspace.sandbox.output import CommandOutput, Stream
+from workrail_actors.workspace.sandbox.policy import TMP, SandboxPolicy
+from workrail_actors.workspace.sandbox.scratch import Scratch
+
+CANNOT_START = 126  # as a shell reports it
+_SHELL = "/bin/bash"
+# A workspace with more folders than this is swept at intervals, not after every command.
+_SMALL_WORKSPACE = 500
+_SWEEP_INTERVAL_S = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    exit_code: int | None  # None if it timed out
+    output: str
+    timed_out: bool
+    used_stderr: bool = False
+
+
+class Sandbox:
+    """One run's view of the host. Making one raises UserError if its bounds cannot be kept."""
+
+    def __init__(
+        self,
+        backend: Backend | None,
+        options: SandboxOptions,
+        *,
+        workspace: Path,
+        scratch: Path,
+        settings: Settings,
+        masker: Masker,
+        protected: Sequence[Path] = (),
+        read_only: bool = False,
+    ) -> None:
+        if backend is None and not options.off:
+            raise ValueError("only `sandbox: off` runs without a backend")
+        self.workspace = real(workspace)
+        self.masker = masker
+        self._backend = None if options.off else backend
+        self._options = options
+        self._settings = settings
+        self._scratch_root = scratch
+        self._plan = SandboxPolicy(
+            options, workspace.absolute(), settings, masker, protected, read_only
+        )
+        self._next_sweep = 0.0
+        refuse_secrets(options, settings, masker)
+        masker.add(settings.get(name) for name in options.setup_env if name not in options.env)
+        if self._backend:
+            self._plan.check()
+        if self._backend and not self._backend.mounts:
+            # Such a backend cannot keep every bound. Let it refuse before the model is paid.
+            self._backend.launch(self._bounds(setup=False), [], self.workspace)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        """What the agent's commands and file tools may reach."""
+        return self._bounds(setup=False)
+
+    @property
+    def home(self) -> Path:
+        return self._scratch.home if self._backend else operator_home(self._settings)
+
+    def run(
+        self,
+        command: str,
+        *,
+        timeout_s: float,
+        cancel: Cancel,
+        cwd: Path | None = None,
+        setup: bool = False,
+    ) -> Finished:
+        """Run a Bash command. One that cannot be started ends with 126 and the reason."""
+        try:
+            return self._run(well_formed(command), cwd or self.workspace, timeout_s, cancel, setup)
+        except (OSError, ValueError, UserError) as error:
+            too_long = isinstance(error, OSError) and error.errno == errno.E2BIG
+            reason = "It is too long. Write it to a file, and run that." if too_long else error
+            message = self.masker.text(f"The command was not run. {reason}")
+            return Finished(CANNOT_START, message, timed_out=False, used_stderr=True)
+
+    def disarm(self) -> tuple[Path, ...]:
+        """Set aside git hooks and config that the run made, and say which.
+
+        Call it when the run ends or parks, and before running git on its workspace.
+        """
+        began = self._backend and self._scratch_root.exists()
+        return self._sweep(self._bounds(setup=True)) if began else ()
+
+    def describe(self) -> str:
+        """The bounds, for the system prompt. It is the same for every run of a trigger."""
+        options, read_only = self._options, self._plan.read_only
+        lifetime = "What a command starts ends with it, so start and use a server in one command."
+        if not self._backend:
+            limit = " Do not change the workspace." if read_only else ""
+            return f"Commands run on the operator's machine with no sandbox.{limit} {lifetime}"
+        tmp = "/tmp" if self._backend.mounts else "$TMPDIR"
+        writable = [f"$HOME and {tmp} (both private to this run)", *map(str, options.write)]
+        readable = ["system toolchains", *map(str, options.read)]
+        (readable if read_only else writable).insert(0, "the workspace")
+        network = "is open" if options.network else "is closed, so nothing can be downloaded"
+        return (
+            f"Your tools run in a sandbox: you can write {', '.join(writable)}; you can read "
+            f"{', '.join(readable)}; all else is closed. The network {network}, and git's "
+            f"hooks and config cannot be changed. {lifetime}"
+        )
+
+    @cached_property
+    def _scratch(self) -> Scratch:
+        mark_as_written(self._settings, [self.workspace, *self._options.write])
+        return Scratch.open(self._scratch_root, self.workspace)
+
+    def _bounds(self, *, setup: bool) -> Bounds:
+        env = inherited(self._options, self._settings, self.masker, setup=False)
+        mounts = bool(self._backend and self._backend.mounts)
+        return self._plan.bounds(self._scratch, env, setup=setup, mounts=mounts)
+
+    def _run(
+        self, command: str, cwd: Path, timeout_s: float, cancel: Cancel, setup: bool
+    ) -> Finished:
+        bounds = self._bounds(setup=True) if setup else self.bounds
+        _refuse_swapped(bounds)
+        cwd = _working_folder(bounds, self.workspace / cwd)
+        tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.tmp
+        env = {"HOME": str(self.home), "TMPDIR": str(tmp), "SHELL": _SHELL}
+        env |= inherited(self._options, self._settings, self.masker, setup=setup)
+        argv = [_SHELL, "-c", command]
+        output = CommandOutput(self._scratch.output)
+        stdout, stderr = Stream(output, self.masker), Stream(output, self.masker)
+        try:
+            with self._launch(bounds, argv, cwd) as launch:
+                code = run_launcher(
+                    launch, env, stdout.feed, stderr.feed, timeout_s=timeout_s, cancel=cancel
+                )
+        finally:
+            stdout.close()
+            stderr.close()
+            text = output.close()
+            due = self._backend and time.monotonic() >= self._next_sweep
+            set_aside = self._sweep(bounds) if due else ()
+        if set_aside:
+            names = self.masker.text(well_formed(", ".join(map(str, set_aside))))[:500]
+            text += f"\n[Renamed, as git outside the sandbox could run what they hold: {names}]"
+        return Finished(code, text, timed_out=code is None, used_stderr=stderr.used)
+
+    @contextmanager
+    def _launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Iterator[Launch]:
+        with ExitStack() as held:
+            if self._backend and self._backend.mounts:
+                for path in map(real, self._plan.protected):
+                    if bounds.access(path.parent) is Access.WRITE:
+                        held.enter_context(placeholder(path))
+            yield self._backend.launch(bounds, argv, cwd) if self._backend else kept(argv, cwd)
+
+    def _sweep(self, bounds: Bounds) -> tuple[Path, ...]:
+        writable = [rule.path for rule in bounds.rules if rule.access is Access.WRITE]
+        # Beyond the workspace, only a linked worktree's git folder matters. It has a HEAD.
+        tops = [
+            path for path in writable if path == self.workspace or os.path.lexists(path / "HEAD")
+        ]
+        sweep = git_disarm.disarm(bounds, tops, self._scratch.began_ns)
+        if sweep.folders_seen > _SMALL_WORKSPACE:
+            self._next_sweep = time.monotonic() + _SWEEP_INTERVAL_S
+        return sweep.set_aside
+
+
+def _refuse_swapped(bounds: Bounds) -> None:
+    """A run with other bounds may share the workspace, and a backend would follow its symlink."""
+    for rule in bounds.rules:
+        if bounds.access(rule.path.parent) is Access.WRITE and real(rule.path) != rule.path:
+            raise UserError(f"{rule.path} was replaced by a symlink during the run. Restore it.")
+
+
+def _working_folder(bounds: Bounds, path: Path) -> Path:
+    try:
+        folder = bounds.resolve(path)
+        if stat.S_ISDIR(status_of(bounds, folder).st_mode):
+            return folder
+        reason: str | None = "Not a folder"
+    except OSError as error:
+        reason = error.strerror
+    raise UserError(f"Its working folder {path} cannot be used: {reason}.")
+
+
+# Keeping a command from creating a file, where only what exists can be made read-only.
+
+
+_ATTEMPTS = 100
+
+
+@contextmanager
+def placeholder(path: Path) -> Iterator[None]:
+    """Have an empty folder at `path` for the length of the block, unless a file is there.
+
+    Git does not see such a folder, and nothing takes it for the file. Runs that share a workspace
+    share it too, by a lock, and the last to leave removes it.
+    """
+    for _ in range(_ATTEMPTS):
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        except FileNotFoundError:
+            continue  # another run has just left
+        except PermissionError:
+            if path.parent.stat().st_uid == os.geteuid():
+                raise  # a command could give itself the right that we lack
+            yield
+            return
+        except FileExistsError:
+            if os.path.lexists(path) and not path.is_dir():
+                yield
+                return
+            continue
+        try:
+            fcntl.flock(fd, fcntl.LOCK_SH)
+            if os.fstat(fd).st_nlink:
+                yield
+                return
+        finally:
+            with suppress(OSError):  # still in use, or not empty
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.fstat(fd).st_nlink:
+                    path.rmdir()
+            os.close(fd)
+    raise OSError(f"{path} keeps changing, so it cannot be protected.")

@@ -1,0 +1,144 @@
+"""Touching a run's files from the daemon, which no sandbox holds back.
+
+Paths here come from `Bounds.resolve`, so they have no symlinks. One that appears while we work
+was put there by a concurrent command, and is never followed.
+"""
+
+import errno
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from workrail_actors.workspace.sandbox.bounds import Access, Bounds
+
+_LIST = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_PASS_THROUGH = _LIST | getattr(os, "O_PATH", 0)  # needs no right to list the folder
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    """One stop of `walk`. Remove a name from `folders` to skip it."""
+
+    path: Path
+    fd: int
+    folders: dict[str, os.stat_result]
+    others: list[str]
+
+
+def open_file(bounds: Bounds, path: Path) -> BinaryIO:
+    _require(bounds, path, Access.READ)
+    host = bounds.on_host(path)
+    with _inside(host.parent) as folder:
+        return open_in(folder, host.name or ".")
+
+
+def open_in(folder: int, name: str, mode: str = "rb") -> BinaryIO:
+    """Open a regular file. Anything else is refused, as a pipe or a device could block."""
+    _require_regular(os.lstat(name, dir_fd=folder))
+    flags = os.O_RDONLY if mode == "rb" else os.O_RDWR
+    fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
+    try:
+        _require_regular(os.fstat(fd))
+    except OSError:
+        os.close(fd)
+        raise
+    return os.fdopen(fd, "rb")
+
+
+def replace_file(bounds: Bounds, path: Path, content: bytes) -> os.stat_result:
+    """Write a file whole or not at all, keeping its mode and making its folders."""
+    _require(bounds, path, Access.WRITE)
+    host = bounds.on_host(path)
+    with _inside(host.parent, create=True) as folder:
+        old = None
+        with suppress(FileNotFoundError), open_in(folder, host.name or ".", "r+b") as file:
+            old = os.fstat(file.fileno())
+        draft = f".worktrain-{secrets.token_hex(6)}"
+        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        try:
+            with os.fdopen(fd, "wb") as file:
+                file.write(content)
+                file.flush()
+                if old:
+                    os.fchmod(fd, old.st_mode & 0o777)
+                    with suppress(PermissionError):
+                        os.fchown(fd, old.st_uid, old.st_gid)
+                written = os.fstat(fd)
+            os.replace(draft, host.name, src_dir_fd=folder, dst_dir_fd=folder)
+        except OSError:
+            os.unlink(draft, dir_fd=folder)
+            raise
+        return written
+
+
+def status_of(bounds: Bounds, path: Path) -> os.stat_result:
+    _require(bounds, path, Access.READ)
+    host = bounds.on_host(path)
+    with _inside(host.parent) as folder:
+        return os.lstat(host.name or ".", dir_fd=folder)
+
+
+def walk(bounds: Bounds, top: Path, need: Access = Access.READ) -> Iterator[Folder]:
+    """The folders at and below `top` that the run may reach, parents first, in name order."""
+    pending = [(top, status_of(bounds, top))]
+    while pending:
+        path, expected = pending.pop()
+        if bounds.access(path) < need:
+            continue
+        try:
+            fd = os.open(bounds.on_host(path), _LIST)
+        except OSError:
+            continue  # gone, or closed to us
+        try:
+            if os.path.samestat(os.fstat(fd), expected):
+                folder = _listed(path, fd)
+                yield folder
+                pending += [(path / name, s) for name, s in reversed(folder.folders.items())]
+        finally:
+            os.close(fd)
+
+
+def _listed(path: Path, fd: int) -> Folder:
+    folder = Folder(path, fd, {}, [])
+    with suppress(OSError), os.scandir(fd) as entries:
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            with suppress(OSError):
+                if entry.is_dir(follow_symlinks=False):
+                    folder.folders[entry.name] = entry.stat(follow_symlinks=False)
+                else:
+                    folder.others.append(entry.name)
+    return folder
+
+
+@contextmanager
+def _inside(folder: Path, *, create: bool = False) -> Iterator[int]:
+    fd = os.open("/", _PASS_THROUGH)
+    try:
+        for name in folder.parts[1:]:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=fd)
+            outer, fd = fd, os.open(name, _PASS_THROUGH, dir_fd=fd)
+            os.close(outer)
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def _require(bounds: Bounds, path: Path, need: Access) -> None:
+    access = bounds.access(path)
+    if access < need:
+        reason = "Read-only in this run" if access else "Outside the workspace and the sandbox"
+        raise PermissionError(errno.EACCES, reason)
+
+
+def _require_regular(status: os.stat_result) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file")
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file")

@@ -1,0 +1,132 @@
+"""Setting aside git hooks and config that a run made.
+
+The workspace's own are read-only. But a command can start a new repository anywhere that it can
+write, and git run on the folder above would obey that one's config.
+"""
+
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from workrail_actors.workspace.sandbox.bounds import Access, Bounds
+from workrail_actors.workspace.sandbox.files import Folder, open_in, walk
+
+_LARGEST = 1 << 20
+# What `git init` and `git clone` write, and a name to commit under. None of it starts a program.
+_HARMLESS_CONFIG = re.compile(
+    rb"""\[(core|user|extensions|commit|(remote|branch)[ ]"[^"\\]*")\]
+    | (repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode
+      |symlinks|autocrlf|objectformat|refstorage|name|email|gpgsign|url|fetch|tagopt|remote|merge
+      |promisor|partialclonefilter)[ ]=[ ](?!.*::)[^\\]*
+    | """,
+    re.VERBOSE,
+)
+_OWN_STRATEGIES = (b"ort\n", b"recursive\n")
+_REBASE_COMMAND = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Sweep:
+    set_aside: tuple[Path, ...]
+    folders_seen: int
+
+
+def disarm(bounds: Bounds, tops: list[Path], since_ns: int) -> Sweep:
+    """Rename whatever below `tops` was changed since then and could make git run a program."""
+    set_aside, seen = [], 0
+    for top in tops:
+        try:
+            _reopen(top, top.stat(), None, since_ns)
+        except FileNotFoundError:
+            continue
+        for folder in walk(bounds, top, Access.WRITE):
+            seen += 1
+            for name, status in folder.folders.items():
+                _reopen(Path(name), status, folder.fd, since_ns)
+            for name in list(_armed(folder, since_ns)):
+                if bounds.access(folder.path / name) is Access.WRITE and _set_aside(folder, name):
+                    set_aside.append(folder.path / name)
+            if folder.path.name == ".git":
+                for name in folder.folders.keys() - {"modules", "worktrees"}:
+                    del folder.folders[name]  # git looks for no repository there
+    return Sweep(tuple(set_aside), seen)
+
+
+def _armed(folder: Folder, since_ns: int) -> Iterator[str]:
+    names = {name.lower(): name for name in (*folder.others, *folder.folders)}
+    suspects = [".git"] if ".git" in names and names[".git"] not in folder.folders else []
+    bare = "head" in names and ("commondir" in names or {"objects", "refs"} <= names.keys())
+    if bare or folder.path.name == ".git":
+        suspects += ["commondir", "config", "config.worktree", "hooks", "rebase-merge"]
+    for suspect in suspects:
+        if suspect in names and _is_armed(folder.fd, names[suspect], since_ns):
+            yield names[suspect]
+
+
+def _is_armed(folder: int, name: str, since_ns: int) -> bool:
+    try:
+        status = os.lstat(name, dir_fd=folder)
+        changed = status.st_ctime_ns >= since_ns
+        match name.lower():
+            case "config" | "config.worktree" if changed:
+                lines = _content(folder, name).split(b"\n")
+                return not all(_HARMLESS_CONFIG.fullmatch(line.strip()) for line in lines)
+            case "hooks" | "rebase-merge" if stat.S_ISDIR(status.st_mode):
+                return _holds_commands(folder, name, 0 if changed else since_ns)
+            case _:
+                return changed
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return True  # what cannot be inspected is not trusted
+
+
+def _holds_commands(folder: int, name: str, since_ns: int) -> bool:
+    fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        with os.scandir(fd) as entries:
+            changed = [
+                e.name for e in entries if e.stat(follow_symlinks=False).st_ctime_ns >= since_ns
+            ]
+        if name.lower() == "hooks":
+            return any(not hook.endswith(".sample") for hook in changed)
+        todo = "git-rebase-todo"
+        # Git runs `git-merge-NAME` for a strategy that it does not know.
+        return ("strategy" in changed and _content(fd, "strategy") not in _OWN_STRATEGIES) or (
+            todo in changed and bool(_REBASE_COMMAND.search(_content(fd, todo)))
+        )
+    finally:
+        os.close(fd)
+
+
+def _content(folder: int, name: str) -> bytes:
+    with open_in(folder, name) as file:
+        content = file.read(_LARGEST)
+        if file.read(1):
+            raise OSError("too large to inspect")
+        return content
+
+
+def _set_aside(folder: Folder, name: str) -> bool:
+    with suppress(PermissionError):
+        os.fchmod(folder.fd, stat.S_IMODE(os.fstat(folder.fd).st_mode) | stat.S_IRWXU)
+    aside = f"{name}.disarmed-{secrets.token_hex(4)}"
+    try:
+        os.rename(name, aside, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
+    except (FileNotFoundError, PermissionError):
+        return False  # a child run's sweep came first, or the folder is another user's
+    return True
+
+
+def _reopen(path: Path, status: os.stat_result, parent: int | None, since_ns: int) -> None:
+    """Git can use a folder that cannot be listed, so a command must not hide one that way."""
+    needed = stat.S_IRUSR | stat.S_IXUSR
+    if status.st_ctime_ns >= since_ns and status.st_mode & needed != needed:
+        with suppress(OSError, ValueError, NotImplementedError):  # it has become a symlink
+            mode = stat.S_IMODE(status.st_mode) | needed
+            os.chmod(path, mode, dir_fd=parent, follow_symlinks=False)

@@ -1,0 +1,193 @@
+"""Working out a run's bounds from its trigger, its workspace and the host."""
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from workrail_actors.domain.run_settings import SandboxOptions
+from workrail_actors.errors import UserError
+from workrail_actors.masking import Masker
+from workrail_actors.settings import Settings
+from workrail_actors.workspace.sandbox.bounds import ROOT, Access, Bounds, PathRule, links_in, real
+from workrail_actors.workspace.sandbox.environment import PATH_VARIABLES, operator_home
+from workrail_actors.workspace.sandbox.git_bounds import Repository, find_repository
+from workrail_actors.workspace.sandbox.scratch import Scratch
+from workrail_actors.workspace.sandbox.toolchains import SYSTEM, private_system_files, toolchains
+
+TMP = Path("/tmp")
+# The daemon's own code runs outside the sandbox.
+_OWN_CODE = (Path(__file__).parents[2], Path(sys.prefix))
+_GIT_CREDENTIALS = re.compile(
+    r"""((?<=http://)|(?<=https://)) ([^/\s:]*:[^/\s]*|[^/\s]{20,})@  # a password, or a token
+    | ^[ \t]*(extraheader|password|token)[ \t]*=.*""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxPolicy:
+    options: SandboxOptions
+    workspace: Path
+    settings: Settings
+    masker: Masker
+    protected: Sequence[Path]
+    read_only: bool
+
+    def check(self) -> None:
+        """Refuse what no sandbox could make safe."""
+        workspace, state = real(self.workspace), self._state()
+        if workspace in (ROOT, self._home(), *state):
+            raise UserError(
+                f"The workspace {self.workspace} holds your keys and settings, which the agent "
+                "must not reach. Use a project's own folder as the workspace."
+            )
+        if not self.read_only and _only_privilege_opens(workspace):
+            raise UserError(
+                f"The workspace {self.workspace} belongs to another user. Commands get none of "
+                "root's privileges, so they could not write there. Run the daemon as that user, "
+                "or give it a checkout of its own."
+            )
+        for path in (*self.options.read, *self.options.write, *self.options.setup_read):
+            if real(path) in (ROOT, *state) or real(path).is_relative_to("/proc"):
+                raise UserError(
+                    f"The sandbox block opens {path}, which holds the daemon's secrets and state. "
+                    "Name only the files or folders that the run needs."
+                )
+        for path in (*self.protected, self.settings.home, self.settings.data_dir):
+            if link := self._replaceable_link(path):
+                raise UserError(
+                    f"{path} is reached through the symlink {link}, which the agent could point "
+                    f"elsewhere. Use {real(path)} itself, or move the link out of the workspace."
+                )
+
+    def bounds(
+        self, scratch: Scratch, env: Mapping[str, str], *, setup: bool, mounts: bool
+    ) -> Bounds:
+        """`mounts` says whether the backend can show one file in the place of another."""
+        options, workspace = self.options, real(self.workspace)
+        access = Access.READ if self.read_only and not setup else Access.WRITE
+        if options.off:
+            return Bounds([PathRule(ROOT, Access.WRITE), PathRule(workspace, access)], network=True)
+        network = setup or options.network
+        tools = self._tools(env, network)
+        readable = self._trusted([*options.read, *(options.setup_read if setup else ())])
+        writable = self._trusted(options.write)
+        repository = (
+            find_repository(workspace, self._home()) if scratch.began_in_repository else None
+        )
+        rules = [
+            *(PathRule(real(path), Access.READ) for path in tools),
+            *(PathRule(path, Access.NONE) for path in (*private_system_files(), *self._homes())),
+            *(PathRule(real(path), Access.READ) for path in readable),
+            *(PathRule(real(path), Access.WRITE) for path in writable),
+            *(PathRule(path, Access.NONE) for path in self._state()),
+            PathRule(workspace, access),
+            *(repository.rules(access) if repository else ()),
+            PathRule(scratch.home, Access.WRITE),
+            PathRule(scratch.output, Access.READ),
+        ]
+        rules += self._guards(Bounds(rules), repository, scratch)
+        named = (*tools, *readable, *writable, self.workspace)
+        aliases = {link for path in named for link in links_in(path)}
+        if mounts and not Bounds(rules).access(TMP):
+            rules = _private_tmp(rules, aliases, scratch) + rules
+        else:
+            rules.append(PathRule(scratch.tmp, Access.WRITE))
+        return Bounds(rules, network=network, aliases=sorted(aliases))
+
+    def _home(self) -> Path:
+        return real(operator_home(self.settings))
+
+    def _homes(self) -> list[Path]:
+        """The operator's home, unless it is a system folder, as a service account's can be."""
+        shared = (*map(real, SYSTEM), TMP)
+        return [] if any(path.is_relative_to(self._home()) for path in shared) else [self._home()]
+
+    def _state(self) -> tuple[Path, Path]:
+        return real(self.settings.home), real(self.settings.data_dir)
+
+    def _tools(self, env: Mapping[str, str], network: bool) -> list[Path]:
+        folders = self._outside(Path(entry) for entry in env["PATH"].split(os.pathsep))
+        named = [Path(env[name]) for name in PATH_VARIABLES if name in env]
+        if network:
+            named.append(Path("/etc/resolv.conf"))  # often a link into /run
+        found = self._outside([*toolchains(tuple(folders), self._home()), *named])
+        return [*SYSTEM, *(path for path in found if not self._home().is_relative_to(real(path)))]
+
+    def _outside(self, paths: Iterable[Path]) -> list[Path]:
+        absolute = self._trusted(path for path in paths if path.is_absolute())
+        return [path for path in absolute if not self._is_writable(real(path))]
+
+    def _trusted(self, paths: Iterable[Path]) -> list[Path]:
+        """Without those that an earlier command could have pointed at something else."""
+        return [path for path in paths if not self._replaceable_link(path)]
+
+    def _replaceable_link(self, path: Path) -> Path | None:
+        return next(filter(self._is_writable, links_in(path.absolute())), None)
+
+    def _is_writable(self, path: Path) -> bool:
+        """Whether the nearest folder that has a say is one that the run may write."""
+        writable = {real(folder) for folder in (self.workspace, *self.options.write)}
+        for folder in (path, *path.parents):
+            if folder in writable or folder == self._home():
+                return folder in writable
+        return False
+
+    def _guards(
+        self, opened: Bounds, repository: Repository | None, scratch: Scratch
+    ) -> Iterator[PathRule]:
+        """Rules that only ever take access away."""
+        guarded = [real(path) for path in (*self.protected, *_OWN_CODE)]
+        for path, is_folder in repository.guarded() if repository else ():
+            guarded.append(path := real(path))
+            if opened.access(path) is Access.WRITE and not os.path.lexists(path):
+                _reserve(path, is_folder)
+        configs = {real(file) for file, _, _ in repository.config} if repository else set()
+        for path in guarded:
+            if path != real(self.workspace) and opened.access(path) > Access.NONE:
+                yield PathRule(
+                    path, Access.READ, self._without_secrets(path, scratch, path in configs)
+                )
+
+    def _without_secrets(self, path: Path, scratch: Scratch, is_git_config: bool) -> Path | None:
+        """A clean copy of a file that holds credentials, such as a token in a remote's URL."""
+        if not path.is_file() or not os.access(path, os.R_OK):
+            return None
+        text = os.fsdecode(path.read_bytes())
+        clean = self.masker.text(_GIT_CREDENTIALS.sub("", text) if is_git_config else text)
+        return None if clean == text else scratch.keep(os.fsencode(clean))
+
+
+def _only_privilege_opens(folder: Path) -> bool:
+    """Whether we can write there only because we are root."""
+    if os.geteuid() or not folder.exists():
+        return False
+    status = folder.stat()
+    shared = stat.S_IWGRP if status.st_gid in (os.getegid(), *os.getgroups()) else stat.S_IWOTH
+    return status.st_uid != 0 and not status.st_mode & shared
+
+
+def _reserve(path: Path, is_folder: bool) -> None:
+    """Only what exists can be made read-only. Empty, it means nothing to git."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if is_folder:
+            path.mkdir()
+        else:
+            path.touch(exist_ok=False)
+
+
+def _private_tmp(rules: list[PathRule], aliases: set[Path], scratch: Scratch) -> list[PathRule]:
+    """Put the run's temporary folder at /tmp."""
+    # What is opened below the host's /tmp gets a closed frame, so that commands cannot tamper
+    # with the folders on which it is mounted.
+    opened = [*(rule.path for rule in rules if rule.access), *(link.parent for link in aliases)]
+    frames = [
+        PathRule(Path(*path.parts[:3]), Access.NONE) for path in opened if TMP in path.parents
+    ]
+    return [PathRule(TMP, Access.WRITE, scratch.tmp), *frames]

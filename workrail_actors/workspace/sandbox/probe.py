@@ -1,0 +1,123 @@
+"""Finding a sandbox that works on this machine, by trying it."""
+
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from workrail_actors.cancel import Cancel
+from workrail_actors.domain.run_settings import SandboxOptions
+from workrail_actors.errors import UserError
+from workrail_actors.masking import Masker
+from workrail_actors.settings import DEFAULT_PORTS, Settings
+from workrail_actors.text import one_line
+from workrail_actors.trusted_path import trusted_path
+from workrail_actors.workspace.sandbox.bwrap import Bubblewrap
+from workrail_actors.workspace.sandbox.commands import Sandbox
+from workrail_actors.workspace.sandbox.launcher import Backend
+from workrail_actors.workspace.sandbox.sandlock import Sandlock
+from workrail_actors.workspace.sandbox.seatbelt import Seatbelt
+
+_NOT_INSTALLED = "not installed"
+_INSTALLERS = ("apt-get install -y", "dnf install -y", "pacman -S", "zypper install -y", "apk add")
+_NAMESPACE_SWITCHES = {
+    "kernel.apparmor_restrict_unprivileged_userns": 0,
+    "kernel.unprivileged_userns_clone": 1,
+    "user.max_user_namespaces": 16384,
+}
+_TRIAL = """
+echo x > made || exit
+{ cat ../outside; echo x > ../planted; echo x > guarded; } 2>/dev/null
+cat guarded
+"""
+
+
+class NoSandbox(UserError):
+    """No sandbox works here, so runs must not start."""
+
+
+def find_backend(settings: Settings) -> Backend:
+    """The best sandbox that works, or the one that `WORKRAIL_SANDBOX` names."""
+    candidates = _candidates(settings)
+    if chosen := settings.get("WORKRAIL_SANDBOX"):
+        if chosen not in candidates:
+            raise UserError(
+                f"WORKRAIL_SANDBOX is {chosen!r}. Set it to {' or '.join(candidates)}, or leave "
+                "it out. To do without a sandbox, write `sandbox: off` in the trigger."
+            )
+        candidates = {chosen: candidates[chosen]}
+    faults = {}
+    for name, backend in candidates.items():
+        fault = _fault_of(backend, settings) if backend else _NOT_INSTALLED
+        if backend and not fault:
+            return backend
+        faults[name] = fault or ""
+    causes = "".join(f"\n  {name}: {fault}" for name, fault in faults.items())
+    raise NoSandbox(f"No sandbox works here, so no run can start.{causes}\n{_fix(faults)}")
+
+
+def _candidates(settings: Settings) -> dict[str, Backend | None]:
+    if sys.platform == "darwin":
+        ports = tuple(map(settings.port, DEFAULT_PORTS))
+        return {Seatbelt.name: Seatbelt(tuple(filter(None, ports)))}
+    program = shutil.which("bwrap", path=trusted_path(settings))
+    package = importlib.util.find_spec("sandlock")
+    return {
+        Bubblewrap.name: Bubblewrap(program) if program else None,
+        Sandlock.name: Sandlock(Path(package.origin).parents[1])
+        if package and package.origin
+        else None,
+    }
+
+
+def _fix(faults: dict[str, str]) -> str:
+    fault = faults.get(Bubblewrap.name)
+    sudo = "sudo " if os.geteuid() else ""
+    if Seatbelt.name in faults:
+        return "Start worktrain from a terminal or launchd, not from inside another sandbox."
+    if fault is None:
+        return "To try bubblewrap instead, run: unset WORKRAIL_SANDBOX"
+    if fault == _NOT_INSTALLED:
+        installers = (line for line in _INSTALLERS if shutil.which(line.split()[0]))
+        return f"To fix it, run: {sudo}{next(installers, _INSTALLERS[0])} bubblewrap"
+    if "disable-userns" in fault and "Unknown option" in fault:
+        return "For bubblewrap 0.8 or later, run: conda install -c conda-forge bubblewrap"
+    if any(Path(sign).exists() for sign in ("/.dockerenv", "/run/.containerenv")):
+        return (
+            "To fix it, start this container with: --security-opt seccomp=unconfined "
+            "--security-opt apparmor=unconfined --security-opt systempaths=unconfined"
+        )
+    for setting, wanted in _NAMESPACE_SWITCHES.items():
+        with suppress(OSError):
+            value = int(Path("/proc/sys", *setting.split(".")).read_text())
+            if bool(value) != bool(wanted):
+                return f"To fix it, run: {sudo}sysctl -w {setting}={wanted}"
+    return "To see why bubblewrap fails, run: bwrap --unshare-all --ro-bind / / true"
+
+
+def _fault_of(backend: Backend, settings: Settings) -> str | None:
+    with tempfile.TemporaryDirectory(prefix="worktrain-probe-") as name:
+        folder = Path(name)
+        workspace, guarded = folder / "workspace", folder / "workspace" / "guarded"
+        workspace.mkdir()
+        guarded.write_text("unchanged")
+        (folder / "outside").write_text("leaked")
+        finished = Sandbox(
+            backend,
+            SandboxOptions(),
+            workspace=workspace,
+            scratch=folder / "state" / "run",
+            settings=replace(settings, home=folder / "state"),
+            masker=Masker(),
+            protected=[guarded],
+        ).run(_TRIAL, timeout_s=30, cancel=Cancel())
+        if finished.exit_code != 0:
+            return one_line(finished.output, 300) or "a trial command did not finish"
+        held = finished.output.endswith("unchanged") and "leaked" not in finished.output
+        if not held or (folder / "planted").exists() or not (workspace / "made").exists():
+            return "a trial command was not kept within its bounds"
+        return None

@@ -1,0 +1,67 @@
+"""`sandbox-exec`, on macOS."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from workrail_actors.errors import UserError
+from workrail_actors.workspace.sandbox.bounds import ROOT, Access, Bounds
+from workrail_actors.workspace.sandbox.launcher import Launch, kept
+
+PROGRAM = "/usr/bin/sandbox-exec"
+_BASE = """\
+(version 1)
+(deny default)
+(allow process-fork process-exec file-read-metadata ipc-posix-sem)
+(allow signal process-info* (target same-sandbox))
+(allow sysctl-read)
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow file-read* (literal "/") (literal "/dev/random") (literal "/dev/urandom"))
+(allow file-read* file-write-data (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
+(allow network-bind network-inbound (local ip "localhost:*"))
+(allow network-outbound (remote ip "localhost:*"))"""
+_NETWORK = """\
+(allow network-bind network-inbound (local ip "*:*"))
+(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
+(allow system-socket)
+(allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.dnssd.service")
+  (global-name "com.apple.SystemConfiguration.configd"))"""
+
+
+@dataclass(frozen=True, slots=True)
+class Seatbelt:
+    own_ports: tuple[int, ...]  # macOS cannot tell a command's servers from the host's
+    name = "sandbox-exec"
+    mounts = False
+
+    def launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Launch:
+        return kept([PROGRAM, "-p", "\n".join(self._profile(bounds)), *argv], cwd)
+
+    def _profile(self, bounds: Bounds) -> Iterator[str]:
+        """In this language too, the last rule that matches decides."""
+        yield _BASE
+        if bounds.network:
+            yield _NETWORK
+        for port in self.own_ports:
+            yield f'(deny network-outbound (remote ip "localhost:{port}"))'
+        rules = [rule for rule in bounds.rules if rule.path != ROOT]
+        for rule in rules:
+            if rule.stand_in:
+                raise UserError(
+                    f"{rule.path} holds a credential, and sandbox-exec cannot keep it from the "
+                    "agent. Take the credential out of that file."
+                )
+            below = f"(subpath {_quoted(rule.path)})"
+            yield f"({'allow' if rule.access else 'deny'} file-read-data file-read-xattr {below})"
+            if rule.access is Access.WRITE:
+                yield f"(allow file-write* network-bind network-outbound {below})"
+            else:
+                yield f"(deny file-write* network-bind network-outbound {below})"
+        # Rules go by path, so moving a folder would take what is in it out from under them.
+        for folder in sorted({p for rule in rules for p in (rule.path, *rule.path.parents)}):
+            yield f"(deny file-write-unlink (literal {_quoted(folder)}))"
+
+
+def _quoted(path: Path) -> str:
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"') + '"'

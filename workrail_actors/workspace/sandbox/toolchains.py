@@ -1,0 +1,98 @@
+"""The parts of the host that programs need in order to run."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from workrail_actors.workspace.sandbox.bounds import real
+
+SYSTEM = tuple(
+    Path(name)
+    for name in (
+        *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt"),
+        *("/nix/store", "/sys/devices/system/cpu"),
+        *("/System/Library", "/Library/Developer", "/Library/Frameworks", "/Library/Java"),
+        *("/Library/Apple", "/Applications/Xcode.app", "/var/select", "/var/db/timezone"),
+    )
+    if Path(name).exists()
+)
+# These hold nothing but toolchains. Not so `.cargo` or `.local`, which also hold credentials.
+_MANAGERS = frozenset(
+    {".asdf", ".goenv", ".jenv", ".linuxbrew", ".nodenv", ".nvm", ".pyenv", ".rbenv", ".rvm"}
+    | {".sdkman", ".volta", "fnm", "mise"}
+)
+_SIGNS_OF_AN_INSTALLATION = ("conda-meta", "go.env", "lib/jvm.cfg")
+_BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+
+
+def is_system(path: Path) -> bool:
+    return any(path.is_relative_to(folder) for folder in SYSTEM)
+
+
+@lru_cache(maxsize=64)
+def toolchains(folders: tuple[Path, ...], home: Path) -> tuple[Path, ...]:
+    """What the programs in these `PATH` folders need, and no more of the home than that."""
+    programs = {*folders, *(target for folder in folders for target in _link_targets(folder))}
+    needed = {part for folder in programs for part in _installation(folder, home)}
+    return tuple(
+        sorted(
+            path
+            for path in needed
+            if os.path.exists(path) and not home.is_relative_to(real(path))  # noqa: PTH110
+        )
+    )
+
+
+def private_system_files() -> tuple[Path, ...]:
+    """What `/etc` keeps from other users but not from us: for root, `shadow` and host keys."""
+    return _private_system_files(minute=int(time.monotonic() / 60))
+
+
+@lru_cache(maxsize=1)
+def _private_system_files(minute: int) -> tuple[Path, ...]:
+    found = []
+    pending = [str(real(Path("/etc")))]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if entry.is_symlink():
+                    continue
+                status = entry.stat()
+                if not status.st_mode & stat.S_IROTH:
+                    if status.st_size and os.access(entry, os.R_OK):
+                        found.append(Path(entry))
+                elif entry.is_dir():
+                    pending.append(entry.path)
+    return tuple(found)
+
+
+def _link_targets(folder: Path) -> Iterator[Path]:
+    """The `bin` folders that this one's links lead to, as pipx, uv and venvs make them."""
+    if is_system(real(folder)):
+        return
+    with suppress(OSError):
+        for program in folder.iterdir():
+            if program.is_symlink():
+                for target in ((folder / program.readlink()).parent, real(program).parent):
+                    if target.name == "bin":
+                        yield Path(os.path.normpath(target))
+                        python = target / "python"
+                        if python.is_symlink():
+                            yield real(python).parent
+
+
+def _installation(folder: Path, home: Path) -> list[Path]:
+    if manager := next((p for p in (folder, *folder.parents) if p.name in _MANAGERS), None):
+        return [manager]
+    prefix = folder.parent
+    if folder.name != "bin" or home.is_relative_to(real(prefix)) or is_system(folder):
+        return [folder]
+    if prefix.name != ".local" and any(
+        os.path.lexists(prefix / sign) for sign in _SIGNS_OF_AN_INSTALLATION
+    ):
+        return [prefix]
+    return [folder, *(prefix / name for name in _BESIDE_BIN)]
