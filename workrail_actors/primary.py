@@ -19,8 +19,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.events.types import PrimaryStarted, PrimaryStopped
 from workrail_actors.lock import Lock
 from workrail_actors.masking import log_to_stderr
-from workrail_actors.mcp.app import Activity, primary_app
-from workrail_actors.mcp.embedded import Embedded
+from workrail_actors.mcp.http_app import Activity, primary_app
 from workrail_actors.mcp.identity import (
     HOST,
     KEEP_ALIVE_S,
@@ -30,6 +29,7 @@ from workrail_actors.mcp.identity import (
     port_of,
 )
 from workrail_actors.mcp.logs import PRUNE_EVERY_S, logs_of, prune
+from workrail_actors.mcp.server import EmbeddedServer
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import Settings
 from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
@@ -89,11 +89,11 @@ def _end_of(
     return None
 
 
-def embed(settings: Settings) -> Embedded:
+def embed(settings: Settings) -> EmbeddedServer:
     """The same server with no port and no lock. Any number are safe on one store."""
     tree = start_tree(settings.database, logs_of(settings), None, _give_up)
     log_to_stderr(tree.masker)
-    return Embedded(Tools(settings, tree), logs_of(settings), tree.stop)
+    return EmbeddedServer(Tools(settings, tree), logs_of(settings), tree.stop)
 
 
 def _give_up(cause: str) -> None:

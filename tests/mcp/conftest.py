@@ -5,7 +5,7 @@ import pytest
 from tests.support.catalogs import put
 from tests.support.editors import line_of_steps
 from workrail_actors.actors import start_tree
-from workrail_actors.mcp.envelope import Failure
+from workrail_actors.mcp.replies import Failure
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import load_settings
 

@@ -1,5 +1,4 @@
-from workrail_actors.mcp.bridge.messages import request_in
-from workrail_actors.mcp.bridge.state import (
+from workrail_actors.mcp.bridge.connection import (
     STABLE_AFTER_S,
     Attached,
     Closed,
@@ -8,22 +7,23 @@ from workrail_actors.mcp.bridge.state import (
     Reconnecting,
     Spawned,
     Stopped,
-    after,
     delay_s,
+    next_state,
 )
+from workrail_actors.mcp.bridge.messages import parse_request
 
 
 def test_the_budget_comes_back_only_after_a_primary_has_stayed_up():
-    state = after(after(Connecting(), Spawned()), Attached(None, at=0))
+    state = next_state(next_state(Connecting(), Spawned()), Attached(None, at=0))
     budgets = []
     for now in 1, 2, 3:
-        state = after(state, Lost(now))
+        state = next_state(state, Lost(now))
         budgets.append(state.respawns)
-        state = after(after(state, Spawned()), Attached(None, now))
+        state = next_state(next_state(state, Spawned()), Attached(None, now))
 
     assert budgets == [3, 2, 1]
-    assert after(state, Lost(4)).respawns == 0
-    assert after(state, Lost(3 + STABLE_AFTER_S)).respawns == 3
+    assert next_state(state, Lost(4)).respawns == 0
+    assert next_state(state, Lost(3 + STABLE_AFTER_S)).respawns == 3
 
 
 def test_looks_back_off_to_32_seconds_and_to_5_once_the_budget_is_spent():
@@ -36,11 +36,11 @@ def test_looks_back_off_to_32_seconds_and_to_5_once_the_budget_is_spent():
 
 
 def test_nothing_reopens_a_closed_bridge():
-    assert after(after(Connecting(), Stopped()), Attached(None, 0)) == Closed()
+    assert next_state(next_state(Connecting(), Stopped()), Attached(None, 0)) == Closed()
 
 
 def test_a_clients_text_cannot_add_a_header():
     meta = b'"_meta": {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}'
     line = b'{"id": 1, "method": "tools/call", "params": {"name": "a\\r\\nX: y", %b}}' % meta
 
-    assert request_in(line).headers["Mcp-Name"] == "=?base64?YQ0KWDogeQ==?="
+    assert parse_request(line).headers["Mcp-Name"] == "=?base64?YQ0KWDogeQ==?="

@@ -8,8 +8,8 @@ import pytest
 from workrail_actors.workflows.compiler import compile_workflow
 from workrail_actors.workflows.contracts import CONTRACTS
 from workrail_actors.workflows.engine import Moved, Submission, advance, pending_step, start
+from workrail_actors.workflows.loader import read_definition
 from workrail_actors.workflows.problems import InvalidWorkflow
-from workrail_actors.workflows.reading import read_definition
 from workrail_actors.workflows.render import render_step
 
 RELEASE = Path(__file__).with_name("fixtures") / "release.yml"

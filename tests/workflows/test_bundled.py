@@ -7,9 +7,9 @@ from tests.support.catalogs import catalog_in, flow, put
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.engine import Blocked, Moved, Submission
 from workrail_actors.workflows.lint import warnings_of
-from workrail_actors.workflows.reading import read_definition
+from workrail_actors.workflows.loader import read_definition
 from workrail_actors.workflows.render import render_step
-from workrail_actors.workflows.sources.configured import BUNDLED_DIRECTORY
+from workrail_actors.workflows.sources.precedence import BUNDLED_DIRECTORY
 
 NAMED = {"deliverableName": "result.md"}
 ROUTINES = {

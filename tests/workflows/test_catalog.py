@@ -7,8 +7,8 @@ import pytest
 from tests.support.catalogs import catalog_in, commit, flow, own, put, settled
 from workrail_actors.errors import UserError
 from workrail_actors.workflows.catalog import UnknownWorkflow
+from workrail_actors.workflows.linker import parse
 from workrail_actors.workflows.problems import InvalidWorkflow
-from workrail_actors.workflows.sources.linking import parse
 
 
 @pytest.fixture

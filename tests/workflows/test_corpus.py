@@ -11,11 +11,11 @@ from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.compiler import compile_workflow
 from workrail_actors.workflows.criteria import walk
 from workrail_actors.workflows.engine import Moved, Submission, advance, start
+from workrail_actors.workflows.loader import read_definition
 from workrail_actors.workflows.problems import InvalidWorkflow
-from workrail_actors.workflows.reading import read_definition
 from workrail_actors.workflows.render import render_step
-from workrail_actors.workflows.sources.configured import BUNDLED_DIRECTORY, directory
 from workrail_actors.workflows.sources.directory import Editions
+from workrail_actors.workflows.sources.precedence import BUNDLED_DIRECTORY, directory
 
 CORPUS = Path(__file__).parents[3] / "shared" / "corpus"
 FILES = CORPUS / "workrail"

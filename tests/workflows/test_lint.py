@@ -2,7 +2,7 @@ import pytest
 
 from tests.workflows.building import CONTROL, RELEASE, define, loop, step, text_of
 from workrail_actors.workflows.lint import warnings_of
-from workrail_actors.workflows.reading import read_definition
+from workrail_actors.workflows.loader import read_definition
 from workrail_actors.yaml_files import dotted
 
 CALL = {"templateId": "wr.templates.routine.probe"}

@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from tests.workflows.building import compiled, define, step
-from workrail_actors.workflows.blocks import FEATURES, REFS
 from workrail_actors.workflows.contracts import CONTRACTS
 from workrail_actors.workflows.definition import Definition, StandardStep
+from workrail_actors.workflows.document import Document
 from workrail_actors.workflows.lint import warnings_of
-from workrail_actors.workflows.syntax import Document
+from workrail_actors.workflows.prompts import FEATURES, REFS
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "workflows.md").read_text(encoding="utf-8")
 

@@ -11,9 +11,8 @@ from contextlib import contextmanager, suppress
 
 from workrail_actors.errors import UserError
 from workrail_actors.lock import Lock, LockHeld
-from workrail_actors.mcp.bridge.process import complain, run_bridge
-from workrail_actors.mcp.bridge.spawning import OUTVOTED
-from workrail_actors.mcp.bridge.state import Upstream
+from workrail_actors.mcp.bridge.connection import OUTVOTED, Upstream
+from workrail_actors.mcp.bridge.stdio import complain, run_bridge
 from workrail_actors.mcp.identity import checked_settings, lock_of, port_of
 from workrail_actors.settings import Settings
 

@@ -18,7 +18,7 @@ from workrail_actors.text import one_line, printable
 
 if TYPE_CHECKING:
     from workrail_actors.workflows.catalog import Catalog
-    from workrail_actors.workflows.sources.listing import Listing, SourceReport
+    from workrail_actors.workflows.listing import Listing, SourceReport
 
 CONFIG_TEMPLATE = {"WORKFLOW_STORAGE_PATH": "", "WORKFLOW_GIT_REPOS": ""}
 
@@ -63,7 +63,7 @@ def daemon(workspace: Path | None) -> None:
 def validate(paths: tuple[str, ...]) -> None:
     """Report every error and warning in workflow files."""
     from workrail_actors.workflows.lint import warnings_of
-    from workrail_actors.workflows.reading import read_definition
+    from workrail_actors.workflows.loader import read_definition
     from workrail_actors.workflows.sources.files import read_file
 
     catalog, failed = _catalog(), False
@@ -133,7 +133,7 @@ def schema() -> None:
 @click.option("--config", is_flag=True, help="Create config.json instead.")
 def init(config: bool) -> None:
     """Create your workflow directory, with a sample. Overwrites nothing."""
-    from workrail_actors.workflows.sources.configured import user_directory
+    from workrail_actors.workflows.sources.precedence import user_directory
 
     settings = load_settings()
     directory = user_directory(settings)

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError, from_json
 
-from workrail_actors.mcp.envelope import Failure, Json
+from workrail_actors.mcp.replies import Failure, JsonDict
 from workrail_actors.text import nearest, one_line
 from workrail_actors.workflows.mismatches import mismatches
 from workrail_actors.workflows.schema import PlainSchema
@@ -52,12 +52,12 @@ class _Model(BaseModel):
 
 
 class Arguments(_Model):
-    template: ClassVar[Json]
+    template: ClassVar[JsonDict]
     # Where an argument belongs, by where it is often put. Told to remove it, a model would.
     misplaced: ClassVar[dict[str, str]] = {}
 
     @classmethod
-    def read(cls, sent: Json) -> Self:
+    def read(cls, sent: JsonDict) -> Self:
         # Models often send null for what they mean to leave out.
         sent = cls.respelt({name: value for name, value in sent.items() if value is not None})
         try:
@@ -76,7 +76,7 @@ class Arguments(_Model):
             raise cls.refusal(*errors) from None
 
     @classmethod
-    def respelt(cls, sent: Json) -> Json:
+    def respelt(cls, sent: JsonDict) -> JsonDict:
         return sent
 
     @classmethod
@@ -90,7 +90,7 @@ class Arguments(_Model):
         )
 
     @classmethod
-    def input_schema(cls) -> Json:
+    def input_schema(cls) -> JsonDict:
         return cls.model_json_schema(schema_generator=_Terse)
 
 
@@ -145,14 +145,14 @@ class ContinueWorkflow(Arguments):
     continue_token: str
     intent: Literal["advance", "rehydrate"] | None = None
     context: Annotated[
-        Json, BeforeValidator(_decoded), Field(description="Only the keys that changed")
+        JsonDict, BeforeValidator(_decoded), Field(description="Only the keys that changed")
     ] = Field(default_factory=dict)
     output: Output | None = None
     workspace_path: AbsolutePath | None = None
 
     @classmethod
-    def respelt(cls, sent: Json) -> Json:
-        def move(alias: str, into: Json, name: str) -> None:
+    def respelt(cls, sent: JsonDict) -> JsonDict:
+        def move(alias: str, into: JsonDict, name: str) -> None:
             if into.get(name) is not None:
                 raise cls.refusal((alias, f"This is another spelling of {name}. Send only one."))
             into[name] = sent.pop(alias)
@@ -204,7 +204,7 @@ class ManageWorkflowSource(Arguments):
 class _Terse(PlainSchema):
     """Leaves out all that a model can do without, as its user pays for it on every turn."""
 
-    def generate(self, schema: Any, mode: Any = "validation") -> Json:
+    def generate(self, schema: Any, mode: Any = "validation") -> JsonDict:
         whole = super().generate(schema, mode)
         definitions = whole.pop("$defs", {})
         # Not every client follows a reference.
@@ -213,10 +213,10 @@ class _Terse(PlainSchema):
                 whole["properties"][name] = definitions[field["$ref"].rpartition("/")[2]]
         return whole
 
-    def model_schema(self, schema: Any) -> Json:
+    def model_schema(self, schema: Any) -> JsonDict:
         # A client that enforced additionalProperties would refuse the other spellings.
         unwanted = ("title", "additionalProperties")
         return {k: v for k, v in super().model_schema(schema).items() if k not in unwanted}
 
-    def default_schema(self, schema: Any) -> Json:
+    def default_schema(self, schema: Any) -> JsonDict:
         return self.generate_inner(schema["schema"])

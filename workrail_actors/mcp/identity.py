@@ -2,7 +2,11 @@
 
 import json
 import os
+import socket
+import struct
+import sys
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -86,3 +90,33 @@ def identity_of(settings: Settings) -> dict[str, str]:
         # A checksum, as some values are secret. It guards against accident, not against attack.
         "settings": f"{zlib.crc32(json.dumps(chosen).encode()):08x}",
     }
+
+
+# Whose process is at the other end of a loopback connection. Only Linux tells.
+
+
+Address = tuple[str, int]
+
+# An IPv6 socket that talks to an IPv4 address is listed in the second, with this before it.
+_SOCKET_TABLES = {"/proc/net/tcp": b"", "/proc/net/tcp6": bytes(10) + b"\xff\xff"}
+# The kernel hands a table out in pieces, and may skip a row if others come and go meanwhile.
+_TABLE_READS = 3
+
+
+def is_own_user(theirs: Address, ours: Address) -> bool:
+    if sys.platform != "linux":
+        return True
+    for _ in range(_TABLE_READS):
+        for table, prefix in _SOCKET_TABLES.items():
+            ends = f" {_table_address(prefix, theirs)} {_table_address(prefix, ours)} "
+            with suppress(OSError), Path(table).open(encoding="ascii") as rows:
+                for row in rows:
+                    # A socket that was closed has no inode, and is listed as root's.
+                    if ends in row and (columns := row.split())[9] != "0":
+                        return int(columns[7]) == os.geteuid()
+    return False
+
+
+def _table_address(prefix: bytes, address: Address) -> str:
+    words = struct.iter_unpack("=I", prefix + socket.inet_aton(address[0]))
+    return f"{''.join(f'{word:08X}' for (word,) in words)}:{address[1]:04X}"

@@ -19,7 +19,7 @@ def logs_of(settings: Settings) -> Path:
     return settings.home / "events" / "mcp"
 
 
-def note(folder: Path, kind: str, reason: str) -> None:
+def log_bridge_event(folder: Path, kind: str, reason: str) -> None:
     """Add a line to the log that all bridges share. Never raises."""
     process = {"pid": os.getpid(), "parentPid": os.getppid(), "version": __version__}
     record = {"kind": kind, **process, "reason": reason, "ts": int(time.time() * 1000)}

@@ -2,18 +2,17 @@
 
 from datetime import UTC, datetime
 
-from workrail_actors.mcp.envelope import Json
-from workrail_actors.mcp.replies import PROTOCOL, Candidate, Candidates, Shown
+from workrail_actors.mcp.replies import PROTOCOL, JsonDict, ResumeCandidate, ResumeReply, StepReply
 from workrail_actors.text import one_line, paragraphs
-from workrail_actors.workflows.blocks import bullets
-from workrail_actors.workflows.engine import Blocker
+from workrail_actors.workflows.prompts import bullets
 from workrail_actors.workflows.render import StepView, render_references
+from workrail_actors.workflows.submissions import Blocker
 from workrail_actors.workflows.values import compact
 
 _USER, _SYSTEM = (f"---------\n{word}\n---------" for word in ("USER", "SYSTEM"))
 _ADVANCE = "When done, call `continue_workflow` with this token and `output.notesMarkdown`."
 _RETRY = "Call `continue_workflow` with this new token and your whole output."
-_HOPELESS = "A retry will not help. Tell your user."
+_NO_RETRY = "A retry will not help. Tell your user."
 _DONE = "Every step is done. Tell your user the result."
 _REASONS = {
     "ASSESSMENT_FOLLOWUP_REQUIRED": "follow-up required",
@@ -24,7 +23,7 @@ _REASONS = {
 }
 
 
-def step_text(shown: Shown, *, clean: bool) -> list[str]:
+def step_text(shown: StepReply, *, clean: bool) -> list[str]:
     """The text items. `clean` leaves out the banners and the title."""
     step = shown.step
     if step is None:
@@ -45,7 +44,7 @@ def step_text(shown: Shown, *, clean: bool) -> list[str]:
     return [text, render_references(shown.workflow, resumed=resumed)]
 
 
-def candidates_text(found: Candidates) -> str:
+def candidates_text(found: ResumeReply) -> str:
     if not found.best:
         return "There is no run to resume. Begin one with `start_workflow`."
     return paragraphs(
@@ -59,18 +58,18 @@ def _heading(title: str, step: StepView) -> str:
     return f"# {title}\n<!-- stepId: {step.step_id} -->"
 
 
-def _fenced(value: Json) -> str:
+def _fenced(value: JsonDict) -> str:
     return f"```json\n{compact(value)}\n```"
 
 
-def _footer(shown: Shown, advice: str, clean: bool) -> str:
+def _footer(shown: StepReply, advice: str, clean: bool) -> str:
     token, checkpoint = shown.continue_token, f"checkpointToken: `{shown.checkpoint_token}`"
     if clean:
         return f"---\n{advice} ({checkpoint}) Token: {token}\n---"
     return f"{_fenced({'continueToken': token})}\n\n{advice}\n{checkpoint}"
 
 
-def _remarks(shown: Shown) -> str:
+def _remarks(shown: StepReply) -> str:
     drift = (
         f"BINDING_DRIFT: slot {slot} is now {now!r}, but this run keeps {pinned!r}."
         for slot, pinned, now in shown.drift
@@ -81,14 +80,14 @@ def _remarks(shown: Shown) -> str:
     return "\n".join(f"Note: {remark}" for remark in remarks)
 
 
-def _blocked(shown: Shown, step: StepView, clean: bool) -> str:
+def _blocked(shown: StepReply, step: StepView, clean: bool) -> str:
     blockers = shown.findings.blockers
     title = f"Blocked: {_REASONS[blockers[0].code]}"
     return paragraphs(
         f"{title}." if clean else paragraphs(_SYSTEM, _heading(title, step)),
         *map(_blocker, blockers),
         _remarks(shown),
-        _footer(shown, _RETRY, clean) if shown.retryable else _HOPELESS,
+        _footer(shown, _RETRY, clean) if shown.retryable else _NO_RETRY,
     )
 
 
@@ -98,7 +97,7 @@ def _blocker(blocker: Blocker) -> str:
     return "\n".join(filter(None, (blocker.message, cut_off, blocker.suggested_fix)))
 
 
-def _candidate(number: int, candidate: Candidate) -> str:
+def _candidate(number: int, candidate: ResumeCandidate) -> str:
     run, fields = candidate.match.run, candidate.json()
     facts = [
         f"{run.workflow_id}, {f'at step {run.step_id}' if run.step_id else 'complete'}",

@@ -1,16 +1,58 @@
-"""What start, continue and resume answer with, and its JSON form."""
+"""The JSON that tools answer with, and how a call fails."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
-from workrail_actors.mcp.envelope import Json, present
-from workrail_actors.mcp.places import Findings
-from workrail_actors.mcp.ranking import REASONS, Match
+from workrail_actors.mcp.search import REASONS, SearchMatch
 from workrail_actors.store.mcp_runs import McpRunRecord
 from workrail_actors.text import one_line, paragraphs
 from workrail_actors.workflows.compiled import Workflow
-from workrail_actors.workflows.engine import Assessed, Blocker
 from workrail_actors.workflows.render import StepView, render_rules
+from workrail_actors.workflows.submissions import Assessed, Blocker
+
+JsonDict = dict[str, Any]
+ErrorCode = Literal[
+    "INTERNAL_ERROR",
+    "NOT_FOUND",
+    "PRECONDITION_FAILED",
+    "SESSION_NOT_HEALTHY",
+    "TOKEN_BAD_SIGNATURE",
+    "TOKEN_INVALID_FORMAT",
+    "TOKEN_SCOPE_MISMATCH",
+    "TOKEN_UNKNOWN_NODE",
+    "VALIDATION_ERROR",
+]
+
+
+class Failure(Exception):
+    def __init__(
+        self,
+        code: ErrorCode,
+        message: str,
+        suggestion: str,
+        *,
+        retry_after_ms: int | None = None,
+        **details: object,
+    ) -> None:
+        super().__init__(message)
+        retry: JsonDict = {"kind": "not_retryable"}
+        if retry_after_ms:
+            retry = {"kind": "retryable_after_ms", "afterMs": retry_after_ms}
+        self.body: JsonDict = {
+            "code": code,
+            "message": message,
+            "retry": retry,
+            "details": {"suggestion": suggestion, **details},
+        }
+
+
+def non_empty(**fields: object) -> JsonDict:
+    """The optional fields that have something to say."""
+    return {name: value for name, value in fields.items() if value}
+
+
+# What start, continue and resume answer with, and its JSON form.
+
 
 PROTOCOL = (
     "You get one step at a time. Do it in full, then call `continue_workflow` with its token to "
@@ -20,7 +62,16 @@ PROTOCOL = (
 
 
 @dataclass(frozen=True, slots=True)
-class Shown:
+class StepFeedback:
+    """What the engine made of an answer. It is stored, so that a replay says the same."""
+
+    blockers: tuple[Blocker, ...] = ()
+    assessments: tuple[Assessed, ...] = ()
+    notices: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class StepReply:
     """Where a run stands, as the agent is to be told."""
 
     run: McpRunRecord
@@ -28,14 +79,14 @@ class Shown:
     step: StepView | None  # None once the run is complete, and then the tokens are not given out
     continue_token: str
     checkpoint_token: str
-    findings: Findings
+    findings: StepFeedback
     occasion: Literal["start", "advance", "resume"] = "advance"
     recovery: str = ""
     drift: tuple[tuple[str, str, str], ...] = ()
     warnings: tuple[str, ...] = ()
     stale_roots: tuple[str, ...] = ()
 
-    def with_notice(self, notice: str) -> "Shown":
+    def with_notice(self, notice: str) -> "StepReply":
         notices = (*self.findings.notices, notice)
         return replace(self, findings=replace(self.findings, notices=notices))
 
@@ -48,7 +99,7 @@ class Shown:
     def retryable(self) -> bool:
         return all(blocker.retryable for blocker in self.findings.blockers)
 
-    def json(self) -> Json:
+    def json(self) -> JsonDict:
         kind = "blocked" if self.findings.blockers else "ok"
         assessments = [_assessment(item) for item in self.findings.assessments]
         drift = [
@@ -56,12 +107,12 @@ class Shown:
             for slot, pinned, now in self.drift
         ]
         return {
-            **present(kind=self.occasion != "start" and kind),
+            **non_empty(kind=self.occasion != "start" and kind),
             **self._position(),
             **(self._block() if self.findings.blockers else {}),
-            **present(
-                stepContext=present(assessments=assessments),
-                references=self.occasion != "advance" and references(self.workflow),
+            **non_empty(
+                stepContext=non_empty(assessments=assessments),
+                references=self.occasion != "advance" and references_json(self.workflow),
                 warnings=[*self.warnings, *drift],
                 staleRoots=self.stale_roots,
                 notices=self.findings.notices,
@@ -69,7 +120,7 @@ class Shown:
             ),
         }
 
-    def _position(self) -> Json:
+    def _position(self) -> JsonDict:
         step = self.step
         always = {
             "isComplete": step is None,
@@ -87,12 +138,12 @@ class Shown:
             "continueToken": self.continue_token,
             "checkpointToken": self.checkpoint_token,
             "pending": {"stepId": step.step_id, "title": step.title, "prompt": self.prompt}
-            | present(agentRole=step.agent_role, modelTier=tier),
+            | non_empty(agentRole=step.agent_role, modelTier=tier),
             "nextIntent": intent,
             "nextCall": next_call(self.continue_token) if self.retryable else None,
         }
 
-    def _block(self) -> Json:
+    def _block(self) -> JsonDict:
         blockers = self.findings.blockers
         issues = [issue for blocker in blockers for issue in blocker.issues]
         fixes = [blocker.suggested_fix for blocker in blockers if blocker.issues]
@@ -104,7 +155,7 @@ class Shown:
         return {
             "blockers": {"blockers": [_blocker(blocker) for blocker in blockers]},
             "retryable": self.retryable,
-        } | present(
+        } | non_empty(
             retryContinueToken=self.retryable and self.continue_token,
             validation=issues and {"issues": issues, "suggestions": fixes},
             assessmentFollowup=next(followups, None),
@@ -112,12 +163,12 @@ class Shown:
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
-    match: Match
+class ResumeCandidate:
+    match: SearchMatch
     resume_token: str
     snippet: str
 
-    def json(self) -> Json:
+    def json(self) -> JsonDict:
         run, reasons = self.match.run, self.match.reasons
         return {
             "sessionId": run.session_id,
@@ -138,38 +189,38 @@ class Candidate:
 
 
 @dataclass(frozen=True, slots=True)
-class Candidates:
-    best: tuple[Candidate, ...]
+class ResumeReply:
+    best: tuple[ResumeCandidate, ...]
     total: int
 
-    def json(self) -> Json:
+    def json(self) -> JsonDict:
         return {"candidates": [item.json() for item in self.best], "totalEligible": self.total}
 
 
-def next_call(token: str, **params: str) -> Json:
+def next_call(token: str, **params: str) -> JsonDict:
     return {"tool": "continue_workflow", "params": {"continueToken": token, **params}}
 
 
-def references(workflow: Workflow) -> list[Json]:
+def references_json(workflow: Workflow) -> list[JsonDict]:
     return [
         item.declared.model_dump(by_alias=True)
         | {"status": "resolved" if item.path else "unresolved"}
-        | present(resolvedPath=item.path)
+        | non_empty(resolvedPath=item.path)
         for item in workflow.references
     ]
 
 
-def _blocker(blocker: Blocker) -> Json:
+def _blocker(blocker: Blocker) -> JsonDict:
     fields = {"code": blocker.code, "pointer": blocker.pointer, "message": blocker.message}
-    return fields | present(suggestedFix=blocker.suggested_fix)
+    return fields | non_empty(suggestedFix=blocker.suggested_fix)
 
 
-def _assessment(assessed: Assessed) -> Json:
+def _assessment(assessed: Assessed) -> JsonDict:
     return {
         "assessmentId": assessed.assessment_id,
         "dimensions": [
             {"dimensionId": item.dimension_id, "level": item.level}
-            | present(rationale=item.rationale)
+            | non_empty(rationale=item.rationale)
             for item in assessed.dimensions
         ],
         "normalizationNotes": assessed.normalization_notes,

@@ -1,13 +1,16 @@
-"""Starting, continuing, marking and finding runs. A reply is only ever made from what is stored."""
+"""A stored node, read back as the engine's values."""
 
 import hashlib
 import json
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from workrail_actors.clock import Clock
 from workrail_actors.errors import UserError
@@ -15,21 +18,104 @@ from workrail_actors.events.queue import EventQueue
 from workrail_actors.events.types import RunMoved
 from workrail_actors.mcp import arguments
 from workrail_actors.mcp.checkout import checkout_of
-from workrail_actors.mcp.envelope import Failure, Json
-from workrail_actors.mcp.places import Place, Places, arrival
-from workrail_actors.mcp.ranking import Match, Sought, ranked, words_of
-from workrail_actors.mcp.replies import Candidate, Candidates, Shown, next_call
+from workrail_actors.mcp.replies import (
+    Failure,
+    JsonDict,
+    ResumeCandidate,
+    ResumeReply,
+    StepFeedback,
+    StepReply,
+    next_call,
+)
+from workrail_actors.mcp.search import SearchMatch, SearchQuery, rank_runs, searchable, words_of
 from workrail_actors.mcp.tokens import Signer, Token, TokenKind, fresh_attempt
 from workrail_actors.store import mcp_runs, progress
 from workrail_actors.store.database import Database, Db
-from workrail_actors.store.mcp_runs import McpRunRecord, Node, Opening, SubmissionRecord
+from workrail_actors.store.mcp_runs import Arrival, McpRunRecord, Node, Opening, SubmissionRecord
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.engine import Blocked, Moved, State
 from workrail_actors.workflows.limits import MAX_RECOVERY_BYTES
-from workrail_actors.workflows.render import Note, render_recovery
+from workrail_actors.workflows.linker import read_bindings
+from workrail_actors.workflows.render import Note, StepView, render_recovery, render_step
 from workrail_actors.workflows.sources.files import real_path
-from workrail_actors.workflows.sources.linking import read_bindings
 from workrail_actors.workflows.values import clipped
+
+_MAX_CACHED_WORKFLOWS = 64
+
+
+_FEEDBACK = TypeAdapter(StepFeedback)
+
+
+@dataclass(frozen=True, slots=True)
+class RunPosition:
+    run: McpRunRecord
+    node: Node
+    workflow: Workflow
+    state: State
+    findings: StepFeedback
+
+    @property
+    def step(self) -> StepView | None:
+        return _pending(self.workflow, self.state)
+
+
+def _pending(workflow: Workflow, state: State) -> StepView | None:
+    return render_step(workflow, state, unattended=False) if state.pending else None
+
+
+def _to_stored(workflow: Workflow, result: Moved | Blocked, text: str, *, first: bool) -> Arrival:
+    """The engine's result as it is stored. `text` is what the run can then be found by."""
+    if isinstance(result, Blocked):
+        findings = StepFeedback(result.blockers)
+    else:
+        findings = StepFeedback((), result.assessments, result.notices)
+    step = _pending(workflow, result.state)
+    return Arrival(
+        outcome="blocked" if findings.blockers else "started" if first else "advanced",
+        state=replace(result.state, context={}).to_json(),
+        context=json.dumps(result.state.context, ensure_ascii=False),
+        findings=json.dumps(asdict(findings)),
+        step_id=step.step_id if step else None,
+        step_title=step.title if step else None,
+        words=searchable(text),
+    )
+
+
+class PositionReader:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        # Parsing costs as much as the workflow is long, and a step must not.
+        self._pinned = lru_cache(_MAX_CACHED_WORKFLOWS)(self._read_pinned)
+
+    def at(self, db: Db, node_id: int) -> RunPosition:
+        node = mcp_runs.node(db, node_id)
+        if node is None:
+            message = "The token's run is not in this data directory."
+            raise Failure("TOKEN_UNKNOWN_NODE", message, "Call resume_session, or start again.")
+        return self.of(mcp_runs.run(db, node.run), node)
+
+    def of(self, run: McpRunRecord, node: Node, workflow: Workflow | None = None) -> RunPosition:
+        try:
+            state = replace(State.from_json(node.state), context=json.loads(node.context))
+            findings = _FEEDBACK.validate_json(node.findings)
+            return RunPosition(
+                run, node, workflow or self._pinned(run.workflow_hash), state, findings
+            )
+        except (ValueError, TypeError, KeyError) as error:
+            message = f"The stored data of {run.session_id} is damaged."
+            raise Failure("SESSION_NOT_HEALTHY", message, "Start the workflow again.") from error
+
+    def _read_pinned(self, workflow_hash: str) -> Workflow:
+        with self._database.reading() as db:
+            if not progress.is_pinned(db, workflow_hash):
+                message = "The copy of the workflow that this run started with is gone."
+                raise Failure("PRECONDITION_FAILED", message, "Start the workflow again.")
+            return Workflow.from_json(progress.pinned(db, workflow_hash))
+
+
+# Starting, continuing, marking and finding runs. A reply is only ever made from what is stored.
+
 
 MAX_BLOCKS = 10
 MAX_CANDIDATES = 5
@@ -45,11 +131,11 @@ _REPLAYED = (
 class Runs:
     def __init__(self, database: Database, clock: Clock, log: EventQueue) -> None:
         self._database, self._clock, self._log = database, clock, log
-        self._places = Places(database)
+        self._places = PositionReader(database)
         with database.reading() as db:
             self._signer = Signer(mcp_runs.signing_key(db))
 
-    def start(self, workflow: Workflow, call: arguments.StartWorkflow) -> Shown:
+    def start(self, workflow: Workflow, call: arguments.StartWorkflow) -> StepReply:
         started = engine.start(workflow, {"goal": call.goal})
         if isinstance(started, engine.Refused):
             raise Failure(started.code, started.message, "No run was started.")
@@ -59,7 +145,7 @@ class Runs:
             *(call.goal, call.model_tier, call.workspace_path),
             *(checkout.repository, checkout.branch, checkout.head_sha),
         )
-        first = arrival(workflow, started, call.goal, first=True)
+        first = _to_stored(workflow, started, call.goal, first=True)
 
         def begin(db: Db) -> tuple[McpRunRecord, Node]:
             if not progress.is_pinned(db, workflow.hash):
@@ -71,11 +157,11 @@ class Runs:
         self._log.emit(RunMoved(first.outcome, first.step_id), opening.session_id)
         return replace(self._shown(place), occasion="start")
 
-    def proceed(self, call: arguments.ContinueWorkflow) -> Shown:
+    def proceed(self, call: arguments.ContinueWorkflow) -> StepReply:
         token = self._signer.read(call.continue_token, TokenKind.CONTINUE, TokenKind.RESUME)
         return self._advance(token, call) if call.advances else self._rehydrate(token, call)
 
-    def checkpoint(self, call: arguments.CheckpointWorkflow) -> Json:
+    def checkpoint(self, call: arguments.CheckpointWorkflow) -> JsonDict:
         token = self._signer.read(call.checkpoint_token, TokenKind.CHECKPOINT)
         with self._database.reading() as db:
             place = self._places.at(db, token.node)
@@ -90,29 +176,29 @@ class Runs:
             "nextCall": next_call(self._signer.write(replace(token, kind=TokenKind.CONTINUE))),
         }
 
-    def find(self, call: arguments.ResumeSession) -> Candidates:
+    def find(self, call: arguments.ResumeSession) -> ResumeReply:
         here = checkout_of(call.workspace)
         here = replace(
             here, branch=call.git_branch or here.branch, head_sha=call.git_head_sha or here.head_sha
         )
         ids = frozenset(filter(None, (call.run_id, call.session_id, call.query)))
-        sought = Sought(ids, words_of(call.query or ""), here)
+        sought = SearchQuery(ids, words_of(call.query or ""), here)
         with self._database.reading() as db:
             runs = mcp_runs.runs(db)
             if call.same_workspace_only:
                 runs = [run for run in runs if run.repository == here.repository]
-            matches = ranked(runs, mcp_runs.words(db), sought)
-            return Candidates(tuple(islice(self._healthy(db, matches), MAX_CANDIDATES)), len(runs))
+            matches = rank_runs(runs, mcp_runs.words(db), sought)
+            return ResumeReply(tuple(islice(self._healthy(db, matches), MAX_CANDIDATES)), len(runs))
 
-    def _healthy(self, db: Db, matches: list[Match]) -> Iterator[Candidate]:
+    def _healthy(self, db: Db, matches: list[SearchMatch]) -> Iterator[ResumeCandidate]:
         for match in matches:
             with suppress(Failure):
                 self._places.at(db, match.run.tip)
                 _, notes = mcp_runs.last_unblocked(db, match.run.tip)
                 snippet = clipped(notes, MAX_SNIPPET_BYTES)
-                yield Candidate(match, self._resume_token(match.run.tip), snippet)
+                yield ResumeCandidate(match, self._resume_token(match.run.tip), snippet)
 
-    def _advance(self, token: Token, call: arguments.ContinueWorkflow) -> Shown:
+    def _advance(self, token: Token, call: arguments.ContinueWorkflow) -> StepReply:
         if token.kind is TokenKind.RESUME:
             raise Failure(
                 "TOKEN_SCOPE_MISMATCH",
@@ -130,7 +216,9 @@ class Runs:
         shown = self._shown(self._places.of(place.run, node))
         return shown if node.digest == digest else shown.with_notice(_REPLAYED)
 
-    def _record(self, place: Place, attempt: int, sent: engine.Submission, digest: str) -> Node:
+    def _record(
+        self, place: RunPosition, attempt: int, sent: engine.Submission, digest: str
+    ) -> Node:
         if place.state.blocks >= MAX_BLOCKS:
             raise self._too_many_blocks(place)
         result = engine.advance(place.workflow, place.state, sent)
@@ -142,7 +230,7 @@ class Runs:
         answer = SubmissionRecord(
             step.step_id, step.title, sent.notes, json.dumps(sent.artifacts), digest
         )
-        after = arrival(place.workflow, result, sent.notes, first=False)
+        after = _to_stored(place.workflow, result, sent.notes, first=False)
         node = self._database.write(
             lambda db: mcp_runs.record(db, place.node, attempt, answer, after, self._clock.now())
         )
@@ -150,7 +238,7 @@ class Runs:
             self._log.emit(RunMoved(after.outcome, after.step_id), place.run.session_id)
         return node
 
-    def _too_many_blocks(self, place: Place) -> Failure:
+    def _too_many_blocks(self, place: RunPosition) -> Failure:
         with self._database.reading() as db:
             before, _ = mcp_runs.last_unblocked(db, place.node.id)
         return Failure(
@@ -160,7 +248,7 @@ class Runs:
             nextCall=next_call(self._resume_token(before), intent="rehydrate"),
         )
 
-    def _rehydrate(self, token: Token, call: arguments.ContinueWorkflow) -> Shown:
+    def _rehydrate(self, token: Token, call: arguments.ContinueWorkflow) -> StepReply:
         with self._database.reading() as db:
             place = self._places.at(db, token.node)
             before = mcp_runs.notes_before(db, token.node, MAX_RECOVERY_BYTES)
@@ -184,10 +272,10 @@ class Runs:
                 shown = shown.with_notice(str(error))
         return shown.with_notice(_NOT_STORED) if call.context else shown
 
-    def _shown(self, place: Place, attempt: int = 0) -> Shown:
+    def _shown(self, place: RunPosition, attempt: int = 0) -> StepReply:
         """With an attempt of its own the step is shown afresh, without how the run got there."""
         findings = replace(place.findings, blockers=(), assessments=()) if attempt else None
-        return Shown(
+        return StepReply(
             place.run,
             place.workflow,
             place.step,

@@ -4,18 +4,25 @@ No session is kept. A token says all there is to know of a client, so any proces
 request, and a client notices no restart.
 """
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import anyio.to_thread
+import httpx2
 import mcp_types as types
+from anyio.from_thread import start_blocking_portal
 from mcp import MCPError
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from workrail_actors import __version__
-from workrail_actors.mcp.envelope import Failure
+from workrail_actors.mcp.bridge.messages import RpcRequest
 from workrail_actors.mcp.identity import MAX_MESSAGE_BYTES
+from workrail_actors.mcp.logs import PRUNE_EVERY_S, prune
+from workrail_actors.mcp.replies import Failure
 from workrail_actors.mcp.tools import TOOLS, Tools
 from workrail_actors.text import did_you_mean, one_line, well_formed
 from workrail_actors.workflows.values import compact
@@ -29,7 +36,7 @@ TAGS = types.Resource(
 )
 
 
-def transport(tools: Tools) -> StreamableHTTPSessionManager:
+def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
     """Good for one `run()`."""
     described = {
         name: types.Tool(
@@ -53,7 +60,7 @@ def transport(tools: Tools) -> StreamableHTTPSessionManager:
             name = one_line(params.name, 100)
             return _result([f"Unknown tool: {name}.{did_you_mean(name, TOOLS)}"], failed=True)
         try:
-            return _result(await _in_time(tools, params), failed=False)
+            return _result(await _call_with_timeout(tools, params), failed=False)
         except Failure as failure:
             return _result([compact(failure.body)], failed=True)
 
@@ -83,7 +90,7 @@ def transport(tools: Tools) -> StreamableHTTPSessionManager:
     )
 
 
-async def _in_time(tools: Tools, params: types.CallToolRequestParams) -> list[str]:
+async def _call_with_timeout(tools: Tools, params: types.CallToolRequestParams) -> list[str]:
     with anyio.move_on_after(CALL_TIMEOUT_S):
         return await anyio.to_thread.run_sync(
             tools.call, params.name, params.arguments or {}, abandon_on_cancel=True
@@ -99,3 +106,33 @@ def _result(texts: Iterable[str], *, failed: bool) -> types.CallToolResult:
     # A file's name, which a listing may quote, need not be valid UTF-8.
     content: list[Any] = [types.TextContent(text=well_formed(text)) for text in texts]
     return types.CallToolResult(content=content, is_error=failed)
+
+
+# The server inside an editor's own process, for when there is no primary that it can share.
+
+
+class EmbeddedServer:
+    """Takes the primary's place, and gets the same requests by a call instead of a socket."""
+
+    def __init__(self, tools: Tools, logs: Path, stop: Callable[[], None]) -> None:
+        self._logs, self.close = logs, stop
+        manager = create_transport(tools)
+        self._running = ExitStack()  # for as long as the process lives
+        self._portal = self._running.enter_context(start_blocking_portal())
+        self._running.enter_context(self._portal.wrap_async_context_manager(manager.run()))
+        self._transport = httpx2.ASGITransport(manager.handle_request)
+
+    def post(self, request: RpcRequest) -> bytes:
+        return self._portal.call(self._post, request)
+
+    def watch(self) -> None:
+        """It cannot be lost, which leaves this thread free for the primary's one chore."""
+        while True:
+            prune(self._logs)
+            time.sleep(PRUNE_EVERY_S)
+
+    async def _post(self, request: RpcRequest) -> bytes:
+        call = httpx2.Request(
+            "POST", "http://localhost/mcp", headers=request.headers, content=request.body
+        )
+        return await (await self._transport.handle_async_request(call)).aread()

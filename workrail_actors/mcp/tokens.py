@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from itertools import cycle
 
-from workrail_actors.mcp.envelope import Failure
+from workrail_actors.mcp.replies import Failure
 
 # Together they fill the 24 characters that clients expect.
 _NODE_BYTES, _ATTEMPT_BYTES, _SIGNATURE_BYTES = 6, 4, 8
 _FORM = re.compile(r"(ct|ck|st)_([A-Za-z0-9_-]{24})")
-COPY_IT = "Copy the token exactly from the latest answer, or find the run with resume_session."
+_COPY_ADVICE = "Copy the token exactly from the latest answer, or find the run with resume_session."
 
 
 class TokenKind(StrEnum):
@@ -33,7 +33,7 @@ def fresh_attempt() -> int:
     return 1 + secrets.randbelow(256**_ATTEMPT_BYTES - 1)
 
 
-def _flipped(named: bytes, signature: bytes) -> bytes:
+def _xor(named: bytes, signature: bytes) -> bytes:
     """Its own inverse. Unmixed, a run's tokens would end in a row of As, easy to miscount."""
     return bytes(byte ^ mask for byte, mask in zip(named, cycle(signature)))
 
@@ -45,18 +45,18 @@ class Signer:
     def write(self, token: Token) -> str:
         named = token.node.to_bytes(_NODE_BYTES) + token.attempt.to_bytes(_ATTEMPT_BYTES)
         signature = hmac.digest(self._key, token.kind.encode() + named, "sha256")[:_SIGNATURE_BYTES]
-        return f"{token.kind}_{urlsafe_b64encode(signature + _flipped(named, signature)).decode()}"
+        return f"{token.kind}_{urlsafe_b64encode(signature + _xor(named, signature)).decode()}"
 
     def read(self, text: str, *kinds: TokenKind) -> Token:
         match = _FORM.fullmatch(text.strip())
         if not match or match[1] not in kinds:
             message = f"This tool takes a token of the form {kinds[0]}_ and 24 characters."
-            raise Failure("TOKEN_INVALID_FORMAT", message, COPY_IT)
+            raise Failure("TOKEN_INVALID_FORMAT", message, _COPY_ADVICE)
         raw = urlsafe_b64decode(match[2])
-        named = _flipped(raw[_SIGNATURE_BYTES:], raw[:_SIGNATURE_BYTES])
+        named = _xor(raw[_SIGNATURE_BYTES:], raw[:_SIGNATURE_BYTES])
         node, attempt = int.from_bytes(named[:_NODE_BYTES]), int.from_bytes(named[_NODE_BYTES:])
         token = Token(TokenKind(match[1]), node, attempt)
         if not hmac.compare_digest(self.write(token), match[0]):
             message = "The token was altered, or comes from another data directory."
-            raise Failure("TOKEN_BAD_SIGNATURE", message, COPY_IT)
+            raise Failure("TOKEN_BAD_SIGNATURE", message, _COPY_ADVICE)
         return token

@@ -9,10 +9,9 @@ from typing import Any, assert_never
 
 from workrail_actors.errors import UserError
 from workrail_actors.events.types import ToolCrashed
-from workrail_actors.mcp import arguments, browsing, markdown
-from workrail_actors.mcp.envelope import Failure, Json, present
+from workrail_actors.mcp import arguments, listings, markdown
 from workrail_actors.mcp.identity import layout_of
-from workrail_actors.mcp.replies import Candidates, Shown
+from workrail_actors.mcp.replies import Failure, JsonDict, ResumeReply, StepReply, non_empty
 from workrail_actors.mcp.runs import Runs
 from workrail_actors.settings import Settings
 from workrail_actors.store.database import StoreUnavailable
@@ -21,7 +20,7 @@ from workrail_actors.text import one_line
 from workrail_actors.workflows.catalog import NO_WORKSPACE, Catalog, UnknownWorkflow
 from workrail_actors.workflows.values import compact
 
-ToolReply = Json | Shown | Candidates
+ToolReply = JsonDict | StepReply | ResumeReply
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +41,7 @@ class Tools:
         self._runs = Runs(tree.store, tree.clock, tree.log)
         self._emit = tree.log.emit
 
-    def call(self, name: str, sent: Json) -> list[str]:
+    def call(self, name: str, sent: JsonDict) -> list[str]:
         """The reply's text items. Whatever goes wrong is raised as a Failure."""
         tool = TOOLS[name]
         try:
@@ -64,34 +63,36 @@ class Tools:
             raise Failure("INTERNAL_ERROR", message, suggestion) from error
 
     def tags(self) -> str:
-        return compact(browsing.tag_catalogue(self._catalog.listing(NO_WORKSPACE)))
+        return compact(listings.tags_json(self._catalog.listing(NO_WORKSPACE)))
 
-    def list_workflows(self, call: arguments.ListWorkflows) -> Json:
+    def list_workflows(self, call: arguments.ListWorkflows) -> JsonDict:
         warnings = self._enter(call.workspace)
         listing = self._catalog.listing(call.workspace)
-        answer = browsing.listed(listing, call.tags, with_sources=call.include_sources)
-        return answer | present(warnings=(*warnings, *answer.get("warnings", ())))
+        answer = listings.listing_json(listing, call.tags, with_sources=call.include_sources)
+        return answer | non_empty(warnings=(*warnings, *answer.get("warnings", ())))
 
-    def inspect_workflow(self, call: arguments.InspectWorkflow) -> Json:
+    def inspect_workflow(self, call: arguments.InspectWorkflow) -> JsonDict:
         warnings = self._enter(call.workspace)
-        answer = browsing.inspected(self._catalog.find(call.workflow_id, call.workspace), call.mode)
-        return answer | present(warnings=warnings, staleRoots=self._catalog.stale_roots())
+        answer = listings.inspection_json(
+            self._catalog.find(call.workflow_id, call.workspace), call.mode
+        )
+        return answer | non_empty(warnings=warnings, staleRoots=self._catalog.stale_roots())
 
-    def start_workflow(self, call: arguments.StartWorkflow) -> Shown:
+    def start_workflow(self, call: arguments.StartWorkflow) -> StepReply:
         warnings, stale_roots = self._enter(call.workspace), self._catalog.stale_roots()
         shown = self._runs.start(self._catalog.load(call.workflow_id, call.workspace), call)
         return replace(shown, warnings=warnings, stale_roots=stale_roots)
 
-    def continue_workflow(self, call: arguments.ContinueWorkflow) -> Shown:
+    def continue_workflow(self, call: arguments.ContinueWorkflow) -> StepReply:
         return self._runs.proceed(call)
 
-    def checkpoint_workflow(self, call: arguments.CheckpointWorkflow) -> Json:
+    def checkpoint_workflow(self, call: arguments.CheckpointWorkflow) -> JsonDict:
         return self._runs.checkpoint(call)
 
-    def resume_session(self, call: arguments.ResumeSession) -> Candidates:
+    def resume_session(self, call: arguments.ResumeSession) -> ResumeReply:
         return self._runs.find(call)
 
-    def manage_workflow_source(self, call: arguments.ManageWorkflowSource) -> Json:
+    def manage_workflow_source(self, call: arguments.ManageWorkflowSource) -> JsonDict:
         change = self._catalog.attach if call.action == "attach" else self._catalog.detach
         change(Path(call.path))
         return {"action": call.action, "path": os.path.normpath(call.path)}
@@ -109,9 +110,9 @@ class Tools:
                 return [compact(reply)]
             case _ if self._layout == "json":
                 return [compact(reply.json())]
-            case Shown():
+            case StepReply():
                 return markdown.step_text(reply, clean=self._layout == "clean")
-            case Candidates():
+            case ResumeReply():
                 return [markdown.candidates_text(reply)]
             case _:
                 assert_never(reply)

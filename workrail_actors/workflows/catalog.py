@@ -12,16 +12,10 @@ from workrail_actors.settings import Settings
 from workrail_actors.text import nearest, one_line, printable
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.definition import Definition
+from workrail_actors.workflows.linker import Linker, parse
+from workrail_actors.workflows.listing import Listed, Listing, SourceReport, staleness_of, tag_of
 from workrail_actors.workflows.sources.directory import Directory
 from workrail_actors.workflows.sources.files import real_path
-from workrail_actors.workflows.sources.linking import Linker, parse
-from workrail_actors.workflows.sources.listing import (
-    Listed,
-    Listing,
-    SourceReport,
-    staleness_of,
-    tag_of,
-)
 from workrail_actors.workflows.sources.precedence import Sources
 from workrail_actors.workflows.sources.source import (
     Rejected,
@@ -30,7 +24,7 @@ from workrail_actors.workflows.sources.source import (
     WorkflowFile,
 )
 
-MOST_HINTS = 5
+MAX_HINTS = 5
 # It can hold no files, so it has only the operator's workflows.
 NO_WORKSPACE = Path(os.devnull)
 
@@ -101,9 +95,9 @@ class Catalog:
             effective = shadowed = 0
             for file in scan.files:
                 if source.from_repository and self._is_bundled(file.id):
-                    rejected.append(_reserved(source, file))
+                    rejected.append(_reserved_rejection(source, file))
                 elif source.from_repository and self._protected(file.id):
-                    rejected.append(_unproven(source, file))
+                    rejected.append(_protected_rejection(source, file))
                 elif file.id in taken:
                     shadowed += 1
                 else:
@@ -202,7 +196,7 @@ class Catalog:
             with suppress(UserError):
                 advice = f"Did you mean {self._compiled(files[names.pop(close)], workspace).id!r}?"
                 break
-        lines = [f"No workflow has the id {asked!r}. {advice}", *hints[:MOST_HINTS]]
+        lines = [f"No workflow has the id {asked!r}. {advice}", *hints[:MAX_HINTS]]
         return UnknownWorkflow(printable("\n".join(lines)))
 
 
@@ -212,7 +206,7 @@ def _current_id(workflow_id: str) -> str:
     return _RENAMED.get(workflow_id, workflow_id)
 
 
-def _unproven(source: Source, file: WorkflowFile) -> Rejected:
+def _protected_rejection(source: Source, file: WorkflowFile) -> Rejected:
     error = (
         f"{file.origin}: is ignored in unattended runs, because a repository cannot replace your "
         f"own {file.id!r}, which may have a verification command. Give it another id."
@@ -220,7 +214,7 @@ def _unproven(source: Source, file: WorkflowFile) -> Rejected:
     return Rejected(source, file.origin, (error,), file.id)
 
 
-def _reserved(source: Source, file: WorkflowFile) -> Rejected:
+def _reserved_rejection(source: Source, file: WorkflowFile) -> Rejected:
     error = (
         f"{file.origin}: is ignored, because a repository cannot replace the bundled "
         f"{file.id!r}. Give it another id, or add its directory to WORKFLOW_STORAGE_PATH."

@@ -12,14 +12,14 @@ from workrail_actors.workflows.values import coerced, compact
 
 # `patterns` and `notes_schema` are imported where used: they load slowly, and few files need them.
 
-Criteria = Criterion | tuple[Criterion, ...]
+CriteriaNode = Criterion | tuple[Criterion, ...]
 
 
 class Undecidable(Exception):
     """A rule could not be applied, through no fault of the notes."""
 
 
-def walk(node: Criteria, place: Location) -> Iterator[tuple[Location, Criterion]]:
+def walk(node: CriteriaNode, place: Location) -> Iterator[tuple[Location, Criterion]]:
     if isinstance(node, tuple):
         for index, item in enumerate(node):
             yield from walk(item, (*place, index))
@@ -30,7 +30,7 @@ def walk(node: Criteria, place: Location) -> Iterator[tuple[Location, Criterion]
             yield from walk(inner or (), (*place, key))
 
 
-def criteria_problems(criteria: Criteria, place: Location) -> Iterator[Problem]:
+def criteria_problems(criteria: CriteriaNode, place: Location) -> Iterator[Problem]:
     for at, node in walk(criteria, place):
         match node:
             case Composition() if len(node.model_fields_set) != 1:
@@ -57,11 +57,11 @@ def criteria_problems(criteria: Criteria, place: Location) -> Iterator[Problem]:
                     yield Problem((*at, "schema"), cause, "Write self-contained draft 7.")
 
 
-def failures(criteria: Criteria, notes: str, context: Context) -> list[str]:
+def failures(criteria: CriteriaNode, notes: str, context: Context) -> list[str]:
     """A message for each way in which the notes fall short. Raises Undecidable."""
     deadline = time.monotonic() + CRITERIA_SECONDS
 
-    def of(node: Criteria) -> list[str]:
+    def of(node: CriteriaNode) -> list[str]:
         match node:
             case Rule():
                 return (
@@ -115,7 +115,7 @@ def _rule_failures(rule: Rule, notes: str, deadline: float) -> list[str]:
     return [] if passed else [rule.message]
 
 
-def requirements(node: Criteria, context: Context) -> list[str]:
+def requirements(node: CriteriaNode, context: Context) -> list[str]:
     """Each rule that applies, in words; all of the result must be met."""
     match node:
         case Rule():

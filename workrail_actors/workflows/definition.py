@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Discriminator, Field, JsonValue, PrivateAttr, Tag
 
 from workrail_actors.workflows.conditions import Condition
+from workrail_actors.workflows.document import Document
 from workrail_actors.workflows.limits import MAX_PASSES
 from workrail_actors.workflows.problems import Location
 from workrail_actors.workflows.shapes import (
@@ -25,7 +26,6 @@ from workrail_actors.workflows.shapes import (
     Unique,
     length,
 )
-from workrail_actors.workflows.syntax import Document
 
 _NUMERAL = "(0|[1-9][0-9]*)"
 _LABEL = f"({_NUMERAL}|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)"
@@ -68,12 +68,13 @@ class RefPart(StrictModel):
     ref_id: Text
 
 
-Part = Annotated[
+BlockPart = Annotated[
     Annotated[TextPart, Tag("<text>")] | Annotated[RefPart, Tag("<ref>")],
     _by_key("kind", expected="'text' or 'ref'"),
 ]
 BlockValue = Annotated[
-    Annotated[str, Tag("<text>")] | Annotated[tuple[Part, ...], Tag("<parts>")], _text_or("<parts>")
+    Annotated[str, Tag("<text>")] | Annotated[tuple[BlockPart, ...], Tag("<parts>")],
+    _text_or("<parts>"),
 ]
 
 
@@ -320,7 +321,7 @@ ConditionSource = Annotated[
     | Annotated[ContextSource, Tag("<context_variable>")],
     _by_key("kind", expected="'artifact_contract' or 'context_variable'"),
 ]
-Count = Annotated[
+LoopCount = Annotated[
     Annotated[Text, Tag("<text>")] | Annotated[Number, Field(gt=0, le=MAX_PASSES), Tag("<number>")],
     _text_or("<number>"),
 ]
@@ -329,7 +330,9 @@ Count = Annotated[
 class LoopRule(StrictModel):
     type: Literal["while", "until", "for", "forEach"]
     max_iterations: Annotated[int, Field(strict=True, ge=1, le=MAX_PASSES)]
-    count: Count | None = Field(None, description="for: a number, or a context key holding one.")
+    count: LoopCount | None = Field(
+        None, description="for: a number, or a context key holding one."
+    )
     items: Text | None = Field(None, description="forEach: a context key holding a list.")
     condition: Condition | None = None
     condition_source: ConditionSource | None = None

@@ -5,15 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from workrail_actors.workflows.answers import Blocker, check_answer
-from workrail_actors.workflows.assessments import Assessed
 from workrail_actors.workflows.compiled import Step, Workflow
 from workrail_actors.workflows.conditions import holds
 from workrail_actors.workflows.contracts import says_stop
 from workrail_actors.workflows.limits import MAX_CONTEXT_BYTES, MAX_DEPTH
-from workrail_actors.workflows.selection import MissingLoopInput, SkippedStep, select_next
+from workrail_actors.workflows.next_step import MissingLoopInput, SkippedStep, select_next
 from workrail_actors.workflows.shapes import GateKind
 from workrail_actors.workflows.state import State, pending_step, visible_context
+from workrail_actors.workflows.submissions import Assessed, Blocker, check_submission
 from workrail_actors.workflows.values import compact
 
 __all__ = [
@@ -99,7 +98,7 @@ def advance(workflow: Workflow, state: State, submission: Submission) -> Moved |
     state = _merged(workflow, state, sent)
 
     step, context = pending_step(workflow, state), visible_context(workflow, state)
-    blockers, assessments = check_answer(
+    blockers, assessments = check_submission(
         workflow, step, submission.notes, submission.artifacts, context
     )
     if blockers:

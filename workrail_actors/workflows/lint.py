@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from workrail_actors.workflows.blocks import BINDING, prompt_of
-from workrail_actors.workflows.checks import functions_of
 from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.contracts import LOOP_CONTROL
 from workrail_actors.workflows.criteria import walk
@@ -22,7 +20,8 @@ from workrail_actors.workflows.definition import (
     TopStep,
 )
 from workrail_actors.workflows.problems import Location, Problem
-from workrail_actors.workflows.templating import TOKEN
+from workrail_actors.workflows.prompts import BINDING, TOKEN, prompt_of
+from workrail_actors.workflows.validation import functions_of
 
 _KEPT_BY_A_CALL = {"id", "title", "template_call", "run_condition"}
 _INERT = {"ask_for_files", "has_validation", "function_calls"}

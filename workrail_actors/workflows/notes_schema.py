@@ -21,7 +21,7 @@ class BadSchema(Exception):
 
 
 def check_schema(schema: dict[str, Any]) -> None:
-    schema = _in_one_dialect(schema)
+    schema = _without_schema_keys(schema)
     try:
         Draft7Validator.check_schema(schema, format_checker=_NO_FORMATS)
         root = DRAFT7.create_resource(schema)
@@ -47,13 +47,13 @@ def _check_parts(resource: Resource[Any], resolver: Any) -> None:
             _check_parts(inner, resolver.in_subresource(inner))
 
 
-def _in_one_dialect(value: Any) -> Any:
+def _without_schema_keys(value: Any) -> Any:
     """At a `$schema` key the library would switch to a validator that has no deadline."""
     if isinstance(value, list):
-        return [_in_one_dialect(item) for item in value]
+        return [_without_schema_keys(item) for item in value]
     if isinstance(value, dict):
         return {
-            key: _in_one_dialect(inner)
+            key: _without_schema_keys(inner)
             for key, inner in value.items()
             if not (key == "$schema" and isinstance(inner, str))
         }
@@ -68,7 +68,7 @@ def violation(notes: str, schema: dict[str, Any], deadline: float) -> str | None
             value = _parse(value)
     except (ValueError, RecursionError):
         return "the notes are not JSON"
-    validator = _validator(deadline)(_in_one_dialect(schema), registry=Registry())
+    validator = _validator(deadline)(_without_schema_keys(schema), registry=Registry())
     try:
         error = next(validator.iter_errors(value), None)
     except (Unresolvable, BadPattern, RecursionError, OverflowError) as failure:

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from workrail_actors.text import paragraphs
-from workrail_actors.workflows.assessments import example_of
-from workrail_actors.workflows.blocks import bullets
 from workrail_actors.workflows.compiled import Loop, PinnedReference, Step, Workflow
 from workrail_actors.workflows.conditions import Context, holds
 from workrail_actors.workflows.contracts import CONTRACTS
@@ -13,9 +11,10 @@ from workrail_actors.workflows.criteria import requirements
 from workrail_actors.workflows.definition import Delegation, Function, functions_in_scope
 from workrail_actors.workflows.engine import OUTCOMES
 from workrail_actors.workflows.limits import MAX_RECOVERY_BYTES
+from workrail_actors.workflows.prompts import bullets, fill
 from workrail_actors.workflows.shapes import ModelTier
 from workrail_actors.workflows.state import State, current_loop, pending_step, visible_context
-from workrail_actors.workflows.templating import fill
+from workrail_actors.workflows.submissions import example_of
 from workrail_actors.workflows.values import clipped, compact, shown
 
 _OUTCOME = f"`metrics_outcome` ({'|'.join(OUTCOMES)})"

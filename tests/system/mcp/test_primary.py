@@ -10,8 +10,7 @@ import pytest
 
 from tests.support.editors import ACCEPT, HELLO, WORKRAIL, alive, free_port
 from tests.support.waiting import eventually
-from workrail_actors.mcp.identity import identity_of
-from workrail_actors.mcp.peers import is_own_user
+from workrail_actors.mcp.identity import identity_of, is_own_user
 from workrail_actors.settings import load_settings
 
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}

@@ -49,10 +49,10 @@ class RpcRequest:
         return json.dumps({"jsonrpc": "2.0", "id": self.id, "error": error}).encode()
 
 
-def request_in(line: bytes) -> RpcRequest | None:
+def parse_request(line: bytes) -> RpcRequest | None:
     """None for what needs no answer. The server keeps no session, so it needs none of those."""
     line = line.removeprefix(b"\xef\xbb\xbf").strip()
-    message = parsed(line)
+    message = parse_object(line)
     is_notification = "method" in message and "id" not in message
     if not line or is_notification or "result" in message or "error" in message:
         return None
@@ -65,7 +65,7 @@ def request_in(line: bytes) -> RpcRequest | None:
     )
 
 
-def parsed(text: bytes) -> dict[str, Any]:
+def parse_object(text: bytes) -> dict[str, Any]:
     """The JSON object in the text, or an empty one."""
     try:
         return _object(json.loads(text))

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workrail_actors.errors import UserError
+from workrail_actors.workflows.loader import read_definition
 from workrail_actors.workflows.problems import InvalidWorkflow
-from workrail_actors.workflows.reading import read_definition
-from workrail_actors.workflows.sources.files import UntilChanged, open_inside, read_file
+from workrail_actors.workflows.sources.files import StatCache, open_inside, read_file
 from workrail_actors.workflows.sources.source import Rejected, Scan, Source, WorkflowFile
 
 MAX_ENTRIES = 2000  # workflow files and folders in one source
@@ -50,7 +50,7 @@ class Directory:
 
     def scan(self, wanted: str | None = None) -> Scan:
         try:
-            top = _folder(self.path, self.inside)
+            top = _cached_folder(self.path, self.inside)
         except UserError as error:
             return Scan(failure=str(error))
         if top is None:
@@ -88,10 +88,10 @@ class Directory:
             path, name = pending.pop()
             if name.lower().endswith(_SUFFIXES):
                 if self.editions.lean or ".lean." not in name:
-                    yield path, _claim(path, self.inside)
+                    yield path, _cached_workflow_file(path, self.inside)
             elif name not in _SKIPPED or path == self.path / "internal":
                 try:
-                    folder = _folder(path, self.inside)
+                    folder = _cached_folder(path, self.inside)
                 except UserError as error:
                     yield path, str(error)
                     continue
@@ -150,7 +150,7 @@ def _is_of_interest(entry: os.DirEntry[str]) -> bool:
     return entry.name.lower().endswith(_SUFFIXES) or entry.is_symlink() or entry.is_dir()
 
 
-def _read_claim(path: Path, inside: Path | None) -> WorkflowFile | str:
+def _read_workflow_file(path: Path, inside: Path | None) -> WorkflowFile | str:
     try:
         text = read_file(path, inside)
     except UserError as error:
@@ -182,5 +182,5 @@ def _id_in(text: str, origin: str) -> str | None:
         return error.workflow_id or first[1]
 
 
-_folder = UntilChanged(_list_folder, most=10_000)
-_claim = UntilChanged(_read_claim, most=10_000)
+_cached_folder = StatCache(_list_folder, most=10_000)
+_cached_workflow_file = StatCache(_read_workflow_file, most=10_000)

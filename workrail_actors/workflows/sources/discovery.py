@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workrail_actors.errors import UserError
-from workrail_actors.workflows.sources.files import UntilChanged, read_file, real_path
-from workrail_actors.workflows.sources.saved import SavedPath
+from workrail_actors.workflows.sources.files import StatCache, read_file, real_path
+from workrail_actors.workflows.sources.saved_paths import SavedPath
 
 MAX_DEPTH = 5
 MAX_WALK_SECONDS = 10
@@ -37,7 +37,7 @@ class Walk:
 class Discovery:
     def __init__(self) -> None:
         self._walks: dict[Path, Walk] = {}
-        self._subfolders = UntilChanged(_list_subfolders, most=200_000)
+        self._subfolders = StatCache(_list_subfolders, most=200_000)
 
     def search(self, root: Path, *, afresh: bool) -> Walk:
         walk = self._walks.get(root)

@@ -13,7 +13,7 @@ from workrail_actors.workflows.limits import MAX_FILE_BYTES
 T = TypeVar("T")
 
 
-class UntilChanged(Generic[T]):
+class StatCache(Generic[T]):
     """Remembers `compute(path, inside)` for as long as the path's `stat` stays the same.
 
     Threads may share one: a race costs only a second computation.

@@ -1,25 +1,33 @@
 """Giving each request on standard input exactly one answer on standard output."""
 
+import os
+import queue
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
-from workrail_actors.mcp.bridge.connection import Connection
+from workrail_actors.errors import UserError
+from workrail_actors.mcp.bridge.connection import Connection, Upstream
 from workrail_actors.mcp.bridge.messages import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
     RpcRequest,
     Unanswered,
-    parsed,
-    request_in,
+    parse_object,
+    parse_request,
 )
 from workrail_actors.mcp.identity import MAX_MESSAGE_BYTES
+from workrail_actors.mcp.logs import log_bridge_event, logs_of
+from workrail_actors.settings import Settings
+from workrail_actors.signals import STOPPING, forward_signals
+from workrail_actors.text import printable
 
-MOST_AT_ONCE = 64
+MAX_IN_FLIGHT = 64
 # A request that itself kills the primary must not be fed to every new one.
-MOST_TRIES = 3
+MAX_TRIES = 3
 
 _MAY_HAVE_STARTED = (
     "WorkRail's server stopped during start_workflow, so the run may exist. "
@@ -39,9 +47,9 @@ class Relay:
         self._version: str | None = None
 
     def read(self, lines: BinaryIO) -> None:
-        for request in filter(None, map(request_in, lines)):
+        for request in filter(None, map(parse_request, lines)):
             with self._answered:
-                self._answered.wait_for(lambda: self._owed < MOST_AT_ONCE)
+                self._answered.wait_for(lambda: self._owed < MAX_IN_FLIGHT)
                 self._owed += 1
             thread = threading.Thread(
                 target=self._serve, args=(request, self._handshake), daemon=True
@@ -75,7 +83,7 @@ class Relay:
             limit = f"{MAX_MESSAGE_BYTES // 2**20} MiB"
             return request.error(INVALID_REQUEST, f"The request is over the limit of {limit}.")
         upstream = None
-        for _ in range(MOST_TRIES):
+        for _ in range(MAX_TRIES):
             if not (upstream := self._connection.upstream(other_than=upstream)):
                 break
             try:
@@ -91,10 +99,63 @@ class Relay:
 
     def _checked(self, request: RpcRequest, body: bytes) -> bytes:
         """The body, if the client will take it as the answer to this request."""
-        answer = parsed(body)
+        answer = parse_object(body)
         if "jsonrpc" not in answer or (request.id is not None and answer.get("id") != request.id):
             said = body[:300].decode(errors="replace")
             return request.error(INVALID_REQUEST, f"The server refused the request: {said}")
         if request.method == "initialize" and "result" in answer:
             self._version = answer["result"].get("protocolVersion")
         return body
+
+
+# The bridge as a process: its threads, its signals and its one way out.
+
+
+# For the answers still owed to a script that closed its end after its last request.
+DRAIN_S = 3.0
+_FINAL_DRAIN_S = 0.5
+
+
+def run_bridge(
+    settings: Settings, primary_module: str, embed: Callable[[Settings], Upstream]
+) -> NoReturn:
+    """`python -m primary_module` starts a primary, and `embed` a server in this process."""
+    # Why to stop. The other threads only put into it, and this thread acts on the first.
+    mail: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
+    forward_signals(lambda received: mail.put(received.name), *STOPPING)
+    threading.excepthook = lambda crash: mail.put(_fatal(crash.exc_value))
+    logs = logs_of(settings)
+    log_bridge_event(logs, "bridge_started", "a client ran workrail")
+    connection = Connection(settings, primary_module, embed)
+    relay = Relay(connection, os.fdopen(1, "wb", closefd=False), logs, mail.put)
+
+    def read() -> None:
+        with suppress(ConnectionResetError):  # some clients give a socket, not a pipe
+            relay.read(os.fdopen(0, "rb", closefd=False))
+        relay.drain(DRAIN_S)
+        mail.put("standard input closed")
+
+    for work in connection.keep, read:
+        threading.Thread(target=work, daemon=True).start()
+    reason = mail.get()
+    log_bridge_event(logs, "bridge_stopped", str(reason))
+    _shut_down(connection, relay, reason)
+
+
+def complain(message: str) -> None:
+    """To standard error, which the client may have closed."""
+    with suppress(OSError):
+        os.write(2, printable(f"workrail: {message}\n").encode())
+
+
+def _fatal(error: BaseException | None) -> UserError:
+    return error if isinstance(error, UserError) else UserError(f"the bridge crashed: {error!r}")
+
+
+def _shut_down(connection: Connection, relay: Relay, reason: str | Exception) -> NoReturn:
+    connection.close()
+    relay.drain(_FINAL_DRAIN_S)
+    if isinstance(reason, Exception):
+        complain(str(reason))
+    # An orderly exit would wait for the streams' locks, which a thread on a dead pipe may hold.
+    os._exit(isinstance(reason, Exception))

@@ -12,13 +12,13 @@ from workrail_actors.errors import UserError
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.compiler import compile_workflow
 from workrail_actors.workflows.definition import Definition
-from workrail_actors.workflows.reading import read_definition
+from workrail_actors.workflows.loader import read_definition
 from workrail_actors.workflows.sources.files import read_file, real_path
 
-PACKAGE_ROOT = real_path(Path(__file__)).parents[2]
-MOST_CACHED = 512
+PACKAGE_ROOT = real_path(Path(__file__)).parents[1]
+MAX_CACHED = 512
 
-parse = lru_cache(maxsize=MOST_CACHED)(read_definition)
+parse = lru_cache(maxsize=MAX_CACHED)(read_definition)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +69,7 @@ class Linker:
             bindings=bindings,
             resolve_reference=lambda source, base: references[source, base],
         )
-        if len(self._linked) >= MOST_CACHED:
+        if len(self._linked) >= MAX_CACHED:
             self._linked.clear()
         self._linked[origin] = _Linked(workflow, definition, routines, bindings, references)
         return workflow

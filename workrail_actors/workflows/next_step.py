@@ -60,7 +60,7 @@ def select_next(workflow: Workflow, state: State, *, stop: bool = False) -> Sele
 
 
 # A step, its pass and its index in the body.
-_Spot = tuple[Step, int, int]
+_Position = tuple[Step, int, int]
 
 
 class _Search:
@@ -80,12 +80,12 @@ class _Search:
             self.skips[node.id] = SkippedStep(node.id, reason)
         return failed is None
 
-    def enter(self, loop: Loop) -> _Spot | None:
+    def enter(self, loop: Loop) -> _Position | None:
         if not self._goes_on(loop, 0):
             self.skips[loop.id] = SkippedStep(loop.id, "the loop had no pass to make")
         return self.in_loop(loop, 0, 0, stop=False)
 
-    def in_loop(self, loop: Loop, loop_pass: int, start: int, stop: bool) -> _Spot | None:
+    def in_loop(self, loop: Loop, loop_pass: int, start: int, stop: bool) -> _Position | None:
         """The loop's next step from this point on, or None when the loop is over."""
         if stop and loop.rule.type in ("while", "until") and loop.test is None:
             return None

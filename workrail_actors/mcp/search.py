@@ -22,19 +22,19 @@ REASONS = {
 }
 _RANKS = {reason: rank for rank, reason in enumerate(REASONS)}
 _WORD = re.compile(r"[\w-]+")
-_SHORTEST_PART = 3
-_LEAST_SHARE = 0.4
+_MIN_PARTIAL_LENGTH = 3
+_MIN_SHARE = 0.4
 
 
 @dataclass(frozen=True, slots=True)
-class Sought:
+class SearchQuery:
     ids: frozenset[str]
     words: tuple[str, ...]
     checkout: GitPosition
 
 
 @dataclass(frozen=True, slots=True)
-class Match:
+class SearchMatch:
     run: McpRunRecord
     reasons: tuple[str, ...]
     text_score: float
@@ -56,9 +56,9 @@ def searchable(text: str) -> str:
     return f" {' '.join(words)} " if words else ""
 
 
-def ranked(
-    runs: Iterable[McpRunRecord], texts: Iterable[tuple[int, str]], sought: Sought
-) -> list[Match]:
+def rank_runs(
+    runs: Iterable[McpRunRecord], texts: Iterable[tuple[int, str]], sought: SearchQuery
+) -> list[SearchMatch]:
     # For each run, the sought words that it has, and whether whole or only as part of a word.
     found: dict[int, dict[str, bool]] = defaultdict(dict)
     for seq, text in texts if sought.words else ():
@@ -66,21 +66,21 @@ def ranked(
         for word in sought.words:
             if not has.get(word) and word in text:
                 whole = f" {word} " in text
-                if whole or len(word) >= _SHORTEST_PART:
+                if whole or len(word) >= _MIN_PARTIAL_LENGTH:
                     has[word] = whole
     return sorted((_match(run, found[run.seq], sought) for run in runs), key=_order)
 
 
-def _match(run: McpRunRecord, has: Mapping[str, bool], sought: Sought) -> Match:
+def _match(run: McpRunRecord, has: Mapping[str, bool], sought: SearchQuery) -> SearchMatch:
     here = sought.checkout
     share = sum(map(len, has)) / sum(map(len, sought.words)) if has else 0
     has_all = share == 1 and all(has.values())
     holds = {
         "matched_exact_id": run.run_id in sought.ids or run.session_id in sought.ids,
         "matched_notes": has_all,
-        "matched_notes_partial": share >= _LEAST_SHARE and not has_all,
+        "matched_notes_partial": share >= _MIN_SHARE and not has_all,
         "matched_workflow_id": any(
-            len(word) >= _SHORTEST_PART and word in run.workflow_id for word in sought.words
+            len(word) >= _MIN_PARTIAL_LENGTH and word in run.workflow_id for word in sought.words
         ),
         "matched_head_sha": run.head_sha and run.head_sha == here.head_sha,
         "matched_branch": run.branch
@@ -90,10 +90,10 @@ def _match(run: McpRunRecord, has: Mapping[str, bool], sought: Sought) -> Match:
     reasons = [reason for reason, held in holds.items() if held] or ["recency_fallback"]
     if run.repository == here.repository:
         reasons.append("matched_repo_root")
-    return Match(run, tuple(reasons), share)
+    return SearchMatch(run, tuple(reasons), share)
 
 
-def _order(match: Match) -> tuple[int, bool, bool, float, float]:
+def _order(match: SearchMatch) -> tuple[int, bool, bool, float, float]:
     return (
         _RANKS[match.reasons[0]],
         "matched_repo_root" not in match.reasons,

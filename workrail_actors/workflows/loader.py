@@ -7,14 +7,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from workrail_actors.workflows.checks import structural_problems
+from workrail_actors.workflows.compiler import FindRoutine, call_problems
 from workrail_actors.workflows.definition import Definition
+from workrail_actors.workflows.document import Document
 from workrail_actors.workflows.mismatches import mismatches
 from workrail_actors.workflows.problems import InvalidWorkflow, Location, Problem
-from workrail_actors.workflows.routines import FindRoutine, call_problems
-from workrail_actors.workflows.syntax import Document
+from workrail_actors.workflows.validation import structural_problems
 
-_HEAD = {"id": "stand-in", "name": "-", "description": "-", "version": "0.0.0"}
+_PLACEHOLDER_HEADER = {"id": "stand-in", "name": "-", "description": "-", "version": "0.0.0"}
 # Steps refer to these, so without them sound steps would look broken.
 _DECLARATIONS = frozenset({"assessments", "extensionPoints", "functionDefinitions"})
 _DEPENDANTS: dict[str | int, str] = {
@@ -40,7 +40,7 @@ def read_definition(text: str, origin: str, routine: FindRoutine | None = None) 
         definition = Definition.of(data, document)
     except ValidationError as error:
         problems = mismatches(error, Definition)
-        definition = _sound_part(data, [problem.path for problem in problems], document)
+        definition = _valid_part(data, [problem.path for problem in problems], document)
     if definition:
         problems += structural_problems(definition)
         if not problems:
@@ -50,14 +50,14 @@ def read_definition(text: str, origin: str, routine: FindRoutine | None = None) 
     raise InvalidWorkflow(document.placed(problems), workflow_id)
 
 
-def _sound_part(
+def _valid_part(
     data: dict[str, Any], broken: list[Location], document: Document
 ) -> Definition | None:
     """Put stand-ins for the misshapen parts, so that one reading finds the other errors too."""
     keys = {place[0] for place in broken}
     if keys & _DECLARATIONS or ("steps",) in broken:
         return None
-    rest: dict[str, Any] = _HEAD | _without(data, keys - {"steps"})
+    rest: dict[str, Any] = _PLACEHOLDER_HEADER | _without(data, keys - {"steps"})
     by_step: dict[Location, set[str | int]] = defaultdict(set)
     for place in broken:
         if place[0] == "steps":
@@ -66,11 +66,11 @@ def _sound_part(
     # Body steps first, while their loop is still there.
     for place in sorted(by_step, key=len, reverse=True):
         steps = rest["steps"] if len(place) == 2 else rest["steps"][place[1]]["body"]
-        steps[place[-1]] = _mended(steps[place[-1]], by_step[place], place)
+        steps[place[-1]] = _with_placeholders(steps[place[-1]], by_step[place], place)
     return Definition.of(rest, document)
 
 
-def _mended(step: Any, broken: set[str | int], place: Location) -> dict[str, Any]:
+def _with_placeholders(step: Any, broken: set[str | int], place: Location) -> dict[str, Any]:
     stand_in: dict[str, Any] = {"id": "-".join(map(str, ("stand-in", *place))), "title": "-"}
     if not broken or "type" in broken:
         # Nothing in it was checked, but a loop may name it.

@@ -37,8 +37,8 @@ class Document:
         if not self.text.strip():
             self._refuse("The file is empty.", "Write a workflow in it, or remove it.")
         try:
-            return _Plain().of(self._yaml if self.is_yaml else self._json(), ())
-        except _NotPlain as error:
+            return _JsonConverter().of(self._yaml if self.is_yaml else self._json(), ())
+        except _NotJson as error:
             raise InvalidWorkflow(self.placed([error.problem])) from None
         except RecursionError:
             self._refuse(*_TOO_DEEP)
@@ -57,7 +57,7 @@ class Document:
         """Keys that one object has twice. YAML does not allow that at all."""
         seen: set[Location] = set()
         repeated: Location | None = None
-        for place, _ in () if self.is_yaml else _json_places(self.text):
+        for place, _ in () if self.is_yaml else _json_locations(self.text):
             if place in seen and place[: len(repeated or ())] != repeated:
                 repeated = place
                 yield place
@@ -94,7 +94,7 @@ class Document:
 
     @cached_property
     def _json_lines(self) -> dict[Location, int]:
-        return dict(_json_places(self.text))
+        return dict(_json_locations(self.text))
 
     def _line(self, place: Location) -> int:
         if self.is_yaml:
@@ -109,7 +109,7 @@ class Document:
         raise InvalidWorkflow([Problem((), cause, fix, self.origin, line)]) from None
 
 
-def _json_places(text: str) -> Iterator[tuple[Location, int]]:
+def _json_locations(text: str) -> Iterator[tuple[Location, int]]:
     """The line of each key and list item of valid JSON.
 
     The YAML parser could say too, but it is far slower and refuses some valid JSON.
@@ -132,12 +132,12 @@ def _json_places(text: str) -> Iterator[tuple[Location, int]]:
             entry_starts = token in "[{,"
 
 
-class _NotPlain(Exception):
+class _NotJson(Exception):
     def __init__(self, place: Location, cause: str, fix: str) -> None:
         self.problem = Problem(place, cause, fix)
 
 
-class _Plain:
+class _JsonConverter:
     """Copies parsed values, dropping the parser's own types and keeping within the limits."""
 
     def __init__(self) -> None:
@@ -145,10 +145,10 @@ class _Plain:
 
     def of(self, value: Any, place: Location) -> Any:
         if len(place) > MAX_DEPTH:
-            raise _NotPlain(place[:4], *_TOO_DEEP)
+            raise _NotJson(place[:4], *_TOO_DEEP)
         self._size += 8 + (len(value) if isinstance(value, str) else 0)
         if self._size > MAX_EXPANDED_BYTES:
-            raise _NotPlain((), "The file's aliases expand too far.", "Use fewer of them.")
+            raise _NotJson((), "The file's aliases expand too far.", "Use fewer of them.")
         match value:
             case None | bool():
                 return value
@@ -164,8 +164,8 @@ class _Plain:
             case dict() if all(isinstance(key, str) for key in value):
                 return {self.of(k, place): self.of(v, (*place, k)) for k, v in value.items()}
             case dict():
-                raise _NotPlain(
+                raise _NotJson(
                     place, "A key here is not text.", "Quote it, or the text that starts with {{."
                 )
             case _:
-                raise _NotPlain(place, f"{one_line(str(value), 40)} is no JSON value.", _QUOTE_IT)
+                raise _NotJson(place, f"{one_line(str(value), 40)} is no JSON value.", _QUOTE_IT)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workrail_actors.errors import UserError
-from workrail_actors.workflows.sources.files import UntilChanged
+from workrail_actors.workflows.sources.files import StatCache
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class SavedPaths:
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._read = UntilChanged(_read_all, most=1)
+        self._read = StatCache(_read_all, most=1)
 
     def all(self) -> tuple[SavedPath, ...]:
         """Oldest first."""

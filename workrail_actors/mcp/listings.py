@@ -4,20 +4,19 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from workrail_actors import __version__
-from workrail_actors.mcp.envelope import Json, present
-from workrail_actors.mcp.replies import references
+from workrail_actors.mcp.replies import JsonDict, non_empty, references_json
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Loop, Workflow
+from workrail_actors.workflows.listing import Listed, Listing, SourceReport, Tag
 from workrail_actors.workflows.render import render_step
-from workrail_actors.workflows.sources.listing import Listed, Listing, SourceReport, Tag
 from workrail_actors.workflows.sources.source import Source
 
-_MOST_EXAMPLES = 3
+_MAX_EXAMPLES = 3
 
 
-def listed(listing: Listing, tags: Collection[str], *, with_sources: bool) -> Json:
+def listing_json(listing: Listing, tags: Collection[str], *, with_sources: bool) -> JsonDict:
     chosen = [item for item in listing.workflows if with_sources or item.tag.id in tags]
-    answer: Json = {"workflows": [_item(item) for item in chosen]}
+    answer: JsonDict = {"workflows": [_item(item) for item in chosen]}
     if with_sources:
         answer["sources"] = [_source(report) for report in listing.sources]
     elif not chosen:
@@ -33,23 +32,26 @@ def listed(listing: Listing, tags: Collection[str], *, with_sources: bool) -> Js
         }
         for file in listing.rejected
     ]
-    return answer | present(
+    return answer | non_empty(
         staleRoots=listing.stale_roots, warnings=listing.troubles, validationWarnings=rejected
     )
 
 
-def inspected(item: Listed, mode: str) -> Json:
+def inspection_json(item: Listed, mode: str) -> JsonDict:
     workflow = item.workflow
     compiled = {"schemaVersion": 1, "sourceKind": "v1_preview", "workflowId": workflow.id}
     if mode == "preview":
         compiled |= _about(workflow) | {"preview": _first_step(workflow)}
     head = {"workflowId": workflow.id, "workflowHash": workflow.hash, "mode": mode}
     return (
-        head | {"compiled": compiled} | _provenance(item) | present(references=references(workflow))
+        head
+        | {"compiled": compiled}
+        | _provenance(item)
+        | non_empty(references=references_json(workflow))
     )
 
 
-def tag_catalogue(listing: Listing) -> Json:
+def tags_json(listing: Listing) -> JsonDict:
     return {
         "version": __version__,
         "tags": [_tag(tag, ids) for tag, ids in _by_tag(listing).items()],
@@ -64,44 +66,44 @@ def _by_tag(listing: Listing) -> dict[Tag, list[str]]:
     return ids
 
 
-def _tag(tag: Tag, ids: list[str]) -> Json:
-    examples = ids[:_MOST_EXAMPLES]
+def _tag(tag: Tag, ids: list[str]) -> JsonDict:
+    examples = ids[:_MAX_EXAMPLES]
     return {"id": tag.id, "displayName": tag.display_name, "when": tag.when, "examples": examples}
 
 
-def _about(workflow: Workflow) -> Json:
+def _about(workflow: Workflow) -> JsonDict:
     return {"name": workflow.name, "description": workflow.description, "version": workflow.version}
 
 
-def _item(item: Listed) -> Json:
+def _item(item: Listed) -> JsonDict:
     workflow = item.workflow
     return {
         "workflowId": workflow.id,
         **_about(workflow),
         "kind": "workflow",
         "workflowHash": workflow.hash,
-        **present(examples=item.examples),
+        **non_empty(examples=item.examples),
         **_provenance(item),
     }
 
 
-def _provenance(item: Listed) -> Json:
+def _provenance(item: Listed) -> JsonDict:
     staleness = item.staleness
     return {
         "visibility": {"category": _category(item.source), "source": _named(item.source)}
-    } | present(staleness=staleness and {"level": staleness.level, "reason": staleness.reason})
+    } | non_empty(staleness=staleness and {"level": staleness.level, "reason": staleness.reason})
 
 
 def _category(source: Source) -> str:
     return "external" if source.category == "managed" else source.category
 
 
-def _named(source: Source) -> Json:
+def _named(source: Source) -> JsonDict:
     name = "Built-in" if source.kind == "bundled" else source.location
     return {"kind": source.kind, "displayName": name}
 
 
-def _source(report: SourceReport) -> Json:
+def _source(report: SourceReport) -> JsonDict:
     source = report.source
     return {
         "sourceKey": source.key,
@@ -111,10 +113,10 @@ def _source(report: SourceReport) -> Json:
         "effectiveWorkflowCount": report.effective,
         "totalWorkflowCount": report.total,
         "shadowedWorkflowCount": report.shadowed,
-    } | present(stale=report.stale)
+    } | non_empty(stale=report.stale)
 
 
-def _first_step(workflow: Workflow) -> Json:
+def _first_step(workflow: Workflow) -> JsonDict:
     started = engine.start(workflow, {"goal": "<goal>"})
     if isinstance(started, engine.Moved) and started.state.pending:
         view = render_step(workflow, started.state, unattended=False)

@@ -17,9 +17,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from workrail_actors.mcp.identity import ATTACH_PATH, HEALTH_PATH, MCP_PATH
-from workrail_actors.mcp.peers import is_own_user
-from workrail_actors.mcp.server import transport
+from workrail_actors.mcp.identity import ATTACH_PATH, HEALTH_PATH, MCP_PATH, is_own_user
+from workrail_actors.mcp.server import create_transport
 from workrail_actors.mcp.tools import Tools
 
 
@@ -48,7 +47,7 @@ def primary_app(
     tools: Tools, identity: dict[str, str], activity: Activity, is_local: Callable[[Request], bool]
 ) -> Starlette:
     """No route answers before the SDK runs, so a healthy primary is a ready one."""
-    manager = transport(tools)
+    manager = create_transport(tools)
 
     async def health(_request: Request) -> Response:
         return JSONResponse(identity | {"pid": os.getpid()})
@@ -62,16 +61,16 @@ def primary_app(
 
     return Starlette(
         routes=[
-            Route(MCP_PATH, _NominalSessions(StreamableHTTPASGIApp(manager))),
+            Route(MCP_PATH, _DummySessionIds(StreamableHTTPASGIApp(manager))),
             Route(HEALTH_PATH, health),
             Route(ATTACH_PATH, attach),
         ],
-        middleware=[Middleware(_Door, activity, is_local)],
+        middleware=[Middleware(_AccessCheck, activity, is_local)],
         lifespan=lambda _app: manager.run(),
     )
 
 
-class _NominalSessions:
+class _DummySessionIds:
     """Some HTTP clients insist on a session id. Ours names nothing, and never expires."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -94,7 +93,7 @@ class _NominalSessions:
             await self._app(scope, receive, with_id)
 
 
-class _Door:
+class _AccessCheck:
     def __init__(
         self, app: ASGIApp, activity: Activity, is_local: Callable[[Request], bool]
     ) -> None:

@@ -18,12 +18,12 @@ from tests.workflows.building import (
     text_of,
 )
 from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.document import Document
 from workrail_actors.workflows.graph import mermaid
 from workrail_actors.workflows.lint import warnings_of
+from workrail_actors.workflows.loader import read_definition
 from workrail_actors.workflows.problems import InvalidWorkflow
-from workrail_actors.workflows.reading import read_definition
 from workrail_actors.workflows.schema import SCHEMA_FILE, json_schema
-from workrail_actors.workflows.syntax import Document
 from workrail_actors.yaml_files import dotted
 
 ONCE = {"type": "for", "count": 1}

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.workflows.building import CONTROL, GO_ON, STOP, Run, build, loop, step
-from workrail_actors.workflows import selection
+from workrail_actors.workflows import next_step
 from workrail_actors.workflows.engine import Refused, start
 
 BY_ARTIFACT = {"conditionSource": {"kind": "artifact_contract", **CONTROL}}
@@ -130,8 +130,8 @@ def test_bad_loop_input_is_refused_by_name_and_can_be_sent_again(rule, bad, good
 
 def test_a_late_advance_tests_no_more_conditions_than_an_early_one(monkeypatch):
     steps = [step(f"s-{n}", runCondition={"var": "on" if n % 2 else "off"}) for n in range(2002)]
-    run, tested, holds = Run(build(*steps), on=True), [], selection.holds
-    monkeypatch.setattr(selection, "holds", lambda *given: tested.append(1) or holds(*given))
+    run, tested, holds = Run(build(*steps), on=True), [], next_step.holds
+    monkeypatch.setattr(next_step, "holds", lambda *given: tested.append(1) or holds(*given))
 
     for turn in range(1000):
         run.send(turn=turn)

@@ -1,6 +1,6 @@
 import pytest
 
-from workrail_actors.workflows.templating import fill
+from workrail_actors.workflows.prompts import fill
 
 
 @pytest.mark.parametrize(

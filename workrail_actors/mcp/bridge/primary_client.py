@@ -1,0 +1,222 @@
+"""One HTTP connection to the primary, whose every answer states its length.
+
+`http.client` would bring TLS and the e-mail parser into the memory of each editor's bridge.
+"""
+
+import re
+import select
+import socket
+import time
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from workrail_actors.lock import holder
+from workrail_actors.mcp import identity
+from workrail_actors.mcp.bridge.messages import RpcRequest, Unanswered, parse_object
+from workrail_actors.mcp.identity import HOST, is_own_user
+from workrail_actors.settings import Settings
+
+_STATUS = re.compile(rb"HTTP/1\.[01] (\d{3})\b")
+_MAX_LINE_BYTES, _MAX_HEADERS, _MAX_BODY_BYTES = 8192, 100, 2**28
+
+
+class NotHttp(OSError):
+    pass
+
+
+class HttpConnection:
+    """Every failure is an OSError."""
+
+    def __init__(self, port: int, timeout_s: float) -> None:
+        self._port = port
+        self.socket = socket.socket()
+        self._reader = self.socket.makefile("rb")
+        self.used_at = time.monotonic()
+        try:
+            self.socket.settimeout(timeout_s)
+            self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self.socket.connect((HOST, port))
+            # With no listener, the kernel may pick that very port for our end, and connect it.
+            if self.socket.getsockname() == (HOST, port):
+                raise ConnectionRefusedError
+        except OSError:
+            self.close()
+            raise
+
+    def send(self, method: str, path: str, headers: Mapping[str, str], body: bytes = b"") -> None:
+        fields = {"Host": f"{HOST}:{self._port}", "Content-Length": len(body), **headers}
+        lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+        self.socket.sendall(f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode() + body)
+
+    def readable(self, timeout_s: float | None) -> bool:
+        """Whether an answer, or the connection's end, has come."""
+        return bool(select.select([self.socket], [], [], timeout_s)[0])
+
+    def receive(self) -> tuple[int, bytes]:
+        status, length = _STATUS.match(self._line()), 0
+        if not status:
+            raise NotHttp
+        for _ in range(_MAX_HEADERS):
+            name, _colon, value = self._line().strip().lower().partition(b":")
+            if not name:
+                break
+            if name == b"content-length" and value.strip().isdigit():
+                length = min(int(value[:20]), _MAX_BODY_BYTES)
+        body = self._reader.read(length)
+        if len(body) < length:
+            raise ConnectionResetError
+        self.used_at = time.monotonic()
+        return int(status[1]), body
+
+    def close(self) -> None:
+        self._reader.close()
+        self.socket.close()
+
+    def _line(self) -> bytes:
+        if line := self._reader.readline(_MAX_LINE_BYTES):
+            return line
+        raise ConnectionResetError
+
+
+# Finding out who has the primary's port, and talking to the primary if it is ours.
+
+
+# For a process that holds the primary's lock, and for one that does not.
+PRIMARY_TIMEOUT_S, UNKNOWN_SERVER_TIMEOUT_S = 10.0, 2.0
+# A call that is silent for this long makes the bridge ask whether the primary still answers.
+HEALTH_CHECK_AFTER_S = 3.0
+MAX_CALL_S = 45.0
+_POLL_S, _SETTLE_S = 0.01, 0.2
+# Well short of when the primary closes an idle connection, perhaps under a request.
+_REUSE_S = identity.KEEP_ALIVE_S / 2
+_DIFFERENCES = {"version": "version", "dataDir": "data directory", "settings": "set of settings"}
+
+
+@dataclass(frozen=True, slots=True)
+class PortFree:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class NoAnswer:
+    """Something is there, and did not answer in time. Slow is not dead."""
+
+
+class WrongServer(OSError):
+    """Something answered, and it is not a primary that this bridge may use."""
+
+
+class PrimaryClient:
+    def __init__(self, port: int, expected: dict[str, str], timeout_s: float) -> None:
+        self._port, self._expected = port, expected
+        self._idle: deque[HttpConnection] = deque()
+        self._attachment, self.pid = self._open(timeout_s)
+        self._attachment.send("GET", identity.ATTACH_PATH, {})
+
+    def post(self, request: RpcRequest) -> bytes:
+        link = None
+        try:
+            link = self._reusable() or self._open(PRIMARY_TIMEOUT_S)[0]
+            link.send("POST", identity.MCP_PATH, request.headers, request.body)
+            deadline = time.monotonic() + MAX_CALL_S
+            while not link.readable(HEALTH_CHECK_AFTER_S):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                self._open(HEALTH_CHECK_AFTER_S)[0].close()
+            status, body = link.receive()
+            if status >= 500 and not parse_object(
+                body
+            ):  # uvicorn's answer to a call that it cut short
+                raise ConnectionAbortedError
+        except OSError as error:
+            if link:
+                link.close()
+            self.close()
+            raise Unanswered(sent=link is not None) from error
+        self._idle.append(link)
+        return body
+
+    def watch(self) -> None:
+        self._attachment.readable(None)
+        self._attachment.close()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._attachment.socket.shutdown(socket.SHUT_RDWR)
+
+    def _reusable(self) -> HttpConnection | None:
+        with suppress(IndexError):
+            while True:
+                link = self._idle.pop()
+                if time.monotonic() - link.used_at < _REUSE_S and not link.readable(0):
+                    return link
+                link.close()
+        return None
+
+    def _open(self, timeout_s: float) -> tuple[HttpConnection, object]:
+        """Each connection is checked, as the port may have changed hands since the last."""
+        link = HttpConnection(self._port, timeout_s)
+        try:
+            link.send("GET", identity.HEALTH_PATH, {})
+            health = parse_object(link.receive()[1])
+            if health.get("service") != self._expected["service"]:
+                raise NotHttp
+            for key, what in _DIFFERENCES.items():
+                if key in self._expected and health.get(key) != self._expected[key]:
+                    raise WrongServer(f"the server on port {self._port} has another {what}")
+            if not is_own_user(link.socket.getpeername(), link.socket.getsockname()):
+                # A primary that died this instant has no owner either.
+                gone = link.readable(0)
+                raise ConnectionResetError if gone else WrongServer("the port is another user's")
+        except OSError:
+            link.close()
+            raise
+        link.socket.settimeout(PRIMARY_TIMEOUT_S)
+        return link, health.get("pid")
+
+
+def find_primary(
+    settings: Settings, *, any_version: bool
+) -> PrimaryClient | PortFree | NoAnswer | WrongServer:
+    """Waits for a primary that is on its way up or down."""
+    port, expected = identity.port_of(settings), identity.identity_of(settings)
+    if any_version:
+        del expected["version"]
+    began = time.monotonic()
+    while True:
+        patience_s = (
+            UNKNOWN_SERVER_TIMEOUT_S if _lock_holder(settings) is None else PRIMARY_TIMEOUT_S
+        )
+        left_s = began + patience_s - time.monotonic()
+        try:
+            return PrimaryClient(port, expected, max(left_s, UNKNOWN_SERVER_TIMEOUT_S))
+        except WrongServer as stranger:
+            return stranger
+        except NotHttp:
+            return WrongServer(f"port {port} belongs to another program or user")
+        except ConnectionRefusedError:
+            facts = _lock_holder(settings)
+            if facts is None:
+                return PortFree()
+            # A new holder needs a moment to replace what the last one wrote.
+            if facts.get("port", port) != port and time.monotonic() > began + _SETTLE_S:
+                return WrongServer(f"this data directory's primary is on port {facts['port']}")
+        except TimeoutError:
+            return NoAnswer()
+        except OSError:
+            pass  # cut off, as by a primary in the act of dying
+        if left_s < 0 and (patience_s == PRIMARY_TIMEOUT_S or _lock_holder(settings) is None):
+            return NoAnswer()
+        time.sleep(_POLL_S)
+
+
+def _lock_holder(settings: Settings) -> dict[str, Any] | None:
+    with suppress(OSError):
+        return holder(identity.lock_of(settings))
+    return None
