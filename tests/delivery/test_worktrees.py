@@ -9,7 +9,7 @@ from tests.support.shop import Shop, hand_off
 from tests.support.waiting import eventually
 from workrail_actors.clock import DAY_S
 from workrail_actors.demo.model import call
-from workrail_actors.store import checkouts
+from workrail_actors.store import checkouts, inbox
 from workrail_actors.supervision.actor import Wake
 
 FIX = bash("echo new > app.py")
