@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks import daemon, editors, history, repositories, sandboxes, soak
-from benchmarks.measuring import Figure, TimedModel
+from benchmarks.measurements import Figure, TimedModel
 from tests.support.site import Site
 
 BENCHMARKS = {

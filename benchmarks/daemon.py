@@ -5,7 +5,7 @@ import statistics
 import time
 from contextlib import suppress
 
-from benchmarks.measuring import (
+from benchmarks.measurements import (
     Figure,
     all_ended,
     cpu_s,

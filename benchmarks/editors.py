@@ -2,7 +2,7 @@
 
 import time
 
-from benchmarks.measuring import Figure, median_ms, memory_mb, ms, settle, timed
+from benchmarks.measurements import Figure, median_ms, memory_mb, ms, settle, timed
 from tests.support.catalogs import put
 from tests.support.editors import Desk, line_of_steps
 

@@ -6,7 +6,7 @@ import time
 import uuid
 from itertools import groupby
 
-from benchmarks.measuring import Figure, median_ms, post, settle, start_warm, timed
+from benchmarks.measurements import Figure, median_ms, post, settle, start_warm, timed
 from tests.support.console import ask
 from tests.support.history import add_run, open_db
 from workrail_actors.clock import DAY_S, utc_day

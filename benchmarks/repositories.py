@@ -4,7 +4,7 @@ import shutil
 import signal
 import time
 
-from benchmarks.measuring import Figure, all_ended, cpu_s, ms, settle, start_warm, timed
+from benchmarks.measurements import Figure, all_ended, cpu_s, ms, settle, start_warm, timed
 from tests.support.github import FakeGitHub
 from tests.support.model import bash
 from tests.support.repository import git
@@ -20,7 +20,7 @@ CHANGE = "mkdir new; seq -f 'value_%g = 1' 20000 | split -l 100 - new/"
 
 
 def _polled(site, trigger_id):
-    watch = site.query(trigger_state.get, trigger_id)
+    watch = site.query(trigger_state.load, trigger_id)
     assert not (watch and watch.error), watch.error
     return watch and watch.polled_at
 

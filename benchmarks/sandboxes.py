@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.measuring import Figure, median_ms, timed
+from benchmarks.measurements import Figure, median_ms, timed
 from tests.support.sandboxes import BACKENDS, Host
 from workrail_actors.cancel import Cancel
 

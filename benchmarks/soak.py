@@ -6,7 +6,16 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.measuring import Figure, all_ended, cpu_s, flood, memory_mb, ms, settle, start_warm
+from benchmarks.measurements import (
+    Figure,
+    all_ended,
+    cpu_s,
+    flood,
+    memory_mb,
+    ms,
+    settle,
+    start_warm,
+)
 from tests.support import chaos
 from tests.support.model import advance, bash
 from tests.support.waiting import eventually

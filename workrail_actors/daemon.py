@@ -25,7 +25,7 @@ from workrail_actors.events import types as events
 from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import Lock
 from workrail_actors.masking import log_to_stderr
-from workrail_actors.service.config import load_config, refuse_regression
+from workrail_actors.service.config import check_reload, load_config
 from workrail_actors.service.run_service import RunService, poller_name
 from workrail_actors.settings import load_settings
 from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
@@ -33,7 +33,7 @@ from workrail_actors.store import lifecycle, trigger_state
 from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.store.runs import ParkReason
 from workrail_actors.supervision.actor import ActorSpec, Incarnation
-from workrail_actors.supervision.watchdog import watched
+from workrail_actors.supervision.watchdog import with_watchdog
 from workrail_actors.triggers.sources import Schedule, TriggerSource
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.web.api import control_app
@@ -111,7 +111,7 @@ class Daemon:
             ActorSpec("web", lambda incarnation: Web.start(incarnation, webhooks, listener)),
             ActorSpec("console", lambda incarnation: Web.start(incarnation, control, console)),
         ]
-        service.tree.start(watched(core, service.tree, config.settings))
+        service.tree.start(with_watchdog(core, service.tree, config.settings))
         addresses = {"port": self.port, "consolePort": console.getsockname()[1]}
         self._lock.publish(addresses | {"triggersFile": str(config.file.path)})
         log.info(
@@ -143,7 +143,7 @@ class Daemon:
         service = self.service
         try:
             config = load_config(self._config_path, self._environ)
-            refuse_regression(service.config, config)
+            check_reload(service.config, config)
             require_credentials(config.settings)
         except Exception as error:  # whatever is wrong with the files, the runs must go on
             reason = str(error) if isinstance(error, UserError) else repr(error)
@@ -178,7 +178,7 @@ class Daemon:
             try:
                 signals = self.signals.get(timeout=HEARTBEAT_S)
             except queue.Empty:
-                names = (child.name for child in self.service.tree.children())
+                names = (child.name for child in self.service.tree.actors())
                 active = sum(name.startswith("session:") for name in names)
                 self.service.log.emit(events.DaemonHeartbeat(active))
                 continue
@@ -270,7 +270,7 @@ def restart_pollers(service: RunService) -> None:
         if trigger.source
     }
     running = {
-        child.name for child in service.tree.children() if child.name.startswith(poller_name(""))
+        child.name for child in service.tree.actors() if child.name.startswith(poller_name(""))
     }
     for name in running | specs.keys():
         service.tree.replace(name, specs.get(name))

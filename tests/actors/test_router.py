@@ -29,7 +29,7 @@ def test_serial_runs_take_turns_and_all_stay_under_the_global_cap(site):
 
 def test_a_stream_of_webhooks_that_never_ends_does_not_keep_runs_from_starting(site):
     site.trigger()
-    site.start_here().service.webhooks_in_hand = 5
+    site.start_here().service.webhooks_in_progress = 5
 
     assert site.finish("go").state == "success"
 

@@ -145,7 +145,7 @@ def test_kill_works_while_a_run_waits_for_the_model(site, model, retry_after):
     site.order(run_id, "kill").raise_for_status()
 
     assert site.ended(run_id).state == "killed"
-    eventually(lambda: not any(run_id in c.name for c in site.daemon.service.tree.children()))
+    eventually(lambda: not any(run_id in c.name for c in site.daemon.service.tree.actors()))
     assert len(model.requests["go"]) == 1
 
 
@@ -157,7 +157,7 @@ def test_kill_hangs_up_on_a_model_that_does_not_answer(site):
 
     site.order(run_id, "kill").raise_for_status()
 
-    eventually(lambda: not any(run_id in c.name for c in site.daemon.service.tree.children()))
+    eventually(lambda: not any(run_id in c.name for c in site.daemon.service.tree.actors()))
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_the_daily_cap_parks_every_run_until_midnight_or_until_it_is_raised(site
 
     assert site.parked(second).reason == "daily_cap"
     assert "second" not in model.requests
-    eventually(lambda: not any("session" in c.name for c in daemon.service.tree.children()))
+    eventually(lambda: not any("session" in c.name for c in daemon.service.tree.actors()))
     if way_out == "midnight":
         clock.advance(DAY_S / 2)
         eventually(lambda: clock.advance(1) or site.run(second).state != "parked")

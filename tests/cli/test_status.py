@@ -32,7 +32,7 @@ def test_status_shows_the_live_tree_with_its_restarts_and_the_triggers_in_force(
     hold.wait_until_reached()
     site.triggers_file.write_text("triggers: []")
     tree.tell("web", ServerDied(OSError()))
-    eventually(lambda: any(child.restarts for child in tree.children()))
+    eventually(lambda: any(child.restarts for child in tree.actors()))
 
     lines = words(worktrain(site, "status"))
 
@@ -89,7 +89,7 @@ def test_with_the_daemon_down_status_shows_polls_queue_spend_and_why_runs_wait(s
     site.trigger("poll", provider="github_issues_poll", source=source)
     site.trigger("broken", workspacePath="/nowhere")
     db, now = open_db(site), time.time()
-    trigger_state.put(db, trigger_state.Watch("poll", "a/b", 0, 0, now - 7200, "HTTP 401"))
+    trigger_state.save(db, trigger_state.TriggerState("poll", "a/b", 0, 0, now - 7200, "HTTP 401"))
     add_run(db, at=now - 3 * 86400)
     parked = add_run(db, at=now, then=Parked(ParkReason.CREDENTIALS, "The key was refused."))
     spending.charge(db, parked.id, Usage(), 1.5, now)

@@ -243,8 +243,8 @@ def test_long_closed_items_are_forgotten_and_reopening_one_repeats_nothing(forge
     daemon.wait(trigger_state.MEMORY_S + 1000)
     daemon.poll()
 
-    assert site.query(trigger_state.seen, "watch", "issue", still_open.number)
-    assert not site.query(trigger_state.seen, "watch", "issue", closed.number)
+    assert site.query(trigger_state.item_memory, "watch", "issue", still_open.number)
+    assert not site.query(trigger_state.item_memory, "watch", "issue", closed.number)
     forge.update(closed, open=True)
     mention.updated = forge.now()
     assert len(daemon.poll()) == 3

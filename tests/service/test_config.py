@@ -3,7 +3,7 @@
 import pytest
 
 from workrail_actors.errors import UserError
-from workrail_actors.service.config import load_config, refuse_regression
+from workrail_actors.service.config import check_reload, load_config
 
 
 def load(site, **variables):
@@ -71,7 +71,7 @@ def test_a_reload_refuses_a_setting_that_only_a_restart_can_apply(site, name):
     site.trigger()
 
     with pytest.raises(UserError, match=f"{name} has changed"):
-        refuse_regression(load(site), load(site, **{name: "4000"}))
+        check_reload(load(site), load(site, **{name: "4000"}))
 
 
 def test_the_tokens_of_workflow_repositories_count_as_secrets(site):

@@ -11,7 +11,7 @@ from workrail_actors.actors import session, start_tree
 from workrail_actors.agent.loop import Agent
 from workrail_actors.events.files import Tail
 from workrail_actors.supervision.actor import ActorSpec, SupervisedActor
-from workrail_actors.supervision.supervisor import STABLE_AFTER_S, RespawnPlan, after_death
+from workrail_actors.supervision.supervisor import STABLE_AFTER_S, RespawnPlan, plan_respawn
 
 
 class Worker(SupervisedActor):
@@ -56,10 +56,10 @@ def crash_and_wait(tree, name):
 
 
 def test_delays_double_with_jitter_until_three_respawns_are_spent():
-    assert [after_death(attempts, 1, 0) for attempts in range(4)] == [
+    assert [plan_respawn(attempts, 1, 0) for attempts in range(4)] == [
         *(RespawnPlan(1, 0.25), RespawnPlan(2, 0.5), RespawnPlan(3, 1), None)
     ]
-    assert after_death(3, STABLE_AFTER_S, 0.5) == RespawnPlan(1, 0.375)
+    assert plan_respawn(3, STABLE_AFTER_S, 0.5) == RespawnPlan(1, 0.375)
 
 
 def test_a_child_that_dies_before_it_is_told_to_begin_is_restarted(tree):
@@ -109,7 +109,7 @@ def test_a_child_that_is_given_up_on_stays_visible_and_can_be_revived(tree):
     tree.tell("a", fail)
 
     assert causes.get(timeout=30) == "ValueError: on purpose"
-    assert (tree.children()[-1].state, tree.children()[-1].restarts) == ("given_up", 3)
+    assert (tree.actors()[-1].state, tree.actors()[-1].restarts) == ("given_up", 3)
     tree.restart_given_up()
     eventually(lambda: tree.history.count("a began") == 5)
     crash_and_wait(tree, "a")

@@ -50,7 +50,7 @@ class Watching:
     def _stop_courier(self):
         tree = self.site.daemon.service.tree
         tree.replace("courier", None)
-        eventually(lambda: "courier" not in [child.name for child in tree.children()])
+        eventually(lambda: "courier" not in [child.name for child in tree.actors()])
 
     def wait(self, seconds):
         self.clock.advance(seconds)
@@ -76,7 +76,7 @@ class Watching:
         return self.site.all_runs()
 
     def watch(self):
-        return self.site.query(trigger_state.get, "watch")
+        return self.site.query(trigger_state.load, "watch")
 
     def why(self, item, trigger_id="watch"):
         return self.site.query(trigger_state.recent_decisions, trigger_id, item.number, 1)[0].reason

@@ -240,7 +240,7 @@ def test_killing_a_parent_kills_its_descendants(site, model):
     site.order(run_id, "kill").raise_for_status()
 
     assert [run.state for run in site.all_runs()] == ["killed"] * 3
-    eventually(lambda: not any("session" in c.name for c in site.daemon.service.tree.children()))
+    eventually(lambda: not any("session" in c.name for c in site.daemon.service.tree.actors()))
 
 
 def test_a_tier_on_a_child_a_workflow_or_a_step_chooses_the_model(site, model):

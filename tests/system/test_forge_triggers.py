@@ -23,7 +23,7 @@ def dump(site):
 
 def polled_again(site):
     def polled_at():
-        return (watch := site.query(trigger_state.get, "watch")) and watch.polled_at
+        return (watch := site.query(trigger_state.load, "watch")) and watch.polled_at
 
     before = polled_at()
     eventually(lambda: polled_at() not in (before, None))
@@ -60,7 +60,7 @@ def test_a_webhook_is_kept_across_a_stop_that_interrupts_a_hanging_forge(site):
     pull = forge.open_pull(by=STRANGER, fork=True, age=30)
     forge_trigger(site, forge, events="updated", pulls=True)
     site.start()
-    eventually(lambda: (watch := site.query(trigger_state.get, "watch")) and watch.polled_at)
+    eventually(lambda: (watch := site.query(trigger_state.load, "watch")) and watch.polled_at)
     forge.push(pull, by=MAINTAINER)  # only the webhook can say that it was not the stranger
     forge.fail("GET", "/pulls/1$", hold=threading.Event())
     headers, body = forge.webhook(pull, "synchronize", MAINTAINER, SECRET)

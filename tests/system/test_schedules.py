@@ -29,7 +29,7 @@ def decided(site, count):
 def test_ticks_missed_while_the_daemon_was_down_give_one_run(site):
     nightly(site)
     with site.start_here(FakeClock(NOON)):
-        eventually(lambda: site.query(trigger_state.get, "nightly"))
+        eventually(lambda: site.query(trigger_state.load, "nightly"))
     assert site.all_runs() == []
 
     site.start_here(clock := FakeClock(NOON + 5 * DAY_S))
@@ -49,7 +49,7 @@ def test_runs_that_are_slower_than_their_schedule_do_not_pile_up(site, model):
     site.configure(maxConcurrentSessions=1)
     nightly(site, "*/5 * * * *")
     site.start_here(clock := FakeClock(NOON + 1))
-    eventually(lambda: site.query(trigger_state.get, "nightly"))
+    eventually(lambda: site.query(trigger_state.load, "nightly"))
 
     for count in 1, 2, 3:
         clock.advance(300)
@@ -64,12 +64,12 @@ def test_runs_that_are_slower_than_their_schedule_do_not_pile_up(site, model):
 def test_a_changed_schedule_has_missed_no_tick(site):
     nightly(site)
     daemon = site.start_here(clock := FakeClock(NOON))
-    eventually(lambda: site.query(trigger_state.get, "nightly"))
+    eventually(lambda: site.query(trigger_state.load, "nightly"))
     clock.advance(7200)
 
     nightly(site, "0 13 * * *")
     daemon.reload()
-    eventually(lambda: site.query(trigger_state.get, "nightly").subject.startswith("0 13"))
+    eventually(lambda: site.query(trigger_state.load, "nightly").subject.startswith("0 13"))
     clock.advance(DAY_S)
     daemon.service.tree.tell("poller:nightly", Wake())
 

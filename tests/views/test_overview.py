@@ -5,8 +5,9 @@ from workrail_actors.clock import DAY_S
 from workrail_actors.store import spending
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 from workrail_actors.store.spending import Usage
-from workrail_actors.views import overview, run_report
-from workrail_actors.views.overview import Queue, RunFilter, Spend
+from workrail_actors.views import overview, run_list, run_report
+from workrail_actors.views.overview import Queue, Spend
+from workrail_actors.views.run_list import RunFilter
 
 DONE, FAILED = (
     Ended(RunState.SUCCESS, "end_turn"),
@@ -34,8 +35,8 @@ def test_a_page_holds_the_matching_root_runs_newest_first(db, wanted, goals):
     add_run(db, "b", then=FAILED, trigger_id="hook", workflow_id="other")
     add_run(db, "Alpha's child", parent_id=add_run(db, "100% c").id)
 
-    assert [run.goal for run in overview.page(db, wanted, 10).runs] == goals
-    second = overview.page(db, wanted, 1, offset=1)
+    assert [run.goal for run in run_list.daemon_runs(db, wanted, 10).runs] == goals
+    second = run_list.daemon_runs(db, wanted, 1, offset=1)
     assert ([run.goal for run in second.runs], second.total) == (goals[1:2], len(goals))
 
 

@@ -18,8 +18,8 @@ from workrail_actors.settings import load_settings
 from workrail_actors.store import runs, spending
 from workrail_actors.store.runs import Ended, RunState
 from workrail_actors.web.console.charts import HEIGHT, stacked_bars
-from workrail_actors.web.console.diffs import by_file
 from workrail_actors.web.console.rendering import markdown
+from workrail_actors.web.console.run_page import split_diff
 
 
 def text(site, path):
@@ -165,7 +165,7 @@ def test_a_diff_that_was_cut_short_or_is_binary_is_still_split_by_file():
         "@@ -1,9 +1,9 @@\n--- a comment\n+diff --git a/x b/x\n+cut he"
     )
 
-    found = [(file.name, file.added, file.removed) for file in by_file(diff)]
+    found = [(file.name, file.added, file.removed) for file in split_diff(diff)]
 
     assert found == [("logo.png", 0, 0), ("a b.sql", 2, 1)]
 

@@ -12,7 +12,7 @@ from workrail_actors.events.types import DeliveryCompleted, DeliveryFailed
 from workrail_actors.http import HttpError, RateLimited, TryLater
 from workrail_actors.service.run_service import RunService, attempt_name
 from workrail_actors.store import deliveries, intake, lifecycle, runs, transcripts
-from workrail_actors.store.database import Db, StoreUnavailable, persist
+from workrail_actors.store.database import Db, StoreUnavailable, retry_write
 from workrail_actors.store.deliveries import Delivery, DeliveryKind
 from workrail_actors.store.runs import Run
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
@@ -30,7 +30,7 @@ def attempt_spec(service: RunService, seq: int) -> ActorSpec:
         with service.store.reading() as db:
             delivery = deliveries.get(db, seq)
         failure = UserError(f"It kept crashing: {cause}")
-        persist(partial(_settle, service, delivery, failure), service.tree.stopping.wait)
+        retry_write(partial(_settle, service, delivery, failure), service.tree.stopping.wait)
 
     return ActorSpec(
         name, lambda incarnation: DeliveryAttempt.start(incarnation, service, seq), give_up
@@ -50,7 +50,7 @@ class DeliveryAttempt(SupervisedActor[Never]):
         with self.waiting(), suppress(Cancelled, StoreUnavailable):
             if ctx.delivery.state == "sending":
                 outcome = self._attempt(ctx)
-                persist(
+                retry_write(
                     partial(_settle, service, ctx.delivery, outcome), self.incarnation.cancel.wait
                 )
         self.stop()

@@ -53,7 +53,7 @@ class Janitor(SupervisedActor[Wake]):
         folders = {path.name: path for path in scratch_folders(service.config.settings).glob("*")}
         with service.store.reading() as db:
             finished = runs.ended_among(db, folders)
-        live = {child.name for child in service.tree.children()}
+        live = {child.name for child in service.tree.actors()}
         unused = [run_id for run_id in finished if session_name(run_id) not in live]
         for run_id in unused:
             remove_folder(folders[run_id])

@@ -15,7 +15,7 @@ from workrail_actors.polling.workrail_state import read_workrail_state
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
-from workrail_actors.store.trigger_state import Watch
+from workrail_actors.store.trigger_state import TriggerState
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
@@ -78,13 +78,13 @@ class Poller(SupervisedActor[Poll | Wake]):
     def _look(self, whole: bool) -> None:
         service, trigger_id = self._service, self._trigger.id
         with service.store.reading() as db:
-            stored = trigger_state.get(db, trigger_id)
+            stored = trigger_state.load(db, trigger_id)
             if not whole and not trigger_state.hints(db, trigger_id):
                 return
         if stored is None:
             # Before the forge is asked: what happens while it is unreachable must still count.
-            stored = first = Watch(trigger_id, None, self._since)
-            service.store.write(lambda db: trigger_state.put(db, first))
+            stored = first = TriggerState(trigger_id, None, self._since)
+            service.store.write(lambda db: trigger_state.save(db, first))
         poll = RepositoryPoll(
             self._trigger,
             self._source,
@@ -96,11 +96,13 @@ class Poller(SupervisedActor[Poll | Wake]):
         )
         watch = poll.settled(stored, self._since)
         if watch is not stored:
-            service.store.write(lambda db: trigger_state.start_afresh(db, watch))
+            service.store.write(lambda db: trigger_state.reset(db, watch))
         if watch.cursor is None:
             baseline = poll.baseline(watch)
             service.store.write(
-                lambda db: trigger_state.remember(db, trigger_id, self._source.kind, baseline)
+                lambda db: trigger_state.save_item_memories(
+                    db, trigger_id, self._source.kind, baseline
+                )
             )
         if not self._commit_all(poll.hinted(watch)):
             self._hint_retries = iter(HINT_RETRIES_S)
@@ -142,11 +144,11 @@ class Poller(SupervisedActor[Poll | Wake]):
         if done.cancelled:
             service.announce_ended(done.cancelled)
 
-    def _advance(self, db: Db, watch: Watch, cursor: float) -> None:
+    def _advance(self, db: Db, watch: TriggerState, cursor: float) -> None:
         now, quota = self._service.clock.now(), self._connection.api.quota
         left = quota.remaining if quota else None
-        trigger_state.put(db, replace(watch, cursor=cursor, polled_at=now, error=None, quota=left))
-        trigger_state.forget_closed(db, watch.trigger_id, cursor)
+        trigger_state.save(db, replace(watch, cursor=cursor, polled_at=now, error=None, quota=left))
+        trigger_state.prune_closed_items(db, watch.trigger_id, cursor)
         trigger_state.prune_decisions(
             db, watch.trigger_id, now, self._service.config.retention_days
         )

@@ -40,7 +40,7 @@ class Router(SupervisedActor[Wake | FillSlots]):
 
     def handle(self, message: Wake | FillSlots) -> None:
         now = self._service.clock.monotonic()
-        in_burst = self._service.webhooks_in_hand > 1
+        in_burst = self._service.webhooks_in_progress > 1
         if isinstance(message, Wake):
             # With little at work, wakes in a row are one run's end and the next one's request.
             if self._busy > 1 or self._held_since:

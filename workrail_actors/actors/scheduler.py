@@ -7,7 +7,7 @@ from workrail_actors.polling.schedule import next_tick, subject_of, tick_request
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import intake, trigger_state
 from workrail_actors.store.database import RETRY_S, Db, StoreUnavailable
-from workrail_actors.store.trigger_state import DecisionRecord, Watch
+from workrail_actors.store.trigger_state import DecisionRecord, TriggerState
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.triggers.sources import Schedule
 from workrail_actors.triggers.trigger import Trigger
@@ -37,11 +37,15 @@ class Scheduler(SupervisedActor[Wake]):
         """Queue a run if one is due, and say how long it is until the next."""
         service, trigger_id, now = self._service, self._trigger.id, self._service.clock.now()
         with service.store.reading() as db:
-            stored = trigger_state.get(db, trigger_id)
+            stored = trigger_state.load(db, trigger_id)
         subject = subject_of(self._schedule)
-        watch = stored if stored and stored.subject == subject else Watch(trigger_id, subject, now)
+        watch = (
+            stored
+            if stored and stored.subject == subject
+            else TriggerState(trigger_id, subject, now)
+        )
         if watch is not stored:
-            service.store.write(lambda db: trigger_state.start_afresh(db, watch))
+            service.store.write(lambda db: trigger_state.reset(db, watch))
         tick = next_tick(self._schedule, watch.cursor or watch.started_at)
         if tick > now:
             return tick - now
@@ -62,7 +66,7 @@ class Scheduler(SupervisedActor[Wake]):
 
         def record(db: Db, admissions: list[intake.Admission]) -> None:
             # Moving to now, and not to the tick, makes one run of all the ticks that were missed.
-            trigger_state.put(db, replace(watch, cursor=now, polled_at=now))
+            trigger_state.save(db, replace(watch, cursor=now, polled_at=now))
             trigger_state.record_decision(db, decision(admissions))
             trigger_state.prune_decisions(db, trigger_id, now, service.config.retention_days)
 

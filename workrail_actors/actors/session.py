@@ -11,7 +11,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.events.types import AgentStuck, SessionResumed, SessionStarted
 from workrail_actors.service.run_service import RunService, session_name
 from workrail_actors.store import intake, runs
-from workrail_actors.store.database import StoreUnavailable, persist
+from workrail_actors.store.database import StoreUnavailable, retry_write
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
 from workrail_actors.workspace.git.clone import Unreachable
@@ -41,7 +41,7 @@ def session_spec(service: RunService, run_id: str) -> ActorSpec:
     def hang() -> None:
         detail = "It stopped getting on, outside any model call or command."
         service.log.emit(AgentStuck("stall", detail), run_id)
-        persist(
+        retry_write(
             partial(service.end, run_id, Ended(RunState.STUCK, "stall", detail)),
             service.tree.stopping.wait,
         )
@@ -132,7 +132,7 @@ class Session(SupervisedActor[TakeTurn]):
         # Left as running, it is picked up at the next start just as after a crash.
         with self.waiting(), suppress(StoreUnavailable):
             self._cleanup.close()
-            persist(change, self.incarnation.cancel.wait)
+            retry_write(change, self.incarnation.cancel.wait)
 
     def on_stop(self) -> None:
         if not self._settled:  # the stop came between two turns

@@ -9,7 +9,7 @@ from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.events.types import Event
 from workrail_actors.store import spending, transcripts
-from workrail_actors.store.database import Db, StoreUnavailable, persist
+from workrail_actors.store.database import Db, StoreUnavailable, retry_write
 from workrail_actors.store.runs import Run
 from workrail_actors.store.transcripts import Message
 
@@ -71,6 +71,6 @@ class Journal:
         ctx = self._ctx
         try:
             with ctx.waiting():
-                return persist(write, ctx.cancel.wait)
+                return retry_write(write, ctx.cancel.wait)
         except StoreUnavailable as error:
             raise Cancelled from error

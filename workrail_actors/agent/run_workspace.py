@@ -16,7 +16,7 @@ from workrail_actors.private_files import private_folder, private_opener
 from workrail_actors.settings import Settings
 from workrail_actors.store import checkouts, reviews
 from workrail_actors.store.checkouts import Checkout, Proposal
-from workrail_actors.store.database import Db, persist
+from workrail_actors.store.database import Db, retry_write
 from workrail_actors.store.runs import Run
 from workrail_actors.text import head_and_tail
 from workrail_actors.triggers.trigger import Trigger
@@ -69,7 +69,7 @@ class RunWorkspace:
         return Clone(Git.of(Path(self._run.workspace), self._ctx.settings, self._ctx.cancel))
 
     def _write(self, change: Callable[[Db], None]) -> None:
-        persist(partial(self._ctx.store.write, change), self._ctx.cancel.wait)
+        retry_write(partial(self._ctx.store.write, change), self._ctx.cancel.wait)
 
     def _open_worktree(self) -> Worktree:
         run, clone = self._run, self._clone()

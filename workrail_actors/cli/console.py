@@ -30,14 +30,14 @@ def console(no_open: bool, config_path: Path | None) -> None:
     if "consolePort" in server:
         return _sign_in(settings, server, no_open)
 
-    from workrail_actors.web.readonly import stand_in
+    from workrail_actors.web.readonly import serve_read_only
 
     def ready(own: dict[str, Any]) -> None:
         click.echo("No daemon is running, so the console is read-only. Ctrl-C stops it.")
         _sign_in(settings, own, no_open)
 
     try:
-        stand_in(config_path, ready)
+        serve_read_only(config_path, ready)
     except KeyboardInterrupt:
         return None
     return click.echo("A daemon has started, and serves the console from now on.")

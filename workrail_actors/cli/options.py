@@ -30,13 +30,13 @@ class _RunId(_Typed):
     ) -> list[CompletionItem]:
         from workrail_actors.cli.stored import reading
         from workrail_actors.store import runs
-        from workrail_actors.views import overview
+        from workrail_actors.views import run_list
 
         with suppress(UserError), reading(load_settings()) as db:
             found = (
                 runs.starting_with(db, well_formed(incomplete), _MOST_COMPLETIONS)
                 if incomplete
-                else overview.page(db, overview.RunFilter(), _MOST_COMPLETIONS).runs
+                else run_list.daemon_runs(db, run_list.RunFilter(), _MOST_COMPLETIONS).runs
             )
             shown = 8 if len(incomplete) <= 8 else None
             return [CompletionItem(run.id[:shown], help=one_line(run.goal, 50)) for run in found]

@@ -93,10 +93,10 @@ def tell(message: str, session: str | None, workspace: Path | None) -> None:
 
 def _only_unfinished_run(workspace: Path | None) -> str:
     from workrail_actors.cli.stored import reading
-    from workrail_actors.views import overview
+    from workrail_actors.views import run_list
 
     with reading(load_settings()) as db:
-        found = overview.unfinished(db)
+        found = run_list.unfinished(db)
     match [run for run in found if workspace in (None, Path(run.workspace).resolve())]:
         case [run]:
             return run.id

@@ -39,20 +39,20 @@ def list_runs(
     from workrail_actors.cli.stored import reading
     from workrail_actors.cli.terminal import Screen
     from workrail_actors.store import runs
-    from workrail_actors.views import overview
+    from workrail_actors.views import run_list
 
     if unknown := [state for state in states if state not in [*runs.RunState]]:
         message = f"{unknown[0]!r} is not one of {', '.join(runs.RunState)}."
         raise click.BadParameter(message, param_hint="--state")
-    wanted = overview.RunFilter(tuple(map(runs.RunState, states)), trigger, workflow, search)
+    wanted = run_list.RunFilter(tuple(map(runs.RunState, states)), trigger, workflow, search)
     with reading(load_settings()) as db:
-        page = overview.page(db, wanted, limit)
+        page = run_list.daemon_runs(db, wanted, limit)
         listed = [member for run in page.runs for member in runs.family(db, run)]
     if as_json:
         print_json({"sessions": listed, "totalCount": page.total})
     elif not listed:
         click.echo(
-            "No runs yet." if wanted == overview.RunFilter() else "No run matches.", err=True
+            "No runs yet." if wanted == run_list.RunFilter() else "No run matches.", err=True
         )
     else:
         show_list(Screen(), listed, indent=0)

@@ -14,8 +14,9 @@ from workrail_actors.settings import Settings
 from workrail_actors.store import runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Run, RunState
-from workrail_actors.views import overview
-from workrail_actors.views.overview import OUTCOMES, Day, PollStatus, Queue, RunFilter
+from workrail_actors.views import overview, run_list
+from workrail_actors.views.overview import OUTCOMES, Day, PollStatus, Queue
+from workrail_actors.views.run_list import RunFilter
 
 _LISTED = 10
 _RECENT = 5
@@ -101,6 +102,6 @@ def _worth_listing(db: Db) -> list[Run]:
     return [
         member
         for states, most in [*groups, ((RunState.QUEUED,), _RECENT), (OUTCOMES, _RECENT)]
-        for run in overview.page(db, RunFilter(states), most).runs
+        for run in run_list.daemon_runs(db, RunFilter(states), most).runs
         for member in runs.family(db, run)
     ]

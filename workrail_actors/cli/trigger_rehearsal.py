@@ -20,7 +20,7 @@ from workrail_actors.polling.workrail_state import read_workrail_state
 from workrail_actors.service.config import Config, load_config
 from workrail_actors.store import trigger_state
 from workrail_actors.store.database import Database
-from workrail_actors.store.trigger_state import Watch
+from workrail_actors.store.trigger_state import TriggerState
 from workrail_actors.text import one_line
 from workrail_actors.triggers.sources import ForgeSource, Schedule
 from workrail_actors.triggers.trigger import Trigger
@@ -37,7 +37,9 @@ def rehearse(trigger_id: str, config_path: Path | None) -> Iterator[str]:
             path = Path(cleanup.enter_context(TemporaryDirectory())) / path.name
         store = cleanup.enter_context(closing(Database(path)))
         with store.reading() as db:
-            watch = trigger_state.get(db, trigger_id) or Watch(trigger_id, None, Clock().now())
+            watch = trigger_state.load(db, trigger_id) or TriggerState(
+                trigger_id, None, Clock().now()
+            )
         if isinstance(source := trigger.source, ForgeSource):
             link = cleanup.enter_context(ForgeConnection(source, config.settings, masker, Cancel()))
             try:
@@ -50,7 +52,7 @@ def rehearse(trigger_id: str, config_path: Path | None) -> Iterator[str]:
             raise UserError(f"{trigger_id!r} is generic, so it fires only when a webhook comes.")
 
 
-def _ticks(schedule: Schedule, watch: Watch) -> Iterator[str]:
+def _ticks(schedule: Schedule, watch: TriggerState) -> Iterator[str]:
     tick = Clock().now()
     missed = next_tick(schedule, watch.cursor or watch.started_at)
     if watch.subject == subject_of(schedule) and missed <= tick:
@@ -69,7 +71,7 @@ def _poll(
     source: ForgeSource,
     link: ForgeConnection,
     store: Database,
-    stored: Watch,
+    stored: TriggerState,
 ) -> Iterator[str]:
     clock, inherited = Clock(), read_workrail_state(config.settings.home, trigger.id)
     survey = RepositoryPoll(trigger, source, config.triggers, link, store, clock, inherited)

@@ -13,7 +13,7 @@ from workrail_actors.lock import holder
 from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import load_settings
 from workrail_actors.store import runs, trigger_state
-from workrail_actors.store.trigger_state import DecisionRecord, Watch
+from workrail_actors.store.trigger_state import DecisionRecord, TriggerState
 from workrail_actors.text import did_you_mean
 from workrail_actors.triggers.trigger import Trigger
 
@@ -23,7 +23,7 @@ MOST_DECISIONS = 20
 @dataclass(frozen=True, slots=True)
 class Account:
     trigger_id: str
-    watch: Watch | None  # a generic trigger has none
+    watch: TriggerState | None  # a generic trigger has none
     number: int | None
     decisions: list[DecisionRecord]  # oldest first
     states: dict[str, str]  # of their runs
@@ -65,11 +65,11 @@ def account_of(trigger_id: str, number: int | None, config_path: Path | None) ->
     watch, found, states, seen = None, [], {}, False
     if settings.database.exists():
         with reading(settings) as db:
-            watch = trigger_state.get(db, trigger_id)
+            watch = trigger_state.load(db, trigger_id)
             found = trigger_state.recent_decisions(db, trigger_id, number, MOST_DECISIONS)[::-1]
             states = {d.run_id: str(runs.get(db, d.run_id).state) for d in found if d.run_id}
             seen = any(
-                trigger_state.seen(db, trigger_id, k, number or 0) for k in ("issue", "pull")
+                trigger_state.item_memory(db, trigger_id, k, number or 0) for k in ("issue", "pull")
             )
     if not (watch or found):
         if configured(load_config(config_path), trigger_id).source:

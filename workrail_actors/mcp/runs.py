@@ -31,7 +31,13 @@ from workrail_actors.mcp.search import SearchMatch, SearchQuery, rank_runs, sear
 from workrail_actors.mcp.tokens import Signer, Token, TokenKind, fresh_attempt
 from workrail_actors.store import mcp_runs, progress
 from workrail_actors.store.database import Database, Db
-from workrail_actors.store.mcp_runs import Arrival, McpRunRecord, Node, Opening, SubmissionRecord
+from workrail_actors.store.mcp_runs import (
+    McpRunRecord,
+    McpRunStart,
+    Node,
+    NodeResult,
+    SubmissionRecord,
+)
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.engine import Blocked, Moved, State
@@ -64,14 +70,16 @@ def _pending(workflow: Workflow, state: State) -> StepView | None:
     return render_step(workflow, state, unattended=False) if state.pending else None
 
 
-def _to_stored(workflow: Workflow, result: Moved | Blocked, text: str, *, first: bool) -> Arrival:
+def _to_stored(
+    workflow: Workflow, result: Moved | Blocked, text: str, *, first: bool
+) -> NodeResult:
     """The engine's result as it is stored. `text` is what the run can then be found by."""
     if isinstance(result, Blocked):
         findings = StepFeedback(result.blockers)
     else:
         findings = StepFeedback((), result.assessments, result.notices)
     step = _pending(workflow, result.state)
-    return Arrival(
+    return NodeResult(
         outcome="blocked" if findings.blockers else "started" if first else "advanced",
         state=replace(result.state, context={}).to_json(),
         context=json.dumps(result.state.context, ensure_ascii=False),
@@ -140,7 +148,7 @@ class Runs:
         if isinstance(started, engine.Refused):
             raise Failure(started.code, started.message, "No run was started.")
         checkout, name = checkout_of(call.workspace), secrets.token_hex(10)
-        opening = Opening(
+        opening = McpRunStart(
             *(f"sess_{name}", f"run_{name}", workflow.id, workflow.hash),
             *(call.goal, call.model_tier, call.workspace_path),
             *(checkout.repository, checkout.branch, checkout.head_sha),
@@ -150,7 +158,7 @@ class Runs:
         def begin(db: Db) -> tuple[McpRunRecord, Node]:
             if not progress.is_pinned(db, workflow.hash):
                 progress.pin(db, workflow.hash, workflow.to_json())
-            root = mcp_runs.begin(db, opening, first, self._clock.now())
+            root = mcp_runs.create_run(db, opening, first, self._clock.now())
             return mcp_runs.run(db, root.run), root
 
         place = self._places.of(*self._database.write(begin), workflow)
@@ -232,7 +240,9 @@ class Runs:
         )
         after = _to_stored(place.workflow, result, sent.notes, first=False)
         node = self._database.write(
-            lambda db: mcp_runs.record(db, place.node, attempt, answer, after, self._clock.now())
+            lambda db: mcp_runs.record_submission(
+                db, place.node, attempt, answer, after, self._clock.now()
+            )
         )
         if node.digest == digest:
             self._log.emit(RunMoved(after.outcome, after.step_id), place.run.session_id)
@@ -254,7 +264,7 @@ class Runs:
             before = mcp_runs.notes_before(db, token.node, MAX_RECOVERY_BYTES)
             after = mcp_runs.notes_after(db, token.node, MAX_RECOVERY_BYTES)
             # Blocked attempts alone do not take a run past its step.
-            branches = mcp_runs.branches(db, token.node) if after else 0
+            branches = mcp_runs.count_branches(db, token.node) if after else 0
         recovery = render_recovery(
             place.workflow,
             place.state,

@@ -20,7 +20,7 @@ from workrail_actors.polling.results import ItemResult, Ruling
 from workrail_actors.polling.workrail_state import WorkRailState
 from workrail_actors.store import runs, trigger_state
 from workrail_actors.store.database import Database, Db
-from workrail_actors.store.trigger_state import Watch
+from workrail_actors.store.trigger_state import TriggerState
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
 
@@ -55,7 +55,7 @@ class RepositoryPoll:
     def forge_now(self) -> float:
         return self._clock.now() + self._connection.api.clock_skew
 
-    def settled(self, watch: Watch, since: float) -> Watch:
+    def settled(self, watch: TriggerState, since: float) -> TriggerState:
         """The watch to go on from: a new one if it has no subject yet, or had another.
 
         `since` is when the trigger, as it is now configured, was started.
@@ -68,9 +68,9 @@ class RepositoryPoll:
         ) + self._connection.api.clock_skew
         if self._inherited and not watch.subject:
             started_at = min(started_at, self._inherited.polled_at)
-        return Watch(watch.trigger_id, subject, int(started_at))  # GitHub has whole seconds
+        return TriggerState(watch.trigger_id, subject, int(started_at))  # GitHub has whole seconds
 
-    def baseline(self, watch: Watch) -> list[tuple[int, ItemMemory]]:
+    def baseline(self, watch: TriggerState) -> list[tuple[int, ItemMemory]]:
         """The open items as they were at the first start, to compare later states with."""
         items = self.reader.open_items(self._source.kind)
         with self._store.reading() as db:
@@ -78,10 +78,10 @@ class RepositoryPoll:
                 (item.number, first_sight(item, watch.started_at, self._run_by_workrail(item)))
                 for item in items
                 if item.updated_at < watch.started_at
-                and not trigger_state.seen(db, watch.trigger_id, item.kind, item.number)
+                and not trigger_state.item_memory(db, watch.trigger_id, item.kind, item.number)
             ]
 
-    def hinted(self, watch: Watch) -> Iterator[ItemResult]:
+    def hinted(self, watch: TriggerState) -> Iterator[ItemResult]:
         """A finding for each item that a webhook has pointed at."""
         with self._store.reading() as db:
             hints = trigger_state.hints(db, watch.trigger_id)
@@ -92,7 +92,7 @@ class RepositoryPoll:
             finding = self._hinted(hints[seqs[0]], watch)
             yield finding if finding.waiting else replace(finding, hints=tuple(seqs))
 
-    def polled(self, watch: Watch) -> Iterator[ItemResult]:
+    def polled(self, watch: TriggerState) -> Iterator[ItemResult]:
         """A finding for each item that has changed since the cursor, or may have."""
         for kind in self._kinds():
             items = self.reader.changed_items(kind, (watch.cursor or watch.started_at) - OVERLAP_S)
@@ -112,7 +112,7 @@ class RepositoryPoll:
     def _is_ours(self, hint: Hint) -> bool:
         return hint.repository in (None, self._repository.id)
 
-    def _hinted(self, hint: Hint, watch: Watch) -> ItemResult:
+    def _hinted(self, hint: Hint, watch: TriggerState) -> ItemResult:
         def skipped(reason: str) -> ItemResult:
             return ItemResult(hint.kind, hint.number, (Ruling(reason),))
 
@@ -130,10 +130,10 @@ class RepositoryPoll:
             return skipped("it has been moved, or has no commit yet")
         return self._examine(item, watch, hinted=True) or other_kind
 
-    def _examine(self, item: Item, watch: Watch, hinted: bool) -> ItemResult | None:
+    def _examine(self, item: Item, watch: TriggerState, hinted: bool) -> ItemResult | None:
         """None if it is none of our business, or a poll has nothing new to learn from it."""
         with self._store.reading() as db:
-            seen = trigger_state.seen(db, watch.trigger_id, item.kind, item.number)
+            seen = trigger_state.item_memory(db, watch.trigger_id, item.kind, item.number)
             if seen and item.updated_at < seen.look.updated_at:  # from a replica that is behind
                 return ItemResult(item.kind, item.number) if hinted else None
             if seen and not hinted and self._nothing_new(item, seen):
@@ -174,7 +174,9 @@ class RepositoryPoll:
         status = error.status if isinstance(error, HttpError) else None
         return ItemResult(kind, number, (Ruling(str(error)),), waiting=True, status=status)
 
-    def _inputs(self, db: Db, item: Item, watch: Watch, seen: ItemMemory | None) -> DecisionInputs:
+    def _inputs(
+        self, db: Db, item: Item, watch: TriggerState, seen: ItemMemory | None
+    ) -> DecisionInputs:
         head = item.head
         # Anyone can put a marker on a pull, but only writers can open one that is not from a fork.
         run_id = marked_run(item.body) if head and not head.fork else None

@@ -77,7 +77,7 @@ class ItemTransaction:
                 self.decisions.append(decided)
         if result.seen:
             seen = [(result.number, result.seen)]
-            trigger_state.remember(db, self._trigger_id, result.kind, seen)
+            trigger_state.save_item_memories(db, self._trigger_id, result.kind, seen)
         trigger_state.drop_hints(db, result.hints)
 
 

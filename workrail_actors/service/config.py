@@ -120,7 +120,7 @@ def load_config(
     )
 
 
-def refuse_regression(old: Config, new: Config) -> None:
+def check_reload(old: Config, new: Config) -> None:
     """At start a faulty trigger is skipped. On a reload, that would take out one that works."""
     if old.triggers and not new.file.path.is_file():
         raise UserError(f"{old.file.path} is gone. Restore it, or write `triggers: []` in it.")

@@ -18,7 +18,7 @@ from workrail_actors.views.advice import advise, resumable
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
+class OrderResult:
     run: Run  # for a retry that starts anew, the new one
     message: str
 
@@ -46,7 +46,7 @@ def _submit(
     return verdict
 
 
-def carry_out(service: RunService, prefix: str, order: Order) -> Done:
+def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
     """Raises UserError if no run has this id, or if its state does not allow the order."""
     with service.store.reading() as db:
         run = runs.find(db, prefix)
@@ -84,7 +84,7 @@ def carry_out(service: RunService, prefix: str, order: Order) -> Done:
         case _:
             assert_never(order)
     service.wake_router()
-    return Done(run, f"Run {run.id[:8]} {said}.")
+    return OrderResult(run, f"Run {run.id[:8]} {said}.")
 
 
 def _refuse_at_daily_cap(service: RunService, run: Run) -> None:
@@ -136,13 +136,13 @@ def _not_for_this_order(db: Db, run: Run, objection: str) -> UserError:
     return UserError(f"Run {run.id[:8]} {objection}. {instead}")
 
 
-def _retry(service: RunService, run: Run) -> Done:
+def _retry(service: RunService, run: Run) -> OrderResult:
     short = run.id[:8]
     if run.parent_id:
         raise UserError(f"Run {short} is a child. Retry its root, {run.root_id[:8]}.")
     if service.store.write(lambda db: lifecycle.redeliver(db, run.id)):
         service.wake_courier()
-        return Done(run, f"Run {short} tries its deliveries again. No model is called.")
+        return OrderResult(run, f"Run {short} tries its deliveries again. No model is called.")
     if run.ended_at is None or run.state is RunState.SUCCESS:
         state = "succeeded" if run.ended_at else f"is still {run.state}"
         raise UserError(f"Run {short} {state}. Only one that failed or was killed can be retried.")
@@ -163,5 +163,5 @@ def _retry(service: RunService, run: Run) -> Done:
     verdict = _submit(service, again, earlier)
     new = verdict.run
     if isinstance(verdict, intake.Duplicate):
-        return Done(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")
-    return Done(new, f"Run {short} starts again as {new.id[:8]}.")
+        return OrderResult(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")
+    return OrderResult(new, f"Run {short} starts again as {new.id[:8]}.")

@@ -52,7 +52,7 @@ class RunService:
     def __init__(self, tree: Tree, config: Config) -> None:
         self.tree = tree
         self.store, self.log, self.clock = tree.store, tree.log, tree.clock
-        self.webhooks_in_hand = 0  # only the webhook port's event loop writes it
+        self.webhooks_in_progress = 0  # only the webhook port's event loop writes it
         self.adopt(config)
 
     def adopt(self, config: Config) -> None:

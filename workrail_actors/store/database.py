@@ -30,7 +30,7 @@ class StoreUnavailable(UserError):
     """Nothing was written: the disk is full or failing, or the writer is down."""
 
 
-def persist(write: Callable[[], T], given_up: Callable[[float], bool]) -> T:
+def retry_write(write: Callable[[], T], given_up: Callable[[float], bool]) -> T:
     """Repeat a write until the store takes it. `given_up` sleeps, and says whether to stop."""
     while True:
         try:

@@ -8,7 +8,7 @@ from workrail_actors.store.database import Db
 
 
 @dataclass(frozen=True, slots=True)
-class Opening:
+class McpRunStart:
     """What is known of a run at its start, and never changes."""
 
     session_id: str
@@ -24,7 +24,7 @@ class Opening:
 
 
 @dataclass(frozen=True, slots=True)
-class McpRunRecord(Opening):
+class McpRunRecord(McpRunStart):
     seq: int
     tip: int
     step_id: str | None  # None once the latest branch is complete
@@ -43,7 +43,7 @@ class SubmissionRecord:
 
 
 @dataclass(frozen=True, slots=True)
-class Arrival:
+class NodeResult:
     """Where a start or an answer left the run."""
 
     outcome: Literal["started", "advanced", "blocked"]
@@ -100,7 +100,7 @@ def child(db: Db, parent: int, attempt: int) -> Node | None:
     return Node(*row) if row else None
 
 
-def branches(db: Db, node_id: int) -> int:
+def count_branches(db: Db, node_id: int) -> int:
     query = "SELECT count(*) FROM mcp_nodes WHERE parent = ?"
     return int(db.execute(query, [node_id]).fetchone()[0])
 
@@ -133,14 +133,14 @@ def last_unblocked(db: Db, node_id: int) -> tuple[int, str]:
     return found, notes
 
 
-def begin(db: Db, opening: Opening, arrival: Arrival, now: float) -> Node:
+def create_run(db: Db, opening: McpRunStart, arrival: NodeResult, now: float) -> Node:
     seq = _insert(db, "mcp_runs", asdict(opening) | {"started_at": now, "updated_at": now})
     context = _insert(db, "mcp_contexts", {"body": arrival.context})
     return _add_node(db, seq, context, arrival, now, {"notes": "", "artifacts": "[]"})
 
 
-def record(
-    db: Db, parent: Node, attempt: int, answer: SubmissionRecord, arrival: Arrival, now: float
+def record_submission(
+    db: Db, parent: Node, attempt: int, answer: SubmissionRecord, arrival: NodeResult, now: float
 ) -> Node:
     """The node of this attempt: a new one, unless another call has got there first."""
     if first := child(db, parent.id, attempt):
@@ -155,12 +155,12 @@ def record(
 def checkpoint(db: Db, marked: Node, step_id: str, title: str, now: float) -> None:
     """Mark a node. If it ends a branch, that becomes the run's most recently active one."""
     query = "UPDATE mcp_nodes SET checkpointed_at = ? WHERE id = ? AND checkpointed_at IS NULL"
-    if db.execute(query, [now, marked.id]).rowcount and not branches(db, marked.id):
+    if db.execute(query, [now, marked.id]).rowcount and not count_branches(db, marked.id):
         _move_tip(db, marked.run, marked.id, step_id, title, now)
 
 
 def _add_node(
-    db: Db, seq: int, context: int, arrival: Arrival, now: float, columns: dict[str, object]
+    db: Db, seq: int, context: int, arrival: NodeResult, now: float, columns: dict[str, object]
 ) -> Node:
     # Ids follow the clock, so that after a restored backup no old token names a new node.
     newest = db.execute("SELECT max(id) FROM mcp_nodes").fetchone()[0] or 0

@@ -13,7 +13,7 @@ MEMORY_S = 90 * DAY_S
 
 
 @dataclass(frozen=True, slots=True)
-class Watch:
+class TriggerState:
     trigger_id: str
     subject: str | None
     started_at: float
@@ -23,41 +23,47 @@ class Watch:
     quota: int | None = None  # requests left at the forge
 
 
-def get(db: Db, trigger_id: str) -> Watch | None:
+def load(db: Db, trigger_id: str) -> TriggerState | None:
     row = db.execute("SELECT * FROM watches WHERE trigger_id = ?", [trigger_id]).fetchone()
-    return Watch(**row) if row else None
+    return TriggerState(**row) if row else None
 
 
-def put(db: Db, watch: Watch) -> None:
+def save(db: Db, watch: TriggerState) -> None:
     db.execute("INSERT OR REPLACE INTO watches VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(watch))
 
 
-def start_afresh(db: Db, watch: Watch) -> None:
+def reset(db: Db, watch: TriggerState) -> None:
     db.execute("DELETE FROM seen_items WHERE trigger_id = ?", [watch.trigger_id])
-    put(db, watch)
+    save(db, watch)
 
 
 def set_error(db: Db, trigger_id: str, error: str) -> None:
     db.execute("UPDATE watches SET error = ? WHERE trigger_id = ?", [error, trigger_id])
 
 
-def seen(db: Db, trigger_id: str, kind: ItemKind, number: int) -> ItemMemory | None:
+def item_memory(db: Db, trigger_id: str, kind: ItemKind, number: int) -> ItemMemory | None:
     query = "SELECT body FROM seen_items WHERE trigger_id = ? AND kind = ? AND number = ?"
     row = db.execute(query, [trigger_id, kind, number]).fetchone()
     return ItemMemory.model_validate_json(row["body"]) if row else None
 
 
-def remember(
+def save_item_memories(
     db: Db, trigger_id: str, kind: ItemKind, items: Iterable[tuple[int, ItemMemory]]
 ) -> None:
     rows = [
-        (trigger_id, kind, number, seen.model_dump_json(), None if seen.look.open else seen.read_at)
-        for number, seen in items
+        (
+            trigger_id,
+            kind,
+            number,
+            item_memory.model_dump_json(),
+            None if item_memory.look.open else item_memory.read_at,
+        )
+        for number, item_memory in items
     ]
     db.executemany("INSERT OR REPLACE INTO seen_items VALUES (?, ?, ?, ?, ?)", rows)
 
 
-def forget_closed(db: Db, trigger_id: str, cursor: float) -> None:
+def prune_closed_items(db: Db, trigger_id: str, cursor: float) -> None:
     query = "DELETE FROM seen_items WHERE trigger_id = ? AND closed_at < ?"
     db.execute(query, [trigger_id, cursor - MEMORY_S])
 

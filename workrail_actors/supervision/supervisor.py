@@ -29,7 +29,7 @@ class RespawnPlan:
     delay_s: float
 
 
-def after_death(attempts: int, lived_s: float, jitter: float) -> RespawnPlan | None:
+def plan_respawn(attempts: int, lived_s: float, jitter: float) -> RespawnPlan | None:
     """None once the budget is spent. A child that had stayed up starts a new death cycle.
 
     `attempts` are the respawns of this cycle so far, and `jitter` lies between 0 and 1.
@@ -202,7 +202,7 @@ class Supervisor(pykka.ThreadingActor):
                 self._begin(entry.successor)
             return
         entry.last_failure = cause = f"{type(failure).__name__}: {failure}"
-        respawn = after_death(
+        respawn = plan_respawn(
             entry.attempts, self._clock.monotonic() - incarnation.born, random.random()
         )
         if respawn:

@@ -89,7 +89,7 @@ class Tree:
         if entry := self._entries.get(name):
             entry.incarnation.cancel.set()
 
-    def children(self) -> list[ActorStatus]:
+    def actors(self) -> list[ActorStatus]:
         """Read directly, so that it answers whichever actor hangs."""
         return [
             ActorStatus(
@@ -105,5 +105,5 @@ class Tree:
         stacks = {name: entry.incarnation.stack() for name, entry in self._entries.copy().items()}
         return [
             ActorState(child.name, child.state, child.restarts, stacks.get(child.name, ""))
-            for child in self.children()
+            for child in self.actors()
         ]

@@ -17,11 +17,11 @@ class Ping:
     pass
 
 
-def watched(core: Sequence[ActorSpec], tree: Tree, settings: Settings) -> list[ActorSpec]:
+def with_watchdog(core: Sequence[ActorSpec], tree: Tree, settings: Settings) -> list[ActorSpec]:
     """The core children and, under systemd, a Watchdog that starts once they all have."""
     if not settings.get("NOTIFY_SOCKET"):
         return [*core]
-    names = {*(child.name for child in tree.children()), *(spec.name for spec in core)}
+    names = {*(child.name for child in tree.actors()), *(spec.name for spec in core)}
     return [
         *core,
         ActorSpec(
@@ -48,7 +48,7 @@ class Watchdog(SupervisedActor[Ping]):
             self.handle(Ping())
 
     def handle(self, message: Ping) -> None:
-        hung = [c.name for c in self._tree.children() if c.state == "hung" and c.name in self._core]
+        hung = [c.name for c in self._tree.actors() if c.state == "hung" and c.name in self._core]
         self._send(f"STATUS=Hung: {', '.join(hung)}" if hung else "WATCHDOG=1\nSTATUS=Serving")
         self._tree.tell_later(self.incarnation, self._every_s, message)
 

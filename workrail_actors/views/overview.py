@@ -5,44 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from workrail_actors.clock import DAY_S, utc_day
-from workrail_actors.store import runs
 from workrail_actors.store.database import Db
-from workrail_actors.store.runs import Run, RunState
+from workrail_actors.store.runs import RunState
 from workrail_actors.store.spending import Usage
 
 OUTCOMES = (RunState.SUCCESS, RunState.ERROR, RunState.TIMEOUT, RunState.STUCK, RunState.KILLED)
 _SPEND = "cost_usd, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens"
-
-
-@dataclass(frozen=True, slots=True)
-class RunFilter:
-    """A field that is left empty lets every run through."""
-
-    states: tuple[RunState, ...] = ()
-    trigger_id: str = ""
-    workflow_id: str = ""
-    text: str = ""  # a part of the goal, or the start of the id
-
-    def where(self) -> tuple[str, list[str]]:
-        """The SQL condition, and its values."""
-        tests = ["parent_id IS NULL"]
-        values: list[str] = [*self.states]
-        if self.states:
-            tests.append(f"state IN ({', '.join('?' * len(self.states))})")
-        for column, value in ("trigger_id", self.trigger_id), ("workflow_id", self.workflow_id):
-            if value:
-                tests.append(f"{column} = ?")
-                values.append(value)
-        if self.text:
-            tests.append("(instr(lower(goal), lower(?)) OR instr(id, lower(?)) = 1)")
-            values += [self.text] * 2
-        return " AND ".join(tests), values
-
-
-@dataclass(frozen=True, slots=True)
-class RunPage:
-    runs: tuple[Run, ...]
-    total: int  # on all pages
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,24 +37,6 @@ class PollStatus:
     polled_at: float | None  # the last good one
     error: str | None  # of the last attempt
     quota: int | None
-
-
-def page(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> RunPage:
-    """Newest first."""
-    tests, values = wanted.where()
-    matching = f"FROM runs WHERE {tests}"
-    # Only the numbers are sorted and skipped, not whole rows.
-    chosen = f"SELECT seq {matching} ORDER BY seq DESC LIMIT ? OFFSET ?"
-    rows = db.execute(
-        f"SELECT * FROM runs WHERE seq IN ({chosen}) ORDER BY seq DESC", [*values, limit, offset]
-    )
-    found = tuple(map(runs.from_row, rows))
-    return RunPage(found, db.execute(f"SELECT count(*) {matching}", values).fetchone()[0])
-
-
-def unfinished(db: Db) -> list[Run]:
-    query = "SELECT * FROM runs WHERE parent_id IS NULL AND ended_at IS NULL ORDER BY seq"
-    return [runs.from_row(row) for row in db.execute(query)]
 
 
 def counts(db: Db) -> dict[RunState, int]:
@@ -132,3 +82,8 @@ def total_spend(db: Db) -> Spend:
 
 def unread_messages(db: Db) -> int:
     return int(db.execute("SELECT count(*) FROM notices WHERE NOT read").fetchone()[0])
+
+
+def awaiting_approval(db: Db) -> int:
+    query = "SELECT count(*) FROM runs WHERE state = 'parked' AND reason = 'approval'"
+    return int(db.execute(query).fetchone()[0])

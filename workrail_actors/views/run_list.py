@@ -7,8 +7,7 @@ from typing import Literal
 from workrail_actors.store import runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
-from workrail_actors.store.runs import Run, UnknownRun
-from workrail_actors.views.overview import RunFilter
+from workrail_actors.store.runs import Run, RunState, UnknownRun
 
 # As a filter's trigger, this finds the MCP runs. No trigger's id can hold a `#`.
 MCP = "#mcp"
@@ -39,7 +38,56 @@ class McpRun:
     trigger_id: str
 
 
-def page(db: Db, wanted: RunFilter, limit: int, offset: int) -> tuple[list[Run | McpRun], int]:
+@dataclass(frozen=True, slots=True)
+class RunFilter:
+    """A field that is left empty lets every run through."""
+
+    states: tuple[RunState, ...] = ()
+    trigger_id: str = ""
+    workflow_id: str = ""
+    text: str = ""  # a part of the goal, or the start of the id
+
+    def where(self) -> tuple[str, list[str]]:
+        """The SQL condition, and its values."""
+        tests = ["parent_id IS NULL"]
+        values: list[str] = [*self.states]
+        if self.states:
+            tests.append(f"state IN ({', '.join('?' * len(self.states))})")
+        for column, value in ("trigger_id", self.trigger_id), ("workflow_id", self.workflow_id):
+            if value:
+                tests.append(f"{column} = ?")
+                values.append(value)
+        if self.text:
+            tests.append("(instr(lower(goal), lower(?)) OR instr(id, lower(?)) = 1)")
+            values += [self.text] * 2
+        return " AND ".join(tests), values
+
+
+@dataclass(frozen=True, slots=True)
+class RunPage:
+    runs: tuple[Run, ...]
+    total: int  # on all pages
+
+
+def daemon_runs(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> RunPage:
+    """Newest first."""
+    tests, values = wanted.where()
+    matching = f"FROM runs WHERE {tests}"
+    # Only the numbers are sorted and skipped, not whole rows.
+    chosen = f"SELECT seq {matching} ORDER BY seq DESC LIMIT ? OFFSET ?"
+    rows = db.execute(
+        f"SELECT * FROM runs WHERE seq IN ({chosen}) ORDER BY seq DESC", [*values, limit, offset]
+    )
+    found = tuple(map(runs.from_row, rows))
+    return RunPage(found, db.execute(f"SELECT count(*) {matching}", values).fetchone()[0])
+
+
+def unfinished(db: Db) -> list[Run]:
+    query = "SELECT * FROM runs WHERE parent_id IS NULL AND ended_at IS NULL ORDER BY seq"
+    return [runs.from_row(row) for row in db.execute(query)]
+
+
+def all_runs(db: Db, wanted: RunFilter, limit: int, offset: int) -> tuple[list[Run | McpRun], int]:
     """Newest first, and how many there are on all pages."""
     where, values = wanted.where()
     rows = db.execute(
@@ -56,11 +104,6 @@ def page(db: Db, wanted: RunFilter, limit: int, offset: int) -> tuple[list[Run |
         return found, len(found)
     counts = (f"SELECT count(*) FROM {table} WHERE {where}" for table in ("runs", _MCP_RUNS))
     return found, sum(db.execute(count, values).fetchone()[0] for count in counts)
-
-
-def awaiting_approval(db: Db) -> int:
-    query = "SELECT count(*) FROM runs WHERE state = 'parked' AND reason = 'approval'"
-    return int(db.execute(query).fetchone()[0])
 
 
 def mcp_run(db: Db, session_id: str) -> McpRun:

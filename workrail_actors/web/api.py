@@ -21,7 +21,7 @@ from workrail_actors.service.orders import carry_out, dispatch
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import runs
 from workrail_actors.store.runs import RunState
-from workrail_actors.views import overview, run_report
+from workrail_actors.views import run_list, run_report
 from workrail_actors.views.json_records import as_record
 from workrail_actors.web.auth import Guard, SignIn, refusing_mistakes, require_token
 from workrail_actors.web.bodies import Bodies, Refusal, json_object, on_refusal
@@ -107,7 +107,7 @@ def _app(ctx: WebContext, token: str, start: Handler, order: Handler) -> Starlet
 
     @cache
     def build_console() -> ASGIApp:
-        from workrail_actors.web.console.app import console_app
+        from workrail_actors.web.console.pages import console_app
 
         return console_app(ctx, door)
 
@@ -160,9 +160,9 @@ class RunQuery(ConfigBlock):
     limit: int = Field(50, ge=1, le=1000)
 
     @property
-    def wanted(self) -> overview.RunFilter:
+    def wanted(self) -> run_list.RunFilter:
         states = (self.state,) if self.state else ()
-        return overview.RunFilter(states, self.trigger, self.workflow, self.q.strip())
+        return run_list.RunFilter(states, self.trigger, self.workflow, self.q.strip())
 
     @property
     def offset(self) -> int:
@@ -170,7 +170,7 @@ class RunQuery(ConfigBlock):
 
 
 def tree(ctx: WebContext, _request: Request) -> Any:
-    return as_record(ctx.tree.children() if ctx.tree else [])
+    return as_record(ctx.tree.actors() if ctx.tree else [])
 
 
 def triggers(ctx: WebContext, _request: Request) -> Any:
@@ -192,7 +192,7 @@ def triggers(ctx: WebContext, _request: Request) -> Any:
 def sessions(ctx: WebContext, request: Request) -> Any:
     query = RunQuery.model_validate(dict(request.query_params))
     with ctx.store.reading() as db:
-        page = overview.page(db, query.wanted, query.limit, query.offset)
+        page = run_list.daemon_runs(db, query.wanted, query.limit, query.offset)
     return {"sessions": as_record(page.runs), "totalCount": page.total}
 
 

@@ -57,7 +57,9 @@ class _Figures(Collector):
 
     def _polls(self, db: Db) -> Iterator[Metric]:
         triggers = self._ctx.config().triggers.values()
-        found = (trigger_state.get(db, t.id) for t in triggers if isinstance(t.source, ForgeSource))
+        found = (
+            trigger_state.load(db, t.id) for t in triggers if isinstance(t.source, ForgeSource)
+        )
         polls = list(filter(None, found))
         # A trigger that has never got through must grow old too, or no alert would fire.
         ages = {w.trigger_id: max(self._now - (w.polled_at or w.started_at), 0) for w in polls}
@@ -70,7 +72,7 @@ class _Figures(Collector):
     def _actors(self) -> Iterator[Metric]:
         if not (tree := self._ctx.tree):
             return
-        children = tree.children()
+        children = tree.actors()
         # A series for every run would swamp Prometheus.
         shown = (c for c in children if c.restarts or not c.name.startswith(session_name("")))
         restarts = {child.name: child.restarts for child in shown}

@@ -50,7 +50,7 @@ def _listen(settings: Settings) -> socket.socket:
         return listen("127.0.0.1", 0, _SETTING)
 
 
-def stand_in(config_path: Path | None, ready: Callable[[dict[str, Any]], None]) -> None:
+def serve_read_only(config_path: Path | None, ready: Callable[[dict[str, Any]], None]) -> None:
     """Serve until a daemon starts. `ready` gets what the lock file says, on another thread."""
     config = _config(config_path)
     settings = config.settings

@@ -30,7 +30,7 @@ def webhook_app(service: RunService, token: str) -> Starlette:
     bodies = Bodies()
 
     async def health(_request: Request) -> JSONResponse:
-        children = service.tree.children()
+        children = service.tree.actors()
         hung = [child.name for child in children if child.state == "hung"]
         given_up = [child.name for child in children if child.state == "given_up"]
         if hung:
@@ -49,13 +49,13 @@ def webhook_app(service: RunService, token: str) -> Starlette:
                 "This trigger has no hmacSecret, so it takes only direct requests from loopback",
             )
         async with bodies.read(request) as body:
-            service.webhooks_in_hand += 1
+            service.webhooks_in_progress += 1
             try:
                 answer = await run_in_threadpool(_receive, service, trigger, request, body)
             except StoreUnavailable as error:
                 raise Refusal(503, str(error), {"Retry-After": "30"}) from error
             finally:
-                service.webhooks_in_hand -= 1
+                service.webhooks_in_progress -= 1
         return JSONResponse({"status": "accepted", "triggerId": trigger.id, **answer}, 202)
 
     routes = [

@@ -1,7 +1,14 @@
 """What each page shows, but for one run's."""
 
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
 from pydantic import Field
 from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route, Router
+from starlette.staticfiles import StaticFiles
 
 from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.service.run_service import session_name
@@ -10,9 +17,12 @@ from workrail_actors.store.runs import Run, RunState
 from workrail_actors.views import overview, run_list
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.api import RunQuery
+from workrail_actors.web.auth import SignIn, refusing_mistakes
 from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console import charts
-from workrail_actors.web.console.rendering import Page
+from workrail_actors.web.console.live import LiveUpdates
+from workrail_actors.web.console.rendering import Page, render
+from workrail_actors.web.console.run_page import run_page
 from workrail_actors.web.context import WebContext
 
 FEW_DECISIONS, MANY_DECISIONS = 5, 200
@@ -27,14 +37,14 @@ def runs_page(ctx: WebContext, request: Request) -> Page:
     config = ctx.config()
     named = {trigger.workflow_id for trigger in config.triggers.values()}
     with ctx.store.reading() as db:
-        found, total = run_list.page(db, query.wanted, query.limit, query.offset)
+        found, total = run_list.all_runs(db, query.wanted, query.limit, query.offset)
         values = {
             "query": query,
             "total": total,
             "families": [runs.family(db, r) if isinstance(r, Run) else [r] for r in found],
             "counts": overview.counts(db),
             "slots_used": len(runs.running_ids(db)),
-            "gates": run_list.awaiting_approval(db),
+            "gates": overview.awaiting_approval(db),
             "queue": overview.queue(db, now),
             "spent": spending.spent_on_day(db, now),
             "config": config,
@@ -58,7 +68,7 @@ def triggers_page(ctx: WebContext, request: Request) -> Page:
         rows = [
             (
                 trigger,
-                trigger_state.get(db, name),
+                trigger_state.load(db, name),
                 trigger_state.recent_decisions(db, name, None, limit),
             )
             for name, trigger in config.triggers.items()
@@ -68,7 +78,7 @@ def triggers_page(ctx: WebContext, request: Request) -> Page:
 
 
 def tree_page(ctx: WebContext, _request: Request) -> Page:
-    children = ctx.tree.children() if ctx.tree else []
+    children = ctx.tree.actors() if ctx.tree else []
     prefix = session_name("")
     with ctx.store.reading() as db:
         sessions = {
@@ -96,4 +106,55 @@ def spend_page(ctx: WebContext, request: Request) -> Page:
             "cost_chart": charts.stacked_bars(costs, least_step=0.01),
             "outcome_chart": charts.stacked_bars(ends, least_step=1),
         },
+    )
+
+
+# The console's routes.
+#
+# A browser's own request for a page carries no pass. It gets the signed-out page, which holds no
+# data, and whose script then asks for the same address with the pass.
+
+
+_PAGES = {
+    "/": runs_page,
+    "/runs/{id}": run_page,
+    "/start": start_page,
+    "/triggers": triggers_page,
+    "/triggers/{id}": triggers_page,
+    "/tree": tree_page,
+    "/spend": spend_page,
+}
+
+
+def console_app(ctx: WebContext, door: SignIn) -> Router:
+    def show(page: Callable[[WebContext, Request], Page], request: Request) -> Response:
+        try:
+            door.admit(request)
+            with refusing_mistakes():
+                return HTMLResponse(render(page(ctx, request), ctx, request))
+        except Refusal as refusal:
+            status = refusal.status
+            if status == 401:
+                return HTMLResponse(render(Page("signed_out.html"), None, request), status)
+            problem = Page("problem.html", {"status": status, "message": refusal.error})
+            return HTMLResponse(render(problem, ctx, request), status)
+
+    def no_page(_ctx: WebContext, request: Request) -> Page:
+        raise Refusal(404, f"There is no page at {request.url.path}.")
+
+    def no_route(request: Request) -> Response:
+        raise Refusal(404, f"There is no route {request.url.path}.", success=False)
+
+    async def live(request: Request) -> Response:
+        door.admit(request)
+        return LiveUpdates(ctx, request.query_params.get("run"))
+
+    return Router(
+        [
+            *(Route(path, partial(show, page)) for path, page in _PAGES.items()),
+            Route("/live", live),
+            Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+            Route("/api/{rest:path}", no_route, methods=["GET", "POST"]),
+            Route("/{rest:path}", partial(show, no_page)),
+        ]
     )
