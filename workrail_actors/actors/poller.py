@@ -9,8 +9,9 @@ from workrail_actors.clock import utc_day
 from workrail_actors.events.types import PollFailed, TriggerDecided
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.http import HttpError, RateLimited
+from workrail_actors.polling.decisions import Decision
 from workrail_actors.polling.poll import RepositoryPoll
-from workrail_actors.polling.results import ItemResult, ItemTransaction, NoRoomInQueue, Ruling
+from workrail_actors.polling.results import ItemResult, ItemTransaction, NoRoomInQueue
 from workrail_actors.polling.workrail_state import read_workrail_state
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import trigger_state
@@ -111,7 +112,7 @@ class Poller(SupervisedActor[Poll | Wake]):
         if whole:
             began = poll.forge_now()
             if waiting := self._commit_all(poll.polled(watch)):
-                reason = waiting.rulings[0].reason
+                reason = waiting.decisions[0].reason
                 raise HttpError(f"#{waiting.number} has to wait: {reason}", waiting.status)
             service.store.write(lambda db: self._advance(db, watch, began))
             self._last_error = ""
@@ -119,26 +120,28 @@ class Poller(SupervisedActor[Poll | Wake]):
     def _commit_all(self, found: Iterable[ItemResult]) -> ItemResult | None:
         """Gives the first that has to wait, if one has."""
         waiting = None
-        for finding in found:
+        for result in found:
             self.incarnation.cancel.check()
             try:
-                self._commit(finding)
+                self._commit(result)
             except NoRoomInQueue as full:
-                reason = (Ruling(str(full)),)
-                self._commit(ItemResult(finding.kind, finding.number, reason, waiting=True))
+                reason = (Decision(str(full)),)
+                self._commit(ItemResult(result.kind, result.number, reason, waiting=True))
                 raise  # so that the items behind it keep their order
-            if finding.waiting:
-                waiting = waiting or finding
+            if result.waiting:
+                waiting = waiting or result
         return waiting
 
-    def _commit(self, finding: ItemResult) -> None:
+    def _commit(self, result: ItemResult) -> None:
         service, masker, trigger_id = self._service, self._service.tree.masker, self._trigger.id
-        rulings = tuple(replace(r, reason=masker.json(r.reason)) for r in finding.rulings)
-        done = ItemTransaction(trigger_id, replace(finding, rulings=rulings), service.clock.now())
+        decisions = tuple(replace(r, reason=masker.json(r.reason)) for r in result.decisions)
+        done = ItemTransaction(
+            trigger_id, replace(result, decisions=decisions), service.clock.now()
+        )
         service.submit(
             *done.requests, before=done.cancel_outdated_runs, after=done.record_decisions
         )
-        for decided in done.decisions:
+        for decided in done.records:
             event = TriggerDecided(decided.outcome, decided.reason, decided.number)
             service.log.emit(event, decided.run_id, trigger_id)
         if done.cancelled:

@@ -81,7 +81,7 @@ def _poll(
     # What is remembered of another repository's items says nothing about this one's.
     for finding in survey.polled(watch) if stored.subject in (None, watch.subject) else ():
         name = item_name(source.forge, finding.kind, finding.number)
-        for ruling in finding.rulings:
+        for ruling in finding.decisions:
             verb = "fire" if ruling.request else "wait" if finding.waiting else "be skipped"
             yield f"{name} would {verb}: {ruling.reason}"
             if ruling.request:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from markdown_it import MarkdownIt
 
 from workrail_actors.domain.items import Cause, Comment, Item, ItemMemory, Lookups
+from workrail_actors.domain.request import Request
 from workrail_actors.polling.activity import (
     MOMENT_S,
     Act,
@@ -41,20 +42,18 @@ _DID = {
 
 
 @dataclass(frozen=True, slots=True)
-class Fire:
+class Decision:
+    """Whether a trigger fires, and why. Only `reason` is set if it does not."""
+
     reason: str
-    act: Act
-    actor: str
-    comments: tuple[Comment, ...]  # those that the agent may read
-    guest: bool
+    action: Act | None = None  # what fired the trigger
+    comments: tuple[Comment, ...] = ()  # the ones that the agent may read
+    guest: str | None = None  # the actor's login, if only a wildcard in allowAuthors let them in
+    request: Request | None = None  # added by the poll, which knows the trigger and repository
 
-
-@dataclass(frozen=True, slots=True)
-class Skip:
-    reason: str
-
-
-Decision = Fire | Skip
+    @property
+    def fires(self) -> bool:
+        return self.action is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,14 +78,14 @@ def decide(
     asking = [comment for comment in judge.new_mentions() if comment.id not in seen.mentions]
     decisions += map(judge.a_mention, asking)
     if changed and not decisions:
-        decisions.append(Skip(judge.nothing_asked()))
+        decisions.append(Decision(judge.nothing_asked()))
     seen = ItemMemory(
         look=look,
         read_at=inputs.now,
         admitted_at=max([seen.admitted_at, *(act.at for act in acts)]),
         held=held,
         mentions=seen.mentions | {comment.id for comment in asking},
-        runs=seen.runs + sum(isinstance(decision, Fire) for decision in decisions),
+        runs=seen.runs + sum(decision.fires for decision in decisions),
     )
     return seen, decisions
 
@@ -127,7 +126,7 @@ class _Judge:
         item, inputs = self._item, self._inputs
         evident = evident_causes(item, inputs) - {Cause.LABELED, Cause.REQUESTED}
         if block := _block(self._rules, item):
-            return Skip(block.reason), block.holds & (evident | {act.cause for act in admitted})
+            return Decision(block.reason), block.holds & (evident | {act.cause for act in admitted})
         # Whoever lets an item through the filters is the one who asks, not its author.
         acts = [act for act in admitted if self._wanted(act.cause)] or [
             attribute(cause, item, inputs, self._forge)
@@ -136,7 +135,7 @@ class _Judge:
         ]
         decision = None
         for act in acts:
-            if isinstance(decision := self._an_act(act), Fire):
+            if (decision := self._an_act(act)).fires:
                 break
         return decision, frozenset()
 
@@ -155,14 +154,14 @@ class _Judge:
     def a_mention(self, comment: Comment) -> Decision:
         inputs = self._inputs
         if comment.ours:
-            return Skip("the mention is in a comment of our own")
+            return Decision("the mention is in a comment of our own")
         if inputs.owner:
-            return Skip(f"mentions on it go to the trigger {inputs.owner!r}, which opened it")
+            return Decision(f"mentions on it go to the trigger {inputs.owner!r}, which opened it")
         # The filters chose the issue. They say nothing of the pull that came out of it.
         exempt = inputs.follow_up and self._item.open
         # A draft is not ready for a review unasked. Whoever writes the mention does ask.
         if not exempt and (reason := filtered_out(self._rules, replace(self._item, draft=False))):
-            return Skip(f"{named(comment.author)} wrote the mention, but {reason}")
+            return Decision(f"{named(comment.author)} wrote the mention, but {reason}")
         return self._an_act(Act(Cause.MENTIONED, comment.author, comment.created_at, comment))
 
     def nothing_asked(self) -> str:
@@ -179,20 +178,25 @@ class _Judge:
         actor, rights = act.actor, self._rights
         did = f"{named(actor)} {_DID[act.cause]}"
         if self._ours(act):
-            return Skip("we pushed it ourselves" if act.cause is Cause.PUSHED else "we opened it")
+            return Decision(
+                "we pushed it ourselves" if act.cause is Cause.PUSHED else "we opened it"
+            )
         if actor is None:
-            return Skip(f"{did}, and so has no rights")
+            return Decision(f"{did}, and so has no rights")
         if listed(actor, self._rules.exclude_authors):
-            return Skip(f"{did}, and is in excludeAuthors")
+            return Decision(f"{did}, and is in excludeAuthors")
         if not rights.allowed(actor):
-            return Skip(f"{did}, and has neither write permission nor a place in allowAuthors")
+            return Decision(f"{did}, and has neither write permission nor a place in allowAuthors")
         if change := rights.changed_after(act, self._item, self._inputs):
-            return Skip(f"{did}, but {change} afterwards. Look it over, and ask again")
-        if guest := not rights.trusted(actor):
+            return Decision(f"{did}, but {change} afterwards. Look it over, and ask again")
+        guest = None if rights.trusted(actor) else actor.login
+        if guest:
             if self._guest_runs[actor.login] >= GUEST_RUNS_A_DAY:
-                return Skip(f"{did}, and has had a stranger's {GUEST_RUNS_A_DAY} runs for the day")
+                return Decision(
+                    f"{did}, and has had a stranger's {GUEST_RUNS_A_DAY} runs for the day"
+                )
             self._guest_runs[actor.login] += 1
-        return Fire(did, act, actor.login, rights.comments_for(act, self._item), guest)
+        return Decision(did, act, rights.comments_for(act, self._item), guest)
 
     def _ours(self, act: Act) -> bool:
         match act.cause:

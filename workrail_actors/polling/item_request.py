@@ -7,7 +7,7 @@ from typing import Any
 from workrail_actors.domain.items import Comment, Item, Origin, item_name
 from workrail_actors.domain.request import Request
 from workrail_actors.forges.api import iso
-from workrail_actors.polling.decisions import Fire
+from workrail_actors.polling.decisions import Decision
 from workrail_actors.polling.permissions import named
 from workrail_actors.text import head_and_tail, one_line
 from workrail_actors.triggers.payload_mapping import request_of
@@ -19,20 +19,24 @@ LONGEST_FILE = 2_000_000
 
 
 def item_request(
-    trigger: Trigger, item: Item, fire: Fire, origin: Origin, item_key: str, dedupe_key: str
+    trigger: Trigger, item: Item, decision: Decision, origin: Origin, item_key: str, dedupe_key: str
 ) -> Request:
-    mention = fire.act.comment
+    assert decision.action
+    mention = decision.action.comment
     name = item_name(origin.forge, item.kind, item.number)
     payload = {"goal": f"{name}: {item.title}", **item.json}
     if mention:
         payload["comment"] = {"body": mention.body, "url": mention.url}
     request = request_of(trigger, payload, dedupe_key)
-    context = _variables(item, origin) | {"event": fire.act.cause, "requestedBy": origin.actor}
+    context = _variables(item, origin) | {
+        "event": decision.action.cause,
+        "requestedBy": origin.actor,
+    }
     material = {}
     texts = {
         "mention": _shown([mention]) if mention else "",
         "description": item.body,
-        "comments": _shown(fire.comments),
+        "comments": _shown(decision.comments),
     }
     for key, text in texts.items():
         if len(text) > INLINE:

@@ -14,9 +14,9 @@ from workrail_actors.forges.github import GitHubReader
 from workrail_actors.forges.gitlab import GitLabReader
 from workrail_actors.http import HttpError, HttpRefused, RateLimited
 from workrail_actors.polling.activity import DecisionInputs, HistoryLags, first_sight, snapshot_of
-from workrail_actors.polling.decisions import Decision, Skip, decide
+from workrail_actors.polling.decisions import Decision, decide
 from workrail_actors.polling.item_request import item_request
-from workrail_actors.polling.results import ItemResult, Ruling
+from workrail_actors.polling.results import ItemResult
 from workrail_actors.polling.workrail_state import WorkRailState
 from workrail_actors.store import runs, trigger_state
 from workrail_actors.store.database import Database, Db
@@ -82,24 +82,24 @@ class RepositoryPoll:
             ]
 
     def hinted(self, watch: TriggerState) -> Iterator[ItemResult]:
-        """A finding for each item that a webhook has pointed at."""
+        """A result for each item that a webhook has pointed at."""
         with self._store.reading() as db:
             hints = trigger_state.hints(db, watch.trigger_id)
         by_item: dict[tuple[int | None, ItemKind, int], list[int]] = {}
         for seq, hint in hints.items():
             by_item.setdefault((hint.repository, hint.kind, hint.number), []).append(seq)
         for seqs in by_item.values():
-            finding = self._hinted(hints[seqs[0]], watch)
-            yield finding if finding.waiting else replace(finding, hints=tuple(seqs))
+            result = self._hinted(hints[seqs[0]], watch)
+            yield result if result.waiting else replace(result, hints=tuple(seqs))
 
     def polled(self, watch: TriggerState) -> Iterator[ItemResult]:
-        """A finding for each item that has changed since the cursor, or may have."""
+        """A result for each item that has changed since the cursor, or may have."""
         for kind in self._kinds():
             items = self.reader.changed_items(kind, (watch.cursor or watch.started_at) - OVERLAP_S)
             self._check_quota()
             for item in items:
-                if finding := self._examine(item, watch, hinted=False):
-                    yield finding
+                if result := self._examine(item, watch, hinted=False):
+                    yield result
 
     def _kinds(self) -> list[ItemKind]:
         """A trigger on issues also follows the pulls that it opens."""
@@ -114,7 +114,7 @@ class RepositoryPoll:
 
     def _hinted(self, hint: Hint, watch: TriggerState) -> ItemResult:
         def skipped(reason: str) -> ItemResult:
-            return ItemResult(hint.kind, hint.number, (Ruling(reason),))
+            return ItemResult(hint.kind, hint.number, (Decision(reason),))
 
         if not self._is_ours(hint):
             return skipped(f"a webhook came from another repository than {self._repository.name}")
@@ -154,9 +154,11 @@ class RepositoryPoll:
             now_seen, decided = decide(self._source, item, inputs, self.reader)
         except (HttpError, HistoryLags) as error:
             return self._failed(item.kind, item.number, error)
-        rulings = tuple(self._ruling(item, inputs, now_seen, decision) for decision in decided)
+        decisions = tuple(
+            self._with_request(item, inputs, now_seen, decision) for decision in decided
+        )
         closed = self._key(item) if seen and seen.look.open and not item.open else None
-        return ItemResult(item.kind, item.number, rulings, now_seen, closed=closed)
+        return ItemResult(item.kind, item.number, decisions, now_seen, closed=closed)
 
     def _nothing_new(self, item: Item, seen: ItemMemory) -> bool:
         reads_comments = "comment" in self._source.wanted or item.kind != self._source.kind
@@ -170,9 +172,9 @@ class RepositoryPoll:
         ):
             raise error
         if isinstance(error, HttpRefused) and error.gone:
-            return ItemResult(kind, number, (Ruling(f"it is gone: {error}"),))
+            return ItemResult(kind, number, (Decision(f"it is gone: {error}"),))
         status = error.status if isinstance(error, HttpError) else None
-        return ItemResult(kind, number, (Ruling(str(error)),), waiting=True, status=status)
+        return ItemResult(kind, number, (Decision(str(error)),), waiting=True, status=status)
 
     def _inputs(
         self, db: Db, item: Item, watch: TriggerState, seen: ItemMemory | None
@@ -204,12 +206,13 @@ class RepositoryPoll:
     def _run_by_workrail(self, item: Item) -> bool:
         return self._inherited is not None and str(item.id) in self._inherited.item_ids
 
-    def _ruling(
+    def _with_request(
         self, item: Item, inputs: DecisionInputs, seen: ItemMemory, decision: Decision
-    ) -> Ruling:
-        if isinstance(decision, Skip):
-            return Ruling(decision.reason)
-        mention = decision.act.comment
+    ) -> Decision:
+        if not (action := decision.action):
+            return decision
+        assert action.actor  # an unknown user fires nothing
+        mention = action.comment
         origin = Origin(
             forge=self._source.forge,
             repository=self._repository.name,
@@ -217,7 +220,7 @@ class RepositoryPoll:
             kind=item.kind,
             number=item.number,
             url=item.url,
-            actor=decision.actor,
+            actor=action.actor.login,
             head=item.head,
             mention_url=mention and mention.url,
             follow_up=inputs.follow_up and mention is not None,
@@ -225,7 +228,7 @@ class RepositoryPoll:
         key = self._key(item)
         act = mention.id if mention else f"{seen.runs}@{item.updated_at}"
         request = item_request(self._trigger, item, decision, origin, key, f"{key}/{act}")
-        return Ruling(decision.reason, request, decision.actor if decision.guest else None)
+        return replace(decision, request=request)
 
     def _key(self, item: Item) -> str:
         return f"{self._place}/{item.kind}/{item.number}"

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from workrail_actors.domain.items import ItemKind, ItemMemory, Origin
 from workrail_actors.domain.request import Request
+from workrail_actors.polling.decisions import Decision
 from workrail_actors.store import intake, lifecycle, trigger_state
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Run, RunState
@@ -16,20 +17,13 @@ _CLOSED = Ended(
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
-    reason: str
-    request: Request | None = None
-    guest: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
 class ItemResult:
     kind: ItemKind
     number: int
-    rulings: tuple[Ruling, ...] = ()
+    decisions: tuple[Decision, ...] = ()
     seen: ItemMemory | None = None  # None leaves the memory as it is
     hints: tuple[int, ...] = ()  # those that this answers
-    waiting: bool = False  # the one ruling says why nothing can be decided yet
+    waiting: bool = False  # the one decision says why nothing can be decided yet
     status: int | None = None  # of the forge's answer, if that is the cause
     closed: str | None = None  # the item, as its runs name it, if it has just been closed
 
@@ -46,10 +40,10 @@ class ItemTransaction:
         # An item's requests go in together, so only the first is held to the queue's limit.
         self.requests = [
             request.model_copy(update={"queue_limit": None}) if index else request
-            for index, request in enumerate(r.request for r in result.rulings if r.request)
+            for index, request in enumerate(r.request for r in result.decisions if r.request)
         ]
         self.cancelled: list[Run] = []
-        self.decisions: list[DecisionRecord] = []
+        self.records: list[DecisionRecord] = []
 
     def cancel_outdated_runs(self, db: Db) -> None:
         closed = self._result.closed
@@ -61,20 +55,20 @@ class ItemTransaction:
 
     def record_decisions(self, db: Db, admissions: list[intake.Admission]) -> None:
         result, run_ids = self._result, map(_run_id, admissions)
-        for ruling in result.rulings:
-            run_id = next(run_ids) if ruling.request else None
+        for decision in result.decisions:
+            run_id = next(run_ids) if decision.request else None
             decided = DecisionRecord(
                 self._trigger_id,
                 result.kind,
                 result.number,
                 self._now,
                 "fired" if run_id else "waiting" if result.waiting else "skipped",
-                ruling.reason,
+                decision.reason,
                 run_id,
-                ruling.guest,
+                decision.guest,
             )
             if trigger_state.record_decision(db, decided):
-                self.decisions.append(decided)
+                self.records.append(decided)
         if result.seen:
             seen = [(result.number, result.seen)]
             trigger_state.save_item_memories(db, self._trigger_id, result.kind, seen)
