@@ -91,7 +91,7 @@ def _request(order: ChildRequest, run: Run, parent: Request, key: str) -> Reques
 
 def _result(db: Db, child: Run) -> Mapping[str, Any]:
     steps = progress.steps(db, child.id)
-    notes = next((step.notes for step in reversed(steps) if step.notes), "")
+    notes = progress.last_notes(steps)
     if child.state is not RunState.SUCCESS:
         notes = f"{child.detail}\n\n{notes}".strip()
     result: dict[str, Any] = {

@@ -66,9 +66,7 @@ def watch(
         while show(run.id) not in _LAST_EVENTS and time.monotonic() < deadline:
             wait()
         with store.reading() as db:
-            last = next(
-                (step.notes for step in reversed(progress.steps(db, run_id)) if step.notes), ""
-            )
+            last = progress.last_notes(progress.steps(db, run_id))
     if notes and last:
         console.print("\nThe agent's last notes", style="bold")
         console.print(Text(printable(last)))

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from workrail_actors.cli.plain import counted, from_home
 from workrail_actors.cli.terminal import Cell, Screen
 from workrail_actors.clock import span
-from workrail_actors.store.progress import CheckRecord
+from workrail_actors.store.progress import CheckRecord, last_notes
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import head_and_tail, one_line
 from workrail_actors.views.run_report import RunReport
@@ -81,7 +81,7 @@ def show_report(screen: Screen, report: RunReport) -> None:
     if report.descendants:
         screen.heading("Children")
         show_list(screen, [run, *report.descendants])
-    notes = next((step.notes for step in reversed(report.steps) if step.notes), "")
+    notes = last_notes(report.steps)
     if notes and run.ended_at:
         screen.heading("The agent's last notes")
         screen.prose(head_and_tail(notes, _TEXT_LENGTH))

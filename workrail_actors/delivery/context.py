@@ -63,7 +63,7 @@ class DeliveryContext:
 
     @property
     def notes(self) -> str:
-        return next((step.notes for step in reversed(self.steps) if step.notes), "")
+        return progress.last_notes(self.steps)
 
     @property
     def handoff(self) -> Handoff:

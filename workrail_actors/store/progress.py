@@ -1,6 +1,7 @@
 """What a run has done in its workflow: its position, its steps' notes and the host's checks."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from typing import Any, Literal
 
@@ -85,6 +86,11 @@ def steps(db: Db, run_id: str) -> list[StepRecord]:
         StepRecord(step_id, title, notes, tuple(json.loads(artifacts)), bool(accepted), at)
         for step_id, title, notes, artifacts, accepted, at in rows
     ]
+
+
+def last_notes(steps: Sequence[StepRecord]) -> str:
+    """The notes of the latest step that has any, or an empty string."""
+    return next((step.notes for step in reversed(steps) if step.notes), "")
 
 
 def add_check(db: Db, run_id: str, check: CheckRecord) -> None:
