@@ -22,6 +22,7 @@ from workrail_actors.actors.web import Web, listen
 from workrail_actors.clock import Clock
 from workrail_actors.errors import UserError
 from workrail_actors.events import types as events
+from workrail_actors.http import ca_bundle
 from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import Lock
 from workrail_actors.masking import log_to_stderr
@@ -238,7 +239,8 @@ class Daemon:
         from workrail_actors.agent import loop  # noqa: F401
         from workrail_actors.llm import client
 
-        client.tls_context()
+        with suppress(OSError):  # the first model call reports a bad CA bundle
+            client.tls_context(ca_bundle(self.service.config.settings))
         gc.freeze()  # the SDK's many objects would otherwise be scanned again and again
 
 

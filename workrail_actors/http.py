@@ -1,25 +1,86 @@
-"""The two ways in which a request to another service fails."""
+"""Outgoing HTTP: the proxy and CA settings for all of it, and a client with a deadline.
+
+`requests` is imported only where it is used, since the model client needs just the settings.
+"""
 
 import json
 import ssl
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
+from ipaddress import ip_address, ip_network
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
-
-import requests
-from requests.utils import parse_header_links, should_bypass_proxies
 
 from workrail_actors import __version__
 from workrail_actors.cancel import Cancel
 from workrail_actors.settings import Settings
 from workrail_actors.text import one_line
 
+TIMEOUT_SECONDS = 30
+MAX_RESPONSE_BYTES = 32 * 1024 * 1024
+MAX_REDIRECTS = 5
+
+
+def ca_bundle(settings: Settings) -> str | None:
+    """The file or folder of CA certificates that the operator has named, if any."""
+    names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
+    return _first_set(settings, *names) or None
+
+
+def proxy_for(settings: Settings, url: str) -> str | None:
+    """The URL of the proxy to send this request through, or None to connect directly."""
+    proxy = _proxy(settings, urlsplit(url).scheme)
+    return proxy if proxy and not _matches_no_proxy(url, _no_proxy(settings)) else None
+
+
+def git_network_environment(settings: Settings) -> dict[str, str]:
+    """The same proxy and CA settings, as the environment variables that git reads."""
+    variables = {
+        "http_proxy": _proxy(settings, "http"),
+        "https_proxy": _proxy(settings, "https"),
+        "no_proxy": _no_proxy(settings),
+    }
+    if bundle := ca_bundle(settings):
+        name = "GIT_SSL_CAPATH" if Path(bundle).is_dir() else "GIT_SSL_CAINFO"
+        variables[name] = settings.get(name, bundle)
+    return {name: value for name, value in variables.items() if value}
+
+
+def _first_set(settings: Settings, *names: str) -> str:
+    return next(filter(None, map(settings.get, names)), "")
+
+
+def _proxy(settings: Settings, scheme: str) -> str:
+    names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    proxy = _first_set(settings, *names)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _no_proxy(settings: Settings) -> str:
+    return _first_set(settings, "no_proxy", "NO_PROXY")
+
+
+def _matches_no_proxy(url: str, no_proxy: str) -> bool:
+    """An entry is `*`, a domain (with or without a port), an IP address or a CIDR range."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    names = (f".{host}", f".{parts.netloc.rpartition('@')[2].lower()}")
+    for entry in no_proxy.lower().replace(",", " ").split():
+        domain = entry.removeprefix(f"{parts.scheme}://").lstrip(".")
+        if entry == "*" or any(name.endswith(f".{domain}") for name in names):
+            return True
+        with suppress(ValueError):
+            if ip_address(host) in ip_network(entry, strict=False):
+                return True
+    return False
+
 
 class HttpError(Exception):
-    """`status` is None if no answer came, in which case a write may still have been applied."""
+    """A request failed. `status` is None if no response came: a write may still have happened."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -27,7 +88,7 @@ class HttpError(Exception):
 
 
 class TryLater(HttpError):
-    """An outage, a rate limit or a rejected token: the same request may work another time."""
+    """An outage, a rate limit or a rejected token: the same request may work later."""
 
 
 class RateLimited(TryLater):
@@ -39,7 +100,7 @@ class RateLimited(TryLater):
 
 
 class HttpRefused(HttpError):
-    """The request itself is at fault, or the token's rights. `body` is the decoded answer."""
+    """The request is wrong or not permitted, so a retry will not help. `body` is decoded JSON."""
 
     def __init__(self, message: str, status: int, body: Any = None) -> None:
         super().__init__(message, status)
@@ -50,17 +111,12 @@ class HttpRefused(HttpError):
         return self.status in (404, 410)
 
 
-# One HTTP exchange, with the operator's proxy and CA settings, that ends in bounded time.
-
-
-TIMEOUT_SECONDS = 30
-LARGEST_REPLY = 32 * 1024 * 1024
-
-
 @dataclass(frozen=True, slots=True)
 class HttpResponse:
+    """A response whose body has been read in full."""
+
     status: int
-    headers: Mapping[str, str]  # in any letter case
+    headers: Mapping[str, str]  # names are case-insensitive
     body: bytes
 
     @property
@@ -69,6 +125,8 @@ class HttpResponse:
 
     @property
     def next_page(self) -> str | None:
+        from requests.utils import parse_header_links
+
         links = parse_header_links(self.headers.get("Link", ""))
         return next((link["url"] for link in links if link.get("rel") == "next"), None)
 
@@ -78,11 +136,13 @@ class HttpResponse:
 
 
 class HttpClient:
-    """Keeps connections open between requests. It follows no redirect and retries nothing."""
+    """Sends requests that can be cancelled and have a deadline. It never retries."""
 
     def __init__(
         self, settings: Settings, cancel: Cancel, timeout: float = TIMEOUT_SECONDS
     ) -> None:
+        import requests
+
         self._settings = settings
         self._cancel = cancel
         self._timeout = timeout
@@ -90,11 +150,7 @@ class HttpClient:
         # requests would miss the settings in .env, and let ~/.netrc replace our credentials.
         self._session.trust_env = False
         self._session.headers["User-Agent"] = f"worktrain/{__version__}"
-        self._session.verify = (
-            self._setting("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
-            or ssl.get_default_verify_paths().cafile
-            or True
-        )
+        self._session.verify = ca_bundle(settings) or ssl.get_default_verify_paths().cafile or True
 
     def close(self) -> None:
         self._session.close()
@@ -105,81 +161,65 @@ class HttpClient:
         url: str,
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
-        largest: int = LARGEST_REPLY,
+        max_bytes: int = MAX_RESPONSE_BYTES,
+        follow_redirects: bool = False,
     ) -> HttpResponse:
-        """The answer, whatever its status. Raises TryLater if none comes, and Cancelled."""
+        """Return the response, whatever its status. Raises TryLater if none comes, or Cancelled."""
+        from requests.exceptions import InvalidHeader, SSLError
+
         self._cancel.check()
         outcome: Future[HttpResponse] = Future()
-        over = threading.Event()
+        finished = threading.Event()
+
+        def fetch() -> HttpResponse:
+            proxy = proxy_for(self._settings, url)
+            with self._session.request(
+                method,
+                url,
+                headers=headers,
+                data=body,
+                proxies={"all": proxy} if proxy else {},
+                timeout=self._timeout,
+                allow_redirects=follow_redirects,
+                stream=True,
+            ) as response:
+                status, content = response.status_code, bytearray()
+                for chunk in response.iter_content(64 * 1024):
+                    content += chunk
+                    if len(content) > max_bytes:
+                        raise HttpRefused(f"the answer is over {max_bytes:,} bytes", status)
+                    if finished.is_set():  # the caller has stopped waiting
+                        break
+                return HttpResponse(status, response.headers, bytes(content))
 
         def work() -> None:
             try:
-                outcome.set_result(self._exchange(method, url, headers, body, largest, over))
+                outcome.set_result(fetch())
             except Exception as error:
                 outcome.set_exception(error)
-            over.set()
+            finished.set()
 
-        # requests can be neither interrupted nor given a deadline, but its thread can be left.
+        # requests cannot be interrupted or given a deadline, so it runs on a thread we can abandon.
         threading.Thread(target=work, name="http", daemon=True).start()
-        with self._cancel.interrupting(over.set):
-            over.wait(self._timeout)
+        with self._cancel.interrupting(finished.set):
+            finished.wait(self._timeout)
         host, answered = urlsplit(url).hostname, outcome.done()
-        over.set()
+        finished.set()
         if not answered:
             self._cancel.check()
             raise TryLater(f"{host} did not answer within {self._timeout:g} seconds")
         try:
             return outcome.result()
-        except requests.exceptions.SSLError as error:
+        except SSLError as error:
             raise TryLater(
                 f"{host} could not be trusted: {_cause(error)}. "
                 "For a private CA, set SSL_CERT_FILE to its certificate."
             ) from error
-        except requests.exceptions.InvalidHeader:
+        except InvalidHeader:
             # Its own message would quote the credential.
-            raise TryLater(f"the token for {host} holds a character that no token has") from None
+            raise TryLater(f"the token for {host} contains an invalid character") from None
         except OSError as error:
             raise TryLater(f"{host} could not be reached: {_cause(error)}") from error
-
-    def _exchange(
-        self,
-        method: str,
-        url: str,
-        headers: Mapping[str, str] | None,
-        body: bytes | None,
-        largest: int,
-        abandoned: threading.Event,
-    ) -> HttpResponse:
-        with self._session.request(
-            method,
-            url,
-            headers=headers,
-            data=body,
-            proxies=self._proxies(url),
-            timeout=self._timeout,
-            allow_redirects=False,
-            stream=True,
-        ) as response:
-            content = bytearray()
-            for chunk in response.iter_content(64 * 1024):
-                content += chunk
-                if len(content) > largest:
-                    raise HttpRefused(f"the answer is over {largest:,} bytes", response.status_code)
-                if abandoned.is_set():
-                    break
-            return HttpResponse(response.status_code, response.headers, bytes(content))
-
-    def _proxies(self, url: str) -> dict[str, str]:
-        scheme = urlsplit(url).scheme
-        proxy = self._setting(
-            f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY"
-        )
-        if not proxy or should_bypass_proxies(url, self._setting("no_proxy", "NO_PROXY")):
-            return {}
-        return {scheme: proxy}
-
-    def _setting(self, *names: str) -> str:
-        return next(filter(None, map(self._settings.get, names)), "")
 
 
 def _cause(error: BaseException) -> str:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from tests.support.forge import Answer
 from tests.support.model import results, said
-from workrail_actors.agent.reference_urls import LARGEST_REFERENCE, fetch_references
+from workrail_actors.agent.reference_urls import MAX_REFERENCE_BYTES, fetch_references
 from workrail_actors.cancel import Cancel
 from workrail_actors.demo.model import call
 from workrail_actors.settings import Settings
@@ -15,7 +15,7 @@ def test_each_reference_becomes_a_file_with_its_text_or_the_reason_why_not(githu
         "moved": Answer(301, None, {"Location": "/style.md"}),
         "away": Answer(302, None, {"Location": github.url.replace("127.0.0.1", "localhost")}),
         "missing": Answer(404),
-        "huge": Answer(200, b"x" * (LARGEST_REFERENCE + 1)),
+        "huge": Answer(200, b"x" * (MAX_REFERENCE_BYTES + 1)),
         "image": Answer(200, b"\x89PNG\0"),
     }
     for name, answer in answers.items():

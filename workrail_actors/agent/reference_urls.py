@@ -1,4 +1,4 @@
-"""Fetching a trigger's `referenceUrls` for an agent that has no network."""
+"""Downloads a trigger's `referenceUrls` for the agent, which has no network access."""
 
 import re
 from collections.abc import Sequence
@@ -8,15 +8,14 @@ from functools import partial
 from urllib.parse import urljoin, urlsplit
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.forges.api import MOST_REDIRECTS
-from workrail_actors.http import HttpClient, HttpError, HttpRefused
+from workrail_actors.http import MAX_REDIRECTS, HttpClient, HttpError, HttpRefused
 from workrail_actors.settings import Settings
 
-LARGEST_REFERENCE = 2 * 1024 * 1024
+MAX_REFERENCE_BYTES = 2 * 1024 * 1024
 
 
 def fetch_references(urls: Sequence[str], settings: Settings, cancel: Cancel) -> dict[str, str]:
-    """File name to text. One that cannot be had says why instead: the run is worth more."""
+    """Return each URL's text by file name. If a download fails, its text is the reason."""
     with ThreadPoolExecutor(4) as pool:
         texts = pool.map(partial(_fetch, settings=settings, cancel=cancel), urls)
         return {
@@ -33,19 +32,19 @@ def _file_name(number: int, url: str) -> str:
 
 def _fetch(url: str, settings: Settings, cancel: Cancel) -> str:
     try:
-        with closing(HttpClient(settings, cancel)) as transport:
-            return _text_at(url, transport)
+        with closing(HttpClient(settings, cancel)) as http:
+            return _text_at(url, http)
     except (HttpError, ValueError) as error:
         return f"This reference could not be fetched: {error}."
 
 
-def _text_at(url: str, transport: HttpClient) -> str:
-    for _ in range(MOST_REDIRECTS):
-        reply = transport.exchange("GET", url, largest=LARGEST_REFERENCE)
+def _text_at(url: str, http: HttpClient) -> str:
+    for _ in range(MAX_REDIRECTS):
+        reply = http.exchange("GET", url, max_bytes=MAX_REFERENCE_BYTES)
         if not (300 <= reply.status < 400 and "Location" in reply.headers):
             break
         target = urljoin(url, reply.headers["Location"])
-        # The operator chose this host. Its owner must not choose another, say on our own network.
+        # A redirect to another host could reach the operator's private network.
         if (host := urlsplit(target).hostname) != urlsplit(url).hostname:
             raise HttpRefused(
                 f"it redirects to {host}, which referenceUrls does not name", reply.status

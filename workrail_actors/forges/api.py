@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from urllib.parse import urlencode, urljoin, urlsplit
 
 from workrail_actors.http import (
+    MAX_REDIRECTS,
     HttpClient,
     HttpError,
     HttpRefused,
@@ -23,7 +24,6 @@ from workrail_actors.text import one_line
 
 CACHE_BYTES = 16 * 1024 * 1024
 PAGE_SIZE = 100
-MOST_REDIRECTS = 5
 FIRST_PAUSE_SECONDS = 60
 LONGEST_PAUSE_SECONDS = 3600
 
@@ -49,14 +49,14 @@ class Api:
         self,
         root: str,
         credentials: Credentials,
-        transport: HttpClient,
+        http: HttpClient,
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.root = root
         self.quota: Quota | None = None  # as of the last answer; not every forge has one
         self.clock_skew = 0.0  # how far the forge's clock is ahead of ours
         self._credentials = credentials
-        self._transport = transport
+        self._http = http
         self._clock = clock
         self._cache: OrderedDict[str, HttpResponse] = OrderedDict()
         self._cached_bytes = 0
@@ -132,7 +132,7 @@ class Api:
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
     ) -> HttpResponse:
         """Unlike a browser, keep the method and the body: a renamed repository takes writes."""
-        for _ in range(MOST_REDIRECTS):
+        for _ in range(MAX_REDIRECTS):
             if not self._ours(url):
                 raise HttpRefused(
                     f"{self.root} sent us to {one_line(_origin(url), 100)}, which does not get "
@@ -140,7 +140,7 @@ class Api:
                     302,
                 )
             sent = {**self._credentials.headers(), **headers}
-            reply = self._transport.exchange(method, url, sent, body)
+            reply = self._http.exchange(method, url, sent, body)
             if reply.status not in (301, 302, 307, 308) or "Location" not in reply.headers:
                 break
             url = urljoin(url, reply.headers["Location"])

@@ -83,7 +83,7 @@ def test_a_registry_that_goes_down_is_asked_once_and_its_last_answer_used(tmp_pa
         (lambda stream: None, {}, "no answer"),
         (lambda stream: stream.write(OK + b"<html>"), {}, "not JSON"),
         (lambda stream: stream.write(OK + b" " * (MAX_REPLY_BYTES + 1)), {}, "sent more than"),
-        (drip, {"WORKFLOW_REGISTRY_TIMEOUT": 200}, "took more than|no answer"),
+        (drip, {"WORKFLOW_REGISTRY_TIMEOUT": 200}, "no answer"),
     ],
 )
 def test_a_failing_registry_is_named_and_hides_nothing(
@@ -97,7 +97,17 @@ def test_a_failing_registry_is_named_and_hides_nothing(
         catalog.load("team.flow", tmp_path)
 
 
-def test_an_id_cannot_steer_the_request(tmp_path, registry):
+def test_a_redirect_is_followed(tmp_path, registry):
+    def redirect_once(stream):
+        registry.misbehave = None
+        stream.write(b"HTTP/1.0 302 Found\r\nLocation: /moved\r\n\r\n")
+
+    registry.misbehave, registry.pages["/moved"] = redirect_once, flow()
+
+    assert registry.catalog().load("team.flow", tmp_path).name == "A flow"
+
+
+def test_an_id_cannot_change_the_requests_path(tmp_path, registry):
     with pytest.raises(UnknownWorkflow):
         registry.catalog().load("../admin", tmp_path)
 

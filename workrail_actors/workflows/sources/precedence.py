@@ -74,7 +74,7 @@ def operator_sources(settings: Settings) -> OperatorSources:
     above = [*_named_directories(settings, editions), *_git(settings, editions)]
     if settings.get("WORKFLOW_REGISTRY_URL"):
         above.append(
-            _source_or_error("remote", "WORKFLOW_REGISTRY_URL", lambda: _registry(settings))
+            _source_or_error("remote", "WORKFLOW_REGISTRY_URL", lambda: Registry(settings))
         )
     return OperatorSources(
         editions, bundled, reserved, (*mistakes, *below), tuple(above), include_project
@@ -170,14 +170,6 @@ def _repository(entry: object, settings: Settings, editions: Editions) -> GitRep
             )
         case _:
             raise UserError(_JSON_FORM)
-
-
-def _registry(settings: Settings) -> Registry:
-    return Registry(
-        settings.get("WORKFLOW_REGISTRY_URL").strip(),
-        settings.get("WORKFLOW_REGISTRY_API_KEY").strip(),
-        settings.number("WORKFLOW_REGISTRY_TIMEOUT", 10_000) / 1000,
-    )
 
 
 def _path(text: str) -> Path:

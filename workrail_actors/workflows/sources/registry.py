@@ -1,12 +1,16 @@
-"""Workflows from an HTTP registry, which is asked anew at each look."""
+"""Workflows from an HTTP registry, which is queried on every scan."""
 
 import json
 import time
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlsplit
 
+from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
+from workrail_actors.http import HttpClient, HttpRefused, TryLater
+from workrail_actors.settings import Settings
 from workrail_actors.workflows.sources.source import Rejected, Scan, Source, WorkflowFile
 
 MAX_REPLY_BYTES = 20_000_000
@@ -14,30 +18,33 @@ RETRY_SECONDS = 30
 
 
 class Registry:
-    def __init__(self, url: str, key: str, seconds: float) -> None:
+    """The source at WORKFLOW_REGISTRY_URL. While it is down, its last answer is used."""
+
+    def __init__(self, settings: Settings) -> None:
         """Raises ValueError for a malformed URL."""
-        parts = urlsplit(url.rstrip("/"))
+        parts = urlsplit(settings.get("WORKFLOW_REGISTRY_URL").strip().rstrip("/"))
         shown = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
         self.source = Source("remote", "external", shown)
         self._url = parts.geturl()
-        self._key = key
-        self._seconds = seconds
+        self._settings = settings
+        self._key = settings.get("WORKFLOW_REGISTRY_API_KEY").strip()
+        self._timeout_s = settings.number("WORKFLOW_REGISTRY_TIMEOUT", 10_000) / 1000
         self._last_seen: dict[str, WorkflowFile] = {}
         self._failure: str | None = None
         self._retry_at = 0.0
 
     def scan(self, wanted: str | None = None) -> Scan:
-        # A registry that is down would otherwise cost every look its whole timeout.
+        # Pause after a failure, or every scan would wait for the whole timeout.
         if time.monotonic() >= self._retry_at:
             try:
-                return self._everything() if wanted is None else self._only(wanted)
+                return self._fetch_all() if wanted is None else self._fetch_one(wanted)
             except UserError as error:
                 self._failure = f"{self.source.location}: {error} Check WORKFLOW_REGISTRY_URL."
                 self._retry_at = time.monotonic() + RETRY_SECONDS
         files = (file for file in self._last_seen.copy().values() if wanted in (None, file.id))
         return Scan(tuple(files), failure=self._failure)
 
-    def _everything(self) -> Scan:
+    def _fetch_all(self) -> Scan:
         match self._get("/workflows"):
             case {"workflows": list(items)} | {"data": list(items)}:
                 scan = self._scan_of(items)
@@ -46,7 +53,7 @@ class Registry:
             case _:
                 raise UserError('GET /workflows did not give {"workflows": [...]}.')
 
-    def _only(self, wanted: str) -> Scan:
+    def _fetch_one(self, wanted: str) -> Scan:
         item = self._get(f"/workflows/{quote(wanted, safe='')}")
         scan = self._scan_of([] if item is None else [item])
         files = tuple(file for file in scan.files if file.id == wanted)
@@ -60,42 +67,38 @@ class Registry:
         rejected = []
         for number, item in enumerate(items, start=1):
             match item:
-                case {"id": str(its_id)} if its_id not in files:
+                case {"id": str(item_id)} if item_id not in files:
                     text = json.dumps(item, ensure_ascii=False)
-                    files[its_id] = WorkflowFile(its_id, f"{base}/{quote(its_id, safe='')}", text)
+                    files[item_id] = WorkflowFile(
+                        item_id, f"{base}/{quote(item_id, safe='')}", text
+                    )
                 case _:
-                    error = f'{base}: item {number} has no "id" of its own. Give it one.'
+                    error = f'{base}: item {number} has no unique "id". Give it one.'
                     rejected.append(Rejected(self.source, base, (error,)))
         return Scan(tuple(files.values()), tuple(rejected))
 
     def _get(self, path: str) -> Any:
         """The JSON at `path`, or None for a 404."""
-        import requests  # here, as few people have a registry
-        import urllib3
-
-        deadline = time.monotonic() + self._seconds
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        body = bytearray()
         try:
-            with requests.get(
-                self._url + path, headers=headers, timeout=self._seconds, stream=True
-            ) as reply:
-                if reply.status_code == 404:
-                    return None
-                if reply.status_code in (401, 403):
-                    raise UserError("refused the key in WORKFLOW_REGISTRY_API_KEY.")
-                if reply.status_code != 200:
-                    raise UserError(f"answered GET {path} with status {reply.status_code}.")
-                while chunk := reply.raw.read1(65536, decode_content=True):
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise UserError(f"sent more than {MAX_REPLY_BYTES:,} bytes.")
-                    if time.monotonic() > deadline:
-                        raise UserError(f"took more than {self._seconds:g} s to answer.")
-        except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
-            # Only the kind of error, as its text can quote the key or the URL's password.
-            raise UserError(f"gave no answer ({type(error).__name__}).") from error
+            with closing(HttpClient(self._settings, Cancel(), self._timeout_s)) as http:
+                reply = http.exchange(
+                    "GET", self._url + path, headers, None, MAX_REPLY_BYTES, follow_redirects=True
+                )
+        except HttpRefused as error:
+            raise UserError(f"sent more than {MAX_REPLY_BYTES:,} bytes.") from error
+        except (TryLater, ValueError) as error:
+            # Name only the type of a library's error: its text can quote the key or a password.
+            cause = error.__cause__ if isinstance(error, TryLater) else error
+            reason = type(cause).__name__ if cause else error
+            raise UserError(f"gave no answer ({reason}).") from error
+        if reply.status == 404:
+            return None
+        if reply.status in (401, 403):
+            raise UserError("refused the key in WORKFLOW_REGISTRY_API_KEY.")
+        if reply.status != 200:
+            raise UserError(f"answered GET {path} with status {reply.status}.")
         try:
-            return json.loads(body)
+            return json.loads(reply.body)
         except (ValueError, RecursionError) as error:
             raise UserError(f"answered GET {path} with something that is not JSON.") from error
