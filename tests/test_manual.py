@@ -12,7 +12,7 @@ import pytest
 from pydantic import BaseModel
 
 from workrail_actors import events
-from workrail_actors.cli.workrail_verbs import workrail
+from workrail_actors.cli.workrail.commands import workrail
 from workrail_actors.cli.worktrain import main as worktrain
 from workrail_actors.events.types import Event
 from workrail_actors.settings import CONFIG_KEYS, load_settings

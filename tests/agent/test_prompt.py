@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from workrail_actors.agent import prompt
-from workrail_actors.demo.api_rules import violation
-from workrail_actors.demo.model import call
+from workrail_actors.demo.model import call, violation
 from workrail_actors.llm import conversation
 from workrail_actors.store.progress import StepRecord
 from workrail_actors.store.transcripts import Message

@@ -6,7 +6,7 @@ from tests.support.commands import as_json, worktrain
 from tests.support.model import advance, bash
 from tests.support.repository import git
 from tests.support.site import API_KEY
-from workrail_actors.cli.setup.project import recipe_for
+from workrail_actors.cli.worktrain.init_recipes import recipe_for
 from workrail_actors.service.config import load_config
 from workrail_actors.yaml_files import load_yaml
 

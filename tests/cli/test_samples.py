@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import worktrain
-from workrail_actors.cli.service import systemd
-from workrail_actors.cli.service.launchd import Launchd
+from workrail_actors.cli.worktrain import service_manager
+from workrail_actors.cli.worktrain.service_manager import Launchd
 from workrail_actors.service.config import load_config
 from workrail_actors.settings import CONFIG_KEYS, Settings
 
@@ -48,13 +48,13 @@ def test_the_sample_config_explains_each_key_and_holds_the_defaults(site):
 @pytest.mark.parametrize(
     ("kind", "home", "read"),
     [
-        (systemd.Systemd, "/home/you", lambda unit: unit[unit.index(b"[Unit]") :]),
+        (service_manager.Systemd, "/home/you", lambda unit: unit[unit.index(b"[Unit]") :]),
         (Launchd, "/Users/you", plistlib.loads),
     ],
 )
 def test_a_sample_service_is_what_install_writes(monkeypatch, kind, home, read):
-    program = (f"{home}/workrail-actors/.venv/bin/python", *systemd.WORKTRAIN[1:])
-    monkeypatch.setattr(systemd, "WORKTRAIN", program)
+    program = (f"{home}/workrail-actors/.venv/bin/python", *service_manager.WORKTRAIN[1:])
+    monkeypatch.setattr(service_manager, "WORKTRAIN", program)
     monkeypatch.setenv("HOME", home)
     monkeypatch.setenv("PATH", "/usr/local/bin:/usr/bin:/bin")
     manager = kind(Settings(Path(home, ".workrail")))

@@ -10,9 +10,8 @@ import pytest
 from tests.support.commands import as_json, worktrain
 from tests.support.site import API_KEY
 from tests.support.waiting import eventually, tool
-from workrail_actors.cli.service import installing
-from workrail_actors.cli.service.launchd import Launchd
-from workrail_actors.cli.service.systemd import Systemd
+from workrail_actors.cli.worktrain import service_manager
+from workrail_actors.cli.worktrain.service_manager import Launchd, Systemd
 from workrail_actors.lock import Lock
 
 _STAND_IN = """#!/bin/sh
@@ -33,7 +32,7 @@ def unit(site, monkeypatch):
     site.env["PATH"] = f"{folder}:.:{site.env['PATH']}"
     site.trigger()
     (site.state / ".env").write_text("".join(f"{k}={v}\n" for k, v in site.env.items() if "_" in k))
-    monkeypatch.setattr(installing, "manager_here", Systemd)
+    monkeypatch.setattr(service_manager, "platform_manager", Systemd)
     return site.home / ".config/systemd/user/worktrain.service"
 
 
@@ -116,7 +115,7 @@ def test_a_second_home_gets_a_service_of_its_own(site, unit):
 
 
 def test_a_launchd_agent_is_installed_started_stopped_and_removed(site, unit, monkeypatch):
-    monkeypatch.setattr(installing, "manager_here", Launchd)
+    monkeypatch.setattr(service_manager, "platform_manager", Launchd)
     file = site.home / "Library/LaunchAgents/io.worktrain.daemon.plist"
     worktrain(site, "daemon", "install")
     agent = plistlib.loads(file.read_bytes())

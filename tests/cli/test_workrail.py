@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from tests.support.catalogs import flow, put
 from tests.support.editors import WORKRAIL, free_port
 from workrail_actors import __version__
-from workrail_actors.cli.workrail_verbs import workrail
+from workrail_actors.cli.workrail.commands import workrail
 
 
 @pytest.fixture

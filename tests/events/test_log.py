@@ -11,7 +11,7 @@ from workrail_actors.clock import DAY_S
 from workrail_actors.events import files
 from workrail_actors.events.files import Tail
 from workrail_actors.events.format import format_event
-from workrail_actors.events.queue import MAX_BACKLOG, LogLine
+from workrail_actors.events.queue import MAX_QUEUED, LogLine
 from workrail_actors.events.types import ConfigWarning, StepAdvanced
 
 TODAY = "1970-01-01"
@@ -88,9 +88,9 @@ def test_a_prefix_matches_run_ids_and_not_other_text(folder):
 
 
 def test_the_logger_wakes_followers_and_clears_away_dead_ones(tree, folder):
-    with files.doorbell(folder, poll_s=0) as wait:
+    with files.event_waiter(folder, poll_s=0) as wait:
         assert not wait()
-    with files.doorbell(folder, poll_s=60) as wait:
+    with files.event_waiter(folder, poll_s=60) as wait:
         os.mkfifo(dead := folder.parent / "daemon-followers" / "dead.pipe")
 
         tree.log.emit(StepAdvanced("a"))
@@ -112,13 +112,13 @@ def test_while_a_write_stalls_emitting_goes_on_and_what_is_dropped_is_counted(tr
     tree.log.add(LogLine({"a": 1}, SlowDisk(folder.parent / "slow")))
     assert stalled.wait(60)
 
-    for _ in range(MAX_BACKLOG + 7):
+    for _ in range(MAX_QUEUED + 7):
         tree.log.emit(StepAdvanced("a"))
     release.set()
 
     eventually(lambda: any("dropped" in path.read_text()[-99:] for path in folder.iterdir()))
     *kept, count = read(Tail(folder, TODAY))
-    assert (len(kept), count["kind"], count["count"]) == (MAX_BACKLOG, "events_dropped", 7)
+    assert (len(kept), count["kind"], count["count"]) == (MAX_QUEUED, "events_dropped", 7)
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110

@@ -1,4 +1,4 @@
-from workrail_actors.demo import sample
+from workrail_actors.demo import scenario
 
 
 def test_the_demo_goes_from_issue_to_pull_with_no_key_and_touches_nothing_of_the_users(site):
@@ -25,7 +25,7 @@ def test_the_demo_goes_from_issue_to_pull_with_no_key_and_touches_nothing_of_the
 
 
 def test_the_live_demo_calls_the_users_own_model(site, model):
-    model.otherwise = sample.script
+    model.otherwise = scenario.script
 
     done = site.cli("demo", "--live")
 

@@ -50,7 +50,7 @@ class Logger(SupervisedActor[Wake]):
                 # The count itself came last, so it is among the lost, and is carried on.
                 self._queue.count_dropped(len(batch) - written + dropped - bool(dropped))
         with suppress(OSError):
-            files.ring(self._events_dir)
+            files.wake_followers(self._events_dir)
 
     def end(self) -> None:
         self.handle(Wake())

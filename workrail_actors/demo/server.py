@@ -18,7 +18,7 @@ class Response:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-class StandIn(ThreadingHTTPServer, ABC):
+class LoopbackServer(ThreadingHTTPServer, ABC):
     """Serves on a free port for as long as its `with` block lasts."""
 
     request_queue_size = 512
@@ -45,7 +45,7 @@ class StandIn(ThreadingHTTPServer, ABC):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
-    server: StandIn
+    server: LoopbackServer
 
     def handle(self) -> None:
         with suppress(ConnectionError):  # a killed run, or a stopped daemon, hangs up

@@ -113,7 +113,7 @@ def _pipes(events_dir: Path) -> Path:
     return events_dir.parent / f"{events_dir.name}-followers"
 
 
-def ring(events_dir: Path) -> None:
+def wake_followers(events_dir: Path) -> None:
     for pipe in _pipes(events_dir).glob("*.pipe"):
         try:
             descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
@@ -127,7 +127,7 @@ def ring(events_dir: Path) -> None:
 
 
 @contextmanager
-def doorbell(events_dir: Path, poll_s: float = POLL_S) -> Iterator[Callable[[], bool]]:
+def event_waiter(events_dir: Path, poll_s: float = POLL_S) -> Iterator[Callable[[], bool]]:
     """Gives a function that waits for a ring, or for `poll_s`, and says whether it rang."""
     pipe = _pipes(events_dir) / f"{uuid.uuid4().hex}.pipe"
     poller = select.poll()

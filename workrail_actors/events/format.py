@@ -7,6 +7,9 @@ from typing import Any
 
 from workrail_actors.text import one_line, printable
 
+# Text, or text and its rich style.
+Cell = str | tuple[str, str]
+
 _SHOWN_ANYWAY = ("kind", "sessionId", "ts")
 _OUTCOMES = {"success": "-- session complete", "error": "-- FAILED", "timeout": "-- TIMEOUT"}
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from workrail_actors.clock import Clock
 from workrail_actors.events.types import Emit, Event
 
-MAX_BACKLOG = 20_000
+MAX_QUEUED = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class _Run(Protocol):
 class EventQueue:
     """Adding to it never blocks on the disk and never raises: past its bound, it counts."""
 
-    def __init__(self, clock: Clock, wake: Callable[[], None], bound: int = MAX_BACKLOG) -> None:
+    def __init__(self, clock: Clock, wake: Callable[[], None], bound: int = MAX_QUEUED) -> None:
         self.clock, self._wake, self._bound = clock, wake, bound
         self._lock = threading.Lock()
         self._lines: list[LogLine] = []

@@ -163,7 +163,10 @@ def test_a_bad_setting_is_named_at_once(desk, name, value):
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("cli.serving", {"click", "mcp", "pydantic", "pykka", "sqlite3", "ssl", "subprocess"}),
+        (
+            "cli.workrail.server",
+            {"click", "mcp", "pydantic", "pykka", "sqlite3", "ssl", "subprocess"},
+        ),
         ("primary", {"anthropic"}),
     ],
 )

@@ -12,7 +12,7 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from workrail_actors.clock import utc_day
-from workrail_actors.events.files import Tail, doorbell
+from workrail_actors.events.files import Tail, event_waiter
 from workrail_actors.views.run_list import MCP_ID_PREFIX
 from workrail_actors.web.context import WebContext
 
@@ -39,7 +39,7 @@ class LiveUpdates(StreamingResponse):
                 await super().__call__(scope, receive, send)
 
     async def _follow(self, events_dir: Path) -> AsyncGenerator[bytes, None]:
-        with doorbell(events_dir) as wait:
+        with event_waiter(events_dir) as wait:
             for tail in self._tails:
                 tail.skip_to_end()
             while not self._stopping.is_set():

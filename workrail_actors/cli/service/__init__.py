@@ -1,1 +1,0 @@
-"""Running the daemon under the machine's service manager, and steering it however it started."""

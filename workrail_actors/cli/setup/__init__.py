@@ -1,1 +1,0 @@
-"""Getting started: `worktrain init` writes the files, and `worktrain doctor` checks them."""

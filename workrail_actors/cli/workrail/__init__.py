@@ -1,0 +1,15 @@
+"""The `workrail` command."""
+
+import sys
+
+
+def main() -> None:
+    # Imported here: editors run the bare command, which must not wait for click or the engine.
+    if sys.argv[1:] in ([], ["start"]):
+        from workrail_actors.cli.workrail.server import serve
+
+        serve()
+    else:
+        from workrail_actors.cli.workrail.commands import workrail
+
+        workrail(prog_name="workrail")

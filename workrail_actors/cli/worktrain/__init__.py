@@ -1,0 +1,40 @@
+"""The `worktrain` command. Each subcommand is in the module of the same name."""
+
+import click
+
+from workrail_actors import __version__
+from workrail_actors.cli.group import LazyGroup
+
+# The first line of each command's docstring. A test keeps the two the same.
+_SUMMARIES = {
+    "await": "Wait for runs to end, and print the outcomes as JSON.",
+    "completion": "Print a script that completes commands and run ids.",
+    "console": "Open the web console, signed in.",
+    "daemon": "Serve the triggers, or manage the service that does.",
+    "demo": "Watch an agent fix a bug, from webhook to proof.",
+    "doctor": "Check the set-up, and give a fix for each failure.",
+    "inbox": "Print what the daemon has to tell you, and mark it read.",
+    "init": "Set up the repository that you are in.",
+    "logs": "Print today's events.",
+    "run": "Run one workflow, and show its progress.",
+    "session": "List, replay and control runs.",
+    "spawn": "Queue a run on the daemon, and print only its id.",
+    "status": "Show what is running and what it costs, or one run.",
+    "tell": "Give a run a message, which it gets at its next turn.",
+    "trigger": "Check triggers, and ask what they did.",
+}
+
+
+@click.group(
+    cls=LazyGroup,
+    package=__name__,
+    summaries=_SUMMARIES,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(__version__, prog_name="worktrain")
+def main() -> None:
+    """Run Claude agents through workflows, unattended.
+
+    New here? `worktrain demo` shows a whole run, and needs no key. Then type `worktrain init`
+    in a repository of your own.
+    """

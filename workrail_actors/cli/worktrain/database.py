@@ -1,0 +1,20 @@
+"""How the commands read the database. They need no daemon for it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from workrail_actors.errors import UserError
+from workrail_actors.settings import Settings
+from workrail_actors.store.database import Database, Db
+
+
+@contextmanager
+def read_database(settings: Settings) -> Iterator[Db]:
+    try:
+        with closing(Database(settings.database)) as store, store.reading() as db:
+            yield db
+    except sqlite3.DatabaseError as error:
+        raise UserError(
+            f"{settings.database} cannot be read: {error}. Check the disk, or restore a backup."
+        ) from error

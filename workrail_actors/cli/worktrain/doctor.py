@@ -1,0 +1,252 @@
+"""`worktrain init` and `worktrain doctor`."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from workrail_actors.actors.web import listen
+from workrail_actors.cancel import Cancel
+from workrail_actors.cli.output import counted, print_json, short_path
+from workrail_actors.cli.worktrain.database import read_database
+from workrail_actors.cli.worktrain.options import config_option, json_option
+from workrail_actors.cli.worktrain.service_manager import platform_manager, require_key
+from workrail_actors.domain.run_settings import AgentConfig
+from workrail_actors.errors import UserError
+from workrail_actors.forges import remotes
+from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.http import HttpError
+from workrail_actors.llm.models import choose_model, require_credentials
+from workrail_actors.llm.replies import CredentialsRejected, Invalid, ReplyAssembler, Transient
+from workrail_actors.lock import holder
+from workrail_actors.masking import Masker
+from workrail_actors.service.config import Config, load_config
+from workrail_actors.settings import Settings
+from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.workspace.git.clone import Clone, Unreachable
+from workrail_actors.workspace.git.command import Git, Remote
+
+
+@click.command()
+@config_option
+@json_option
+def doctor(config_path: Path | None, as_json: bool) -> None:
+    """Check the set-up, and give a fix for each failure.
+
+    It signs in to each trigger's forge, and makes one model call of a few tokens. The exit status
+    is 1 if anything failed.
+    """
+    from workrail_actors.cli.output import Screen
+
+    marks = {"ok": ("✓ ", "green"), "warning": ("! ", "yellow"), "failed": ("✗ ", "red")}
+    screen, findings = Screen(), []
+    for finding in _diagnose(config_path):
+        findings.append(finding)
+        if not as_json:
+            screen.prose(finding.message, marks[finding.verdict], f"{finding.area:<11}", indent=0)
+    failures = sum(finding.verdict == "failed" for finding in findings)
+    if as_json:
+        print_json({"ok": not failures, "findings": findings})
+    else:
+        screen.line()
+        screen.line(f"{counted(failures, 'check')} failed." if failures else "Ready to run.")
+    raise SystemExit(1 if failures else 0)
+
+
+# The work of `worktrain doctor`. Each check goes the way that a run would.
+
+
+MODEL_TIMEOUT_S = 30
+
+Level = Literal["ok", "warning", "failed"]
+# A check that cannot go on raises UserError, which counts as a failure.
+_Check = Callable[[Config], Iterator[tuple[Level, str]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    area: str
+    verdict: Level
+    message: str  # for a failure, with the fix
+
+
+def _diagnose(config_path: Path | None) -> Iterator[Diagnosis]:
+    try:
+        config = load_config(config_path)
+    except UserError as error:
+        yield Diagnosis("config", "failed", f"{error}\nThe other checks need this mended first.")
+        return
+    masker = Masker(config.secrets)
+    checks: dict[str, _Check] = {
+        "config": _files,
+        "state": _state,
+        "workflows": _workflows,
+        "model": _model,
+        "git": _git,
+        "access": partial(_access, masker),
+        "sandbox": _sandbox,
+        "ports": _ports,
+        "service": _service,
+    }
+    for area, check in checks.items():
+        try:
+            for verdict, message in check(config):
+                yield Diagnosis(area, verdict, masker.text(message))
+        except UserError as error:
+            yield Diagnosis(area, "failed", masker.text(str(error)))
+
+
+def _files(config: Config) -> Iterator[tuple[Level, str]]:
+    path = config.file.path
+    if not path.exists():
+        raise UserError(f"There is no {short_path(path)}. Run `worktrain init` in a repository.")
+    yield "ok", f"{short_path(path)}: {counted(len(config.triggers), 'trigger')} can start."
+    for problem in config.file.problems:
+        yield "warning" if problem.skipped is None else "failed", problem.message
+    for warning in config.settings.warnings:
+        yield "warning", warning
+    served = (holder(config.settings.daemon_lock) or {}).get("triggersFile")
+    if served and Path(served) != path:
+        yield "warning", f"The daemon reads another file. To check that, add --config {served}"
+    dotenv = config.settings.home / ".env"
+    if dotenv.exists() and dotenv.stat().st_mode & 0o077:
+        yield "warning", f"{short_path(dotenv)} is not private. Run: chmod 600 {short_path(dotenv)}"
+
+
+def _state(config: Config) -> Iterator[tuple[Level, str]]:
+    with read_database(config.settings):
+        yield "ok", short_path(config.settings.database)
+
+
+def _workflows(config: Config) -> Iterator[tuple[Level, str]]:
+    """One that a trigger names and cannot have has already failed as part of the configuration."""
+    places = {trigger.workspace_path for trigger in config.triggers.values()} or {Path.cwd()}
+    listings = [config.catalog.listing(place) for place in sorted(places)]
+    ids = {entry.workflow.id for listing in listings for entry in listing.workflows}
+    yield "ok", f"{counted(len(ids), 'workflow')} can be started."
+    troubles = [trouble for listing in listings for trouble in listing.troubles]
+    troubles += [file.errors[0] for listing in listings for file in listing.rejected]
+    for trouble in dict.fromkeys(troubles):
+        yield "warning", trouble
+
+
+def _model(config: Config) -> Iterator[tuple[Level, str]]:
+    require_credentials(config.settings)
+    from workrail_actors.llm.client import ModelClient  # with the SDK, which takes a second
+
+    wanted = [trigger.agent_config for trigger in config.triggers.values()] or [AgentConfig()]
+    body = {
+        "max_tokens": 1,
+        "messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}],
+    }
+    dotenv = short_path(config.settings.home / ".env")
+    for model in dict.fromkeys(choose_model(config.settings, each) for each in wanted):
+        with closing(ModelClient(config.settings, Cancel(), MODEL_TIMEOUT_S)) as client:
+            answer = client.call(model, body, ReplyAssembler(), MODEL_TIMEOUT_S)
+        match answer:
+            case CredentialsRejected(message):
+                fix = f"Check the key, in the environment or in {dotenv}, and the account's credit."
+            case Transient(message):
+                fix = "Check the network, HTTPS_PROXY and ANTHROPIC_BASE_URL, or try again."
+            case Invalid(message):
+                fix = "Check the trigger's agentConfig.model."
+            case _:
+                yield "ok", f"{model} answers."
+                continue
+        yield "failed", f"{model}: {message.rstrip('.')}. {fix}"
+
+
+def _git(config: Config) -> Iterator[tuple[Level, str]]:
+    version = _git_version(config.settings)
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 31):
+        raise UserError(f"{version} is too old for worktrees. Install git 2.31 or later.")
+    yield "ok", version
+
+
+def _access(masker: Masker, config: Config) -> Iterator[tuple[Level, str]]:
+    for trigger in config.triggers.values():
+        try:
+            if reached := _try_access(trigger, config.settings, masker):
+                yield "ok", f"{trigger.id}: {reached}"
+        except UserError as error:
+            yield "failed", f"{trigger.id}: {error}"
+
+
+def _sandbox(config: Config) -> Iterator[tuple[Level, str]]:
+    unsandboxed = [trigger.id for trigger in config.triggers.values() if trigger.sandbox.off]
+    for name in unsandboxed:
+        yield "warning", f"{name} has `sandbox: off`: its agent can do all that you can."
+    if not unsandboxed or len(unsandboxed) < len(config.triggers):
+        yield "ok", f"{config.probe.backend().name} keeps a trial command within its bounds."
+
+
+def _ports(config: Config) -> Iterator[tuple[Level, str]]:
+    if "port" in (daemon := holder(config.settings.daemon_lock) or {}):
+        yield "ok", f"The daemon has {daemon['port']} and {daemon['consolePort']}."
+        return
+    stand_in = (holder(config.settings.console_lock) or {}).get("consolePort")
+    for host, name in (
+        (config.host, "WORKRAIL_TRIGGER_PORT"),
+        ("127.0.0.1", "WORKRAIL_CONSOLE_PORT"),
+    ):
+        try:
+            port = config.settings.port(name)
+            if (name, port) == ("WORKRAIL_CONSOLE_PORT", stand_in):
+                yield "ok", f"`worktrain console` has {port}, and hands it to the daemon."
+                continue
+            with listen(host, port, name) as listener:
+                yield "ok", f"{host}:{listener.getsockname()[1]} is free."
+        except UserError as error:
+            # Unless it was chosen, the console moves to a free port by itself.
+            movable = name == "WORKRAIL_CONSOLE_PORT" and not config.settings.get(name)
+            yield "warning" if movable else "failed", str(error)
+
+
+def _service(config: Config) -> Iterator[tuple[Level, str]]:
+    if (manager := platform_manager(config.settings)).installed:
+        require_key(manager)
+        yield "ok", short_path(manager.file)
+
+
+# Trying a trigger's way to its forge and its git remote.
+
+
+def _try_access(trigger: Trigger, settings: Settings, masker: Masker) -> str:
+    """What it reached; empty if it needs neither. Raises UserError."""
+    reviews = getattr(trigger.source, "kind", None) == "pull" and not trigger.branch_strategy
+    clone = None
+    if reviews or trigger.strategy(None) != "none" or trigger.delivery.token:
+        clone = Clone(Git.of(trigger.workspace_path, settings, Cancel()))
+    origin_url = clone.origin_url() if clone else None
+    remote, said = Remote("origin") if origin_url else None, []
+    if access := remotes.access_for(trigger, origin_url):
+        try:
+            with ForgeConnection(access, settings, masker, Cancel()) as forge:
+                said.append(f"signs in to {forge.repository.name} as {forge.login}")
+                if url := remotes.https_url(forge, origin_url):
+                    remote = Remote(url, forge.token())
+        except HttpError as error:
+            fix = "Check the trigger's token and address, and the network."
+            raise UserError(f"{str(error).rstrip('.')}. {fix}") from error
+    if clone:
+        try:
+            branch = clone.default_branch(remote) if remote or not trigger.base_branch else None
+        except Unreachable as error:
+            fix = (
+                "Give the token the right to read and write the repository's code."
+                if remote and remote.token
+                else f"Make `git fetch` work in {trigger.workspace_path} without a prompt, "
+                "or give the trigger the forge's token as delivery.token."
+            )
+            raise UserError(f"{error} {fix}") from error
+        said.append(f"starts from {'origin/' * bool(remote)}{trigger.base_branch or branch}")
+    return ", and ".join(said)
+
+
+def _git_version(settings: Settings) -> str:
+    return Git(Path("/"), Cancel(), {"PATH": settings.get("PATH")}, ())("--version")

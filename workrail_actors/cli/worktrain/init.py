@@ -1,0 +1,184 @@
+"""The work of `worktrain init`."""
+
+import re
+import shlex
+from collections.abc import Collection
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import click
+from pydantic import SecretStr
+
+from workrail_actors.agent.instructions import default_soul_file
+from workrail_actors.agent.prompt import DEFAULT_SOUL
+from workrail_actors.cancel import Cancel
+from workrail_actors.cli.output import Screen, say, short_path
+from workrail_actors.cli.worktrain import init_triggers
+from workrail_actors.cli.worktrain.init_recipes import Recipe, recipe_for
+from workrail_actors.cli.worktrain.options import config_option
+from workrail_actors.domain.items import ForgeName
+from workrail_actors.errors import UserError
+from workrail_actors.forges.remotes import from_remote, host_of
+from workrail_actors.llm.models import require_credentials
+from workrail_actors.lock import holder
+from workrail_actors.settings import Settings, load_settings, read_text
+from workrail_actors.triggers.file import load_triggers, search_path
+from workrail_actors.workspace.git.clone import Clone
+from workrail_actors.workspace.git.command import Git
+from workrail_actors.yaml_files import load_yaml
+
+_DOTENV = """\
+# Secrets, as NAME=value. The daemon reads them here, also when it runs as a service.
+# ANTHROPIC_API_KEY=
+# GITHUB_TOKEN=
+# GITLAB_TOKEN=
+"""
+_ANSWERS: dict[str, ForgeName | None] = {"github": "github", "gitlab": "gitlab", "neither": None}
+
+
+def initialise(config_path: Path | None, *, ask: bool) -> None:
+    settings, screen = load_settings(), Screen()
+    root, origin = _repository(settings)
+    served = (holder(settings.daemon_lock) or {}).get("triggersFile")
+    path = _file_in_use(settings, config_path, served)
+    taken, ours = _existing_ids(path, settings, root)
+    forge, notes = None, []
+    if ours:
+        name, added = ours[0], f"{short_path(path)} has it already, as {', '.join(ours)}"
+        found = []
+    else:
+        name, recipe = _free_name(root, taken), _recipe(root, ask)
+        forge = _forge(origin, settings, ask)
+        added = f"{'Added to' if path.exists() else 'Created'} {short_path(path)}"
+        init_triggers.add_entries(path, init_triggers.render_entries(name, root, recipe, forge))
+        found = [
+            ("Forge", " on ".join(forge.address.values()) if forge else "none found"),
+            ("Set-up", "\n".join(recipe.setup) or "none"),
+            ("Checks", recipe.check or "none found"),
+        ]
+        if not recipe.check:
+            notes.append("Put your test command under `checks`, so that results are proved.")
+    for label, text in [("Repository", short_path(root)), *found]:
+        screen.prose(text, (f"{label:<12}", "dim"), indent=0)
+    screen.line()
+    screen.line(added)
+    dotenv = settings.home / ".env"
+    for file, text in (default_soul_file(settings), DEFAULT_SOUL), (dotenv, _DOTENV):
+        if init_triggers.create_file(file, text):
+            screen.line(f"Created {short_path(file)}")
+    if lacking := _missing_secrets(settings, forge):
+        notes.append(f"Put {' and '.join(lacking)} in {short_path(dotenv)}")
+    if served and Path(served) != path:
+        notes.append(f"The daemon that is running reads another file: {served}")
+    # Without the option, the commands would find another file.
+    usual = search_path(settings, None)[-1] == path
+    option = "" if usual else f" --config {shlex.quote(str(path))}"
+    serve = "worktrain daemon reload" if served else f"worktrain daemon{option}"
+    _show_next(screen, notes, [f"worktrain doctor{option}", serve])
+    if not ours:
+        _show_first_run(screen, settings, name, running=bool(served))
+
+
+def _repository(settings: Settings) -> tuple[Path, str | None]:
+    try:
+        git = Git.of(Path.cwd(), settings, Cancel())
+        root = Path(git("rev-parse", "--show-toplevel"))
+    except UserError as error:
+        raise UserError(
+            f"Run `worktrain init` in a git repository. Here, {error.__cause__ or error}."
+        ) from error
+    if not git.ask("rev-parse", "--verify", "--quiet", "HEAD"):
+        raise UserError(f"{root} has no commit yet, and runs start from one. Commit first.")
+    return root, Clone(git).origin_url()
+
+
+def _file_in_use(settings: Settings, named: Path | None, served: str | None) -> Path:
+    if named:
+        return (named / "triggers.yml" if named.is_dir() else named).absolute()
+    found = search_path(settings, None)[-1]
+    return Path(served) if served and not found.exists() else found
+
+
+def _existing_ids(path: Path, settings: Settings, root: Path) -> tuple[set[str], list[str]]:
+    """Every id in the file, and those whose workspace is this repository."""
+    if not path.exists():
+        return set(), []
+    file = load_triggers(path, settings, check_workflow=lambda _id, _workspace: None)
+    # Those that are skipped for now, such as for want of a token, count too.
+    listed = (load_yaml(read_text(path)) or {}).get("triggers") or ()
+    places = {str(e.get("id")): e.get("workspacePath") for e in listed if isinstance(e, dict)}
+    places |= {t.id: str(t.workspace_path.resolve()) for t in file.triggers.values()}
+    return set(places), [name for name, place in places.items() if place == str(root)]
+
+
+def _free_name(root: Path, taken: Collection[str]) -> str:
+    base = re.sub(r"[^a-z0-9_]+", "-", root.name.lower()).strip("-") or "project"
+    names = (f"{base}-{number}" if number > 1 else base for number in count(1))
+    return next(n for n in names if not any(x in taken for x in (n, f"{n}-fix", f"{n}-review")))
+
+
+def _recipe(root: Path, ask: bool) -> Recipe:
+    recipe = recipe_for(root, lambda text: say(f"warning: {text}", err=True))
+    if recipe.check or not ask:
+        return recipe
+    check = _prompt("Which command runs the tests? (Enter for none)", "")
+    setup = check and _prompt("Which installs what they need? (Enter for none)", "")
+    return Recipe((setup,) if setup else (), check)
+
+
+def _forge(origin: str | None, settings: Settings, ask: bool) -> init_triggers.ForgeTemplate | None:
+    if not (origin and (host := host_of(origin))):
+        return None
+    named = None
+    if ask and "github" not in host and "gitlab" not in host:
+        choices = click.Choice(_ANSWERS, case_sensitive=False)
+        named = _ANSWERS[_prompt(f"Which forge is {host}?", "neither", choices)]
+    with suppress(UserError):
+        return init_triggers.forge_template(
+            from_remote(origin, named, SecretStr("not used")), settings
+        )
+    return None
+
+
+def _prompt(question: str, default: str, choices: click.Choice[str] | None = None) -> str:
+    try:
+        return str(click.prompt(question, default, type=choices, show_default=False)).strip()
+    except click.Abort:
+        raise UserError("Nothing was written. With --yes, `init` asks no questions.") from None
+
+
+def _missing_secrets(settings: Settings, forge: init_triggers.ForgeTemplate | None) -> list[str]:
+    names = [forge.token_name] if forge and not forge.has_token else []
+    try:
+        require_credentials(settings)
+    except UserError:
+        return ["ANTHROPIC_API_KEY", *names]
+    return names
+
+
+def _show_next(screen: Screen, notes: list[str], commands: list[str]) -> None:
+    screen.heading("Next")
+    for note in notes:
+        screen.prose(note)
+    screen.commands(commands)
+
+
+def _show_first_run(screen: Screen, settings: Settings, hook: str, *, running: bool) -> None:
+    url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT')}/webhook/{hook}"
+    screen.heading("Then, for a first run" + ", in another terminal" * (not running))
+    screen.commands([f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "worktrain status"])
+
+
+@click.command()
+@click.option("-y", "--yes", is_flag=True, help="Ask nothing. Leave out what cannot be found.")
+@config_option
+def init(yes: bool, config_path: Path | None) -> None:
+    """Set up the repository that you are in.
+
+    It reads the remote and the test command, and writes triggers.yml and the soul file. It
+    overwrites nothing: a second repository is added to the file in use.
+    """
+    from workrail_actors.cli.worktrain.init import initialise
+
+    initialise(config_path, ask=not yes)

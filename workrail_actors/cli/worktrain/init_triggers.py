@@ -1,0 +1,125 @@
+"""Writing a repository's triggers into triggers.yml, and changing nothing that is there."""
+
+import json
+import re
+import shutil
+import textwrap
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+from ruamel.yaml.error import YAMLError
+
+from workrail_actors.cli.worktrain.init_recipes import Recipe
+from workrail_actors.domain.items import ForgeName
+from workrail_actors.errors import UserError
+from workrail_actors.private_files import private_opener
+from workrail_actors.settings import Settings
+from workrail_actors.triggers.sources import ForgeAccess
+from workrail_actors.yaml_files import load_yaml
+
+_HEAD = """\
+# What starts a run, and what becomes of its work. docs/triggers.md has every key.
+# After a change: worktrain doctor, then worktrain daemon reload
+triggers:
+"""
+_NAMES = {
+    "github": ("github_issues_poll", "github_prs_poll", "pull_request"),
+    "gitlab": ("gitlab_issues_poll", "gitlab_poll", "merge_request"),
+}
+_EMPTY = re.compile(r"^(\ufeff?triggers:)[ \t]*\[[ \t]*]", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class ForgeTemplate:
+    name: ForgeName
+    address: Mapping[str, str]  # keys of `source`
+    token_name: str
+    has_token: bool
+    issues_provider: str
+    pulls_provider: str
+    pull_event: str
+
+    @property
+    def pull(self) -> str:
+        return self.pull_event.replace("_", " ")
+
+
+def forge_template(access: ForgeAccess, settings: Settings) -> ForgeTemplate:
+    keys = {"repo", "project_id", "base_url"}
+    address = access.model_dump(include=keys, exclude_defaults=True)
+    token = f"{access.forge.upper()}_TOKEN"
+    return ForgeTemplate(
+        access.forge, address, token, bool(settings.get(token)), *_NAMES[access.forge]
+    )
+
+
+def render_entries(name: str, root: Path, recipe: Recipe, forge: ForgeTemplate | None) -> str:
+    """The triggers as a YAML list, with its dashes in the first column."""
+    templates = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    templates.filters["yaml"] = _scalar
+    template = files(__package__).joinpath("triggers.yml.jinja").read_text("utf-8")
+    return templates.from_string(template).render(name=name, root=root, recipe=recipe, forge=forge)
+
+
+def _scalar(value: object) -> str:
+    """Bare where YAML reads it back as the same text."""
+    text = str(value)
+    with suppress(YAMLError, ValueError):
+        if text.isprintable() and load_yaml(f"key: {text}") == {"key": text}:
+            return text
+    return json.dumps(text, ensure_ascii=False)
+
+
+def create_file(path: Path, text: str) -> bool:
+    """False if there is a file already."""
+    try:
+        with open(path, "x", encoding="utf-8", opener=private_opener) as file:
+            file.write(text)
+    except FileExistsError:
+        return False
+    return True
+
+
+def add_entries(path: Path, listed: str) -> None:
+    """As text, since a YAML writer would lay out the operator's own lines anew."""
+    if create_file(path, _HEAD + textwrap.indent(listed, "  ")):
+        return
+    path = path.resolve()
+    old = path.read_bytes().decode()
+    before = load_yaml(old) or {}
+    new = _with_entries(old, listed)
+    wanted = {**before, "triggers": [*(before.get("triggers") or ()), *load_yaml(listed)]}
+    with suppress(YAMLError):
+        if load_yaml(new) == wanted:
+            draft = path.with_name(f".{path.name}.new")
+            with open(draft, "wb", opener=private_opener) as file:
+                file.write(new.encode())
+            shutil.copymode(path, draft)
+            draft.replace(path)
+            return
+    raise UserError(
+        f"{path} is left as it is, since its triggers are not a plain list of `- id:` lines. "
+        f"Add these yourself:\n\n{listed}"
+    )
+
+
+def _with_entries(text: str, listed: str) -> str:
+    newline = "\r\n" if "\r\n" in text else "\n"
+    text = _EMPTY.sub(r"\1", text if text.endswith("\n") or not text else text + newline)
+    document = load_yaml(text)
+    if not document:
+        return text + (_HEAD + textwrap.indent(listed, "  ")).replace("\n", newline)
+    lines = text.split("\n")[:-1]
+    start = document.lc.key("triggers")[0]
+    following = (line for line, *_ in document.lc.data.values() if line > start)
+    end = min(following, default=len(lines))
+    while end < len(lines) and lines[end - 1].startswith("#"):  # it is about the next key
+        end -= 1
+    dashes = (re.match(r"( *)-", line) for line in lines[start:end])
+    indent = next((dash[1] for dash in dashes if dash), "  ")
+    added = f"\n{textwrap.indent(listed, indent)}".replace("\n", newline)
+    return "".join([*(f"{x}\n" for x in lines[:end]), added, *(f"{x}\n" for x in lines[end:])])

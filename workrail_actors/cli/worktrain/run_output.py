@@ -1,0 +1,165 @@
+"""Runs for people: a list of them, and one in full."""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from workrail_actors.cli.output import Screen, counted, short_path
+from workrail_actors.clock import span
+from workrail_actors.events.format import Cell
+from workrail_actors.store.progress import CheckRecord, last_notes
+from workrail_actors.store.runs import Run, RunState
+from workrail_actors.text import head_and_tail, one_line
+from workrail_actors.views.run_report import RunReport
+
+GOOD, BAD, WAITING = ("✓", "green"), ("✗", "red"), ("‖", "yellow")
+
+_STYLES = {
+    RunState.QUEUED: "dim",
+    RunState.PARKED: "yellow",
+    RunState.SUCCESS: "green",
+    RunState.ERROR: "red",
+    RunState.TIMEOUT: "red",
+    RunState.STUCK: "red",
+    RunState.KILLED: "dim",
+}
+_OUTPUT_LINES = 10
+_TEXT_LENGTH = 2000
+
+
+def state_of(run: Run) -> Cell:
+    return run.state, _STYLES.get(run.state, "cyan")
+
+
+def show_list(screen: Screen, runs: Sequence[Run], indent: int = 2) -> None:
+    """Each run must come after its parent, whose cost includes its own."""
+    now, top = time.time(), min(run.depth for run in runs)
+    costs = [f"${run.cost_usd:.2f}" for run in runs]
+    width = max(map(len, costs))
+    rows: list[list[Cell]] = [
+        [
+            (title, "dim")
+            for title in ("ID", "STATE", "AGE", "COST".rjust(width), "WORKFLOW", "GOAL")
+        ]
+    ]
+    for run, cost in zip(runs, costs, strict=True):
+        below = run.depth - top
+        rows.append(
+            [
+                ("  " * (below - 1) + "└ " if below else "") + run.id[:8],
+                state_of(run),
+                span(now - run.created_at),
+                cost.rjust(width),
+                run.workflow_id,
+                one_line(run.goal, 200),
+            ]
+        )
+    screen.rows(rows, indent)
+
+
+def show_report(screen: Screen, report: RunReport) -> None:
+    run = report.run
+    screen.line(
+        (f"Run {run.id}  ", "bold"), state_of(run), f" ({run.reason})" * bool(report.advice)
+    )
+    for label, text in _facts(report).items():
+        screen.prose(text, (f"{label:<11}", "dim"))
+    if report.sandbox_off:
+        screen.prose("sandbox: off", (f"{'Warning':<11}", "dim"), style="red")
+    _show_steps(screen, report)
+    if report.checks:
+        _show_checks(screen, report.checks)
+    if report.approvals:
+        screen.heading("Approvals")
+    for approval in report.approvals:
+        mark = {True: GOOD, False: BAD, None: WAITING}[approval.approved]
+        screen.prose(": ".join(filter(None, (approval.subject, approval.reason))), mark, " ")
+        if approval.approved is None:
+            screen.prose(approval.notes, indent=4)
+    if report.deliveries:
+        _show_deliveries(screen, report)
+    if report.descendants:
+        screen.heading("Children")
+        show_list(screen, [run, *report.descendants])
+    notes = last_notes(report.steps)
+    if notes and run.ended_at:
+        screen.heading("The agent's last notes")
+        screen.prose(head_and_tail(notes, _TEXT_LENGTH))
+    if advice := report.advice:
+        screen.heading("Cause")
+        screen.prose(advice.cause)
+        if advice.commands:
+            screen.heading("Next")
+        if advice.fix:
+            screen.prose(advice.fix)
+        screen.commands(advice.commands)
+
+
+def _facts(report: RunReport) -> dict[str, str]:
+    run, checkout = report.run, report.checkout
+    accepted = datetime.fromtimestamp(run.created_at, UTC).astimezone()
+    spent = f"${run.cost_usd:.2f}" + f" of ${run.max_cost_usd:g}" * (not run.parent_id)
+    facts = {
+        "Goal": head_and_tail(report.goal, _TEXT_LENGTH),
+        "Workflow": run.workflow_id,
+        "Trigger": run.trigger_id,
+        "Parent": run.parent_id,
+        "Workspace": short_path(run.workspace),
+        "Branch": checkout and checkout.branch,
+        "Worktree": short_path(checkout.path) if checkout and checkout.fate != "removed" else None,
+        "Accepted": f"{accepted:%Y-%m-%d %H:%M:%S %Z}, {span(time.time() - run.created_at)} ago",
+        "Work": f"{counted(run.turns, 'turn')} in {span(run.active_s)}",
+        "Cost": spent + ", children included" * bool(report.descendants),
+    }
+    return {label: text for label, text in facts.items() if text}
+
+
+def _show_steps(screen: Screen, report: RunReport) -> None:
+    run, rows = report.run, list[list[Cell]]()
+    before = run.started_at or run.created_at
+    for step in report.steps:
+        rows.append([GOOD if step.accepted else BAD, (span(step.at - before), "dim"), step.title])
+        before = step.at
+    given_up = report.steps and not report.steps[-1].accepted
+    if run.step_title and run.state is not RunState.SUCCESS and not given_up:
+        mark = BAD if run.ended_at else WAITING if run.state is RunState.PARKED else ("▸", "cyan")
+        rows.append([mark, "", run.step_title])
+    if rows:
+        screen.heading("Steps")
+        screen.rows(rows)
+
+
+def _show_deliveries(screen: Screen, report: RunReport) -> None:
+    screen.heading("Deliveries")
+    width = max(len(delivery.kind) for delivery in report.deliveries) + 2
+    for delivery in report.deliveries:
+        match delivery.state:
+            case "delivered":
+                receipt = (delivery.receipt or "").removeprefix(f"{delivery.kind} ")
+                mark, text = GOOD, " ".join(filter(None, (receipt, delivery.url)))
+            case "failed":
+                mark, text = BAD, f"after {counted(delivery.attempts, 'attempt')}: {delivery.error}"
+            case "pending" if delivery.error:
+                wait = span(delivery.due_at - time.time())
+                mark, text = WAITING, f"tries again in {wait}: {delivery.error}"
+            case state:
+                mark, text = WAITING, state
+        screen.prose(text, mark, " ", f"{delivery.kind:<{width}}")
+
+
+def _show_checks(screen: Screen, checks: Sequence[CheckRecord]) -> None:
+    screen.heading("Checks that the host ran")
+    screen.rows(
+        [
+            [
+                GOOD if check.passed else BAD,
+                (span(check.duration_ms / 1000), "dim"),
+                (check.source, "dim"),
+                {0: "", None: "timed out"}.get(check.exit_code, f"exit {check.exit_code}"),
+                one_line(check.command),
+            ]
+            for check in checks
+        ]
+    )
+    if not checks[-1].passed and (lines := checks[-1].output.strip().splitlines()):
+        screen.prose("\n".join(lines[-_OUTPUT_LINES:]), indent=5, style="dim")

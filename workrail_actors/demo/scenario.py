@@ -1,0 +1,262 @@
+"""The demo's repository, with its bug, and the scripted model's way of mending it."""
+
+import hashlib
+import hmac
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import requests
+
+from workrail_actors.demo.github import LABEL, REPOSITORY, DemoGitHub
+from workrail_actors.demo.model import ScriptedModel, call, reply
+from workrail_actors.demo.server import Json, Response
+from workrail_actors.errors import UserError
+from workrail_actors.llm.models import require_credentials
+from workrail_actors.lock import holder
+from workrail_actors.settings import Settings, load_settings
+from workrail_actors.store import deliveries, runs
+from workrail_actors.store.database import Database
+from workrail_actors.store.runs import Run
+from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
+
+TEST_COMMAND = "python3 -B -m unittest"
+TITLE = "Splitting a bill loses a cent"
+BODY = "split_bill(1000, 3) gives three shares of 333, so the shop is a cent short."
+
+_BUGGY = "    return [total_cents // people] * people\n"
+_FIRST_TRY = "    return [round(total_cents / people)] * people\n"
+_FIXED = """\
+    share, left_over = divmod(total_cents, people)
+    return [share + 1] * left_over + [share] * (people - left_over)
+"""
+_FILES = {
+    "bill.py": f'''\
+def split_bill(total_cents: int, people: int) -> list[int]:
+    """Each person's share, as even as whole cents allow."""
+{_BUGGY}''',
+    "test_bill.py": """\
+import unittest
+
+from bill import split_bill
+
+
+class SplitBill(unittest.TestCase):
+    def test_an_even_split(self):
+        self.assertEqual(split_bill(900, 3), [300, 300, 300])
+
+    def test_no_cent_is_lost(self):
+        self.assertEqual(sum(split_bill(1000, 3)), 1000)
+""",
+    "AGENTS.md": f"Run the tests with `{TEST_COMMAND}`.\n",
+    ".gitignore": "__pycache__/\n",
+}
+_HANDOFF = {
+    "commitType": "fix",
+    "commitScope": "bill",
+    "commitSubject": "share out the cents that are left over",
+    "prTitle": "Share out the cents that are left over",
+    "prBody": "The first people in the list now pay one cent more, so the shares add up.",
+    "filesChanged": ["bill.py"],
+}
+
+
+def git(repository: Path, *arguments: str) -> str:
+    """With none of the user's own configuration, which might sign commits or run hooks."""
+    identity = ["-c", "user.name=Demo", "-c", "user.email=demo@example.invalid"]
+    return subprocess.run(
+        ["git", *identity, *arguments],
+        cwd=repository,
+        env={"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"},
+        check=True,
+        capture_output=True,
+        text=True,
+    ).stdout
+
+
+def make_repository(path: Path, remote: Path) -> None:
+    """A checkout, and the bare repository that is its `origin`."""
+    path.mkdir()
+    for name, text in _FILES.items():
+        (path / name).write_text(text, encoding="utf-8")
+    git(path, "init", "--quiet", "--initial-branch=main")
+    git(path, "add", ".")
+    git(path, "commit", "--quiet", "--message", "Split a bill")
+    git(path, "clone", "--quiet", "--bare", ".", str(remote))
+    git(path, "remote", "add", "origin", str(remote))
+
+
+def script(request: Json) -> Response:
+    """The first fix is wrong and is handed in untested, to show that the host checks."""
+
+    def hand_in(notes: str, **more: object) -> Json:
+        return call("continue_workflow", notesMarkdown=notes, **more)
+
+    def edit(old: str, new: str) -> Json:
+        return call("Edit", file_path="bill.py", old_string=old, new_string=new)
+
+    handoff = f"```json\n{json.dumps(_HANDOFF, indent=2)}\n```"
+    moves = [
+        call("Read", filePath="bill.py"),
+        call("Bash", command=TEST_COMMAND),
+        hand_in("Reproduced: floor division drops the remainder.", context={"route": "small"}),
+        edit(_BUGGY, _FIRST_TRY),
+        hand_in("Shares are now rounded."),
+        hand_in(f"Fixed, and all tests pass.\n\n{handoff}"),
+        edit(_FIRST_TRY, _FIXED),
+        call("Bash", command=TEST_COMMAND),
+        hand_in(f"Rounding still lost the cent. The remainder is now shared out.\n\n{handoff}"),
+    ]
+    made = sum(message["role"] == "assistant" for message in request["messages"])
+    return reply(moves[min(made, len(moves) - 1)], usage={"input_tokens": 0, "output_tokens": 0})
+
+
+# Setting the demo's stage: a repository, a stand-in forge and a real daemon.
+
+
+T = TypeVar("T")
+
+START_TIMEOUT_S = 60
+_TRIGGER = "fix-issues"
+_MODEL_SETTINGS = ("ANTHROPIC_", "AWS_")
+_OWN_SETTINGS = ("WORKRAIL_", "WORKTRAIN_", "WORKFLOW_")
+
+
+@dataclass(frozen=True, slots=True)
+class Scenario:
+    settings: Settings
+    forge: DemoGitHub
+    remote: Path
+    sandbox: str | None
+    daemon: subprocess.Popen[bytes]
+    output: Path
+    secret: str
+
+    def check_daemon(self) -> None:
+        if self.daemon.poll() is not None:
+            raise UserError(f"The demo's daemon stopped:\n{self.output.read_text('utf-8')}")
+
+    def webhook_url(self) -> str:
+        lock = self.settings.daemon_lock
+        port = self._wait_for("start", lambda: (holder(lock) or {}).get("port"))
+        return f"http://127.0.0.1:{port}/webhook/{_TRIGGER}"
+
+    def label_issue(self) -> str:
+        """Label an issue, send the forge's webhook for it, and give the id of the run."""
+        url = self.webhook_url()
+        body = json.dumps(self.forge.label_issue(TITLE, BODY)).encode()
+        digest = hmac.new(self.secret.encode(), body, hashlib.sha256).hexdigest()
+        headers = {"X-GitHub-Event": "issues", "X-Hub-Signature-256": f"sha256={digest}"}
+        with requests.Session() as session:
+            session.trust_env = False  # no proxy for loopback
+            session.post(url, data=body, headers=headers, timeout=START_TIMEOUT_S)
+        with closing(Database(self.settings.database)) as store:
+
+            def first_run() -> list[Run]:
+                with store.reading() as db:
+                    return runs.starting_with(db, "", 1)
+
+            return self._wait_for("start a run", first_run)[0].id
+
+    def wait_for_last_word(self, run_id: str) -> None:
+        """The status comment is edited a moment after the run has ended."""
+        with closing(Database(self.settings.database)) as store:
+
+            def all_sent() -> bool:
+                with store.reading() as db:
+                    owed = deliveries.of_run(db, run_id)
+                return all(delivery.state in ("delivered", "failed") for delivery in owed)
+
+            self._wait_for("finish its deliveries", all_sent)
+
+    def _wait_for(self, what: str, look: Callable[[], T]) -> T:
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while not (found := look()):
+            self.check_daemon()
+            if time.monotonic() > deadline:
+                output = self.output.read_text("utf-8")
+                raise UserError(f"The demo's daemon did not {what}:\n{output}")
+            time.sleep(0.05)
+        return found
+
+
+@contextmanager
+def start_scenario(*, live: bool) -> Iterator[Scenario]:
+    """Nothing of the user's is touched. With `live`, only their model settings are used."""
+    if not shutil.which("git"):
+        raise UserError("The demo needs git. Install it, and try again.")
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="worktrain-demo-")))
+        repository, secret = folder.resolve() / "shop", secrets.token_hex(16)
+        make_repository(repository, remote := folder.resolve() / "shop.git")
+        forge = stack.enter_context(DemoGitHub())
+        environ = _environment(folder.resolve() / "state", secret)
+        if live:
+            require_credentials(own := load_settings())
+            environ |= {k: v for k, v in own.values.items() if k.startswith(_MODEL_SETTINGS)}
+        else:
+            model = stack.enter_context(ScriptedModel(script))
+            environ |= {"ANTHROPIC_API_KEY": "scripted-model", "ANTHROPIC_BASE_URL": model.url}
+        settings = load_settings(environ)
+        try:
+            sandbox = find_backend(settings).name
+        except NoSandbox:
+            if live:
+                raise
+            sandbox = None  # every command that the script runs is known
+        triggers = _triggers(repository, forge.url, bool(sandbox))
+        (folder / "triggers.yml").write_text(triggers, encoding="utf-8")
+        with (output := folder / "daemon.log").open("wb") as log:
+            command = [sys.executable, "-m", "workrail_actors", "daemon"]
+            daemon = subprocess.Popen(command, cwd=folder, env=environ, stdout=log, stderr=log)
+        stack.callback(daemon.wait)
+        stack.callback(daemon.terminate)
+        yield Scenario(settings, forge, remote, sandbox, daemon, output, secret)
+
+
+def _environment(home: Path, secret: str) -> dict[str, str]:
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if name == "WORKRAIL_SANDBOX" or not name.startswith(_MODEL_SETTINGS + _OWN_SETTINGS)
+    }
+    python = Path(sys.executable).resolve().parent
+    return kept | {
+        "PATH": f"{python}{os.pathsep}{kept.get('PATH', os.defpath)}",
+        "no_proxy": ",".join(
+            filter(None, ["127.0.0.1", kept.get("no_proxy", kept.get("NO_PROXY"))])
+        ),
+        "WORKRAIL_HOME": str(home),
+        "WORKRAIL_TRIGGER_PORT": "0",
+        "WORKRAIL_CONSOLE_PORT": "0",
+        "DEMO_WEBHOOK_SECRET": secret,
+        "GIT_CONFIG_GLOBAL": os.devnull,
+    }
+
+
+def _triggers(repository: Path, forge_url: str, sandboxed: bool) -> str:
+    trigger = {
+        "id": _TRIGGER,
+        "provider": "github_issues_poll",
+        "source": {"baseUrl": forge_url, "repo": REPOSITORY, "token": "stand-in-token"}
+        | {"events": "issues.labeled", "labelFilter": LABEL},
+        "autoOpenPR": True,
+        "workflowId": "wr.coding-task",
+        "workspacePath": str(repository),
+        "goalTemplate": "Fix this bug: {{$.title}}",
+        "hmacSecret": "$DEMO_WEBHOOK_SECRET",
+        "checks": [TEST_COMMAND],
+        "agentConfig": {"maxCostUsd": 1},
+        "sandbox": {} if sandboxed else "off",
+    }
+    return json.dumps({"triggers": [trigger]})
