@@ -1,8 +1,10 @@
 """The steps of a release, on the repository in the current directory.
 
 Each step asks git and GitHub what is still missing and keeps no state, so any run may be repeated.
-python-semantic-release reads the commits and counts the version. Its own `version` command is not
-used, since it can cap a breaking change only below 1.0 and cannot take up a half-made release.
+The commits decide the version, and CHANGELOG.md holds the notes.
+
+python-semantic-release parses the commits. Its own `version` command is not used, since it can cap
+a breaking change only below 1.0 and cannot resume a half-finished release.
 """
 
 import os
@@ -22,15 +24,28 @@ from semantic_release.commit_parser.conventional import (
     ConventionalCommitParser,
     ConventionalCommitParserOptions,
 )
-from semantic_release.commit_parser.token import ParsedMessageResult
 from urllib3 import Retry
 
 VERSION_FILE = Path("workrail_actors/__init__.py")
 VERSION = re.compile(r'(?<=^__version__ = ")[^"]+', re.MULTILINE)
+CHANGELOG = Path("CHANGELOG.md")
+UNRELEASED = "## Unreleased"
+NO_NOTES = "The changelog has no entry for this release."
 BRANCH = "chore/release-"
 BOT = "github-actions[bot]", "41898282+github-actions[bot]@users.noreply.github.com"
-HEADINGS = {"feat": "Features", "fix": "Fixes", "perf": "Performance", "revert": "Reverts"}
-TYPES = (*HEADINGS, "build", "chore", "ci", "docs", "refactor", "style", "test")
+TYPES = (
+    "feat",
+    "fix",
+    "perf",
+    "revert",
+    "build",
+    "chore",
+    "ci",
+    "docs",
+    "refactor",
+    "style",
+    "test",
+)
 PARSER = ConventionalCommitParser(
     ConventionalCommitParserOptions(
         minor_tags=("feat",), patch_tags=("fix", "perf", "revert"), allowed_tags=TYPES
@@ -41,8 +56,8 @@ PARSER = ConventionalCommitParser(
 def run(*command: str | Path) -> str:
     done = subprocess.run(command, capture_output=True, encoding="utf-8")
     if done.returncode:
-        said = (done.stdout + done.stderr).strip()
-        raise click.ClickException(f"`{' '.join(map(str, command))}` failed:\n{said}")
+        output = (done.stdout + done.stderr).strip()
+        raise click.ClickException(f"`{' '.join(map(str, command))}` failed:\n{output}")
     return done.stdout.strip()
 
 
@@ -58,13 +73,16 @@ def required(variable: str) -> str:
     return os.environ[variable]
 
 
-# What the commits call for
+# Working out the next release
 
 
 @dataclass(frozen=True, slots=True)
 class Release:
+    """A release that is due. `changelog` is the whole file, with the notes under this version."""
+
     version: str
     notes: str
+    changelog: str
 
 
 def tags() -> list[str]:
@@ -77,7 +95,8 @@ def written_version() -> str:
     return str(VERSION.findall(VERSION_FILE.read_text(encoding="utf-8"))[0])
 
 
-def next_release() -> Release | None:
+def next_version() -> str | None:
+    """The version that the commits since the last tag call for, or None if no release is due."""
     if git("rev-parse", "--is-shallow-repository") == "true":
         raise click.ClickException("This clone lacks history. Run `git fetch --unshallow --tags`.")
     last = tags()[-1:]
@@ -87,32 +106,39 @@ def next_release() -> Release | None:
     if level is LevelBump.NO_RELEASE:
         return None
     if not last:
-        return Release(written_version(), "The first release.")
+        return written_version()
     if os.environ.get("WORKRAIL_ALLOW_MAJOR_RELEASE") != "true":
         level = min(level, LevelBump.MINOR)
-    return Release(str(Version.parse(last[0].removeprefix("v")).bump(level)), notes(changes))
+    return str(Version.parse(last[0].removeprefix("v")).bump(level))
 
 
-def notes(changes: list[ParsedMessageResult]) -> str:
-    sections: dict[str, list[str]] = {name: [] for name in ("Breaking changes", *HEADINGS.values())}
-    for change in changes:
-        scope = change.scope and f"**{change.scope}:** "
-        pull = change.linked_merge_request and f" ({change.linked_merge_request})"
-        entry = f"- {scope}{''.join(change.descriptions[:1])}{pull}"
-        if change.bump is LevelBump.MAJOR:
-            sections["Breaking changes"].append("\n  ".join([entry, *change.breaking_descriptions]))
-        elif change.type in HEADINGS:
-            sections[HEADINGS[change.type]].append(entry)
-    return "\n\n".join(
-        "\n".join([f"### {name}\n", *entries]) for name, entries in sections.items() if entries
-    )
+def next_release() -> Release | None:
+    """The release that is due. Its notes are all entries above the newest tagged version.
+
+    That includes the entries of a version whose bump was merged but never tagged.
+    """
+    if (version := next_version()) is None:
+        return None
+    text = CHANGELOG.read_text(encoding="utf-8") if CHANGELOG.exists() else ""
+    introduction, *sections = re.split(r"^(?=## )", text, flags=re.MULTILINE)
+    if not sections or sections[0].splitlines()[0].strip() != UNRELEASED:
+        raise click.ClickException(
+            f"{CHANGELOG} must have `{UNRELEASED}` as its first section. Add that heading."
+        )
+    tagged = {f"## {tag.removeprefix('v')}" for tag in tags()}
+    entries = []
+    while sections and sections[0].splitlines()[0].strip() not in tagged:
+        entries.append(sections.pop(0).partition("\n")[2].strip())
+    notes = "\n\n".join(filter(None, entries))
+    parts = introduction.strip(), UNRELEASED, f"## {version}", notes, "".join(sections).strip()
+    return Release(version, notes or NO_NOTES, "\n\n".join(filter(None, parts)) + "\n")
 
 
-# Making it so
+# Tagging and publishing it
 
 
 def github(method: str, path: str, **options: Any) -> Any:
-    """The answer's JSON; or None when a GET finds nothing."""
+    """Call GitHub's API. Return the response's JSON, or None when a GET finds nothing."""
     url = f"{required('GITHUB_API_URL')}/repos/{required('GITHUB_REPOSITORY')}/{path}"
     headers = {"Authorization": f"Bearer {required('GH_TOKEN')}"}
     # A merge gets 405 or 409 until GitHub has caught up with a push. No POST is repeated.
@@ -138,19 +164,34 @@ def check_out_main() -> None:
     git("checkout", "--detach", "refs/remotes/origin/main")
 
 
+def changelog_entries(commit: str) -> list[str]:
+    """The changelog's lines, without the version headings and blank lines that a bump moves."""
+    lines = git("show", f"{commit}:{CHANGELOG}").splitlines()
+    return [line for line in lines if line.strip() and not line.startswith("## ")]
+
+
 def is_tested(tested: str) -> bool:
-    """Whether HEAD holds what CI passed, its version aside: no CI runs on a bump."""
-    if git("diff", "--ignore-matching-lines=^__version__ = ", tested, "HEAD", "--"):
+    """Whether HEAD is what CI passed, apart from a bump, on which no CI runs."""
+    ignore_version = "--ignore-matching-lines=^__version__ = "
+    changed = git("diff", ignore_version, tested, "HEAD", "--", f":!{CHANGELOG}")
+    if changed or changelog_entries(tested) != changelog_entries("HEAD"):
         click.echo(f"main has changed since {tested}. Its own green CI run will release it.")
         return False
     return True
 
 
+def is_bumped(release: Release) -> bool:
+    changelog = CHANGELOG.read_text(encoding="utf-8")
+    return (written_version(), changelog) == (release.version, release.changelog)
+
+
 def merge_bump(release: Release) -> None:
+    """Put the new version into the package and the changelog on main, through a pull request."""
     branch, title = BRANCH + release.version, f"chore(release): {release.version} [skip ci]"
     source = VERSION_FILE.read_text(encoding="utf-8")
     VERSION_FILE.write_text(VERSION.sub(release.version, source), encoding="utf-8")
-    git("commit", "--message", title, "--", VERSION_FILE)
+    CHANGELOG.write_text(release.changelog, encoding="utf-8")
+    git("commit", "--message", title, "--", VERSION_FILE, CHANGELOG)
     git("push", "--force", "origin", f"HEAD:refs/heads/{branch}")
     owner = required("GITHUB_REPOSITORY").partition("/")[0]
     left_open = github("GET", "pulls", params={"head": f"{owner}:{branch}", "base": "main"})
@@ -166,7 +207,7 @@ def merge_bump(release: Release) -> None:
 
 
 def delete_bump_branches() -> None:
-    """Those of overtaken attempts too, which closes their pull requests."""
+    """Delete every bump branch. That also closes the pull requests of abandoned attempts."""
     for ref in git("ls-remote", "origin", f"refs/heads/{BRANCH}*").split()[1::2]:
         if re.fullmatch(rf"refs/heads/{BRANCH}\d+\.\d+\.\d+", ref):
             # Unchecked, since GitHub may be deleting the merged branch at the same moment.
@@ -177,12 +218,12 @@ def tag_next_release(tested: str) -> None:
     release = next_release()
     if release is None or not is_tested(tested):
         return
-    if written_version() != release.version:
+    if not is_bumped(release):
         merge_bump(release)
         check_out_main()
         if not is_tested(tested):
             return
-        if written_version() != release.version:
+        if not is_bumped(release):
             raise click.ClickException("main does not show the merged bump. Rerun the workflow.")
     delete_bump_branches()
     # The tag carries the notes to `announce`. By default git would drop headings as comments.
@@ -196,7 +237,7 @@ def is_announced(tag: str) -> bool:
 
 
 def build(ref: str, folder: Path) -> None:
-    """An sdist of what is committed at `ref`, and a wheel of that sdist, by the pinned tools."""
+    """Build an sdist of `ref`, and a wheel from that sdist, with the pinned tools."""
     with tempfile.TemporaryDirectory() as source:
         git("clone", "--quiet", "--depth=1", f"--branch={ref}", Path.cwd().as_uri(), source)
         run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, source)

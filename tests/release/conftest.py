@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -9,7 +10,7 @@ from unittest import mock
 import pytest
 from click.testing import CliRunner
 
-from scripts.release import VERSION_FILE, main
+from scripts.release import CHANGELOG, VERSION_FILE, main
 from tests.support.forge import Answer, NotFound, route
 from tests.support.repository import git
 from tests.support.writable_forges import WritableGitHub
@@ -56,13 +57,21 @@ class Project(WritableGitHub):
 
     def begin(self, version, tagged=True):
         (self.work / VERSION_FILE).write_text(f'"""A shop."""\n\n__version__ = "{version}"\n')
+        earlier = f"\n## {version}\n\nEarlier.\n" if tagged else ""
+        (self.work / CHANGELOG).write_text(f"# Changelog\n\n## Unreleased\n{earlier}")
         self.land("chore: begin")
         if tagged:
             git(self.work, "tag", f"v{version}")
             git(self.work, "push", "origin", f"v{version}")
             self.releases[f"v{version}"] = "Earlier."
 
-    def land(self, *messages):
+    def land(self, *messages, entry=None):
+        """Commit to main. The entry goes at the end of the changelog's Unreleased section."""
+        if entry:
+            head, unreleased, *rest = re.split(r"\n(?=## )", (self.work / CHANGELOG).read_text())
+            gap = "" if "\n- " in unreleased else "\n"
+            sections = head, f"{unreleased}{gap}- {entry}\n", *rest
+            (self.work / CHANGELOG).write_text("\n".join(sections))
         for message in messages:
             (self.work / "change").write_text(str(next(self.ids)))
             git(self.work, "add", ".")
@@ -87,6 +96,9 @@ class Project(WritableGitHub):
 
     def refs(self):
         return git(self.bare, "for-each-ref", "--format=%(refname:short)").split()
+
+    def changelog(self, ref="main"):
+        return git(self.bare, "show", f"{ref}:{CHANGELOG}")
 
     def subjects(self):
         return git(self.bare, "log", "--reverse", "--format=%s", "main").splitlines()

@@ -4,13 +4,16 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from scripts.release import NO_NOTES
 from tests.support.forge import Answer
 from tests.support.repository import git
 from tests.support.waiting import tool
 
 WORKFLOWS = Path(__file__).parents[2] / ".github" / "workflows"
 BUMP = "chore(release): 1.2.4 [skip ci]"
-NOTES = "### Fixes\n\n- mend it"
+NOTES = "- It works."
+TOP = "# Changelog\n\n## Unreleased\n\n"
+EARLIER = "\n\n## 1.2.3\n\nEarlier."
 REFUSED = Answer(403, {"message": "Not for you"})
 
 
@@ -21,11 +24,11 @@ def files_of(*versions):
 @pytest.fixture
 def tested(project):
     project.begin("1.2.3")
-    return project.land("fix: mend it")
+    return project.land("fix: repair it", entry="It works.")
 
 
 def assert_released_once(project):
-    assert project.subjects() == ["chore: begin", "fix: mend it", BUMP]
+    assert project.subjects() == ["chore: begin", "fix: repair it", BUMP]
     assert [(p.branch, p.title, p.open) for p in project.pulls] == [
         ("chore/release-1.2.4", BUMP, False)
     ]
@@ -33,18 +36,47 @@ def assert_released_once(project):
     assert project.tip("v1.2.4") == project.tip("main")
     assert project.index == files_of("1.2.4")
     assert project.releases == {"v1.2.3": "Earlier.", "v1.2.4": NOTES}
+    assert project.changelog() == f"{TOP}## 1.2.4\n\n{NOTES}{EARLIER}"
 
 
-def test_the_first_release_is_the_written_version_and_needs_no_bump(project):
+def test_each_release_in_turn_gets_only_its_own_notes(project):
     project.begin("0.3.0", tagged=False)
-    tested = project.land("feat!: a", "fix: b")
-    assert project.script("--dry-run").output == "0.3.0\n\nThe first release.\n"
+
+    assert project.run_workflow(project.land("feat!: a", "fix: b", entry="First."))
+    assert project.tip("v0.3.0") == project.tip("main")
+    assert project.index == files_of("0.3.0")
+    assert project.run_workflow(project.land("fix: with no entry"))
+    assert project.run_workflow(project.land("feat: c", entry="Third."))
+
+    assert project.releases == {"v0.3.0": "- First.", "v0.3.1": NO_NOTES, "v0.4.0": "- Third."}
+    assert project.changelog("v0.4.0") == (
+        f"{TOP}## 0.4.0\n\n- Third.\n\n## 0.3.1\n\n## 0.3.0\n\n- First."
+    )
+
+
+@pytest.mark.parametrize(("commit", "version"), [("fix: more", "1.2.4"), ("feat: more", "1.3.0")])
+def test_the_notes_of_a_bump_that_was_never_tagged_join_the_next_release(
+    project, tested, commit, version
+):
+    project.refuse_pushes("*/tags/*")
+    assert not project.run_workflow(tested)
+    project.refuse_pushes("")
+
+    assert project.run_workflow(project.land(commit, entry="More."))
+
+    notes = f"- More.\n\n{NOTES}"
+    assert project.releases == {"v1.2.3": "Earlier.", f"v{version}": notes}
+    assert project.changelog() == f"{TOP}## {version}\n\n{notes}{EARLIER}"
+
+
+def test_a_changelog_entry_that_ci_has_not_passed_is_not_released(project, tested):
+    project.land(entry="Untested.")
+    git(project.work, "commit", "--all", "--message", "docs: add an entry")
+    project.land()
 
     assert project.run_workflow(tested)
 
-    assert project.tip("v0.3.0") == project.tip("main") == tested
-    assert (project.pulls, project.index) == ([], files_of("0.3.0"))
-    assert project.releases == {"v0.3.0": "The first release."}
+    assert (project.refs(), project.pulls) == (["main", "v1.2.3"], [])
 
 
 def test_a_release_goes_in_by_pull_request_and_starts_no_second_one(project, tested):
@@ -99,11 +131,11 @@ def test_a_rerun_publishes_what_was_tagged_though_main_has_moved_on(project, tes
 def test_the_next_release_also_finishes_one_that_nobody_reran(project, tested):
     assert not project.run_workflow(tested, index_is_up=False)
 
-    assert project.run_workflow(project.land("feat: more"))
+    assert project.run_workflow(project.land("feat: more", entry="More."))
 
     assert project.index == files_of("1.2.4", "1.3.0")
     assert project.releases["v1.2.4"] == NOTES
-    assert project.releases["v1.3.0"] == "### Features\n\n- more"
+    assert project.releases["v1.3.0"] == "- More."
 
 
 def test_a_bump_that_was_overtaken_is_cleared_away(project, tested):
@@ -127,13 +159,13 @@ def test_a_commit_that_ci_has_not_passed_is_not_released(project, tested):
 
 def test_a_commit_that_lands_just_before_the_bump_waits_for_its_own_ci(project, tested):
     landed = []
-    project.before_merge = lambda: landed.append(project.land("fix: slip in"))
+    project.before_merge = lambda: landed.append(project.land("fix: slip in", entry="Late."))
 
     assert project.run_workflow(tested)
     assert ("v1.2.4" in project.refs(), project.index) == (False, set())
 
     assert project.run_workflow(*landed)
-    assert project.releases["v1.2.4"] == NOTES + "\n- slip in"
+    assert project.releases["v1.2.4"] == NOTES + "\n- Late."
     assert len(project.pulls) == 1
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from scripts.release import CHANGELOG
 from tests.support.repository import git
 
 NONE = "No release is due."
@@ -41,29 +42,35 @@ def test_the_last_release_is_the_highest_version_and_other_tags_do_not_count(pro
     project.begin("0.9.0")
     project.land("feat: released")
     git(project.work, "tag", "v0.10.0")
-    project.land("fix: new")
+    project.land("fix: new", entry="New.")
     git(project.work, "tag", "v3-spike")
 
-    assert project.script("--dry-run").output == "0.10.1\n\n### Fixes\n\n- new\n"
+    assert project.script("--dry-run").output == "0.10.1\n\n- New.\n"
 
 
 def test_a_dry_run_prints_the_notes_and_changes_nothing(project):
     project.begin("1.2.3")
-    head = project.land(
-        "fix(cli): say why (#7)\n\nA body.",
-        "docs: reword",
-        "feat: add naïve mode",
-        "refactor!: drop the flag\n\nBREAKING CHANGE: Use the\nsetting.",
-    )
+    notes = "### Added\n\n- A naïve mode,\n  on two lines.\n"
+    changelog = f"# Changelog\n\n## Unreleased\n\n{notes}\n## 1.2.3\n\nEarlier.\n"
+    (project.work / CHANGELOG).write_text(changelog, encoding="utf-8")
+    head = project.land("feat: add naïve mode")
 
-    assert project.script("--dry-run").output == (
-        "1.3.0\n\n### Breaking changes\n\n- drop the flag\n  Use the setting.\n\n"
-        "### Features\n\n- add naïve mode\n\n### Fixes\n\n- **cli:** say why (#7)\n"
-    )
+    assert project.script("--dry-run").output == f"1.3.0\n\n{notes}"
     assert project.script("--dry-run", "prepare", head).exit_code == 2
     assert git(project.work, "status", "--short") == ""
     assert git(project.work, "rev-parse", "HEAD") == head
     assert (git(project.work, "tag"), project.calls) == ("v1.2.3", [])
+
+
+def test_a_changelog_without_its_unreleased_section_is_refused(project):
+    project.begin("1.2.3")
+    (project.work / CHANGELOG).write_text("# Changelog\n\n## 1.2.3\n\nEarlier.\n")
+    project.land("fix: a")
+
+    result = project.script("--dry-run")
+
+    assert result.exit_code == 1
+    assert "CHANGELOG.md must have `## Unreleased`" in result.output
 
 
 def test_a_shallow_clone_is_refused_rather_than_taken_for_a_first_release(project):
