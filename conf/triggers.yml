@@ -3,15 +3,15 @@
 # GITHUB_TOKEN=... into ~/.workrail/.env. After a change: worktrain doctor, then
 # worktrain daemon reload. docs/triggers.md has every key, and recipes/ has more examples.
 
-# A root key that starts with x- is free for what several triggers share.
+# A root key that starts with x- is ignored, so it can hold settings that triggers share.
 x-shop: &shop
   workspacePath: ~/src/shop
   # Each run has a worktree of its own, so your checkout is never touched.
   branchStrategy: worktree
-  # Runs before the agent, with network. Nothing after it has any.
+  # Runs before the agent, with network access. Later commands have none.
   setup:
     - npm ci
-  # The host runs these itself. A run succeeds only if they pass.
+  # The daemon runs these, not the agent. A run succeeds only if they pass.
   checks:
     - npm test
 
@@ -35,11 +35,11 @@ triggers:
       stackTrace: $.alert.trace
     concurrencyMode: serial # one run at a time, in order. Or parallel
     maxQueueDepth: 10 # with this many unfinished runs, a webhook gets 429
-    confirmations: pass # with ask, a step that wants a confirmation waits for you
+    confirmations: pass # with ask, a step with requireConfirmation waits for your approval
     autoCommit: true
     agentConfig:
-      maxCostUsd: 10 # at this the run parks, until you resume it
-      maxSessionMinutes: 60 # of work; waiting is not counted
+      maxCostUsd: 10 # at this cap the run parks until you resume it
+      maxSessionMinutes: 60 # working time; waiting is not counted
       maxTurns: 200
 
   # An issue that a maintainer labels `worktrain` becomes a pull request.

@@ -5,7 +5,7 @@ triggers:
   - id: review
     provider: github_prs_poll
     workflowId: wr.mr-review
-    workspacePath: ~/src/shop  # a clone; each head is checked out apart, read-only
+    workspacePath: ~/src/shop  # a clone; each run gets its own read-only worktree
     goalTemplate: "Review pull request #{{$.number}}: {{$.title}}"
     concurrencyMode: parallel  # one pull request still has one run at a time
     delivery:
