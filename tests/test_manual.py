@@ -1,5 +1,6 @@
 """The manual's samples load, its links work, and it names all that a user can type or see."""
 
+import configparser
 import importlib
 import json
 import pkgutil
@@ -125,3 +126,33 @@ def test_every_link_leads_to_a_page_and_a_heading():
         for p in ROOT.glob("docs/*.md")
         if f"(docs/{p.name})" not in PAGES[ROOT / "README.md"]
     ] == []
+
+
+def test_every_source_path_in_the_manual_exists():
+    """A path counts if it names Python or SQL, or starts with one of the project's folders."""
+    bases = ROOT, ROOT / "workrail_actors"
+    folders = {".ci", "conf", "docs", "scripts", "tests", "workrail_actors"}
+    folders |= {path.parent.name for path in bases[1].glob("*/__init__.py")}
+    # In these two, users' own files have the same prefix as a package.
+    users_files = re.compile(r"(workflows|events)/(?!.*\.py$)")
+    paths = {
+        word
+        for word in re.split(r"[\s`\"()]+", CODE)
+        if re.fullmatch(r"[\w./-]+", word) and not users_files.match(word)
+        if word.endswith((".py", ".sql")) or ("/" in word and word.split("/")[0] in folders)
+    }
+
+    assert {"daemon.py", "store/schema/", "scripts/test", "tests/system/"} <= paths
+    assert sorted(p for p in paths if not any((base / p).exists() for base in bases)) == []
+
+
+def test_the_layers_in_the_manual_are_the_enforced_ones():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    enforced = config["importlinter:contract:layers"]["layers"].strip().splitlines()
+    section = PAGES[ROOT / "docs/architecture.md"].split("## Layers")[1].split("\n## ")[0]
+    shown = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+
+    assert [re.findall(r"\w+", row) for row in shown] == [
+        re.findall(r"\w+", row) for row in enforced
+    ]
