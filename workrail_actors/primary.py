@@ -1,4 +1,4 @@
-"""The MCP primary: its tree put together, and when it ends."""
+"""Starts and stops the primary: the one MCP server process that a user's editors share."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from starlette.applications import Starlette
+import pykka
 from starlette.requests import Request
 
 from workrail_actors import __version__
@@ -33,7 +33,7 @@ from workrail_actors.mcp.server import EmbeddedServer
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import Settings
 from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
-from workrail_actors.supervision.actor import ActorSpec
+from workrail_actors.supervision.actor import ActorSpec, Incarnation
 from workrail_actors.web.auth import is_loopback, names_this_machine
 
 log = logging.getLogger(__name__)
@@ -52,20 +52,14 @@ def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> N
             log_to_stderr(tree.masker)
             tools, activity = Tools(settings, tree), Activity()
 
-            def app() -> Starlette:
-                return primary_app(tools, identity, activity, _is_local)
+            def start_web(incarnation: Incarnation) -> pykka.ActorRef[Web]:
+                app = primary_app(tools, identity, activity, _is_local)
+                return Web.start(incarnation, app, listener, KEEP_ALIVE_S)
 
-            tree.start(
-                [
-                    ActorSpec(
-                        "web",
-                        lambda incarnation: Web.start(incarnation, app(), listener, KEEP_ALIVE_S),
-                    )
-                ]
-            )
-            tree.log.emit(PrimaryStarted(*_process(), port, started_by_bridge))
+            tree.start([ActorSpec("web", start_web)])
+            tree.log.emit(PrimaryStarted(*_process_info(), port, started_by_bridge))
             log.info("Serving MCP at http://%s:%d/mcp, as pid %d", HOST, port, os.getpid())
-            match _end_of(signals, activity, idle_limit_s, logs):
+            match _wait_for_stop(signals, activity, idle_limit_s, logs):
                 case None:
                     reason = f"no bridge and no request for {idle_limit_s:g} s"
                 case str(reason):
@@ -73,12 +67,12 @@ def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> N
                 case received:
                     reason = received.name
         finally:
-            # Before the lock is let go, so that the successor finds the port free.
+            # Close the port before the lock is released, so that the next primary finds it free.
             listener.close()
-            tree.stop(PrimaryStopped(*_process(), reason))
+            tree.stop(PrimaryStopped(*_process_info(), reason))
 
 
-def _end_of(
+def _wait_for_stop(
     signals: SignalQueue, activity: Activity, idle_limit_s: float, logs: Path
 ) -> signal.Signals | str | None:
     """Wait for a signal or a fatal failure. None if the idle time ran out first."""
@@ -90,7 +84,7 @@ def _end_of(
 
 
 def embed(settings: Settings) -> EmbeddedServer:
-    """The same server with no port and no lock. Any number are safe on one store."""
+    """Start the server with no port and no lock. Any number of these can share one store."""
     tree = start_tree(settings.database, logs_of(settings), None, _give_up)
     log_to_stderr(tree.masker)
     return EmbeddedServer(Tools(settings, tree), logs_of(settings), tree.stop)
@@ -101,12 +95,12 @@ def _give_up(cause: str) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _process() -> tuple[int, int, str]:
+def _process_info() -> tuple[int, int, str]:
     return os.getpid(), os.getppid(), __version__
 
 
 def _is_local(request: Request) -> bool:
-    """A web page can reach a loopback port too, but cannot hide where it is from."""
+    """Whether Host and Origin are local. This keeps out web pages, which can reach loopback."""
     try:
         origin = urlsplit(request.headers.get("origin", "//localhost")).hostname
     except ValueError:

@@ -62,14 +62,17 @@ def test_start_ignores_an_unknown_argument_unless_it_stands_for_a_missing_one(ag
 
 @pytest.mark.parametrize("tool", TOOLS.values(), ids=TOOLS)
 def test_a_tools_template_fits_both_its_schema_and_its_reader(tool):
-    schema = tool.takes.input_schema()
+    schema = tool.arguments_model.input_schema()
 
-    jsonschema.validate(tool.takes.template, schema)
-    assert tool.takes.read(tool.takes.template)
+    jsonschema.validate(tool.arguments_model.template, schema)
+    assert tool.arguments_model.read(tool.arguments_model.template)
     assert "$ref" not in json.dumps(schema)
 
 
 def test_the_tool_list_stays_short():
-    said = [[name, tool.description, tool.takes.input_schema()] for name, tool in TOOLS.items()]
+    said = [
+        [name, tool.description, tool.arguments_model.input_schema()]
+        for name, tool in TOOLS.items()
+    ]
 
     assert len(json.dumps(said)) < 3500

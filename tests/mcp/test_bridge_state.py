@@ -26,7 +26,7 @@ def test_the_budget_comes_back_only_after_a_primary_has_stayed_up():
     assert next_state(state, Lost(3 + STABLE_AFTER_S)).respawns == 3
 
 
-def test_looks_back_off_to_32_seconds_and_to_5_once_the_budget_is_spent():
+def test_connection_attempts_back_off_to_32_seconds_and_to_5_once_the_budget_is_spent():
     def delays(respawns):
         return [delay_s(Reconnecting(0, n, respawns), 0) for n in (*range(1, 10), 10**6)]
 

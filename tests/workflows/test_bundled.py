@@ -95,7 +95,7 @@ def test_each_path_walks_to_its_end(load, workflow_id, context, path, unattended
     assert not any("[unset" in view.title + view.prompt for view in views)
 
 
-def test_a_change_cannot_be_handed_over_without_its_commit_wording(load):
+def test_a_change_cannot_be_submitted_without_its_commit_wording(load):
     workflow = load("wr.coding-task")
     state = engine.start(workflow, {}).state
     for _ in range(2):
@@ -163,5 +163,5 @@ def test_a_routine_runs_alone_and_when_called_with_its_arguments(tmp_path, load,
         ("bug-investigation-agentic", "wr.bug-investigation"),
     ],
 )
-def test_an_old_id_still_answers(load, old, new):
+def test_an_old_id_still_finds_its_workflow(load, old, new):
     assert load(old).id == new

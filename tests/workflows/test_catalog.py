@@ -108,7 +108,7 @@ def test_the_operator_can_replace_a_bundled_id_even_from_the_workspace(tmp_path,
     assert catalog.listing(workspace).rejected == ()
 
 
-def test_a_file_that_has_an_old_id_answers_to_it(tmp_path, workspace):
+def test_a_file_that_has_an_old_id_is_found_by_it(tmp_path, workspace):
     put(tmp_path / "home/workflows/old.json", flow("coding-task-workflow-agentic", "Old"))
 
     assert catalog_in(tmp_path).load("coding-task-workflow-agentic", workspace).name == "Old"
@@ -167,7 +167,9 @@ def test_a_source_can_be_turned_off(tmp_path, workspace, setting, place):
         ("a.yml", "id: team.flow\nname: not: yaml\n"),
     ],
 )
-def test_a_broken_file_gives_its_errors_not_the_workflow_beneath(tmp_path, workspace, name, text):
+def test_a_broken_file_gives_its_errors_not_the_workflow_that_it_shadows(
+    tmp_path, workspace, name, text
+):
     put(tmp_path / "home/workflows/flow.json", flow())
     broken = put(workspace / "workflows" / name, text)
     catalog = catalog_in(tmp_path)

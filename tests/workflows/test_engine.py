@@ -30,7 +30,7 @@ def test_a_workflow_that_uses_most_of_the_format_runs_to_its_end():
     ]
 
 
-def test_context_merges_shallowly_null_deletes_and_the_old_state_stands():
+def test_context_merges_shallowly_null_deletes_and_the_old_state_is_unchanged():
     run = Run(build(*TWO), a={"x": 1}, b=1, c=1)
     sent = {"y": 2}
     run.send(a=sent, b=None)

@@ -14,7 +14,7 @@ def test_the_graph_shows_steps_conditions_and_loops_with_titles_as_plain_text():
         "  n3[\"Say '#60;b#62;' #35;1\"]",
         '  subgraph n4 ["Loop"]',
         '    n5{"for each of files (at most 3)"}',
-        '    n6["End (proof: make)"]',
+        '    n6["End (verify: make)"]',
         '    n7["Verify: End"]',
         "  end",
         '  n8(["done"])',

@@ -11,7 +11,7 @@ STRICT = {"type": "contains", "value": "TODO", "message": "M", "condition": {"va
 SLOT = "{{wr.bindings.reviewer}}"
 
 
-def test_a_sound_file_has_no_warnings():
+def test_a_valid_file_has_no_warnings():
     assert warnings_of(read_definition(RELEASE.read_text(), RELEASE.name)) == ()
 
 
@@ -62,18 +62,18 @@ def test_a_sound_file_has_no_warnings():
         ),
     ],
 )
-def test_what_will_not_do_as_it_reads_draws_one_warning(doubtful, place):
+def test_a_setting_that_misleads_gives_one_warning(doubtful, place):
     assert [dotted(w.path) for w in warnings_of(define(doubtful))] == [f"steps[0].{place}"]
 
 
-def test_criteria_that_notes_can_meet_draw_no_warning():
+def test_criteria_that_notes_can_meet_gives_no_warning():
     exact = {"type": "length", "min": 9, "max": 9, "message": "M"}
     criteria = {"and": [STRICT, {"not": {"not": STRICT}}, {"not": exact}]}
 
     assert warnings_of(define(step(validationCriteria=criteria))) == ()
 
 
-def test_a_key_written_twice_draws_one_warning():
+def test_a_key_written_twice_gives_one_warning():
     text = text_of(step(guidance=["a"])).replace('"guidance"', '"guidance": ["lost"], "guidance"')
     (warning,) = warnings_of(read_definition(text, "a.json"))
     assert warning.path == ("steps", 0, "guidance")

@@ -188,7 +188,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         (" \n", "a.json", "empty"),
         ("[]", "a.json", "not a workflow"),
         ('{\n"id": "a"\n"name": "b"}', "a.json", "a.json:3: Not valid JSON"),
-        ('{"id": NaN}', "a.json", "no JSON value"),
+        ('{"id": NaN}', "a.json", "not a JSON value"),
         ('{"id": ' + "9" * 5000 + "}", "a.json", "cannot be read"),
         ('{"a":' + "[" * 70 + "]" * 70 + "}", "a.json", "nested"),
         ("[" * 200_000, "a.json", "nested"),
@@ -196,14 +196,14 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         ("id: a\nid: b", "a.yml", "a.yml:2: Not valid YAML"),
         ("id: a\nname: {{goal}}", "a.yml", "starts with"),
         ("id: a\nversion: 2026-01-31", "a.yml", "a.yml:2: version"),
-        ("id: !!python/name:os.getcwd x", "a.yml", "no JSON value"),
+        ("id: !!python/name:os.getcwd x", "a.yml", "not a JSON value"),
         ("- " * 5000, "a.yml", "nested"),
         (ALIASES, "a.yml", "aliases"),
         ('{"\\u001b[2J": 1}', "a.json", "\\x1b[2J"),
     ],
     ids=range(15),
 )
-def test_a_file_that_is_no_workflow_is_refused_with_the_cause(text, origin, said):
+def test_a_file_that_is_not_a_workflow_is_refused_with_the_cause(text, origin, said):
     assert said in str(refusal(text, origin))
 
 

@@ -16,7 +16,7 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "workflows.md").read_text(encodin
 
 
 @pytest.mark.parametrize("example", re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL), ids=len)
-def test_each_example_is_valid_and_draws_no_warning(example):
+def test_each_example_is_valid_and_gives_no_warning(example):
     values = Document(example, "example.yml").values()
     if isinstance(values, list):
         definition = define(*values)

@@ -1,4 +1,4 @@
-"""The primary's HTTP routes, and who may use them."""
+"""The primary's HTTP routes, and the check that only this user, on this machine, calls them."""
 
 import asyncio
 import os
@@ -23,7 +23,7 @@ from workrail_actors.mcp.tools import Tools
 
 
 class Activity:
-    """How long no request has been open. An attached bridge is a request that stays open."""
+    """Tracks how long the server has been idle. An attached bridge counts as an open request."""
 
     def __init__(self) -> None:
         self._open = 0
@@ -34,7 +34,7 @@ class Activity:
         return 0 if self._open else time.monotonic() - self._last
 
     @contextmanager
-    def during(self) -> Iterator[None]:
+    def open_request(self) -> Iterator[None]:
         self._open += 1
         try:
             yield
@@ -46,14 +46,14 @@ class Activity:
 def primary_app(
     tools: Tools, identity: dict[str, str], activity: Activity, is_local: Callable[[Request], bool]
 ) -> Starlette:
-    """No route answers before the SDK runs, so a healthy primary is a ready one."""
+    """Build the app. No route answers until the MCP SDK has started, so healthy means ready."""
     manager = create_transport(tools)
 
     async def health(_request: Request) -> Response:
         return JSONResponse(identity | {"pid": os.getpid()})
 
     async def attach(request: Request) -> Response:
-        """Answered only at shutdown. When either side ends, the other knows at once."""
+        """Hold the request open, so that each side notices at once when the other exits."""
         with suppress(asyncio.CancelledError):
             while (await request.receive())["type"] != "http.disconnect":
                 pass
@@ -71,7 +71,7 @@ def primary_app(
 
 
 class _DummySessionIds:
-    """Some HTTP clients insist on a session id. Ours names nothing, and never expires."""
+    """Gives a session id to HTTP clients that require one. It is never checked or expired."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -79,7 +79,7 @@ class _DummySessionIds:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
 
-        async def with_id(message: Message) -> None:
+        async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message)[MCP_SESSION_ID_HEADER] = secrets.token_hex(16)
             await send(message)
@@ -87,13 +87,15 @@ class _DummySessionIds:
         if request.method == "DELETE":
             await Response()(scope, receive, send)
         elif MCP_SESSION_ID_HEADER in request.headers or "mcp-method" in request.headers:
-            # The second marks the protocol from 2026-07-28, which has no sessions.
+            # An Mcp-Method header means protocol 2026-07-28 or later, which has no sessions.
             await self._app(scope, receive, send)
         else:
-            await self._app(scope, receive, with_id)
+            await self._app(scope, receive, send_with_id)
 
 
 class _AccessCheck:
+    """Refuses requests from other machines and users, and records the rest as activity."""
+
     def __init__(
         self, app: ASGIApp, activity: Activity, is_local: Callable[[Request], bool]
     ) -> None:
@@ -104,7 +106,7 @@ class _AccessCheck:
         if scope["type"] == "http" and (refusal := self._refusal(scope)):
             await JSONResponse({"error": refusal}, 403)(scope, receive, send)
         elif scope.get("path") in (MCP_PATH, ATTACH_PATH):
-            with self._activity.during():
+            with self._activity.open_request():
                 await self._app(scope, receive, send)
         else:
             await self._app(scope, receive, send)
@@ -112,8 +114,8 @@ class _AccessCheck:
     def _refusal(self, scope: Scope) -> str | None:
         if not self._is_local(Request(scope)):
             return "Host and Origin must name this machine, as localhost or 127.0.0.1."
-        # uvicorn makes this tuple once for each connection. It is compared by identity, since
-        # the same port may later be another user's.
+        # uvicorn creates this tuple once per connection. Compare it by identity, because another
+        # user's process may get the same port later.
         client = scope["client"]
         if not (client and self._admitted.get(client[1]) is client):
             if not (client and is_own_user(client, scope["server"])):

@@ -1,4 +1,4 @@
-"""What a bridge and a primary must agree on: where they meet, and what makes them alike."""
+"""How a bridge and a primary find and recognise each other: port, lock, settings and user."""
 
 import json
 import os
@@ -18,15 +18,15 @@ HOST = "127.0.0.1"
 PORT_SETTING = "WORKRAIL_HTTP_PORT"
 MCP_PATH, HEALTH_PATH, ATTACH_PATH = "/mcp", "/workrail-health", "/workrail-attach"
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
-# An agent's calls are minutes apart, and checking a new connection costs more than a call.
+# Long, because an agent's calls are minutes apart, and checking a new connection's user is slow.
 KEEP_ALIVE_S = 3600
 
-_EDITIONS = ("WORKRAIL_ENABLE_AGENTIC_ROUTINES", "WORKRAIL_ENABLE_LEAN_WORKFLOWS")
-_TOKEN_OWNERS = ("BITBUCKET_", "GIT_", "GITHUB_", "GITLAB_")
+_EDITION_SETTINGS = ("WORKRAIL_ENABLE_AGENTIC_ROUTINES", "WORKRAIL_ENABLE_LEAN_WORKFLOWS")
+_TOKEN_PREFIXES = ("BITBUCKET_", "GIT_", "GITHUB_", "GITLAB_")
 
 
 def checked_settings() -> Settings:
-    """Raises UserError for any value that a primary would refuse."""
+    """Load the settings. Raises UserError for any value that a primary would refuse."""
     settings = load_settings()
     for read in port_of, idle_limit_of, layout_of:
         read(settings)
@@ -41,7 +41,7 @@ def port_of(settings: Settings) -> int:
 
 
 def idle_limit_of(settings: Settings) -> float:
-    """How long a primary that a bridge started outlives its last client."""
+    """How long a primary that a bridge started keeps running after its last client has gone."""
     seconds = settings.number("WORKRAIL_IDLE_SECONDS", 60)
     if seconds < 1:
         raise UserError(f"WORKRAIL_IDLE_SECONDS is {seconds:g}. Set it to 1 or more.")
@@ -53,6 +53,7 @@ def lock_of(settings: Settings) -> Path:
 
 
 def layout_of(settings: Settings) -> Literal["json", "clean", "markdown"]:
+    """The format in which steps are returned."""
     clean = settings.flag("WORKRAIL_CLEAN_RESPONSE_FORMAT", False)
     if settings.get("WORKRAIL_JSON_RESPONSES") == "true":
         return "json"
@@ -60,7 +61,7 @@ def layout_of(settings: Settings) -> Literal["json", "clean", "markdown"]:
 
 
 def absolute_paths(settings: Settings) -> dict[str, str]:
-    """The settings that name directories, as they read from any working directory."""
+    """The directory settings as absolute paths, for a process with another working directory."""
     folders = filter(None, map(str.strip, settings.get("WORKFLOW_STORAGE_PATH").split(os.pathsep)))
     expanded = map(os.path.expanduser, folders)
     return {
@@ -72,14 +73,14 @@ def absolute_paths(settings: Settings) -> dict[str, str]:
 
 
 def identity_of(settings: Settings) -> dict[str, str]:
-    """Two servers with the same identity give the same answers."""
+    """What a bridge compares before it uses a primary. Equal identities give equal answers."""
     uses_git = settings.get("WORKFLOW_GIT_REPOS") or settings.get("WORKFLOW_GIT_REPO_URL")
     values = {
         name: value
         for name, value in settings.values.items()
         if name.startswith("WORKFLOW_")
-        or name in _EDITIONS
-        or (uses_git and name.startswith(_TOKEN_OWNERS) and name.endswith("_TOKEN"))
+        or name in _EDITION_SETTINGS
+        or (uses_git and name.startswith(_TOKEN_PREFIXES) and name.endswith("_TOKEN"))
     }
     values |= absolute_paths(settings) | {"layout": layout_of(settings)}
     chosen = sorted(item for item in values.items() if item[1])
@@ -87,23 +88,21 @@ def identity_of(settings: Settings) -> dict[str, str]:
         "service": "workrail",
         "version": __version__,
         "dataDir": ascii(str(settings.data_dir))[1:-1],
-        # A checksum, as some values are secret. It guards against accident, not against attack.
+        # A checksum, because some values are secret. It detects mistakes; it is not a defence.
         "settings": f"{zlib.crc32(json.dumps(chosen).encode()):08x}",
     }
 
 
-# Whose process is at the other end of a loopback connection. Only Linux tells.
-
-
 Address = tuple[str, int]
 
-# An IPv6 socket that talks to an IPv4 address is listed in the second, with this before it.
+# Each table, with the prefix that it puts before an IPv4 address.
 _SOCKET_TABLES = {"/proc/net/tcp": b"", "/proc/net/tcp6": bytes(10) + b"\xff\xff"}
-# The kernel hands a table out in pieces, and may skip a row if others come and go meanwhile.
+# The kernel returns a table in chunks, and can skip a row while sockets open and close.
 _TABLE_READS = 3
 
 
 def is_own_user(theirs: Address, ours: Address) -> bool:
+    """Whether this user owns the other end of a loopback connection. Always true outside Linux."""
     if sys.platform != "linux":
         return True
     for _ in range(_TABLE_READS):

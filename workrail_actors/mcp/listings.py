@@ -1,4 +1,4 @@
-"""The catalog, as list_workflows, inspect_workflow and the tags resource show it."""
+"""The JSON replies of list_workflows, inspect_workflow and the tags resource."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -15,15 +15,16 @@ _MAX_EXAMPLES = 3
 
 
 def listing_json(listing: Listing, tags: Collection[str], *, with_sources: bool) -> JsonDict:
+    """The workflows that have one of the tags, or a summary of the tags if none has."""
     chosen = [item for item in listing.workflows if with_sources or item.tag.id in tags]
-    answer: JsonDict = {"workflows": [_item(item) for item in chosen]}
+    reply: JsonDict = {"workflows": [_item(item) for item in chosen]}
     if with_sources:
-        answer["sources"] = [_source(report) for report in listing.sources]
+        reply["sources"] = [_source(report) for report in listing.sources]
     elif not chosen:
-        answer["tagSummary"] = [
+        reply["tagSummary"] = [
             _tag(tag, ids) | {"count": len(ids)} for tag, ids in _by_tag(listing).items()
         ]
-        answer["_nextStep"] = "Call list_workflows again, with those of these tags that fit."
+        reply["_nextStep"] = "Call list_workflows again, with those of these tags that fit."
     rejected = [
         {
             "workflowId": file.workflow_id or file.origin,
@@ -32,12 +33,13 @@ def listing_json(listing: Listing, tags: Collection[str], *, with_sources: bool)
         }
         for file in listing.rejected
     ]
-    return answer | non_empty(
+    return reply | non_empty(
         staleRoots=listing.stale_roots, warnings=listing.troubles, validationWarnings=rejected
     )
 
 
 def inspection_json(item: Listed, mode: str) -> JsonDict:
+    """One workflow's metadata and, in preview mode, its first step."""
     workflow = item.workflow
     compiled = {"schemaVersion": 1, "sourceKind": "v1_preview", "workflowId": workflow.id}
     if mode == "preview":
@@ -90,7 +92,7 @@ def _item(item: Listed) -> JsonDict:
 def _provenance(item: Listed) -> JsonDict:
     staleness = item.staleness
     return {
-        "visibility": {"category": _category(item.source), "source": _named(item.source)}
+        "visibility": {"category": _category(item.source), "source": _source_name(item.source)}
     } | non_empty(staleness=staleness and {"level": staleness.level, "reason": staleness.reason})
 
 
@@ -98,7 +100,7 @@ def _category(source: Source) -> str:
     return "external" if source.category == "managed" else source.category
 
 
-def _named(source: Source) -> JsonDict:
+def _source_name(source: Source) -> JsonDict:
     name = "Built-in" if source.kind == "bundled" else source.location
     return {"kind": source.kind, "displayName": name}
 
@@ -108,7 +110,7 @@ def _source(report: SourceReport) -> JsonDict:
     return {
         "sourceKey": source.key,
         "category": source.category,
-        "source": _named(source),
+        "source": _source_name(source),
         "sourceMode": "live_directory" if _category(source) == "external" else source.category,
         "effectiveWorkflowCount": report.effective,
         "totalWorkflowCount": report.total,

@@ -1,4 +1,4 @@
-"""The folder where bridges and primaries say why they came and went, kept to a bounded size."""
+"""The log of why bridges and primaries started and stopped, and the limits on its size."""
 
 import json
 import os
@@ -31,6 +31,7 @@ def log_bridge_event(folder: Path, kind: str, reason: str) -> None:
 
 
 def prune(folder: Path) -> None:
+    """Delete the oldest daily logs, and shorten any file that is too large."""
     with suppress(OSError):
         for day in sorted(folder.glob("????-??-??.jsonl"))[:-KEPT_DAYS]:
             day.unlink(missing_ok=True)
@@ -39,7 +40,7 @@ def prune(folder: Path) -> None:
 
 
 def _shorten(path: Path) -> None:
-    """Drop the older half of a full file. In place, as others have it open for appending."""
+    """Drop the older half of a full file, in place, because other processes are appending to it."""
     if path.stat().st_size > MAX_FILE_BYTES:
         with path.open("r+b") as file:
             file.seek(-MAX_FILE_BYTES // 2, os.SEEK_END)

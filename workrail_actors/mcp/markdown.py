@@ -1,4 +1,4 @@
-"""Replies as text. Clients parse the stepId comment and the fenced token, so those are fixed."""
+"""Replies as Markdown. Clients parse the stepId comment and the fenced token: keep their form."""
 
 from datetime import UTC, datetime
 
@@ -9,7 +9,8 @@ from workrail_actors.workflows.render import StepView, render_references
 from workrail_actors.workflows.submissions import Blocker
 from workrail_actors.workflows.values import compact
 
-_USER, _SYSTEM = (f"---------\n{word}\n---------" for word in ("USER", "SYSTEM"))
+_USER = "---------\nUSER\n---------"
+_SYSTEM = "---------\nSYSTEM\n---------"
 _ADVANCE = "When done, call `continue_workflow` with this token and `output.notesMarkdown`."
 _RETRY = "Call `continue_workflow` with this new token and your whole output."
 _NO_RETRY = "A retry will not help. Tell your user."
@@ -23,25 +24,26 @@ _REASONS = {
 }
 
 
-def step_text(shown: StepReply, *, clean: bool) -> list[str]:
-    """The text items. `clean` leaves out the banners and the title."""
-    step = shown.step
+def step_text(reply: StepReply, *, clean: bool) -> list[str]:
+    """The text items of the reply. `clean` leaves out the banners and the title."""
+    step = reply.step
     if step is None:
         heading = "Workflow complete." if clean else f"{_SYSTEM}\n\n# Workflow Complete"
-        return [paragraphs(heading, _DONE, _remarks(shown))]
-    if shown.findings.blockers:
-        return [_blocked(shown, step, clean)]
-    protocol = PROTOCOL if shown.occasion == "start" else ""
-    resumed = shown.occasion == "resume"
+        return [paragraphs(heading, _DONE, _remarks(reply))]
+    if reply.feedback.blockers:
+        return [_blocked(reply, step, clean)]
+    protocol = PROTOCOL if reply.occasion == "start" else ""
+    resumed = reply.occasion == "resume"
     if clean:
-        text = paragraphs(shown.prompt, protocol, _remarks(shown), _footer(shown, _ADVANCE, clean))
+        text = paragraphs(reply.prompt, protocol, _remarks(reply), _footer(reply, _ADVANCE, clean))
     else:
-        heading = _heading(one_line(step.title) + " (resumed)" * resumed, step)
-        system = paragraphs(_SYSTEM, _footer(shown, _ADVANCE, clean), protocol, _remarks(shown))
-        text = paragraphs(_USER, heading, shown.prompt, system)
-    if shown.occasion == "advance" or not shown.workflow.references:
+        title = one_line(step.title)
+        heading = _heading(f"{title} (resumed)" if resumed else title, step)
+        system = paragraphs(_SYSTEM, _footer(reply, _ADVANCE, clean), protocol, _remarks(reply))
+        text = paragraphs(_USER, heading, reply.prompt, system)
+    if reply.occasion == "advance" or not reply.workflow.references:
         return [text]
-    return [text, render_references(shown.workflow, resumed=resumed)]
+    return [text, render_references(reply.workflow, resumed=resumed)]
 
 
 def candidates_text(found: ResumeReply) -> str:
@@ -49,7 +51,7 @@ def candidates_text(found: ResumeReply) -> str:
         return "There is no run to resume. Begin one with `start_workflow`."
     return paragraphs(
         f"# Runs to resume: the best {len(found.best)} of {found.total}",
-        "Call `continue_workflow` with the block of the one that your user means. If unsure, ask.",
+        "Call `continue_workflow` with the JSON block of the run your user means. If unsure, ask.",
         *(_candidate(number, item) for number, item in enumerate(found.best, 1)),
     )
 
@@ -62,37 +64,37 @@ def _fenced(value: JsonDict) -> str:
     return f"```json\n{compact(value)}\n```"
 
 
-def _footer(shown: StepReply, advice: str, clean: bool) -> str:
-    token, checkpoint = shown.continue_token, f"checkpointToken: `{shown.checkpoint_token}`"
+def _footer(reply: StepReply, advice: str, clean: bool) -> str:
+    token, checkpoint = reply.continue_token, f"checkpointToken: `{reply.checkpoint_token}`"
     if clean:
         return f"---\n{advice} ({checkpoint}) Token: {token}\n---"
     return f"{_fenced({'continueToken': token})}\n\n{advice}\n{checkpoint}"
 
 
-def _remarks(shown: StepReply) -> str:
+def _remarks(reply: StepReply) -> str:
     drift = (
         f"BINDING_DRIFT: slot {slot} is now {now!r}, but this run keeps {pinned!r}."
-        for slot, pinned, now in shown.drift
+        for slot, pinned, now in reply.drift
     )
-    stale = (f"The workflow source {root} is gone." for root in shown.stale_roots)
-    readings = (note for item in shown.findings.assessments for note in item.normalization_notes)
-    remarks = (*shown.findings.notices, *readings, *shown.warnings, *drift, *stale)
+    stale = (f"The workflow source {root} is gone." for root in reply.stale_roots)
+    normalized = (note for item in reply.feedback.assessments for note in item.normalization_notes)
+    remarks = (*reply.feedback.notices, *normalized, *reply.warnings, *drift, *stale)
     return "\n".join(f"Note: {remark}" for remark in remarks)
 
 
-def _blocked(shown: StepReply, step: StepView, clean: bool) -> str:
-    blockers = shown.findings.blockers
+def _blocked(reply: StepReply, step: StepView, clean: bool) -> str:
+    blockers = reply.feedback.blockers
     title = f"Blocked: {_REASONS[blockers[0].code]}"
     return paragraphs(
         f"{title}." if clean else paragraphs(_SYSTEM, _heading(title, step)),
         *map(_blocker, blockers),
-        _remarks(shown),
-        _footer(shown, _RETRY, clean) if shown.retryable else _NO_RETRY,
+        _remarks(reply),
+        _footer(reply, _RETRY, clean) if reply.retryable else _NO_RETRY,
     )
 
 
 def _blocker(blocker: Blocker) -> str:
-    # The message has as many of the issues as fit, and they need not be paid for twice.
+    # List only the issues that did not fit in the message, to save tokens.
     cut_off = bullets(issue for issue in blocker.issues if issue not in blocker.message)
     return "\n".join(filter(None, (blocker.message, cut_off, blocker.suggested_fix)))
 
@@ -108,7 +110,7 @@ def _candidate(number: int, candidate: ResumeCandidate) -> str:
     ]
     return paragraphs(
         f"## {number}. {fields['sessionTitle']}\n{bullets(facts)}",
-        # Quoted, so that nothing in old notes can pass for a heading or a token block.
+        # Quoted, so that nothing in old notes can be mistaken for a heading or a token block.
         "\n".join(f"> {line}" for line in candidate.snippet.splitlines()),
         _fenced(fields["nextCall"]["params"]),
     )

@@ -1,4 +1,4 @@
-"""The JSON that tools answer with, and how a call fails."""
+"""The replies of the run tools, their JSON form, and the error that any tool can return."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -25,6 +25,8 @@ ErrorCode = Literal[
 
 
 class Failure(Exception):
+    """A failed tool call. `body` is the JSON that the client gets."""
+
     def __init__(
         self,
         code: ErrorCode,
@@ -47,11 +49,8 @@ class Failure(Exception):
 
 
 def non_empty(**fields: object) -> JsonDict:
-    """The optional fields that have something to say."""
+    """The fields whose values are not empty or false."""
     return {name: value for name, value in fields.items() if value}
-
-
-# What start, continue and resume answer with, and its JSON form.
 
 
 PROTOCOL = (
@@ -63,7 +62,7 @@ PROTOCOL = (
 
 @dataclass(frozen=True, slots=True)
 class StepFeedback:
-    """What the engine made of an answer. It is stored, so that a replay says the same."""
+    """The engine's feedback on a submission. It is stored, so that a replay repeats it."""
 
     blockers: tuple[Blocker, ...] = ()
     assessments: tuple[Assessed, ...] = ()
@@ -72,14 +71,14 @@ class StepFeedback:
 
 @dataclass(frozen=True, slots=True)
 class StepReply:
-    """Where a run stands, as the agent is to be told."""
+    """The reply to start_workflow or continue_workflow: the current step and its tokens."""
 
     run: McpRunRecord
     workflow: Workflow
-    step: StepView | None  # None once the run is complete, and then the tokens are not given out
+    step: StepView | None  # None once the run is complete; the tokens are then left out
     continue_token: str
     checkpoint_token: str
-    findings: StepFeedback
+    feedback: StepFeedback
     occasion: Literal["start", "advance", "resume"] = "advance"
     recovery: str = ""
     drift: tuple[tuple[str, str, str], ...] = ()
@@ -87,8 +86,8 @@ class StepReply:
     stale_roots: tuple[str, ...] = ()
 
     def with_notice(self, notice: str) -> "StepReply":
-        notices = (*self.findings.notices, notice)
-        return replace(self, findings=replace(self.findings, notices=notices))
+        notices = (*self.feedback.notices, notice)
+        return replace(self, feedback=replace(self.feedback, notices=notices))
 
     @property
     def prompt(self) -> str:
@@ -97,44 +96,44 @@ class StepReply:
 
     @property
     def retryable(self) -> bool:
-        return all(blocker.retryable for blocker in self.findings.blockers)
+        return all(blocker.retryable for blocker in self.feedback.blockers)
 
     def json(self) -> JsonDict:
-        kind = "blocked" if self.findings.blockers else "ok"
-        assessments = [_assessment(item) for item in self.findings.assessments]
+        kind = "blocked" if self.feedback.blockers else "ok"
+        assessments = [_assessment(item) for item in self.feedback.assessments]
         drift = [
             {"code": "BINDING_DRIFT", "slotId": slot, "pinnedValue": pinned, "currentValue": now}
             for slot, pinned, now in self.drift
         ]
         return {
-            **non_empty(kind=self.occasion != "start" and kind),
+            **({} if self.occasion == "start" else {"kind": kind}),
             **self._position(),
-            **(self._block() if self.findings.blockers else {}),
+            **(self._blocked_fields() if self.feedback.blockers else {}),
             **non_empty(
                 stepContext=non_empty(assessments=assessments),
-                references=self.occasion != "advance" and references_json(self.workflow),
+                references=None if self.occasion == "advance" else references_json(self.workflow),
                 warnings=[*self.warnings, *drift],
                 staleRoots=self.stale_roots,
-                notices=self.findings.notices,
-                protocol=self.occasion == "start" and PROTOCOL,
+                notices=self.feedback.notices,
+                protocol=PROTOCOL if self.occasion == "start" else None,
             ),
         }
 
     def _position(self) -> JsonDict:
         step = self.step
-        always = {
+        common = {
             "isComplete": step is None,
             "preferences": {"autonomy": "guided", "riskPolicy": "conservative"},
         }
         if step is None:
-            return always | {"pending": None, "nextIntent": "complete", "nextCall": None}
+            return common | {"pending": None, "nextIntent": "complete", "nextCall": None}
         intent = "perform_pending_then_continue"
         if self.occasion == "resume":
             intent = "rehydrate_only"
         elif step.needs_confirmation:
             intent = "await_user_confirmation"
         tier = step.model_tier or self.run.model_tier or self.workflow.model_tier
-        return always | {
+        return common | {
             "continueToken": self.continue_token,
             "checkpointToken": self.checkpoint_token,
             "pending": {"stepId": step.step_id, "title": step.title, "prompt": self.prompt}
@@ -143,8 +142,8 @@ class StepReply:
             "nextCall": next_call(self.continue_token) if self.retryable else None,
         }
 
-    def _block(self) -> JsonDict:
-        blockers = self.findings.blockers
+    def _blocked_fields(self) -> JsonDict:
+        blockers = self.feedback.blockers
         issues = [issue for blocker in blockers for issue in blocker.issues]
         fixes = [blocker.suggested_fix for blocker in blockers if blocker.issues]
         followups = (
@@ -156,14 +155,16 @@ class StepReply:
             "blockers": {"blockers": [_blocker(blocker) for blocker in blockers]},
             "retryable": self.retryable,
         } | non_empty(
-            retryContinueToken=self.retryable and self.continue_token,
-            validation=issues and {"issues": issues, "suggestions": fixes},
+            retryContinueToken=self.continue_token if self.retryable else None,
+            validation={"issues": issues, "suggestions": fixes} if issues else None,
             assessmentFollowup=next(followups, None),
         )
 
 
 @dataclass(frozen=True, slots=True)
 class ResumeCandidate:
+    """A run that resume_session offers."""
+
     match: SearchMatch
     resume_token: str
     snippet: str
@@ -179,7 +180,7 @@ class ResumeCandidate:
             "resumeToken": self.resume_token,
             "snippet": self.snippet,
             "confidence": self.match.confidence,
-            "matchExplanation": f"{'; '.join(map(REASONS.__getitem__, reasons)).capitalize()}.",
+            "matchExplanation": f"{'; '.join(REASONS[reason] for reason in reasons).capitalize()}.",
             "pendingStepId": run.step_id,
             "isComplete": run.step_id is None,
             "lastModifiedMs": int(run.updated_at * 1000),
@@ -190,6 +191,8 @@ class ResumeCandidate:
 
 @dataclass(frozen=True, slots=True)
 class ResumeReply:
+    """The reply to resume_session: the best matches, and how many runs were searched."""
+
     best: tuple[ResumeCandidate, ...]
     total: int
 
@@ -198,6 +201,7 @@ class ResumeReply:
 
 
 def next_call(token: str, **params: str) -> JsonDict:
+    """The continue_workflow call that the client should make next."""
     return {"tool": "continue_workflow", "params": {"continueToken": token, **params}}
 
 

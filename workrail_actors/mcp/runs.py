@@ -1,4 +1,4 @@
-"""A stored node, read back as the engine's values."""
+"""Starts, advances, checkpoints and finds MCP runs. Every reply is built from stored data."""
 
 import hashlib
 import json
@@ -55,35 +55,37 @@ _FEEDBACK = TypeAdapter(StepFeedback)
 
 @dataclass(frozen=True, slots=True)
 class RunPosition:
+    """A stored node of a run, with its workflow and its decoded state."""
+
     run: McpRunRecord
     node: Node
     workflow: Workflow
     state: State
-    findings: StepFeedback
+    feedback: StepFeedback
 
     @property
     def step(self) -> StepView | None:
-        return _pending(self.workflow, self.state)
+        return _pending_view(self.workflow, self.state)
 
 
-def _pending(workflow: Workflow, state: State) -> StepView | None:
+def _pending_view(workflow: Workflow, state: State) -> StepView | None:
     return render_step(workflow, state, unattended=False) if state.pending else None
 
 
 def _to_stored(
     workflow: Workflow, result: Moved | Blocked, text: str, *, first: bool
 ) -> NodeResult:
-    """The engine's result as it is stored. `text` is what the run can then be found by."""
+    """The engine's result in its stored form. resume_session searches the words of `text`."""
     if isinstance(result, Blocked):
-        findings = StepFeedback(result.blockers)
+        feedback = StepFeedback(result.blockers)
     else:
-        findings = StepFeedback((), result.assessments, result.notices)
-    step = _pending(workflow, result.state)
+        feedback = StepFeedback((), result.assessments, result.notices)
+    step = _pending_view(workflow, result.state)
     return NodeResult(
-        outcome="blocked" if findings.blockers else "started" if first else "advanced",
+        outcome="blocked" if feedback.blockers else "started" if first else "advanced",
         state=replace(result.state, context={}).to_json(),
         context=json.dumps(result.state.context, ensure_ascii=False),
-        findings=json.dumps(asdict(findings)),
+        findings=json.dumps(asdict(feedback)),
         step_id=step.step_id if step else None,
         step_title=step.title if step else None,
         words=searchable(text),
@@ -91,9 +93,11 @@ def _to_stored(
 
 
 class PositionReader:
+    """Reads stored nodes as RunPositions. Raises Failure if the data is missing or damaged."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        # Parsing costs as much as the workflow is long, and a step must not.
+        # Cached, so that the cost of a step does not grow with the length of the workflow.
         self._pinned = lru_cache(_MAX_CACHED_WORKFLOWS)(self._read_pinned)
 
     def at(self, db: Db, node_id: int) -> RunPosition:
@@ -106,9 +110,9 @@ class PositionReader:
     def of(self, run: McpRunRecord, node: Node, workflow: Workflow | None = None) -> RunPosition:
         try:
             state = replace(State.from_json(node.state), context=json.loads(node.context))
-            findings = _FEEDBACK.validate_json(node.findings)
+            feedback = _FEEDBACK.validate_json(node.findings)
             return RunPosition(
-                run, node, workflow or self._pinned(run.workflow_hash), state, findings
+                run, node, workflow or self._pinned(run.workflow_hash), state, feedback
             )
         except (ValueError, TypeError, KeyError) as error:
             message = f"The stored data of {run.session_id} is damaged."
@@ -122,24 +126,23 @@ class PositionReader:
             return Workflow.from_json(progress.pinned(db, workflow_hash))
 
 
-# Starting, continuing, marking and finding runs. A reply is only ever made from what is stored.
-
-
 MAX_BLOCKS = 10
 MAX_CANDIDATES = 5
 MAX_SNIPPET_BYTES = 2048
 
-_NOT_STORED = "Your context was not stored: only an advance stores it. Send it with your output."
+_NOT_STORED = "Your context was not stored: send it together with a step's output."
 _REPLAYED = (
-    "This token was already used, so this is its recorded answer, and what you sent now was not "
+    "This token was already used, so this is the earlier reply, and what you sent now was not "
     'stored. To redo that step, call with the same token and intent "rehydrate".'
 )
 
 
 class Runs:
+    """The run tools, on top of the store and the workflow engine."""
+
     def __init__(self, database: Database, clock: Clock, log: EventQueue) -> None:
         self._database, self._clock, self._log = database, clock, log
-        self._places = PositionReader(database)
+        self._positions = PositionReader(database)
         with database.reading() as db:
             self._signer = Signer(mcp_runs.signing_key(db))
 
@@ -149,9 +152,16 @@ class Runs:
             raise Failure(started.code, started.message, "No run was started.")
         checkout, name = checkout_of(call.workspace), secrets.token_hex(10)
         opening = McpRunStart(
-            *(f"sess_{name}", f"run_{name}", workflow.id, workflow.hash),
-            *(call.goal, call.model_tier, call.workspace_path),
-            *(checkout.repository, checkout.branch, checkout.head_sha),
+            f"sess_{name}",
+            f"run_{name}",
+            workflow.id,
+            workflow.hash,
+            call.goal,
+            call.model_tier,
+            call.workspace_path,
+            checkout.repository,
+            checkout.branch,
+            checkout.head_sha,
         )
         first = _to_stored(workflow, started, call.goal, first=True)
 
@@ -161,9 +171,9 @@ class Runs:
             root = mcp_runs.create_run(db, opening, first, self._clock.now())
             return mcp_runs.run(db, root.run), root
 
-        place = self._places.of(*self._database.write(begin), workflow)
+        position = self._positions.of(*self._database.write(begin), workflow)
         self._log.emit(RunMoved(first.outcome, first.step_id), opening.session_id)
-        return replace(self._shown(place), occasion="start")
+        return replace(self._reply(position), occasion="start")
 
     def proceed(self, call: arguments.ContinueWorkflow) -> StepReply:
         token = self._signer.read(call.continue_token, TokenKind.CONTINUE, TokenKind.RESUME)
@@ -172,11 +182,11 @@ class Runs:
     def checkpoint(self, call: arguments.CheckpointWorkflow) -> JsonDict:
         token = self._signer.read(call.checkpoint_token, TokenKind.CHECKPOINT)
         with self._database.reading() as db:
-            place = self._places.at(db, token.node)
-        step, now = place.step, self._clock.now()
+            position = self._positions.at(db, token.node)
+        step, now = position.step, self._clock.now()
         assert step, "a finished node has no tokens"
         self._database.write(
-            lambda db: mcp_runs.checkpoint(db, place.node, step.step_id, step.title, now)
+            lambda db: mcp_runs.checkpoint(db, position.node, step.step_id, step.title, now)
         )
         return {
             "checkpointNodeId": f"node_{token.node}",
@@ -190,18 +200,21 @@ class Runs:
             here, branch=call.git_branch or here.branch, head_sha=call.git_head_sha or here.head_sha
         )
         ids = frozenset(filter(None, (call.run_id, call.session_id, call.query)))
-        sought = SearchQuery(ids, words_of(call.query or ""), here)
+        query = SearchQuery(ids, words_of(call.query or ""), here)
         with self._database.reading() as db:
             runs = mcp_runs.runs(db)
             if call.same_workspace_only:
                 runs = [run for run in runs if run.repository == here.repository]
-            matches = rank_runs(runs, mcp_runs.words(db), sought)
-            return ResumeReply(tuple(islice(self._healthy(db, matches), MAX_CANDIDATES)), len(runs))
+            matches = rank_runs(runs, mcp_runs.words(db), query)
+            return ResumeReply(
+                tuple(islice(self._readable_candidates(db, matches), MAX_CANDIDATES)), len(runs)
+            )
 
-    def _healthy(self, db: Db, matches: list[SearchMatch]) -> Iterator[ResumeCandidate]:
+    def _readable_candidates(self, db: Db, matches: list[SearchMatch]) -> Iterator[ResumeCandidate]:
+        """The matches whose stored data can still be read."""
         for match in matches:
             with suppress(Failure):
-                self._places.at(db, match.run.tip)
+                self._positions.at(db, match.run.tip)
                 _, notes = mcp_runs.last_unblocked(db, match.run.tip)
                 snippet = clipped(notes, MAX_SNIPPET_BYTES)
                 yield ResumeCandidate(match, self._resume_token(match.run.tip), snippet)
@@ -218,80 +231,84 @@ class Runs:
         payload = json.dumps([sent.notes, sent.artifacts, sent.context], sort_keys=True)
         digest = hashlib.sha256(payload.encode()).hexdigest()
         with self._database.reading() as db:
-            place = self._places.at(db, token.node)
+            position = self._positions.at(db, token.node)
             node = mcp_runs.child(db, token.node, token.attempt)
-        node = node or self._record(place, token.attempt, sent, digest)
-        shown = self._shown(self._places.of(place.run, node))
-        return shown if node.digest == digest else shown.with_notice(_REPLAYED)
+        node = node or self._record(position, token.attempt, sent, digest)
+        reply = self._reply(self._positions.of(position.run, node))
+        return reply if node.digest == digest else reply.with_notice(_REPLAYED)
 
     def _record(
-        self, place: RunPosition, attempt: int, sent: engine.Submission, digest: str
+        self, position: RunPosition, attempt: int, sent: engine.Submission, digest: str
     ) -> Node:
-        if place.state.blocks >= MAX_BLOCKS:
-            raise self._too_many_blocks(place)
-        result = engine.advance(place.workflow, place.state, sent)
+        if position.state.blocks >= MAX_BLOCKS:
+            raise self._too_many_blocks(position)
+        result = engine.advance(position.workflow, position.state, sent)
         if isinstance(result, engine.Refused):
-            suggestion = "Nothing was stored. Mend that, and call again with the same token."
+            suggestion = "Nothing was stored. Fix that, and call again with the same token."
             raise Failure(result.code, result.message, suggestion)
-        step = place.step
+        step = position.step
         assert step, "the engine refuses to advance a finished run"
-        answer = SubmissionRecord(
+        submission = SubmissionRecord(
             step.step_id, step.title, sent.notes, json.dumps(sent.artifacts), digest
         )
-        after = _to_stored(place.workflow, result, sent.notes, first=False)
+        after = _to_stored(position.workflow, result, sent.notes, first=False)
         node = self._database.write(
             lambda db: mcp_runs.record_submission(
-                db, place.node, attempt, answer, after, self._clock.now()
+                db, position.node, attempt, submission, after, self._clock.now()
             )
         )
         if node.digest == digest:
-            self._log.emit(RunMoved(after.outcome, after.step_id), place.run.session_id)
+            self._log.emit(RunMoved(after.outcome, after.step_id), position.run.session_id)
         return node
 
-    def _too_many_blocks(self, place: RunPosition) -> Failure:
+    def _too_many_blocks(self, position: RunPosition) -> Failure:
         with self._database.reading() as db:
-            before, _ = mcp_runs.last_unblocked(db, place.node.id)
+            before, _ = mcp_runs.last_unblocked(db, position.node.id)
         return Failure(
             "PRECONDITION_FAILED",
-            f"This step was blocked {MAX_BLOCKS} times in a row, and takes no more retries.",
-            "Tell your user what blocks it. To try the step afresh, make the call in nextCall.",
+            f"This step was blocked {MAX_BLOCKS} times in a row, so it cannot be retried.",
+            "Tell your user what blocks it. To restart the step, make the call in nextCall.",
             nextCall=next_call(self._resume_token(before), intent="rehydrate"),
         )
 
     def _rehydrate(self, token: Token, call: arguments.ContinueWorkflow) -> StepReply:
         with self._database.reading() as db:
-            place = self._places.at(db, token.node)
+            position = self._positions.at(db, token.node)
             before = mcp_runs.notes_before(db, token.node, MAX_RECOVERY_BYTES)
             after = mcp_runs.notes_after(db, token.node, MAX_RECOVERY_BYTES)
-            # Blocked attempts alone do not take a run past its step.
+            # Blocked attempts are not branches, so count only if the run went past this step.
             branches = mcp_runs.count_branches(db, token.node) if after else 0
         recovery = render_recovery(
-            place.workflow,
-            place.state,
+            position.workflow,
+            position.state,
             [Note(*note) for note in before],
             branches=branches,
             downstream=[Note(*note) for note in after],
         )
-        shown = replace(self._shown(place, fresh_attempt()), occasion="resume", recovery=recovery)
-        if place.workflow.bindings:
-            workspace = real_path(Path(call.workspace_path or place.run.workspace))
+        reply = replace(
+            self._reply(position, fresh_attempt()), occasion="resume", recovery=recovery
+        )
+        if position.workflow.bindings:
+            workspace = real_path(Path(call.workspace_path or position.run.workspace))
             try:
-                drift = place.workflow.binding_drift(read_bindings(place.workflow.id, workspace))
-                shown = replace(shown, drift=tuple(drift))
-            except UserError as error:  # the run has its own copy, and can go on
-                shown = shown.with_notice(str(error))
-        return shown.with_notice(_NOT_STORED) if call.context else shown
+                drift = position.workflow.binding_drift(
+                    read_bindings(position.workflow.id, workspace)
+                )
+                reply = replace(reply, drift=tuple(drift))
+            except UserError as error:  # the run can continue with its pinned bindings
+                reply = reply.with_notice(str(error))
+        return reply.with_notice(_NOT_STORED) if call.context else reply
 
-    def _shown(self, place: RunPosition, attempt: int = 0) -> StepReply:
-        """With an attempt of its own the step is shown afresh, without how the run got there."""
-        findings = replace(place.findings, blockers=(), assessments=()) if attempt else None
+    def _reply(self, position: RunPosition, attempt: int = 0) -> StepReply:
+        """The reply for a position. A new attempt leaves out earlier blockers and assessments."""
+        feedback = replace(position.feedback, blockers=(), assessments=()) if attempt else None
         return StepReply(
-            place.run,
-            place.workflow,
-            place.step,
-            self._signer.write(Token(TokenKind.CONTINUE, place.node.id, attempt)),
-            self._signer.write(Token(TokenKind.CHECKPOINT, place.node.id, attempt)),
-            findings or place.findings,
+            position.run,
+            position.workflow,
+            position.step,
+            self._signer.write(Token(TokenKind.CONTINUE, position.node.id, attempt)),
+            self._signer.write(Token(TokenKind.CHECKPOINT, position.node.id, attempt)),
+            feedback or position.feedback,
         )
 
     def _resume_token(self, node_id: int) -> str:

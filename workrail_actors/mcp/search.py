@@ -1,4 +1,4 @@
-"""Which stored runs someone most likely means."""
+"""Ranks stored runs for resume_session, by id, words, commit, branch and recency."""
 
 import re
 import unicodedata
@@ -28,6 +28,8 @@ _MIN_SHARE = 0.4
 
 @dataclass(frozen=True, slots=True)
 class SearchQuery:
+    """What resume_session is looking for."""
+
     ids: frozenset[str]
     words: tuple[str, ...]
     checkout: GitPosition
@@ -35,6 +37,8 @@ class SearchQuery:
 
 @dataclass(frozen=True, slots=True)
 class SearchMatch:
+    """A run, with the keys of REASONS that apply to it, best first."""
+
     run: McpRunRecord
     reasons: tuple[str, ...]
     text_score: float
@@ -51,43 +55,44 @@ def words_of(text: str) -> tuple[str, ...]:
 
 
 def searchable(text: str) -> str:
-    """A text's words with a space on each side, as they are stored."""
+    """The text's words as they are stored for searching, with a space on each side of each."""
     words = words_of(text)
     return f" {' '.join(words)} " if words else ""
 
 
 def rank_runs(
-    runs: Iterable[McpRunRecord], texts: Iterable[tuple[int, str]], sought: SearchQuery
+    runs: Iterable[McpRunRecord], texts: Iterable[tuple[int, str]], query: SearchQuery
 ) -> list[SearchMatch]:
-    # For each run, the sought words that it has, and whether whole or only as part of a word.
+    """The runs, best match first. `texts` pairs a run's `seq` with its searchable words."""
+    # For each run, the query words found in it: True for a whole word, False for part of one.
     found: dict[int, dict[str, bool]] = defaultdict(dict)
-    for seq, text in texts if sought.words else ():
-        has = found[seq]
-        for word in sought.words:
-            if not has.get(word) and word in text:
+    for seq, text in texts if query.words else ():
+        words_found = found[seq]
+        for word in query.words:
+            if not words_found.get(word) and word in text:
                 whole = f" {word} " in text
                 if whole or len(word) >= _MIN_PARTIAL_LENGTH:
-                    has[word] = whole
-    return sorted((_match(run, found[run.seq], sought) for run in runs), key=_order)
+                    words_found[word] = whole
+    return sorted((_match(run, found[run.seq], query) for run in runs), key=_order)
 
 
-def _match(run: McpRunRecord, has: Mapping[str, bool], sought: SearchQuery) -> SearchMatch:
-    here = sought.checkout
-    share = sum(map(len, has)) / sum(map(len, sought.words)) if has else 0
-    has_all = share == 1 and all(has.values())
-    holds = {
-        "matched_exact_id": run.run_id in sought.ids or run.session_id in sought.ids,
+def _match(run: McpRunRecord, words_found: Mapping[str, bool], query: SearchQuery) -> SearchMatch:
+    here = query.checkout
+    share = sum(map(len, words_found)) / sum(map(len, query.words)) if words_found else 0
+    has_all = share == 1 and all(words_found.values())
+    applies = {
+        "matched_exact_id": run.run_id in query.ids or run.session_id in query.ids,
         "matched_notes": has_all,
         "matched_notes_partial": share >= _MIN_SHARE and not has_all,
         "matched_workflow_id": any(
-            len(word) >= _MIN_PARTIAL_LENGTH and word in run.workflow_id for word in sought.words
+            len(word) >= _MIN_PARTIAL_LENGTH and word in run.workflow_id for word in query.words
         ),
         "matched_head_sha": run.head_sha and run.head_sha == here.head_sha,
         "matched_branch": run.branch
         and here.branch
         and (run.branch.startswith(here.branch) or here.branch.startswith(run.branch)),
     }
-    reasons = [reason for reason, held in holds.items() if held] or ["recency_fallback"]
+    reasons = [reason for reason in applies if applies[reason]] or ["recency_fallback"]
     if run.repository == here.repository:
         reasons.append("matched_repo_root")
     return SearchMatch(run, tuple(reasons), share)

@@ -1,7 +1,7 @@
-"""The tools and the tags resource on the MCP SDK.
+"""Serves the tools and the tags resource through the MCP SDK.
 
-No session is kept. A token says all there is to know of a client, so any process can answer any
-request, and a client notices no restart.
+The server is stateless. A token holds everything about a client's position, so any process can
+answer any request, and clients do not notice a restart.
 """
 
 import time
@@ -37,12 +37,12 @@ TAGS = types.Resource(
 
 
 def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
-    """Good for one `run()`."""
-    described = {
+    """Build the SDK's server and HTTP transport. Its `run()` can be called only once."""
+    sdk_tools = {
         name: types.Tool(
             name=name,
             description=tool.description,
-            input_schema=tool.takes.input_schema(),
+            input_schema=tool.arguments_model.input_schema(),
             annotations=types.ToolAnnotations(
                 read_only_hint=tool.read_only,
                 idempotent_hint=tool.idempotent,
@@ -53,7 +53,7 @@ def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
     }
 
     async def list_tools(_context: Any, _params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list(described.values()))
+        return types.ListToolsResult(tools=list(sdk_tools.values()))
 
     async def call_tool(_context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         if params.name not in TOOLS:
@@ -79,7 +79,7 @@ def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
     server: Server[Any] = Server(
         "workrail-server",
         version=__version__,
-        get_tool_input_schema=lambda name: described[name].input_schema if name in TOOLS else None,
+        get_tool_input_schema=lambda name: sdk_tools[name].input_schema if name in TOOLS else None,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
         on_list_resources=list_resources,
@@ -108,11 +108,8 @@ def _result(texts: Iterable[str], *, failed: bool) -> types.CallToolResult:
     return types.CallToolResult(content=content, is_error=failed)
 
 
-# The server inside an editor's own process, for when there is no primary that it can share.
-
-
 class EmbeddedServer:
-    """Takes the primary's place, and gets the same requests by a call instead of a socket."""
+    """The server run inside the bridge's process, when there is no primary that it can use."""
 
     def __init__(self, tools: Tools, logs: Path, stop: Callable[[], None]) -> None:
         self._logs, self.close = logs, stop
@@ -126,7 +123,7 @@ class EmbeddedServer:
         return self._portal.call(self._post, request)
 
     def watch(self) -> None:
-        """It cannot be lost, which leaves this thread free for the primary's one chore."""
+        """Never returns, since this server cannot be lost. Prunes the logs, as a primary does."""
         while True:
             prune(self._logs)
             time.sleep(PRUNE_EVERY_S)

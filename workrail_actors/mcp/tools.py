@@ -1,4 +1,4 @@
-"""The seven tools: what each says of itself, and what a call does."""
+"""The seven MCP tools: their descriptions, and what a call to each does."""
 
 import os
 import traceback
@@ -25,15 +25,17 @@ ToolReply = JsonDict | StepReply | ResumeReply
 
 @dataclass(frozen=True, slots=True)
 class McpTool:
+    """A tool as it is listed to clients, with the method that runs it."""
+
     description: str
-    takes: type[arguments.Arguments]
+    arguments_model: type[arguments.Arguments]
     run: Callable[["Tools", Any], ToolReply]
     read_only: bool = False
     idempotent: bool = True
 
 
 class Tools:
-    """Safe to call from many threads. Nothing is kept between calls but caches."""
+    """Runs tool calls. It is thread-safe, and keeps only caches between calls."""
 
     def __init__(self, settings: Settings, tree: Tree) -> None:
         self._layout = layout_of(settings)
@@ -42,10 +44,10 @@ class Tools:
         self._emit = tree.log.emit
 
     def call(self, name: str, sent: JsonDict) -> list[str]:
-        """The reply's text items. Whatever goes wrong is raised as a Failure."""
+        """Run a tool, and return the text items of its reply. Raises Failure for every error."""
         tool = TOOLS[name]
         try:
-            return self._text(tool.run(self, tool.takes.read(sent)))
+            return self._as_text(tool.run(self, tool.arguments_model.read(sent)))
         except Failure:
             raise
         except UnknownWorkflow as error:
@@ -54,7 +56,7 @@ class Tools:
             suggestion = "Nothing was stored. Make the same call again."
             raise Failure("INTERNAL_ERROR", str(error), suggestion, retry_after_ms=1000) from error
         except UserError as error:
-            suggestion = "Mend that, or tell your user, and call again."
+            suggestion = "Fix that, or tell your user, and call again."
             raise Failure("PRECONDITION_FAILED", str(error), suggestion) from error
         except Exception as error:
             self._emit(ToolCrashed(name, traceback.format_exc()))
@@ -66,22 +68,22 @@ class Tools:
         return compact(listings.tags_json(self._catalog.listing(NO_WORKSPACE)))
 
     def list_workflows(self, call: arguments.ListWorkflows) -> JsonDict:
-        warnings = self._enter(call.workspace)
+        warnings = self._visit(call.workspace)
         listing = self._catalog.listing(call.workspace)
-        answer = listings.listing_json(listing, call.tags, with_sources=call.include_sources)
-        return answer | non_empty(warnings=(*warnings, *answer.get("warnings", ())))
+        reply = listings.listing_json(listing, call.tags, with_sources=call.include_sources)
+        return reply | non_empty(warnings=(*warnings, *reply.get("warnings", ())))
 
     def inspect_workflow(self, call: arguments.InspectWorkflow) -> JsonDict:
-        warnings = self._enter(call.workspace)
-        answer = listings.inspection_json(
+        warnings = self._visit(call.workspace)
+        reply = listings.inspection_json(
             self._catalog.find(call.workflow_id, call.workspace), call.mode
         )
-        return answer | non_empty(warnings=warnings, staleRoots=self._catalog.stale_roots())
+        return reply | non_empty(warnings=warnings, staleRoots=self._catalog.stale_roots())
 
     def start_workflow(self, call: arguments.StartWorkflow) -> StepReply:
-        warnings, stale_roots = self._enter(call.workspace), self._catalog.stale_roots()
-        shown = self._runs.start(self._catalog.load(call.workflow_id, call.workspace), call)
-        return replace(shown, warnings=warnings, stale_roots=stale_roots)
+        warnings, stale_roots = self._visit(call.workspace), self._catalog.stale_roots()
+        reply = self._runs.start(self._catalog.load(call.workflow_id, call.workspace), call)
+        return replace(reply, warnings=warnings, stale_roots=stale_roots)
 
     def continue_workflow(self, call: arguments.ContinueWorkflow) -> StepReply:
         return self._runs.proceed(call)
@@ -97,14 +99,17 @@ class Tools:
         change(Path(call.path))
         return {"action": call.action, "path": os.path.normpath(call.path)}
 
-    def _enter(self, workspace: Path) -> tuple[str, ...]:
-        """Only a warning if it is not there: the client may see another file system than we do."""
+    def _visit(self, workspace: Path) -> tuple[str, ...]:
+        """Remember the workspace, and return any warnings.
+
+        A missing one is not an error, because the client may see a different file system.
+        """
         if not os.path.isdir(workspace):  # noqa: PTH112 (Path.is_dir raises when access is denied)
             return (f"{workspace} is not a directory, so no project's workflows were looked for.",)
         self._catalog.remember(workspace)
         return ()
 
-    def _text(self, reply: ToolReply) -> list[str]:
+    def _as_text(self, reply: ToolReply) -> list[str]:
         match reply:
             case dict():
                 return [compact(reply)]
@@ -142,7 +147,7 @@ TOOLS = {
             idempotent=False,
         ),
         McpTool(
-            "With output, hand in the current step and get the next: use the latest "
+            "With output, submit the current step and get the next: use the latest "
             "continueToken, and put what you did, found and decided in output.notesMarkdown. "
             "Without output, show the token's step again with the earlier notes.",
             arguments.ContinueWorkflow,
@@ -154,7 +159,7 @@ TOOLS = {
             Tools.checkpoint_workflow,
         ),
         McpTool(
-            "Find an earlier run to go on with, by words from its goal or notes, id or branch.",
+            "Find an earlier run to resume, by words from its goal or notes, id or branch.",
             arguments.ResumeSession,
             Tools.resume_session,
             read_only=True,

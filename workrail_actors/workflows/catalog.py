@@ -1,4 +1,4 @@
-"""Which workflow an id means in a workspace, given all the sources and their precedence."""
+"""Finds and lists a workspace's workflows, across all sources in order of precedence."""
 
 import os
 import re
@@ -25,7 +25,7 @@ from workrail_actors.workflows.sources.source import (
 )
 
 MAX_HINTS = 5
-# It can hold no files, so it has only the operator's workflows.
+# A workspace with no files, for looking only in the operator's sources.
 NO_WORKSPACE = Path(os.devnull)
 
 _RENAMED = {
@@ -41,50 +41,51 @@ class UnknownWorkflow(UserError):
 
 
 class Catalog:
-    """Long-lived, and safe to share between threads. Each call sees the files as they are now.
+    """Looks up workflows by id. It is thread-safe, and each call sees the files as they are now.
 
-    When `attended`, a workspace also gets the workflows of the ancestors and other worktrees that
-    were passed to `remember`. Unattended runs go without: another worktree may have a stranger's
-    branch checked out. Nor may their repository, which their agent can write, replace a workflow
-    of the operator's that has a verification command.
+    When `attended`, a workspace also gets the workflows of the parent folders and other worktrees
+    that were passed to `remember`. Unattended runs do not, because another worktree may have an
+    untrusted branch checked out. Also, their agent can write to the repository, so the repository
+    may not replace an operator's workflow that has a verification command.
     """
 
     def __init__(self, settings: Settings, *, attended: bool = False) -> None:
         self._sources = Sources(settings, use_remembered_roots=attended)
         self._attended = attended
-        # One remembers a single result for each file, so the two ways to compile it need two.
+        # A Linker caches one result per file, and `_protected` compiles without the workspace.
         self._linker, self._operators_linker = Linker(), Linker()
 
     def load(self, workflow_id: str, workspace: Path) -> Workflow:
-        """Raises UnknownWorkflow, InvalidWorkflow, or UserError for a bad bindings file."""
+        """The compiled workflow. Raises UnknownWorkflow, InvalidWorkflow or another UserError."""
         return self.find(workflow_id, workspace).workflow
 
     def find(self, workflow_id: str, workspace: Path) -> Listed:
         """As `load`, with where the workflow comes from."""
         workspace = real_path(workspace)
-        found = self._answer_to(workflow_id, workspace)
+        found = self._find_file(workflow_id, workspace)
         if found is None:
             raise self._unknown(workflow_id, workspace)
         return self._listed(*found, workspace)
 
     def compile(self, definition: Definition, workspace: Path) -> Workflow:
-        """Compile a definition, which need be in no source, as if it were started there."""
+        """Compile any definition with the workspace's routines, bindings and references."""
         workspace = real_path(workspace)
         return self._linker.link(definition, workspace, partial(self.routine, workspace=workspace))
 
     def routine(self, name: str, workspace: Path) -> Definition | None:
-        """What a call to that routine means in a workspace, given by its real path."""
-        found = self._answer_to(f"routine-{name}", workspace)
+        """The routine with that name, if there is one. `workspace` is a real path."""
+        found = self._find_file(f"routine-{name}", workspace)
         file = found[1] if found else self._bundled(f"wr.routine-{name}")
         return parse(file.text, file.origin) if file else None
 
     def stale_roots(self) -> tuple[str, ...]:
-        """Those of a listing, without its cost: no file is compiled and no server is asked."""
+        """The configured directories that are missing. Compiles nothing and uses no network."""
         directories = (s for s in self._sources.of(None, afresh=False) if isinstance(s, Directory))
         named = (each for each in directories if each.source.named_by_operator)
         return tuple(each.source.location for each in named if not os.path.isdir(each.path))  # noqa: PTH112
 
     def listing(self, workspace: Path) -> Listing:
+        """Every workflow, source and rejected file that the workspace has."""
         workspace = real_path(workspace)
         taken: set[str] = set()
         listed: list[Listed] = []
@@ -124,7 +125,7 @@ class Catalog:
         self._sources.detach(path)
 
     def remember(self, workspace: Path) -> None:
-        """Note that someone works here. Writes at most once a day, and never fails the caller."""
+        """Record that the workspace is in use. Writes at most once a day, and never raises."""
         self._sources.remember(workspace)
 
     def _compiled(self, file: WorkflowFile, workspace: Path) -> Workflow:
@@ -140,12 +141,12 @@ class Catalog:
             workflow, definition.examples, tag_of(file.id), source, file.origin, staleness
         )
 
-    def _answer_to(self, workflow_id: str, workspace: Path) -> tuple[Source, WorkflowFile] | None:
-        """The file with that id or, failing that, with the id that has replaced it."""
+    def _find_file(self, workflow_id: str, workspace: Path) -> tuple[Source, WorkflowFile] | None:
+        """The file with that id or, if the id was renamed, with its new id."""
         if not _PLAUSIBLE_ID.fullmatch(workflow_id):
             return None
         operators_only = workspace == NO_WORKSPACE or self._is_bundled(workflow_id)
-        # A miss may mean a new directory in a large tree, so it gets a second, thorough look.
+        # A large tree's directories are cached, so after a miss, search it again.
         for afresh in (False,) if operators_only else (False, True):
             for wanted in dict.fromkeys((workflow_id, _current_id(workflow_id))):
                 for scanner in self._sources.of(
@@ -157,16 +158,17 @@ class Catalog:
         return None
 
     def _protected(self, workflow_id: str) -> tuple[Source, WorkflowFile] | None:
-        """The operator's file for the id, if replacing it could take a check out of a run."""
-        own = None if self._attended else self._answer_to(workflow_id, NO_WORKSPACE)
-        # Compiled apart from the repository, which so has no say. One that fails stays protected.
+        """The operator's file for the id, if replacing it could remove a verification command."""
+        operators_file = None if self._attended else self._find_file(workflow_id, NO_WORKSPACE)
+        # Compile it without the repository, so that the repository cannot affect the result. A file
+        # that fails to compile stays protected.
         with suppress(UserError):
-            if own:
-                definition = parse(own[1].text, own[1].origin)
+            if operators_file:
+                definition = parse(operators_file[1].text, operators_file[1].origin)
                 routine = partial(self.routine, workspace=NO_WORKSPACE)
                 if not self._operators_linker.link(definition, NO_WORKSPACE, routine).runs_commands:
                     return None
-        return own
+        return operators_file
 
     def _bundled(self, workflow_id: str) -> WorkflowFile | None:
         return next(iter(self._sources.configured.bundled.scan(workflow_id).files), None)
@@ -187,7 +189,7 @@ class Catalog:
                     files.setdefault(file.id, file)
             if failure := SourceReport(source, 0, 0, scan.failure, scan.absent).trouble:
                 hints.append(failure)
-            # A file that could not be read has no id to go by, only its name.
+            # An unreadable file has no id, so match on its name.
             hints += [r.errors[0] for r in scan.rejected if nearest(asked, [Path(r.origin).stem])]
         advice = "Run `workrail list` to see them all."
         by_name = {Path(file.origin).stem: file.id for file in files.values() if file.listed}

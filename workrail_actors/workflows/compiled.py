@@ -1,4 +1,4 @@
-"""A workflow ready to run. It needs no other file, so it can be pinned to a run."""
+"""A compiled workflow. It needs no other file, so a run can store (pin) its own copy."""
 
 import hashlib
 from collections.abc import Mapping
@@ -30,6 +30,8 @@ class _Compiled(BaseModel):
 
 
 class Step(_Compiled):
+    """A step as it is shown and checked, after routines and generated steps are expanded."""
+
     kind: Literal["step"]
     id: str
     title: str
@@ -49,9 +51,9 @@ class Step(_Compiled):
     function_names: tuple[str, ...] = ()
     functions: tuple[Function, ...] = ()
     delegations: tuple[Delegation, ...] = ()
-    # On the step that declares it. Never templated, so no context can reach a shell through it.
+    # Set on the step that declares it. Never templated, so context values cannot reach a shell.
     verify_command: str | None = None
-    # On the generated step that asks for the same command, when it has no prompt of its own.
+    # The same command, set on the generated "Verify" step if that has no prompt of its own.
     asks_to_run: str | None = None
 
     @property
@@ -64,6 +66,8 @@ class Step(_Compiled):
 
 
 class Loop(_Compiled):
+    """A loop, with its body expanded."""
+
     kind: Literal["loop"]
     id: str
     title: str
@@ -80,11 +84,15 @@ class Loop(_Compiled):
 
 
 class PinnedReference(_Compiled):
+    """A reference, with the path that it had at compile time, or None if it was missing."""
+
     declared: Reference
     path: str | None
 
 
 class Binding(_Compiled):
+    """An extension point's default, and the project's override if it has one."""
+
     slot_id: str
     default: str
     override: str | None
@@ -95,6 +103,8 @@ class Binding(_Compiled):
 
 
 class Workflow(_Compiled):
+    """The compiled workflow that the engine runs."""
+
     id: str
     name: str
     description: str
@@ -122,7 +132,7 @@ class Workflow(_Compiled):
 
     @cached_property
     def readers(self) -> Mapping[str, int]:
-        """For each context key, a bit for every top-level step whose condition reads it."""
+        """For each context key, a bit mask of the top-level steps whose conditions read it."""
         readers: dict[str, int] = {}
         for index, step in enumerate(self.steps):
             for condition in step.conditions:
@@ -132,7 +142,7 @@ class Workflow(_Compiled):
 
     @property
     def runs_commands(self) -> bool:
-        """Whether the host proves any of its steps by a command, when it runs unattended."""
+        """Whether any step has a verification command."""
         bodies = (node.body if isinstance(node, Loop) else (node,) for node in self.steps)
         return any(step.verify_command for body in bodies for step in body)
 

@@ -1,4 +1,4 @@
-"""From a definition to the workflow that is pinned to a run."""
+"""Compiles a definition: inlines routines, and adds verification, audit and synthesis steps."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -35,7 +35,7 @@ def compile_workflow(
     bindings: Mapping[str, str],
     resolve_reference: Callable[[str, Literal["workspace", "package"]], str | None],
 ) -> Workflow:
-    """`routine` takes a bare name, such as `design-review`. Raises InvalidWorkflow."""
+    """The workflow that a run pins. Raises InvalidWorkflow."""
     slots = tuple(
         Binding(slot_id=point.slot_id, default=point.default, override=bindings.get(point.slot_id))
         for point in definition.extension_points
@@ -64,7 +64,7 @@ def compile_workflow(
 
 
 class _Expansion:
-    """Turns each written step into the steps that run, and gathers the errors on the way."""
+    """Expands each step of the file into the steps that run, and collects the errors."""
 
     def __init__(
         self,
@@ -75,24 +75,24 @@ class _Expansion:
         self._definition = definition
         self._routine = cache(routine)
         self._bindings = bindings
-        self._written = {step.id: (place, step) for place, step, _ in definition.walk()}
+        self._written = {step.id: (location, step) for location, step, _ in definition.walk()}
         self._count = 0
         self.problems: list[Problem] = []
 
     def top_level(self) -> Iterator[Step | Loop]:
-        for place, step, loop in self._definition.walk():
+        for location, step, loop in self._definition.walk():
             if isinstance(step, LoopStep):
                 yield self._loop(step)
             elif loop is None:
-                yield from self._steps(step, place, None)
+                yield from self._steps(step, location, None)
 
     def _loop(self, loop: LoopStep) -> Loop:
         ids = [loop.body] if isinstance(loop.body, str) else [step.id for step in loop.body]
         body = tuple(
             step
-            for place, written in map(self._written.__getitem__, ids)
+            for location, written in (self._written[step_id] for step_id in ids)
             if not isinstance(written, LoopStep)
-            for step in self._steps(written, place, loop)
+            for step in self._steps(written, location, loop)
         )
         source = loop.loop.condition_source
         if isinstance(source, ContextSource):
@@ -111,33 +111,33 @@ class _Expansion:
             functions=loop.function_definitions,
         )
 
-    def _steps(self, written: BodyStep, place: Location, loop: LoopStep | None) -> list[Step]:
+    def _steps(self, written: BodyStep, location: Location, loop: LoopStep | None) -> list[Step]:
         if self._count > MAX_STEPS:
             return []
         if isinstance(written, ParallelStep):
             steps = list(_parallel(written))
         elif written.template_call:
             steps = []
-            for part in _inline_routine(written, place, self._definition, loop, self._routine):
+            for part in _inline_routine(written, location, self._definition, loop, self._routine):
                 if isinstance(part, Problem):
                     self.problems.append(part)
                 else:
-                    steps += self._standard(part, place, _conditions(written))
+                    steps += self._standard(part, location, _conditions(written))
         else:
-            steps = list(self._standard(written, place, ()))
+            steps = list(self._standard(written, location, ()))
         self._count += len(steps)
         if self._count > MAX_STEPS:
             self.problems.append(TOO_MANY_STEPS)
         return steps
 
     def _standard(
-        self, written: StandardStep, place: Location, outer: Conditions
+        self, written: StandardStep, location: Location, outer: Conditions
     ) -> Iterator[Step]:
         prompt = prompt_of(written, self._definition.features, self._bindings)
         for slot, value in self._bindings.items():
             if "{{wr." in value and value in prompt:
                 cause = f"The value bound to {slot!r} holds `{{{{wr.`."
-                self.problems.append(Problem(place, cause, "Bind the slot to plain text."))
+                self.problems.append(Problem(location, cause, "Bind the slot to plain text."))
         verification, audit = written.verification, written.audit
         step = _step(
             written,
@@ -205,15 +205,12 @@ def _generated(parent: Step, suffix: str, label: str, **fields: Any) -> Step:
     )
 
 
-# Putting a routine's steps in the place of the step that calls it.
-
-
 _ARGUMENT = re.compile(r"(?<!\{)\{([A-Za-z_]\w*)\}(?!\})", re.ASCII)
 
 
 def _inline_routine(
     caller: StandardStep,
-    place: Location,
+    location: Location,
     definition: Definition,
     loop: LoopStep | None,
     find: FindRoutine,
@@ -222,12 +219,12 @@ def _inline_routine(
     call = caller.template_call
     if call is None or not call.template_id.startswith(ROUTINE_PREFIX):
         return
-    place = (*place, "templateCall")
+    location = (*location, "templateCall")
     name = call.template_id.removeprefix(ROUTINE_PREFIX)
     routine = find(name)
     if routine is None:
-        fix = "Use the name of one that `workrail list` shows, less `wr.routine-`."
-        yield Problem((*place, "templateId"), f"No routine is named {name!r}.", fix)
+        fix = "Use the name of one that `workrail list` shows, without `wr.routine-`."
+        yield Problem((*location, "templateId"), f"No routine is named {name!r}.", fix)
         return
 
     args = {k: coerced(v) for k, v in call.args.items() if isinstance(v, str | int | float)}
@@ -238,13 +235,13 @@ def _inline_routine(
     for step in routine.steps:
         if not isinstance(step, StandardStep) or step.prompt is None:
             cause = f"Step {step.id!r} of routine {name!r} has no `prompt`."
-            yield Problem(place, cause, "Give it one, or start the routine as a workflow.")
+            yield Problem(location, cause, "Give it one, or start the routine as a workflow.")
             continue
         for key in _ARGUMENT.findall(f"{step.title} {step.prompt}"):
             if key not in args:
                 cause = f"Routine {name!r} needs this argument."
                 fix = "Give it as text, a number, true or false."
-                yield Problem((*place, "args", key), cause, fix)
+                yield Problem((*location, "args", key), cause, fix)
         inlined = step.model_copy(
             update={
                 "id": f"{caller.id}.{step.id}",
@@ -255,12 +252,13 @@ def _inline_routine(
         )
         for problem in step_problems(inlined, (), definition, loop):
             cause = f"In step {step.id!r} of routine {name!r}: {problem.cause}"
-            yield Problem(place, cause, problem.fix)
+            yield Problem(location, cause, problem.fix)
         yield inlined
 
 
 def call_problems(definition: Definition, find: FindRoutine) -> Iterator[Problem]:
-    for place, step, loop in definition.walk():
+    """The errors in the definition's routine calls."""
+    for location, step, loop in definition.walk():
         if isinstance(step, StandardStep):
-            parts = _inline_routine(step, place, definition, loop, find)
+            parts = _inline_routine(step, location, definition, loop, find)
             yield from (part for part in parts if isinstance(part, Problem))

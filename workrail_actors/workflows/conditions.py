@@ -1,4 +1,4 @@
-"""Conditions on the run's context."""
+"""Evaluates and describes conditions, such as `runCondition`, on the run's context."""
 
 import operator
 from collections.abc import Iterator, Mapping
@@ -51,19 +51,19 @@ class Condition(StrictModel):
 
     @property
     def decider(self) -> str | None:
-        """The one field, besides `var`, that is looked at."""
+        """The name of the operator that is evaluated. Any other operators are ignored."""
         candidates = _COMBINERS if self.var is None else _SIGNS
         present = self.model_fields_set
         return next((name for name in candidates if name in present), None)
 
-    def nodes(self, place: Location = ()) -> "Iterator[tuple[Location, Condition]]":
+    def nodes(self, location: Location = ()) -> "Iterator[tuple[Location, Condition]]":
         """This node and every one below it."""
-        yield place, self
+        yield location, self
         for key, parts in (("and", self.and_), ("or", self.or_)):
             for index, part in enumerate(parts or ()):
-                yield from part.nodes((*place, key, index))
+                yield from part.nodes((*location, key, index))
         if self.not_:
-            yield from self.not_.nodes((*place, "not"))
+            yield from self.not_.nodes((*location, "not"))
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -75,6 +75,7 @@ class _Malformed(Exception):
 
 
 def holds(condition: Condition | None, context: Context) -> bool:
+    """Whether the condition is true. An absent or empty condition is."""
     if condition is None or not condition.model_fields_set:
         return True
     try:

@@ -1,4 +1,4 @@
-"""The shape of each artifact that an agent can be asked to hand in."""
+"""Output contracts: the artifacts that a step can require, with their fields and examples."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -192,15 +192,14 @@ class AssessmentArtifact(Artifact):
     dimensions: Annotated[dict[str, Level], length(1)]
 
 
-# What an `outputContract` can ask for, and how each artifact is described and checked.
-
-
 LOOP_CONTROL = "wr.contracts.loop_control"
 ASSESSMENT = "wr.contracts.assessment"
 
 
 @dataclass(frozen=True, slots=True)
 class Contract:
+    """A kind of artifact, the model that validates it, and sample fields to show the agent."""
+
     kind: str
     model: type[Artifact]
     sample: dict[str, object]
@@ -211,6 +210,7 @@ class Contract:
         return {"kind": self.kind, **version, **self.sample}
 
     def among(self, artifacts: Iterable[object]) -> list[dict[str, Any]]:
+        """The artifacts of this contract's kind."""
         return [
             item for item in artifacts if isinstance(item, dict) and item.get("kind") == self.kind
         ]
@@ -240,10 +240,11 @@ class Contract:
                 return f"{{{', '.join(fields)}}}"
             if "enum" in schema or "const" in schema:
                 return "|".join(schema.get("enum") or [schema["const"]])
-            most = schema.get("maxItems") or schema.get("maxLength") or schema.get("maximum")
+            maximum = schema.get("maxItems") or schema.get("maxLength") or schema.get("maximum")
             name = f"[{outline(schema['items'])}]" if "items" in schema else schema["type"]
-            least = f">={schema['minLength']}" if schema.get("minLength", 0) > 1 else ""
-            return schema.get("description") or f"{name}{least}{f'<={most}' if most else ''}"
+            minimum = f">={schema['minLength']}" if schema.get("minLength", 0) > 1 else ""
+            limits = f"{minimum}<={maximum}" if maximum else minimum
+            return schema.get("description") or f"{name}{limits}"
 
         return outline(root)
 

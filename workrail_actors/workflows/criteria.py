@@ -16,22 +16,22 @@ CriteriaNode = Criterion | tuple[Criterion, ...]
 
 
 class Undecidable(Exception):
-    """A rule could not be applied, through no fault of the notes."""
+    """A rule could not be applied because the rule itself is faulty."""
 
 
-def walk(node: CriteriaNode, place: Location) -> Iterator[tuple[Location, Criterion]]:
+def walk(node: CriteriaNode, location: Location) -> Iterator[tuple[Location, Criterion]]:
     if isinstance(node, tuple):
         for index, item in enumerate(node):
-            yield from walk(item, (*place, index))
+            yield from walk(item, (*location, index))
         return
-    yield place, node
+    yield location, node
     if isinstance(node, Composition):
         for key, inner in (("and", node.and_), ("or", node.or_), ("not", node.not_)):
-            yield from walk(inner or (), (*place, key))
+            yield from walk(inner or (), (*location, key))
 
 
-def criteria_problems(criteria: CriteriaNode, place: Location) -> Iterator[Problem]:
-    for at, node in walk(criteria, place):
+def criteria_problems(criteria: CriteriaNode, location: Location) -> Iterator[Problem]:
+    for at, node in walk(criteria, location):
         match node:
             case Composition() if len(node.model_fields_set) != 1:
                 yield Problem(at, "This mixes `and`, `or` and `not`.", "Nest one in the other.")
@@ -46,7 +46,7 @@ def criteria_problems(criteria: CriteriaNode, place: Location) -> Iterator[Probl
                     compile_pattern(pattern, node.flags)
                 except BadPattern as error:
                     cause = f"This regular expression is not valid: {error}."
-                    yield Problem((*at, "pattern"), cause, "Write it as JavaScript would take it.")
+                    yield Problem((*at, "pattern"), cause, "Use JavaScript's syntax.")
             case Rule(type="schema", schema_=dict(schema)):
                 from workrail_actors.workflows.notes_schema import BadSchema, check_schema
 
@@ -58,10 +58,10 @@ def criteria_problems(criteria: CriteriaNode, place: Location) -> Iterator[Probl
 
 
 def failures(criteria: CriteriaNode, notes: str, context: Context) -> list[str]:
-    """A message for each way in which the notes fall short. Raises Undecidable."""
+    """A message for each rule that the notes fail. Raises Undecidable."""
     deadline = time.monotonic() + CRITERIA_SECONDS
 
-    def of(node: CriteriaNode) -> list[str]:
+    def check(node: CriteriaNode) -> list[str]:
         match node:
             case Rule():
                 return (
@@ -70,23 +70,23 @@ def failures(criteria: CriteriaNode, notes: str, context: Context) -> list[str]:
             case Composition(or_=tuple(options)):
                 messages = []
                 for option in options:
-                    if not (failed := of(option)):
+                    if not (failed := check(option)):
                         return []
                     messages.append(" and ".join(failed))
                 return [f"Meet one of these: {' | '.join(messages)}"]
             case Composition(not_=Rule() | Composition() as inner):
-                if of(inner):
+                if check(inner):
                     return []
                 rules = [rule for _, rule in walk(inner, ()) if isinstance(rule, Rule)]
-                messages = [f"{rule.message} ({_demand(rule)})" for rule in rules]
+                messages = [f"{rule.message} ({_describe_rule(rule)})" for rule in rules]
                 return [f"The notes must not meet this: {'; '.join(messages)}"]
             case Composition():
-                return of(node.and_ or ())
+                return check(node.and_ or ())
             case _:
-                return [message for item in node for message in of(item)]
+                return [message for item in node for message in check(item)]
 
     try:
-        return of(criteria)
+        return check(criteria)
     except TimeoutError:
         return [f"Checking the notes took over {CRITERIA_SECONDS:g} seconds. Send shorter notes."]
 
@@ -108,7 +108,7 @@ def _rule_failures(rule: Rule, notes: str, deadline: float) -> list[str]:
             try:
                 detail = violation(notes, rule.schema_ or {}, deadline)
             except BadSchema as error:
-                raise Undecidable(f"The step's schema is at fault: {error}.") from None
+                raise Undecidable(f"The step's schema is faulty: {error}.") from None
             return [f"{rule.message} ({detail})"] if detail else []
         case _:
             assert_never(rule.type)
@@ -116,24 +116,28 @@ def _rule_failures(rule: Rule, notes: str, deadline: float) -> list[str]:
 
 
 def requirements(node: CriteriaNode, context: Context) -> list[str]:
-    """Each rule that applies, in words; all of the result must be met."""
+    """The rules that apply, in words for the prompt. The notes must meet every line."""
     match node:
         case Rule():
-            return [f"{node.message} ({_demand(node)})"] if holds(node.condition, context) else []
+            return (
+                [f"{node.message} ({_describe_rule(node)})"]
+                if holds(node.condition, context)
+                else []
+            )
         case Composition(or_=tuple(options)):
             each = [" and ".join(requirements(option, context)) for option in options]
             # An option with nothing that applies is already met.
             return [f"One of: [{'] or ['.join(each)}]"] if all(each) else []
         case Composition(not_=Rule() | Composition() as inner):
-            barred = " and ".join(requirements(inner, context))
-            return [f"Not this: [{barred}]"] if barred else []
+            forbidden = " and ".join(requirements(inner, context))
+            return [f"Not this: [{forbidden}]"] if forbidden else []
         case Composition():
             return requirements(node.and_ or (), context)
         case _:
             return [line for item in node for line in requirements(item, context)]
 
 
-def _demand(rule: Rule) -> str:
+def _describe_rule(rule: Rule) -> str:
     match rule.type:
         case "contains":
             return f"contain {compact(rule.value or '')}"

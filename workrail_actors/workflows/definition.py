@@ -1,4 +1,4 @@
-"""A workflow file as its author wrote it. The JSON Schema is made from these models."""
+"""The workflow file format, as pydantic models. The JSON Schema is generated from them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
@@ -27,10 +27,10 @@ from workrail_actors.workflows.shapes import (
     length,
 )
 
-_NUMERAL = "(0|[1-9][0-9]*)"
-_LABEL = f"({_NUMERAL}|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)"
+_NUMBER = "(0|[1-9][0-9]*)"
+_LABEL = f"({_NUMBER}|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)"
 SEMVER = (
-    rf"^{_NUMERAL}\.{_NUMERAL}\.{_NUMERAL}(-{_LABEL}(\.{_LABEL})*)?"
+    rf"^{_NUMBER}\.{_NUMBER}\.{_NUMBER}(-{_LABEL}(\.{_LABEL})*)?"
     r"(\+[0-9a-zA-Z-]+(\.[0-9a-zA-Z-]+)*)?$"
 )
 WORKFLOW_ID = r"^([a-z0-9_-]+|[a-z][a-z0-9_-]+\.[a-z][a-z0-9_-]+)$"
@@ -125,7 +125,7 @@ Confirmation = Annotated[
 
 
 class OutputContract(StrictModel):
-    """An artifact that the step must hand in."""
+    """An artifact that the step must submit."""
 
     contract_ref: Text = Field(description="Such as wr.contracts.loop_control.")
     required: Flag = True
@@ -296,7 +296,7 @@ class Synthesis(StrictModel):
 
 
 class ParallelStep(_AnyStep):
-    """Tells the agent to run other workflows side by side."""
+    """Tells the agent to run other workflows in parallel."""
 
     type: Literal["parallel"]
     parallel_delegations: Annotated[Unique[Delegation], length(1)]
@@ -304,7 +304,7 @@ class ParallelStep(_AnyStep):
 
 
 class ArtifactSource(StrictModel):
-    """The loop goes on until a body step hands in `wr.loop_control` with `stop`."""
+    """The loop goes on until a body step submits `wr.loop_control` with `stop`."""
 
     kind: Literal["artifact_contract"]
     contract_ref: Text
@@ -434,7 +434,7 @@ class Definition(StrictModel):
         return self._document
 
     def walk(self) -> Iterator[tuple[Location, TopStep, LoopStep | None]]:
-        """Every step as written, with its place and the loop that runs it."""
+        """Every step as written, with its location and the loop that runs it."""
         loops = [step for step in self.steps if isinstance(step, LoopStep)]
         named = {loop.body: loop for loop in loops if isinstance(loop.body, str)}
         for index, step in enumerate(self.steps):

@@ -1,4 +1,4 @@
-"""From the text of a JSON or YAML file to plain values, and from a key back to its line."""
+"""Parses a JSON or YAML workflow file into plain values, and finds the line of each key."""
 
 import json
 import math
@@ -20,6 +20,8 @@ _QUOTE_IT = "If it is meant as text, put it in quotes."
 
 @dataclass(frozen=True)
 class Document:
+    """A workflow file's text, and the path or URL that it came from."""
+
     text: str
     origin: str
 
@@ -37,7 +39,7 @@ class Document:
         if not self.text.strip():
             self._refuse("The file is empty.", "Write a workflow in it, or remove it.")
         try:
-            return _JsonConverter().of(self._yaml if self.is_yaml else self._json(), ())
+            return _JsonConverter().convert(self._yaml if self.is_yaml else self._json(), ())
         except _NotJson as error:
             raise InvalidWorkflow(self.placed([error.problem])) from None
         except RecursionError:
@@ -57,11 +59,11 @@ class Document:
         """Keys that one object has twice. YAML does not allow that at all."""
         seen: set[Location] = set()
         repeated: Location | None = None
-        for place, _ in () if self.is_yaml else _json_locations(self.text):
-            if place in seen and place[: len(repeated or ())] != repeated:
-                repeated = place
-                yield place
-            seen.add(place)
+        for location, _ in () if self.is_yaml else _json_locations(self.text):
+            if location in seen and location[: len(repeated or ())] != repeated:
+                repeated = location
+                yield location
+            seen.add(location)
 
     def _json(self) -> Any:
         try:
@@ -83,7 +85,7 @@ class Document:
 
         try:
             return load_yaml(self.text)
-        except (YAMLError, TypeError, KeyError) as error:  # the last two: odd keys and tags
+        except (YAMLError, TypeError, KeyError) as error:  # the last two: unusual keys and tags
             mark = getattr(error, "problem_mark", None)
             self._refuse(
                 f"Not valid YAML: {one_line(getattr(error, 'problem', None) or str(error), 160)}.",
@@ -96,14 +98,14 @@ class Document:
     def _json_lines(self) -> dict[Location, int]:
         return dict(_json_locations(self.text))
 
-    def _line(self, place: Location) -> int:
+    def _line(self, location: Location) -> int:
         if self.is_yaml:
             from workrail_actors.yaml_files import line_of
 
-            return line_of(self._yaml, place)
-        while place and place not in self._json_lines:
-            place = place[:-1]
-        return self._json_lines.get(place, 1)
+            return line_of(self._yaml, location)
+        while location and location not in self._json_lines:
+            location = location[:-1]
+        return self._json_lines.get(location, 1)
 
     def _refuse(self, cause: str, fix: str, line: int = 1) -> NoReturn:
         raise InvalidWorkflow([Problem((), cause, fix, self.origin, line)]) from None
@@ -133,8 +135,8 @@ def _json_locations(text: str) -> Iterator[tuple[Location, int]]:
 
 
 class _NotJson(Exception):
-    def __init__(self, place: Location, cause: str, fix: str) -> None:
-        self.problem = Problem(place, cause, fix)
+    def __init__(self, location: Location, cause: str, fix: str) -> None:
+        self.problem = Problem(location, cause, fix)
 
 
 class _JsonConverter:
@@ -143,9 +145,9 @@ class _JsonConverter:
     def __init__(self) -> None:
         self._size = 0
 
-    def of(self, value: Any, place: Location) -> Any:
-        if len(place) > MAX_DEPTH:
-            raise _NotJson(place[:4], *_TOO_DEEP)
+    def convert(self, value: Any, location: Location) -> Any:
+        if len(location) > MAX_DEPTH:
+            raise _NotJson(location[:4], *_TOO_DEEP)
         self._size += 8 + (len(value) if isinstance(value, str) else 0)
         if self._size > MAX_EXPANDED_BYTES:
             raise _NotJson((), "The file's aliases expand too far.", "Use fewer of them.")
@@ -160,12 +162,19 @@ class _JsonConverter:
             case float() if math.isfinite(value):
                 return whole(float(value))
             case list():
-                return [self.of(item, (*place, index)) for index, item in enumerate(value)]
+                return [self.convert(item, (*location, index)) for index, item in enumerate(value)]
             case dict() if all(isinstance(key, str) for key in value):
-                return {self.of(k, place): self.of(v, (*place, k)) for k, v in value.items()}
+                return {
+                    self.convert(k, location): self.convert(v, (*location, k))
+                    for k, v in value.items()
+                }
             case dict():
                 raise _NotJson(
-                    place, "A key here is not text.", "Quote it, or the text that starts with {{."
+                    location,
+                    "A key here is not text.",
+                    "Quote it, or the text that starts with {{.",
                 )
             case _:
-                raise _NotJson(place, f"{one_line(str(value), 40)} is no JSON value.", _QUOTE_IT)
+                raise _NotJson(
+                    location, f"{one_line(str(value), 40)} is not a JSON value.", _QUOTE_IT
+                )

@@ -1,4 +1,4 @@
-"""Starting and advancing a run: values in, values out, for the daemon and for MCP alike."""
+"""Starts and advances a run, with no I/O. The daemon and the MCP server both use it."""
 
 import json
 from collections.abc import Mapping
@@ -47,6 +47,8 @@ OUTCOMES = ("success", "partial", "abandoned", "error")
 
 @dataclass(frozen=True, slots=True)
 class Submission:
+    """What the agent sends to complete a step."""
+
     notes: str = ""
     artifacts: tuple[Any, ...] = ()
     context: Mapping[str, Any] = field(default_factory=dict)
@@ -54,8 +56,10 @@ class Submission:
 
 @dataclass(frozen=True, slots=True)
 class Moved:
+    """The run started, or its step was accepted. `state` is at the next step, or complete."""
+
     state: State
-    # The confirmation that the step just accepted asks for. The caller decides what follows.
+    # The gate of the step that was just accepted, if it has one. The caller acts on it.
     gate: GateKind | None = None
     notices: tuple[str, ...] = ()
     skipped: tuple[SkippedStep, ...] = ()
@@ -64,7 +68,7 @@ class Moved:
 
 @dataclass(frozen=True, slots=True)
 class Blocked:
-    """The step stays pending. The state has the attempt's context, and counts it in `blocks`."""
+    """The step was not accepted. `state` keeps the submitted context, and counts the attempt."""
 
     state: State
     blockers: tuple[Blocker, ...]
@@ -72,30 +76,30 @@ class Blocked:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    """Nothing is to be recorded."""
+    """The call was invalid, and nothing should be stored."""
 
     code: Literal["VALIDATION_ERROR", "PRECONDITION_FAILED"]
     message: str
 
 
 def start(workflow: Workflow, context: Mapping[str, Any]) -> Moved | Refused:
-    sent = _checked(context)
+    sent = _validated_context(context)
     if isinstance(sent, Refused):
         return sent
     state = State(None, {}, autonomous=sent.get(MODE_KEY) == "true")
-    return _move(workflow, _merged(workflow, state, sent), stop=False)
+    return _move(workflow, _merge_context(workflow, state, sent), stop=False)
 
 
 def advance(workflow: Workflow, state: State, submission: Submission) -> Moved | Blocked | Refused:
     if state.pending is None:
         return Refused("PRECONDITION_FAILED", "The run is already complete.")
-    sent = _checked(submission.context)
+    sent = _validated_context(submission.context)
     if isinstance(sent, Refused):
         return sent
     notices: tuple[str, ...] = ()
     if state.autonomous and sent.pop(MODE_KEY, "true") != "true":
         notices = (f"{MODE_KEY} is set by the host, and was not changed.",)
-    state = _merged(workflow, state, sent)
+    state = _merge_context(workflow, state, sent)
 
     step, context = pending_step(workflow, state), visible_context(workflow, state)
     blockers, assessments = check_submission(
@@ -118,7 +122,7 @@ def _move(workflow: Workflow, state: State, *, stop: bool) -> Moved | Refused:
     return Moved(selected.state, notices=selected.notices, skipped=selected.skipped)
 
 
-def _merged(workflow: Workflow, state: State, sent: Mapping[str, Any]) -> State:
+def _merge_context(workflow: Workflow, state: State, sent: Mapping[str, Any]) -> State:
     if not sent:
         return state
     context = {key: value for key, value in {**state.context, **sent}.items() if value is not None}
@@ -128,8 +132,8 @@ def _merged(workflow: Workflow, state: State, sent: Mapping[str, Any]) -> State:
     return replace(state, context=context, retest=retest)
 
 
-def _checked(context: Mapping[str, Any]) -> dict[str, Any] | Refused:
-    """A copy of the context as storage would give it back, if it is within the limits."""
+def _validated_context(context: Mapping[str, Any]) -> dict[str, Any] | Refused:
+    """A copy of the context after a round trip through JSON, if it is within the limits."""
 
     def refused(message: str) -> Refused:
         return Refused("VALIDATION_ERROR", message)

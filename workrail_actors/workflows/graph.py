@@ -8,7 +8,7 @@ from workrail_actors.workflows.compiled import Loop, Step, Workflow
 from workrail_actors.workflows.conditions import describe
 from workrail_actors.workflows.values import coerced
 
-# Where an edge still to be drawn starts, and its label.
+# Edges that have no target yet: the node that each starts from, and its label.
 _Ends = list[tuple[str, str]]
 
 
@@ -63,13 +63,15 @@ class _Chart:
         return f"n{self._count}"
 
     def _link(self, ends: _Ends, target: str) -> None:
-        self.edges += (f"  {end} -->{label and f'|{label}|'} {target}" for end, label in ends)
+        for end, label in ends:
+            arrow = f"-->|{label}|" if label else "-->"
+            self.edges.append(f"  {end} {arrow} {target}")
 
 
 def _label(step: Step) -> str:
     marks = [item.workflow_id for item in step.delegations]
     if step.verify_command:
-        marks.append(f"proof: {step.verify_command}")
+        marks.append(f"verify: {step.verify_command}")
     if step.gate:
         when = f" if {describe(step.gate.condition)}" if step.gate.condition else ""
         marks.append(("approval" if step.gate.kind == "human_approval" else "confirm") + when)
@@ -86,6 +88,6 @@ def _rule(loop: Loop) -> str:
 
 
 def _quoted(label: str) -> str:
-    """The label with all that Mermaid or HTML would act on written as entities."""
+    """The label in quotes, with Mermaid's and HTML's special characters escaped."""
     text = one_line(label).replace('"', "'") or "-"
     return '"' + re.sub(r"[#&<>`%$\\]", lambda found: f"#{ord(found[0])};", text) + '"'

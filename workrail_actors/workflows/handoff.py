@@ -1,4 +1,4 @@
-"""The handoff: how a run's last notes would have its commit and its pull request worded."""
+"""Reads the handoff in a run's last notes: the commit subject, and the pull request's text."""
 
 import json
 import re
@@ -13,7 +13,7 @@ _BULLET = re.compile(r"\s*[-*]\s+`?([^`\s]+)")
 
 @dataclass(frozen=True, slots=True)
 class Handoff:
-    """Whatever the notes leave out is empty."""
+    """The handoff's fields. Any that the notes leave out is empty."""
 
     subject: str
     title: str
@@ -24,7 +24,7 @@ class Handoff:
 
 
 def read_handoff(notes: str) -> Handoff:
-    fields, prose = _block(notes) or (_lines(notes), notes)
+    fields, prose = _json_block(notes) or (_key_value_lines(notes), notes)
 
     def text(key: str) -> str:
         return value.strip() if isinstance(value := fields.get(key), str) else ""
@@ -36,13 +36,17 @@ def read_handoff(notes: str) -> Handoff:
     if kind and subject and not subject.startswith((f"{kind}(", f"{kind}:")):
         subject = f"{kind}({scope}): {subject}" if scope else f"{kind}: {subject}"
     return Handoff(
-        *(subject, text("prTitle"), text("prBody")),
-        *(texts("filesChanged"), texts("followUpTickets"), prose.strip()),
+        subject,
+        text("prTitle"),
+        text("prBody"),
+        texts("filesChanged"),
+        texts("followUpTickets"),
+        prose.strip(),
     )
 
 
-def _block(notes: str) -> tuple[dict[str, Any], str] | None:
-    """Read to the end of the JSON and not to the next fence, as `prBody` may hold one."""
+def _json_block(notes: str) -> tuple[dict[str, Any], str] | None:
+    """The JSON block's fields and the other notes. `prBody` may hold a fence, so parse the JSON."""
     for fence in _FENCE.finditer(notes):
         with suppress(ValueError, RecursionError):
             fields, end = json.JSONDecoder(strict=False).raw_decode(notes, fence.end())
@@ -51,7 +55,7 @@ def _block(notes: str) -> tuple[dict[str, Any], str] | None:
     return None
 
 
-def _lines(notes: str) -> dict[str, Any]:
+def _key_value_lines(notes: str) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     files: list[str] | None = None
     for line in notes.splitlines():

@@ -1,8 +1,8 @@
-"""How large a workflow, and what is sent to it, may be."""
+"""Size and time limits for workflows, and for what an agent submits."""
 
 MAX_FILE_BYTES = 1_000_000
 MAX_DEPTH = 64
-# YAML aliases can make a small file stand for a huge one.
+# YAML aliases can expand a small file into a huge value.
 MAX_EXPANDED_BYTES = 4 * MAX_FILE_BYTES
 MAX_STEPS = 10_000
 MAX_PASSES = 1000

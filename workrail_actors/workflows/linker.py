@@ -1,4 +1,4 @@
-"""Compiling a file with what it needs from outside: routines, bindings and references."""
+"""Compiles a definition with its routines, bindings and references, and caches the result."""
 
 import json
 import os
@@ -24,7 +24,8 @@ parse = lru_cache(maxsize=MAX_CACHED)(read_definition)
 @dataclass(frozen=True, slots=True)
 class _Linked:
     workflow: Workflow
-    # What it was made from. Definitions are compared by identity, which `parse` keeps steady.
+    # The inputs. Definitions are compared by identity: `parse` returns the same one for the same
+    # text.
     definition: Definition
     routines: Mapping[str, Definition | None]
     bindings: Mapping[str, str]
@@ -58,14 +59,14 @@ class Linker:
 
         routines: dict[str, Definition | None] = {}
 
-        def noted(name: str) -> Definition | None:
+        def find_and_record(name: str) -> Definition | None:
             if name not in routines:
                 routines[name] = routine(name)
             return routines[name]
 
         workflow = compile_workflow(
             definition,
-            routine=noted,
+            routine=find_and_record,
             bindings=bindings,
             resolve_reference=lambda source, base: references[source, base],
         )

@@ -23,8 +23,8 @@ from workrail_actors.workflows.problems import Location, Problem
 from workrail_actors.workflows.prompts import BINDING, TOKEN, prompt_of
 from workrail_actors.workflows.validation import functions_of
 
-_KEPT_BY_A_CALL = {"id", "title", "template_call", "run_condition"}
-_INERT = {"ask_for_files", "has_validation", "function_calls"}
+_KEPT_ON_ROUTINE_CALL = {"id", "title", "template_call", "run_condition"}
+_NO_EFFECT = {"ask_for_files", "has_validation", "function_calls"}
 _SPACED_TOKEN = re.compile(r"\{\{ *([\w.]+) *\}\}")
 
 
@@ -33,20 +33,20 @@ def warnings_of(definition: Definition) -> tuple[Problem, ...]:
 
 
 def _warnings(definition: Definition) -> Iterator[Problem]:
-    for place in definition.document.repeated_keys():
-        yield Problem(place, "This key appears twice, and only the last counts.", "Remove one.")
+    for location in definition.document.repeated_keys():
+        yield Problem(location, "This key appears twice, and only the last counts.", "Remove one.")
     yield from _scope_warnings(definition.function_definitions, (), "workflow")
     by_id = {step.id: step for step in definition.steps}
-    for place, step, loop in definition.walk():
+    for location, step, loop in definition.walk():
         for at, condition in _conditions(step):
             if condition is not None and condition.model_fields_set:
-                yield from _condition_warnings(condition, (*place, *at))
-        yield from _binding_warnings(step, place)
+                yield from _condition_warnings(condition, (*location, *at))
+        yield from _binding_warnings(step, location)
         if isinstance(step, LoopStep):
             body = [by_id[step.body]] if isinstance(step.body, str) else step.body
-            yield from _loop_warnings(step, body, place)
+            yield from _loop_warnings(step, body, location)
         elif isinstance(step, StandardStep):
-            yield from _step_warnings(step, place, definition, loop)
+            yield from _step_warnings(step, location, definition, loop)
 
 
 def _conditions(step: TopStep) -> Iterator[tuple[Location, Condition | None]]:
@@ -67,13 +67,13 @@ def _conditions(step: TopStep) -> Iterator[tuple[Location, Condition | None]]:
         case StandardStep():
             for index, fragment in enumerate(step.prompt_fragments):
                 yield ("promptFragments", index, "when"), fragment.when
-            for place, node in walk(step.validation_criteria, ("validationCriteria",)):
+            for location, node in walk(step.validation_criteria, ("validationCriteria",)):
                 if isinstance(node, Rule):
-                    yield (*place, "condition"), node.condition
+                    yield (*location, "condition"), node.condition
 
 
-def _condition_warnings(condition: Condition, place: Location) -> Iterator[Problem]:
-    for at, node in condition.nodes(place):
+def _condition_warnings(condition: Condition, location: Location) -> Iterator[Problem]:
+    for at, node in condition.nodes(location):
         if node.var is None and node.decider is None:
             cause = "Without `var`, `and`, `or` or `not`, this makes the whole condition false."
             yield Problem(at, cause, "Add `var`, naming the context key to test.")
@@ -91,15 +91,17 @@ def _condition_warnings(condition: Condition, place: Location) -> Iterator[Probl
             yield Problem(at, cause, "Compare with text, a number or a boolean, or use `in`.")
 
 
-def _loop_warnings(step: LoopStep, body: Sequence[TopStep], place: Location) -> Iterator[Problem]:
+def _loop_warnings(
+    step: LoopStep, body: Sequence[TopStep], location: Location
+) -> Iterator[Problem]:
     rule = step.loop
-    yield from _scope_warnings(step.function_definitions, place, "loop")
+    yield from _scope_warnings(step.function_definitions, location, "loop")
     if rule.type == "for" and isinstance(rule.count, float) and rule.count > rule.max_iterations:
         cause = f"The loop ends after {rule.max_iterations} passes, short of this count."
-        yield Problem((*place, "loop", "count"), cause, "Raise `maxIterations`.")
+        yield Problem((*location, "loop", "count"), cause, "Raise `maxIterations`.")
     if isinstance(step.require_confirmation, Gate):
         cause = "A loop is never shown as a step, so nobody is asked."
-        yield Problem((*place, "requireConfirmation"), cause, "Move this to a step.")
+        yield Problem((*location, "requireConfirmation"), cause, "Move this to a step.")
     calls_routine = any(isinstance(s, StandardStep) and s.template_call for s in body)
     decides = any(
         isinstance(inner, StandardStep)
@@ -110,43 +112,43 @@ def _loop_warnings(step: LoopStep, body: Sequence[TopStep], place: Location) -> 
     if isinstance(rule.condition_source, ArtifactSource) and not decides and not calls_routine:
         cause = "No step of the body has the loop-control contract, so none is told how to stop."
         fix = f'Give the deciding step "outputContract": {{"contractRef": "{LOOP_CONTROL}"}}.'
-        yield Problem((*place, "loop", "conditionSource"), cause, fix)
+        yield Problem((*location, "loop", "conditionSource"), cause, fix)
     if rule.condition and (rule.condition_source or decides or rule.type in ("for", "forEach")):
         cause = "This is ignored, as a count, a list, `conditionSource` or an artifact decides."
-        yield Problem((*place, "loop", "condition"), cause, "Remove it, or what overrides it.")
+        yield Problem((*location, "loop", "condition"), cause, "Remove it, or what overrides it.")
 
 
 def _step_warnings(
-    step: StandardStep, place: Location, definition: Definition, loop: LoopStep | None
+    step: StandardStep, location: Location, definition: Definition, loop: LoopStep | None
 ) -> Iterator[Problem]:
     if step.template_call:
-        for name in sorted(step.model_fields_set - _KEPT_BY_A_CALL - _INERT):
+        for name in sorted(step.model_fields_set - _KEPT_ON_ROUTINE_CALL - _NO_EFFECT):
             if getattr(step, name):
                 yield Problem(
-                    (*place, StandardStep.model_fields[name].alias or name),
+                    (*location, StandardStep.model_fields[name].alias or name),
                     "This is dropped, since the routine's steps replace this step.",
                     "Move it to a step before or after the call.",
                 )
         return
-    yield from _scope_warnings(step.function_definitions, place, "step")
+    yield from _scope_warnings(step.function_definitions, location, "step")
     for index, reference in enumerate(step.function_references):
         if reference.removesuffix("()") not in functions_of(step, definition, loop):
             cause = f"No function in scope is named {reference}."
             yield Problem(
-                (*place, "functionReferences", index), cause, "Define it, or remove this."
+                (*location, "functionReferences", index), cause, "Define it, or remove this."
             )
-    yield from _criteria_warnings(step, (*place, "validationCriteria"))
+    yield from _criteria_warnings(step, (*location, "validationCriteria"))
     for token in _SPACED_TOKEN.finditer(prompt_of(step, (), {})):
-        if " " in token[0] and TOKEN.fullmatch(tight := token[0].replace(" ", "")):
-            at = (*place, "promptBlocks" if step.prompt_blocks else "prompt")
-            yield Problem(at, f"{token[0]} is shown as it stands.", f"To fill it, write {tight}.")
+        if " " in token[0] and TOKEN.fullmatch(unspaced := token[0].replace(" ", "")):
+            at = (*location, "promptBlocks" if step.prompt_blocks else "prompt")
+            yield Problem(at, f"{token[0]} is shown literally.", f"To fill it, write {unspaced}.")
     if step.verification and TOKEN.search(step.verification.command or ""):
-        cause = "A command is run as it stands; the context never fills it."
-        yield Problem((*place, "verification", "command"), cause, "Write the command out.")
+        cause = "A command is run as written; variables in it are not filled."
+        yield Problem((*location, "verification", "command"), cause, "Write the command in full.")
 
 
-def _criteria_warnings(step: StandardStep, place: Location) -> Iterator[Problem]:
-    for at, node in walk(step.validation_criteria, place):
+def _criteria_warnings(step: StandardStep, location: Location) -> Iterator[Problem]:
+    for at, node in walk(step.validation_criteria, location):
         match node:
             case Composition(or_=()):
                 yield Problem((*at, "or"), "With no rules, this always fails.", "Add one.")
@@ -162,29 +164,29 @@ def _criteria_warnings(step: StandardStep, place: Location) -> Iterator[Problem]
                 yield Problem(
                     (*at, "condition"),
                     "While this is false the rule counts as passed, which `not` makes a failure "
-                    "that no notes can mend.",
-                    r"Drop `not`, and bar the text with a `regex` rule such as ^(?![\s\S]*TODO).",
+                    "that no notes can fix.",
+                    r"Drop `not`, and forbid the text with a `regex` rule like ^(?![\s\S]*TODO).",
                 )
 
 
-def _binding_warnings(step: TopStep, place: Location) -> Iterator[Problem]:
+def _binding_warnings(step: TopStep, location: Location) -> Iterator[Problem]:
     texts: dict[Location, str] = {("title",): step.title}
     if isinstance(step, StandardStep) and not step.template_call:
         texts["agentRole",] = step.agent_role or ""
         texts |= {("guidance", index): line for index, line in enumerate(step.guidance)}
     for at, text in texts.items():
         if token := BINDING.search(text):
-            cause = f"{token[0]} is shown as it stands, since only a prompt is given bindings."
-            yield Problem((*place, *at), cause, "Move it into the prompt.")
+            cause = f"{token[0]} is shown literally, since only a prompt is given bindings."
+            yield Problem((*location, *at), cause, "Move it into the prompt.")
 
 
 def _scope_warnings(
-    functions: Sequence[Function], place: Location, level: str
+    functions: Sequence[Function], location: Location, level: str
 ) -> Iterator[Problem]:
     for index, function in enumerate(functions):
         if function.scope not in (None, level):
             yield Problem(
-                (*place, "functionDefinitions", index, "scope"),
+                (*location, "functionDefinitions", index, "scope"),
                 f"This function is ignored, as it is declared on a {level}.",
                 f"Remove `scope`, or set it to {level!r}.",
             )

@@ -1,4 +1,4 @@
-"""Everything that a workspace can start, where it comes from, and what went wrong."""
+"""The result of listing a workspace's workflows: their tags, their sources, and any errors."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +11,8 @@ SPEC_VERSION = 3
 
 @dataclass(frozen=True, slots=True)
 class Tag:
+    """A group of workflows, and when to choose from it."""
+
     id: str
     display_name: str
     when: tuple[str, ...] = ()
@@ -38,6 +40,8 @@ class Staleness:
 
 @dataclass(frozen=True, slots=True)
 class Listed:
+    """A compiled workflow, and where it comes from."""
+
     workflow: Workflow
     examples: tuple[str, ...]
     tag: Tag
@@ -48,9 +52,11 @@ class Listed:
 
 @dataclass(frozen=True, slots=True)
 class SourceReport:
+    """How many workflows a source provides, and whether it could be read."""
+
     source: Source
     effective: int  # its valid, listed workflows that are the ones in use
-    shadowed: int  # those whose id another source answers for
+    shadowed: int  # those that a source of higher precedence replaces
     failure: str | None
     absent: bool
 
@@ -71,6 +77,8 @@ class SourceReport:
 
 @dataclass(frozen=True, slots=True)
 class Listing:
+    """Every workflow, source and rejected file that a workspace has."""
+
     workflows: tuple[Listed, ...]  # by id
     sources: tuple[SourceReport, ...]  # lowest precedence first
     rejected: tuple[Rejected, ...]
@@ -95,7 +103,7 @@ def staleness_of(validated_against: int | None) -> Staleness:
 
 
 def tag_of(workflow_id: str) -> Tag:
-    """Files hold no tags: one comes from the id, and is its namespace unless we know better."""
+    """The tag for an id: `routines`, a bundled workflow's own tag, its namespace, or `custom`."""
     namespace, dot, _ = workflow_id.partition(".")
     if workflow_id.startswith(("wr.routine-", "routine-")):
         name = "routines"

@@ -1,4 +1,4 @@
-"""From the text of a workflow file to a checked definition."""
+"""Parses and validates a workflow file, and reports all of its errors at once."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ from workrail_actors.workflows.problems import InvalidWorkflow, Location, Proble
 from workrail_actors.workflows.validation import structural_problems
 
 _PLACEHOLDER_HEADER = {"id": "stand-in", "name": "-", "description": "-", "version": "0.0.0"}
-# Steps refer to these, so without them sound steps would look broken.
+# Steps refer to these, so without them valid steps would be reported as invalid.
 _DECLARATIONS = frozenset({"assessments", "extensionPoints", "functionDefinitions"})
 _DEPENDANTS: dict[str | int, str] = {
     "assessmentRefs": "assessmentConsequences",
@@ -24,9 +24,10 @@ _DEPENDANTS: dict[str | int, str] = {
 
 
 def read_definition(text: str, origin: str, routine: FindRoutine | None = None) -> Definition:
-    """JSON, or YAML if `origin` ends in .yml or .yaml. Raises InvalidWorkflow.
+    """Parse JSON, or YAML if `origin` ends in .yml or .yaml. Raises InvalidWorkflow.
 
-    Bad routine calls are found by compiling; given `routine`, they also join a file's other errors.
+    The compiler finds bad routine calls. With `routine`, they are also reported here if the file
+    has other errors.
     """
     document = Document(text.removeprefix("\ufeff"), origin)
     data = document.values()
@@ -53,39 +54,39 @@ def read_definition(text: str, origin: str, routine: FindRoutine | None = None) 
 def _valid_part(
     data: dict[str, Any], broken: list[Location], document: Document
 ) -> Definition | None:
-    """Put stand-ins for the misshapen parts, so that one reading finds the other errors too."""
-    keys = {place[0] for place in broken}
+    """The definition with placeholders for its invalid parts, so that the rest can be checked."""
+    keys = {location[0] for location in broken}
     if keys & _DECLARATIONS or ("steps",) in broken:
         return None
     rest: dict[str, Any] = _PLACEHOLDER_HEADER | _without(data, keys - {"steps"})
     by_step: dict[Location, set[str | int]] = defaultdict(set)
-    for place in broken:
-        if place[0] == "steps":
-            depth = 4 if len(place) > 3 and place[2] == "body" else 2
-            by_step[place[:depth]].update(place[depth : depth + 1])
+    for location in broken:
+        if location[0] == "steps":
+            depth = 4 if len(location) > 3 and location[2] == "body" else 2
+            by_step[location[:depth]].update(location[depth : depth + 1])
     # Body steps first, while their loop is still there.
-    for place in sorted(by_step, key=len, reverse=True):
-        steps = rest["steps"] if len(place) == 2 else rest["steps"][place[1]]["body"]
-        steps[place[-1]] = _with_placeholders(steps[place[-1]], by_step[place], place)
+    for location in sorted(by_step, key=len, reverse=True):
+        steps = rest["steps"] if len(location) == 2 else rest["steps"][location[1]]["body"]
+        steps[location[-1]] = _with_placeholders(steps[location[-1]], by_step[location], location)
     return Definition.of(rest, document)
 
 
-def _with_placeholders(step: Any, broken: set[str | int], place: Location) -> dict[str, Any]:
-    stand_in: dict[str, Any] = {"id": "-".join(map(str, ("stand-in", *place))), "title": "-"}
+def _with_placeholders(step: Any, broken: set[str | int], location: Location) -> dict[str, Any]:
+    placeholder: dict[str, Any] = {"id": "-".join(map(str, ("stand-in", *location))), "title": "-"}
     if not broken or "type" in broken:
         # Nothing in it was checked, but a loop may name it.
         named = isinstance(step, dict) and re.fullmatch("[a-z0-9-]{3,64}", str(step.get("id")))
-        return stand_in | {"prompt": "-"} | ({"id": named[0]} if named else {})
+        return placeholder | {"prompt": "-"} | ({"id": named[0]} if named else {})
     kept = _without(step, broken | {_DEPENDANTS[key] for key in broken if key in _DEPENDANTS})
     match kept.get("type"):
         case "loop":
-            body = [stand_in | {"id": f"{stand_in['id']}-body", "prompt": "-"}]
-            stand_in |= {"loop": {"type": "for", "count": 1, "maxIterations": 1}, "body": body}
+            body = [placeholder | {"id": f"{placeholder['id']}-body", "prompt": "-"}]
+            placeholder |= {"loop": {"type": "for", "count": 1, "maxIterations": 1}, "body": body}
         case "parallel":
-            stand_in["parallelDelegations"] = [{"workflowId": "-"}]
+            placeholder["parallelDelegations"] = [{"workflowId": "-"}]
         case _ if kept.keys().isdisjoint(("promptBlocks", "templateCall")):
-            stand_in["prompt"] = "-"
-    return stand_in | kept
+            placeholder["prompt"] = "-"
+    return placeholder | kept
 
 
 def _without(data: dict[str, Any], keys: set[str | int]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Choosing the next step."""
+"""Chooses the next step: tests run conditions, and enters, repeats and ends loops."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,34 +17,38 @@ class SkippedStep:
 
 @dataclass(frozen=True, slots=True)
 class Selected:
+    """The state at the next step, with the notices and skipped steps on the way there."""
+
     state: State
     notices: tuple[str, ...]
     skipped: tuple[SkippedStep, ...]
 
 
 class MissingLoopInput(Exception):
-    """Its message names the context key, and says what to send."""
+    """A loop's count or list is missing from the context. The message says what to send."""
 
 
 def select_next(workflow: Workflow, state: State, *, stop: bool = False) -> Selected:
     """The state after the pending step, if any. `stop` is that step's loop decision."""
     search = _Search(state.context)
     loop = current_loop(workflow, state)
-    spot = search.in_loop(loop, state.loop_pass, state.body_index + 1, stop) if loop else None
+    position = search.in_loop(loop, state.loop_pass, state.body_index + 1, stop) if loop else None
     index, frontier, skipped, retest = state.index, state.frontier, state.skipped, state.retest
-    # A scan from the top, less the steps whose answer cannot have changed.
-    while spot is None and (retest or frontier < len(workflow.steps)):
+    # Equivalent to a scan from the first step, but retests a skipped step only if its inputs
+    # changed.
+    while position is None and (retest or frontier < len(workflow.steps)):
         is_new = not retest
-        index = frontier if is_new else (retest & -retest).bit_length() - 1
-        frontier += is_new
+        index = frontier if is_new else _lowest_set_bit(retest)
+        if is_new:
+            frontier += 1
         retest &= ~(1 << index)
         node = workflow.steps[index]
-        if not search.admits(node, state.context, report=is_new):
+        if not search.should_run(node, state.context, report=is_new):
             skipped |= 1 << index
             continue
         skipped &= ~(1 << index)
-        spot = search.enter(node) if isinstance(node, Loop) else (node, 0, 0)
-    step, loop_pass, body_index = spot or (None, 0, 0)
+        position = search.enter(node) if isinstance(node, Loop) else (node, 0, 0)
+    step, loop_pass, body_index = position or (None, 0, 0)
     state = replace(
         state,
         pending=step.id if step else None,
@@ -59,6 +63,10 @@ def select_next(workflow: Workflow, state: State, *, stop: bool = False) -> Sele
     return Selected(state, tuple(search.notices), tuple(search.skips.values()))
 
 
+def _lowest_set_bit(bits: int) -> int:
+    return (bits & -bits).bit_length() - 1
+
+
 # A step, its pass and its index in the body.
 _Position = tuple[Step, int, int]
 
@@ -69,7 +77,7 @@ class _Search:
         self.notices: list[str] = []
         self.skips: dict[str, SkippedStep] = {}
 
-    def admits(self, node: Step | Loop, context: Context, *, report: bool = True) -> bool:
+    def should_run(self, node: Step | Loop, context: Context, *, report: bool = True) -> bool:
         failed = next((c for c in node.conditions if not holds(c, context)), None)
         if failed and report and node.id not in self.skips:
             seen = ", ".join(
@@ -81,26 +89,26 @@ class _Search:
         return failed is None
 
     def enter(self, loop: Loop) -> _Position | None:
-        if not self._goes_on(loop, 0):
-            self.skips[loop.id] = SkippedStep(loop.id, "the loop had no pass to make")
+        if not self._continues(loop, 0):
+            self.skips[loop.id] = SkippedStep(loop.id, "the loop had nothing to repeat")
         return self.in_loop(loop, 0, 0, stop=False)
 
     def in_loop(self, loop: Loop, loop_pass: int, start: int, stop: bool) -> _Position | None:
         """The loop's next step from this point on, or None when the loop is over."""
         if stop and loop.rule.type in ("while", "until") and loop.test is None:
             return None
-        while self._goes_on(loop, loop_pass):
+        while self._continues(loop, loop_pass):
             if loop_pass >= loop.rule.max_iterations:
-                self.notices.append(self._cap_notice(loop))
+                self.notices.append(self._limit_notice(loop))
                 break
             context = with_loop_variables(loop, loop_pass, self._context)
             for index in range(start, len(loop.body)):
-                if self.admits(loop.body[index], context):
+                if self.should_run(loop.body[index], context):
                     return loop.body[index], loop_pass, index
             loop_pass, start = loop_pass + 1, 0
         return None
 
-    def _goes_on(self, loop: Loop, loop_pass: int) -> bool:
+    def _continues(self, loop: Loop, loop_pass: int) -> bool:
         if loop.rule.type in ("for", "forEach"):
             return loop_pass < self._passes_wanted(loop, loop_pass)
         if loop.test is None:
@@ -130,7 +138,7 @@ class _Search:
             f"Send the same request again with {key!r} in its context."
         )
 
-    def _cap_notice(self, loop: Loop) -> str:
+    def _limit_notice(self, loop: Loop) -> str:
         cap = loop.rule.max_iterations
         notice = f"Loop {loop.id!r} ended at its cap of {cap} {'pass' if cap == 1 else 'passes'}"
         if loop.rule.type in ("while", "until"):

@@ -1,4 +1,4 @@
-"""A rule's JSON Schema (draft 7), applied without the network and under a deadline."""
+"""Checks notes against a rule's JSON Schema (draft 7), with a deadline and no network access."""
 
 import json
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def _check_parts(resource: Resource[Any], resolver: Any) -> None:
 
 
 def _without_schema_keys(value: Any) -> Any:
-    """At a `$schema` key the library would switch to a validator that has no deadline."""
+    """Remove `$schema` keys, which would make the library use a validator with no deadline."""
     if isinstance(value, list):
         return [_without_schema_keys(item) for item in value]
     if isinstance(value, dict):

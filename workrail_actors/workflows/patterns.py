@@ -77,14 +77,15 @@ def _translate(pattern: str, flags: str) -> str:
     unicode = "u" in flags or "v" in flags
     parts = ["(?-f)"]  # JavaScript folds case letter by letter
     sizes = [0]  # the unrolled size of each open group
-    last = 0  # and of what a repeat would apply to; 0 if there is nothing to repeat
+    last = 0  # the size of the item that a repeat would apply to; 0 if there is none
     for token in _TOKEN.finditer(pattern):
         text = token[0]
         if token["repeat"]:
             if not last:
                 raise BadPattern(f"nothing to repeat at position {token.start()}")
-            # The body is laid out once for each required round, and once for any further ones.
-            sizes[-1] += last * int(token["least"] or text[0] == "+")
+            required = int(token["least"] or (1 if text[0] == "+" else 0))
+            # The body is unrolled once for each required repeat, and once for the optional ones.
+            sizes[-1] += last * required
             last = 0
         elif token["open"]:
             sizes.append(0)
@@ -106,7 +107,7 @@ def _translate(pattern: str, flags: str) -> str:
                 text = symbols.get(text) or _atom(text, unicode)
         if sizes[-1] > MAX_UNROLLED:
             raise BadPattern(
-                f"its repeat counts pass {MAX_UNROLLED:,} (for a size, use a `length` rule)"
+                f"its repeat counts exceed {MAX_UNROLLED:,} (for a size, use a `length` rule)"
             )
         parts.append(text)
     return "".join(parts)

@@ -26,7 +26,7 @@ class Problem:
 
 
 class InvalidWorkflow(UserError):
-    """Every error of one file, one a line."""
+    """A workflow file has errors. The message lists them all, one per line."""
 
     def __init__(self, problems: Iterable[Problem], workflow_id: str | None = None) -> None:
         self.problems = tuple(problems)

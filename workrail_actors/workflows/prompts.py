@@ -1,4 +1,4 @@
-"""Turning `promptBlocks` into a prompt, with the built-in text that refs and features add."""
+"""Builds a step's prompt from `promptBlocks`, refs and features, and fills in `{{variables}}`."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -17,11 +17,11 @@ REFS = {
     ),
     "wr.refs.synthesis_under_disagreement": (
         "A finding that two reviewers share is confirmed. Where they differ on severity, take the "
-        "higher unless you can refute it. Look into a finding that only one made. Rule on each "
+        "higher unless you can refute it. Look into a finding that only one made. Decide each "
         "conflict, and write down why."
     ),
     "wr.refs.parallelize_cognition_serialize_synthesis": (
-        "Independent analyses may run side by side, each with its own focus. Only you, the main "
+        "Independent analyses may run in parallel, each with its own focus. Only you, the main "
         "agent, merge their results and decide."
     ),
     "wr.refs.adversarial_challenge_rules": (
@@ -55,7 +55,7 @@ FEATURES: dict[str, dict[str, tuple[str, ...]]] = {
     },
     "wr.features.capabilities": {
         "constraints": ("Try delegation or web access once before you rely on it.",),
-        "procedure": ("Note what such a trial showed, or what you did instead.",),
+        "procedure": ("Note what that attempt showed, or what you did instead.",),
         "verify": ("Your notes state every fallback that you took.",),
     },
     "wr.features.memory_context": {"constraints": (REFS["wr.refs.memory_usage"],)},
@@ -63,19 +63,19 @@ FEATURES: dict[str, dict[str, tuple[str, ...]]] = {
 
 
 def prompt_of(step: StandardStep, features: Iterable[str], bindings: Mapping[str, str]) -> str:
-    """The step's prompt before templating. Unknown ids add nothing; the checks report them."""
+    """The step's prompt, before variables are filled. Unknown refs and features add nothing."""
 
-    def bound(text: str) -> str:
+    def with_bindings(text: str) -> str:
         return BINDING.sub(lambda token: bindings.get(token[1], token[0]), text)
 
     def text_of(value: BlockValue) -> str:
         if isinstance(value, str):
-            return bound(value)
+            return with_bindings(value)
         return "".join(REFS.get(p.ref_id, "") if isinstance(p, RefPart) else p.text for p in value)
 
     blocks = step.prompt_blocks
     if blocks is None:
-        return bound(step.prompt or "")
+        return with_bindings(step.prompt or "")
 
     def items(section: str) -> list[str]:
         added = (line for name in features for line in FEATURES.get(name, {}).get(section, ()))
@@ -86,7 +86,7 @@ def prompt_of(step: StandardStep, features: Iterable[str], bindings: Mapping[str
         "Constraints": bullets(items("constraints")),
         "Procedure": "\n".join(f"{n}. {item}" for n, item in enumerate(items("procedure"), 1)),
         "Output Required": bullets(
-            f"**{key}**: {bound(text)}" for key, text in blocks.output_required.items()
+            f"**{key}**: {with_bindings(text)}" for key, text in blocks.output_required.items()
         ),
         "Verify": bullets(items("verify")),
     }
@@ -97,13 +97,11 @@ def bullets(items: Iterable[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
 
 
-# Filling `{{name}}` and `{{a.b}}` from the run's context.
-
-
 TOKEN = re.compile(r"\{\{(?!wr\.)([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*)\}\}", re.ASCII)
 
 
 def fill(text: str, context: Context) -> str:
+    """Replace each `{{name}}` and `{{a.b}}` with its value from the run's context."""
     return TOKEN.sub(lambda token: _look_up(token[1], context), text)
 
 

@@ -1,4 +1,4 @@
-"""The text that the agent gets. Our own wording is short: it is paid for on every turn."""
+"""Renders the text that the agent gets. Keep the wording short: it costs tokens on every turn."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -37,13 +37,15 @@ _FINAL_METRICS = {
 
 @dataclass(frozen=True, slots=True)
 class StepView:
+    """The pending step, ready to show to the agent."""
+
     step_id: str
     title: str
     # Everything to tell the agent, its role included.
     prompt: str
     agent_role: str | None
     model_tier: ModelTier | None
-    # The agent is to ask its user before it goes on. Never so when unattended.
+    # Whether the agent must ask its user before it continues. Always false when unattended.
     needs_confirmation: bool
 
 
@@ -93,7 +95,7 @@ def _banner(loop: Loop, loop_pass: int) -> str:
 def _command(step: Step, unattended: bool) -> str:
     if step.verify_command and unattended:
         return (
-            "When you hand this step in, the host runs this in the workspace, and accepts the "
+            "When you submit this step, the host runs this in the workspace, and accepts the "
             f"step only if it exits 0:\n```\n{step.verify_command}\n```"
         )
     if step.asks_to_run is None:
@@ -108,9 +110,9 @@ def _delegations(delegations: Sequence[Delegation], context: Context, unattended
     if not active:
         return "No delegation applies, so there is nothing to start. Continue to the next step."
     lines = [
-        "Start these side by side with one `spawn_agent` call, passing inputs as `context`:"
+        "Start these in parallel with one `spawn_agent` call, passing inputs as `context`:"
         if unattended
-        else "Have a subagent run each of these workflows, side by side, and wait for them all:"
+        else "Have a subagent run each of these workflows, in parallel, and wait for them all:"
     ]
     for number, item in enumerate(active, 1):
         mapped = {child: context.get(parent) for parent, child in item.context_mapping.items()}
@@ -143,7 +145,7 @@ def _contract(step: Step) -> str:
 
 
 def _assessments(workflow: Workflow, step: Step) -> Iterator[str]:
-    for assessment in map(workflow.assessments.__getitem__, step.assessment_refs):
+    for assessment in (workflow.assessments[ref] for ref in step.assessment_refs):
         dimensions = bullets(
             f"`{item.id}` ({'|'.join(item.levels)}{'' if item.required else '; optional'}): "
             f"{item.purpose}"
@@ -185,7 +187,7 @@ def _definitions(functions: Iterable[Function]) -> str:
 
 
 def render_briefing(workflow: Workflow, *, resumed: bool) -> str:
-    """The standing rules and the references, for the start of a run or of a new conversation."""
+    """The workflow's rules and references, for the start of a run or of a new conversation."""
     return paragraphs(render_rules(workflow), render_references(workflow, resumed=resumed))
 
 
@@ -206,7 +208,7 @@ def _reference(reference: PinnedReference, brief: bool) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Note:
-    """The notes that were handed in for one step."""
+    """The notes that were submitted for one step."""
 
     step_id: str
     text: str
@@ -232,8 +234,8 @@ def render_recovery(
         f"The run already went on from this step (branches: {branches}). Advancing starts another."
         if branches
         else "",
-        later and f"### Notes after this step, on the latest branch\n{later}",
-        earlier and f"### Notes before this step\n{earlier}",
+        f"### Notes after this step, on the latest branch\n{later}" if later else "",
+        f"### Notes before this step\n{earlier}" if earlier else "",
     ]
     # A step that refers to functions is already shown with them.
     if state.pending is not None and not pending_step(workflow, state).function_names:
@@ -244,7 +246,7 @@ def render_recovery(
 
 
 def _recap(notes: Sequence[Note], room: int) -> str:
-    """The newest notes that fit. One long note may not crowd out all the others."""
+    """The newest notes that fit in `room` bytes, each cut so that it leaves room for others."""
     share = max(room // 4, room // max(len(notes), 1) - 2)
     kept: list[str] = []
     for count, note in enumerate(reversed(notes)):

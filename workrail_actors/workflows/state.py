@@ -1,4 +1,4 @@
-"""Where a run stands. It holds no history, so it is as small at the end as at the start."""
+"""A run's position in its workflow. It holds no history, so it does not grow with the run."""
 
 import json
 from collections.abc import Mapping
@@ -11,6 +11,8 @@ from workrail_actors.workflows.conditions import Context
 
 @dataclass(frozen=True, slots=True)
 class State:
+    """The pending step and the context. Stored as JSON, so the field names must not change."""
+
     # The id of the step to do; None once the run is complete.
     pending: str | None
     context: Mapping[str, Any]
@@ -21,7 +23,8 @@ class State:
     # Each top-level step before this index has been entered, or has its bit set in `skipped`.
     frontier: int = 0
     skipped: int = 0
-    # The skipped steps whose conditions read a key that was sent since they were last tested.
+    # A bit mask of the skipped steps whose conditions read a key that was sent since their last
+    # test.
     retest: int = 0
     # Blocked attempts in a row on the pending step.
     blocks: int = 0

@@ -1,4 +1,4 @@
-"""Reading the agent's assessments, and the follow-ups that they call for."""
+"""Checks a submitted step against what it requires: notes, criteria, artifacts and assessments."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from workrail_actors.workflows.values import WHITESPACE, clipped, compact, folde
 
 @dataclass(frozen=True, slots=True)
 class Rating:
+    """The level that the agent chose for one dimension of an assessment."""
+
     dimension_id: str
     level: str
     rationale: str | None
@@ -21,6 +23,8 @@ class Rating:
 
 @dataclass(frozen=True, slots=True)
 class Assessed:
+    """A valid assessment, with a note for each level whose spelling was corrected."""
+
     assessment_id: str
     dimensions: tuple[Rating, ...]
     normalization_notes: tuple[str, ...]
@@ -30,7 +34,7 @@ def example_of(assessment: Assessment) -> dict[str, object]:
     return {
         "kind": CONTRACTS[ASSESSMENT].kind,
         "assessmentId": assessment.id,
-        # No real level, which would steer the judgement.
+        # A placeholder, because a real level would bias the agent.
         "dimensions": {dimension.id: "<level>" for dimension in assessment.dimensions},
     }
 
@@ -38,7 +42,7 @@ def example_of(assessment: Assessment) -> dict[str, object]:
 def read_assessment(
     declared: Assessment, artifacts: Sequence[object], *, alone: bool
 ) -> Assessed | list[str]:
-    """The assessment as handed in, or its issues. `alone`: the step asks for no other."""
+    """The submitted assessment, or its issues. `alone` means that the step asks for no other."""
     contract = CONTRACTS[ASSESSMENT]
     found = [a for a in contract.among(artifacts) if alone or a.get("assessmentId") == declared.id]
     if not found:
@@ -67,12 +71,12 @@ def read_assessment(
             (given, None) if isinstance(given, str) else (given.level, given.rationale)
         )
         if level not in dimension.levels:
-            alike = [known for known in dimension.levels if folded(known) == folded(level)]
-            if len(alike) != 1:
+            matching = [known for known in dimension.levels if folded(known) == folded(level)]
+            if len(matching) != 1:
                 issues.append(f"{level!r} is not a level of {dimension.id!r}. {choices}")
                 continue
-            notes.append(f"Read level {level!r} of {dimension.id!r} as {alike[0]!r}.")
-            level = alike[0]
+            notes.append(f"Read level {level!r} of {dimension.id!r} as {matching[0]!r}.")
+            level = matching[0]
         ratings.append(Rating(dimension.id, level, rationale))
     return issues or Assessed(declared.id, tuple(ratings), tuple(notes))
 
@@ -94,9 +98,6 @@ def followups(
             yield first
 
 
-# Checking what the agent hands in against all that the step asks for.
-
-
 CRITERIA = "wr.validationCriteria"
 MAX_BLOCKERS = 10
 
@@ -111,13 +112,15 @@ BlockerCode = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Blocker:
+    """One reason why a submission was not accepted."""
+
     code: BlockerCode
     # As MCP clients get it, such as {"kind": "workflow_step", "stepId": "plan"}.
     pointer: Mapping[str, str]
     message: str
     # For a follow-up, the author's guidance.
     suggested_fix: str
-    # One by one and whole; `message` has as many of them as fit.
+    # Each issue in full; `message` has as many of them as fit.
     issues: tuple[str, ...] = ()
 
     @property
@@ -137,14 +140,14 @@ def _blocker(
     return Blocker(code, pointer, message, clipped(fix, 1024), whole_issues)
 
 
-def _on_contract(ref: str) -> dict[str, str]:
+def _contract_pointer(ref: str) -> dict[str, str]:
     return {"kind": "output_contract", "contractRef": ref}
 
 
 def check_submission(
     workflow: Workflow, step: Step, notes: str, artifacts: Sequence[object], context: Context
 ) -> tuple[tuple[Blocker, ...], tuple[Assessed, ...]]:
-    """Every reason not to accept the answer, and the assessments that it holds."""
+    """Every reason not to accept the submission, and the valid assessments in it."""
     blockers = [*_notes_blockers(step, notes, context), *_contract_blockers(step, artifacts)]
     assessed = []
     for ref in step.assessment_refs:
@@ -155,7 +158,7 @@ def check_submission(
         else:
             message = f"Assessment {ref!r} is not valid."
             fix = f"Send it in `artifacts`, like {compact(example_of(declared))}"
-            pointer = _on_contract(ASSESSMENT)
+            pointer = _contract_pointer(ASSESSMENT)
             blockers.append(_blocker("INVALID_REQUIRED_OUTPUT", pointer, message, fix, result))
     if len(assessed) == len(step.assessment_refs):
         blockers += _followup_blockers(step, assessed)
@@ -164,7 +167,7 @@ def check_submission(
 
 
 def _notes_blockers(step: Step, notes: str, context: Context) -> Iterator[Blocker]:
-    pointer = _on_contract(CRITERIA)
+    pointer = _contract_pointer(CRITERIA)
     if not notes.strip(WHITESPACE):
         fix = "Send `notesMarkdown`: what you did, found and decided."
         if step.needs_notes:
@@ -177,7 +180,7 @@ def _notes_blockers(step: Step, notes: str, context: Context) -> Iterator[Blocke
     try:
         issues = failures(step.criteria, notes, context)
     except Undecidable as error:
-        fix = "The workflow's author has to mend its validationCriteria."
+        fix = "The workflow's author has to fix its validationCriteria."
         yield _blocker("INVARIANT_VIOLATION", {"kind": "context_budget"}, str(error), fix)
         return
     if issues:
@@ -190,7 +193,7 @@ def _contract_blockers(step: Step, artifacts: Sequence[object]) -> Iterator[Bloc
     if step.contract is None:
         return
     contract = CONTRACTS[step.contract.contract_ref]
-    pointer = _on_contract(step.contract.contract_ref)
+    pointer = _contract_pointer(step.contract.contract_ref)
     fix = f"Send it in `artifacts`, like {compact(contract.example)}"
     found = contract.among(artifacts)
     if not found:

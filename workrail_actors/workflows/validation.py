@@ -1,4 +1,4 @@
-"""The errors that a well-shaped file can still have."""
+"""Finds the errors that the schema cannot: repeated ids, unknown references, missing parts."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
@@ -36,42 +36,42 @@ def structural_problems(definition: Definition) -> Iterator[Problem]:
     if len(steps) > MAX_STEPS:
         yield TOO_MANY_STEPS
         return
-    yield from _repeats(((*place, "id"), step.id) for place, step, _ in steps)
-    yield from _repeated_ids(("assessments",), (item.id for item in definition.assessments))
-    yield from _repeated_ids(("references",), (item.id for item in definition.references))
+    yield from _duplicates(((*location, "id"), step.id) for location, step, _ in steps)
+    yield from _duplicate_ids(("assessments",), (item.id for item in definition.assessments))
+    yield from _duplicate_ids(("references",), (item.id for item in definition.references))
     slots = (point.slot_id for point in definition.extension_points)
-    yield from _repeated_ids(("extensionPoints",), slots, "slotId")
+    yield from _duplicate_ids(("extensionPoints",), slots, "slotId")
     for index, assessment in enumerate(definition.assessments):
         dimensions = (dimension.id for dimension in assessment.dimensions)
-        yield from _repeated_ids(("assessments", index, "dimensions"), dimensions)
+        yield from _duplicate_ids(("assessments", index, "dimensions"), dimensions)
     for index, feature in enumerate(definition.features):
         yield from _unknown(("features", index), feature, "a feature", FEATURES)
 
     top_level = {step.id: (("steps", n), step) for n, step in enumerate(definition.steps)}
-    for place, step, loop in steps:
+    for location, step, loop in steps:
         match step:
             case LoopStep():
-                yield from _loop_problems(step, place, top_level)
+                yield from _loop_problems(step, location, top_level)
             case ParallelStep(synthesis=synthesis):
                 contract = synthesis.output_contract if synthesis else None
-                yield from _contract_problems(contract, (*place, "synthesis"))
+                yield from _contract_problems(contract, (*location, "synthesis"))
             case StandardStep():
-                yield from step_problems(step, place, definition, loop)
+                yield from step_problems(step, location, definition, loop)
 
 
-def _repeats(ids: Iterable[tuple[Location, str]]) -> Iterator[Problem]:
+def _duplicates(ids: Iterable[tuple[Location, str]]) -> Iterator[Problem]:
     seen: set[str] = set()
-    for place, name in ids:
+    for location, name in ids:
         if name in seen:
-            yield Problem(place, f"The id {name!r} is used twice.", "Rename one of them.")
+            yield Problem(location, f"The id {name!r} is used twice.", "Rename one of them.")
         seen.add(name)
 
 
-def _repeated_ids(place: Location, ids: Iterable[str], key: str = "id") -> Iterator[Problem]:
-    return _repeats(((*place, index, key), name) for index, name in enumerate(ids))
+def _duplicate_ids(location: Location, ids: Iterable[str], key: str = "id") -> Iterator[Problem]:
+    return _duplicates(((*location, index, key), name) for index, name in enumerate(ids))
 
 
-def _unknown(place: Location, name: str, what: str, known: Collection[str]) -> Iterator[Problem]:
+def _unknown(location: Location, name: str, what: str, known: Collection[str]) -> Iterator[Problem]:
     if name not in known:
         if not known:
             fix = "Declare it, or remove this."
@@ -79,11 +79,11 @@ def _unknown(place: Location, name: str, what: str, known: Collection[str]) -> I
             fix = "Check its spelling."
         else:
             fix = did_you_mean(name, known).lstrip() or f"Use one of: {', '.join(known)}."
-        yield Problem(place, f"{name!r} is not {what}.", fix)
+        yield Problem(location, f"{name!r} is not {what}.", fix)
 
 
 def _loop_problems(
-    step: LoopStep, place: Location, top_level: Mapping[str, tuple[Location, TopStep]]
+    step: LoopStep, location: Location, top_level: Mapping[str, tuple[Location, TopStep]]
 ) -> Iterator[Problem]:
     rule = step.loop
     needed, present = {
@@ -91,41 +91,41 @@ def _loop_problems(
         "forEach": ("`items`", rule.items),
     }.get(rule.type, ("`condition` or `conditionSource`", rule.condition or rule.condition_source))
     if present is None:
-        yield Problem((*place, "loop"), f"A `{rule.type}` loop needs {needed}.", "Add it.")
+        yield Problem((*location, "loop"), f"A `{rule.type}` loop needs {needed}.", "Add it.")
     if not isinstance(step.body, str):
         return
     if step.body not in top_level:
-        # The reader puts stand-ins where broken steps were.
+        # The loader replaces invalid steps with placeholders, which should not be suggested.
         written = [name for name in top_level if not name.startswith("stand-in-")]
-        yield from _unknown((*place, "body"), step.body, "the id of a top-level step", written)
+        yield from _unknown((*location, "body"), step.body, "the id of a top-level step", written)
         return
-    body_place, body = top_level[step.body]
+    body_location, body = top_level[step.body]
     if isinstance(body, LoopStep):
         cause = f"{step.body!r} is a loop, and loops do not nest."
-        yield Problem((*place, "body"), cause, "Name an ordinary step.")
+        yield Problem((*location, "body"), cause, "Name an ordinary step.")
         return
     for key in ("runCondition", "verification", "audit"):
         if key in body.model_dump(by_alias=True, exclude_unset=True):
             yield Problem(
-                (*body_place, key),
+                (*body_location, key),
                 f"Loop {step.id!r} names this step as its body, so it cannot have `{key}`.",
                 "Move the step into a `body` list.",
             )
 
 
 def step_problems(
-    step: StandardStep, place: Location, definition: Definition, loop: LoopStep | None
+    step: StandardStep, location: Location, definition: Definition, loop: LoopStep | None
 ) -> Iterator[Problem]:
-    """The errors of one step, be it the file's own or brought in from a routine."""
-    yield from _prompt_problems(step, place, definition)
-    yield from _contract_problems(step.output_contract, place)
-    yield from _assessment_problems(step, place, definition)
-    yield from criteria_problems(step.validation_criteria, (*place, "validationCriteria"))
+    """The errors of one step, whether it is from the file or from a routine."""
+    yield from _prompt_problems(step, location, definition)
+    yield from _contract_problems(step.output_contract, location)
+    yield from _assessment_problems(step, location, definition)
+    yield from criteria_problems(step.validation_criteria, (*location, "validationCriteria"))
     if step.audit and not (step.audit.prompt or step.audit.rubric):
-        yield Problem((*place, "audit"), "This is empty.", "Add `prompt` or `rubric`.")
+        yield Problem((*location, "audit"), "This is empty.", "Add `prompt` or `rubric`.")
     for index, call in enumerate(step.function_calls):
         functions = functions_of(step, definition, loop)
-        yield from _call_problems(call, (*place, "functionCalls", index), functions)
+        yield from _call_problems(call, (*location, "functionCalls", index), functions)
 
 
 def functions_of(
@@ -136,10 +136,10 @@ def functions_of(
 
 
 def _prompt_problems(
-    step: StandardStep, place: Location, definition: Definition
+    step: StandardStep, location: Location, definition: Definition
 ) -> Iterator[Problem]:
-    fragments = (*place, "promptFragments")
-    yield from _repeated_ids(fragments, (fragment.id for fragment in step.prompt_fragments))
+    fragments = (*location, "promptFragments")
+    yield from _duplicate_ids(fragments, (fragment.id for fragment in step.prompt_fragments))
     for index, fragment in enumerate(step.prompt_fragments):
         if "{{wr." in fragment.text:
             cause = "A fragment cannot hold `{{wr.`."
@@ -148,71 +148,73 @@ def _prompt_problems(
     given = sum(part is not None for part in (step.prompt, step.prompt_blocks, step.template_call))
     if given != 1:
         yield Problem(
-            place,
+            location,
             f"Step {step.id!r} needs exactly one of `prompt`, `promptBlocks` and `templateCall`.",
             "Keep only one." if given else "Add one.",
         )
     elif step.template_call:
         if not step.template_call.template_id.startswith(ROUTINE_PREFIX):
             yield Problem(
-                (*place, "templateCall", "templateId"),
+                (*location, "templateCall", "templateId"),
                 f"{step.template_call.template_id!r} is not a template.",
                 f"Write {ROUTINE_PREFIX}<name>.",
             )
     else:
-        place = (*place, "promptBlocks" if step.prompt_blocks else "prompt")
-        unknown_refs = list(_ref_problems(step.prompt_blocks, place)) if step.prompt_blocks else []
+        location = (*location, "promptBlocks" if step.prompt_blocks else "prompt")
+        unknown_refs = (
+            list(_ref_problems(step.prompt_blocks, location)) if step.prompt_blocks else []
+        )
         slots = {point.slot_id: "-" for point in definition.extension_points}
         prompt = prompt_of(step, definition.features, slots)
         yield from unknown_refs
         if not prompt and not unknown_refs:
-            yield Problem(place, "No section has any text.", "Add `goal` or another section.")
-        yield from _leftover_problems(prompt, place, slots)
+            yield Problem(location, "No section has any text.", "Add `goal` or another section.")
+        yield from _binding_problems(prompt, location, slots)
 
 
-def _ref_problems(blocks: PromptBlocks, place: Location) -> Iterator[Problem]:
-    values = [((*place, "goal"), blocks.goal)]
+def _ref_problems(blocks: PromptBlocks, location: Location) -> Iterator[Problem]:
+    values = [((*location, "goal"), blocks.goal)]
     for section in ("constraints", "procedure", "verify"):
-        values += (((*place, section, n), v) for n, v in enumerate(getattr(blocks, section)))
+        values += (((*location, section, n), v) for n, v in enumerate(getattr(blocks, section)))
     for at, value in values:
         for index, part in enumerate(() if isinstance(value, str) else value):
             if isinstance(part, RefPart):
                 yield from _unknown((*at, index, "refId"), part.ref_id, "a built-in ref", REFS)
 
 
-def _leftover_problems(prompt: str, place: Location, slots: Collection[str]) -> Iterator[Problem]:
+def _binding_problems(prompt: str, location: Location, slots: Collection[str]) -> Iterator[Problem]:
     undeclared = [slot for slot in BINDING.findall(prompt) if slot not in slots]
     for slot in undeclared:
-        yield from _unknown(place, slot, "a slot of `extensionPoints`", slots)
+        yield from _unknown(location, slot, "a slot of `extensionPoints`", slots)
     if "{{wr." in prompt and not undeclared:
         yield Problem(
-            place,
+            location,
             f"{prompt[prompt.index('{{wr.') :][:40]!r} cannot be resolved.",
-            "Only {{wr.bindings.<slotId>}} may start so, in a prompt or a plain block value.",
+            "Only {{wr.bindings.<slotId>}} is allowed, in a prompt or a plain block value.",
         )
 
 
-def _contract_problems(contract: OutputContract | None, place: Location) -> Iterator[Problem]:
+def _contract_problems(contract: OutputContract | None, location: Location) -> Iterator[Problem]:
     if contract:
-        place = (*place, "outputContract", "contractRef")
-        yield from _unknown(place, contract.contract_ref, "a contract", CONTRACTS)
+        location = (*location, "outputContract", "contractRef")
+        yield from _unknown(location, contract.contract_ref, "a contract", CONTRACTS)
 
 
 def _assessment_problems(
-    step: StandardStep, place: Location, definition: Definition
+    step: StandardStep, location: Location, definition: Definition
 ) -> Iterator[Problem]:
     refs = step.assessment_refs
     if not refs:
         if step.assessment_consequences:
             cause = "Consequences need an assessment."
-            yield Problem((*place, "assessmentConsequences"), cause, "Add `assessmentRefs`.")
+            yield Problem((*location, "assessmentConsequences"), cause, "Add `assessmentRefs`.")
         return
     declared = {assessment.id: assessment for assessment in definition.assessments}
     for index, ref in enumerate(refs):
-        yield from _unknown((*place, "assessmentRefs", index), ref, "in `assessments`", declared)
+        yield from _unknown((*location, "assessmentRefs", index), ref, "in `assessments`", declared)
     triggers = [consequence.when for consequence in step.assessment_consequences]
     for index, trigger in enumerate(triggers):
-        at = (*place, "assessmentConsequences", index, "when")
+        at = (*location, "assessmentConsequences", index, "when")
         scope = (trigger.for_assessment,) if trigger.for_assessment else refs
         if trigger in triggers[:index]:
             yield Problem(at, "An earlier consequence has the same trigger.", "Merge the two.")
@@ -226,13 +228,13 @@ def _assessment_problems(
 
 
 def _call_problems(
-    call: FunctionCall, place: Location, functions: Mapping[str, Function]
+    call: FunctionCall, location: Location, functions: Mapping[str, Function]
 ) -> Iterator[Problem]:
     if call.name not in functions:
-        yield from _unknown((*place, "name"), call.name, "a function in scope", functions)
+        yield from _unknown((*location, "name"), call.name, "a function in scope", functions)
         return
     for parameter in functions[call.name].parameters:
-        at = (*place, "args", parameter.name)
+        at = (*location, "args", parameter.name)
         value = call.args.get(parameter.name)
         if parameter.name not in call.args:
             if parameter.required:

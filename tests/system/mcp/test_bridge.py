@@ -47,7 +47,7 @@ def occupy(desk, health):
             self.wfile.write(body)
 
     def bound():
-        # A killed primary shows as dead a moment before its last thread lets go of the port.
+        # A killed primary shows as dead a moment before its last thread releases the port.
         with suppress(OSError):
             return ThreadingHTTPServer(("127.0.0.1", desk.port), Other)
 
@@ -82,7 +82,7 @@ def test_b1_a_primary_of_another_version_is_left_running_and_is_not_used(desk, c
     assert asked == ["/workrail-health"]
 
 
-def test_b1_after_an_upgrade_the_old_bridge_carries_its_run_on_through_the_new_primary(desk):
+def test_b1_after_an_upgrade_the_old_bridge_continues_its_run_through_the_new_primary(desk):
     editor = desk.editor().greet()
     step = editor.start()
     desk.fault("import workrail_actors; workrail_actors.__version__ = '99.0.0'")
@@ -205,7 +205,7 @@ def test_b7_a_port_that_accepts_and_never_answers_does_not_hang_the_bridge(desk)
     assert editor.serves_itself
 
 
-def test_b3_b8_b9_three_spaced_respawns_are_tried_then_the_bridge_stays_and_looks_again(desk):
+def test_b3_b8_b9_three_spaced_respawns_are_tried_then_the_bridge_stays_and_keeps_checking(desk):
     editor = desk.editor(command=holding_for(4))  # a fourth respawn would be due after 2 s
     step = editor.greet().start()
     desk.fault(f"open({str(desk.root / 'tries')!r}, 'a', 1).write('try\\n'); {DIE_AT_START}")
@@ -345,7 +345,7 @@ def test_b15_a_full_context_passes_both_through_the_primary_and_without_it(desk,
     assert editor.leave() == 0
 
 
-def test_b15_a_bridge_whose_port_is_taken_in_mid_run_carries_the_run_on_by_itself(desk):
+def test_b15_a_bridge_whose_port_is_taken_in_mid_run_continues_the_run_by_itself(desk):
     editor = desk.editor().greet()
     step = editor.start()
     desk.fault(DIE_AT_START)

@@ -97,7 +97,7 @@ def test_each_branch_has_its_own_copy_and_a_missing_one_is_named(tmp_path, upstr
     assert "no branch 'typo'" in listing.troubles[0]
 
 
-def test_a_bad_file_or_a_link_out_of_the_clone_spoils_only_itself(tmp_path, upstream):
+def test_a_bad_file_or_a_link_out_of_the_clone_affects_only_itself(tmp_path, upstream):
     (upstream / "workflows/link.json").symlink_to(put(tmp_path / "private.json", flow("private")))
     commit(upstream, {"workflows/broken.json": "not json"})
 

@@ -1,4 +1,4 @@
-"""A bridge's connection, and the one function that changes it."""
+"""Keeps a bridge connected: finds or starts the primary, and reconnects when it is lost."""
 
 import os
 import sys
@@ -31,13 +31,13 @@ RECHECK_S = 5.0
 
 
 class Upstream(Protocol):
-    """What answers requests: the primary, or else a server in this process."""
+    """What answers the bridge's requests: the primary, or a server in this process."""
 
     def post(self, request: RpcRequest) -> bytes:
-        """Raises Unanswered."""
+        """Send the request and return the response body. Raises Unanswered."""
 
     def watch(self) -> None:
-        """Return once it is gone."""
+        """Block until the server is gone."""
 
     def close(self) -> None: ...
 
@@ -99,10 +99,11 @@ class Stopped:
 ConnectionEvent = Spawned | Missed | Attached | Lost | Stopped
 
 
-def next_state(state: ConnectionState, happening: ConnectionEvent) -> ConnectionState:
+def next_state(state: ConnectionState, event: ConnectionEvent) -> ConnectionState:
+    """The state that the connection is in after the event."""
     if isinstance(state, Closed):
         return state
-    match happening:
+    match event:
         case Spawned():
             return replace(state, respawns=state.respawns - 1)
         case Missed():
@@ -113,32 +114,33 @@ def next_state(state: ConnectionState, happening: ConnectionEvent) -> Connection
             return Connected(upstream, at, RESPAWNS if first else state.respawns)
         case Lost(at):
             assert isinstance(state, Connected)
-            # A primary that dies young is still in the death cycle of the one before.
+            # A primary that exits soon after it starts is in a crash loop, so the budget is not
+            # reset.
             stable = at - state.since >= STABLE_AFTER_S
             return Reconnecting(at, 0, RESPAWNS if stable else state.respawns)
         case Stopped():
             return Closed()
         case _:
-            assert_never(happening)
+            assert_never(event)
 
 
 def delay_s(state: Connecting | Reconnecting, jitter: float) -> float:
-    """How long to sleep before the next look. `jitter` lies between 0 and 1."""
+    """How long to wait before the next attempt to connect. `jitter` is between 0 and 1."""
     if state.attempt == 0:
-        # All bridges see a death in the same instant. Spread out, most find a successor starting.
+        # All bridges lose the primary together. With jitter, most find that another has already
+        # started a new one.
         return 0 if isinstance(state, Connecting) else FIRST_DELAY_S * (0.1 + 0.9 * jitter)
     longest = MAX_DELAY_S if state.respawns else RECHECK_S
     return min(FIRST_DELAY_S * 2.0 ** min(state.attempt - 1, 16), longest)
 
 
-# Keeping a bridge connected: one loop, on one thread, whether or not requests come.
-
-
-# How long after losing the primary requests still wait for the next, and how long at the start.
+# How long a request waits for a primary: after one is lost, and when the bridge starts.
 HOLD_S, FIRST_HOLD_S = 8.0, 30.0
 
 
 class Connection:
+    """Runs the reconnect loop on one thread, and gives the current upstream to the others."""
+
     def __init__(
         self, settings: Settings, primary_module: str, embed: Callable[[Settings], Upstream]
     ) -> None:
@@ -147,7 +149,7 @@ class Connection:
         self._changed = threading.Condition()
 
     def upstream(self, other_than: Upstream | None) -> Upstream | None:
-        """Waits while there is reason to hope for one."""
+        """Wait for an upstream that is not `other_than`. None on timeout or after `close`."""
         began = time.monotonic()
         with self._changed:
             while True:
@@ -163,15 +165,15 @@ class Connection:
                 if not self._changed.wait(deadline - time.monotonic()):
                     return None
 
-    def keep(self) -> None:
+    def keep_connected(self) -> None:
         while True:
             match state := self._state:
                 case Connecting() | Reconnecting():
                     time.sleep(delay_s(state, jitter=os.urandom(1)[0] / 255))
-                    self._look(first=isinstance(state, Connecting), respawns=state.respawns)
+                    self._try_connect(first=isinstance(state, Connecting), respawns=state.respawns)
                 case Connected(upstream):
                     upstream.watch()
-                    self._change(Lost(time.monotonic()), "the primary is gone or silent")
+                    self._apply(Lost(time.monotonic()), "the primary exited or stopped answering")
                 case Closed():
                     return
                 case _:
@@ -179,61 +181,64 @@ class Connection:
 
     def close(self) -> None:
         state = self._state
-        self._change(Stopped())
+        self._apply(Stopped())
         if isinstance(state, Connected):
             state.upstream.close()
 
-    def _look(self, *, first: bool, respawns: int) -> None:
-        # A new primary reads the files as they are now, and is the release that is installed now.
+    def _try_connect(self, *, first: bool, respawns: int) -> None:
+        # Reload the settings, as a new primary will. It may also be a newer release, so any version
+        # is accepted after the first connection.
         with suppress(UserError):
             self._settings = checked_settings()
         found = find_primary(self._settings, any_version=not first)
         if isinstance(found, PortFree) and respawns and not isinstance(self._state, Closed):
             if spawn_primary(self._primary_module, self._settings):
                 respawns -= 1
-                self._change(Spawned(), f"no primary ran; {respawns} more may be started")
+                self._apply(Spawned(), f"no primary ran; {respawns} more may be started")
             found = find_primary(self._settings, any_version=not first)
         match found:
             case PrimaryClient():
                 self._attach(found, f"to the primary, pid {found.pid}")
             case WrongServer():
-                self._serve_alone(str(found))
+                self._use_embedded_server(str(found))
             case NoAnswer() if first:
-                self._serve_alone("what has the port does not answer")
+                self._use_embedded_server("the process on the port does not answer")
             case PortFree() if first and not respawns:
-                self._serve_alone("no primary would start; see primary.log")
+                self._use_embedded_server("no primary would start; see primary.log")
             case NoAnswer() | PortFree():
-                self._change(Missed())
+                self._apply(Missed())
             case _:
                 assert_never(found)
 
-    def _serve_alone(self, reason: str) -> None:
-        self._attach(self._embed(self._settings), f"to a server in this process, as {reason}")
+    def _use_embedded_server(self, reason: str) -> None:
+        self._attach(self._embed(self._settings), f"to a server in this process, because {reason}")
 
     def _attach(self, upstream: Upstream, reason: str) -> None:
-        self._change(Attached(upstream, time.monotonic()), reason)
+        self._apply(Attached(upstream, time.monotonic()), reason)
 
-    def _change(self, happening: ConnectionEvent, reason: str = "") -> None:
+    def _apply(self, event: ConnectionEvent, reason: str = "") -> None:
         with self._changed:
             if reason and not isinstance(self._state, Closed):
                 log_bridge_event(
-                    logs_of(self._settings), f"bridge_{type(happening).__name__.lower()}", reason
+                    logs_of(self._settings), f"bridge_{type(event).__name__.lower()}", reason
                 )
-            self._state = next_state(self._state, happening)
+            self._state = next_state(self._state, event)
             self._changed.notify_all()
 
 
-# Starting a primary that owes nothing to the editor whose bridge started it.
-
-
-# A spawned primary closes its standard output once the lock is decided. A loser says this first.
+# A spawned primary closes its standard output once it has tried the lock. If another primary holds
+# the lock, it prints this first.
 OUTVOTED = b"outvoted"
 _ELECTION_TIMEOUT_S = 10
 
 
 def spawn_primary(module: str, settings: Settings) -> bool:
-    """Says whether it counts against the budget, which a primary that lost to another does not."""
-    import subprocess  # here, as most bridges never start one
+    """Start a primary that is detached from the editor.
+
+    Returns whether this uses up a respawn, which it does not if another primary took the lock
+    first.
+    """
+    import subprocess  # imported late: most bridges never start a primary
 
     folder = logs_of(settings)
     prune(folder)
@@ -241,8 +246,8 @@ def spawn_primary(module: str, settings: Settings) -> bool:
         suppress(OSError, subprocess.TimeoutExpired),
         open(folder / "primary.log", "ab", opener=private_opener) as log,
     ):
-        said = subprocess.run(
-            # The shell leaves at once, so an editor that ends its whole process tree misses it.
+        output = subprocess.run(
+            # The shell exits at once, which takes the primary out of the editor's process tree.
             ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", module],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -252,5 +257,5 @@ def spawn_primary(module: str, settings: Settings) -> bool:
             start_new_session=True,
             timeout=_ELECTION_TIMEOUT_S,
         ).stdout
-        return said != OUTVOTED
+        return output != OUTVOTED
     return True

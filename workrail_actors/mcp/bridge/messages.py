@@ -1,4 +1,4 @@
-"""The little of MCP that a bridge must know to put a line of stdio into an HTTP request."""
+"""Turns a JSON-RPC line from standard input into the body and headers of an HTTP request."""
 
 import binascii
 import json
@@ -12,21 +12,25 @@ _NAME_KEYS = {"tools/call": "name", "prompts/get": "name", "resources/read": "ur
 
 
 class Unanswered(Exception):
+    """The server did not answer. If the request was `sent`, it may have taken effect."""
+
     def __init__(self, *, sent: bool) -> None:
-        self.sent = sent  # if so, it may have taken effect
+        self.sent = sent
 
 
 @dataclass(frozen=True, slots=True)
 class RpcRequest:
+    """One JSON-RPC request from the editor."""
+
     body: bytes
     id: str | int | None  # None if the line is too broken to have one
     method: str
     params: dict[str, Any]
-    version: str | None = None  # the one that `initialize` settled on
+    version: str | None = None  # the protocol version that `initialize` agreed on
 
     @property
     def repeatable(self) -> bool:
-        """Every other call only reads, or is answered from its record the second time."""
+        """Whether it is safe to resend. Only start_workflow would take effect twice."""
         return (self.method, self.params.get("name")) != ("tools/call", "start_workflow")
 
     @property
@@ -36,7 +40,7 @@ class RpcRequest:
             "Accept": "application/json, text/event-stream",
             "MCP-Protocol-Version": self.version,
         }
-        # From 2026-07-28 there is no handshake, and each request says these twice.
+        # From protocol 2026-07-28 there is no handshake: headers repeat these parts of the body.
         if version := _object(self.params.get("_meta")).get(_VERSION_KEY):
             values["MCP-Protocol-Version"] = version
             values["Mcp-Method"] = self.method
@@ -50,7 +54,7 @@ class RpcRequest:
 
 
 def parse_request(line: bytes) -> RpcRequest | None:
-    """None for what needs no answer. The server keeps no session, so it needs none of those."""
+    """The request on the line. None for a notification or a response, which the server ignores."""
     line = line.removeprefix(b"\xef\xbb\xbf").strip()
     message = parse_object(line)
     is_notification = "method" in message and "id" not in message
@@ -78,7 +82,7 @@ def _object(value: object) -> dict[str, Any]:
 
 
 def _header(value: str) -> str:
-    """In the protocol's own wrapping, if it is not plain enough to be a header as it is."""
+    """The value as a header, in MCP's base64 form unless it is plain ASCII."""
     value = value[:1000]
     if value.isascii() and value.isprintable() and value == value.strip():
         return value

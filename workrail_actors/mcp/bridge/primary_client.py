@@ -1,7 +1,4 @@
-"""One HTTP connection to the primary, whose every answer states its length.
-
-`http.client` would bring TLS and the e-mail parser into the memory of each editor's bridge.
-"""
+"""The bridge's HTTP client for the primary, and the check of what is listening on its port."""
 
 import re
 import select
@@ -24,11 +21,14 @@ _MAX_LINE_BYTES, _MAX_HEADERS, _MAX_BODY_BYTES = 8192, 100, 2**28
 
 
 class NotHttp(OSError):
-    pass
+    """The response did not come from a WorkRail HTTP server."""
 
 
 class HttpConnection:
-    """Every failure is an OSError."""
+    """A minimal HTTP connection: responses need a Content-Length, and failures are OSErrors.
+
+    `http.client` would load TLS and the e-mail parser into every editor's bridge.
+    """
 
     def __init__(self, port: int, timeout_s: float) -> None:
         self._port = port
@@ -39,7 +39,8 @@ class HttpConnection:
             self.socket.settimeout(timeout_s)
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self.socket.connect((HOST, port))
-            # With no listener, the kernel may pick that very port for our end, and connect it.
+            # With no listener, the kernel may give our end that same port, and connect it to
+            # itself.
             if self.socket.getsockname() == (HOST, port):
                 raise ConnectionRefusedError
         except OSError:
@@ -52,7 +53,7 @@ class HttpConnection:
         self.socket.sendall(f"{method} {path} HTTP/1.1\r\n{lines}\r\n".encode() + body)
 
     def readable(self, timeout_s: float | None) -> bool:
-        """Whether an answer, or the connection's end, has come."""
+        """Whether a response has arrived, or the other side has closed the connection."""
         return bool(select.select([self.socket], [], [], timeout_s)[0])
 
     def receive(self) -> tuple[int, bytes]:
@@ -81,35 +82,34 @@ class HttpConnection:
         raise ConnectionResetError
 
 
-# Finding out who has the primary's port, and talking to the primary if it is ours.
-
-
-# For a process that holds the primary's lock, and for one that does not.
+# How long to wait for an answer when the primary's lock is held, and when it is not.
 PRIMARY_TIMEOUT_S, UNKNOWN_SERVER_TIMEOUT_S = 10.0, 2.0
-# A call that is silent for this long makes the bridge ask whether the primary still answers.
+# While a call is unanswered, the bridge checks the primary's health this often.
 HEALTH_CHECK_AFTER_S = 3.0
 MAX_CALL_S = 45.0
 _POLL_S, _SETTLE_S = 0.01, 0.2
-# Well short of when the primary closes an idle connection, perhaps under a request.
+# Stop reusing a connection long before the primary could close it in the middle of a request.
 _REUSE_S = identity.KEEP_ALIVE_S / 2
 _DIFFERENCES = {"version": "version", "dataDir": "data directory", "settings": "set of settings"}
 
 
 @dataclass(frozen=True, slots=True)
 class PortFree:
-    pass
+    """Nothing listens on the port, and no process holds the primary's lock."""
 
 
 @dataclass(frozen=True, slots=True)
 class NoAnswer:
-    """Something is there, and did not answer in time. Slow is not dead."""
+    """A process has the port or the lock, but did not answer in time. It may only be slow."""
 
 
 class WrongServer(OSError):
-    """Something answered, and it is not a primary that this bridge may use."""
+    """The server on the port is not a primary that this bridge may use."""
 
 
 class PrimaryClient:
+    """The upstream that sends requests to the primary, over a pool of connections."""
+
     def __init__(self, port: int, expected: dict[str, str], timeout_s: float) -> None:
         self._port, self._expected = port, expected
         self._idle: deque[HttpConnection] = deque()
@@ -117,26 +117,24 @@ class PrimaryClient:
         self._attachment.send("GET", identity.ATTACH_PATH, {})
 
     def post(self, request: RpcRequest) -> bytes:
-        link = None
+        connection = None
         try:
-            link = self._reusable() or self._open(PRIMARY_TIMEOUT_S)[0]
-            link.send("POST", identity.MCP_PATH, request.headers, request.body)
+            connection = self._reusable() or self._open(PRIMARY_TIMEOUT_S)[0]
+            connection.send("POST", identity.MCP_PATH, request.headers, request.body)
             deadline = time.monotonic() + MAX_CALL_S
-            while not link.readable(HEALTH_CHECK_AFTER_S):
+            while not connection.readable(HEALTH_CHECK_AFTER_S):
                 if time.monotonic() > deadline:
                     raise TimeoutError
                 self._open(HEALTH_CHECK_AFTER_S)[0].close()
-            status, body = link.receive()
-            if status >= 500 and not parse_object(
-                body
-            ):  # uvicorn's answer to a call that it cut short
+            status, body = connection.receive()
+            if status >= 500 and not parse_object(body):  # uvicorn cancelled the call
                 raise ConnectionAbortedError
         except OSError as error:
-            if link:
-                link.close()
+            if connection:
+                connection.close()
             self.close()
-            raise Unanswered(sent=link is not None) from error
-        self._idle.append(link)
+            raise Unanswered(sent=connection is not None) from error
+        self._idle.append(connection)
         return body
 
     def watch(self) -> None:
@@ -153,65 +151,65 @@ class PrimaryClient:
     def _reusable(self) -> HttpConnection | None:
         with suppress(IndexError):
             while True:
-                link = self._idle.pop()
-                if time.monotonic() - link.used_at < _REUSE_S and not link.readable(0):
-                    return link
-                link.close()
+                connection = self._idle.pop()
+                if time.monotonic() - connection.used_at < _REUSE_S and not connection.readable(0):
+                    return connection
+                connection.close()
         return None
 
     def _open(self, timeout_s: float) -> tuple[HttpConnection, object]:
-        """Each connection is checked, as the port may have changed hands since the last."""
-        link = HttpConnection(self._port, timeout_s)
+        """Connect and check the server's identity, since another process may have the port now."""
+        connection = HttpConnection(self._port, timeout_s)
         try:
-            link.send("GET", identity.HEALTH_PATH, {})
-            health = parse_object(link.receive()[1])
+            connection.send("GET", identity.HEALTH_PATH, {})
+            health = parse_object(connection.receive()[1])
             if health.get("service") != self._expected["service"]:
                 raise NotHttp
             for key, what in _DIFFERENCES.items():
                 if key in self._expected and health.get(key) != self._expected[key]:
                     raise WrongServer(f"the server on port {self._port} has another {what}")
-            if not is_own_user(link.socket.getpeername(), link.socket.getsockname()):
-                # A primary that died this instant has no owner either.
-                gone = link.readable(0)
+            if not is_own_user(connection.socket.getpeername(), connection.socket.getsockname()):
+                # The socket of a primary that has just exited has no owner either.
+                gone = connection.readable(0)
                 raise ConnectionResetError if gone else WrongServer("the port is another user's")
         except OSError:
-            link.close()
+            connection.close()
             raise
-        link.socket.settimeout(PRIMARY_TIMEOUT_S)
-        return link, health.get("pid")
+        connection.socket.settimeout(PRIMARY_TIMEOUT_S)
+        return connection, health.get("pid")
 
 
 def find_primary(
     settings: Settings, *, any_version: bool
 ) -> PrimaryClient | PortFree | NoAnswer | WrongServer:
-    """Waits for a primary that is on its way up or down."""
+    """Connect to the primary, or say why not. Waits for one that is starting or stopping."""
     port, expected = identity.port_of(settings), identity.identity_of(settings)
     if any_version:
         del expected["version"]
     began = time.monotonic()
     while True:
-        patience_s = (
+        timeout_s = (
             UNKNOWN_SERVER_TIMEOUT_S if _lock_holder(settings) is None else PRIMARY_TIMEOUT_S
         )
-        left_s = began + patience_s - time.monotonic()
+        left_s = began + timeout_s - time.monotonic()
         try:
             return PrimaryClient(port, expected, max(left_s, UNKNOWN_SERVER_TIMEOUT_S))
-        except WrongServer as stranger:
-            return stranger
+        except WrongServer as wrong_server:
+            return wrong_server
         except NotHttp:
             return WrongServer(f"port {port} belongs to another program or user")
         except ConnectionRefusedError:
-            facts = _lock_holder(settings)
-            if facts is None:
+            lock_info = _lock_holder(settings)
+            if lock_info is None:
                 return PortFree()
-            # A new holder needs a moment to replace what the last one wrote.
-            if facts.get("port", port) != port and time.monotonic() > began + _SETTLE_S:
-                return WrongServer(f"this data directory's primary is on port {facts['port']}")
+            # A process that has just taken the lock needs a moment to write its own port there.
+            if lock_info.get("port", port) != port and time.monotonic() > began + _SETTLE_S:
+                return WrongServer(f"this data directory's primary is on port {lock_info['port']}")
         except TimeoutError:
             return NoAnswer()
         except OSError:
-            pass  # cut off, as by a primary in the act of dying
-        if left_s < 0 and (patience_s == PRIMARY_TIMEOUT_S or _lock_holder(settings) is None):
+            pass  # the connection was reset, as when a primary is exiting
+        if left_s < 0 and (timeout_s == PRIMARY_TIMEOUT_S or _lock_holder(settings) is None):
             return NoAnswer()
         time.sleep(_POLL_S)
 

@@ -1,4 +1,4 @@
-"""Giving each request on standard input exactly one answer on standard output."""
+"""The bridge process: answers each request on standard input exactly once, and shuts down."""
 
 import os
 import queue
@@ -26,7 +26,7 @@ from workrail_actors.signals import STOPPING, forward_signals
 from workrail_actors.text import printable
 
 MAX_IN_FLIGHT = 64
-# A request that itself kills the primary must not be fed to every new one.
+# Limited, so that a request that crashes the primary cannot crash every new one.
 MAX_TRIES = 3
 
 _MAY_HAVE_STARTED = (
@@ -36,12 +36,14 @@ _MAY_HAVE_STARTED = (
 
 
 class Relay:
+    """Sends each request upstream on its own thread, with retries, and writes the answer."""
+
     def __init__(
         self, connection: Connection, output: BinaryIO, logs: Path, end: Callable[[str], None]
     ) -> None:
         self._connection, self._output, self._logs, self._end = connection, output, logs, end
-        self._writing = threading.Lock()
-        self._owed = 0
+        self._write_lock = threading.Lock()
+        self._pending = 0
         self._answered = threading.Condition()
         self._handshake: threading.Thread | None = None
         self._version: str | None = None
@@ -49,8 +51,8 @@ class Relay:
     def read(self, lines: BinaryIO) -> None:
         for request in filter(None, map(parse_request, lines)):
             with self._answered:
-                self._answered.wait_for(lambda: self._owed < MAX_IN_FLIGHT)
-                self._owed += 1
+                self._answered.wait_for(lambda: self._pending < MAX_IN_FLIGHT)
+                self._pending += 1
             thread = threading.Thread(
                 target=self._serve, args=(request, self._handshake), daemon=True
             )
@@ -59,23 +61,23 @@ class Relay:
                 self._handshake = thread
 
     def drain(self, seconds: float) -> None:
-        """Wait for the answers that are still owed."""
+        """Wait for the pending requests to be answered."""
         with self._answered:
-            self._answered.wait_for(lambda: not self._owed, seconds)
+            self._answered.wait_for(lambda: not self._pending, seconds)
 
     def _serve(self, request: RpcRequest, handshake: threading.Thread | None) -> None:
-        if handshake:  # a script may not have waited for its answer
+        if handshake:  # a script may send requests before `initialize` is answered
             handshake.join()
         answer = self._answer(replace(request, version=self._version))
         try:
-            with self._writing:
+            with self._write_lock:
                 self._output.write(answer + b"\n")
                 self._output.flush()
         except OSError:
             self._end("standard output closed")
         finally:
             with self._answered:
-                self._owed -= 1
+                self._pending -= 1
                 self._answered.notify_all()
 
     def _answer(self, request: RpcRequest) -> bytes:
@@ -98,20 +100,17 @@ class Relay:
         )
 
     def _checked(self, request: RpcRequest, body: bytes) -> bytes:
-        """The body, if the client will take it as the answer to this request."""
+        """The body if it is a JSON-RPC answer to this request, and otherwise an error answer."""
         answer = parse_object(body)
         if "jsonrpc" not in answer or (request.id is not None and answer.get("id") != request.id):
-            said = body[:300].decode(errors="replace")
-            return request.error(INVALID_REQUEST, f"The server refused the request: {said}")
+            excerpt = body[:300].decode(errors="replace")
+            return request.error(INVALID_REQUEST, f"The server refused the request: {excerpt}")
         if request.method == "initialize" and "result" in answer:
             self._version = answer["result"].get("protocolVersion")
         return body
 
 
-# The bridge as a process: its threads, its signals and its one way out.
-
-
-# For the answers still owed to a script that closed its end after its last request.
+# How long to wait for pending answers when a script closes standard input after its last request.
 DRAIN_S = 3.0
 _FINAL_DRAIN_S = 0.5
 
@@ -119,31 +118,34 @@ _FINAL_DRAIN_S = 0.5
 def run_bridge(
     settings: Settings, primary_module: str, embed: Callable[[Settings], Upstream]
 ) -> NoReturn:
-    """`python -m primary_module` starts a primary, and `embed` a server in this process."""
-    # Why to stop. The other threads only put into it, and this thread acts on the first.
-    mail: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
-    forward_signals(lambda received: mail.put(received.name), *STOPPING)
-    threading.excepthook = lambda crash: mail.put(_fatal(crash.exc_value))
+    """Relay until the editor exits or a signal arrives.
+
+    `python -m primary_module` starts a primary. `embed` starts a server in this process.
+    """
+    # Other threads put a reason to stop here, and this thread acts on the first.
+    stop_reasons: queue.SimpleQueue[str | Exception] = queue.SimpleQueue()
+    forward_signals(lambda received: stop_reasons.put(received.name), *STOPPING)
+    threading.excepthook = lambda crash: stop_reasons.put(_fatal(crash.exc_value))
     logs = logs_of(settings)
     log_bridge_event(logs, "bridge_started", "a client ran workrail")
     connection = Connection(settings, primary_module, embed)
-    relay = Relay(connection, os.fdopen(1, "wb", closefd=False), logs, mail.put)
+    relay = Relay(connection, os.fdopen(1, "wb", closefd=False), logs, stop_reasons.put)
 
     def read() -> None:
         with suppress(ConnectionResetError):  # some clients give a socket, not a pipe
             relay.read(os.fdopen(0, "rb", closefd=False))
         relay.drain(DRAIN_S)
-        mail.put("standard input closed")
+        stop_reasons.put("standard input closed")
 
-    for work in connection.keep, read:
+    for work in connection.keep_connected, read:
         threading.Thread(target=work, daemon=True).start()
-    reason = mail.get()
+    reason = stop_reasons.get()
     log_bridge_event(logs, "bridge_stopped", str(reason))
     _shut_down(connection, relay, reason)
 
 
 def complain(message: str) -> None:
-    """To standard error, which the client may have closed."""
+    """Write to standard error, which the client may have closed."""
     with suppress(OSError):
         os.write(2, printable(f"workrail: {message}\n").encode())
 
@@ -157,5 +159,5 @@ def _shut_down(connection: Connection, relay: Relay, reason: str | Exception) ->
     relay.drain(_FINAL_DRAIN_S)
     if isinstance(reason, Exception):
         complain(str(reason))
-    # An orderly exit would wait for the streams' locks, which a thread on a dead pipe may hold.
-    os._exit(isinstance(reason, Exception))
+    # A normal exit waits for the streams' locks, which a thread blocked on a pipe may hold.
+    os._exit(1 if isinstance(reason, Exception) else 0)

@@ -10,7 +10,7 @@ examples:
   - Explain the 500 from /checkout since the last release
 metaGuidance:
   - The result is a diagnosis, not a patch. Experiment on a copy in a temporary folder where you can, and undo every edit that you make in the repository.
-  - Keep what you saw apart from what you infer. The reporter's explanation is one hypothesis among others.
+  - Separate what you saw from what you infer. The reporter's explanation is one hypothesis among others.
   - Your notes may be all that a later step remembers, so put commands, output and what you ruled out in them.
 
 steps:
@@ -22,9 +22,9 @@ steps:
       2. Find the code that produces the symptom: search for the message, or follow the stack
          trace. Read that code's recent history.
       3. Make it happen, with the smallest command or test that you can. Check that it is the
-         reported failure and no other. If it comes and goes, repeat it and count.
+         reported failure and no other. If it is intermittent, repeat it and count the failures.
 
-      If it will not happen here, list how this environment differs from the reporter's, and go on
+      If you cannot reproduce it, list how this environment differs from the reporter's, and continue
       from the evidence that you have.
 
       Notes: expected and actual behaviour, the reproduction and its output, and the code involved.
@@ -49,7 +49,7 @@ steps:
           2. Choose the cheapest experiment whose result tells them apart, and say what each one
              predicts before you run it. Good ones halve the search: print the state midway, cut
              the input down, or try an older commit (`git archive` it into a temporary folder).
-          3. Run it, changing one thing at a time. Strike out what it refutes.
+          3. Run it, changing one thing at a time. Drop the causes that it rules out.
 
           Decide `stop` when one cause explains every symptom, or when nothing that you can run here
           would tell you more. Decide `continue` only if you can name the next experiment.

@@ -29,7 +29,7 @@ steps:
          - A bug: write a test that fails because of it, or find one that does. Run it, and check
            that it fails for the reported reason. Where no test is practical, use a command.
          - A feature: write down what a user will be able to do, as cases that you can test.
-         - A refactoring: find the tests that hold today's behaviour in place, or add them.
+         - A refactoring: find the tests that cover today's behaviour, or add them.
          - Only prose or configuration: find every place that has to change.
 
       Notes: the task in a sentence, what will count as done, the files involved, the check
@@ -41,7 +41,7 @@ steps:
         public interface, stored data, concurrency or security.
       - `full`: any other change.
       - `none`: nothing should change. It works already, or a real attempt did not reproduce the
-        bug, or the task hangs on a decision that only the requester can make.
+        bug, or the task depends on a decision that only the requester can make.
 
   - id: plan
     title: Plan the change
@@ -58,7 +58,7 @@ steps:
       3. List what must keep working: callers, stored data, formats, error behaviour.
       4. Choose the simplest approach that meets all of that.
 
-      Notes: the approach, the best alternative and why it lost, and the edits in order, each with
+      Notes: the approach, the best alternative and why you rejected it, and the edits in order, each with
       the test that will prove it. Fifteen lines is usually enough.
 
   - id: implement
@@ -66,7 +66,7 @@ steps:
     runCondition: {var: route, not_equals: none}
     prompt: |
       1. Make the change. Fix the cause: a caught exception or a special case that only hides the
-         symptom is no fix.
+         symptom is not a fix.
       2. Test the new behaviour, with the edge case most likely to break it. Each new test must be
          one that fails without your change.
       3. Run the reproduction again, then the tests, linter and type checker for what you touched.
@@ -76,8 +76,8 @@ steps:
       If two attempts at the same failure have not worked, stop editing and test the assumption
       that they share.
 
-      Notes: what changed and why, and each command with its result. Keep failures that were there
-      before apart from any that are yours. If it turns out that nothing should change, undo your
+      Notes: what changed and why, and each command with its result. Separate the failures that were
+      already there from any that you caused. If it turns out that nothing should change, undo your
       edits and set `route` to `none`.
 
   - id: review
@@ -132,11 +132,11 @@ steps:
       - id: unchanged
         when: {var: route, equals: none}
         text: |
-          Nothing is to change, so undo any edits of yours. Say why, what you tried and what you
+          Nothing should change, so undo any edits you made. Say why, what you tried and what you
           saw. If you need something from the requester, ask for exactly that.
       - id: unattended
         when: {var: is_autonomous, equals: true}
-        text: Do not commit, push or open a pull request. The host delivers what you leave behind.
+        text: Do not commit, push or open a pull request. The host delivers your changes.
       - id: attended
         when: {var: is_autonomous, not_equals: true}
         text: Commit or push only if your user has asked you to.

@@ -4,7 +4,7 @@ version: 1.0.0
 description: >-
   Review a pull or merge request, and end with a verdict whose findings each have a path and a
   line. Only findings that survive an attempt to disprove them are reported. A large or risky
-  change also gets independent reviewers; a small one does not pay for them.
+  change also gets independent reviewers; a small one does not.
 examples:
   - Review pull request 412 before it is merged
   - Review this branch against main
@@ -87,23 +87,23 @@ steps:
         text: |
           Start from the independent reviews. Their findings are suspicions too: check each in the
           code, and merge those with one cause. Spend your own reading on what they did not cover,
-          and on the whole remit of any reviewer that failed or could not be started.
+          and on the whole task of any reviewer that failed or could not be started.
 
   - id: verdict
     title: Give the verdict
     prompt: |
-      Hand in the review as a `wr.review_verdict` artifact. The author reads it, and not your notes.
+      Submit the review as a `wr.review_verdict` artifact. The author reads it, and not your notes.
 
       Give each finding, worst first:
       - `path`: the file, from the repository's root.
       - `line`: its number in the new version of the file. Look it up; do not count from the diff.
-        Choose a changed line where you can, so that the comment appears beside it.
+        Choose a changed line where you can, so that the comment appears next to it.
       - `summary`: what goes wrong, when, and how to fix it, in at most three sentences. If an
         earlier finding still stands, repeat its summary word for word, so that it is not posted
         twice. Leave out those that have been fixed.
       - `severity`: `critical` for data loss, a security hole or an outage; `major` for wrong
         behaviour that users will meet; `minor` for a real fault that can wait; `nit` for the rest,
-        of which three are enough.
+        at most three of them.
       - `findingCategory`.
 
       For example: `{"path": "shop/orders.py", "line": 88, "severity": "major", "findingCategory":

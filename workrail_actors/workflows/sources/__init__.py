@@ -1,1 +1,1 @@
-"""The places that workflow files come from. They find text; the catalog validates it."""
+"""Where workflow files come from. A source finds their text, and the catalog validates it."""

@@ -1,4 +1,4 @@
-"""A directory of workflow files, and which file answers for each id."""
+"""A directory as a source: finds its workflow files, and picks one file for each id."""
 
 import json
 import os
@@ -26,7 +26,7 @@ _ANY_ID = re.compile(rf"\b{_ID}")
 
 @dataclass(frozen=True, slots=True)
 class Editions:
-    """Which of the files that share an id is meant, going by their names."""
+    """Chooses among files that share an id, by `.lean.`, `.v2.` or `.agentic.` in their names."""
 
     lean: bool = False
     agentic: bool = True
@@ -43,10 +43,12 @@ class Editions:
 
 @dataclass(frozen=True, slots=True)
 class Directory:
+    """A source that reads the workflow files in a directory and its subdirectories."""
+
     source: Source
     path: Path
     editions: Editions
-    inside: Path | None = None  # the real path that links may not leave, if the files are foreign
+    inside: Path | None = None  # for untrusted files, the real path that links may not leave
 
     def scan(self, wanted: str | None = None) -> Scan:
         try:
@@ -56,7 +58,7 @@ class Directory:
         if top is None:
             return Scan(absent=True)
 
-        claims: dict[str, list[tuple[Path, WorkflowFile]]] = {}
+        by_id: dict[str, list[tuple[Path, WorkflowFile]]] = {}
         rejected, failure, characters = [], None, 0
         for count, (path, found) in enumerate(self._walk(top)):
             if isinstance(found, str):
@@ -64,7 +66,7 @@ class Directory:
             elif found:
                 characters += len(found.text)
                 if wanted in (None, found.id):
-                    claims.setdefault(found.id, []).append((path, found))
+                    by_id.setdefault(found.id, []).append((path, found))
             if count >= MAX_ENTRIES or characters > MAX_CHARACTERS:
                 failure = (
                     f"{self.path}: holds over {MAX_ENTRIES:,} files and folders or over "
@@ -74,8 +76,8 @@ class Directory:
                 break
 
         files = []
-        for rivals in claims.values():
-            chosen, *duplicates = self._best(rivals)
+        for candidates in by_id.values():
+            chosen, *duplicates = self._best(candidates)
             files.append(chosen)
             rejected += [self._duplicate(file, chosen) for file in duplicates]
         return Scan(tuple(files), tuple(rejected), failure)
@@ -100,10 +102,11 @@ class Directory:
                     seen.add(folder.identity)
                     pending += reversed(folder.entries)
 
-    def _best(self, rivals: list[tuple[Path, WorkflowFile]]) -> list[WorkflowFile]:
+    def _best(self, candidates: list[tuple[Path, WorkflowFile]]) -> list[WorkflowFile]:
         """The files that tie for first place among those with one id, in path order."""
         ranked = [
-            ((self._is_listed(path), self.editions.rank(path.name)), file) for path, file in rivals
+            ((self._is_listed(path), self.editions.rank(path.name)), file)
+            for path, file in candidates
         ]
         best = max(rank for rank, _ in ranked)
         return [replace(file, listed=best[0]) for rank, file in ranked if rank == best]
@@ -135,7 +138,7 @@ def _list_folder(path: Path, inside: Path | None) -> _Folder | None:
         try:
             status = os.fstat(descriptor)
             with os.scandir(descriptor) as entries:
-                names = sorted(entry.name for entry in entries if _is_of_interest(entry))
+                names = sorted(entry.name for entry in entries if _may_hold_workflows(entry))
         finally:
             os.close(descriptor)
     except OSError as error:
@@ -144,7 +147,7 @@ def _list_folder(path: Path, inside: Path | None) -> _Folder | None:
     return _Folder((status.st_dev, status.st_ino), entries_kept)
 
 
-def _is_of_interest(entry: os.DirEntry[str]) -> bool:
+def _may_hold_workflows(entry: os.DirEntry[str]) -> bool:
     if entry.name.startswith("."):  # .git, and editors' locks and backups
         return False
     return entry.name.lower().endswith(_SUFFIXES) or entry.is_symlink() or entry.is_dir()
@@ -161,10 +164,10 @@ def _read_workflow_file(path: Path, inside: Path | None) -> WorkflowFile | str:
 
 
 def _id_in(text: str, origin: str) -> str | None:
-    """The id that a file claims, found without validating it wherever that can be done.
+    """The id in a file, found without validating the file where possible.
 
-    A broken file still claims its id, so that asking for it gives its errors and not some other
-    workflow of that name.
+    An invalid file keeps its id, so that asking for it gives its errors and not another workflow
+    with that id.
     """
     with suppress(ValueError, RecursionError):
         match json.loads(text):
@@ -182,5 +185,5 @@ def _id_in(text: str, origin: str) -> str | None:
         return error.workflow_id or first[1]
 
 
-_cached_folder = StatCache(_list_folder, most=10_000)
-_cached_workflow_file = StatCache(_read_workflow_file, most=10_000)
+_cached_folder = StatCache(_list_folder, max_entries=10_000)
+_cached_workflow_file = StatCache(_read_workflow_file, max_entries=10_000)

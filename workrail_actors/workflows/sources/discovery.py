@@ -13,8 +13,8 @@ from workrail_actors.workflows.sources.saved_paths import SavedPath
 
 MAX_DEPTH = 5
 MAX_WALK_SECONDS = 10
-# Proving that a tree is unchanged takes a stat of each folder. That is done at every call in a
-# small tree; in a large one the last walk is trusted for a moment.
+# Checking a tree for changes takes a stat of each folder. A small tree is checked on every call. In
+# a large one, the last result is reused for a few seconds.
 SMALL_TREE_FOLDERS = 100
 TRUSTED_SECONDS = 5
 
@@ -29,37 +29,41 @@ _SKIPPED = frozenset(
 
 @dataclass(frozen=True, slots=True)
 class Walk:
+    """The result of searching one root. `finished` is false if the search ran out of time."""
+
     directories: tuple[Path, ...]  # where workflows may be, in name order; they need not exist
     finished: bool
-    trusted_until: float
+    reuse_until: float
 
 
 class Discovery:
+    """Searches folder trees for `.workrail/workflows`, and caches the results."""
+
     def __init__(self) -> None:
         self._walks: dict[Path, Walk] = {}
-        self._subfolders = StatCache(_list_subfolders, most=200_000)
+        self._subfolders = StatCache(_list_subfolders, max_entries=200_000)
 
     def search(self, root: Path, *, afresh: bool) -> Walk:
         walk = self._walks.get(root)
-        if afresh or walk is None or time.monotonic() >= walk.trusted_until:
+        if afresh or walk is None or time.monotonic() >= walk.reuse_until:
             walk = self._walks[root] = self._walk(root)
         return walk
 
     def _walk(self, root: Path) -> Walk:
         deadline = time.monotonic() + MAX_WALK_SECONDS
-        # The root's own is always named, so that making it shows at once in a tree of any size.
-        holders, pending, visited = {root: None}, [(root, 0)], 0
+        # Always include the root's own directory, so that it is seen as soon as it is created.
+        owners, pending, visited = {root: None}, [(root, 0)], 0
         while pending and time.monotonic() < deadline:
             folder, depth = pending.pop()
             visited += 1
-            subfolders, is_holder = self._subfolders(folder)
-            if is_holder:
-                holders[folder] = None
+            subfolders, has_workrail = self._subfolders(folder)
+            if has_workrail:
+                owners[folder] = None
             if depth < MAX_DEPTH:
                 pending += [(subfolder, depth + 1) for subfolder in reversed(subfolders)]
-        trust = TRUSTED_SECONDS if visited > SMALL_TREE_FOLDERS else 0
-        directories = tuple(holder / ".workrail/workflows" for holder in holders)
-        return Walk(directories, not pending, time.monotonic() + trust)
+        reuse_s = TRUSTED_SECONDS if visited > SMALL_TREE_FOLDERS else 0
+        directories = tuple(owner / ".workrail/workflows" for owner in owners)
+        return Walk(directories, not pending, time.monotonic() + reuse_s)
 
 
 def _list_subfolders(path: Path, _inside: Path | None) -> tuple[tuple[Path, ...], bool]:
@@ -89,7 +93,8 @@ def repository_of(workspace: Path) -> str | None:
     for folder in (workspace, *workspace.parents):
         git = folder / ".git"
         if os.path.lexists(git):
-            # In a linked worktree, .git is a file that leads to one that names the shared folder.
+            # In a linked worktree, .git is a file that names a folder, whose `commondir` names the
+            # shared one.
             with suppress(UserError, ValueError):
                 git = real_path(folder / read_file(git).removeprefix("gitdir:").strip())
                 git = real_path(git / read_file(git / "commondir").strip())

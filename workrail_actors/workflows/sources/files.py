@@ -1,4 +1,4 @@
-"""Reading files that a stranger may have planted, and not again until they change."""
+"""Reads untrusted files safely, and caches results until a file changes."""
 
 import os
 import stat
@@ -14,15 +14,15 @@ T = TypeVar("T")
 
 
 class StatCache(Generic[T]):
-    """Remembers `compute(path, inside)` for as long as the path's `stat` stays the same.
+    """Caches `compute(path, inside)` for as long as the path's `stat` stays the same.
 
     Threads may share one: a race costs only a second computation.
     """
 
-    def __init__(self, compute: Callable[[Path, Path | None], T], most: int) -> None:
+    def __init__(self, compute: Callable[[Path, Path | None], T], max_entries: int) -> None:
         self._compute = compute
-        self._most = most
-        self._known: dict[tuple[Path, Path | None], tuple[object, T]] = {}
+        self._max_entries = max_entries
+        self._cache: dict[tuple[Path, Path | None], tuple[object, T]] = {}
 
     def __call__(self, path: Path, inside: Path | None = None) -> T:
         try:
@@ -30,20 +30,20 @@ class StatCache(Generic[T]):
         except OSError:
             return self._compute(path, inside)
         stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        known = self._known.get((path, inside))
-        if known and known[0] == stamp:
-            return known[1]
+        cached = self._cache.get((path, inside))
+        if cached and cached[0] == stamp:
+            return cached[1]
         settled = _is_settled(status)
         value = self._compute(path, inside)
         if settled:
-            if len(self._known) >= self._most:
-                self._known.clear()
-            self._known[path, inside] = (stamp, value)
+            if len(self._cache) >= self._max_entries:
+                self._cache.clear()
+            self._cache[path, inside] = (stamp, value)
         return value
 
 
 def _is_settled(status: os.stat_result) -> bool:
-    """Whether a further write is sure to change the times: the file system's clock has ticks."""
+    """Whether the last change is over a clock tick old, so that another would change the times."""
     tick = 0.05 if status.st_ctime_ns % 10**9 else 2
     return abs(time.time() - status.st_ctime) > tick
 
@@ -62,7 +62,7 @@ def open_inside(path: Path, inside: Path | None) -> int:
     if not target.is_relative_to(inside):
         raise UserError(f"{path}: links to a place outside {inside}. Put a copy here instead.")
     descriptor = os.open(inside, flags)
-    # Part by part, so that a link swapped in since the check above is refused too.
+    # Open one component at a time, so that a link swapped in since the check is refused too.
     for part in target.relative_to(inside).parts:
         parent = descriptor
         try:

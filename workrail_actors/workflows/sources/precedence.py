@@ -1,4 +1,4 @@
-"""Turning the operator's settings into sources. A bad setting spoils only its own source."""
+"""Builds the workflow sources from the settings, and orders them by precedence."""
 
 import json
 import os
@@ -48,13 +48,14 @@ def user_directory(settings: Settings) -> Path:
 
 
 def operator_sources(settings: Settings) -> OperatorSources:
-    mistakes: list[Scanner] = []
+    """The sources that the settings name. A bad setting disables only its own source."""
+    bad_settings: list[Scanner] = []
 
     def flag(name: str, kind: SourceKind, default: bool) -> bool:
         try:
             return settings.flag(name, default)
         except UserError as error:
-            mistakes.append(Unusable(Source(kind, "external", name), str(error)))
+            bad_settings.append(Unusable(Source(kind, "external", name), str(error)))
             return False
 
     editions = Editions(
@@ -77,7 +78,7 @@ def operator_sources(settings: Settings) -> OperatorSources:
             _source_or_error("remote", "WORKFLOW_REGISTRY_URL", lambda: Registry(settings))
         )
     return OperatorSources(
-        editions, bundled, reserved, (*mistakes, *below), tuple(above), include_project
+        editions, bundled, reserved, (*bad_settings, *below), tuple(above), include_project
     )
 
 
@@ -112,14 +113,14 @@ def _plugin(entry: EntryPoint, editions: Editions) -> Scanner:
 
 
 def _named_directories(settings: Settings, editions: Editions) -> list[Scanner]:
-    in_place = [
+    local_repositories = [
         unquote(entry.removeprefix("file://").removeprefix("localhost"))
         if entry.startswith("file://")
         else entry
         for entry in _comma_form(settings)
         if _is_local(entry)
     ]
-    names = [*in_place, *_split(settings.get("WORKFLOW_STORAGE_PATH"), os.pathsep)]
+    names = [*local_repositories, *_split(settings.get("WORKFLOW_STORAGE_PATH"), os.pathsep)]
     return [directory("custom", "external", _path(name), editions) for name in names]
 
 
@@ -193,14 +194,13 @@ def _split(text: str, separator: str) -> list[str]:
     return [part.strip() for part in text.split(separator) if part.strip()]
 
 
-# The sources that a workspace has, in order.
-
-
 DAY_SECONDS = 24 * 60 * 60
 REMEMBERED_DAYS = 30
 
 
 class Sources:
+    """The operator's sources, together with those found in each workspace."""
+
     def __init__(self, settings: Settings, *, use_remembered_roots: bool) -> None:
         self.configured = operator_sources(settings)
         self._user_directory = str(real_path(user_directory(settings)))
@@ -210,9 +210,10 @@ class Sources:
         self._discovery = Discovery()
 
     def of(self, workspace: Path | None, *, afresh: bool) -> Iterator[Scanner]:
-        """Highest precedence first, and lazily, so that an early hit spares the rest their work.
+        """The sources, highest precedence first. Lazy, so that an early match skips the rest.
 
-        `workspace` is a real path. With None, only the operator's sources are given.
+        `workspace` is a real path, or None for only the operator's sources. `afresh` searches the
+        workspace again even if the last search is still cached.
         """
         configured = self.configured
         attached = [
@@ -277,7 +278,7 @@ class Sources:
 
 
 def _absolute(path: Path) -> Path:
-    """Without `..`, but with its links as they are, since their targets may change."""
+    """The absolute path without `..`. Links are not resolved, since their targets may change."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 

@@ -1,4 +1,4 @@
-"""Sets of paths that outlive the process: attached directories and remembered workspaces."""
+"""Stores sets of paths on disk: attached directories and remembered workspaces."""
 
 import hashlib
 import json
@@ -21,11 +21,11 @@ class SavedPath:
 
 
 class SavedPaths:
-    """One file for each path, put in place by a rename, so that processes need no lock."""
+    """A set of paths. Each has its own file, written by rename, so processes need no lock."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._read = StatCache(_read_all, most=1)
+        self._read = StatCache(_read_all, max_entries=1)
 
     def all(self) -> tuple[SavedPath, ...]:
         """Oldest first."""

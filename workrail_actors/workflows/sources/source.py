@@ -1,4 +1,4 @@
-"""What every kind of source is, and what a look into one gives."""
+"""The interface that every source implements, and the result of scanning one."""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -11,6 +11,8 @@ Category = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Source:
+    """Identifies a source in listings and messages."""
+
     kind: SourceKind
     category: Category
     location: str  # a directory, or a URL without its credentials
@@ -21,18 +23,18 @@ class Source:
 
     @property
     def from_repository(self) -> bool:
-        """Whether whoever can commit to the workspace wrote it, rather than the operator."""
+        """Whether its files come from the workspace's repository, and not from the operator."""
         return self.category in ("legacy_project", "rooted_sharing")
 
     @property
     def named_by_operator(self) -> bool:
-        """Whether someone asked for it, and so would miss it. The others are optional."""
+        """Whether the operator configured it, so that its absence should be reported."""
         return self.category in ("external", "managed")
 
 
 @dataclass(frozen=True, slots=True)
 class WorkflowFile:
-    """Text that claims an id. It may yet prove invalid."""
+    """A file's text and the id in it, before validation."""
 
     id: str
     origin: str  # a path or URL, for messages
@@ -42,7 +44,7 @@ class WorkflowFile:
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
-    """A file that gives no workflow. Each error begins with the file's path."""
+    """A file that could not be used. Each error begins with the file's path."""
 
     source: Source
     origin: str
@@ -52,6 +54,8 @@ class Rejected:
 
 @dataclass(frozen=True, slots=True)
 class Scan:
+    """What a source holds."""
+
     files: tuple[WorkflowFile, ...] = ()  # one for each id
     rejected: tuple[Rejected, ...] = ()
     failure: str | None = None  # why files may be missing or out of date
@@ -59,6 +63,8 @@ class Scan:
 
 
 class Scanner(Protocol):
+    """A source that can be read: a directory, a git repository or a registry."""
+
     @property
     def source(self) -> Source: ...
 
@@ -68,7 +74,7 @@ class Scanner(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Unusable:
-    """Stands where a source would be if it could be set up, so that the reason gets reported."""
+    """A source that could not be set up. Scanning it reports the reason."""
 
     source: Source
     reason: str

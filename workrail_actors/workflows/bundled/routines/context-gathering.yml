@@ -20,7 +20,7 @@ steps:
       3. Find who else calls that code, what data it keeps, and which tests cover it.
       4. Read the project's written rules, and the nearest example of similar work.
 
-      If you were handed someone else's findings, look for what they miss or get wrong instead.
+      If you were given someone else's findings, look for what they miss or get wrong instead.
 
   - id: summarize
     title: Write the map

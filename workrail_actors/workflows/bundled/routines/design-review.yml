@@ -12,13 +12,13 @@ steps:
   - id: probe
     title: Probe the design
     prompt: |
-      1. Match each requirement to the part of the design that meets it. Note what is left over on
-         either side.
+      1. Match each requirement to the part of the design that meets it. Note any requirement or
+         part that has no match.
       2. Check what the design assumes about existing code by reading that code.
       3. Take it through a failure halfway, a repeated request, two at once, a hundred times the
          load, and the upgrade from today's data.
       4. For each trade-off that it accepts, find the condition under which that stops being
-         bearable.
+         acceptable.
       5. Try removing each part, and borrowing from a rejected alternative. Is the result any worse?
 
   - id: findings

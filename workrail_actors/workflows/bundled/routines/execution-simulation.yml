@@ -16,7 +16,7 @@ steps:
 
       Follow each through the code as it is written, opening every function that it calls. At each
       branch and each change of state, record `path:line` and the values. Mark whatever you had to
-      assume. If the code can be run, run it: an observation outranks a trace.
+      assume. If the code can be run, run it: an observation is better evidence than a trace.
 
   - id: outcome
     title: Report what happens

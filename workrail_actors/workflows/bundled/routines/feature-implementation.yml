@@ -14,7 +14,7 @@ steps:
       learn what fails already.
 
       Work through the plan in order. For each piece, write a test that fails, then the code that
-      makes it pass, in the style of its neighbours. Stay within the files and scope that you were
+      makes it pass, in the style of the code nearby. Stay within the files and scope that you were
       given. Where the plan is wrong in a detail, adapt and note it. Where its approach cannot work,
       stop and say why; do not put a design of your own in its place.
 

@@ -2,7 +2,7 @@ id: wr.routine-hypothesis-challenge
 name: Challenge a hypothesis
 version: 1.0.0
 description: >-
-  Try in earnest to refute a diagnosis, claim or decision, and report whether it survives.
+  Try hard to refute a diagnosis, claim or decision, and report whether it survives.
 metaGuidance:
   - Leave the project's code as it is.
   - Whoever asked sees only the last step's notes, so make those complete in themselves.
@@ -14,13 +14,13 @@ steps:
     prompt: |
       State the claim so that it could be shown false, and list what it takes for granted.
 
-      1. Go back to the source of its evidence. Does that show what it is said to?
+      1. Go back to the source of its evidence. Does that show what is claimed?
       2. Build the strongest rival explanation or choice that fits the same facts.
       3. Find an observation on which the two disagree, and make it: read the code, or run it.
       4. Look for a counterexample at the edges: empty, huge, concurrent, failing.
 
   - id: ruling
-    title: Give a ruling
+    title: Give your conclusion
     prompt: |
       Deliverable: {deliverableName}
 

@@ -2,7 +2,7 @@ id: wr.routine-parallel-work-partitioning
 name: Split work for parallel agents
 version: 1.0.0
 description: >-
-  Divide a task into parts that can be done side by side without collisions, or say that it should
+  Divide a task into parts that can be done in parallel without conflicts, or say that it should
   not be divided.
 metaGuidance:
   - Leave the project's code as it is.
@@ -15,8 +15,8 @@ steps:
     prompt: |
       List the pieces of the work. For each, find the files that it writes and the results that it
       needs from other pieces. Look for the shared things that are easy to miss: lock files,
-      schemas, generated code, test fixtures, ports. Pieces that write the same file go together or
-      in turn.
+      schemas, generated code, test fixtures, ports. Pieces that write the same file must be in one
+      part, or be done in sequence.
 
   - id: partition
     title: Write the partition

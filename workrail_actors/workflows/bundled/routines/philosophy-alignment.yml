@@ -17,8 +17,8 @@ steps:
       the decision records, noting where each is written. If there are none, infer the conventions
       from the code and mark them as inferred. Add no preferences of your own.
 
-      For each principle that bears on the work, find where the work keeps or breaks it. Tell a
-      plain breach from a choice between two principles that conflict.
+      For each principle that applies to the work, find where the work keeps or breaks it. Distinguish a
+      clear breach from a choice between two principles that conflict.
 
   - id: findings
     title: Report the breaches

@@ -16,8 +16,8 @@ steps:
       2. Open the files, functions and APIs that the plan names. Do they exist, and work as it
          assumes?
       3. Go through the steps in order. Does each have what it needs, and leave the project working?
-      4. Look for missing work: callers, migrations, failure handling, tests, docs, a way back.
-      5. Find the step most likely to sink the plan. Could it be tried sooner?
+      4. Look for missing work: callers, migrations, failure handling, tests, docs, rollback.
+      5. Find the step most likely to make the plan fail. Could it be tried sooner?
 
   - id: findings
     title: Report on the plan

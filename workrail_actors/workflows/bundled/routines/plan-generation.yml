@@ -24,5 +24,5 @@ steps:
 
       Give the approach in a paragraph. Then give the steps, riskiest first where their order is
       free, each small enough to review alone and leaving the project working. Name each step's
-      files, its change and the test that proves it. End with the risks, the way back and the open
+      files, its change and the test that proves it. End with the risks, how to roll back, and the open
       questions.

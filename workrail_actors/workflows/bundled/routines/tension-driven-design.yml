@@ -9,11 +9,11 @@ metaGuidance:
 
 steps:
   - id: tensions
-    title: Name what pulls against what
+    title: Name the competing demands
     prompt: |
-      Read the problem and the code around it. Write down the constraints that cannot bend. Then
+      Read the problem and the code around it. Write down the constraints that are fixed. Then
       name the two to four tensions that make it hard: pairs of things that are both wanted and that
-      cost each other, such as fresh data and few requests. Say how the project has settled the like
+      cost each other, such as fresh data and few requests. Say how the project has settled similar ones
       before, and whether the real problem lies where the request puts it.
 
   - id: candidates
