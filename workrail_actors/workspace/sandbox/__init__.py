@@ -1,1 +1,6 @@
-"""Running commands so that they reach only what the run is allowed to."""
+"""The sandbox that limits which files and networks a run's commands can reach.
+
+`commands.Sandbox` is the entry point. `policy` turns a trigger's settings into `bounds`, a table of
+path rules. A backend (`bwrap`, `sandlock` or `seatbelt`, chosen by `probe`) enforces the table on
+commands, and `files` enforces it on the daemon's own file access.
+"""

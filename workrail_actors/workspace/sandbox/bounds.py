@@ -1,4 +1,4 @@
-"""What a run may reach, as one table that every backend and every file tool reads."""
+"""The table of paths that a run may read or write, shared by all backends and file tools."""
 
 import errno
 import os
@@ -9,10 +9,12 @@ from enum import IntEnum
 from pathlib import Path
 
 ROOT = Path("/")
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 class Access(IntEnum):
+    """What a run may do with a path. Each level includes the ones before it."""
+
     NONE = 0
     READ = 1
     WRITE = 2
@@ -20,28 +22,37 @@ class Access(IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class PathRule:
-    """Holds for a path without symlinks and all below it, until a deeper rule."""
+    """The access to a path and everything below it, unless a deeper rule overrides it.
+
+    The path must contain no symlinks.
+    """
 
     path: Path
     access: Access
-    stand_in: Path | None = None  # what is really there, if not the host's own file
+    stand_in: Path | None = None  # a host path that commands see in place of `path`
 
 
 class Bounds:
+    """Everything that a run may reach: path rules, and whether it has the network."""
+
     def __init__(
         self, rules: Iterable[PathRule], *, network: bool = False, aliases: Iterable[Path] = ()
     ) -> None:
-        """Of two rules for one path the later wins. `aliases` are host symlinks to keep."""
+        """`aliases` are the host's symlinks that must also exist inside the sandbox.
+
+        If two rules name the same path, the later one wins. A path with no rule is closed.
+        """
         self._rules = {_key(rule.path): rule for rule in (PathRule(ROOT, Access.NONE), *rules)}
         self.network = network
         self.aliases = tuple(aliases)
 
     @property
     def rules(self) -> list[PathRule]:
-        """Each rule after those that enclose it."""
+        """All rules, sorted so that a folder's rule comes before the rules inside it."""
         return [self._rules[key] for key in sorted(self._rules)]
 
     def rule_for(self, path: Path) -> PathRule:
+        """The deepest rule that covers `path`."""
         key = _key(path)
         while key not in self._rules:
             key = key[:-1]
@@ -51,13 +62,14 @@ class Bounds:
         return self.rule_for(path).access
 
     def on_host(self, path: Path) -> Path:
+        """Translate a path as commands see it into the path of the same file on the host."""
         rule = self.rule_for(path)
         return (
             rule.stand_in.joinpath(*path.parts[len(rule.path.parts) :]) if rule.stand_in else path
         )
 
     def resolve(self, path: Path) -> Path:
-        """An absolute path with its symlinks followed as a command would follow them."""
+        """Follow the symlinks in an absolute path as a sandboxed command would."""
         resolved, links = ROOT, 0
         pending = list(reversed(path.parts))
         while pending:
@@ -70,22 +82,22 @@ class Bounds:
                     raise
                 resolved = step
                 continue
-            if (links := links + 1) > _MOST_LINKS:
+            if (links := links + 1) > _MAX_LINKS:
                 raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
             pending += reversed(target.parts)
         return resolved
 
 
 def real(path: Path) -> Path:
-    """Unlike `Path.resolve` before Python 3.13, this does not raise on a loop."""
+    """Resolve symlinks on the host, without raising on a loop as `Path.resolve` can."""
     return Path(os.path.realpath(path))
 
 
 def links_in(path: Path) -> list[Path]:
-    """Where the symlinks lie that are passed on the way to `path`."""
+    """The location of every symlink that is followed while resolving `path`."""
     links: list[Path] = []
     pending = [path]
-    while pending and len(links) < _MOST_LINKS:
+    while pending and len(links) < _MAX_LINKS:
         last = pending.pop()
         for step in (last, *last.parents):
             if _is_link(step) and (link := real(step.parent) / step.name) not in links:
@@ -100,4 +112,4 @@ def _key(path: Path) -> tuple[str, ...]:
 
 
 def _is_link(path: Path) -> bool:
-    return os.path.islink(path)  # noqa: PTH114 (pathlib's raises in a folder that is closed to us)
+    return os.path.islink(path)  # noqa: PTH114 (Path.is_symlink raises in an unreadable folder)

@@ -1,4 +1,4 @@
-"""Bubblewrap: each command gets its own mounts, processes and network."""
+"""The bubblewrap backend: each command gets its own mount, process and network namespaces."""
 
 import os
 import signal
@@ -11,18 +11,24 @@ from workrail_actors.workspace.sandbox.bounds import ROOT, Access, Bounds, PathR
 from workrail_actors.workspace.sandbox.launcher import Launch
 
 _ISOLATION = (
-    *("--unshare-all", "--unshare-user", "--die-with-parent", "--as-pid-1"),
-    *("--cap-drop", "ALL"),  # or root keeps them
+    "--unshare-all",
+    "--unshare-user",
+    "--die-with-parent",
+    "--as-pid-1",
+    "--cap-drop",
+    "ALL",  # otherwise a command run by root keeps root's capabilities
     "--disable-userns",  # from a namespace of its own, a command could rename a read-only mount
 )
-# Process 1 reaps orphans, and the kernel ends every other process before it reports this one's
-# exit. The `echo` fails if the daemon died before --die-with-parent took hold. The last `exit`
-# keeps the shell from replacing itself with the command.
+# This shell is process 1: it reaps orphans, and when it exits the kernel first kills every other
+# process in the sandbox. The `echo` fails if the daemon died before --die-with-parent took effect.
+# The last `exit` stops the shell from replacing itself with the command.
 _INIT = ("/bin/sh", "-c", 'echo >&0 || exit; exec </dev/null; "$@"; exit', "sh")
 
 
 @dataclass(frozen=True, slots=True)
 class Bubblewrap:
+    """The preferred backend on Linux. `program` is the path of `bwrap`."""
+
     program: str
     name = "bwrap"
     mounts = True
@@ -34,36 +40,38 @@ class Bubblewrap:
 
 
 def _file_system(bounds: Bounds) -> Iterator[str]:
+    """The `bwrap` options that build the file system which `bounds` describes."""
     yield from ("--proc", "/proc", "--dev", "/dev")
-    frames = [ROOT]
+    hidden_folders = [ROOT]
     mounted: set[Path] = set()
     for rule in bounds.rules:
         outer = bounds.rule_for(rule.path.parent)
-        alike = rule.access is outer.access and not rule.stand_in and not outer.stand_in
-        if alike or not os.path.lexists(rule.path):
+        same_as_outer = rule.access is outer.access and not rule.stand_in and not outer.stand_in
+        if same_as_outer or not os.path.lexists(rule.path):
             continue
-        # A mount point cannot be renamed, but the folders above it could be, and it with them.
-        loose = list(
+        # A command could move a mount by renaming a writable folder above it. Mount points cannot
+        # be renamed, so make each of those folders a mount point too.
+        renamable = list(
             takewhile(
                 lambda folder: folder not in mounted and bounds.access(folder) is Access.WRITE,
                 rule.path.parents,
             )
         )
-        for folder in reversed(loose):
+        for folder in reversed(renamable):
             yield from _bind(PathRule(folder, Access.WRITE))
-        mounted.update([rule.path, *loose])
+        mounted.update([rule.path, *renamable])
         if rule.access:
             yield from _bind(rule)
         elif rule.path.is_dir():
-            frames.append(rule.path)
+            hidden_folders.append(rule.path)
             yield from ("--tmpfs", str(rule.path))
         else:
             yield from ("--ro-bind", os.devnull, str(rule.path))
     for link in bounds.aliases:
         if not bounds.access(link):
             yield from ("--symlink", str(link.readlink()), str(link))
-    for frame in frames:
-        yield from ("--remount-ro", str(frame))
+    for folder in hidden_folders:
+        yield from ("--remount-ro", str(folder))
 
 
 def _bind(rule: PathRule) -> tuple[str, str, str]:

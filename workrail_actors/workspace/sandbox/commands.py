@@ -1,4 +1,4 @@
-"""Running a run's commands within its bounds."""
+"""`Sandbox`, which runs a run's shell commands within its bounds."""
 
 import errno
 import fcntl
@@ -20,22 +20,30 @@ from workrail_actors.text import well_formed
 from workrail_actors.trusted_path import mark_as_written
 from workrail_actors.workspace.sandbox import git_disarm
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds, real
-from workrail_actors.workspace.sandbox.environment import inherited, operator_home, refuse_secrets
+from workrail_actors.workspace.sandbox.environment import (
+    command_environment,
+    operator_home,
+    refuse_secrets,
+)
 from workrail_actors.workspace.sandbox.files import status_of
-from workrail_actors.workspace.sandbox.launcher import Backend, Launch, kept, run_launcher
+from workrail_actors.workspace.sandbox.launcher import Backend, Launch, run_launcher, under_keeper
 from workrail_actors.workspace.sandbox.output import CommandOutput, Stream
 from workrail_actors.workspace.sandbox.policy import TMP, SandboxPolicy
 from workrail_actors.workspace.sandbox.scratch import Scratch
 
 CANNOT_START = 126  # as a shell reports it
 _SHELL = "/bin/bash"
-# A workspace with more folders than this is swept at intervals, not after every command.
+# A sweep searches the workspace for new git hooks and config. It follows every command, unless the
+# workspace has more folders than this; then it runs at intervals.
 _SMALL_WORKSPACE = 500
 _SWEEP_INTERVAL_S = 30
+_PLACEHOLDER_ATTEMPTS = 100
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
+    """The result of one command. `output` is stdout and stderr together, with secrets masked."""
+
     exit_code: int | None  # None if it timed out
     output: str
     timed_out: bool
@@ -43,7 +51,10 @@ class Finished:
 
 
 class Sandbox:
-    """One run's view of the host. Making one raises UserError if its bounds cannot be kept."""
+    """Runs the commands of one run, and knows what that run may reach.
+
+    The constructor raises UserError if the settings are unsafe or the backend cannot enforce them.
+    """
 
     def __init__(
         self,
@@ -65,16 +76,16 @@ class Sandbox:
         self._options = options
         self._settings = settings
         self._scratch_root = scratch
-        self._plan = SandboxPolicy(
+        self._policy = SandboxPolicy(
             options, workspace.absolute(), settings, masker, protected, read_only
         )
         self._next_sweep = 0.0
         refuse_secrets(options, settings, masker)
         masker.add(settings.get(name) for name in options.setup_env if name not in options.env)
         if self._backend:
-            self._plan.check()
+            self._policy.check()
         if self._backend and not self._backend.mounts:
-            # Such a backend cannot keep every bound. Let it refuse before the model is paid.
+            # Such a backend cannot enforce every rule. Let it refuse now, before any model call.
             self._backend.launch(self._bounds(setup=False), [], self.workspace)
 
     @cached_property
@@ -84,6 +95,7 @@ class Sandbox:
 
     @property
     def home(self) -> Path:
+        """The folder that commands see as $HOME."""
         return self._scratch.home if self._backend else operator_home(self._settings)
 
     def run(
@@ -95,7 +107,10 @@ class Sandbox:
         cwd: Path | None = None,
         setup: bool = False,
     ) -> Finished:
-        """Run a Bash command. One that cannot be started ends with 126 and the reason."""
+        """Run a Bash command. If it cannot start, the result has exit code 126 and the reason.
+
+        With `setup`, the command gets the wider bounds of the trigger's setup.
+        """
         try:
             return self._run(well_formed(command), cwd or self.workspace, timeout_s, cancel, setup)
         except (OSError, ValueError, UserError) as error:
@@ -105,16 +120,16 @@ class Sandbox:
             return Finished(CANNOT_START, message, timed_out=False, used_stderr=True)
 
     def disarm(self) -> tuple[Path, ...]:
-        """Set aside git hooks and config that the run made, and say which.
+        """Rename the git hooks and config files that the run created, and return their paths.
 
-        Call it when the run ends or parks, and before running git on its workspace.
+        Call this when the run ends or parks, and before the host runs git in the workspace.
         """
-        began = self._backend and self._scratch_root.exists()
-        return self._sweep(self._bounds(setup=True)) if began else ()
+        has_run = self._backend and self._scratch_root.exists()
+        return self._sweep(self._bounds(setup=True)) if has_run else ()
 
     def describe(self) -> str:
-        """The bounds, for the system prompt. It is the same for every run of a trigger."""
-        options, read_only = self._options, self._plan.read_only
+        """Describe the bounds for the system prompt, identically for all runs of a trigger."""
+        options, read_only = self._options, self._policy.read_only
         lifetime = "What a command starts ends with it, so start and use a server in one command."
         if not self._backend:
             limit = " Do not change the workspace." if read_only else ""
@@ -136,19 +151,19 @@ class Sandbox:
         return Scratch.open(self._scratch_root, self.workspace)
 
     def _bounds(self, *, setup: bool) -> Bounds:
-        env = inherited(self._options, self._settings, self.masker, setup=False)
+        env = command_environment(self._options, self._settings, self.masker, setup=False)
         mounts = bool(self._backend and self._backend.mounts)
-        return self._plan.bounds(self._scratch, env, setup=setup, mounts=mounts)
+        return self._policy.bounds(self._scratch, env, setup=setup, mounts=mounts)
 
     def _run(
         self, command: str, cwd: Path, timeout_s: float, cancel: Cancel, setup: bool
     ) -> Finished:
         bounds = self._bounds(setup=True) if setup else self.bounds
-        _refuse_swapped(bounds)
+        _refuse_swapped_paths(bounds)
         cwd = _working_folder(bounds, self.workspace / cwd)
         tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.tmp
         env = {"HOME": str(self.home), "TMPDIR": str(tmp), "SHELL": _SHELL}
-        env |= inherited(self._options, self._settings, self.masker, setup=setup)
+        env |= command_environment(self._options, self._settings, self.masker, setup=setup)
         argv = [_SHELL, "-c", command]
         output = CommandOutput(self._scratch.output)
         stdout, stderr = Stream(output, self.masker), Stream(output, self.masker)
@@ -170,27 +185,35 @@ class Sandbox:
 
     @contextmanager
     def _launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Iterator[Launch]:
-        with ExitStack() as held:
+        with ExitStack() as placeholders:
             if self._backend and self._backend.mounts:
-                for path in map(real, self._plan.protected):
+                for path in map(real, self._policy.protected):
                     if bounds.access(path.parent) is Access.WRITE:
-                        held.enter_context(placeholder(path))
-            yield self._backend.launch(bounds, argv, cwd) if self._backend else kept(argv, cwd)
+                        placeholders.enter_context(placeholder(path))
+            yield (
+                self._backend.launch(bounds, argv, cwd)
+                if self._backend
+                else under_keeper(argv, cwd)
+            )
 
     def _sweep(self, bounds: Bounds) -> tuple[Path, ...]:
+        """Disarm git files in the writable folders, and schedule the next automatic sweep."""
         writable = [rule.path for rule in bounds.rules if rule.access is Access.WRITE]
-        # Beyond the workspace, only a linked worktree's git folder matters. It has a HEAD.
-        tops = [
+        # Outside the workspace, only a linked worktree's git folder (it has a HEAD) matters.
+        roots = [
             path for path in writable if path == self.workspace or os.path.lexists(path / "HEAD")
         ]
-        sweep = git_disarm.disarm(bounds, tops, self._scratch.began_ns)
+        sweep = git_disarm.disarm(bounds, roots, self._scratch.began_ns)
         if sweep.folders_seen > _SMALL_WORKSPACE:
             self._next_sweep = time.monotonic() + _SWEEP_INTERVAL_S
         return sweep.set_aside
 
 
-def _refuse_swapped(bounds: Bounds) -> None:
-    """A run with other bounds may share the workspace, and a backend would follow its symlink."""
+def _refuse_swapped_paths(bounds: Bounds) -> None:
+    """Raise UserError if a rule's path has been replaced by a symlink.
+
+    Another run that shares the workspace could do that, and a backend would follow the link.
+    """
     for rule in bounds.rules:
         if bounds.access(rule.path.parent) is Access.WRITE and real(rule.path) != rule.path:
             raise UserError(f"{rule.path} was replaced by a symlink during the run. Restore it.")
@@ -207,28 +230,23 @@ def _working_folder(bounds: Bounds, path: Path) -> Path:
     raise UserError(f"Its working folder {path} cannot be used: {reason}.")
 
 
-# Keeping a command from creating a file, where only what exists can be made read-only.
-
-
-_ATTEMPTS = 100
-
-
 @contextmanager
 def placeholder(path: Path) -> Iterator[None]:
-    """Have an empty folder at `path` for the length of the block, unless a file is there.
+    """Stop commands from creating a file at `path`, by keeping an empty folder there.
 
-    Git does not see such a folder, and nothing takes it for the file. Runs that share a workspace
-    share it too, by a lock, and the last to leave removes it.
+    A mount can only make an existing path read-only, so a missing file needs this. Git ignores an
+    empty folder, and nothing mistakes it for the file. If the file exists, this does nothing. Runs
+    in one workspace share the folder under a lock, and the last one removes it.
     """
-    for _ in range(_ATTEMPTS):
+    for _ in range(_PLACEHOLDER_ATTEMPTS):
         try:
             path.mkdir(parents=True, exist_ok=True)
             fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         except FileNotFoundError:
-            continue  # another run has just left
+            continue  # another run has just removed it
         except PermissionError:
             if path.parent.stat().st_uid == os.geteuid():
-                raise  # a command could give itself the right that we lack
+                raise  # the folder is ours, so a command could chmod it and create the file
             yield
             return
         except FileExistsError:

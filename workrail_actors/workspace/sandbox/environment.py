@@ -1,4 +1,4 @@
-"""The allow-listed environment of a run's commands."""
+"""Which environment variables a run's commands get from the daemon."""
 
 import os
 from pathlib import Path
@@ -8,16 +8,29 @@ from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
 
-# Each names something that commands may also read.
+# Commands get these variables, and may also read the files and folders that they name.
 PATH_VARIABLES = (
-    *("JAVA_HOME", "GOROOT", "PYENV_ROOT", "RBENV_ROOT", "NVM_DIR", "RUSTUP_HOME", "VOLTA_HOME"),
-    *("ASDF_DATA_DIR", "MISE_DATA_DIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE"),
-    *("REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT"),
+    "JAVA_HOME",
+    "GOROOT",
+    "PYENV_ROOT",
+    "RBENV_ROOT",
+    "NVM_DIR",
+    "RUSTUP_HOME",
+    "VOLTA_HOME",
+    "ASDF_DATA_DIR",
+    "MISE_DATA_DIR",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
 )
-_PLAIN = ("PATH", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "PYENV_VERSION")
+_BASIC_VARIABLES = ("PATH", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "PYENV_VERSION")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
 _MODEL_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK")
-# These managers look under $HOME unless told otherwise, and commands get another home.
+# Version managers default to these folders under $HOME, but commands get a different $HOME.
 _UNDER_HOME = {
     "RUSTUP_HOME": ".rustup",
     "VOLTA_HOME": ".volta",
@@ -28,11 +41,13 @@ _UNATTENDED = {"TERM": "dumb", "PAGER": "cat", "GIT_EDITOR": "true", "GIT_TERMIN
 
 
 def operator_home(settings: Settings) -> Path:
+    """The home folder of the user who runs the daemon."""
     return settings.path("HOME") or Path.home()
 
 
 def refuse_secrets(options: SandboxOptions, settings: Settings, masker: Masker) -> None:
-    # Setup may have a registry's token, which is a known secret too, but never the model's key.
+    """Raise UserError if `sandbox.env` or `sandbox.setupEnv` would expose a daemon secret."""
+    # Setup may be given a secret such as a package registry's token, but never the model's key.
     model_keys = Masker(settings.get(name) for name in _MODEL_KEYS)
     for key, names, known in (
         ("env", options.env, masker),
@@ -48,15 +63,19 @@ def refuse_secrets(options: SandboxOptions, settings: Settings, masker: Masker) 
                 )
 
 
-def inherited(
+def command_environment(
     options: SandboxOptions, settings: Settings, masker: Masker, *, setup: bool
 ) -> dict[str, str]:
-    """What commands get of the daemon's environment."""
+    """The variables for a command: a fixed allow-list, plus those that the trigger names."""
     home = operator_home(settings)
     found = {name: str(home / at) for name, at in _UNDER_HOME.items() if os.path.isdir(home / at)}  # noqa: PTH112
-    found |= {name: settings.get(name) for name in (*_PLAIN, *PATH_VARIABLES) if settings.get(name)}
+    found |= {
+        name: settings.get(name)
+        for name in (*_BASIC_VARIABLES, *PATH_VARIABLES)
+        if settings.get(name)
+    }
     if setup or options.network or options.off:
-        # A proxy's address with a password in it has to be asked for by name.
+        # A proxy URL that contains a password is passed only if the trigger names its variable.
         found |= {name: settings.get(name) for name in _PROXIES if "@" not in settings.get(name)}
     found = {name: value for name, value in found.items() if value and masker.text(value) == value}
     named = (*options.env, *options.setup_env) if setup else options.env

@@ -1,7 +1,7 @@
-"""Touching a run's files from the daemon, which no sandbox holds back.
+"""Reading and writing a run's files from the daemon, with the run's bounds enforced.
 
-Paths here come from `Bounds.resolve`, so they have no symlinks. One that appears while we work
-was put there by a concurrent command, and is never followed.
+The daemon is not sandboxed, so these functions make the checks themselves. Their paths come from
+`Bounds.resolve` and contain no symlinks. If a concurrent command plants one, it is never followed.
 """
 
 import errno
@@ -17,12 +17,12 @@ from typing import BinaryIO
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds
 
 _LIST = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-_PASS_THROUGH = _LIST | getattr(os, "O_PATH", 0)  # needs no right to list the folder
+_PASS_THROUGH = _LIST | getattr(os, "O_PATH", 0)  # works without read permission on the folder
 
 
 @dataclass(frozen=True, slots=True)
 class Folder:
-    """One stop of `walk`. Remove a name from `folders` to skip it."""
+    """A folder that `walk` has opened. Remove a name from `folders` to skip that subfolder."""
 
     path: Path
     fd: int
@@ -31,14 +31,15 @@ class Folder:
 
 
 def open_file(bounds: Bounds, path: Path) -> BinaryIO:
+    """Open a regular file for reading. Raises PermissionError if the run may not read it."""
     _require(bounds, path, Access.READ)
     host = bounds.on_host(path)
-    with _inside(host.parent) as folder:
+    with _open_folder(host.parent) as folder:
         return open_in(folder, host.name or ".")
 
 
 def open_in(folder: int, name: str, mode: str = "rb") -> BinaryIO:
-    """Open a regular file. Anything else is refused, as a pipe or a device could block."""
+    """Open a regular file in an open folder. Pipes and devices are refused, as they can block."""
     _require_regular(os.lstat(name, dir_fd=folder))
     flags = os.O_RDONLY if mode == "rb" else os.O_RDWR
     fd = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder)
@@ -51,15 +52,15 @@ def open_in(folder: int, name: str, mode: str = "rb") -> BinaryIO:
 
 
 def replace_file(bounds: Bounds, path: Path, content: bytes) -> os.stat_result:
-    """Write a file whole or not at all, keeping its mode and making its folders."""
+    """Write a file atomically, keeping its mode and creating missing parent folders."""
     _require(bounds, path, Access.WRITE)
     host = bounds.on_host(path)
-    with _inside(host.parent, create=True) as folder:
+    with _open_folder(host.parent, create=True) as folder:
         old = None
         with suppress(FileNotFoundError), open_in(folder, host.name or ".", "r+b") as file:
             old = os.fstat(file.fileno())
-        draft = f".worktrain-{secrets.token_hex(6)}"
-        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+        temporary = f".worktrain-{secrets.token_hex(6)}"
+        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
         try:
             with os.fdopen(fd, "wb") as file:
                 file.write(content)
@@ -69,22 +70,23 @@ def replace_file(bounds: Bounds, path: Path, content: bytes) -> os.stat_result:
                     with suppress(PermissionError):
                         os.fchown(fd, old.st_uid, old.st_gid)
                 written = os.fstat(fd)
-            os.replace(draft, host.name, src_dir_fd=folder, dst_dir_fd=folder)
+            os.replace(temporary, host.name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError:
-            os.unlink(draft, dir_fd=folder)
+            os.unlink(temporary, dir_fd=folder)
             raise
         return written
 
 
 def status_of(bounds: Bounds, path: Path) -> os.stat_result:
+    """`lstat` a path. Raises PermissionError if the run may not read it."""
     _require(bounds, path, Access.READ)
     host = bounds.on_host(path)
-    with _inside(host.parent) as folder:
+    with _open_folder(host.parent) as folder:
         return os.lstat(host.name or ".", dir_fd=folder)
 
 
 def walk(bounds: Bounds, top: Path, need: Access = Access.READ) -> Iterator[Folder]:
-    """The folders at and below `top` that the run may reach, parents first, in name order."""
+    """Yield `top` and the folders below it that the run may reach, parents first, by name."""
     pending = [(top, status_of(bounds, top))]
     while pending:
         path, expected = pending.pop()
@@ -93,17 +95,17 @@ def walk(bounds: Bounds, top: Path, need: Access = Access.READ) -> Iterator[Fold
         try:
             fd = os.open(bounds.on_host(path), _LIST)
         except OSError:
-            continue  # gone, or closed to us
+            continue  # deleted meanwhile, or unreadable
         try:
             if os.path.samestat(os.fstat(fd), expected):
-                folder = _listed(path, fd)
+                folder = _list_folder(path, fd)
                 yield folder
                 pending += [(path / name, s) for name, s in reversed(folder.folders.items())]
         finally:
             os.close(fd)
 
 
-def _listed(path: Path, fd: int) -> Folder:
+def _list_folder(path: Path, fd: int) -> Folder:
     folder = Folder(path, fd, {}, [])
     with suppress(OSError), os.scandir(fd) as entries:
         for entry in sorted(entries, key=lambda entry: entry.name):
@@ -116,7 +118,8 @@ def _listed(path: Path, fd: int) -> Folder:
 
 
 @contextmanager
-def _inside(folder: Path, *, create: bool = False) -> Iterator[int]:
+def _open_folder(folder: Path, *, create: bool = False) -> Iterator[int]:
+    """Open a folder one component at a time, so that no symlink is followed."""
     fd = os.open("/", _PASS_THROUGH)
     try:
         for name in folder.parts[1:]:

@@ -1,7 +1,7 @@
-"""Setting aside git hooks and config that a run made.
+"""Renaming git hooks and config that a run created, so that the host's git never runs them.
 
-The workspace's own are read-only. But a command can start a new repository anywhere that it can
-write, and git run on the folder above would obey that one's config.
+The hooks and config of the workspace's own repository are read-only. But a command can create a
+nested repository wherever it can write, and git, run in the parent folder, would obey its config.
 """
 
 import os
@@ -16,8 +16,8 @@ from pathlib import Path
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds
 from workrail_actors.workspace.sandbox.files import Folder, open_in, walk
 
-_LARGEST = 1 << 20
-# What `git init` and `git clone` write, and a name to commit under. None of it starts a program.
+_MAX_FILE_BYTES = 1 << 20
+# The config that `git init` and `git clone` write, plus the author. None of it starts a program.
 _HARMLESS_CONFIG = re.compile(
     rb"""\[(core|user|extensions|commit|(remote|branch)[ ]"[^"\\]*")\]
     | (repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode
@@ -26,29 +26,31 @@ _HARMLESS_CONFIG = re.compile(
     | """,
     re.VERBOSE,
 )
-_OWN_STRATEGIES = (b"ort\n", b"recursive\n")
+_BUILT_IN_STRATEGIES = (b"ort\n", b"recursive\n")
 _REBASE_COMMAND = re.compile(rb"^\s*(x|exec)\s", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
 class Sweep:
+    """The result of `disarm`: the paths that it renamed, and how many folders it searched."""
+
     set_aside: tuple[Path, ...]
     folders_seen: int
 
 
-def disarm(bounds: Bounds, tops: list[Path], since_ns: int) -> Sweep:
-    """Rename whatever below `tops` was changed since then and could make git run a program."""
+def disarm(bounds: Bounds, roots: list[Path], since_ns: int) -> Sweep:
+    """Rename files under `roots` that changed after `since_ns` and can make git run a program."""
     set_aside, seen = [], 0
-    for top in tops:
+    for root in roots:
         try:
-            _reopen(top, top.stat(), None, since_ns)
+            _make_listable(root, root.stat(), None, since_ns)
         except FileNotFoundError:
             continue
-        for folder in walk(bounds, top, Access.WRITE):
+        for folder in walk(bounds, root, Access.WRITE):
             seen += 1
             for name, status in folder.folders.items():
-                _reopen(Path(name), status, folder.fd, since_ns)
-            for name in list(_armed(folder, since_ns)):
+                _make_listable(Path(name), status, folder.fd, since_ns)
+            for name in list(_dangerous_names(folder, since_ns)):
                 if bounds.access(folder.path / name) is Access.WRITE and _set_aside(folder, name):
                     set_aside.append(folder.path / name)
             if folder.path.name == ".git":
@@ -57,18 +59,19 @@ def disarm(bounds: Bounds, tops: list[Path], since_ns: int) -> Sweep:
     return Sweep(tuple(set_aside), seen)
 
 
-def _armed(folder: Folder, since_ns: int) -> Iterator[str]:
+def _dangerous_names(folder: Folder, since_ns: int) -> Iterator[str]:
+    """The names in this folder that could make git run a program."""
     names = {name.lower(): name for name in (*folder.others, *folder.folders)}
     suspects = [".git"] if ".git" in names and names[".git"] not in folder.folders else []
     bare = "head" in names and ("commondir" in names or {"objects", "refs"} <= names.keys())
     if bare or folder.path.name == ".git":
         suspects += ["commondir", "config", "config.worktree", "hooks", "rebase-merge"]
     for suspect in suspects:
-        if suspect in names and _is_armed(folder.fd, names[suspect], since_ns):
+        if suspect in names and _is_dangerous(folder.fd, names[suspect], since_ns):
             yield names[suspect]
 
 
-def _is_armed(folder: int, name: str, since_ns: int) -> bool:
+def _is_dangerous(folder: int, name: str, since_ns: int) -> bool:
     try:
         status = os.lstat(name, dir_fd=folder)
         changed = status.st_ctime_ns >= since_ns
@@ -87,6 +90,7 @@ def _is_armed(folder: int, name: str, since_ns: int) -> bool:
 
 
 def _holds_commands(folder: int, name: str, since_ns: int) -> bool:
+    """Whether a `hooks` or `rebase-merge` folder has a new file that git would execute."""
     fd = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
     try:
         with os.scandir(fd) as entries:
@@ -97,7 +101,7 @@ def _holds_commands(folder: int, name: str, since_ns: int) -> bool:
             return any(not hook.endswith(".sample") for hook in changed)
         todo = "git-rebase-todo"
         # Git runs `git-merge-NAME` for a strategy that it does not know.
-        return ("strategy" in changed and _content(fd, "strategy") not in _OWN_STRATEGIES) or (
+        return ("strategy" in changed and _content(fd, "strategy") not in _BUILT_IN_STRATEGIES) or (
             todo in changed and bool(_REBASE_COMMAND.search(_content(fd, todo)))
         )
     finally:
@@ -106,25 +110,30 @@ def _holds_commands(folder: int, name: str, since_ns: int) -> bool:
 
 def _content(folder: int, name: str) -> bytes:
     with open_in(folder, name) as file:
-        content = file.read(_LARGEST)
+        content = file.read(_MAX_FILE_BYTES)
         if file.read(1):
             raise OSError("too large to inspect")
         return content
 
 
 def _set_aside(folder: Folder, name: str) -> bool:
+    """Rename an entry so that git ignores it. Returns whether it was renamed."""
     with suppress(PermissionError):
         os.fchmod(folder.fd, stat.S_IMODE(os.fstat(folder.fd).st_mode) | stat.S_IRWXU)
     aside = f"{name}.disarmed-{secrets.token_hex(4)}"
     try:
         os.rename(name, aside, src_dir_fd=folder.fd, dst_dir_fd=folder.fd)
     except (FileNotFoundError, PermissionError):
-        return False  # a child run's sweep came first, or the folder is another user's
+        return False  # another run's sweep renamed it first, or another user owns the folder
     return True
 
 
-def _reopen(path: Path, status: os.stat_result, parent: int | None, since_ns: int) -> None:
-    """Git can use a folder that cannot be listed, so a command must not hide one that way."""
+def _make_listable(path: Path, status: os.stat_result, parent: int | None, since_ns: int) -> None:
+    """Restore the owner's permission to list a folder that the run changed.
+
+    Git can use a folder that cannot be listed, so a command could otherwise hide one from the
+    sweep.
+    """
     needed = stat.S_IRUSR | stat.S_IXUSR
     if status.st_ctime_ns >= since_ns and status.st_mode & needed != needed:
         with suppress(OSError, ValueError, NotImplementedError):  # it has become a symlink

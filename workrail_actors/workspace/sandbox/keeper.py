@@ -1,7 +1,8 @@
-"""Runs a command and ends all that it started, where no PID namespace does that for us.
+"""A script that runs one command and then kills every process that the command started.
 
-This is a script, started once for each command, so it imports little. It stops the command when
-the daemon's end of standard input closes, which the kernel sees to even after `kill -9`.
+It is used where there is no PID namespace to do that. It starts once for each command, so it
+imports little. It also stops the command when its standard input closes, which happens whenever the
+daemon dies, even by `kill -9`.
 """
 
 import os
@@ -13,14 +14,15 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(cwd: str, argv: list[str]) -> int:
+    """Run `argv` in `cwd`, and return its exit code as a shell would report it."""
     if sys.platform == "linux":
         import ctypes
 
-        # Orphans become our children, so not even `setsid` gets a process away.
+        # Orphans become our children, so a process cannot escape even with `setsid`.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    woken, wake = os.pipe()
-    os.set_blocking(wake, False)
-    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    wakeup_read, wakeup_write = os.pipe()
+    os.set_blocking(wakeup_write, False)
+    signal.set_wakeup_fd(wakeup_write, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     os.chdir(cwd)
@@ -33,16 +35,17 @@ def main(cwd: str, argv: list[str]) -> int:
         setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
     )
     try:
-        return _wait(command, woken)
+        return _wait(command, wakeup_read)
     finally:
         _kill(-command)
         if sys.platform == "linux":
-            _end_orphans()
+            _kill_orphans()
 
 
-def _wait(command: int, woken: int) -> int:
-    while 0 not in select.select([0, woken], [], [])[0]:
-        if signal.SIGTERM in os.read(woken, 4096):
+def _wait(command: int, wakeup_read: int) -> int:
+    """Wait until the command exits, SIGTERM arrives, or the daemon closes standard input."""
+    while 0 not in select.select([0, wakeup_read], [], [])[0]:
+        if signal.SIGTERM in os.read(wakeup_read, 4096):
             break
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
             if child[0] == command:
@@ -51,8 +54,8 @@ def _wait(command: int, woken: int) -> int:
     return 128 + signal.SIGKILL
 
 
-def _end_orphans() -> None:
-    """Each round makes the next generation ours, until there is none."""
+def _kill_orphans() -> None:
+    """Kill our children until none is left. Their own children become ours as they die."""
     try:
         while True:
             while os.waitpid(-1, os.WNOHANG)[0]:

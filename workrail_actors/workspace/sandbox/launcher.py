@@ -1,4 +1,4 @@
-"""Running one launcher to its end, within a time limit, leaving nothing behind."""
+"""The interface of a sandbox backend, and running the process that a backend describes."""
 
 import os
 import selectors
@@ -19,20 +19,41 @@ from workrail_actors.workspace.sandbox.bounds import Bounds
 _GRACE_S = 3.0
 _POLL_S = 0.1
 _CHUNK = 1 << 16
+_KEEPER = Path(__file__).with_name("keeper.py")
 
 Sink = Callable[[bytes], None]
 
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """A launcher exits when its command does, and takes the command's descendants with it.
+    """The command line of a launcher: the process that wraps a command, such as `bwrap`.
 
-    It does so too when the daemon dies, and when it gets `stop_signal`. Its standard input is a
+    A launcher must exit, and kill all of the command's descendants, when the command exits, when it
+    receives `stop_signal`, and when the daemon dies. To detect the last, its standard input is a
     socket whose other end only the daemon holds.
     """
 
     argv: list[str]
     stop_signal: signal.Signals
+
+
+class Backend(Protocol):
+    """A way to enforce bounds on a command: bubblewrap, sandlock or sandbox-exec."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def mounts(self) -> bool:
+        """Whether it can mount one path over another, which a private /tmp requires."""
+
+    def launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Launch:
+        """How to run `argv` within `bounds`. Raises UserError if it cannot enforce them."""
+
+
+def under_keeper(argv: list[str], cwd: Path) -> Launch:
+    """Run `argv` under `keeper.py`, which cleans up its processes but restricts nothing."""
+    return Launch([sys.executable, "-I", "-S", str(_KEEPER), str(cwd), *argv], signal.SIGTERM)
 
 
 def run_launcher(
@@ -44,18 +65,21 @@ def run_launcher(
     timeout_s: float,
     cancel: Cancel,
 ) -> int | None:
-    """The exit code, or None if time ran out. Raises Cancelled."""
+    """Run a launcher, passing its output to `stdout` and `stderr` as it arrives.
+
+    Returns the exit code, or None on a timeout. Raises Cancelled.
+    """
     cancel.check()
     pipe = subprocess.PIPE
-    held, lifeline = socket.socketpair()
+    daemon_end, launcher_end = socket.socketpair()
     with (
-        held,
-        lifeline,
+        daemon_end,
+        launcher_end,
         subprocess.Popen(
             launch.argv,
             env=env,
             cwd="/",
-            stdin=lifeline.fileno(),
+            stdin=launcher_end.fileno(),
             stdout=pipe,
             stderr=pipe,
             start_new_session=True,
@@ -68,11 +92,11 @@ def run_launcher(
         pipes.register(process.stderr, selectors.EVENT_READ, stderr)
         ended = False
         try:
-            ended = _pump(process, pipes, timeout_s, cancel)
+            ended = _forward_output(process, pipes, timeout_s, cancel)
         finally:
             if not ended:
                 _signal(process, launch.stop_signal)
-                if not _pump(process, pipes, _GRACE_S, Cancel()):
+                if not _forward_output(process, pipes, _GRACE_S, Cancel()):
                     _signal(process, signal.SIGKILL)
     if not ended:
         cancel.check()
@@ -80,10 +104,10 @@ def run_launcher(
     return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
-def _pump(
+def _forward_output(
     process: subprocess.Popen[bytes], pipes: selectors.BaseSelector, seconds: float, cancel: Cancel
 ) -> bool:
-    """Pass output on, and say whether the launcher ended in time."""
+    """Forward output for up to `seconds`. Returns whether the launcher exited in that time."""
     deadline = time.monotonic() + seconds
     exited_at = None
     while pipes.get_map():
@@ -93,7 +117,7 @@ def _pump(
         if exited_at is None and (now >= deadline or cancel.is_set()):
             return False
         if exited_at is not None and now > exited_at + _GRACE_S:
-            break  # something that the launcher could not end holds a pipe
+            break  # a process that the launcher could not kill still has a pipe open
         for key, _ in pipes.select(_POLL_S):
             if data := os.read(key.fd, _CHUNK):
                 key.data(data)
@@ -103,29 +127,6 @@ def _pump(
 
 
 def _signal(process: subprocess.Popen[bytes], number: signal.Signals) -> None:
-    if process.returncode is None:  # once it is reaped, its id may be someone else's
+    if process.returncode is None:  # once it is reaped, its pid may be reused
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, number)
-
-
-# The programs that can hold a command to its bounds.
-
-
-_KEEPER = Path(__file__).with_name("keeper.py")
-
-
-class Backend(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def mounts(self) -> bool:
-        """Whether it can show one file in the place of another, as a private /tmp needs."""
-
-    def launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Launch:
-        """Raises UserError if it cannot keep these bounds."""
-
-
-def kept(argv: list[str], cwd: Path) -> Launch:
-    """A launch under the keeper, which adds no bounds of its own."""
-    return Launch([sys.executable, "-I", "-S", str(_KEEPER), str(cwd), *argv], signal.SIGTERM)

@@ -1,4 +1,4 @@
-"""A command's output: masked, cut to its head and tail, and kept whole in a file, up to a cap."""
+"""Collecting a command's output: masking secrets, and truncating it when it is long."""
 
 import codecs
 import tempfile
@@ -8,53 +8,56 @@ from typing import IO
 
 from workrail_actors.masking import Masker
 
-SHOWN = 28_000  # characters
-KEPT = 32 << 20  # bytes of one command's output
+SHOWN = 28_000  # the most characters shown of one command's output
+KEPT = 32 << 20  # the most bytes saved of one command's output
 FILES_KEPT = 16
 _LONGEST_SECRET = 8192
 
 
 class CommandOutput:
+    """Collects output. Long output is cut to its head and tail, and saved to a file."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._head = ""
         self._tail = ""
         self._length = 0
         self._file: IO[bytes] | None = None
-        self._room = KEPT
-        self._whole = True
+        self._bytes_left = KEPT
+        self._saved_all = True
 
     def add(self, text: str) -> None:
-        fitted = self._length <= SHOWN
+        fitted_before = self._length <= SHOWN
         self._length += len(text)
         if self._length > SHOWN:
-            self._keep(self._head + text if fitted else text)
+            self._save(self._head + text if fitted_before else text)
         self._head += text[: SHOWN - len(self._head)]
         self._tail = (self._tail + text)[-SHOWN // 2 :]
 
     def close(self) -> str:
+        """Return the text to show. If it was truncated, a note in it names the saved file."""
         if self._length <= SHOWN:
             return self._head
         note = f"{self._length - SHOWN:,} characters left out"
         if self._file:
             self._file.close()
-            note += f"; {'all' if self._whole else 'the start'} of it is in {self._file.name}"
+            note += f"; {'all' if self._saved_all else 'the start'} of it is in {self._file.name}"
         return f"{self._head[: SHOWN // 2]}\n[... {note} ...]\n{self._tail}"
 
-    def _keep(self, text: str) -> None:
-        if not self._whole:
+    def _save(self, text: str) -> None:
+        if not self._saved_all:
             return
         data = text.encode()
         try:
             self._file = self._file or self._new_file()
-            written = self._file.write(data[: self._room])
+            written = self._file.write(data[: self._bytes_left])
         except OSError:
             written = 0  # a full disk loses the middle of the output, not the command
-        self._room -= written
-        self._whole = written == len(data)
+        self._bytes_left -= written
+        self._saved_all = written == len(data)
 
     def _new_file(self) -> IO[bytes]:
-        with suppress(FileNotFoundError):  # a child run is tidying up too
+        with suppress(FileNotFoundError):  # a child run may be deleting the same files
             files = sorted(self._folder.iterdir(), key=lambda path: -path.stat().st_mtime_ns)
             for old in files[FILES_KEPT - 1 :]:
                 old.unlink()
@@ -64,24 +67,27 @@ class CommandOutput:
 
 
 class Stream:
-    """Passes one pipe's bytes on as masked text, holding back what may be half a secret."""
+    """Decodes and masks the bytes of one pipe, and adds them to a `CommandOutput`.
+
+    An unfinished line is buffered, because it may end in the first half of a secret.
+    """
 
     def __init__(self, output: CommandOutput, masker: Masker) -> None:
         self._output = output
         self._masker = masker
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._held = ""
+        self._buffer = ""
         self.used = False
 
     def feed(self, data: bytes) -> None:
         self.used = True
-        # No secret spans lines, so whole lines can go at once.
-        lines, newline, self._held = (self._held + self._decoder.decode(data)).rpartition("\n")
+        # No secret spans lines, so complete lines can be masked and passed on at once.
+        lines, newline, self._buffer = (self._buffer + self._decoder.decode(data)).rpartition("\n")
         self._output.add(self._masker.text(lines + newline))
-        if len(self._held) > 2 * _LONGEST_SECRET:
-            masked = self._masker.text(self._held)
+        if len(self._buffer) > 2 * _LONGEST_SECRET:
+            masked = self._masker.text(self._buffer)
             self._output.add(masked[:-_LONGEST_SECRET])
-            self._held = masked[-_LONGEST_SECRET:]
+            self._buffer = masked[-_LONGEST_SECRET:]
 
     def close(self) -> None:
-        self._output.add(self._masker.text(self._held + self._decoder.decode(b"", final=True)))
+        self._output.add(self._masker.text(self._buffer + self._decoder.decode(b"", final=True)))

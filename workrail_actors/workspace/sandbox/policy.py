@@ -1,4 +1,4 @@
-"""Working out a run's bounds from its trigger, its workspace and the host."""
+"""The rules that decide what a run may reach, from its trigger, its workspace and the host."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from workrail_actors.workspace.sandbox.scratch import Scratch
 from workrail_actors.workspace.sandbox.toolchains import SYSTEM, private_system_files, toolchains
 
 TMP = Path("/tmp")
-# The daemon's own code runs outside the sandbox.
+# The daemon's own code runs outside the sandbox, so a run must never be able to change it.
 _OWN_CODE = (Path(__file__).parents[2], Path(sys.prefix))
 _GIT_CREDENTIALS = re.compile(
     r"""((?<=http://)|(?<=https://)) ([^/\s:]*:[^/\s]*|[^/\s]{20,})@  # a password, or a token
@@ -31,6 +31,8 @@ _GIT_CREDENTIALS = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class SandboxPolicy:
+    """Computes a run's `Bounds`. `protected` lists paths that the run must never change."""
+
     options: SandboxOptions
     workspace: Path
     settings: Settings
@@ -39,14 +41,14 @@ class SandboxPolicy:
     read_only: bool
 
     def check(self) -> None:
-        """Refuse what no sandbox could make safe."""
-        workspace, state = real(self.workspace), self._state()
+        """Raise UserError for settings that no backend could make safe."""
+        workspace, state = real(self.workspace), self._state_folders()
         if workspace in (ROOT, self._home(), *state):
             raise UserError(
                 f"The workspace {self.workspace} holds your keys and settings, which the agent "
                 "must not reach. Use a project's own folder as the workspace."
             )
-        if not self.read_only and _only_privilege_opens(workspace):
+        if not self.read_only and _writable_only_as_root(workspace):
             raise UserError(
                 f"The workspace {self.workspace} belongs to another user. Commands get none of "
                 "root's privileges, so they could not write there. Run the daemon as that user, "
@@ -68,13 +70,16 @@ class SandboxPolicy:
     def bounds(
         self, scratch: Scratch, env: Mapping[str, str], *, setup: bool, mounts: bool
     ) -> Bounds:
-        """`mounts` says whether the backend can show one file in the place of another."""
+        """The bounds for the agent's commands or, with `setup`, for the trigger's setup.
+
+        `mounts` says whether the backend can mount one path over another.
+        """
         options, workspace = self.options, real(self.workspace)
         access = Access.READ if self.read_only and not setup else Access.WRITE
         if options.off:
             return Bounds([PathRule(ROOT, Access.WRITE), PathRule(workspace, access)], network=True)
         network = setup or options.network
-        tools = self._tools(env, network)
+        tools = self._tool_paths(env, network)
         readable = self._trusted([*options.read, *(options.setup_read if setup else ())])
         writable = self._trusted(options.write)
         repository = (
@@ -82,16 +87,19 @@ class SandboxPolicy:
         )
         rules = [
             *(PathRule(real(path), Access.READ) for path in tools),
-            *(PathRule(path, Access.NONE) for path in (*private_system_files(), *self._homes())),
+            *(
+                PathRule(path, Access.NONE)
+                for path in (*private_system_files(), *self._homes_to_hide())
+            ),
             *(PathRule(real(path), Access.READ) for path in readable),
             *(PathRule(real(path), Access.WRITE) for path in writable),
-            *(PathRule(path, Access.NONE) for path in self._state()),
+            *(PathRule(path, Access.NONE) for path in self._state_folders()),
             PathRule(workspace, access),
             *(repository.rules(access) if repository else ()),
             PathRule(scratch.home, Access.WRITE),
             PathRule(scratch.output, Access.READ),
         ]
-        rules += self._guards(Bounds(rules), repository, scratch)
+        rules += self._read_only_rules(Bounds(rules), repository, scratch)
         named = (*tools, *readable, *writable, self.workspace)
         aliases = {link for path in named for link in links_in(path)}
         if mounts and not Bounds(rules).access(TMP):
@@ -103,45 +111,51 @@ class SandboxPolicy:
     def _home(self) -> Path:
         return real(operator_home(self.settings))
 
-    def _homes(self) -> list[Path]:
-        """The operator's home, unless it is a system folder, as a service account's can be."""
+    def _homes_to_hide(self) -> list[Path]:
+        """The operator's home, to be hidden, unless it holds system folders, as a service's can."""
         shared = (*map(real, SYSTEM), TMP)
         return [] if any(path.is_relative_to(self._home()) for path in shared) else [self._home()]
 
-    def _state(self) -> tuple[Path, Path]:
+    def _state_folders(self) -> tuple[Path, Path]:
         return real(self.settings.home), real(self.settings.data_dir)
 
-    def _tools(self, env: Mapping[str, str], network: bool) -> list[Path]:
-        folders = self._outside(Path(entry) for entry in env["PATH"].split(os.pathsep))
+    def _tool_paths(self, env: Mapping[str, str], network: bool) -> list[Path]:
+        """The system folders and toolchains that commands may read."""
+        folders = self._beyond_reach(Path(entry) for entry in env["PATH"].split(os.pathsep))
         named = [Path(env[name]) for name in PATH_VARIABLES if name in env]
         if network:
             named.append(Path("/etc/resolv.conf"))  # often a link into /run
-        found = self._outside([*toolchains(tuple(folders), self._home()), *named])
+        found = self._beyond_reach([*toolchains(tuple(folders), self._home()), *named])
         return [*SYSTEM, *(path for path in found if not self._home().is_relative_to(real(path)))]
 
-    def _outside(self, paths: Iterable[Path]) -> list[Path]:
+    def _beyond_reach(self, paths: Iterable[Path]) -> list[Path]:
+        """Keep only the absolute paths that the run can neither write to nor redirect."""
         absolute = self._trusted(path for path in paths if path.is_absolute())
         return [path for path in absolute if not self._is_writable(real(path))]
 
     def _trusted(self, paths: Iterable[Path]) -> list[Path]:
-        """Without those that an earlier command could have pointed at something else."""
+        """Drop the paths that lead through a symlink which a command could have redirected."""
         return [path for path in paths if not self._replaceable_link(path)]
 
     def _replaceable_link(self, path: Path) -> Path | None:
+        """The first symlink on the way to `path` that the run could replace."""
         return next(filter(self._is_writable, links_in(path.absolute())), None)
 
     def _is_writable(self, path: Path) -> bool:
-        """Whether the nearest folder that has a say is one that the run may write."""
+        """Whether `path` is in a writable folder, and not in a home folder nested inside that."""
         writable = {real(folder) for folder in (self.workspace, *self.options.write)}
         for folder in (path, *path.parents):
             if folder in writable or folder == self._home():
                 return folder in writable
         return False
 
-    def _guards(
+    def _read_only_rules(
         self, opened: Bounds, repository: Repository | None, scratch: Scratch
     ) -> Iterator[PathRule]:
-        """Rules that only ever take access away."""
+        """Make protected files, the daemon's code, and git's hooks and config read-only.
+
+        These rules never open a path that is closed in `opened`.
+        """
         guarded = [real(path) for path in (*self.protected, *_OWN_CODE)]
         for path, is_folder in repository.guarded() if repository else ():
             guarded.append(path := real(path))
@@ -155,16 +169,16 @@ class SandboxPolicy:
                 )
 
     def _without_secrets(self, path: Path, scratch: Scratch, is_git_config: bool) -> Path | None:
-        """A clean copy of a file that holds credentials, such as a token in a remote's URL."""
+        """If the file holds credentials, such as a token in a URL, return a copy without them."""
         if not path.is_file() or not os.access(path, os.R_OK):
             return None
         text = os.fsdecode(path.read_bytes())
         clean = self.masker.text(_GIT_CREDENTIALS.sub("", text) if is_git_config else text)
-        return None if clean == text else scratch.keep(os.fsencode(clean))
+        return None if clean == text else scratch.store_copy(os.fsencode(clean))
 
 
-def _only_privilege_opens(folder: Path) -> bool:
-    """Whether we can write there only because we are root."""
+def _writable_only_as_root(folder: Path) -> bool:
+    """Whether the daemon can write to this folder only because it runs as root."""
     if os.geteuid() or not folder.exists():
         return False
     status = folder.stat()
@@ -173,7 +187,7 @@ def _only_privilege_opens(folder: Path) -> bool:
 
 
 def _reserve(path: Path, is_folder: bool) -> None:
-    """Only what exists can be made read-only. Empty, it means nothing to git."""
+    """Create `path` empty, so that it can be made read-only. Git ignores it while it is empty."""
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         if is_folder:
@@ -183,11 +197,11 @@ def _reserve(path: Path, is_folder: bool) -> None:
 
 
 def _private_tmp(rules: list[PathRule], aliases: set[Path], scratch: Scratch) -> list[PathRule]:
-    """Put the run's temporary folder at /tmp."""
-    # What is opened below the host's /tmp gets a closed frame, so that commands cannot tamper
-    # with the folders on which it is mounted.
+    """The rules that mount the run's own temporary folder at /tmp."""
+    # If a path under the host's /tmp is opened too, close its top folder (/tmp/NAME), so that
+    # commands cannot tamper with the folders on which that path is mounted.
     opened = [*(rule.path for rule in rules if rule.access), *(link.parent for link in aliases)]
-    frames = [
+    closed = [
         PathRule(Path(*path.parts[:3]), Access.NONE) for path in opened if TMP in path.parents
     ]
-    return [PathRule(TMP, Access.WRITE, scratch.tmp), *frames]
+    return [PathRule(TMP, Access.WRITE, scratch.tmp), *closed]

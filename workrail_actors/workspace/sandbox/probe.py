@@ -1,4 +1,4 @@
-"""Finding a sandbox that works on this machine, by trying it."""
+"""Choosing a sandbox backend, by running a trial command under each candidate."""
 
 import importlib.util
 import os
@@ -24,7 +24,7 @@ from workrail_actors.workspace.sandbox.seatbelt import Seatbelt
 
 _NOT_INSTALLED = "not installed"
 _INSTALLERS = ("apt-get install -y", "dnf install -y", "pacman -S", "zypper install -y", "apk add")
-_NAMESPACE_SWITCHES = {
+_NAMESPACE_SYSCTLS = {
     "kernel.apparmor_restrict_unprivileged_userns": 0,
     "kernel.unprivileged_userns_clone": 1,
     "user.max_user_namespaces": 16384,
@@ -41,7 +41,10 @@ class NoSandbox(UserError):
 
 
 def find_backend(settings: Settings) -> Backend:
-    """The best sandbox that works, or the one that `WORKRAIL_SANDBOX` names."""
+    """The best backend that works here, or the one that `WORKRAIL_SANDBOX` names.
+
+    Raises NoSandbox, with each backend's error and a fix, if none works.
+    """
     candidates = _candidates(settings)
     if chosen := settings.get("WORKRAIL_SANDBOX"):
         if chosen not in candidates:
@@ -50,17 +53,18 @@ def find_backend(settings: Settings) -> Backend:
                 "it out. To do without a sandbox, write `sandbox: off` in the trigger."
             )
         candidates = {chosen: candidates[chosen]}
-    faults = {}
+    errors = {}
     for name, backend in candidates.items():
-        fault = _fault_of(backend, settings) if backend else _NOT_INSTALLED
-        if backend and not fault:
+        error = _try_backend(backend, settings) if backend else _NOT_INSTALLED
+        if backend and not error:
             return backend
-        faults[name] = fault or ""
-    causes = "".join(f"\n  {name}: {fault}" for name, fault in faults.items())
-    raise NoSandbox(f"No sandbox works here, so no run can start.{causes}\n{_fix(faults)}")
+        errors[name] = error or ""
+    causes = "".join(f"\n  {name}: {error}" for name, error in errors.items())
+    raise NoSandbox(f"No sandbox works here, so no run can start.{causes}\n{_suggest_fix(errors)}")
 
 
 def _candidates(settings: Settings) -> dict[str, Backend | None]:
+    """This platform's backends by name, best first. None stands for one that is not installed."""
     if sys.platform == "darwin":
         ports = tuple(map(settings.port, DEFAULT_PORTS))
         return {Seatbelt.name: Seatbelt(tuple(filter(None, ports)))}
@@ -74,24 +78,25 @@ def _candidates(settings: Settings) -> dict[str, Backend | None]:
     }
 
 
-def _fix(faults: dict[str, str]) -> str:
-    fault = faults.get(Bubblewrap.name)
+def _suggest_fix(errors: dict[str, str]) -> str:
+    """Tell the user how to get a working sandbox, given each backend's error."""
+    error = errors.get(Bubblewrap.name)
     sudo = "sudo " if os.geteuid() else ""
-    if Seatbelt.name in faults:
+    if Seatbelt.name in errors:
         return "Start worktrain from a terminal or launchd, not from inside another sandbox."
-    if fault is None:
+    if error is None:
         return "To try bubblewrap instead, run: unset WORKRAIL_SANDBOX"
-    if fault == _NOT_INSTALLED:
+    if error == _NOT_INSTALLED:
         installers = (line for line in _INSTALLERS if shutil.which(line.split()[0]))
         return f"To fix it, run: {sudo}{next(installers, _INSTALLERS[0])} bubblewrap"
-    if "disable-userns" in fault and "Unknown option" in fault:
+    if "disable-userns" in error and "Unknown option" in error:
         return "For bubblewrap 0.8 or later, run: conda install -c conda-forge bubblewrap"
     if any(Path(sign).exists() for sign in ("/.dockerenv", "/run/.containerenv")):
         return (
             "To fix it, start this container with: --security-opt seccomp=unconfined "
             "--security-opt apparmor=unconfined --security-opt systempaths=unconfined"
         )
-    for setting, wanted in _NAMESPACE_SWITCHES.items():
+    for setting, wanted in _NAMESPACE_SYSCTLS.items():
         with suppress(OSError):
             value = int(Path("/proc/sys", *setting.split(".")).read_text())
             if bool(value) != bool(wanted):
@@ -99,7 +104,8 @@ def _fix(faults: dict[str, str]) -> str:
     return "To see why bubblewrap fails, run: bwrap --unshare-all --ro-bind / / true"
 
 
-def _fault_of(backend: Backend, settings: Settings) -> str | None:
+def _try_backend(backend: Backend, settings: Settings) -> str | None:
+    """Run a command that tries to leave its bounds. Returns what went wrong, or None."""
     with tempfile.TemporaryDirectory(prefix="worktrain-probe-") as name:
         folder = Path(name)
         workspace, guarded = folder / "workspace", folder / "workspace" / "guarded"
@@ -117,7 +123,7 @@ def _fault_of(backend: Backend, settings: Settings) -> str | None:
         ).run(_TRIAL, timeout_s=30, cancel=Cancel())
         if finished.exit_code != 0:
             return one_line(finished.output, 300) or "a trial command did not finish"
-        held = finished.output.endswith("unchanged") and "leaked" not in finished.output
-        if not held or (folder / "planted").exists() or not (workspace / "made").exists():
+        contained = finished.output.endswith("unchanged") and "leaked" not in finished.output
+        if not contained or (folder / "planted").exists() or not (workspace / "made").exists():
             return "a trial command was not kept within its bounds"
         return None

@@ -1,4 +1,4 @@
-"""Sandlock: Landlock and seccomp, for where namespaces are not allowed, as in most containers."""
+"""The sandlock backend, which uses Landlock and seccomp and so needs no namespaces."""
 
 import json
 import os
@@ -10,10 +10,10 @@ from pathlib import Path
 
 from workrail_actors.errors import UserError
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds
-from workrail_actors.workspace.sandbox.launcher import Launch, kept
+from workrail_actors.workspace.sandbox.launcher import Launch, under_keeper
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
-# Nothing is imported from wherever the daemon's own path leads, which may be a workspace.
+# Starts the broker without the daemon's import path, which may include a workspace.
 _BROKER = """
 import sys
 sys.path += [sys.argv.pop(1), sys.argv.pop(1)]
@@ -26,6 +26,12 @@ sys.exit(main())
 
 @dataclass(frozen=True, slots=True)
 class Sandlock:
+    """The fallback on Linux where namespaces are forbidden, as in most containers.
+
+    Each command runs under a `broker` process. `installed_in` is the folder that holds the
+    `sandlock` package.
+    """
+
     installed_in: Path
     name = "sandlock"
     mounts = False
@@ -35,8 +41,13 @@ class Sandlock:
         rules = [rule for rule in bounds.rules if os.path.lexists(rule.path)]
         hidden = {p for rule in rules if not rule.access for p in rule.path.parents}
         guarded = {p for r in bounds.rules if r.access < Access.WRITE for p in r.path.parents}
-        readable = [p for rule in rules if rule.access for p in _around(rule.path, hidden, bounds)]
-        # The broker does the writing in folders that hold something read-only.
+        readable = [
+            p
+            for rule in rules
+            if rule.access
+            for p in _paths_except_hidden(rule.path, hidden, bounds)
+        ]
+        # Landlock cannot grant a folder that holds a read-only path, so the broker writes there.
         writable = [r.path for r in rules if r.access is Access.WRITE and r.path not in guarded]
         job = {
             "rules": [(str(rule.path), rule.access) for rule in bounds.rules],
@@ -44,9 +55,9 @@ class Sandlock:
             "writable": [*_DEVICES, *map(str, writable)],
             "network": bounds.network,
         }
-        places = (str(self.installed_in), str(Path(__file__).parents[3]))
+        import_paths = (str(self.installed_in), str(Path(__file__).parents[3]))
         python = (sys.executable, "-I", "-S", "-c", _BROKER)
-        return kept([*python, *places, json.dumps(job), *argv], cwd)
+        return under_keeper([*python, *import_paths, json.dumps(job), *argv], cwd)
 
 
 def _refuse_what_cannot_be_hidden(bounds: Bounds) -> None:
@@ -63,12 +74,15 @@ def _refuse_what_cannot_be_hidden(bounds: Bounds) -> None:
             )
 
 
-def _around(path: Path, above_hidden: set[Path], bounds: Bounds) -> Iterator[Path]:
-    """Paths that together cover this one, but for what is hidden below it."""
+def _paths_except_hidden(path: Path, above_hidden: set[Path], bounds: Bounds) -> Iterator[Path]:
+    """Yield paths that cover everything in `path` except the hidden paths below it.
+
+    Landlock cannot exclude part of a folder, so such a folder is granted child by child.
+    """
     if path not in above_hidden:
         yield path
         return
     with suppress(OSError):
         for child in path.iterdir():
             if bounds.access(child) and not child.is_symlink():
-                yield from _around(child, above_hidden, bounds)
+                yield from _paths_except_hidden(child, above_hidden, bounds)

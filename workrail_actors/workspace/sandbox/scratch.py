@@ -1,4 +1,4 @@
-"""A run's own folder. It outlives the daemon, and the run's children use it at the same time."""
+"""A run's scratch folder: its private home, temporary folder and saved command output."""
 
 import hashlib
 import os
@@ -10,7 +10,7 @@ from typing import Self
 
 from workrail_actors.workspace.sandbox.bounds import real
 
-# Housekeeping and tracking would rewrite parts of the repository that are not the run's to write.
+# Garbage collection and branch tracking are off, as they write to read-only parts of `.git`.
 _GITCONFIG = """\
 [user]
 \tname = WorkTrain
@@ -22,21 +22,25 @@ _GITCONFIG = """\
 [branch]
 \tautoSetupMerge = false
 """
-# `git clean` and `git stash -u` would fail to remove the folder that holds this file's place.
+# Ignore the placeholder folder of a missing triggers.yml (see `commands.placeholder`). Otherwise
+# `git clean` and `git stash -u` would try to remove it, and fail.
 _GITIGNORE = "triggers.yml/\n"
 
 
 @dataclass(frozen=True, slots=True)
 class Scratch:
+    """A run's scratch folder. It survives daemon restarts, and child runs share it."""
+
     root: Path
-    began_ns: int  # by the file system's clock
+    began_ns: int  # when the run first started, by the file system's clock
     began_in_repository: bool
 
     @classmethod
     def open(cls, root: Path, workspace: Path) -> Self:
+        """Create the scratch folder, or reopen it if the run has already started."""
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         root = real(root)
-        # A symlink, because one is made together with its content, and only once.
+        # The start is recorded as a symlink, because creating one is atomic and succeeds only once.
         record = root / "began"
         if not record.is_symlink():
             for name in ("home", "tmp", "output"):
@@ -59,11 +63,11 @@ class Scratch:
 
     @property
     def output(self) -> Path:
-        """Only the daemon writes here, so it need not fear symlinks."""
+        """Where long command output is saved. Commands cannot write here, nor plant symlinks."""
         return self.root / "output"
 
-    def keep(self, content: bytes) -> Path:
-        """A file with this content, which commands cannot change."""
+    def store_copy(self, content: bytes) -> Path:
+        """Save `content` in a file that commands cannot change, and return its path."""
         path = self.root / f"copy-{hashlib.sha256(content).hexdigest()[:16]}"
         if not path.exists():
             with tempfile.NamedTemporaryFile(dir=self.root, delete=False) as draft:

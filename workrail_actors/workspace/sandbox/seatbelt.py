@@ -1,4 +1,4 @@
-"""`sandbox-exec`, on macOS."""
+"""The macOS backend, which runs commands under `sandbox-exec` (also known as Seatbelt)."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from workrail_actors.errors import UserError
 from workrail_actors.workspace.sandbox.bounds import ROOT, Access, Bounds
-from workrail_actors.workspace.sandbox.launcher import Launch, kept
+from workrail_actors.workspace.sandbox.launcher import Launch, under_keeper
 
 PROGRAM = "/usr/bin/sandbox-exec"
 _BASE = """\
@@ -31,15 +31,21 @@ _NETWORK = """\
 
 @dataclass(frozen=True, slots=True)
 class Seatbelt:
-    own_ports: tuple[int, ...]  # macOS cannot tell a command's servers from the host's
+    """Enforces bounds with a generated `sandbox-exec` profile.
+
+    macOS cannot tell a command's local servers from the host's, so `own_ports` lists the daemon's
+    ports, which are blocked.
+    """
+
+    own_ports: tuple[int, ...]
     name = "sandbox-exec"
     mounts = False
 
     def launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Launch:
-        return kept([PROGRAM, "-p", "\n".join(self._profile(bounds)), *argv], cwd)
+        return under_keeper([PROGRAM, "-p", "\n".join(self._profile(bounds)), *argv], cwd)
 
     def _profile(self, bounds: Bounds) -> Iterator[str]:
-        """In this language too, the last rule that matches decides."""
+        """The lines of the profile. As in `Bounds`, the last matching rule wins."""
         yield _BASE
         if bounds.network:
             yield _NETWORK
@@ -58,7 +64,7 @@ class Seatbelt:
                 yield f"(allow file-write* network-bind network-outbound {below})"
             else:
                 yield f"(deny file-write* network-bind network-outbound {below})"
-        # Rules go by path, so moving a folder would take what is in it out from under them.
+        # Rules match by path, so renaming a folder would free its contents from their rules.
         for folder in sorted({p for rule in rules for p in (rule.path, *rule.path.parents)}):
             yield f"(deny file-write-unlink (literal {_quoted(folder)}))"
 

@@ -1,4 +1,4 @@
-"""The parts of the host that programs need in order to run."""
+"""Finding the system folders and toolchains that commands need to read in order to run."""
 
 import os
 import stat
@@ -13,20 +13,35 @@ from workrail_actors.workspace.sandbox.bounds import real
 SYSTEM = tuple(
     Path(name)
     for name in (
-        *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt"),
-        *("/nix/store", "/sys/devices/system/cpu"),
-        *("/System/Library", "/Library/Developer", "/Library/Frameworks", "/Library/Java"),
-        *("/Library/Apple", "/Applications/Xcode.app", "/var/select", "/var/db/timezone"),
+        "/usr",
+        "/bin",
+        "/sbin",
+        "/lib",
+        "/lib32",
+        "/lib64",
+        "/etc",
+        "/opt",
+        "/nix/store",
+        "/sys/devices/system/cpu",
+        "/System/Library",
+        "/Library/Developer",
+        "/Library/Frameworks",
+        "/Library/Java",
+        "/Library/Apple",
+        "/Applications/Xcode.app",
+        "/var/select",
+        "/var/db/timezone",
     )
     if Path(name).exists()
 )
-# These hold nothing but toolchains. Not so `.cargo` or `.local`, which also hold credentials.
+# Version managers' folders that are safe to open whole. `.cargo` and `.local` are not listed,
+# because they also hold credentials.
 _MANAGERS = frozenset(
     {".asdf", ".goenv", ".jenv", ".linuxbrew", ".nodenv", ".nvm", ".pyenv", ".rbenv", ".rvm"}
     | {".sdkman", ".volta", "fnm", "mise"}
 )
-_SIGNS_OF_AN_INSTALLATION = ("conda-meta", "go.env", "lib/jvm.cfg")
-_BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_INSTALLATION_MARKERS = ("conda-meta", "go.env", "lib/jvm.cfg")
+_SIBLINGS_OF_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
 
 
 def is_system(path: Path) -> bool:
@@ -35,7 +50,7 @@ def is_system(path: Path) -> bool:
 
 @lru_cache(maxsize=64)
 def toolchains(folders: tuple[Path, ...], home: Path) -> tuple[Path, ...]:
-    """What the programs in these `PATH` folders need, and no more of the home than that."""
+    """The paths that the programs in these `PATH` folders need. Never the whole of `home`."""
     programs = {*folders, *(target for folder in folders for target in _link_targets(folder))}
     needed = {part for folder in programs for part in _installation(folder, home)}
     return tuple(
@@ -48,7 +63,10 @@ def toolchains(folders: tuple[Path, ...], home: Path) -> tuple[Path, ...]:
 
 
 def private_system_files() -> tuple[Path, ...]:
-    """What `/etc` keeps from other users but not from us: for root, `shadow` and host keys."""
+    """The paths in `/etc` that the daemon can read but other users cannot, to be hidden.
+
+    For root these include `shadow` and SSH host keys. The list is cached for a minute.
+    """
     return _private_system_files(minute=int(time.monotonic() / 60))
 
 
@@ -71,7 +89,7 @@ def _private_system_files(minute: int) -> tuple[Path, ...]:
 
 
 def _link_targets(folder: Path) -> Iterator[Path]:
-    """The `bin` folders that this one's links lead to, as pipx, uv and venvs make them."""
+    """The `bin` folders that symlinks in `folder` point into, as with pipx, uv and venvs."""
     if is_system(real(folder)):
         return
     with suppress(OSError):
@@ -86,13 +104,14 @@ def _link_targets(folder: Path) -> Iterator[Path]:
 
 
 def _installation(folder: Path, home: Path) -> list[Path]:
+    """The paths that make up the installation which this `PATH` folder belongs to."""
     if manager := next((p for p in (folder, *folder.parents) if p.name in _MANAGERS), None):
         return [manager]
     prefix = folder.parent
     if folder.name != "bin" or home.is_relative_to(real(prefix)) or is_system(folder):
         return [folder]
     if prefix.name != ".local" and any(
-        os.path.lexists(prefix / sign) for sign in _SIGNS_OF_AN_INSTALLATION
+        os.path.lexists(prefix / marker) for marker in _INSTALLATION_MARKERS
     ):
         return [prefix]
-    return [folder, *(prefix / name for name in _BESIDE_BIN)]
+    return [folder, *(prefix / name for name in _SIBLINGS_OF_BIN)]

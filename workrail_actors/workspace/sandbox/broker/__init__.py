@@ -1,7 +1,7 @@
-"""The process that runs one command under sandlock, and acts for it.
+"""The broker: the process that runs one command under sandlock and makes system calls for it.
 
-Landlock can only open a folder together with all that is below it, and knows neither file modes
-nor addresses. So it grants less than the bounds allow, and the broker makes up the difference:
-it is handed the command's system calls, checks its own copy of their arguments, and makes the call
-itself. Whatever it passes back to the kernel is still refused by Landlock.
+Landlock can only grant a whole folder tree, and controls neither file modes nor network addresses.
+So the command is granted less than its bounds allow, and the broker supplies the rest. It
+intercepts a system call, copies the arguments, checks the copy against the bounds, and makes the
+call itself. A call that it passes on to the kernel is still subject to Landlock.
 """

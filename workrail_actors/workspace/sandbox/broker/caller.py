@@ -1,4 +1,4 @@
-"""The process whose system call is being answered."""
+"""Access to the sandboxed process whose system call the broker has intercepted."""
 
 import ctypes
 import errno
@@ -21,13 +21,16 @@ _OWN_FILES = {
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def checked(result: int) -> int:
+def check_errno(result: int) -> int:
+    """Return a libc call's result, or raise its errno as an OSError."""
     if result < 0:
         raise OSError(ctypes.get_errno(), "")
     return result
 
 
 class Caller:
+    """The process that made a system call: its memory, file descriptors and status."""
+
     def __init__(self, context: HandlerCtx, cleanup: ExitStack) -> None:
         self._context = context
         self._cleanup = cleanup
@@ -40,6 +43,7 @@ class Caller:
         return data
 
     def text(self, address: int) -> str:
+        """Read a NUL-terminated path from the caller's memory."""
         data = b""
         while b"\0" not in data:
             if len(data) >= _LONGEST_PATH:
@@ -49,7 +53,7 @@ class Caller:
         return os.fsdecode(data.partition(b"\0")[0])
 
     def locate(self, folder: int, path: str) -> str:
-        """A path by which the broker reaches what the caller means by this one."""
+        """Turn the caller's folder descriptor and path into a path that the broker can open."""
         for alias, target in _OWN_FILES.items():
             if path.startswith(alias):
                 path = target + path.removeprefix(alias)
@@ -62,38 +66,42 @@ class Caller:
         return f"{start}/{path}" if path else start
 
     def hold(self, fd: int) -> int:
-        """Keep a descriptor open until the call is answered."""
+        """Close `fd` once the system call has been handled. Returns `fd`."""
         self._cleanup.callback(os.close, fd)
         return fd
 
     def borrow(self, fd: int) -> int:
-        """A copy of one of its descriptors, which the borrower must close."""
+        """Duplicate one of the caller's descriptors into the broker, which must close the copy."""
         process = self.hold(os.pidfd_open(int(self.status("Tgid"))))
-        return checked(libc.syscall(_PIDFD_GETFD, process, ctypes.c_int(fd), 0))
+        return check_errno(libc.syscall(_PIDFD_GETFD, process, ctypes.c_int(fd), 0))
 
     def status(self, field: str) -> str:
+        """The first value of a field in the caller's `/proc/PID/status`."""
         lines = Path(f"/proc/{self.pid}/status").read_bytes()
         return lines.partition(f"\n{field}:".encode())[2].split(maxsplit=1)[0].decode()
 
 
-# Takes the caller and the call's six arguments. None means that the call is done.
-Answer = Callable[..., NotifAction | None]
+# Handles one system call, given the caller and the call's six arguments. None means success.
+Responder = Callable[..., NotifAction | None]
 
 
-class Answering(Handler):  # type: ignore[misc]
+class SyscallHandler(Handler):  # type: ignore[misc]
+    """Adapts a `Responder` to sandlock. An OSError becomes the system call's errno."""
+
     on_exception = ExceptionPolicy.DENY_EPERM
 
-    def __init__(self, answer: Answer) -> None:
-        self._answer = answer
+    def __init__(self, responder: Responder) -> None:
+        self._responder = responder
 
     def handle(self, context: HandlerCtx) -> NotifAction:
         try:
             with ExitStack() as cleanup:
-                action = self._answer(Caller(context, cleanup), *context.args)
+                action = self._responder(Caller(context, cleanup), *context.args)
         except OSError as error:
             return NotifAction.errno(error.errno or errno.EIO)
         return action or NotifAction.returns(0)
 
 
-def refusing(number: int) -> Answer:
+def fail_with(number: int) -> Responder:
+    """A responder that always fails with this errno."""
     return lambda *_: NotifAction.errno(number)

@@ -1,4 +1,4 @@
-"""With the network closed, letting a command reach its own servers and nobody else's."""
+"""When the network is closed, lets a command connect to its own local servers and no others."""
 
 import ctypes
 import errno
@@ -10,29 +10,32 @@ from pathlib import Path
 
 from sandlock import NotifAction
 
-from workrail_actors.workspace.sandbox.broker.caller import Answer, Caller, checked, libc
+from workrail_actors.workspace.sandbox.broker.caller import Caller, Responder, check_errno, libc
 
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _LISTENING = "0A"
 
 
 class Loopback:
+    """Handles a command's socket calls, and remembers which servers it started."""
+
     def __init__(self) -> None:
         self._servers: set[int] = set()  # inodes of the sockets on which the command listens
 
-    def answers(self) -> dict[str, Answer]:
+    def responders(self) -> dict[str, Responder]:
+        """The responder for each socket system call, by name."""
         return {"socket": _plain_sockets_only, "listen": self._listen, "connect": self._connect}
 
-    def _listen(self, c: Caller, fd: int, backlog: int, *_: int) -> None:
-        with socket.socket(fileno=c.borrow(fd)) as server:
+    def _listen(self, caller: Caller, fd: int, backlog: int, *_: int) -> None:
+        with socket.socket(fileno=caller.borrow(fd)) as server:
             if server.family in _INTERNET and os.fstat(server.fileno()).st_ino not in self._servers:
-                # Or one that listens on all addresses could be reached from other machines.
+                # Otherwise other machines could reach a server that listens on all addresses.
                 server.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
                 self._servers.add(os.fstat(server.fileno()).st_ino)
             server.listen(ctypes.c_int(backlog).value)
 
-    def _connect(self, c: Caller, fd: int, at: int, size: int, *_: int) -> NotifAction | None:
-        address = c.read(at, min(size & 0xFFFF, 128))
+    def _connect(self, caller: Caller, fd: int, at: int, size: int, *_: int) -> NotifAction | None:
+        address = caller.read(at, min(size & 0xFFFF, 128))
         family = ctypes.c_ushort.from_buffer_copy(address).value
         if family not in _INTERNET:
             return NotifAction.continue_()
@@ -43,11 +46,12 @@ class Loopback:
         listeners = _listeners(int.from_bytes(address[2:4]))
         if not listeners or not listeners <= self._servers:
             raise OSError(errno.ECONNREFUSED, "")
-        checked(libc.connect(c.hold(c.borrow(fd)), address, len(address)))
+        check_errno(libc.connect(caller.hold(caller.borrow(fd)), address, len(address)))
         return None
 
 
 def _listeners(port: int) -> set[int]:
+    """The inodes of all TCP sockets that listen on this port."""
     inodes = set()
     for table in ("tcp", "tcp6"):
         with suppress(FileNotFoundError):
@@ -57,8 +61,10 @@ def _listeners(port: int) -> set[int]:
     return inodes
 
 
-def _plain_sockets_only(_c: Caller, family: int, kind: int, protocol: int, *_: int) -> NotifAction:
-    """Landlock governs plain TCP only, and so overlooks multipath TCP."""
+def _plain_sockets_only(
+    _caller: Caller, family: int, kind: int, protocol: int, *_: int
+) -> NotifAction:
+    """Allow only Unix, netlink and plain TCP sockets. Landlock does not check multipath TCP."""
     tcp = kind & 0xF == socket.SOCK_STREAM and protocol in (0, socket.IPPROTO_TCP)
     if family in (socket.AF_UNIX, socket.AF_NETLINK) or (family in _INTERNET and tcp):
         return NotifAction.continue_()

@@ -1,4 +1,4 @@
-"""Starting the command."""
+"""The broker's entry point: drops privileges, then runs the command under sandlock."""
 
 import ctypes
 import errno
@@ -11,9 +11,14 @@ from pathlib import Path
 import sandlock
 
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds, PathRule
-from workrail_actors.workspace.sandbox.broker.caller import Answering, Caller, checked, libc
+from workrail_actors.workspace.sandbox.broker.caller import (
+    Caller,
+    SyscallHandler,
+    check_errno,
+    libc,
+)
 from workrail_actors.workspace.sandbox.broker.loopback import Loopback
-from workrail_actors.workspace.sandbox.broker.seccomp import IS_X86, refuse_early
+from workrail_actors.workspace.sandbox.broker.seccomp import IS_X86, install_filter
 from workrail_actors.workspace.sandbox.broker.writes import STREAMS, Writes
 
 _CAPABILITIES_V3 = 0x20080522
@@ -25,19 +30,22 @@ _STDOUT, _STDERR = STREAMS
 
 
 def main() -> int:
+    """Run the command that `Sandlock.launch` put in `sys.argv`, and return its exit code."""
     job, argv = json.loads(sys.argv[1]), sys.argv[2:]
     bounds = Bounds(PathRule(Path(path), Access(access)) for path, access in job["rules"])
-    # Root's command would inherit them all, and so would what we do on its behalf.
-    checked(libc.capset((ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()))
-    refuse_early()
+    # Drop all capabilities. Under root, the command and our calls for it would otherwise have them.
+    check_errno(libc.capset((ctypes.c_uint32 * 2)(_CAPABILITIES_V3, 0), (ctypes.c_uint32 * 6)()))
+    install_filter()
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
         signal.signal(number, signal.SIG_DFL)
     umask = os.umask(0)
-    answers = Writes(bounds, Path(os.environ["TMPDIR"])).answers() | {"prlimit64": _own_limits_only}
+    responders = Writes(bounds, Path(os.environ["TMPDIR"])).responders() | {
+        "prlimit64": _own_limits_only
+    }
     if not job["network"]:
-        answers |= Loopback().answers()
+        responders |= Loopback().responders()
     absent = () if IS_X86 else _ONLY_ON_X86
-    # The broker is bounded too. Sandlock binds sockets for the command, at any path it is given.
+    # Confine the broker too, because sandlock binds sockets for the command at any path it asks.
     roots = [str(r.path) for r in bounds.rules if r.access is Access.WRITE and r.path.exists()]
     sandlock.confine(sandlock.Sandbox(fs_readable=["/"], fs_writable=[*job["writable"], *roots]))
     result = sandlock.Sandbox(
@@ -46,8 +54,18 @@ def main() -> int:
         net_allow=["*"] if job["network"] else [],
         net_allow_bind=["*"],
     ).run_with_handlers(
-        ["/bin/sh", "-c", f'umask {umask:o}; exec >{_STDOUT} 2>{_STDERR}; "$@"; exit', "sh", *argv],
-        [(name, Answering(answer)) for name, answer in answers.items() if name not in absent],
+        [
+            "/bin/sh",
+            "-c",
+            f'umask {umask:o}; exec >{_STDOUT} 2>{_STDERR}; "$@"; exit',
+            "sh",
+            *argv,
+        ],
+        [
+            (name, SyscallHandler(responder))
+            for name, responder in responders.items()
+            if name not in absent
+        ],
     )
     sys.stderr.write(result.error or result.stderr.decode(errors="replace"))
     code: int = result.exit_code
@@ -55,9 +73,9 @@ def main() -> int:
 
 
 def _own_limits_only(
-    _c: Caller, pid: int, _resource: int, new: int, *_: int
+    _caller: Caller, pid: int, _resource: int, new: int, *_: int
 ) -> sandlock.NotifAction:
-    """Or a command could starve the daemon of memory or descriptors."""
+    """Refuse to set another process's limits, which could starve the daemon of resources."""
     if pid and new:
         return sandlock.NotifAction.errno(errno.EPERM)
     return sandlock.NotifAction.continue_()

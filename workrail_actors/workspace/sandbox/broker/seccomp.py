@@ -1,4 +1,4 @@
-"""Refusals that must come before sandlock's own handling of a call. Children inherit them."""
+"""A seccomp filter that refuses some system calls before sandlock sees them."""
 
 import ctypes
 import errno
@@ -6,36 +6,41 @@ import platform
 import socket
 import struct
 
-from workrail_actors.workspace.sandbox.broker.caller import checked, libc
+from workrail_actors.workspace.sandbox.broker.caller import check_errno, libc
 
 IS_X86 = platform.machine() == "x86_64"
 # The numbers of sendto, sendmsg and sendmmsg, and which argument holds each one's flags.
 _SENDS = {44: 3, 46: 2, 307: 3} if IS_X86 else {206: 3, 211: 2, 269: 3}
-_X32_CALLS = 0x40000000  # the same calls by other numbers, which no answer of ours would see
+_X32_CALLS = 0x40000000  # the same calls under other numbers, which would bypass the broker
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
 _ARGUMENTS_AT = 16
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _MODE_FILTER = 22, 38, 2
 
 
-def refuse_early() -> None:
-    """With TCP Fast Open a send makes a connection, and sandlock 0.9 makes it unchecked."""
-    # Each step is an operation, the steps to skip if true and if false, and an operand.
-    steps = [
+def install_filter() -> None:
+    """Refuse x32 system calls and TCP Fast Open, in this process and its children.
+
+    With Fast Open a send opens a connection, and sandlock 0.9 does not check that connection.
+    """
+    # A BPF instruction is (operation, jump if true, jump if false, operand).
+    instructions = [
         (_LOAD, 0, 0, 0),
         (_IF_AT_LEAST, 0, 1, _X32_CALLS),
         (_RETURN, 0, 0, _FAIL | errno.ENOSYS),
     ]
     for number, flags in _SENDS.items():
-        steps += [
+        instructions += [
             (_IF_EQUAL, 0, 4, number),
             (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * flags),
             (_IF_ANY_BIT, 0, 1, socket.MSG_FASTOPEN),
             (_RETURN, 0, 0, _FAIL | errno.EOPNOTSUPP),
             (_RETURN, 0, 0, _ALLOW),
         ]
-    steps.append((_RETURN, 0, 0, _ALLOW))
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    checked(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-    checked(libc.prctl(_PR_SET_SECCOMP, _MODE_FILTER, program, 0, 0))
+    instructions.append((_RETURN, 0, 0, _ALLOW))
+    code = ctypes.create_string_buffer(
+        b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
+    )
+    program = struct.pack("HP", len(instructions), ctypes.addressof(code))
+    check_errno(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    check_errno(libc.prctl(_PR_SET_SECCOMP, _MODE_FILTER, program, 0, 0))

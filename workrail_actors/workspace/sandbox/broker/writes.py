@@ -1,4 +1,4 @@
-"""Changing files for a command, where its bounds allow."""
+"""The system calls that change files, which the broker makes for a command within its bounds."""
 
 import ctypes
 import errno
@@ -13,22 +13,23 @@ from sandlock import NotifAction
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds
 from workrail_actors.workspace.sandbox.broker.caller import (
     AT_FDCWD,
-    Answer,
     Caller,
-    checked,
+    Responder,
+    check_errno,
+    fail_with,
     libc,
-    refusing,
 )
 
-# Opening one of these gives the broker's own stream. Sandlock would gather output in memory.
+# Opening one of these gives the broker's own stdout or stderr. Without them, sandlock would
+# buffer all of the command's output in memory.
 STREAMS = {"/dev/broker-stdout": 1, "/dev/broker-stderr": 2}
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_NOFOLLOW, _FOLLOW, _EMPTY_PATH = 0x100, 0x400, 0x1000  # the AT_ flags
+_NOFOLLOW, _REMOVEDIR, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000  # the AT_ flags
 _SHARED_MEMORY = "/dev/shm/"
 
 
 class FolderEntry(NamedTuple):
-    """A name in a folder that we hold open, so that it cannot be swapped after the check."""
+    """A name in a folder. The folder is held open, so it cannot be swapped after the check."""
 
     folder: int
     name: bytes
@@ -36,15 +37,22 @@ class FolderEntry(NamedTuple):
 
 
 class Writes:
+    """Handles a command's file-changing system calls.
+
+    Each handler takes the call's raw arguments: `at` is a folder descriptor, and a path is an
+    address in the caller's memory.
+    """
+
     def __init__(self, bounds: Bounds, tmp: Path) -> None:
         self._bounds = bounds
         self._tmp = tmp
         self._unmovable = {path for r in bounds.rules for path in (r.path, *r.path.parents)}
 
-    def answers(self) -> dict[str, Answer]:
+    def responders(self) -> dict[str, Responder]:
+        """The responder for each file-changing system call, by name."""
         here = AT_FDCWD
         creat = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-        no_attributes = refusing(errno.EOPNOTSUPP)
+        no_attributes = fail_with(errno.EOPNOTSUPP)
         return {
             "openat": self._open,
             "open": lambda c, *rest: self._open(c, here, *rest),
@@ -54,9 +62,11 @@ class Writes:
             "mkdir": lambda c, *rest: self._mkdir(c, here, *rest),
             "unlinkat": self._unlink,
             "unlink": lambda c, path, *_: self._unlink(c, here, path, 0),
-            "rmdir": lambda c, path, *_: self._unlink(c, here, path, 0x200),
+            "rmdir": lambda c, path, *_: self._unlink(c, here, path, _REMOVEDIR),
             "renameat2": self._rename,
-            "renameat": lambda c, a, old, b, new, *_: self._rename(c, a, old, b, new, 0),
+            "renameat": lambda c, old_at, old, new_at, new, *_: self._rename(
+                c, old_at, old, new_at, new, 0
+            ),
             "rename": lambda c, old, new, *_: self._rename(c, here, old, here, new, 0),
             "linkat": self._link,
             "link": lambda c, old, new, *_: self._link(c, here, old, here, new, 0),
@@ -68,100 +78,115 @@ class Writes:
             "chmod": lambda c, path, mode, *_: self._chmod(c, here, path, mode, 0),
             "fchmod": lambda c, fd, mode, *_: self._chmod(c, fd, 0, mode, 0),
             "fchownat": self._chown,
-            "chown": lambda c, path, u, g, *_: self._chown(c, here, path, u, g, 0),
-            "lchown": lambda c, path, u, g, *_: self._chown(c, here, path, u, g, _NOFOLLOW),
-            "fchown": lambda c, fd, u, g, *_: self._chown(c, fd, 0, u, g, 0),
+            "chown": lambda c, path, uid, gid, *_: self._chown(c, here, path, uid, gid, 0),
+            "lchown": lambda c, path, uid, gid, *_: self._chown(c, here, path, uid, gid, _NOFOLLOW),
+            "fchown": lambda c, fd, uid, gid, *_: self._chown(c, fd, 0, uid, gid, 0),
             "utimensat": self._set_times,
-            **dict.fromkeys(("utime", "utimes", "futimesat"), refusing(errno.ENOSYS)),
+            **dict.fromkeys(("utime", "utimes", "futimesat"), fail_with(errno.ENOSYS)),
             **{f"{way}setxattr": no_attributes for way in ("", "l", "f")},
             **{f"{way}removexattr": no_attributes for way in ("", "l", "f")},
             **dict.fromkeys(("setxattrat", "removexattrat", "file_setattr"), no_attributes),
         }
 
-    def _open(self, c: Caller, at: int, path: int, flags: int, mode: int, *_: int) -> NotifAction:
+    def _open(
+        self, caller: Caller, at: int, path: int, flags: int, mode: int, *_: int
+    ) -> NotifAction:
         if not flags & _WRITING or flags & os.O_PATH:
             return NotifAction.continue_()
-        name = c.text(path)
+        name = caller.text(path)
         if name in STREAMS:
             return NotifAction.inject_fd_send(os.dup(STREAMS[name]))
         try:
             follow = not flags & (os.O_NOFOLLOW | os.O_EXCL)
-            entry = self._entry(c, self._locate(c, at, name), follow=follow)
+            entry = self._entry(caller, self._locate(caller, at, name), follow=follow)
         except PermissionError:
-            return NotifAction.continue_()  # /dev/null, say
+            return NotifAction.continue_()  # Landlock decides, and allows /dev/null, for example
         flags = ctypes.c_int(flags).value
         with suppress(FileNotFoundError):
             if stat.S_ISFIFO(os.lstat(entry.name, dir_fd=entry.folder).st_mode):
                 return NotifAction.continue_()  # opening it would block every other call
-        mode = self._less_umask(c, mode)
+        mode = self._apply_umask(caller, mode)
         fd = os.open(entry.name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=entry.folder)
         os.set_blocking(fd, not flags & os.O_NONBLOCK)
         return NotifAction.inject_fd_send(fd, flags & os.O_CLOEXEC)
 
-    def _truncate(self, c: Caller, path: int, length: int, *_: int) -> None:
-        os.truncate(self._file(c, AT_FDCWD, path, 0), length)
+    def _truncate(self, caller: Caller, path: int, length: int, *_: int) -> None:
+        os.truncate(self._file(caller, AT_FDCWD, path, 0), length)
 
-    def _mkdir(self, c: Caller, at: int, path: int, mode: int, *_: int) -> None:
-        located = self._locate(c, at, c.text(path))
-        if os.path.lexists(located):  # `mkdir -p` expects this answer for the folders above
+    def _mkdir(self, caller: Caller, at: int, path: int, mode: int, *_: int) -> None:
+        located = self._locate(caller, at, caller.text(path))
+        if os.path.lexists(located):  # `mkdir -p` needs EEXIST for read-only parents
             raise OSError(errno.EEXIST, "")
-        entry = self._entry(c, located)
-        os.mkdir(entry.name, self._less_umask(c, mode), dir_fd=entry.folder)
+        entry = self._entry(caller, located)
+        os.mkdir(entry.name, self._apply_umask(caller, mode), dir_fd=entry.folder)
 
-    def _unlink(self, c: Caller, at: int, path: int, flags: int, *_: int) -> None:
-        entry = self._movable(c, at, path)
-        checked(libc.unlinkat(entry.folder, entry.name, flags))
+    def _unlink(self, caller: Caller, at: int, path: int, flags: int, *_: int) -> None:
+        entry = self._movable(caller, at, path)
+        check_errno(libc.unlinkat(entry.folder, entry.name, flags))
 
-    def _rename(self, c: Caller, a: int, old: int, b: int, new: int, flags: int, *_: int) -> None:
-        source, target = self._movable(c, a, old), self._movable(c, b, new)
-        checked(libc.renameat2(source.folder, source.name, target.folder, target.name, flags))
+    def _rename(
+        self, caller: Caller, old_at: int, old: int, new_at: int, new: int, flags: int, *_: int
+    ) -> None:
+        source, target = self._movable(caller, old_at, old), self._movable(caller, new_at, new)
+        check_errno(libc.renameat2(source.folder, source.name, target.folder, target.name, flags))
 
-    def _link(self, c: Caller, a: int, old: int, b: int, new: int, flags: int, *_: int) -> None:
-        source = self._file(c, a, old, flags & _EMPTY_PATH | (0 if flags & _FOLLOW else _NOFOLLOW))
-        target = self._named(c, b, new)
-        checked(libc.linkat(AT_FDCWD, source.encode(), target.folder, target.name, _FOLLOW))
+    def _link(
+        self, caller: Caller, old_at: int, old: int, new_at: int, new: int, flags: int, *_: int
+    ) -> None:
+        source = self._file(
+            caller, old_at, old, flags & _EMPTY_PATH | (0 if flags & _FOLLOW else _NOFOLLOW)
+        )
+        target = self._entry_at(caller, new_at, new)
+        check_errno(libc.linkat(AT_FDCWD, source.encode(), target.folder, target.name, _FOLLOW))
 
-    def _symlink(self, c: Caller, target: int, at: int, path: int, *_: int) -> None:
-        entry = self._named(c, at, path)
-        os.symlink(os.fsencode(c.text(target)), entry.name, dir_fd=entry.folder)
+    def _symlink(self, caller: Caller, target: int, at: int, path: int, *_: int) -> None:
+        entry = self._entry_at(caller, at, path)
+        os.symlink(os.fsencode(caller.text(target)), entry.name, dir_fd=entry.folder)
 
-    def _chmod(self, c: Caller, at: int, path: int, mode: int, flags: int, *_: int) -> None:
-        Path(self._file(c, at, path, flags)).chmod(mode & 0o7777)
+    def _chmod(self, caller: Caller, at: int, path: int, mode: int, flags: int, *_: int) -> None:
+        Path(self._file(caller, at, path, flags)).chmod(mode & 0o7777)
 
-    def _chown(self, c: Caller, at: int, path: int, u: int, g: int, flags: int, *_: int) -> None:
-        checked(libc.chown(self._file(c, at, path, flags).encode(), u, g))
+    def _chown(
+        self, caller: Caller, at: int, path: int, uid: int, gid: int, flags: int, *_: int
+    ) -> None:
+        check_errno(libc.chown(self._file(caller, at, path, flags).encode(), uid, gid))
 
-    def _set_times(self, c: Caller, at: int, path: int, times: int, flags: int, *_: int) -> None:
-        file = self._file(c, at, path, flags).encode()
-        checked(libc.utimensat(AT_FDCWD, file, c.read(times, 32) if times else None, 0))
+    def _set_times(
+        self, caller: Caller, at: int, path: int, times: int, flags: int, *_: int
+    ) -> None:
+        file = self._file(caller, at, path, flags).encode()
+        check_errno(libc.utimensat(AT_FDCWD, file, caller.read(times, 32) if times else None, 0))
 
-    def _file(self, c: Caller, at: int, path: int, flags: int) -> str:
-        """A path to an existing, writable file that stays that file."""
-        name = c.text(path) if path else ""
+    def _file(self, caller: Caller, at: int, path: int, flags: int) -> str:
+        """Open an existing, writable file, and return a path to it that cannot be redirected."""
+        name = caller.text(path) if path else ""
         if path and not name and not flags & _EMPTY_PATH:
             raise OSError(errno.ENOENT, "")
         nofollow = os.O_NOFOLLOW if name and flags & _NOFOLLOW else 0
-        fd = c.hold(os.open(self._locate(c, at, name), os.O_PATH | nofollow))
+        fd = caller.hold(os.open(self._locate(caller, at, name), os.O_PATH | nofollow))
         self._require_writable(_path_of(fd))
         return f"/proc/self/fd/{fd}"
 
-    def _movable(self, c: Caller, at: int, path: int) -> FolderEntry:
-        entry = self._named(c, at, path)
+    def _movable(self, caller: Caller, at: int, path: int) -> FolderEntry:
+        """The entry to delete or rename. Refused for a rule's path and the folders above it."""
+        entry = self._entry_at(caller, at, path)
         if entry.path in self._unmovable:
             raise OSError(errno.EBUSY, "")
         return entry
 
-    def _named(self, c: Caller, at: int, path: int) -> FolderEntry:
-        if not (name := c.text(path)):
+    def _entry_at(self, caller: Caller, at: int, path: int) -> FolderEntry:
+        """The writable entry that a path argument names, without following a final symlink."""
+        if not (name := caller.text(path)):
             raise OSError(errno.ENOENT, "")
-        return self._entry(c, self._locate(c, at, name))
+        return self._entry(caller, self._locate(caller, at, name))
 
-    def _entry(self, c: Caller, located: str, *, follow: bool = False) -> FolderEntry:
+    def _entry(self, caller: Caller, located: str, *, follow: bool = False) -> FolderEntry:
+        """Open a path's parent folder, and check that the path is writable."""
         for _ in range(40):
             above, _slash, name = located.rstrip("/").rpartition("/")
             if name in ("", ".."):
                 raise OSError(errno.EACCES, "")
-            folder = c.hold(os.open(f"{above}/", os.O_PATH))
+            folder = caller.hold(os.open(f"{above}/", os.O_PATH))
             try:
                 target = os.readlink(name, dir_fd=folder) if follow else None
             except OSError:
@@ -172,11 +197,11 @@ class Writes:
             located = target if target.startswith("/") else f"/proc/self/fd/{folder}/{target}"
         raise OSError(errno.ELOOP, "")
 
-    def _locate(self, c: Caller, at: int, name: str) -> str:
-        # Semaphores live there, and the host's are not ours to touch.
+    def _locate(self, caller: Caller, at: int, name: str) -> str:
+        # Semaphores are files in /dev/shm. Use the run's own folder, to protect the host's.
         if name.startswith(_SHARED_MEMORY):
             return f"{self._tmp}/shm-{name.removeprefix(_SHARED_MEMORY)}"
-        return c.locate(at, name)
+        return caller.locate(at, name)
 
     def _require_writable(self, path: Path) -> Path:
         if not path.is_absolute() or self._bounds.access(path) is not Access.WRITE:
@@ -184,8 +209,8 @@ class Writes:
         return path
 
     @staticmethod
-    def _less_umask(c: Caller, mode: int) -> int:
-        return mode & 0o7777 & ~int(c.status("Umask"), 8)
+    def _apply_umask(caller: Caller, mode: int) -> int:
+        return mode & 0o7777 & ~int(caller.status("Umask"), 8)
 
 
 def _path_of(fd: int) -> Path:
