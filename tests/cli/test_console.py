@@ -15,7 +15,7 @@ def pass_from(site, output):
     return site.http.post(f"{site.console_url}/sign-in", headers=ticket).json()["data"]["pass"]
 
 
-def stand_in(site):
+def read_only_console(site):
     """A read-only console, and a pass for it."""
     process = site.spawn("console", stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     return process, pass_from(site, next(line for line in process.stdout if "http://" in line))
@@ -41,7 +41,7 @@ def test_the_browser_gets_its_link_by_a_private_file_and_never_the_token(site):
 def test_with_no_daemon_it_is_read_only_even_if_the_triggers_are_broken(site):
     run = add_run(open_db(site), "Left in the queue")
     site.triggers_file.write_text("triggers: [")
-    process, given = stand_in(site)
+    process, given = read_only_console(site)
 
     page = ask(site, f"/runs/{run.id}", secret=given).text
     assert "Left in the queue" in page
@@ -60,7 +60,7 @@ def test_a_daemon_that_starts_takes_over_the_port_and_honours_the_pass(site):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         site.env["WORKRAIL_CONSOLE_PORT"] = str(probe.getsockname()[1])
     site.trigger()
-    process, given = stand_in(site)
+    process, given = read_only_console(site)
     assert "hands it to the daemon" in worktrain(site, "doctor").stdout
 
     site.start_here()

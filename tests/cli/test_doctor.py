@@ -13,20 +13,26 @@ def failures(site, **variables):
     return {f["area"]: f["message"] for f in findings if f["verdict"] == "failed"}
 
 
-def test_a_sound_set_up_passes_and_its_file_is_named(site, model):
+def test_a_correct_setup_passes_and_its_file_is_named(site, model):
     site.trigger()
 
     lines = words(worktrain(site, "doctor"))
 
     assert lines[0] == "✓ config ~/.workrail/triggers.yml: 1 trigger can start."
     assert {line.split()[1] for line in lines if line.startswith("✓")} == {
-        *("config", "state", "workflows", "model", "git", "sandbox", "ports")
+        "config",
+        "state",
+        "workflows",
+        "model",
+        "git",
+        "sandbox",
+        "ports",
     }
     assert lines[-1] == "Ready to run."
     assert [request["max_tokens"] for request in model.requests[""]] == [1]
 
 
-def test_every_failure_is_found_in_one_go_and_has_a_fix(site):
+def test_every_failure_is_found_at_once_and_has_a_fix(site):
     taken = site.cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
     site.trigger("typo", workflowId="two-step")
     site.trigger("no-repository", autoCommit=True)

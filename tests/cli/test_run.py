@@ -26,7 +26,7 @@ def test_a_child_parked_at_the_cost_cap_leaves_its_root_kept_and_resumable(site,
     assert len(model.requests["Help"]) == 2
 
 
-def test_watching_ends_with_the_child_that_is_held_at_the_cost_cap(site):
+def test_watching_ends_with_the_child_that_is_parked_at_the_cost_cap(site):
     site.trigger(agentConfig={"maxCostUsd": 0.5})
     site.start_here()
     site.model.plan("Help", reply(advance(), usage={"input_tokens": 1_000_000}))

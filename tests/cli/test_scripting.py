@@ -37,13 +37,16 @@ def test_await_tells_each_kind_of_outcome_apart(site):
 
     everyone = f"{good[:8]}, {late},{waiting},zzz"
     assert outcomes("-s", everyone, "-t", "0s", status=1) == [
-        *("success", "failed", "timeout", "not_found")
+        "success",
+        "failed",
+        "timeout",
+        "not_found",
     ]
     assert outcomes("-s", f"{waiting},{good}", "-m", "any", status=0) == ["not_awaited", "success"]
     assert outcomes("-s", late, "-m", "any", status=1) == ["failed"]
 
 
-def test_what_is_told_reaches_the_only_run_at_its_next_turn(site, model):
+def test_a_message_reaches_the_only_run_at_its_next_turn(site, model):
     site.trigger()
     site.start_here()
     run_id = site.submit("Listen", hold := Hold(bash("true")))
@@ -74,10 +77,10 @@ def test_among_several_runs_tell_needs_one_named_and_works_with_the_daemon_down(
     ]
 
 
-def test_a_run_at_its_cap_goes_on_by_the_command_that_status_gives(site):
+def test_a_run_at_its_cap_is_resumed_by_the_command_that_status_gives(site):
     site.trigger(agentConfig={"maxCostUsd": 0.001})
     site.start_here()
-    run = site.parked(site.submit("Dear"))
+    run = site.parked(site.submit("Expensive"))
 
     *_, cause, command = words(worktrain(site, "status"))
     worktrain(site, *command.split()[1:])

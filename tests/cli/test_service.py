@@ -100,7 +100,10 @@ def test_a_unit_that_fails_to_start_points_to_its_journal_and_can_be_removed(sit
 
     assert "journalctl --user -u worktrain.service" in failed
     assert [call.split()[2] for call in calls(site)[-4:]] == [
-        *("start", "stop", "disable", "daemon-reload")
+        "start",
+        "stop",
+        "disable",
+        "daemon-reload",
     ]
     assert not unit.exists()
 

@@ -24,7 +24,7 @@ WORKTRAIN_SCRIPT = Path(sys.executable).with_name("worktrain")
 HOSTILE = "\x1b[2J[bold]wide 漢字 " + "long " * 40
 
 
-def test_status_shows_the_live_tree_with_its_restarts_and_the_triggers_in_force(site, model):
+def test_status_shows_the_live_tree_with_its_restarts_and_the_loaded_triggers(site, model):
     site.trigger()
     site.trigger("bare", sandbox="off")
     tree = site.start_here().service.tree
@@ -48,7 +48,7 @@ def test_status_shows_the_live_tree_with_its_restarts_and_the_triggers_in_force(
     hold.release()
 
 
-def test_a_parent_names_the_child_that_holds_it_up_and_what_to_type(site):
+def test_a_parent_names_the_child_that_blocks_it_and_what_to_type(site):
     site.workflow("gated", {"prompt": "Plan.", "requireConfirmation": {"kind": "human_approval"}})
     site.trigger()
     site.start_here()

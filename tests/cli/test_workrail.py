@@ -114,7 +114,7 @@ def test_list_says_when_a_workflow_was_checked_against_an_older_format(tmp_path,
     assert run("list", "-v").stdout.count("checked against version 2") == 1
 
 
-def test_daemon_hands_its_workspace_to_the_daemon(tmp_path):
+def test_daemon_passes_its_workspace_to_the_daemon(tmp_path):
     triggers = put(tmp_path / "elsewhere/triggers.yml", "triggers: [")
     env = {"WORKRAIL_HOME": str(tmp_path / "home")}
     command = [WORKRAIL, "daemon", "-w", triggers.parent]

@@ -53,7 +53,7 @@ def test_a_line_is_compact_masked_json_with_its_kind_first_and_its_time_last(tre
     assert ms.removesuffix("}\n").isdigit()
 
 
-def test_a_follower_loses_and_doubles_nothing_across_midnight_and_a_cut_line(tree, folder):
+def test_a_follower_loses_and_repeats_nothing_across_midnight_and_a_cut_line(tree, folder):
     tail, today = Tail(folder, TODAY), folder / f"{TODAY}.jsonl"
     append(today, 'not json\n[1]\n{"kind":"a"}\n{"kind":')
     assert read(tail) == [{"kind": "a"}]
@@ -87,7 +87,7 @@ def test_a_prefix_matches_run_ids_and_not_other_text(folder):
     ]
 
 
-def test_the_logger_wakes_followers_and_clears_away_dead_ones(tree, folder):
+def test_the_logger_wakes_followers_and_removes_dead_ones(tree, folder):
     with files.event_waiter(folder, poll_s=0) as wait:
         assert not wait()
     with files.event_waiter(folder, poll_s=60) as wait:
@@ -100,7 +100,7 @@ def test_the_logger_wakes_followers_and_clears_away_dead_ones(tree, folder):
         eventually(lambda: not dead.exists())
 
 
-def test_while_a_write_stalls_emitting_goes_on_and_what_is_dropped_is_counted(tree, folder):
+def test_while_a_write_stalls_emitting_continues_and_what_is_dropped_is_counted(tree, folder):
     stalled, release = threading.Event(), threading.Event()
 
     class SlowDisk(type(folder)):

@@ -1,7 +1,9 @@
 from workrail_actors.demo import scenario
 
 
-def test_the_demo_goes_from_issue_to_pull_with_no_key_and_touches_nothing_of_the_users(site):
+def test_the_demo_goes_from_issue_to_pull_request_with_no_key_and_touches_nothing_of_the_users(
+    site,
+):
     before = sorted(site.home.rglob("*"))
 
     done = site.cli("demo", env=site.env | {"ANTHROPIC_API_KEY": "", "ANTHROPIC_BASE_URL": ""})

@@ -1,1 +1,1 @@
-"""The `worktrain` and `workrail` commands. They import lazily, so that they start fast."""
+"""The `worktrain` and `workrail` commands, and the few modules that they share."""

@@ -1,1 +1,1 @@
-"""The demo: a sample repository and a scripted model."""
+"""What `worktrain demo` runs against: a sample repository, a scripted model and a fake GitHub."""

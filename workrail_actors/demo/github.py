@@ -1,4 +1,4 @@
-"""A loopback stand-in for GitHub, with one repository and just what the demo's path asks of it."""
+"""A stand-in for GitHub on loopback, with only the routes that the demo uses."""
 
 import json
 import time
@@ -15,6 +15,8 @@ _MAINTAINER, _BOT = {"login": "maintainer"}, {"login": "worktrain-bot"}
 
 
 class DemoGitHub(LoopbackServer):
+    """One repository, with its issues, pull requests and comments in memory."""
+
     def __init__(self) -> None:
         super().__init__()
         self.issues: list[Json] = []
@@ -22,7 +24,7 @@ class DemoGitHub(LoopbackServer):
         self.comments: list[Json] = []
 
     def label_issue(self, title: str, body: str) -> Json:
-        """As a maintainer, who opens issue 1 and labels it. Gives the webhook's payload."""
+        """Open issue 1 and label it, as a maintainer would. Returns the webhook's payload."""
         fields = {"node_id": "issue", "title": title, "body": body, "labels": [{"name": LABEL}]}
         self.issues.append(self._item("issues/1", 1, _MAINTAINER) | fields)
         return {"action": "labeled", "repository": {"id": 1}, "issue": self.issues[0]}
@@ -37,7 +39,7 @@ class DemoGitHub(LoopbackServer):
         return Response(404 if found is None else 200, json.dumps(found).encode())
 
     def _route(self, method: str, path: str, sent: Json) -> Any:
-        """None for a path that it does not have."""
+        """The JSON answer, or None for an unknown route."""
         match method, *path.removeprefix(f"/repos/{REPOSITORY}").split("/")[1:]:
             case ("GET",):
                 clone_url = f"{self.url}/{REPOSITORY}.git"

@@ -8,27 +8,31 @@ from typing import Any
 
 from workrail_actors.demo.server import Json, LoopbackServer, Response
 
-# Takes a request's body. None hangs up without an answer.
+# Maps a request's body to the response, or to None to hang up.
 Script = Callable[[Json], Response | None]
+MAX_CACHE_MARKS = 4
 
 
 def say(text: str) -> Json:
+    """A text block."""
     return {"type": "text", "text": text}
 
 
 def call(tool: str, /, **arguments: Any) -> Json:
+    """A tool_use block."""
     return {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": tool, "input": arguments}
 
 
 def reply_events(
     content: Sequence[Json], stop_reason: str | None = None, usage: Json | None = None
 ) -> Iterator[Json]:
+    """The server-sent events of a streamed reply with this content."""
     calls = any(block["type"] == "tool_use" for block in content)
     counts = {"input_tokens": 1000, "output_tokens": 50} | (usage or {})
     message = {"id": "msg_scripted", "type": "message", "role": "assistant", "content": []}
     yield {"type": "message_start", "message": message | {"usage": counts | {"output_tokens": 1}}}
     for index, block in enumerate(content):
-        empty, deltas = _in_pieces(block)
+        empty, deltas = _split_block(block)
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
         yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
         yield {"type": "content_block_stop", "index": index}
@@ -41,7 +45,8 @@ def reply_events(
     yield {"type": "message_stop"}
 
 
-def _in_pieces(block: Json) -> tuple[Json, list[Json]]:
+def _split_block(block: Json) -> tuple[Json, list[Json]]:
+    """A block's empty fields at its start, and the deltas that fill them."""
     if block["type"] == "tool_use":
         text = json.dumps(block["input"])
         halves = text[: len(text) // 2], text[len(text) // 2 :]
@@ -68,7 +73,7 @@ def error(status: int, kind: str, message: str, **headers: str) -> Response:
 
 
 class ScriptedModel(LoopbackServer):
-    """Refuses what the real API refuses, and keeps each reason in `refused`."""
+    """Replies from a script. Rejects invalid requests, and records why in `refused`."""
 
     def __init__(self, script: Script) -> None:
         super().__init__()
@@ -89,14 +94,8 @@ class ScriptedModel(LoopbackServer):
         return self.script(request)
 
 
-# The requests that the Messages API answers with 400, so that the scripted model does too.
-
-
-Json = dict[str, Any]
-MAX_CACHE_MARKS = 4
-
-
 def violation(request: Json) -> str | None:
+    """Why the real Messages API would answer this request with 400, or None if it would not."""
     return next(_violations(request), None)
 
 
@@ -133,10 +132,10 @@ def _violations(request: Json) -> Iterator[str]:
         json.dumps(request, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         yield "the body holds a lone surrogate"
-    yield from _unpaired(messages)
+    yield from _tool_result_violations(messages)
 
 
-def _unpaired(messages: list[Json]) -> Iterator[str]:
+def _tool_result_violations(messages: list[Json]) -> Iterator[str]:
     turns = [
         [block for message in group for block in _blocks(message["content"])]
         for _, group in groupby(messages, key=lambda message: message["role"])

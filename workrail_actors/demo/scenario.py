@@ -1,4 +1,4 @@
-"""The demo's repository, with its bug, and the scripted model's way of mending it."""
+"""The demo's scenario: a repository with a bug, the model's script, and a daemon to run it."""
 
 import hashlib
 import hmac
@@ -69,10 +69,15 @@ _HANDOFF = {
     "prBody": "The first people in the list now pay one cent more, so the shares add up.",
     "filesChanged": ["bill.py"],
 }
+T = TypeVar("T")
+START_TIMEOUT_S = 60
+_TRIGGER = "fix-issues"
+_MODEL_SETTINGS = ("ANTHROPIC_", "AWS_")
+_OWN_SETTINGS = ("WORKRAIL_", "WORKTRAIN_", "WORKFLOW_")
 
 
 def git(repository: Path, *arguments: str) -> str:
-    """With none of the user's own configuration, which might sign commits or run hooks."""
+    """Run git without the user's configuration, which might sign commits or run hooks."""
     identity = ["-c", "user.name=Demo", "-c", "user.email=demo@example.invalid"]
     return subprocess.run(
         ["git", *identity, *arguments],
@@ -85,7 +90,7 @@ def git(repository: Path, *arguments: str) -> str:
 
 
 def make_repository(path: Path, remote: Path) -> None:
-    """A checkout, and the bare repository that is its `origin`."""
+    """Create the sample checkout, and the bare repository that is its `origin`."""
     path.mkdir()
     for name, text in _FILES.items():
         (path / name).write_text(text, encoding="utf-8")
@@ -97,43 +102,36 @@ def make_repository(path: Path, remote: Path) -> None:
 
 
 def script(request: Json) -> Response:
-    """The first fix is wrong and is handed in untested, to show that the host checks."""
+    """The model's next reply. Its first fix is wrong, to show that the host runs the checks."""
 
-    def hand_in(notes: str, **more: object) -> Json:
+    def submit(notes: str, **more: object) -> Json:
         return call("continue_workflow", notesMarkdown=notes, **more)
 
     def edit(old: str, new: str) -> Json:
         return call("Edit", file_path="bill.py", old_string=old, new_string=new)
 
     handoff = f"```json\n{json.dumps(_HANDOFF, indent=2)}\n```"
-    moves = [
+    replies = [
         call("Read", filePath="bill.py"),
         call("Bash", command=TEST_COMMAND),
-        hand_in("Reproduced: floor division drops the remainder.", context={"route": "small"}),
+        submit("Reproduced: floor division drops the remainder.", context={"route": "small"}),
         edit(_BUGGY, _FIRST_TRY),
-        hand_in("Shares are now rounded."),
-        hand_in(f"Fixed, and all tests pass.\n\n{handoff}"),
+        submit("Shares are now rounded."),
+        submit(f"Fixed, and all tests pass.\n\n{handoff}"),
         edit(_FIRST_TRY, _FIXED),
         call("Bash", command=TEST_COMMAND),
-        hand_in(f"Rounding still lost the cent. The remainder is now shared out.\n\n{handoff}"),
+        submit(f"Rounding still lost the cent. The remainder is now shared out.\n\n{handoff}"),
     ]
-    made = sum(message["role"] == "assistant" for message in request["messages"])
-    return reply(moves[min(made, len(moves) - 1)], usage={"input_tokens": 0, "output_tokens": 0})
-
-
-# Setting the demo's stage: a repository, a stand-in forge and a real daemon.
-
-
-T = TypeVar("T")
-
-START_TIMEOUT_S = 60
-_TRIGGER = "fix-issues"
-_MODEL_SETTINGS = ("ANTHROPIC_", "AWS_")
-_OWN_SETTINGS = ("WORKRAIL_", "WORKTRAIN_", "WORKFLOW_")
+    turn = sum(message["role"] == "assistant" for message in request["messages"])
+    return reply(
+        replies[min(turn, len(replies) - 1)], usage={"input_tokens": 0, "output_tokens": 0}
+    )
 
 
 @dataclass(frozen=True, slots=True)
 class Scenario:
+    """The running demo: its daemon, its repository and the stand-in GitHub."""
+
     settings: Settings
     forge: DemoGitHub
     remote: Path
@@ -152,7 +150,7 @@ class Scenario:
         return f"http://127.0.0.1:{port}/webhook/{_TRIGGER}"
 
     def label_issue(self) -> str:
-        """Label an issue, send the forge's webhook for it, and give the id of the run."""
+        """Label an issue, send the forge's webhook for it, and return the id of the run."""
         url = self.webhook_url()
         body = json.dumps(self.forge.label_issue(TITLE, BODY)).encode()
         digest = hmac.new(self.secret.encode(), body, hashlib.sha256).hexdigest()
@@ -168,20 +166,20 @@ class Scenario:
 
             return self._wait_for("start a run", first_run)[0].id
 
-    def wait_for_last_word(self, run_id: str) -> None:
-        """The status comment is edited a moment after the run has ended."""
+    def wait_for_deliveries(self, run_id: str) -> None:
+        """Wait until all is delivered: the status comment is edited after the run ends."""
         with closing(Database(self.settings.database)) as store:
 
             def all_sent() -> bool:
                 with store.reading() as db:
-                    owed = deliveries.of_run(db, run_id)
-                return all(delivery.state in ("delivered", "failed") for delivery in owed)
+                    of_run = deliveries.of_run(db, run_id)
+                return all(delivery.state in ("delivered", "failed") for delivery in of_run)
 
             self._wait_for("finish its deliveries", all_sent)
 
-    def _wait_for(self, what: str, look: Callable[[], T]) -> T:
+    def _wait_for(self, what: str, condition: Callable[[], T]) -> T:
         deadline = time.monotonic() + START_TIMEOUT_S
-        while not (found := look()):
+        while not (found := condition()):
             self.check_daemon()
             if time.monotonic() > deadline:
                 output = self.output.read_text("utf-8")
@@ -192,7 +190,7 @@ class Scenario:
 
 @contextmanager
 def start_scenario(*, live: bool) -> Iterator[Scenario]:
-    """Nothing of the user's is touched. With `live`, only their model settings are used."""
+    """Start the demo in a temporary folder. With `live`, it uses the user's model settings."""
     if not shutil.which("git"):
         raise UserError("The demo needs git. Install it, and try again.")
     with ExitStack() as stack:
@@ -202,8 +200,10 @@ def start_scenario(*, live: bool) -> Iterator[Scenario]:
         forge = stack.enter_context(DemoGitHub())
         environ = _environment(folder.resolve() / "state", secret)
         if live:
-            require_credentials(own := load_settings())
-            environ |= {k: v for k, v in own.values.items() if k.startswith(_MODEL_SETTINGS)}
+            require_credentials(user_settings := load_settings())
+            environ |= {
+                k: v for k, v in user_settings.values.items() if k.startswith(_MODEL_SETTINGS)
+            }
         else:
             model = stack.enter_context(ScriptedModel(script))
             environ |= {"ANTHROPIC_API_KEY": "scripted-model", "ANTHROPIC_BASE_URL": model.url}
@@ -213,7 +213,7 @@ def start_scenario(*, live: bool) -> Iterator[Scenario]:
         except NoSandbox:
             if live:
                 raise
-            sandbox = None  # every command that the script runs is known
+            sandbox = None  # safe, because the script runs only known commands
         triggers = _triggers(repository, forge.url, bool(sandbox))
         (folder / "triggers.yml").write_text(triggers, encoding="utf-8")
         with (output := folder / "daemon.log").open("wb") as log:

@@ -1,4 +1,4 @@
-"""The loopback HTTP server under the demo's stand-ins for the model and the forge."""
+"""The loopback HTTP server that the demo's model and GitHub are built on."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -13,6 +13,8 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True, slots=True)
 class Response:
+    """An HTTP response for a `LoopbackServer` to send."""
+
     status: int
     body: bytes
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -39,7 +41,7 @@ class LoopbackServer(ThreadingHTTPServer, ABC):
     def answer(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes
     ) -> Response | None:
-        """None hangs up. The headers' names are in lower case."""
+        """Handle a request, or return None to hang up. Header names are in lower case."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -55,8 +57,8 @@ class _Handler(BaseHTTPRequestHandler):
         length = int(self.headers.get("content-length", 0))
         body = self.rfile.read(length)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        whole = len(body) == length
-        response = self.server.answer(self.command, self.path, headers, body) if whole else None
+        complete = len(body) == length
+        response = self.server.answer(self.command, self.path, headers, body) if complete else None
         if response is None:
             self.close_connection = True
             return

@@ -1,1 +1,1 @@
-"""The event log: its types, and reading and formatting its files."""
+"""The event log: the event types, their queue, and reading and formatting the files."""

@@ -1,4 +1,8 @@
-"""Reading the daily event files, also while they grow."""
+"""Reading and following the daily event files.
+
+Each follower keeps a named pipe in one folder, and the Logger writes a byte to every pipe when it
+has logged something. There is no connection to restore if either side restarts.
+"""
 
 import errno
 import json
@@ -17,10 +21,13 @@ from workrail_actors.private_files import private_folder
 
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _ID_KEYS = ("sessionId", "rootSessionId", "workrailSessionId")
+POLL_S = 0.5
 
 
 @dataclass(frozen=True, slots=True)
 class LogEntry:
+    """One line of the log, as written and as parsed."""
+
     raw: str
     event: dict[str, Any]
 
@@ -34,13 +41,13 @@ def logged_days(events_dir: Path) -> list[str]:
 
 
 class Tail:
-    """A position in the log, from the start of one day on. It passes only whole lines."""
+    """Reads the log from the start of a given day, and remembers its position. Whole lines only."""
 
-    def __init__(self, events_dir: Path, day: str, sessions: Sequence[str] = ()) -> None:
-        """With `sessions`, only events whose run id starts with one of them are read."""
+    def __init__(self, events_dir: Path, day: str, run_ids: Sequence[str] = ()) -> None:
+        """With `run_ids`, read only events whose run id starts with one of them."""
         self._events_dir, self._first_day = events_dir, day
-        self._sessions = tuple(sessions)
-        # One for each file, as a line may reach yesterday's just after today's has appeared.
+        self._run_ids = tuple(run_ids)
+        # One offset per file, since yesterday's can still grow just after today's is created.
         self._offsets: dict[str, int] = {}
 
     def skip_to_end(self) -> None:
@@ -62,7 +69,7 @@ class Tail:
 
     def _lines(self, day: str, file: BinaryIO) -> Iterator[bytes]:
         size, start = file.seek(0, 2), self._offsets.get(day, 0)
-        if size < start:  # emptied by hand
+        if size < start:  # someone truncated the file
             start = self._offsets[day] = 0
         if size == start:
             return
@@ -73,14 +80,14 @@ class Tail:
             self._offsets[day] = end
 
     def _line_starts(self, data: mmap.mmap, start: int, end: int) -> Iterator[int]:
-        if not self._sessions:
+        if not self._run_ids:
             while start < end:
                 yield start
                 start = data.find(b"\n", start) + 1
             return
         # Searching the bytes is a hundred times faster than parsing every line.
         starts = set()
-        for needle in (b'"' + session.encode(errors="replace") for session in self._sessions):
+        for needle in (b'"' + run_id.encode(errors="replace") for run_id in self._run_ids):
             at = start
             while (at := data.find(needle, at, end)) >= 0:
                 starts.add(max(data.rfind(b"\n", start, at) + 1, start))
@@ -89,7 +96,7 @@ class Tail:
 
     def _wanted(self, entry: LogEntry) -> bool:
         ids = (str(entry.event.get(key, "")) for key in _ID_KEYS)
-        return not self._sessions or any(id_.startswith(self._sessions) for id_ in ids)
+        return not self._run_ids or any(id_.startswith(self._run_ids) for id_ in ids)
 
 
 def _parse(line: bytes) -> LogEntry | None:
@@ -106,39 +113,37 @@ def _parse(line: bytes) -> LogEntry | None:
 # There is no connection, so nothing has to be mended when either side dies or restarts.
 
 
-POLL_S = 0.5
-
-
-def _pipes(events_dir: Path) -> Path:
+def _pipes_dir(events_dir: Path) -> Path:
     return events_dir.parent / f"{events_dir.name}-followers"
 
 
 def wake_followers(events_dir: Path) -> None:
-    for pipe in _pipes(events_dir).glob("*.pipe"):
+    """Wake every process that is waiting for events, and remove the pipes of dead ones."""
+    for pipe in _pipes_dir(events_dir).glob("*.pipe"):
         try:
             descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
             if error.errno == errno.ENXIO:  # no reader: its follower was killed
                 pipe.unlink(missing_ok=True)
             continue
-        with suppress(OSError):  # a full pipe has rung already
+        with suppress(OSError):  # if the pipe is full, its follower will wake anyway
             os.write(descriptor, b".")
         os.close(descriptor)
 
 
 @contextmanager
 def event_waiter(events_dir: Path, poll_s: float = POLL_S) -> Iterator[Callable[[], bool]]:
-    """Gives a function that waits for a ring, or for `poll_s`, and says whether it rang."""
-    pipe = _pipes(events_dir) / f"{uuid.uuid4().hex}.pipe"
+    """Yield a function that waits up to `poll_s` for new events, and returns True if woken."""
+    pipe = _pipes_dir(events_dir) / f"{uuid.uuid4().hex}.pipe"
     poller = select.poll()
     with ExitStack() as cleanup:
         with suppress(OSError):  # on a full or read-only disk, polling still works
-            # Named only once it has a reader, or a ring would take it for a dead follower's.
-            unnamed = private_folder(pipe.parent) / pipe.stem
-            os.mkfifo(unnamed, 0o600)
-            descriptor = os.open(unnamed, os.O_RDWR | os.O_NONBLOCK)
+            # Renamed to *.pipe only once it is open, or `wake_followers` would delete it as stale.
+            pending = private_folder(pipe.parent) / pipe.stem
+            os.mkfifo(pending, 0o600)
+            descriptor = os.open(pending, os.O_RDWR | os.O_NONBLOCK)
             cleanup.callback(os.close, descriptor)
-            unnamed.rename(pipe)
+            pending.rename(pipe)
             cleanup.callback(pipe.unlink, missing_ok=True)
             poller.register(descriptor, select.POLLIN)
 

@@ -1,4 +1,4 @@
-"""Where events wait for the Logger. It outlives the Logger, so a restart loses none."""
+"""The queue of events for the Logger to write. It outlives the Logger, so a restart loses none."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -14,12 +14,14 @@ MAX_QUEUED = 20_000
 
 @dataclass(frozen=True, slots=True)
 class LogLine:
+    """A JSON record to append to a file."""
+
     record: Mapping[str, Any]
     path: Path | None = None  # None: the day's event file
 
 
 class _Run(Protocol):
-    """A run, which this layer cannot import."""
+    """The fields of a stored run that events need. This layer cannot import the store."""
 
     @property
     def id(self) -> str: ...
@@ -30,7 +32,7 @@ class _Run(Protocol):
 
 
 class EventQueue:
-    """Adding to it never blocks on the disk and never raises: past its bound, it counts."""
+    """A bounded queue. Adding never blocks or raises: when it is full, drops are counted."""
 
     def __init__(self, clock: Clock, wake: Callable[[], None], bound: int = MAX_QUEUED) -> None:
         self.clock, self._wake, self._bound = clock, wake, bound
@@ -39,6 +41,7 @@ class EventQueue:
         self._dropped = 0
 
     def line_of(self, event: Event, scope: Mapping[str, str | None]) -> LogLine:
+        """The event as a log line, with the ids in `scope` and a timestamp."""
         record = event.record()
         head = {"kind": record["kind"]} | {key: value for key, value in scope.items() if value}
         return LogLine(head | record | {"ts": int(self.clock.now() * 1000)})
@@ -49,7 +52,7 @@ class EventQueue:
         self.add(self.line_of(event, {"sessionId": session_id, "triggerId": trigger_id}))
 
     def about(self, run: _Run) -> Emit:
-        """Emits events that name the run, its trigger and, for a child, its root."""
+        """A function that emits events tagged with the run, its trigger and a child's root."""
         root = run.root_id if run.root_id != run.id else None
         scope = {"sessionId": run.id, "triggerId": run.trigger_id, "rootSessionId": root}
         return lambda event: self.add(self.line_of(event, scope))
@@ -69,7 +72,7 @@ class EventQueue:
             self._dropped += count
 
     def take(self) -> tuple[list[LogLine], int]:
-        """All waiting lines, and how many were dropped since the last take."""
+        """Remove and return all queued lines, and the number dropped since the last call."""
         with self._lock:
             taken = self._lines, self._dropped
             self._lines, self._dropped = [], 0

@@ -1,4 +1,4 @@
-"""What the daemon and its runs report. A class `SomeThing` is logged as kind `some_thing`."""
+"""The events that the daemon and its runs log. A class `SomeThing` has the kind `some_thing`."""
 
 import re
 from collections.abc import Callable
@@ -13,15 +13,17 @@ SUMMARY_LENGTH = 200
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """The base of all events. Class and field names are part of the log format."""
+
     def record(self) -> dict[str, Any]:
-        """The event's JSON fields, `kind` first. None means absent."""
+        """The event's JSON fields, `kind` first. Fields that are None are left out."""
         values = ((camel_case(field.name), getattr(self, field.name)) for field in fields(self))
         present = {key: value for key, value in values if value is not None}
-        return {"kind": _snake(type(self).__name__)} | present
+        return {"kind": _snake_case(type(self).__name__)} | present
 
 
 @cache
-def _snake(name: str) -> str:
+def _snake_case(name: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
 
@@ -251,7 +253,7 @@ class StepSkipped(Event):
 
 @dataclass(frozen=True, slots=True)
 class StepAdvanced(Event):
-    step_id: str  # the one now pending
+    step_id: str  # the step that is now pending
 
 
 @dataclass(frozen=True, slots=True)
@@ -282,7 +284,7 @@ class AgentStuck(Event):
     args_summary: str | None = None
 
 
-# What the Courier reports.
+# Deliveries
 
 
 @dataclass(frozen=True, slots=True)
@@ -304,7 +306,7 @@ class DeliveryFailed(Event):
     delivery_kind: str
     error: str
     attempt: int
-    retry_in_seconds: int | None  # None: it is given up on
+    retry_in_seconds: int | None  # None if it will not be retried
 
 
 @dataclass(frozen=True, slots=True)
@@ -314,7 +316,7 @@ class DeliveryAttempted(Event):
     status_code: int | None
 
 
-# What polling and scheduled triggers report.
+# Polling and scheduled triggers
 
 
 @dataclass(frozen=True, slots=True)
@@ -329,7 +331,7 @@ class PollFailed(Event):
     reason: str
 
 
-# What the MCP primary reports.
+# The MCP primary
 
 
 @dataclass(frozen=True, slots=True)

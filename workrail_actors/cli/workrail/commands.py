@@ -1,7 +1,6 @@
-"""The verbs of the `workrail` command. Each imports the engine itself, so that help is quick."""
+"""The subcommands of `workrail`. Each imports the engine itself, so that help is quick."""
 
 import json
-from collections.abc import Iterable
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -11,10 +10,11 @@ import click
 
 from workrail_actors import __version__
 from workrail_actors.cli.group import UserErrorGroup
+from workrail_actors.cli.output import pad_columns, say, warn
 from workrail_actors.cli.worktrain.console import console
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
-from workrail_actors.text import one_line, printable
+from workrail_actors.text import one_line
 
 if TYPE_CHECKING:
     from workrail_actors.workflows.catalog import Catalog
@@ -71,13 +71,15 @@ def validate(paths: tuple[str, ...]) -> None:
     for path in paths:
         try:
             definition = read_definition(read_file(Path(path)), path, routine)
-            _say(f"warning: {warning}" for warning in warnings_of(definition))
+            for warning in warnings_of(definition):
+                say(f"warning: {warning}")
             workflow = catalog.compile(definition, Path.cwd())
         except UserError as error:
             failed = True
-            _say(f"error: {line}" for line in str(error).splitlines())
+            for line in str(error).splitlines():
+                say(f"error: {line}")
         else:
-            _say([f"{path}: {workflow.id} is valid."])
+            say(f"{path}: {workflow.id} is valid.")
     if failed:
         raise click.exceptions.Exit(1)
 
@@ -88,17 +90,20 @@ def list_workflows(verbose: bool) -> None:
     """List the workflows that can be started here."""
     listing = _catalog().listing(Path.cwd())
     rows = _aligned(
-        [(item.workflow.id, item.source.kind, item.workflow.name) for item in listing.workflows]
+        [
+            [item.workflow.id, item.source.kind, one_line(item.workflow.name)]
+            for item in listing.workflows
+        ]
     )
     for item, row in zip(listing.workflows, rows, strict=True):
-        _say([row])
+        say(row)
         if verbose:
             description = one_line(item.workflow.description)
             wrapped = click.wrap_text(description, 100, initial_indent="  ", subsequent_indent="  ")
-            _say([wrapped, f"  Version {item.workflow.version}, from {item.origin}"])
+            say(f"{wrapped}\n  Version {item.workflow.version}, from {item.origin}")
             if item.staleness and item.staleness.level == "likely":
-                _say([f"  {item.staleness.reason}"])
-            _say([""])
+                say(f"  {item.staleness.reason}")
+            say("")
     _warn_of_problems(listing)
 
 
@@ -106,9 +111,12 @@ def list_workflows(verbose: bool) -> None:
 def sources() -> None:
     """Show where workflows come from. A later source wins."""
     listing = _catalog().listing(Path.cwd())
-    _say(
-        _aligned([(r.source.kind, _state(r, listing), r.source.location) for r in listing.sources])
-    )
+    rows = [
+        [report.source.kind, _state(report, listing), one_line(report.source.location)]
+        for report in listing.sources
+    ]
+    for row in _aligned(rows):
+        say(row)
     _warn_of_problems(listing)
 
 
@@ -118,7 +126,7 @@ def graph(workflow_id: str) -> None:
     """Print a workflow's steps, conditions and loops as Mermaid."""
     from workrail_actors.workflows.graph import mermaid
 
-    _say([mermaid(_catalog().load(workflow_id, Path.cwd())).rstrip("\n")])
+    say(mermaid(_catalog().load(workflow_id, Path.cwd())).rstrip("\n"))
 
 
 @workrail.command()
@@ -145,14 +153,14 @@ def init(config: bool) -> None:
             return
         directory.mkdir(exist_ok=True)
         if any(not entry.name.startswith(".") for entry in directory.iterdir()):
-            _say([f"{directory} already has files, and is left as it is."])
+            say(f"{directory} already has files, and is left as it is.")
         else:
             _create(directory / "fix-flaky-test.yml", sample.read_text(encoding="utf-8"))
-            _say(["Edit it, then check it with `workrail validate` and that path."])
+            say("Edit it, then check it with `workrail validate` and that path.")
     except OSError as error:
         raise UserError(
             f"{error.filename or settings.home}: cannot be created: {error.strerror}. "
-            "Mend that, or set WORKRAIL_HOME to another directory."
+            "Fix that, or set WORKRAIL_HOME to another directory."
         ) from error
 
 
@@ -166,7 +174,7 @@ def _catalog() -> "Catalog":
     from workrail_actors.workflows.catalog import Catalog
 
     settings = load_settings()
-    _warn(settings.warnings)
+    warn(*settings.warnings)
     return Catalog(settings, attended=True)
 
 
@@ -174,10 +182,10 @@ def _create(path: Path, text: str) -> None:
     try:
         path.touch(mode=0o600, exist_ok=False)
     except FileExistsError:
-        _say([f"{path} already exists, and is left as it is."])
+        say(f"{path} already exists, and is left as it is.")
     else:
         path.write_text(text, encoding="utf-8")
-        _say([f"Created {path}"])
+        say(f"Created {path}")
 
 
 def _state(report: "SourceReport", listing: "Listing") -> str:
@@ -193,20 +201,9 @@ def _state(report: "SourceReport", listing: "Listing") -> str:
     return ", ".join(filter(None, parts))
 
 
-def _aligned(rows: list[tuple[str, str, str]]) -> list[str]:
-    first, second = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
-    return [f"{a:{first}}  {b:{second}}  {one_line(c)}" for a, b, c in rows]
+def _aligned(rows: list[list[str]]) -> list[str]:
+    return ["".join(row).rstrip() for row in pad_columns(rows)]
 
 
 def _warn_of_problems(listing: "Listing") -> None:
-    _warn([*listing.troubles, *(error for file in listing.rejected for error in file.errors)])
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        click.echo(printable(f"warning: {warning}"), err=True)
-
-
-def _say(lines: Iterable[str]) -> None:
-    for line in lines:
-        click.echo(printable(line))
+    warn(*listing.troubles, *(error for file in listing.rejected for error in file.errors))

@@ -1,6 +1,7 @@
-"""Bare `workrail`: a bridge or the primary. Run as a module, it is a primary that a bridge starts.
+"""Bare `workrail`: the MCP server, as a stdio bridge or as the primary.
 
-The server's imports take most of a second, so they wait until this process is sure to serve.
+A bridge starts a primary by running this module. The primary takes most of a second to import,
+so it is imported only when this process is sure to serve.
 """
 
 import gc
@@ -18,7 +19,7 @@ from workrail_actors.settings import Settings
 
 
 def serve(*, started_by_bridge: bool = False) -> None:
-    # If a standard stream was closed, the next file to be opened would get what is written to it.
+    # Fill any closed standard stream, or the next file opened would take its descriptor.
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(spare)
@@ -32,7 +33,7 @@ def serve(*, started_by_bridge: bool = False) -> None:
                     complain("waiting for an MCP client. `workrail --help` lists other commands.")
                 run_bridge(settings, __name__, _embed)
             case "http":
-                _be_primary(settings, started_by_bridge)
+                _serve_as_primary(settings, started_by_bridge)
             case other:
                 raise UserError(f"WORKRAIL_TRANSPORT is {other!r}. Set it to stdio or http.")
     except UserError as error:
@@ -40,7 +41,7 @@ def serve(*, started_by_bridge: bool = False) -> None:
         sys.exit(1)
 
 
-def _be_primary(settings: Settings, started_by_bridge: bool) -> None:
+def _serve_as_primary(settings: Settings, started_by_bridge: bool) -> None:
     try:
         lock = Lock(lock_of(settings), "workrail")
     except LockHeld:
@@ -51,27 +52,27 @@ def _be_primary(settings: Settings, started_by_bridge: bool) -> None:
         return
     except OSError as error:
         raise UserError(
-            f"{error.filename}: {error.strerror}. Mend that, or set WORKRAIL_DATA_DIR."
+            f"{error.filename}: {error.strerror}. Fix that, or set WORKRAIL_DATA_DIR."
         ) from error
     lock.publish({"port": port_of(settings)})
     if started_by_bridge:
-        os.dup2(2, 1)  # which ends the bridge's wait
-    with _importing():
+        os.dup2(2, 1)  # closes the pipe that the bridge is waiting on
+    with _without_gc():
         from workrail_actors.primary import run_primary
 
     run_primary(settings, lock, started_by_bridge=started_by_bridge)
 
 
 def _embed(settings: Settings) -> Upstream:
-    with _importing():
+    with _without_gc():
         from workrail_actors.primary import embed
 
     return embed(settings)
 
 
 @contextmanager
-def _importing() -> Iterator[None]:
-    """The SDK's many objects are never garbage, and scanning them is a fifth of the start."""
+def _without_gc() -> Iterator[None]:
+    """Pause the garbage collector. Scanning the SDK's objects takes a fifth of the start-up."""
     gc.disable()
     yield
     gc.freeze()

@@ -1,4 +1,4 @@
-"""The work of `worktrain await`. It watches the store, so it outlasts a restart of the daemon."""
+"""`worktrain await`. It reads the database, so it keeps working if the daemon restarts."""
 
 import re
 import time
@@ -18,27 +18,30 @@ from workrail_actors.store import runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import RunState, UnknownRun
 
-# A busy daemon rings for every event of every run.
-_REST_S = 0.05
+# A busy daemon wakes us for every event of every run, so pause between reads.
+_PAUSE_S = 0.05
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 @dataclass(frozen=True, slots=True)
 class AwaitResult:
+    """One entry of the printed JSON."""
+
     handle: str
-    # `timeout` is of the wait. A run that ran out of time has `failed`.
+    # `timeout` means that the wait timed out. A run that ran out of time is `failed`.
     outcome: Literal["success", "failed", "timeout", "not_found", "not_awaited"]
     status: RunState | None
     duration_ms: int
 
 
-def await_runs(
-    settings: Settings, handles: Sequence[str], timeout_s: float, *, first_success: bool
+def _wait_for_runs(
+    settings: Settings, run_ids: Sequence[str], timeout_s: float, *, first_success: bool
 ) -> list[AwaitResult]:
     deadline, warned = time.monotonic() + timeout_s, False
     with event_waiter(settings.events_dir) as wait:
         while True:
             with read_database(settings) as db:
-                results = [_so_far(db, handle) for handle in handles]
+                results = [_current_result(db, run_id) for run_id in run_ids]
             outcomes = {result.outcome for result in results}
             if first_success and "success" in outcomes:
                 return [
@@ -52,26 +55,23 @@ def await_runs(
             if not warned and holder(settings.daemon_lock) is None:
                 click.echo("No daemon is running. Waiting for one to start.", err=True)
                 warned = True
-            time.sleep(_REST_S)
+            time.sleep(_PAUSE_S)
             wait()
 
 
-def _so_far(db: Db, handle: str) -> AwaitResult:
+def _current_result(db: Db, run_id: str) -> AwaitResult:
     try:
-        run = runs.find(db, handle)
+        run = runs.find(db, run_id)
     except UnknownRun:
-        return AwaitResult(handle, "not_found", None, 0)
+        return AwaitResult(run_id, "not_found", None, 0)
     duration_ms = round(((run.ended_at or time.time()) - run.created_at) * 1000)
     if run.ended_at is None:
-        return AwaitResult(handle, "timeout", run.state, duration_ms)
-    good = run.state is RunState.SUCCESS
-    return AwaitResult(handle, "success" if good else "failed", run.state, duration_ms)
+        return AwaitResult(run_id, "timeout", run.state, duration_ms)
+    succeeded = run.state is RunState.SUCCESS
+    return AwaitResult(run_id, "success" if succeeded else "failed", run.state, duration_ms)
 
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
-
-
-def _seconds(_ctx: click.Context, _param: click.Parameter, value: str) -> float:
+def _parse_seconds(_ctx: click.Context, _param: click.Parameter, value: str) -> float:
     if not (parts := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", value.strip().lower())):
         raise click.BadParameter(f"{value!r} is not a length of time. Write 90s, 30m or 2h.")
     return float(parts[1]) * _UNITS[parts[2]]
@@ -90,10 +90,11 @@ def _seconds(_ctx: click.Context, _param: click.Parameter, value: str) -> float:
     "-t",
     "--timeout",
     default="30m",
-    callback=_seconds,
+    callback=_parse_seconds,
     metavar="TIME",
     help="Such as 90s or 2h. By default, 30m.",
 )
+# The output is always JSON; the flag is accepted because the other commands have it.
 @click.option("--json", hidden=True, is_flag=True, expose_value=False)
 @port_option
 def await_(sessions: str, mode: str, timeout: float) -> None:
@@ -101,11 +102,10 @@ def await_(sessions: str, mode: str, timeout: float) -> None:
 
     The exit status is 0 if all succeeded or, with `--mode any`, if one did.
     """
-    from workrail_actors.cli.worktrain.await_ import await_runs
-
-    if not (handles := sessions.replace(",", " ").split()):
+    if not (run_ids := sessions.replace(",", " ").split()):
         raise click.BadParameter("give at least one run's id.", param_hint="--sessions")
-    results = await_runs(load_settings(), handles, timeout, first_success=mode == "any")
+    results = _wait_for_runs(load_settings(), run_ids, timeout, first_success=mode == "any")
     successes = [result.outcome == "success" for result in results]
     print_json({"results": results, "allSucceeded": all(successes)})
-    raise SystemExit(0 if (any if mode == "any" else all)(successes) else 1)
+    succeeded = any(successes) if mode == "any" else all(successes)
+    raise SystemExit(0 if succeeded else 1)

@@ -3,14 +3,17 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from workrail_actors.cli.worktrain.daemon_client import call_api, running_daemon
 from workrail_actors.cli.worktrain.options import config_option
+from workrail_actors.lock import holder
+from workrail_actors.private_files import private_opener
+from workrail_actors.settings import Settings, load_settings
 
-if TYPE_CHECKING:
-    from workrail_actors.settings import Settings
+_DISPLAY_VARIABLES = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
 
 
 @click.command()
@@ -21,10 +24,6 @@ def console(no_open: bool, config_path: Path | None) -> None:
 
     With no daemon running, this serves it read-only, until Ctrl-C or until a daemon starts.
     """
-    from workrail_actors.cli.worktrain.daemon_client import running_daemon
-    from workrail_actors.lock import holder
-    from workrail_actors.settings import load_settings
-
     settings = load_settings()
     server = running_daemon(settings) or holder(settings.console_lock) or {}
     if "consolePort" in server:
@@ -32,9 +31,9 @@ def console(no_open: bool, config_path: Path | None) -> None:
 
     from workrail_actors.web.readonly import serve_read_only
 
-    def ready(own: dict[str, Any]) -> None:
+    def ready(read_only_server: dict[str, Any]) -> None:
         click.echo("No daemon is running, so the console is read-only. Ctrl-C stops it.")
-        _sign_in(settings, own, no_open)
+        _sign_in(settings, read_only_server, no_open)
 
     try:
         serve_read_only(config_path, ready)
@@ -43,19 +42,16 @@ def console(no_open: bool, config_path: Path | None) -> None:
     return click.echo("A daemon has started, and serves the console from now on.")
 
 
-def _sign_in(settings: "Settings", server: dict[str, Any], no_open: bool) -> None:
+def _sign_in(settings: Settings, server: dict[str, Any], no_open: bool) -> None:
     import webbrowser
-
-    from workrail_actors.cli.worktrain.daemon_client import call_api
-    from workrail_actors.private_files import private_opener
 
     ticket = call_api(settings, server, "/api/v2/tickets", {})["ticket"]
     link = f"http://127.0.0.1:{server['consolePort']}/#ticket={ticket}"
     click.echo(f"This link signs one browser in, within ten minutes:\n\n  {link}\n")
-    # With no screen, `webbrowser` would start a text browser, which runs no script.
-    screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & {*os.environ}
-    if screen and not no_open:
-        # By way of a private file, as every user of a machine can read a browser's arguments.
+    # With no display, `webbrowser` would start a text browser, which cannot run the console.
+    has_display = sys.platform == "darwin" or any(name in os.environ for name in _DISPLAY_VARIABLES)
+    if has_display and not no_open:
+        # The ticket goes in a private file, because other users can read a process's arguments.
         page = settings.home / "console.html"
         with open(page, "w", encoding="utf-8", opener=private_opener) as file:
             file.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={link}">')

@@ -1,24 +1,22 @@
-"""`worktrain daemon`, and its subcommands for the service."""
+"""`worktrain daemon`, and its subcommands that manage the service."""
 
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from workrail_actors.cli.output import counted, print_json, say
+from workrail_actors.cli.output import counted, print_json, say, warn
+from workrail_actors.cli.worktrain import daemon_client, service_manager
 from workrail_actors.cli.worktrain.options import config_option, json_option
+from workrail_actors.cli.worktrain.service_manager import ServiceManager
 from workrail_actors.errors import UserError
+from workrail_actors.lock import holder
 from workrail_actors.settings import load_settings
-
-if TYPE_CHECKING:
-    from workrail_actors.cli.worktrain.service_manager import ServiceManager
 
 
 @click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
 @config_option
-# The older spelling of three subcommands.
+# WorkRail's spelling of three subcommands.
 @click.option("--install", "verb", flag_value="install", hidden=True)
 @click.option("--uninstall", "verb", flag_value="uninstall", hidden=True)
 @click.option("--status", "verb", flag_value="status", hidden=True)
@@ -43,20 +41,17 @@ def daemon(ctx: click.Context, config_path: Path | None, verb: str | None) -> No
 @daemon.command()
 @config_option
 @click.pass_obj
-def install(given_before: Path | None, config_path: Path | None) -> None:
+def install(group_config_path: Path | None, config_path: Path | None) -> None:
     """Install a systemd user unit, or a launchd agent.
 
     It records this shell's PATH, and the triggers.yml in use. It records no secret: put those in
     ~/.workrail/.env.
     """
-    from workrail_actors.cli.worktrain import service_manager
-    from workrail_actors.lock import holder
-
     manager = _manager()
-    triggers_file, warnings = service_manager.install(manager, config_path or given_before)
+    triggers_file, warnings = service_manager.install(manager, config_path or group_config_path)
     say(f"Installed {manager.file}\nIt serves {triggers_file} from your next log-in.")
-    _warn(warnings)
-    first = "worktrain daemon stop && " * (holder(manager.settings.daemon_lock) is not None)
+    warn(*warnings)
+    first = "" if holder(manager.settings.daemon_lock) is None else "worktrain daemon stop && "
     say(f"To start it now: {first}worktrain daemon start")
 
 
@@ -74,79 +69,62 @@ def uninstall() -> None:
 
 @daemon.command()
 def start() -> None:
-    """Start the service, and wait until it takes webhooks."""
-    from workrail_actors.cli.worktrain import daemon_client, service_manager
-
+    """Start the service, and wait until it accepts webhooks."""
     manager = _manager()
-    if facts := daemon_client.serving_daemon(manager.settings):
-        say(f"The daemon is already running (pid {facts['pid']}).")
+    if running := daemon_client.serving_daemon(manager.settings):
+        say(f"The daemon is already running (pid {running['pid']}).")
         return
     service_manager.start(manager)
-    if not (facts := daemon_client.wait_until_serving(manager.settings)):
-        raise service_manager.start_error(manager, "The daemon did not come up.")
-    say(f"The daemon is running (pid {facts['pid']}), with webhooks on port {facts['port']}.")
+    if not (running := daemon_client.wait_until_serving(manager.settings)):
+        raise service_manager.start_error(manager, "The daemon did not start.")
+    say(f"The daemon is running (pid {running['pid']}), with webhooks on port {running['port']}.")
 
 
 @daemon.command()
 def stop() -> None:
-    """Stop the daemon. Its runs go on at the next start."""
-    from workrail_actors.cli.worktrain import daemon_client
-
+    """Stop the daemon. Its runs continue at the next start."""
     manager = _manager()
-    facts = daemon_client.serving_daemon(manager.settings)
+    running = daemon_client.serving_daemon(manager.settings)
     if manager.installed:
-        # Also with no daemon up, as it may be between two crashes. If the manager cannot be
-        # reached, the signal does the job: neither restarts a daemon that stops cleanly.
+        # Even if no daemon is up, since the service may be about to restart it. If this fails,
+        # the signal is enough: neither systemd nor launchd restarts a daemon that exits cleanly.
         with suppress(UserError):
             manager.stop()
-    if facts:
-        daemon_client.stop_daemon(manager.settings, facts["pid"])
-    say("The daemon has stopped." if facts else "No daemon is running.")
+    if running:
+        daemon_client.stop_daemon(manager.settings, running["pid"])
+    say("The daemon has stopped." if running else "No daemon is running.")
 
 
 @daemon.command()
 def reload() -> None:
-    """Read the configuration again, and say if it was taken."""
-    from workrail_actors.cli.worktrain import daemon_client
-
+    """Reload the configuration, and say whether it was accepted."""
     settings = load_settings()
-    if not (facts := daemon_client.serving_daemon(settings)):
-        raise UserError("No daemon is running. One that starts reads the files as they are now.")
-    count, warnings = daemon_client.reload_daemon(settings, facts["pid"])
+    if not (running := daemon_client.serving_daemon(settings)):
+        raise UserError("No daemon is running. It will read the configuration when it starts.")
+    count, warnings = daemon_client.reload_daemon(settings, running["pid"])
     say(f"Reloaded, with {counted(count, 'trigger')}.")
-    _warn(warnings)
+    warn(*warnings)
 
 
 @daemon.command()
 @json_option
 def status(as_json: bool) -> None:
     """Say whether it is running, and installed."""
-    from workrail_actors.lock import holder
-
     manager = _manager()
-    facts = holder(manager.settings.daemon_lock) or {}
-    running = "port" in facts
+    info = holder(manager.settings.daemon_lock) or {}
+    running = "port" in info
     if as_json:
-        print_json(
-            {"running": running, "installed": manager.installed} | (facts if running else {})
-        )
+        print_json({"running": running, "installed": manager.installed} | (info if running else {}))
         return
     if running:
-        say(f"Running (pid {facts['pid']}), with the triggers of {facts['triggersFile']}")
+        say(f"Running (pid {info['pid']}), with the triggers of {info['triggersFile']}")
     else:
         say("Not running.")
     if manager.installed:
-        say(f"Installed as {manager.file}\nIts output: {manager.where_output_is}")
+        say(f"Installed as {manager.file}\nIts output: {manager.log_location}")
     else:
         say("Not installed as a service.")
 
 
-def _manager() -> "ServiceManager":
-    from workrail_actors.cli.worktrain.service_manager import platform_manager
-
-    return platform_manager(load_settings())
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        say(f"warning: {warning}", err=True)
+def _manager() -> ServiceManager:
+    return service_manager.platform_manager(load_settings())

@@ -1,6 +1,5 @@
-"""Reaching the daemon's control API; or, with no daemon, doing the same work in this process."""
+"""Talking to the running daemon, through its lock file, its control API and signals."""
 
-import http.client
 import json
 import os
 import queue
@@ -20,39 +19,45 @@ from workrail_actors.events.files import Tail, event_waiter
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, read_text
 
-STARTING_S = 15
-TIMEOUT_S = 60
-QUESTION_TIMEOUT_S = 10
+READY_TIMEOUT_S = 15
+POST_TIMEOUT_S = 60
+GET_TIMEOUT_S = 10
+START_TIMEOUT_S = 30
+STOP_TIMEOUT_S = 20
+# A reload may have to fetch workflows from git.
+RELOAD_TIMEOUT_S = 80
 
 
 def running_daemon(settings: Settings) -> dict[str, Any] | None:
-    """What the lock's holder says of itself, once its control API is up. None if there is none."""
-    deadline = time.monotonic() + STARTING_S
-    while (facts := holder(settings.daemon_lock)) is not None and "consolePort" not in facts:
+    """The contents of the daemon's lock file, once its control API is up. None if none runs."""
+    deadline = time.monotonic() + READY_TIMEOUT_S
+    while (daemon := holder(settings.daemon_lock)) is not None and "consolePort" not in daemon:
         if time.monotonic() > deadline:
             raise UserError(
-                f"Process {facts.get('pid', '?')} holds {settings.daemon_lock}, and is not ready. "
+                f"Process {daemon.get('pid', '?')} holds {settings.daemon_lock}, and is not ready. "
                 "Try again, or look at its output."
             )
         time.sleep(0.05)
-    return facts
+    return daemon
 
 
-def require_serving(daemon: dict[str, Any]) -> None:
-    """`worktrain run` takes the lock too."""
+def _require_serving(daemon: dict[str, Any]) -> None:
+    """Raise UserError if the lock is held by another command, such as `worktrain run`."""
     if "port" not in daemon:
         raise UserError(
-            f"`{daemon['command']}` (pid {daemon['pid']}) is at work, and runs only its own "
-            "request. Wait for it. `worktrain daemon` can run several at once."
+            f"`{daemon['command']}` (pid {daemon['pid']}) is running, and takes no other "
+            "requests. Wait for it to finish. `worktrain daemon` can run several at once."
         )
 
 
 def call_api(
     settings: Settings, daemon: dict[str, Any], path: str, body: dict[str, Any] | None = None
 ) -> Any:
-    """The `data` of the answer to a POST or, with no body, a GET."""
-    # Not through `requests`, which would use a proxy for loopback.
-    timeout_s = QUESTION_TIMEOUT_S if body is None else TIMEOUT_S
+    """Call the control API, and return the `data` of its answer. A POST if there is a body."""
+    # Not `requests`, which would use a proxy for loopback. Imported late because it loads ssl.
+    import http.client
+
+    timeout_s = GET_TIMEOUT_S if body is None else POST_TIMEOUT_S
     connection = http.client.HTTPConnection("127.0.0.1", daemon["consolePort"], timeout=timeout_s)
     try:
         headers = {"Authorization": f"Bearer {read_text(settings.token_file).strip()}"}
@@ -63,7 +68,7 @@ def call_api(
         answer = json.load(connection.getresponse())
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise UserError(
-            f"The daemon (pid {daemon['pid']}) gave no answer: {error}. Look at its output."
+            f"The daemon (pid {daemon['pid']}) did not answer: {error}. Look at its output."
         ) from error
     finally:
         connection.close()
@@ -75,8 +80,8 @@ def call_api(
 def queue_run(
     settings: Settings, daemon: dict[str, Any], workflow_id: str, goal: str, workspace: Path
 ) -> str:
-    """Queue a run on the daemon, and give its id."""
-    require_serving(daemon)
+    """Queue a run on the daemon, and return its id."""
+    _require_serving(daemon)
     body = {"workflowId": workflow_id, "goal": goal, "workspacePath": str(workspace)}
     return str(call_api(settings, daemon, "/api/v2/auto/dispatch", body)["sessionHandle"])
 
@@ -84,7 +89,10 @@ def queue_run(
 def give_order(
     settings: Settings, prefix: str, order: Order, config_path: Path | None = None
 ) -> str:
-    """Carry out the order, and give a sentence that says what became of it."""
+    """Carry out an order on the daemon or, if none runs, in this process.
+
+    Returns a sentence that describes the result.
+    """
     name = type(order).__name__.lower()
     if daemon := running_daemon(settings):
         path = f"/api/v2/sessions/{quote(prefix or '-', safe='', errors='replace')}/{name}"
@@ -93,52 +101,50 @@ def give_order(
     from workrail_actors.daemon import Daemon
     from workrail_actors.service.orders import carry_out
 
-    triggers = isinstance(order, Resume | Retry)  # these take up a trigger's mended settings
+    needs_triggers = isinstance(order, Resume | Retry)  # these use the trigger's current settings
     with Daemon(
-        f"worktrain session {name}", queue.SimpleQueue(), config_path, triggers=triggers
-    ) as own:
-        done = carry_out(own.service, prefix, order)
-    waits = "" if name == "kill" else " No daemon is running: start one with `worktrain daemon`."
-    return done.message + waits
-
-
-# Stopping and reloading whichever daemon holds the lock.
-
-
-START_S = 30
-STOP_S = 20
-# A reload may have to fetch workflows from git.
-RELOAD_S = 80
+        f"worktrain session {name}", queue.SimpleQueue(), config_path, triggers=needs_triggers
+    ) as local:
+        result = carry_out(local.service, prefix, order)
+    hint = "" if name == "kill" else " No daemon is running: start one with `worktrain daemon`."
+    return result.message + hint
 
 
 def serving_daemon(settings: Settings) -> dict[str, Any] | None:
-    """The daemon's facts. Raises if another command has the lock: a signal would end its run."""
+    """Like `running_daemon`, but raises if another command holds the lock.
+
+    A signal meant for the daemon would end that command's run.
+    """
     if daemon := running_daemon(settings):
-        require_serving(daemon)
+        _require_serving(daemon)
     return daemon
 
 
 def wait_until_serving(settings: Settings) -> dict[str, Any] | None:
-    _wait(lambda: "port" in (holder(settings.daemon_lock) or {}), START_S)
+    _wait(lambda: "port" in (holder(settings.daemon_lock) or {}), START_TIMEOUT_S)
     return serving_daemon(settings)
 
 
 def stop_daemon(settings: Settings, pid: int) -> None:
     def gone() -> bool:
-        return (facts := holder(settings.daemon_lock)) is None or facts.get("pid", pid) != pid
+        return (daemon := holder(settings.daemon_lock)) is None or daemon.get("pid", pid) != pid
 
     if not gone():
         _signal(pid, signal.SIGTERM)
-    if not _wait(gone, STOP_S):
+    if not _wait(gone, STOP_TIMEOUT_S):
         raise UserError(
-            f"The daemon has not stopped after {STOP_S} s. No run is lost by: kill -9 {pid}"
+            f"The daemon has not stopped after {STOP_TIMEOUT_S} s. "
+            f"It is safe to force it: kill -9 {pid}"
         )
 
 
 def reload_daemon(settings: Settings, pid: int) -> tuple[int, list[str]]:
-    """How many triggers are now in force, and the warnings. Raises if the old ones still are."""
+    """Send SIGHUP, and return the number of triggers loaded and any warnings.
+
+    Raises UserError if the daemon rejects the new configuration.
+    """
     tail, warnings = Tail(settings.events_dir, utc_day(time.time())), []
-    deadline = time.monotonic() + RELOAD_S
+    deadline = time.monotonic() + RELOAD_TIMEOUT_S
     with event_waiter(settings.events_dir) as wait:
         tail.skip_to_end()
         _signal(pid, signal.SIGHUP)
@@ -160,7 +166,9 @@ def _signal(pid: int, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
             os.kill(pid, number)
     except PermissionError as error:
-        raise UserError(f"The daemon (pid {pid}) belongs to another user. Ask as them.") from error
+        raise UserError(
+            f"The daemon (pid {pid}) belongs to another user. Run this as that user."
+        ) from error
 
 
 def _wait(condition: Callable[[], bool], seconds: float) -> bool:

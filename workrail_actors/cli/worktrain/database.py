@@ -1,4 +1,4 @@
-"""How the commands read the database. They need no daemon for it."""
+"""Reading the database from a command. No daemon is needed."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from workrail_actors.store.database import Database, Db
 
 @contextmanager
 def read_database(settings: Settings) -> Iterator[Db]:
+    """A read-only connection. Raises UserError if the file is damaged."""
     try:
         with closing(Database(settings.database)) as store, store.reading() as db:
             yield db

@@ -25,20 +25,16 @@ def demo(live: bool) -> None:
 
     It needs no key and no network, and works in a temporary folder.
     """
-
-    sys.exit(0 if show_demo(live=live) else 1)
-
-
-# What `worktrain demo` prints.
+    sys.exit(0 if _run_demo(live=live) else 1)
 
 
-def show_demo(*, live: bool) -> bool:
+def _run_demo(*, live: bool) -> bool:
     console = Console(highlight=False, markup=False)
 
     def heading(text: str) -> None:
         console.print(f"\n{text}", style="bold")
 
-    with start_scenario(live=live) as stage:
+    with start_scenario(live=live) as running:
         console.print("WorkTrain demo", style="bold")
         console.print(
             "The model is real, and is paid for with your key. GitHub is a stand-in on loopback."
@@ -46,8 +42,8 @@ def show_demo(*, live: bool) -> bool:
             else "The model is scripted, and GitHub is a stand-in. Both are on loopback."
         )
         console.print("The daemon, the webhook, git, the tools and the checks are real.")
-        if stage.sandbox:
-            console.print(f"Commands run in a sandbox ({stage.sandbox}).")
+        if running.sandbox:
+            console.print(f"Commands run in a sandbox ({running.sandbox}).")
         else:
             console.print(
                 "No sandbox works on this machine, so the script's commands run without one. "
@@ -55,21 +51,23 @@ def show_demo(*, live: bool) -> bool:
                 style="yellow",
             )
         heading(f'A maintainer labels issue #1, "{scenario.TITLE}"')
-        console.print(f"POST {stage.webhook_url()}\n", style="dim")
-        run = watch(stage.settings, stage.label_issue(), console, stage.check_daemon, notes=False)
-        stage.wait_for_last_word(run.id)
+        console.print(f"POST {running.webhook_url()}\n", style="dim")
+        run = watch(
+            running.settings, running.label_issue(), console, running.check_daemon, notes=False
+        )
+        running.wait_for_deliveries(run.id)
 
-        for comment in stage.forge.comments:
+        for comment in running.forge.comments:
             heading("The status comment on the issue")
-            console.print(_posted(comment["body"]))
-        for pull in stage.forge.pulls:
-            heading(printable(f"Pull request #{pull['number']}: {pull['title']}"))
-            console.print(_posted(pull["body"]))
+            console.print(_rendered(comment["body"]))
+        for pull_request in running.forge.pulls:
+            heading(printable(f"Pull request #{pull_request['number']}: {pull_request['title']}"))
+            console.print(_rendered(pull_request["body"]))
             heading("The change, as it was pushed")
-            branch = pull["head"]["ref"]
-            diff = scenario.git(stage.remote, "diff", "--no-ext-diff", f"main...{branch}")
+            branch = pull_request["head"]["ref"]
+            diff = scenario.git(running.remote, "diff", "--no-ext-diff", f"main...{branch}")
             console.print(Syntax(printable(diff.rstrip()), "diff", theme="ansi_dark"))
-        with read_database(stage.settings) as db:
+        with read_database(running.settings) as db:
             for check in progress.checks(db, run.id)[-1:]:
                 heading(f"The tests, as the host ran them: {check.command}")
                 console.print(printable(check.output.strip()))
@@ -80,7 +78,7 @@ def show_demo(*, live: bool) -> bool:
     return run.state is RunState.SUCCESS
 
 
-def _posted(body: str) -> Padding:
-    """About as a forge would show it."""
+def _rendered(body: str) -> Padding:
+    """Markdown, roughly as a forge would display it."""
     visible = re.sub(r"</?sub>|<!--.*-->", "", printable(body))
     return Padding(Markdown(visible, hyperlinks=False), (0, 2), expand=False)

@@ -1,4 +1,4 @@
-"""`worktrain init` and `worktrain doctor`."""
+"""`worktrain doctor`. Each check uses the same code that a run would."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ import click
 
 from workrail_actors.actors.web import listen
 from workrail_actors.cancel import Cancel
-from workrail_actors.cli.output import counted, print_json, short_path
+from workrail_actors.cli.output import Screen, counted, print_json, short_path
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import config_option, json_option
 from workrail_actors.cli.worktrain.service_manager import platform_manager, require_key
@@ -31,6 +31,11 @@ from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workspace.git.clone import Clone, Unreachable
 from workrail_actors.workspace.git.command import Git, Remote
 
+MODEL_TIMEOUT_S = 30
+Level = Literal["ok", "warning", "failed"]
+# A check that cannot continue raises UserError, which counts as a failure.
+_Check = Callable[[Config], Iterator[tuple[Level, str]]]
+
 
 @click.command()
 @config_option
@@ -41,35 +46,27 @@ def doctor(config_path: Path | None, as_json: bool) -> None:
     It signs in to each trigger's forge, and makes one model call of a few tokens. The exit status
     is 1 if anything failed.
     """
-    from workrail_actors.cli.output import Screen
-
     marks = {"ok": ("✓ ", "green"), "warning": ("! ", "yellow"), "failed": ("✗ ", "red")}
-    screen, findings = Screen(), []
-    for finding in _diagnose(config_path):
-        findings.append(finding)
+    screen, diagnoses = Screen(), []
+    for diagnosis in _diagnose(config_path):
+        diagnoses.append(diagnosis)
         if not as_json:
-            screen.prose(finding.message, marks[finding.verdict], f"{finding.area:<11}", indent=0)
-    failures = sum(finding.verdict == "failed" for finding in findings)
+            screen.prose(
+                diagnosis.message, marks[diagnosis.verdict], f"{diagnosis.area:<11}", indent=0
+            )
+    failures = sum(diagnosis.verdict == "failed" for diagnosis in diagnoses)
     if as_json:
-        print_json({"ok": not failures, "findings": findings})
+        print_json({"ok": not failures, "findings": diagnoses})
     else:
         screen.line()
         screen.line(f"{counted(failures, 'check')} failed." if failures else "Ready to run.")
     raise SystemExit(1 if failures else 0)
 
 
-# The work of `worktrain doctor`. Each check goes the way that a run would.
-
-
-MODEL_TIMEOUT_S = 30
-
-Level = Literal["ok", "warning", "failed"]
-# A check that cannot go on raises UserError, which counts as a failure.
-_Check = Callable[[Config], Iterator[tuple[Level, str]]]
-
-
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """One line of the report. The field names are the keys of its JSON."""
+
     area: str
     verdict: Level
     message: str  # for a failure, with the fix
@@ -79,7 +76,7 @@ def _diagnose(config_path: Path | None) -> Iterator[Diagnosis]:
     try:
         config = load_config(config_path)
     except UserError as error:
-        yield Diagnosis("config", "failed", f"{error}\nThe other checks need this mended first.")
+        yield Diagnosis("config", "failed", f"{error}\nThe other checks need this fixed first.")
         return
     masker = Masker(config.secrets)
     checks: dict[str, _Check] = {
@@ -95,8 +92,8 @@ def _diagnose(config_path: Path | None) -> Iterator[Diagnosis]:
     }
     for area, check in checks.items():
         try:
-            for verdict, message in check(config):
-                yield Diagnosis(area, verdict, masker.text(message))
+            for level, message in check(config):
+                yield Diagnosis(area, level, masker.text(message))
         except UserError as error:
             yield Diagnosis(area, "failed", masker.text(str(error)))
 
@@ -124,28 +121,30 @@ def _state(config: Config) -> Iterator[tuple[Level, str]]:
 
 
 def _workflows(config: Config) -> Iterator[tuple[Level, str]]:
-    """One that a trigger names and cannot have has already failed as part of the configuration."""
-    places = {trigger.workspace_path for trigger in config.triggers.values()} or {Path.cwd()}
-    listings = [config.catalog.listing(place) for place in sorted(places)]
+    """Count the workflows. A trigger's missing workflow was already reported under `config`."""
+    workspaces = {trigger.workspace_path for trigger in config.triggers.values()} or {Path.cwd()}
+    listings = [config.catalog.listing(workspace) for workspace in sorted(workspaces)]
     ids = {entry.workflow.id for listing in listings for entry in listing.workflows}
     yield "ok", f"{counted(len(ids), 'workflow')} can be started."
-    troubles = [trouble for listing in listings for trouble in listing.troubles]
-    troubles += [file.errors[0] for listing in listings for file in listing.rejected]
-    for trouble in dict.fromkeys(troubles):
-        yield "warning", trouble
+    problems = [problem for listing in listings for problem in listing.troubles]
+    problems += [file.errors[0] for listing in listings for file in listing.rejected]
+    for problem in dict.fromkeys(problems):
+        yield "warning", problem
 
 
 def _model(config: Config) -> Iterator[tuple[Level, str]]:
     require_credentials(config.settings)
-    from workrail_actors.llm.client import ModelClient  # with the SDK, which takes a second
+    from workrail_actors.llm.client import ModelClient  # the SDK takes a second to import
 
-    wanted = [trigger.agent_config for trigger in config.triggers.values()] or [AgentConfig()]
+    agent_configs = [trigger.agent_config for trigger in config.triggers.values()] or [
+        AgentConfig()
+    ]
     body = {
         "max_tokens": 1,
         "messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}],
     }
     dotenv = short_path(config.settings.home / ".env")
-    for model in dict.fromkeys(choose_model(config.settings, each) for each in wanted):
+    for model in dict.fromkeys(choose_model(config.settings, agent) for agent in agent_configs):
         with closing(ModelClient(config.settings, Cancel(), MODEL_TIMEOUT_S)) as client:
             answer = client.call(model, body, ReplyAssembler(), MODEL_TIMEOUT_S)
         match answer:
@@ -182,27 +181,27 @@ def _sandbox(config: Config) -> Iterator[tuple[Level, str]]:
     for name in unsandboxed:
         yield "warning", f"{name} has `sandbox: off`: its agent can do all that you can."
     if not unsandboxed or len(unsandboxed) < len(config.triggers):
-        yield "ok", f"{config.probe.backend().name} keeps a trial command within its bounds."
+        yield "ok", f"{config.probe.backend().name} confined a test command."
 
 
 def _ports(config: Config) -> Iterator[tuple[Level, str]]:
     if "port" in (daemon := holder(config.settings.daemon_lock) or {}):
         yield "ok", f"The daemon has {daemon['port']} and {daemon['consolePort']}."
         return
-    stand_in = (holder(config.settings.console_lock) or {}).get("consolePort")
+    read_only_port = (holder(config.settings.console_lock) or {}).get("consolePort")
     for host, name in (
         (config.host, "WORKRAIL_TRIGGER_PORT"),
         ("127.0.0.1", "WORKRAIL_CONSOLE_PORT"),
     ):
         try:
             port = config.settings.port(name)
-            if (name, port) == ("WORKRAIL_CONSOLE_PORT", stand_in):
+            if (name, port) == ("WORKRAIL_CONSOLE_PORT", read_only_port):
                 yield "ok", f"`worktrain console` has {port}, and hands it to the daemon."
                 continue
             with listen(host, port, name) as listener:
                 yield "ok", f"{host}:{listener.getsockname()[1]} is free."
         except UserError as error:
-            # Unless it was chosen, the console moves to a free port by itself.
+            # The console picks a free port by itself, unless the operator set one.
             movable = name == "WORKRAIL_CONSOLE_PORT" and not config.settings.get(name)
             yield "warning" if movable else "failed", str(error)
 
@@ -213,21 +212,21 @@ def _service(config: Config) -> Iterator[tuple[Level, str]]:
         yield "ok", short_path(manager.file)
 
 
-# Trying a trigger's way to its forge and its git remote.
-
-
 def _try_access(trigger: Trigger, settings: Settings, masker: Masker) -> str:
-    """What it reached; empty if it needs neither. Raises UserError."""
+    """Connect to a trigger's forge and git remote, and describe what worked.
+
+    Returns an empty string if it needs neither. Raises UserError if one cannot be reached.
+    """
     reviews = getattr(trigger.source, "kind", None) == "pull" and not trigger.branch_strategy
     clone = None
     if reviews or trigger.strategy(None) != "none" or trigger.delivery.token:
         clone = Clone(Git.of(trigger.workspace_path, settings, Cancel()))
     origin_url = clone.origin_url() if clone else None
-    remote, said = Remote("origin") if origin_url else None, []
+    remote, results = Remote("origin") if origin_url else None, []
     if access := remotes.access_for(trigger, origin_url):
         try:
             with ForgeConnection(access, settings, masker, Cancel()) as forge:
-                said.append(f"signs in to {forge.repository.name} as {forge.login}")
+                results.append(f"signs in to {forge.repository.name} as {forge.login}")
                 if url := remotes.https_url(forge, origin_url):
                     remote = Remote(url, forge.token())
         except HttpError as error:
@@ -238,14 +237,14 @@ def _try_access(trigger: Trigger, settings: Settings, masker: Masker) -> str:
             branch = clone.default_branch(remote) if remote or not trigger.base_branch else None
         except Unreachable as error:
             fix = (
-                "Give the token the right to read and write the repository's code."
+                "Give the token permission to read and write the repository's code."
                 if remote and remote.token
                 else f"Make `git fetch` work in {trigger.workspace_path} without a prompt, "
                 "or give the trigger the forge's token as delivery.token."
             )
             raise UserError(f"{error} {fix}") from error
-        said.append(f"starts from {'origin/' * bool(remote)}{trigger.base_branch or branch}")
-    return ", and ".join(said)
+        results.append(f"starts from {'origin/' if remote else ''}{trigger.base_branch or branch}")
+    return ", and ".join(results)
 
 
 def _git_version(settings: Settings) -> str:

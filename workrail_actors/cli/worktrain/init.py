@@ -1,4 +1,4 @@
-"""The work of `worktrain init`."""
+"""`worktrain init`."""
 
 import re
 import shlex
@@ -13,7 +13,7 @@ from pydantic import SecretStr
 from workrail_actors.agent.instructions import default_soul_file
 from workrail_actors.agent.prompt import DEFAULT_SOUL
 from workrail_actors.cancel import Cancel
-from workrail_actors.cli.output import Screen, say, short_path
+from workrail_actors.cli.output import Screen, short_path, warn
 from workrail_actors.cli.worktrain import init_triggers
 from workrail_actors.cli.worktrain.init_recipes import Recipe, recipe_for
 from workrail_actors.cli.worktrain.options import config_option
@@ -37,15 +37,24 @@ _DOTENV = """\
 _ANSWERS: dict[str, ForgeName | None] = {"github": "github", "gitlab": "gitlab", "neither": None}
 
 
-def initialise(config_path: Path | None, *, ask: bool) -> None:
+@click.command()
+@click.option("-y", "--yes", is_flag=True, help="Ask nothing. Leave out what cannot be found.")
+@config_option
+def init(yes: bool, config_path: Path | None) -> None:
+    """Set up the repository that you are in.
+
+    It reads the remote and the test command, and writes triggers.yml and the soul file. It
+    overwrites nothing: a second repository is added to the file in use.
+    """
+    ask = not yes
     settings, screen = load_settings(), Screen()
     root, origin = _repository(settings)
-    served = (holder(settings.daemon_lock) or {}).get("triggersFile")
-    path = _file_in_use(settings, config_path, served)
-    taken, ours = _existing_ids(path, settings, root)
+    daemon_file = (holder(settings.daemon_lock) or {}).get("triggersFile")
+    path = _file_in_use(settings, config_path, daemon_file)
+    taken, existing = _existing_ids(path, settings, root)
     forge, notes = None, []
-    if ours:
-        name, added = ours[0], f"{short_path(path)} has it already, as {', '.join(ours)}"
+    if existing:
+        name, added = existing[0], f"{short_path(path)} has it already, as {', '.join(existing)}"
         found = []
     else:
         name, recipe = _free_name(root, taken), _recipe(root, ask)
@@ -67,20 +76,21 @@ def initialise(config_path: Path | None, *, ask: bool) -> None:
     for file, text in (default_soul_file(settings), DEFAULT_SOUL), (dotenv, _DOTENV):
         if init_triggers.create_file(file, text):
             screen.line(f"Created {short_path(file)}")
-    if lacking := _missing_secrets(settings, forge):
-        notes.append(f"Put {' and '.join(lacking)} in {short_path(dotenv)}")
-    if served and Path(served) != path:
-        notes.append(f"The daemon that is running reads another file: {served}")
+    if missing := _missing_secrets(settings, forge):
+        notes.append(f"Put {' and '.join(missing)} in {short_path(dotenv)}")
+    if daemon_file and Path(daemon_file) != path:
+        notes.append(f"The daemon that is running reads another file: {daemon_file}")
     # Without the option, the commands would find another file.
-    usual = search_path(settings, None)[-1] == path
-    option = "" if usual else f" --config {shlex.quote(str(path))}"
-    serve = "worktrain daemon reload" if served else f"worktrain daemon{option}"
+    is_default = search_path(settings, None)[-1] == path
+    option = "" if is_default else f" --config {shlex.quote(str(path))}"
+    serve = "worktrain daemon reload" if daemon_file else f"worktrain daemon{option}"
     _show_next(screen, notes, [f"worktrain doctor{option}", serve])
-    if not ours:
-        _show_first_run(screen, settings, name, running=bool(served))
+    if not existing:
+        _show_first_run(screen, settings, name, running=bool(daemon_file))
 
 
 def _repository(settings: Settings) -> tuple[Path, str | None]:
+    """The root of the current git repository, and the URL of its `origin`."""
     try:
         git = Git.of(Path.cwd(), settings, Cancel())
         root = Path(git("rev-parse", "--show-toplevel"))
@@ -93,23 +103,25 @@ def _repository(settings: Settings) -> tuple[Path, str | None]:
     return root, Clone(git).origin_url()
 
 
-def _file_in_use(settings: Settings, named: Path | None, served: str | None) -> Path:
+def _file_in_use(settings: Settings, named: Path | None, daemon_file: str | None) -> Path:
     if named:
         return (named / "triggers.yml" if named.is_dir() else named).absolute()
     found = search_path(settings, None)[-1]
-    return Path(served) if served and not found.exists() else found
+    return Path(daemon_file) if daemon_file and not found.exists() else found
 
 
 def _existing_ids(path: Path, settings: Settings, root: Path) -> tuple[set[str], list[str]]:
-    """Every id in the file, and those whose workspace is this repository."""
+    """All trigger ids in the file, and the ids of those whose workspace is this repository."""
     if not path.exists():
         return set(), []
     file = load_triggers(path, settings, check_workflow=lambda _id, _workspace: None)
-    # Those that are skipped for now, such as for want of a token, count too.
+    # Read the YAML too, to include triggers that are skipped, such as for a missing token.
     listed = (load_yaml(read_text(path)) or {}).get("triggers") or ()
-    places = {str(e.get("id")): e.get("workspacePath") for e in listed if isinstance(e, dict)}
-    places |= {t.id: str(t.workspace_path.resolve()) for t in file.triggers.values()}
-    return set(places), [name for name, place in places.items() if place == str(root)]
+    workspaces = {str(e.get("id")): e.get("workspacePath") for e in listed if isinstance(e, dict)}
+    workspaces |= {t.id: str(t.workspace_path.resolve()) for t in file.triggers.values()}
+    return set(workspaces), [
+        name for name, workspace in workspaces.items() if workspace == str(root)
+    ]
 
 
 def _free_name(root: Path, taken: Collection[str]) -> str:
@@ -119,7 +131,7 @@ def _free_name(root: Path, taken: Collection[str]) -> str:
 
 
 def _recipe(root: Path, ask: bool) -> Recipe:
-    recipe = recipe_for(root, lambda text: say(f"warning: {text}", err=True))
+    recipe = recipe_for(root, warn)
     if recipe.check or not ask:
         return recipe
     check = _prompt("Which command runs the tests? (Enter for none)", "")
@@ -166,19 +178,5 @@ def _show_next(screen: Screen, notes: list[str], commands: list[str]) -> None:
 
 def _show_first_run(screen: Screen, settings: Settings, hook: str, *, running: bool) -> None:
     url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT')}/webhook/{hook}"
-    screen.heading("Then, for a first run" + ", in another terminal" * (not running))
+    screen.heading("Then, for a first run" + ("" if running else ", in another terminal"))
     screen.commands([f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "worktrain status"])
-
-
-@click.command()
-@click.option("-y", "--yes", is_flag=True, help="Ask nothing. Leave out what cannot be found.")
-@config_option
-def init(yes: bool, config_path: Path | None) -> None:
-    """Set up the repository that you are in.
-
-    It reads the remote and the test command, and writes triggers.yml and the soul file. It
-    overwrites nothing: a second repository is added to the file in use.
-    """
-    from workrail_actors.cli.worktrain.init import initialise
-
-    initialise(config_path, ask=not yes)

@@ -1,4 +1,4 @@
-"""How a project installs what it needs and runs its tests, going by its files."""
+"""For `worktrain init`: guessing a project's setup and test commands from its files."""
 
 import json
 import os
@@ -13,11 +13,13 @@ from workrail_actors.settings import read_text
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    setup: tuple[str, ...] = ()  # with network
-    check: str = ""  # without
+    """How a project installs its dependencies and runs its tests."""
+
+    setup: tuple[str, ...] = ()  # runs with network access
+    check: str = ""  # runs without it
 
 
-# By the file that gives a tool away. The first match wins.
+# Keyed by the file that identifies the tool. The first match wins.
 _NODE = {
     "pnpm-lock.yaml": Recipe(("pnpm install --frozen-lockfile",), "pnpm test"),
     "yarn.lock": Recipe(("yarn install --frozen-lockfile",), "yarn test"),
@@ -30,7 +32,7 @@ _OTHERS = {
     "go.mod": Recipe(("go mod download",), "go test ./..."),
     "uv.lock": Recipe(("uv sync --frozen --all-extras",), "uv run --no-sync pytest"),
     "poetry.lock": Recipe(("poetry install",), "poetry run pytest"),
-    # These two fetch some of what tests need only when tests run.
+    # These two download some test dependencies only while the tests run.
     "gradlew": Recipe(("./gradlew test || true",), "./gradlew --offline test"),
     "pom.xml": Recipe(("mvn -B -q test || true",), "mvn -B --offline test"),
 }
@@ -38,7 +40,7 @@ _VENV = "python3 -m venv .venv && echo '*' > .venv/.gitignore"
 
 
 def recipe_for(root: Path, warn: Callable[[str], None]) -> Recipe:
-    """Empty where nothing is known. `warn` is told of a manifest that cannot be understood."""
+    """Guess the recipe, which is empty for an unknown project. `warn` gets any parse error."""
     found = None
     try:
         found = _node(root)
@@ -77,12 +79,12 @@ def _python(root: Path) -> Recipe | None:
     manifest = "".join(_text(root / name) for name in ("pyproject.toml", "setup.cfg", "pytest.ini"))
     if "pytest" not in manifest and not any(any(root.glob(pattern)) for pattern in tests):
         return None
-    lists = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt")
-    wanted = [f"-r {name}" for name in lists if (root / name).exists()]
+    requirement_files = ("requirements.txt", "requirements-dev.txt", "requirements-test.txt")
+    arguments = [f"-r {name}" for name in requirement_files if (root / name).exists()]
     if (root / "setup.py").exists() or re.search(r"^\[(project|build-system)]", manifest, re.M):
-        # pip passes over an extra that the project does not have.
-        wanted.append("-e '.[dev,test,tests]'")
-    install = " ".join([".venv/bin/pip install -q pytest", *wanted])
+        # pip ignores an extra that the project does not have.
+        arguments.append("-e '.[dev,test,tests]'")
+    install = " ".join([".venv/bin/pip install -q pytest", *arguments])
     return Recipe((_VENV, install), ".venv/bin/python -m pytest")
 
 

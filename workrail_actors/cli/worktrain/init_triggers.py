@@ -1,4 +1,4 @@
-"""Writing a repository's triggers into triggers.yml, and changing nothing that is there."""
+"""For `worktrain init`: adding a repository's triggers to triggers.yml, keeping its other lines."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from workrail_actors.settings import Settings
 from workrail_actors.triggers.sources import ForgeAccess
 from workrail_actors.yaml_files import load_yaml
 
-_HEAD = """\
+_HEADER = """\
 # What starts a run, and what becomes of its work. docs/triggers.md has every key.
 # After a change: worktrain doctor, then worktrain daemon reload
 triggers:
@@ -30,11 +30,13 @@ _NAMES = {
     "github": ("github_issues_poll", "github_prs_poll", "pull_request"),
     "gitlab": ("gitlab_issues_poll", "gitlab_poll", "merge_request"),
 }
-_EMPTY = re.compile(r"^(\ufeff?triggers:)[ \t]*\[[ \t]*]", re.MULTILINE)
+_EMPTY_LIST = re.compile(r"^(\ufeff?triggers:)[ \t]*\[[ \t]*]", re.MULTILINE)
 
 
 @dataclass(frozen=True, slots=True)
 class ForgeTemplate:
+    """What triggers.yml.jinja needs to know about the forge."""
+
     name: ForgeName
     address: Mapping[str, str]  # keys of `source`
     token_name: str
@@ -66,7 +68,7 @@ def render_entries(name: str, root: Path, recipe: Recipe, forge: ForgeTemplate |
 
 
 def _scalar(value: object) -> str:
-    """Bare where YAML reads it back as the same text."""
+    """The value as a YAML scalar, quoted only if it has to be."""
     text = str(value)
     with suppress(YAMLError, ValueError):
         if text.isprintable() and load_yaml(f"key: {text}") == {"key": text}:
@@ -75,7 +77,7 @@ def _scalar(value: object) -> str:
 
 
 def create_file(path: Path, text: str) -> bool:
-    """False if there is a file already."""
+    """Create a private file. Returns False, and writes nothing, if it exists."""
     try:
         with open(path, "x", encoding="utf-8", opener=private_opener) as file:
             file.write(text)
@@ -84,17 +86,17 @@ def create_file(path: Path, text: str) -> bool:
     return True
 
 
-def add_entries(path: Path, listed: str) -> None:
-    """As text, since a YAML writer would lay out the operator's own lines anew."""
-    if create_file(path, _HEAD + textwrap.indent(listed, "  ")):
+def add_entries(path: Path, entries: str) -> None:
+    """Add triggers to the file as text, since a YAML writer would reformat the operator's lines."""
+    if create_file(path, _HEADER + textwrap.indent(entries, "  ")):
         return
     path = path.resolve()
     old = path.read_bytes().decode()
     before = load_yaml(old) or {}
-    new = _with_entries(old, listed)
-    wanted = {**before, "triggers": [*(before.get("triggers") or ()), *load_yaml(listed)]}
+    new = _with_entries(old, entries)
+    expected = {**before, "triggers": [*(before.get("triggers") or ()), *load_yaml(entries)]}
     with suppress(YAMLError):
-        if load_yaml(new) == wanted:
+        if load_yaml(new) == expected:
             draft = path.with_name(f".{path.name}.new")
             with open(draft, "wb", opener=private_opener) as file:
                 file.write(new.encode())
@@ -103,23 +105,23 @@ def add_entries(path: Path, listed: str) -> None:
             return
     raise UserError(
         f"{path} is left as it is, since its triggers are not a plain list of `- id:` lines. "
-        f"Add these yourself:\n\n{listed}"
+        f"Add these yourself:\n\n{entries}"
     )
 
 
-def _with_entries(text: str, listed: str) -> str:
+def _with_entries(text: str, entries: str) -> str:
     newline = "\r\n" if "\r\n" in text else "\n"
-    text = _EMPTY.sub(r"\1", text if text.endswith("\n") or not text else text + newline)
+    text = _EMPTY_LIST.sub(r"\1", text if text.endswith("\n") or not text else text + newline)
     document = load_yaml(text)
     if not document:
-        return text + (_HEAD + textwrap.indent(listed, "  ")).replace("\n", newline)
+        return text + (_HEADER + textwrap.indent(entries, "  ")).replace("\n", newline)
     lines = text.split("\n")[:-1]
     start = document.lc.key("triggers")[0]
     following = (line for line, *_ in document.lc.data.values() if line > start)
     end = min(following, default=len(lines))
-    while end < len(lines) and lines[end - 1].startswith("#"):  # it is about the next key
+    while end < len(lines) and lines[end - 1].startswith("#"):  # a comment on the next key
         end -= 1
     dashes = (re.match(r"( *)-", line) for line in lines[start:end])
     indent = next((dash[1] for dash in dashes if dash), "  ")
-    added = f"\n{textwrap.indent(listed, indent)}".replace("\n", newline)
+    added = f"\n{textwrap.indent(entries, indent)}".replace("\n", newline)
     return "".join([*(f"{x}\n" for x in lines[:end]), added, *(f"{x}\n" for x in lines[end:])])

@@ -3,20 +3,21 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import click
 
+from workrail_actors.cli.output import Screen
+from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import RUN_ID, json_option
+from workrail_actors.cli.worktrain.run_output import show_list
 from workrail_actors.clock import utc_day
 from workrail_actors.errors import UserError
 from workrail_actors.events.files import LogEntry, Tail, day_file, event_waiter
 from workrail_actors.events.format import format_event
 from workrail_actors.settings import Settings, load_settings
+from workrail_actors.store import runs
+from workrail_actors.store.runs import Run
 from workrail_actors.text import json_printable
-
-if TYPE_CHECKING:
-    from workrail_actors.store.runs import Run
 
 
 @click.command()
@@ -35,8 +36,8 @@ def logs(follow: bool, session: str | None, as_json: bool) -> None:
     def line(entry: LogEntry) -> str:
         if as_json:
             return json_printable(entry.raw)
-        below = family and entry.event.get("sessionId") != family[0].id
-        return "  " * bool(below) + format_event(entry.event)
+        is_child = family and entry.event.get("sessionId") != family[0].id
+        return ("  " if is_child else "") + format_event(entry.event)
 
     def show() -> int:
         count = 0
@@ -46,7 +47,7 @@ def logs(follow: bool, session: str | None, as_json: bool) -> None:
         return count
 
     if follow:
-        # The doorbell is hung first, so that nothing written after a read goes unannounced.
+        # Register before the first read, so that no later write is missed.
         with suppress(KeyboardInterrupt), event_waiter(settings.events_dir) as wait:
             while True:
                 show()
@@ -54,32 +55,26 @@ def logs(follow: bool, session: str | None, as_json: bool) -> None:
     elif not show():
         if session and not family:
             raise UserError(f"No run has an id that starts with {session!r}.")
-        whose = f" for {session!r}" if session else " today"
-        place = settings.events_dir if family else day_file(settings.events_dir, today)
-        click.echo(f"No events{whose} in {place}", err=True)
+        scope = f" for {session!r}" if session else " today"
+        path = settings.events_dir if family else day_file(settings.events_dir, today)
+        click.echo(f"No events{scope} in {path}", err=True)
     elif not as_json and len(family) > 1:
-        from workrail_actors.cli.output import Screen
-        from workrail_actors.cli.worktrain.run_output import show_list
-
         click.echo()
         show_list(Screen(), family, indent=0)
 
 
-def event_reader(settings: Settings, family: Sequence["Run"]) -> Callable[[], Iterator[LogEntry]]:
-    """Gives the events of a run and its descendants, and each later time the new ones."""
+def event_reader(settings: Settings, family: Sequence[Run]) -> Callable[[], Iterator[LogEntry]]:
+    """A function that yields the events of these runs: all at first, then only new ones."""
     run, members = family[0], {member.id for member in family}
-    # One search finds them all, as every event names the root. A whole id is found fastest.
+    # Every event of a child names its root, so one search for the root's id finds them all.
     tail = Tail(settings.events_dir, utc_day(run.created_at), [run.root_id])
     if not run.parent_id:
         return tail.read
     return lambda: (entry for entry in tail.read() if entry.event.get("sessionId") in members)
 
 
-def _family(settings: Settings, prefix: str) -> list["Run"]:
-    """Empty if no stored run has this id. Today's log may know it all the same."""
-    from workrail_actors.cli.worktrain.database import read_database
-    from workrail_actors.store import runs
-
+def _family(settings: Settings, prefix: str) -> list[Run]:
+    """The run and its descendants. Empty if it is not stored, though the log may mention it."""
     with suppress(runs.UnknownRun), read_database(settings) as db:
         return runs.family(db, runs.find(db, prefix))
     return []

@@ -10,11 +10,11 @@ from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
 from workrail_actors.text import one_line, well_formed
 
-_MOST_COMPLETIONS = 30
+_MAX_COMPLETIONS = 30
 
 
-class _Typed(click.ParamType[str]):
-    """Text that SQLite can take, whatever bytes the terminal sent."""
+class _Text(click.ParamType[str]):
+    """Text that SQLite can store, even if the terminal sent invalid UTF-8."""
 
     name = "text"
 
@@ -22,7 +22,9 @@ class _Typed(click.ParamType[str]):
         return well_formed(value).strip()
 
 
-class _RunId(_Typed):
+class _RunId(_Text):
+    """A run's id or a prefix of it, with shell completion."""
+
     name = "id"
 
     def shell_complete(
@@ -34,16 +36,16 @@ class _RunId(_Typed):
 
         with suppress(UserError), read_database(load_settings()) as db:
             found = (
-                runs.starting_with(db, well_formed(incomplete), _MOST_COMPLETIONS)
+                runs.starting_with(db, well_formed(incomplete), _MAX_COMPLETIONS)
                 if incomplete
-                else run_list.daemon_runs(db, run_list.RunFilter(), _MOST_COMPLETIONS).runs
+                else run_list.daemon_runs(db, run_list.RunFilter(), _MAX_COMPLETIONS).runs
             )
-            shown = 8 if len(incomplete) <= 8 else None
-            return [CompletionItem(run.id[:shown], help=one_line(run.goal, 50)) for run in found]
+            length = 8 if len(incomplete) <= 8 else None
+            return [CompletionItem(run.id[:length], help=one_line(run.goal, 50)) for run in found]
         return []
 
 
-TEXT, RUN_ID = _Typed(), _RunId()
+TEXT, RUN_ID = _Text(), _RunId()
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 config_option = click.option(
@@ -56,5 +58,5 @@ config_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 
 
-# Older scripts pass these. The lock file gives the port, and every message is told at once.
+# Accepted for scripts written for WorkRail, and ignored: the lock file has the port.
 port_option = click.option("-p", "--port", hidden=True, expose_value=False)

@@ -1,4 +1,4 @@
-"""`worktrain run`."""
+"""`worktrain run`, and the live view of a run's progress, which `worktrain demo` also uses."""
 
 import queue
 import signal
@@ -20,13 +20,24 @@ from workrail_actors.clock import utc_day
 from workrail_actors.domain.orders import Kill
 from workrail_actors.errors import UserError
 from workrail_actors.events.files import Tail, event_waiter
+from workrail_actors.events.format import progress_line
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store import progress, runs
 from workrail_actors.store.database import Database
 from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
-from workrail_actors.text import one_line, printable
+from workrail_actors.text import printable
 from workrail_actors.views.advice import with_next_step
+
+_KEPT = (
+    "Its work is kept, and will continue under `worktrain daemon`.\n"
+    "To drop it: worktrain session kill {id}"
+)
+_DROPPED = "It had done no work yet, so it is dropped. Fix the cause, and run this again."
+# A run parked for one of these reasons can continue without any change to the settings.
+_WORTH_WAITING_FOR = (ParkReason.OUTAGE, ParkReason.APPROVAL, ParkReason.CHILDREN)
+_LAST_EVENTS = ("session_completed", "session_parked")
+_LAST_EVENT_TIMEOUT_S = 1
 
 
 @click.command()
@@ -41,28 +52,15 @@ def run(workflow: str, goal: str, workspace: Path) -> None:
     It runs on the daemon if there is one, and otherwise here. Ctrl-C kills the run. The exit
     status is 0 only if it succeeds.
     """
-
     for number in signal.SIGTERM, signal.SIGHUP:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+        if signal.getsignal(number) is not signal.SIG_IGN:  # nohup ignores SIGHUP
             signal.signal(number, signal.default_int_handler)
-    sys.exit(0 if run_workflow(workflow, goal, workspace) else 1)
-
-
-# The work of `worktrain run`: on the daemon, or on a tree of its own.
-
-
-_KEPT = (
-    "Its work is kept, and goes on under `worktrain daemon`.\n"
-    "To drop it: worktrain session kill {id}"
-)
-_DROPPED = "It had done no work yet, so it is dropped. Mend the cause, and run this again."
-
-
-def run_workflow(workflow_id: str, goal: str, workspace: Path) -> bool:
     settings, console = load_settings(), Console(highlight=False, markup=False)
     if daemon := running_daemon(settings):
-        return _on_daemon(settings, daemon, console, workflow_id, goal, workspace)
-    return _in_process(settings, console, workflow_id, goal, workspace)
+        succeeded = _on_daemon(settings, daemon, console, workflow, goal, workspace)
+    else:
+        succeeded = _in_process(settings, console, workflow, goal, workspace)
+    sys.exit(0 if succeeded else 1)
 
 
 def _on_daemon(
@@ -78,7 +76,9 @@ def _on_daemon(
 
     def check_daemon() -> None:
         if holder(settings.daemon_lock) is None:
-            raise UserError(f"The daemon has stopped. Run {run_id[:8]} goes on when it is back.")
+            raise UserError(
+                f"The daemon has stopped. Run {run_id[:8]} will continue when it restarts."
+            )
 
     try:
         return watch(settings, run_id, console, check_daemon).state is RunState.SUCCESS
@@ -98,18 +98,18 @@ def _in_process(
     require_credentials(settings)
     signals: SignalQueue = queue.SimpleQueue()
 
-    def check_tree() -> None:
+    def check_daemon() -> None:
         with suppress(queue.Empty):
-            raise UserError(f"It cannot go on: {signals.get_nowait()}")
+            raise UserError(f"The run cannot continue: {signals.get_nowait()}")
 
-    with Daemon("worktrain run", signals, triggers=False) as own:
-        own.service.config.probe.backend()
-        run_id = dispatch(own.service, workflow_id, goal, workspace, {}).id
+    with Daemon("worktrain run", signals, triggers=False) as daemon:
+        daemon.service.config.probe.backend()
+        run_id = dispatch(daemon.service, workflow_id, goal, workspace, {}).id
         keep = False
         try:
-            own.serve_one(run_id)
+            daemon.serve_one(run_id)
             console.print(f"Run {run_id[:8]} starts in {workspace}.", style="dim")
-            run = watch(settings, run_id, console, check_tree)
+            run = watch(settings, run_id, console, check_daemon)
             if run.state is RunState.PARKED:
                 keep = bool(run.turns or run.parent_id)
                 console.print(_KEPT.format(id=run_id[:8]) if keep else _DROPPED)
@@ -118,19 +118,10 @@ def _in_process(
             console.print(f"Run {run_id[:8]} is killed.")
             return False
         finally:
-            if not keep:  # left open, it would start by surprise under the next daemon
-                own.service.end(
+            if not keep:  # otherwise the next daemon would unexpectedly resume it
+                daemon.service.end(
                     run_id, Ended(RunState.KILLED, "killed", "`worktrain run` stopped.")
                 )
-
-
-# Showing one run live, for people: `run` and `demo` both do.
-
-
-# A run parked for one of these goes on without a change of keys, caps or machine.
-_WORTH_WAITING_FOR = (ParkReason.OUTAGE, ParkReason.APPROVAL, ParkReason.CHILDREN)
-_LAST_EVENTS = ("session_completed", "session_parked")
-_LAST_EVENT_S = 1
 
 
 def watch(
@@ -141,14 +132,14 @@ def watch(
     *,
     notes: bool = True,
 ) -> Run:
-    """Show the run until it ends, or it or a descendant is held up, and give that one.
+    """Print a run's progress until it ends, or until it or a descendant is blocked.
 
-    `check_host` raises if nothing is running it.
+    Returns the run that ended or is blocked. `check_host` raises if nothing is executing the run.
     """
     with closing(Database(settings.database)) as store, event_waiter(settings.events_dir) as wait:
 
         def current() -> Run:
-            """The run itself, unless one of its descendants is held up."""
+            """The first blocked descendant, or else the run itself."""
             with store.reading() as db:
                 family = runs.family(db, runs.get(db, run_id))
             return next(filter(_is_blocked, family), family[0])
@@ -157,21 +148,21 @@ def watch(
 
         latest: dict[str, str] = {}
 
-        def show(of: str) -> str:
-            """Gives the kind of that run's latest event of its own life."""
+        def show(watched_id: str) -> str:
+            """Print new events, and return the kind of that run's latest `session_*` event."""
             for entry in tail.read():
                 if entry.event["kind"].startswith("session"):
                     latest[entry.event["sessionId"]] = entry.event["kind"]
                 if line := _line(entry.event):
                     console.print(line, no_wrap=True, overflow="ellipsis")
-            return latest.get(of, "")
+            return latest.get(watched_id, "")
 
         while (run := current()).ended_at is None and not _is_blocked(run):
             show(run_id)
             check_host()
             wait()
-        # Its last event is written a moment after its state, unless the disk is full.
-        deadline = time.monotonic() + _LAST_EVENT_S
+        # The last event is logged just after the state changes, or never if the disk is full.
+        deadline = time.monotonic() + _LAST_EVENT_TIMEOUT_S
         while show(run.id) not in _LAST_EVENTS and time.monotonic() < deadline:
             wait()
         with store.reading() as db:
@@ -188,44 +179,18 @@ def _is_blocked(run: Run) -> bool:
 
 
 def _line(event: Mapping[str, Any]) -> Text | None:
-    def get(key: str) -> str:
-        return one_line(str(event.get(key, "")))
-
-    line: list[str | tuple[str, str]]
-    match event["kind"]:
-        case "step_started":
-            line = [("▸ ", "cyan"), (get("title"), "bold")]
-        case "tool_called" if event["toolName"] != "continue_workflow":
-            line = ["  ", (f"{get('toolName'):<6} ", "cyan"), get("summary")]
-        case "tool_call_failed" if event["toolName"] != "continue_workflow":
-            line = ["         ", (get("errorMessage"), "dim")]
-        case "check_completed":
-            mark = ("  ✓ ", "green") if event["passed"] else ("  ✗ ", "red")
-            line = [mark, f"the host ran {get('command')}"]
-        case "step_blocked":
-            line = [("  ↩ sent back: ", "yellow"), get("reason")]
-        case "issue_reported":
-            line = [(f"  ! {get('severity')}: ", "yellow"), get("summary")]
-        case "llm_turn_failed":
-            line = [("  … the model call failed: ", "yellow"), get("error")]
-        case "session_parked" if event["reason"] in _WORTH_WAITING_FOR:
-            line = [("  ‖ ", "yellow"), get("detail")]
-        case "delivery_completed" if event["deliveryKind"] != "status_comment":
-            line = [("✓ ", "green"), f"delivered: {get('receipt')}"]
-        case "delivery_failed":
-            line = [(f"✗ {get('deliveryKind')}: ", "red"), get("error")]
-        case "session_completed" if "rootSessionId" in event:
-            line = [f"{get('workflowId')} ended: {get('outcome')}"]
-        case _:
-            return None
-    child = f"    [{get('sessionId')[:8]}] " if "rootSessionId" in event else ""
-    return Text.assemble((child, "dim"), *line)
+    if event["kind"] == "session_parked" and event["reason"] not in _WORTH_WAITING_FOR:
+        return None  # this ends the watch, and the outcome gives the cause
+    cells = progress_line(event)
+    return Text.assemble(*cells) if cells else None
 
 
 def _outcome(run: Run) -> Text:
-    good = run.state is RunState.SUCCESS
+    succeeded = run.state is RunState.SUCCESS
     done = f"{counted(run.steps_done, 'step')}, {counted(run.turns, 'turn')}"
-    facts = f" Run {run.id[:8]}: {done}, ${run.cost_usd:.2f}."
-    word = "Done." if good else f"Not done ({run.state})."
-    detail = f"\n{printable(with_next_step(run))}" if run.detail and not good else ""
-    return Text.assemble("\n", (word, "bold green" if good else "bold red"), facts, detail)
+    summary = f" Run {run.id[:8]}: {done}, ${run.cost_usd:.2f}."
+    headline = "Done." if succeeded else f"Not done ({run.state})."
+    detail = f"\n{printable(with_next_step(run))}" if run.detail and not succeeded else ""
+    return Text.assemble(
+        "\n", (headline, "bold green" if succeeded else "bold red"), summary, detail
+    )

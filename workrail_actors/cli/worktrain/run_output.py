@@ -1,4 +1,4 @@
-"""Runs for people: a list of them, and one in full."""
+"""Printing stored runs: a table of several, or the full report on one."""
 
 import time
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from workrail_actors.cli.output import Screen, counted, short_path
 from workrail_actors.clock import span
-from workrail_actors.events.format import Cell
+from workrail_actors.events.format import BAD, GOOD, Cell
 from workrail_actors.store.progress import CheckRecord, last_notes
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import head_and_tail, one_line
 from workrail_actors.views.run_report import RunReport
 
-GOOD, BAD, WAITING = ("✓", "green"), ("✗", "red"), ("‖", "yellow")
+WAITING = ("‖", "yellow")
 
 _STYLES = {
     RunState.QUEUED: "dim",
@@ -32,7 +32,7 @@ def state_of(run: Run) -> Cell:
 
 
 def show_list(screen: Screen, runs: Sequence[Run], indent: int = 2) -> None:
-    """Each run must come after its parent, whose cost includes its own."""
+    """Print a table of runs. Each child must come after its parent, and is indented under it."""
     now, top = time.time(), min(run.depth for run in runs)
     costs = [f"${run.cost_usd:.2f}" for run in runs]
     width = max(map(len, costs))
@@ -43,10 +43,10 @@ def show_list(screen: Screen, runs: Sequence[Run], indent: int = 2) -> None:
         ]
     ]
     for run, cost in zip(runs, costs, strict=True):
-        below = run.depth - top
+        depth = run.depth - top
         rows.append(
             [
-                ("  " * (below - 1) + "└ " if below else "") + run.id[:8],
+                ("  " * (depth - 1) + "└ " if depth else "") + run.id[:8],
                 state_of(run),
                 span(now - run.created_at),
                 cost.rjust(width),
@@ -58,11 +58,12 @@ def show_list(screen: Screen, runs: Sequence[Run], indent: int = 2) -> None:
 
 
 def show_report(screen: Screen, report: RunReport) -> None:
+    """Print a run's steps, checks, approvals and deliveries, and what to do next."""
     run = report.run
     screen.line(
-        (f"Run {run.id}  ", "bold"), state_of(run), f" ({run.reason})" * bool(report.advice)
+        (f"Run {run.id}  ", "bold"), state_of(run), f" ({run.reason})" if report.advice else ""
     )
-    for label, text in _facts(report).items():
+    for label, text in _summary(report).items():
         screen.prose(text, (f"{label:<11}", "dim"))
     if report.sandbox_off:
         screen.prose("sandbox: off", (f"{'Warning':<11}", "dim"), style="red")
@@ -95,11 +96,11 @@ def show_report(screen: Screen, report: RunReport) -> None:
         screen.commands(advice.commands)
 
 
-def _facts(report: RunReport) -> dict[str, str]:
+def _summary(report: RunReport) -> dict[str, str]:
     run, checkout = report.run, report.checkout
     accepted = datetime.fromtimestamp(run.created_at, UTC).astimezone()
-    spent = f"${run.cost_usd:.2f}" + f" of ${run.max_cost_usd:g}" * (not run.parent_id)
-    facts = {
+    spent = f"${run.cost_usd:.2f}" + ("" if run.parent_id else f" of ${run.max_cost_usd:g}")
+    fields = {
         "Goal": head_and_tail(report.goal, _TEXT_LENGTH),
         "Workflow": run.workflow_id,
         "Trigger": run.trigger_id,
@@ -109,21 +110,23 @@ def _facts(report: RunReport) -> dict[str, str]:
         "Worktree": short_path(checkout.path) if checkout and checkout.fate != "removed" else None,
         "Accepted": f"{accepted:%Y-%m-%d %H:%M:%S %Z}, {span(time.time() - run.created_at)} ago",
         "Work": f"{counted(run.turns, 'turn')} in {span(run.active_s)}",
-        "Cost": spent + ", children included" * bool(report.descendants),
+        "Cost": f"{spent}, children included" if report.descendants else spent,
     }
-    return {label: text for label, text in facts.items() if text}
+    return {label: text for label, text in fields.items() if text}
 
 
 def _show_steps(screen: Screen, report: RunReport) -> None:
     run, rows = report.run, list[list[Cell]]()
-    before = run.started_at or run.created_at
+    previous_at = run.started_at or run.created_at
     for step in report.steps:
-        rows.append([GOOD if step.accepted else BAD, (span(step.at - before), "dim"), step.title])
-        before = step.at
-    given_up = report.steps and not report.steps[-1].accepted
-    if run.step_title and run.state is not RunState.SUCCESS and not given_up:
-        mark = BAD if run.ended_at else WAITING if run.state is RunState.PARKED else ("▸", "cyan")
-        rows.append([mark, "", run.step_title])
+        rows.append(
+            [GOOD if step.accepted else BAD, (span(step.at - previous_at), "dim"), step.title]
+        )
+        previous_at = step.at
+    last_rejected = report.steps and not report.steps[-1].accepted
+    if run.step_title and run.state is not RunState.SUCCESS and not last_rejected:
+        mark = WAITING if run.state is RunState.PARKED else ("▸", "cyan")
+        rows.append([BAD if run.ended_at else mark, "", run.step_title])
     if rows:
         screen.heading("Steps")
         screen.rows(rows)

@@ -1,4 +1,4 @@
-"""What systemd and launchd have in common."""
+"""Running the daemon as a service: a systemd user unit, or a launchd agent on macOS."""
 
 import hashlib
 import json
@@ -18,74 +18,8 @@ from workrail_actors.settings import Settings, load_settings
 from workrail_actors.text import one_line
 
 TIMEOUT_S = 120
-# -P: a folder named like one of our modules, in the working directory, is not imported.
+# -P keeps Python from importing a folder in the working directory instead of our modules.
 WORKTRAIN = (sys.executable, "-P", "-m", "workrail_actors")
-
-
-class ServiceManager(ABC):
-    """One user's service for one WORKRAIL_HOME."""
-
-    file: Path
-    where_output_is: str
-
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        # A second home gets a second service, and its `stop` cannot hit the first.
-        usual = settings.home == Path.home() / ".workrail"
-        self.suffix = "" if usual else "-" + hashlib.sha256(bytes(settings.home)).hexdigest()[:8]
-
-    @property
-    def installed(self) -> bool:
-        """Not so for a file of the same name that starts something else."""
-        return self.file.exists() and WORKTRAIN[-1].encode() in self.file.read_bytes()
-
-    @property
-    def environment(self) -> dict[str, str]:
-        """All that is recorded. Anything else in the shell may be a secret."""
-        folders = dict.fromkeys(filter(os.path.isabs, os.get_exec_path()))
-        return {"PATH": os.pathsep.join(folders), "WORKRAIL_HOME": str(self.settings.home)}
-
-    @abstractmethod
-    def definition(self, command: Sequence[str], environment: Mapping[str, str]) -> bytes: ...
-
-    @abstractmethod
-    def enable(self) -> list[str]:
-        """Have the written file start at log-in. Gives what the operator should know."""
-
-    @abstractmethod
-    def remove(self) -> None: ...
-
-    @abstractmethod
-    def start(self) -> None: ...
-
-    @abstractmethod
-    def stop(self) -> None:
-        """Does nothing if it is not running."""
-
-
-def _run(*command: str) -> str:
-    """What the command prints. Raises UserError if it fails."""
-    try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=TIMEOUT_S,
-            check=False,
-        )
-    except FileNotFoundError:
-        raise UserError(f"This machine has no {command[0]}.") from None
-    except subprocess.TimeoutExpired:
-        raise UserError(f"`{shlex.join(command)}` did not finish.") from None
-    if done.returncode:
-        raise UserError(f"`{shlex.join(command)}` failed: {one_line(done.stderr or done.stdout)}")
-    return done.stdout
-
-
-# The daemon as a systemd user unit.
-
-
 _UNIT = """\
 # Written by `worktrain daemon install`, which replaces it. Make your own changes with
 # `systemctl --user edit`. Secrets belong in WORKRAIL_HOME/.env, and never here.
@@ -110,15 +44,83 @@ OOMPolicy=continue
 [Install]
 WantedBy=default.target
 """
+# Variables that change what the daemon does, other than those that triggers.yml names.
+_SETTINGS = ("ANTHROPIC_", "AWS_", "WORKFLOW_", "WORKRAIL_", "WORKTRAIN_")
+_NETWORK = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
+
+
+class ServiceManager(ABC):
+    """One user's service for one WORKRAIL_HOME."""
+
+    file: Path
+    log_location: str
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        # Each WORKRAIL_HOME has its own service name, so that `stop` cannot stop another's daemon.
+        is_default = settings.home == Path.home() / ".workrail"
+        self.suffix = (
+            "" if is_default else "-" + hashlib.sha256(bytes(settings.home)).hexdigest()[:8]
+        )
+
+    @property
+    def installed(self) -> bool:
+        """Whether the service file exists and starts this program, not some other one."""
+        return self.file.exists() and WORKTRAIN[-1].encode() in self.file.read_bytes()
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The service's variables. No others are copied from the shell: they may be secrets."""
+        folders = dict.fromkeys(filter(os.path.isabs, os.get_exec_path()))
+        return {"PATH": os.pathsep.join(folders), "WORKRAIL_HOME": str(self.settings.home)}
+
+    @abstractmethod
+    def definition(self, command: Sequence[str], environment: Mapping[str, str]) -> bytes: ...
+
+    @abstractmethod
+    def enable(self) -> list[str]:
+        """Make the service start at log-in. Returns warnings for the operator."""
+
+    @abstractmethod
+    def remove(self) -> None: ...
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Does nothing if it is not running."""
+
+
+def _run(*command: str) -> str:
+    """Run a command and return its output. Raises UserError if it fails."""
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=TIMEOUT_S,
+            check=False,
+        )
+    except FileNotFoundError:
+        raise UserError(f"This machine has no {command[0]}.") from None
+    except subprocess.TimeoutExpired:
+        raise UserError(f"`{shlex.join(command)}` did not finish.") from None
+    if done.returncode:
+        raise UserError(f"`{shlex.join(command)}` failed: {one_line(done.stderr or done.stdout)}")
+    return done.stdout
 
 
 class Systemd(ServiceManager):
+    """The daemon as a systemd user unit."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._unit = f"worktrain{self.suffix}.service"
         config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         self.file = config / "systemd" / "user" / self._unit
-        self.where_output_is = f"journalctl --user -u {self._unit}"
+        self.log_location = f"journalctl --user -u {self._unit}"
 
     def definition(self, command: Sequence[str], environment: Mapping[str, str]) -> bytes:
         unit = _UNIT.format(
@@ -158,14 +160,13 @@ def _command_line(command: Sequence[str]) -> str:
 
 
 def _quoted(word: str) -> str:
-    """systemd reads JSON's escapes, and its own specifiers start with %."""
+    """Quote a word for a unit file. systemd accepts JSON's escapes, and treats % specially."""
     return json.dumps(word, ensure_ascii=False).replace("%", "%%")
 
 
-# The daemon as a launchd agent.
-
-
 class Launchd(ServiceManager):
+    """The daemon as a launchd agent."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._label = f"io.worktrain.daemon{self.suffix}"
@@ -173,7 +174,7 @@ class Launchd(ServiceManager):
         self._target = f"{self._domain}/{self._label}"
         self._logs = settings.home / "logs"
         self.file = Path.home() / "Library" / "LaunchAgents" / f"{self._label}.plist"
-        self.where_output_is = str(self._logs / "daemon.stderr.log")
+        self.log_location = str(self._logs / "daemon.stderr.log")
 
     def definition(self, command: Sequence[str], environment: Mapping[str, str]) -> bytes:
         return plistlib.dumps(
@@ -185,7 +186,7 @@ class Launchd(ServiceManager):
                 "KeepAlive": {"SuccessfulExit": False},
                 "ExitTimeOut": 15,
                 "StandardOutPath": str(self._logs / "daemon.stdout.log"),
-                "StandardErrorPath": self.where_output_is,
+                "StandardErrorPath": self.log_location,
             }
         )
 
@@ -198,7 +199,7 @@ class Launchd(ServiceManager):
         self.file.unlink()
 
     def start(self) -> None:
-        self.stop()  # one that is loaded would keep the definition that it was loaded with
+        self.stop()  # an agent that is already loaded would keep its old definition
         _run("launchctl", "bootstrap", self._domain, str(self.file))
 
     def stop(self) -> None:
@@ -209,20 +210,12 @@ class Launchd(ServiceManager):
         _run("launchctl", "bootout", self._target)
 
 
-# Installing, starting and removing the service.
-
-
-# Variables that change what the daemon does, besides those that triggers.yml names.
-_SETTINGS = ("ANTHROPIC_", "AWS_", "WORKFLOW_", "WORKRAIL_", "WORKTRAIN_")
-_NETWORK = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
-
-
 def platform_manager(settings: Settings) -> ServiceManager:
     return Launchd(settings) if sys.platform == "darwin" else Systemd(settings)
 
 
 def install(manager: ServiceManager, config_path: Path | None) -> tuple[Path, list[str]]:
-    """Gives the triggers.yml that the service will use, and what the operator should know."""
+    """Write and enable the service. Returns the triggers.yml that it will use, and warnings."""
     from workrail_actors.triggers.file import search_path
 
     triggers_file = search_path(manager.settings, config_path)[-1]
@@ -234,13 +227,16 @@ def install(manager: ServiceManager, config_path: Path | None) -> tuple[Path, li
             f"Any secrets in it belong in {manager.settings.home / '.env'}."
         )
     warnings = [*_environment_warnings(manager, triggers_file)]
-    command, again = [*WORKTRAIN, "daemon", "--config", str(triggers_file)], manager.installed
+    command, was_installed = (
+        [*WORKTRAIN, "daemon", "--config", str(triggers_file)],
+        manager.installed,
+    )
     manager.file.parent.mkdir(parents=True, exist_ok=True)
     manager.file.write_bytes(manager.definition(command, manager.environment))
     try:
         return triggers_file, warnings + manager.enable()
     except UserError as error:
-        if not again:
+        if not was_installed:
             manager.file.unlink()
         raise UserError(
             f"{error}\nWithout a service manager, run `worktrain daemon`, which stays in the "
@@ -249,22 +245,23 @@ def install(manager: ServiceManager, config_path: Path | None) -> tuple[Path, li
 
 
 def _environment_warnings(manager: ServiceManager, triggers_file: Path) -> Iterator[str]:
-    """The service does not get this shell's variables, so read the files as it will."""
+    """Load the configuration as the service will, without this shell's variables."""
     from workrail_actors.service.config import load_config
 
-    theirs, dotenv = load_settings(manager.environment), manager.settings.home / ".env"
-    if unseen := [
+    service_settings, dotenv = load_settings(manager.environment), manager.settings.home / ".env"
+    if missing := [
         name
         for name, value in sorted(os.environ.items())
         if name.upper().startswith(_SETTINGS + _NETWORK)
         and name not in manager.environment
-        and value != theirs.get(name)
+        and value != service_settings.get(name)
     ]:
-        yield f"The service will not get {', '.join(unseen)} from this shell. Use {dotenv}."
+        yield f"The service will not get {', '.join(missing)} from this shell. Use {dotenv}."
     yield from load_config(triggers_file, manager.environment).warnings
 
 
 def require_key(manager: ServiceManager) -> None:
+    """Raise UserError if the service would have no credentials for the model."""
     from workrail_actors.llm.models import require_credentials
 
     try:
@@ -290,4 +287,4 @@ def start(manager: ServiceManager) -> None:
 
 
 def start_error(manager: ServiceManager, cause: str) -> UserError:
-    return UserError(f"{cause}\nRun `worktrain doctor`, or see: {manager.where_output_is}")
+    return UserError(f"{cause}\nRun `worktrain doctor`, or see: {manager.log_location}")

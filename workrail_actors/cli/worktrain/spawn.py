@@ -1,9 +1,10 @@
-"""`worktrain spawn`, `await` and `tell`: driving runs from a script."""
+"""`worktrain spawn`."""
 
 from pathlib import Path
 
 import click
 
+from workrail_actors.cli.worktrain.daemon_client import queue_run, running_daemon
 from workrail_actors.cli.worktrain.options import FOLDER, port_option
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
@@ -18,8 +19,6 @@ from workrail_actors.settings import load_settings
 @port_option
 def spawn(workflow: str, goal: str, workspace: Path) -> None:
     """Queue a run on the daemon, and print only its id."""
-    from workrail_actors.cli.worktrain.daemon_client import queue_run, running_daemon
-
     settings = load_settings()
     if not (daemon := running_daemon(settings)):
         raise UserError(

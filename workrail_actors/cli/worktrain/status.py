@@ -1,4 +1,4 @@
-"""`worktrain status`."""
+"""`worktrain status`: an overview of the daemon, triggers and runs, or the report on one run."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from workrail_actors.cli.output import Screen, counted, print_json, short_path
 from workrail_actors.cli.worktrain.daemon_client import call_api
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import RUN_ID, config_option, json_option
-from workrail_actors.cli.worktrain.run_output import show_list
+from workrail_actors.cli.worktrain.run_output import show_list, show_report
 from workrail_actors.clock import span
 from workrail_actors.errors import UserError
 from workrail_actors.events.format import Cell
@@ -22,10 +22,14 @@ from workrail_actors.store import runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import one_line
-from workrail_actors.views import overview, run_list
+from workrail_actors.views import overview, run_list, run_report
 from workrail_actors.views.advice import Advice, advise
 from workrail_actors.views.overview import OUTCOMES, Day, PollStatus, Queue
 from workrail_actors.views.run_list import RunFilter
+
+_MAX_PER_STATE = 10
+_MAX_RECENT = 5
+_ACTOR_STYLES = {"hung": "red", "given_up": "red", "restarting": "yellow", "busy": "cyan"}
 
 
 @click.command()
@@ -38,33 +42,27 @@ def status(prefix: str | None, config_path: Path | None, as_json: bool) -> None:
     With an ID: the run's steps, checks, cost and deliveries and, if it failed or waits, the cause
     and what to type next.
     """
-    from workrail_actors.cli.output import Screen
-
     settings = load_settings()
     if prefix is None:
-        situation = _collect(settings, config_path)
-        print_json(situation) if as_json else _show_status(Screen(), situation)
+        system = _collect(settings, config_path)
+        if as_json:
+            print_json(system)
+        else:
+            _show_status(Screen(), system)
         return
-
-    from workrail_actors.cli.worktrain.database import read_database
-    from workrail_actors.cli.worktrain.run_output import show_report
-    from workrail_actors.store import runs
-    from workrail_actors.views import run_report
 
     with read_database(settings) as db:
         report = run_report.report(db, runs.find(db, prefix))
-    print_json(report) if as_json else show_report(Screen(), report)
-
-
-# What `worktrain status` gathers, from the store and, if one runs, from the daemon.
-
-
-_LISTED = 10
-_RECENT = 5
+    if as_json:
+        print_json(report)
+    else:
+        show_report(Screen(), report)
 
 
 @dataclass(frozen=True, slots=True)
 class TriggerStatus:
+    """A trigger and its latest poll."""
+
     id: str
     provider: str
     workflow_id: str
@@ -74,7 +72,9 @@ class TriggerStatus:
 
 @dataclass(frozen=True, slots=True)
 class SystemStatus:
-    daemon: Mapping[str, Any] | None  # what the lock's holder says of itself
+    """Everything that `worktrain status` shows. The field names are the keys of its JSON."""
+
+    daemon: Mapping[str, Any] | None  # the contents of its lock file
     tree: list[Mapping[str, Any]]
     triggers_file: str
     triggers: list[TriggerStatus]
@@ -88,33 +88,33 @@ class SystemStatus:
 
 
 def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
+    """Read the database and, if the daemon is running, ask it for its actors and triggers."""
     now, daemon = time.time(), holder(settings.daemon_lock)
     with read_database(settings) as db:
         polls, counts, queue = overview.polls(db), overview.counts(db), overview.queue(db, now)
         [today], listed = overview.by_day(db, now, 1), _runs_to_list(db)
         unread = overview.unread_messages(db)
-    tree, problems, in_force = [], [], None
+    tree, problems, triggers = [], [], None
     if daemon and "port" in daemon:
         try:
             tree = call_api(settings, daemon, "/api/v2/tree")
             if config_path is None:
                 answer = call_api(settings, daemon, "/api/v2/triggers")
-                in_force = [
+                triggers = [
                     TriggerStatus(
-                        *(t["id"], t["provider"], t["workflowId"], t["sandboxOff"]),
-                        polls.get(t["id"]),
+                        t["id"], t["provider"], t["workflowId"], t["sandboxOff"], polls.get(t["id"])
                     )
                     for t in answer["triggers"]
                 ]
                 file, problems = daemon["triggersFile"], answer["problems"]
         except UserError as error:
             problems.append(str(error))
-    if in_force is None:
-        file, in_force, faults = _triggers_in_file(settings, config_path, polls)
-        problems += faults
+    if triggers is None:
+        file, triggers, file_problems = _triggers_in_file(settings, config_path, polls)
+        problems += file_problems
     cap = settings.max_daily_cost_usd
     return SystemStatus(
-        daemon, tree, file, in_force, problems, counts, queue, today, cap, unread, listed
+        daemon, tree, file, triggers, problems, counts, queue, today, cap, unread, listed
     )
 
 
@@ -125,7 +125,7 @@ def _triggers_in_file(
 
     path = search_path(settings, config_path)[-1]
     try:
-        # Looking a workflow up may fetch from git. `doctor` does that.
+        # Workflows are not checked, because that may fetch from git. `doctor` checks them.
         file = load_triggers(path, settings, check_workflow=lambda _id, _workspace: None)
     except UserError as error:
         return str(path), [], [str(error)]
@@ -138,54 +138,50 @@ def _triggers_in_file(
 
 def _runs_to_list(db: Db) -> list[Run]:
     groups = [
-        ((state,), _LISTED) for state in RunState if state not in (*OUTCOMES, RunState.QUEUED)
+        ((state,), _MAX_PER_STATE)
+        for state in RunState
+        if state not in (*OUTCOMES, RunState.QUEUED)
     ]
     return [
         member
-        for states, most in [*groups, ((RunState.QUEUED,), _RECENT), (OUTCOMES, _RECENT)]
-        for run in run_list.daemon_runs(db, RunFilter(states), most).runs
+        for states, limit in [*groups, ((RunState.QUEUED,), _MAX_RECENT), (OUTCOMES, _MAX_RECENT)]
+        for run in run_list.daemon_runs(db, RunFilter(states), limit).runs
         for member in runs.family(db, run)
     ]
 
 
-# `worktrain status`, for people.
-
-
-_ACTOR_STYLES = {"hung": "red", "given_up": "red", "restarting": "yellow", "busy": "cyan"}
-
-
-def _show_status(screen: Screen, now: SystemStatus) -> None:
-    ended = ", ".join(f"{count:,} {state}" for state, count in now.today.outcomes.items())
-    spent = f"${now.today.spend.cost_usd:.2f} of ${now.max_daily_cost_usd:g}"
-    queue = f"{now.queue.depth:,} waiting, the oldest for {span(now.queue.age_s)}"
-    facts: dict[str, list[Cell]] = {
-        "Daemon": _daemon(now.daemon),
-        "Today": [spent, f"; {ended}" * bool(ended)],
-        "Queue": [queue if now.queue.depth else "empty"],
+def _show_status(screen: Screen, system: SystemStatus) -> None:
+    ended = ", ".join(f"{count:,} {state}" for state, count in system.today.outcomes.items())
+    spent = f"${system.today.spend.cost_usd:.2f} of ${system.max_daily_cost_usd:g}"
+    queue = f"{system.queue.depth:,} waiting, the oldest for {span(system.queue.age_s)}"
+    summary: dict[str, list[Cell]] = {
+        "Daemon": _daemon(system.daemon),
+        "Today": [spent, f"; {ended}" if ended else ""],
+        "Queue": [queue if system.queue.depth else "empty"],
     }
-    if now.unread_messages:
-        facts["Inbox"] = [
-            counted(now.unread_messages, "new message"),
+    if system.unread_messages:
+        summary["Inbox"] = [
+            counted(system.unread_messages, "new message"),
             ": ",
             ("worktrain inbox", "cyan"),
         ]
-    for label, cells in facts.items():
+    for label, cells in summary.items():
         screen.line((f"{label:<8}", "bold"), *cells)
-    if now.tree:
-        _show_tree(screen, now.tree)
-    _show_triggers(screen, now)
-    _show_runs(screen, now)
+    if system.tree:
+        _show_tree(screen, system.tree)
+    _show_triggers(screen, system)
+    _show_runs(screen, system)
 
 
-def _daemon(facts: Mapping[str, Any] | None) -> list[Cell]:
-    if facts is None:
+def _daemon(daemon: Mapping[str, Any] | None) -> list[Cell]:
+    if daemon is None:
         return [("not running", "yellow")]
-    if "port" in facts:
-        ports = f"webhooks on port {facts['port']}, console on {facts['consolePort']}"
-        return [("running", "green"), f" (pid {facts['pid']}), {ports}"]
-    command = facts.get("command", "worktrain daemon")
-    doing = "starting" if command == "worktrain daemon" else f"not running; `{command}` is at work"
-    return [(doing, "yellow"), f" (pid {facts.get('pid', '?')})"]
+    if "port" in daemon:
+        ports = f"webhooks on port {daemon['port']}, console on {daemon['consolePort']}"
+        return [("running", "green"), f" (pid {daemon['pid']}), {ports}"]
+    command = daemon.get("command", "worktrain daemon")
+    state = "starting" if command == "worktrain daemon" else f"not running; `{command}` is active"
+    return [(state, "yellow"), f" (pid {daemon.get('pid', '?')})"]
 
 
 def _show_tree(screen: Screen, tree: Sequence[Mapping[str, Any]]) -> None:
@@ -205,21 +201,21 @@ def _show_tree(screen: Screen, tree: Sequence[Mapping[str, Any]]) -> None:
     screen.rows(rows)
 
 
-def _show_triggers(screen: Screen, now: SystemStatus) -> None:
+def _show_triggers(screen: Screen, system: SystemStatus) -> None:
     screen.line()
-    if not now.triggers and not Path(now.triggers_file).exists():
-        screen.line(("Triggers", "bold"), f"  none: there is no {short_path(now.triggers_file)}")
-        screen.line("  To make it, type this in a repository: ", ("worktrain init", "cyan"))
+    if not system.triggers and not Path(system.triggers_file).exists():
+        screen.line(("Triggers", "bold"), f"  none: there is no {short_path(system.triggers_file)}")
+        screen.line("  To create it, run this in a repository: ", ("worktrain init", "cyan"))
         return
-    screen.line(("Triggers", "bold"), (f"  {short_path(now.triggers_file)}", "dim"))
-    screen.rows([[t.id, t.provider, t.workflow_id, _last_poll(t)] for t in now.triggers])
-    for trigger in now.triggers:
+    screen.line(("Triggers", "bold"), (f"  {short_path(system.triggers_file)}", "dim"))
+    screen.rows([[t.id, t.provider, t.workflow_id, _last_poll(t)] for t in system.triggers])
+    for trigger in system.triggers:
         if trigger.sandbox_off:
             text = f"{trigger.id} has `sandbox: off`: its agent can do all that you can."
             screen.prose(text, ("! ", "red"))
         if trigger.poll and trigger.poll.error:
             screen.prose(f"{trigger.id}: {trigger.poll.error}", ("✗ ", "red"))
-    for problem in now.problems:
+    for problem in system.problems:
         screen.prose(problem, ("! ", "yellow"))
 
 
@@ -231,18 +227,20 @@ def _last_poll(trigger: TriggerStatus) -> Cell:
     return when or "not polled yet", "red" if poll and poll.error else "dim"
 
 
-def _show_runs(screen: Screen, now: SystemStatus) -> None:
+def _show_runs(screen: Screen, system: SystemStatus) -> None:
     screen.line()
-    total = sum(now.counts.values())
+    total = sum(system.counts.values())
     if not total:
         screen.line(("Runs", "bold"), "  none yet")
         return
-    open_ = dict.fromkeys(r.state for r in now.runs if not r.parent_id and r.ended_at is None)
-    counts = [*(f"{now.counts[state]:,} {state}" for state in open_), f"{total:,} in all"]
+    unfinished = dict.fromkeys(
+        r.state for r in system.runs if not r.parent_id and r.ended_at is None
+    )
+    counts = [*(f"{system.counts[state]:,} {state}" for state in unfinished), f"{total:,} in all"]
     screen.line(("Runs", "bold"), (f"  {', '.join(counts)}", "dim"))
-    show_list(screen, now.runs)
+    show_list(screen, system.runs)
     waiting: dict[Advice, list[str]] = {}
-    for run in now.runs:
+    for run in system.runs:
         if run.state is RunState.PARKED and (advice := advise(run)) and advice.commands:
             waiting.setdefault(advice, []).append(run.id[:8])
     for advice, ids in waiting.items():

@@ -1,4 +1,4 @@
-"""`worktrain trigger`."""
+"""`worktrain trigger`: validating triggers, explaining their decisions, and dry runs."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -34,6 +34,9 @@ from workrail_actors.text import did_you_mean, one_line
 from workrail_actors.triggers.sources import ForgeSource, Schedule
 from workrail_actors.triggers.trigger import Trigger
 
+_MAX_DECISIONS = 20
+_SAMPLE_SIZE = 10
+
 
 @click.group()
 def trigger() -> None:
@@ -48,8 +51,6 @@ def validate(config_path: Path | None, as_json: bool) -> None:
 
     The exit status is 1 if a trigger cannot start.
     """
-    from workrail_actors.service.config import load_config
-
     config = load_config(config_path)
     if not config.file.path.is_file():
         raise UserError(f"{config.file.path} does not exist. Name your file with --config.")
@@ -79,15 +80,14 @@ def why(trigger_id: str, number: str | None, config_path: Path | None, as_json: 
 
     With a NUMBER, only those on that issue or pull request.
     """
-
     digits = number and number.lstrip("#!")
     if digits is not None and not (digits.isdecimal() and len(digits) < 19):
         raise click.BadParameter("write the number alone, such as 42.", param_hint="NUMBER")
-    account = _load_history(trigger_id, int(digits) if digits else None, config_path)
+    history = _load_history(trigger_id, int(digits) if digits else None, config_path)
     if as_json:
-        print_json(account.record())
+        print_json(history.record())
         return
-    for line in _history_lines(account):
+    for line in _history_lines(history):
         say(line)
 
 
@@ -95,35 +95,30 @@ def why(trigger_id: str, number: str | None, config_path: Path | None, as_json: 
 @click.argument("trigger_id", metavar="ID")
 @config_option
 def test(trigger_id: str, config_path: Path | None) -> None:
-    """Show what a trigger would start if it looked now. Changes nothing."""
-
+    """Show what a trigger would start if it polled now. Changes nothing."""
     for line in _dry_run(trigger_id, config_path):
         say(line)
 
 
-# `worktrain trigger why`: a trigger's stored decisions, told to a person or a program.
-
-
-MOST_DECISIONS = 20
-
-
 @dataclass(frozen=True, slots=True)
 class DecisionHistory:
+    """A trigger's latest decisions, as `trigger why` shows them."""
+
     trigger_id: str
-    watch: TriggerState | None  # a generic trigger has none
+    state: TriggerState | None  # a generic trigger has none
     number: int | None
     decisions: list[DecisionRecord]  # oldest first
-    states: dict[str, str]  # of their runs
-    seen: bool
-    daemon_runs: bool
+    run_states: dict[str, str]  # by run id
+    seen: bool  # whether a poll has seen the item
+    daemon_running: bool
 
     def record(self) -> dict[str, Any]:
-        watch = self.watch
+        state = self.state
         return {
             "triggerId": self.trigger_id,
-            "startedAt": watch and iso_time(watch.started_at),
-            "polledAt": watch and iso_time(watch.polled_at),
-            "error": watch and watch.error,
+            "startedAt": state and iso_time(state.started_at),
+            "polledAt": state and iso_time(state.polled_at),
+            "error": state and state.error,
             "decisions": [
                 {"at": iso_time(d.at), "kind": d.kind, "number": d.number}
                 | {"outcome": d.outcome, "reason": d.reason, "sessionId": d.run_id}
@@ -132,12 +127,12 @@ class DecisionHistory:
         }
 
 
-def _when(moment: float) -> str:
+def _utc_time(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%SZ}"
 
 
 def _find_trigger(config: Config, trigger_id: str) -> Trigger:
-    """Raises UserError unless there is such a trigger, and it can start."""
+    """The trigger with this id. Raises UserError if there is none, or it cannot start."""
     if broken := [p.message for p in config.file.problems if p.skipped == trigger_id]:
         raise UserError("\n".join(broken))
     if not (trigger := config.triggers.get(trigger_id)):
@@ -147,44 +142,48 @@ def _find_trigger(config: Config, trigger_id: str) -> Trigger:
 
 
 def _load_history(trigger_id: str, number: int | None, config_path: Path | None) -> DecisionHistory:
-    """From the store alone if possible: the daemon's secrets may not be set in this shell."""
+    """Read the decisions from the database.
+
+    triggers.yml is loaded only if nothing is stored, as its secrets may not be set in this shell.
+    """
     settings = load_settings()
-    watch, found, states, seen = None, [], {}, False
+    state, found, run_states, seen = None, [], {}, False
     if settings.database.exists():
         with read_database(settings) as db:
-            watch = trigger_state.load(db, trigger_id)
-            found = trigger_state.recent_decisions(db, trigger_id, number, MOST_DECISIONS)[::-1]
-            states = {d.run_id: str(runs.get(db, d.run_id).state) for d in found if d.run_id}
+            state = trigger_state.load(db, trigger_id)
+            found = trigger_state.recent_decisions(db, trigger_id, number, _MAX_DECISIONS)[::-1]
+            run_states = {d.run_id: str(runs.get(db, d.run_id).state) for d in found if d.run_id}
             seen = any(
                 trigger_state.item_memory(db, trigger_id, k, number or 0) for k in ("issue", "pull")
             )
-    if not (watch or found):
+    if not (state or found):
         if _find_trigger(load_config(config_path), trigger_id).source:
             raise UserError(f"{trigger_id!r} has never run. Start the daemon, or reload it.")
         if number is not None:
-            raise UserError(f"{trigger_id!r} is generic, and knows no items. Leave out the number.")
+            raise UserError(f"{trigger_id!r} is generic, so it has no items. Leave out the number.")
     running = holder(settings.daemon_lock) is not None
-    return DecisionHistory(trigger_id, watch, number, found, states, seen, running)
+    return DecisionHistory(trigger_id, state, number, found, run_states, seen, running)
 
 
-def _history_lines(account: DecisionHistory) -> Iterator[str]:
-    watch, number = account.watch, account.number
-    if watch:
-        last = f"; up to date as of {_when(watch.polled_at)}" if watch.polled_at else ""
-        yield f"Watching since {_when(watch.started_at)}{last}."
-    if watch and watch.error:
-        yield f"The last poll did not finish: {watch.error}"
-    if not account.daemon_runs:
+def _history_lines(history: DecisionHistory) -> Iterator[str]:
+    state, number = history.state, history.number
+    if state:
+        last = f"; up to date as of {_utc_time(state.polled_at)}" if state.polled_at else ""
+        yield f"Watching since {_utc_time(state.started_at)}{last}."
+    if state and state.error:
+        yield f"The last poll did not finish: {state.error}"
+    if not history.daemon_running:
         yield "The daemon is not running."
-    for decided in account.decisions:
-        item = f"{decided.kind} {decided.number}  " if decided.kind else ""
-        run = decided.run_id and f" (run {decided.run_id[:8]}, {account.states[decided.run_id]})"
-        yield f"{_when(decided.at)}  {item}{decided.outcome}{run or ''}\n    {decided.reason}"
-    if account.decisions:
+    for decision in history.decisions:
+        item = f"{decision.kind} {decision.number}  " if decision.kind else ""
+        run_id = decision.run_id
+        run = f" (run {run_id[:8]}, {history.run_states[run_id]})" if run_id else ""
+        yield f"{_utc_time(decision.at)}  {item}{decision.outcome}{run}\n    {decision.reason}"
+    if history.decisions:
         return
     if number is None:
-        yield "It has had nothing to decide."
-    elif account.seen:
+        yield "It has made no decisions yet."
+    elif history.seen:
         yield (
             f"#{number} is known, and has not changed lately. An item from before the first "
             "start needs a new label, push, edit or mention."
@@ -192,17 +191,12 @@ def _history_lines(account: DecisionHistory) -> Iterator[str]:
     else:
         yield (
             f"#{number} has not been seen. It is newer than the last poll, was closed before the "
-            "first start, or is not the kind of item (issue or pull) that this trigger watches."
+            "first start, or is not the kind of item (issue or pull request) that it watches."
         )
 
 
-# `worktrain trigger test`: a poll whose findings are printed, and not committed.
-
-
-SAMPLE = 10
-
-
 def _dry_run(trigger_id: str, config_path: Path | None) -> Iterator[str]:
+    """Describe what a poll or a schedule would do now, without storing anything."""
     config = load_config(config_path)
     trigger, masker = _find_trigger(config, trigger_id), Masker(config.secrets)
     with ExitStack() as cleanup:
@@ -211,25 +205,29 @@ def _dry_run(trigger_id: str, config_path: Path | None) -> Iterator[str]:
             path = Path(cleanup.enter_context(TemporaryDirectory())) / path.name
         store = cleanup.enter_context(closing(Database(path)))
         with store.reading() as db:
-            watch = trigger_state.load(db, trigger_id) or TriggerState(
+            state = trigger_state.load(db, trigger_id) or TriggerState(
                 trigger_id, None, Clock().now()
             )
         if isinstance(source := trigger.source, ForgeSource):
-            link = cleanup.enter_context(ForgeConnection(source, config.settings, masker, Cancel()))
+            connection = cleanup.enter_context(
+                ForgeConnection(source, config.settings, masker, Cancel())
+            )
             try:
-                yield from map(masker.text, _poll(config, trigger, source, link, store, watch))
+                yield from map(
+                    masker.text, _dry_run_poll(config, trigger, source, connection, store, state)
+                )
             except HttpError as error:
                 raise UserError(masker.text(f"{trigger_id!r} cannot poll: {error}")) from None
         elif source:
-            yield from _ticks(source, watch)
+            yield from _dry_run_schedule(source, state)
         else:
             raise UserError(f"{trigger_id!r} is generic, so it fires only when a webhook comes.")
 
 
-def _ticks(schedule: Schedule, watch: TriggerState) -> Iterator[str]:
+def _dry_run_schedule(schedule: Schedule, state: TriggerState) -> Iterator[str]:
     tick = Clock().now()
-    missed = next_tick(schedule, watch.cursor or watch.started_at)
-    if watch.subject == subject_of(schedule) and missed <= tick:
+    missed = next_tick(schedule, state.cursor or state.started_at)
+    if state.subject == subject_of(schedule) and missed <= tick:
         yield f"It would fire once now, for the ticks missed since {local_time(schedule, missed)}."
     else:
         yield "Nothing would fire now."
@@ -239,34 +237,38 @@ def _ticks(schedule: Schedule, watch: TriggerState) -> Iterator[str]:
         yield f"  {local_time(schedule, tick)}"
 
 
-def _poll(
+def _dry_run_poll(
     config: Config,
     trigger: Trigger,
     source: ForgeSource,
-    link: ForgeConnection,
+    connection: ForgeConnection,
     store: Database,
     stored: TriggerState,
 ) -> Iterator[str]:
-    clock, inherited = Clock(), read_workrail_state(config.settings.home, trigger.id)
-    survey = RepositoryPoll(trigger, source, config.triggers, link, store, clock, inherited)
-    watch = survey.settled(stored, clock.now())
-    yield f"{trigger.id} reads {link.repository.name} as {link.login or 'an App'}."
-    fired = 0
-    # What is remembered of another repository's items says nothing about this one's.
-    for finding in survey.polled(watch) if stored.subject in (None, watch.subject) else ():
-        name = item_name(source.forge, finding.kind, finding.number)
-        for ruling in finding.decisions:
-            verb = "fire" if ruling.request else "wait" if finding.waiting else "be skipped"
-            yield f"{name} would {verb}: {ruling.reason}"
-            if ruling.request:
-                fired += 1
-                yield f"  goal: {one_line(ruling.request.goal, 200)}"
+    clock, workrail_state = Clock(), read_workrail_state(config.settings.home, trigger.id)
+    poll = RepositoryPoll(
+        trigger, source, config.triggers, connection, store, clock, workrail_state
+    )
+    state = poll.settled(stored, clock.now())
+    yield f"{trigger.id} reads {connection.repository.name} as {connection.login or 'an App'}."
+    fired = False
+    # If the trigger now names another repository, the stored items do not apply.
+    for result in poll.polled(state) if stored.subject in (None, state.subject) else ():
+        name = item_name(source.forge, result.kind, result.number)
+        for decision in result.decisions:
+            if decision.request:
+                fired = True
+                yield f"{name} would fire: {decision.reason}"
+                yield f"  goal: {one_line(decision.request.goal, 200)}"
+            else:
+                verb = "wait" if result.waiting else "be skipped"
+                yield f"{name} would {verb}: {decision.reason}"
     if fired:
         return
     yield "Nothing would fire now."
-    if items := survey.reader.open_items(source.kind, SAMPLE):
+    if items := poll.reader.open_items(source.kind, _SAMPLE_SIZE):
         yield "If something happened to the latest open items, the filters would say:"
     for item in items:
-        verdict = filtered_out(source, item) or "passes"
+        outcome = filtered_out(source, item) or "passes"
         name = item_name(source.forge, item.kind, item.number)
-        yield f"  {name} {one_line(item.title, 30)}: {verdict}"
+        yield f"  {name} {one_line(item.title, 30)}: {outcome}"
