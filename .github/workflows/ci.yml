@@ -24,6 +24,7 @@ jobs:
     steps:
       - uses: actions/checkout@v7
         with:
+          fetch-depth: 0 # the upgrade test runs released commits
           persist-credentials: false
       - uses: actions/setup-python@v7
         with:
