@@ -5,7 +5,7 @@ import json
 from tests.support.model import advance, bash
 from workrail_actors.demo.model import call
 
-_READ, _WRITE = 0.1, 1.25  # of a plain token's price
+_READ, _WRITE = 0.1, 1.25  # of an uncached token's price
 _SHORTEST_CACHED = 1024  # tokens
 _LOOK_BACK = 20  # blocks before a mark in which the API looks for a cached prefix
 
@@ -25,7 +25,7 @@ def sixty_turns(site):
 
 
 def billed_tokens(requests):
-    """In plain input tokens, each taken as four bytes of compact JSON."""
+    """The bill, in uncached input tokens. A token is counted as four bytes of compact JSON."""
     cache, billed = set(), 0
     for request in requests:
         turns = (block for message in request["messages"] for block in message["content"])

@@ -20,7 +20,7 @@ def flow(workflow_id="team.flow", name="A flow", **fields):
 
 
 def put(path, content):
-    """Write text, or else JSON, making the folders on the way."""
+    """Write a file and its parent folders. Content that is not text is written as JSON."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content, indent=1))
     return path
@@ -51,7 +51,7 @@ def git(directory, *arguments):
 
 
 def commit(repository, files, branch="main"):
-    """Commit files to a repository, which is made if there is none."""
+    """Commit files to a repository, creating it if necessary."""
     for name, content in files.items():
         put(repository / name, content)
     git(repository, "init")

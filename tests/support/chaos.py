@@ -1,4 +1,4 @@
-"""Crashing actors from outside, with no hook for it in the product.
+"""Crashing actors on demand, without any test hook in the product.
 
 Run as a program, this is `worktrain` in which each SIGUSR2 crashes the actor named in the file
 that CHAOS_VICTIM points to.
@@ -16,7 +16,7 @@ from pykka.messages import ProxyCall
 
 
 def crash(ref):
-    """It raises in the actor's own loop, where pykka treats it like any failure of a handler."""
+    """Raise an error in the actor's own loop, so that pykka treats it as a failed handler."""
     with suppress(pykka.ActorDeadError):
         ref.tell(ProxyCall(("no_such_method",), (), {}))
 

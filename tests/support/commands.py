@@ -1,4 +1,4 @@
-"""Typing `worktrain` commands on a site, inside this process: far quicker than `site.cli`."""
+"""Running `worktrain` commands inside the test's process, which is faster than `site.cli`."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from workrail_actors.cli.worktrain import main
 
 
 def worktrain(site, *arguments, status=0, cwd=None, typed=None, **variables):
-    """Gives click's result. Any exception that would have been a traceback is raised."""
+    """Run a command and return click's result. An unhandled exception fails the test."""
     with (
         mock.patch.dict(os.environ, site.env | variables, clear=True),
         contextlib.chdir(cwd or site.root),
@@ -26,5 +26,5 @@ def as_json(site, *arguments, **options):
 
 
 def words(result):
-    """The output with its alignment taken out, a line at a time."""
+    """The output's lines, with each run of spaces reduced to one."""
     return [" ".join(line.split()) for line in result.output.splitlines()]

@@ -1,8 +1,8 @@
-"""Asking the control port."""
+"""Sending requests to the daemon's control API."""
 
 
 def ask(site, path, method="GET", secret=None, headers=(), **options):
-    """With the token, unless another secret is given."""
+    """Send a request with the control token, or with another secret if one is given."""
     secret = secret or site.settings.token_file.read_text()
     headers = {"Authorization": f"Bearer {secret}", **dict(headers)}
     return site.http.request(method, site.console_url + path, headers=headers, **options)

@@ -124,7 +124,7 @@ class Desk:
             return db.execute(query).fetchall()
 
     def _end_primaries(self):
-        """Those that this desk's bridges started. They are no children of the test."""
+        """Kill the primaries that bridges started, which are not children of the test process."""
 
         def ended():
             facts = holder(self.home / "data/primary.lock")
@@ -137,6 +137,8 @@ class Desk:
 
 
 class Editor:
+    """An MCP client that talks to a `workrail` process over standard input and output."""
+
     def __init__(self, desk, process):
         self.desk, self.process = desk, process
         self.answered, self.asked = [], []
@@ -173,7 +175,7 @@ class Editor:
         return self
 
     def call(self, name, **arguments):
-        """The tool's JSON; or the JSON-RPC error, which has a numeric `code`."""
+        """Call a tool. Returns its JSON, or the JSON-RPC error, which has a numeric `code`."""
         answer = self.request("tools/call", {"name": name, "arguments": arguments})
         return answer.get("error") or json.loads(answer["result"]["content"][0]["text"])
 

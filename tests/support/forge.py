@@ -1,7 +1,7 @@
 """What the fake GitHub and the fake GitLab share: a repository's state, and an HTTP server.
 
-A test plays the people (`open_issue`, `label`, `comment`, ...) and the weather (`fail`). To serve
-more of an API, subclass a fake and mark the new methods with `@route`.
+A test acts as the forge's users (`open_issue`, `label`, `comment`, ...) and injects failures
+(`fail`). To serve more of an API, subclass a fake and mark the new methods with `@route`.
 """
 
 import hashlib
@@ -51,7 +51,7 @@ class Item:
     author: str | None
     created: float
     updated: float
-    head: str | None = None  # a pull's commit
+    head: str | None = None  # a pull request's head commit
     branch: str = "topic"
     base: str = "main"
     fork: bool = False
@@ -125,7 +125,7 @@ def atomic(method):
 
 
 class FakeForge:
-    """Use as a context manager. Subclasses supply the API's shapes and its habits."""
+    """The base of both fake forges, used as a context manager. Subclasses add the API."""
 
     prefix = ""
     repo_pattern = ""
@@ -179,7 +179,7 @@ class FakeForge:
     def user_id(self, login):
         return self.user_ids.setdefault(login, len(self.user_ids) + 1)
 
-    # What people do.
+    # Actions of the forge's users.
 
     @atomic
     def open_issue(self, title="It breaks", body="Like so.", by=MAINTAINER, labels=(), **more):
@@ -239,7 +239,7 @@ class FakeForge:
 
     @atomic
     def update(self, item, **fields):
-        """For `draft=False` and `open=False`."""
+        """Set fields of an item, such as `draft=False` or `open=False`."""
         vars(item).update(fields, updated=self.now())
 
     @atomic
@@ -257,18 +257,20 @@ class FakeForge:
         self.old_names.append(self.name)
         self.name = name
 
-    # What goes wrong.
+    # Injected failures.
 
     @atomic
     def fail(self, method, pattern, answer=None, times=1, applied=False, hold=None):
-        """Give `answer` to the next requests whose path has `pattern`, or drop their connection.
+        """Make the next requests whose path matches `pattern` fail.
 
-        With `applied` they take effect all the same. With `hold` they wait for that event first.
+        They get `answer`, or a dropped connection if it is None. With `applied` they take effect
+        anyway. With `hold` the response waits for that event.
         """
         self.faults.append(Fault(method, pattern, answer, times, applied, hold))
 
     @atomic
     def mend(self):
+        """Remove all injected failures, and release the requests that they hold."""
         for fault in self.faults:
             if fault.hold:
                 fault.hold.set()
@@ -278,10 +280,10 @@ class FakeForge:
     def called(self, method, pattern):
         return [c for c in self.calls if c.method == method and re.search(pattern, c.path)]
 
-    # Serving.
+    # The HTTP API.
 
     def find(self, number, pull=None):
-        """`pull` is True or False for only that kind of item."""
+        """The item with this number. `pull=True` or `False` accepts only that kind of item."""
         for item in self.items:
             if item.number == int(number) and pull in (None, item.is_pull):
                 return item
@@ -297,9 +299,9 @@ class FakeForge:
         return answer
 
     def serve(self, call):
-        """The answer, or None to drop the connection."""
+        """Return the response to a call, or None to drop the connection."""
         with self.lock:
-            fault = next((f for f in self.faults if _strikes(f, call)), None)
+            fault = next((f for f in self.faults if _applies(f, call)), None)
             if fault:
                 fault.times -= 1
             answer = self._answer(call) if fault is None or fault.applied else None
@@ -349,7 +351,7 @@ class FakeForge:
         return Answer(404, {"message": "Not Found"})
 
 
-def _strikes(fault, call):
+def _applies(fault, call):
     return fault.times > 0 and fault.method == call.method and re.search(fault.pattern, call.path)
 
 

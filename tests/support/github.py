@@ -33,7 +33,7 @@ class FakeGitHub(GitHubShapes, FakeForge):
         return name if name == "comment" else f"{'pull_request' if pulls else 'issues'}.{name}"
 
     def source(self):
-        """The keys of a trigger's `source` block that lead here."""
+        """The keys of a trigger's `source` block that point at this server."""
         return {"baseUrl": self.api_url, "repo": self.name, "token": self.token}
 
     def access(self):
@@ -41,7 +41,7 @@ class FakeGitHub(GitHubShapes, FakeForge):
 
     @atomic
     def webhook(self, item, action, by, secret=None, comment=None, form=False):
-        """The headers and body of a delivery. `action` is GitHub's, and `created` for a comment."""
+        """The headers and body of a webhook. `action` is GitHub's, or `created` for a comment."""
         event = "pull_request" if item.is_pull else "issues"
         payload = {"action": action, "repository": self.repository_json()}
         payload["sender"] = self.user_json(by)
@@ -160,7 +160,7 @@ class FakeGitHub(GitHubShapes, FakeForge):
 
     @route("POST", "/api/graphql")
     def last_edit(self, call):
-        """The one query that we send."""
+        """Answer the only GraphQL query that WorkTrain sends: who last edited an item."""
         assert re.search("lastEditedAt.*editor", call.json["query"], re.DOTALL)
         for item in self.items:
             if call.json["variables"]["id"] == f"node{item.id}":

@@ -38,7 +38,7 @@ class GitHubShapes:
         )
 
     def repository_json(self, fork_of=None):
-        """`fork_of` is the pull whose fork is wanted."""
+        """The repository's JSON, or that of the fork which the pull request `fork_of` is from."""
         name = f"{fork_of.author}/fork" if fork_of else self.name
         owner, short_name = name.split("/")
         return (
@@ -86,7 +86,7 @@ class GitHubShapes:
         }
 
     def issue_json(self, item):
-        # In the list of issues, a pull has another id than its own.
+        # In the list of issues, a pull request has a different id.
         json = self._item_json(item, item.id + 10**6 * item.is_pull)
         if item.is_pull:
             json["pull_request"] = links(self.url, "diff html patch") | {"url": json["url"]}

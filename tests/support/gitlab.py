@@ -32,7 +32,7 @@ class FakeGitLab(FakeForge):
         return name if name == "comment" else f"{'merge_request' if pulls else 'issues'}.{name}"
 
     def source(self):
-        """The keys of a trigger's `source` block that lead here."""
+        """The keys of a trigger's `source` block that point at this server."""
         return {"baseUrl": self.url, "projectId": self.name, "token": self.token}
 
     def access(self):
@@ -40,7 +40,7 @@ class FakeGitLab(FakeForge):
 
     @atomic
     def webhook(self, item, action, by, secret=None, comment=None):
-        """The headers and body of a delivery. `action` is GitHub's, so that tests serve both."""
+        """The headers and body of a webhook. `action` is GitHub's, so one test fits both forges."""
         kind = "merge_request" if item.is_pull else "issue"
         attributes = {"id": item.id, "iid": item.number, "title": item.title}
         if item.is_pull:
@@ -64,11 +64,11 @@ class FakeGitLab(FakeForge):
         ).encode()
 
     def next_number(self, fields):
-        """Issues and merge requests are counted apart."""
+        """Issues and merge requests are numbered separately."""
         return 1 + sum(item.is_pull == ("head" in fields) for item in self.items)
 
     def touch(self, item):
-        """A note leaves alone an `updated_at` that is under a minute old."""
+        """As on GitLab, a note does not change an `updated_at` that is under a minute old."""
         if self.now() - item.updated >= 60:
             item.updated = self.now()
 

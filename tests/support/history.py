@@ -1,4 +1,4 @@
-"""A database with a past, written straight through the store."""
+"""Creating past runs directly through the store, without a daemon."""
 
 from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
@@ -15,7 +15,7 @@ def open_db(site):
 
 
 def add_run(db, goal="A goal", at=0.0, then=None, settings=None, **fields):
-    """A queued run; or one that was `then` Parked or Ended."""
+    """Add a queued run. Pass a `Parked` or `Ended` as `then` to park or end it."""
     settings = RunSettings(workspace_path="/project", **settings or {})
     request = Request(**{"workflow_id": "two-steps"} | fields, goal=goal, settings=settings)
     run_id = intake.accept(db, request, at).run.id

@@ -15,6 +15,7 @@ def bash(command):
 
 
 def advance(notes="Did the step.", **more):
+    """A move that submits the current step."""
     return call("continue_workflow", notesMarkdown=notes, **more)
 
 
@@ -28,13 +29,13 @@ def results(request):
 
 
 def said(request):
-    """All the text that the host sent in a request's messages."""
+    """All the text that the daemon sent in a request's messages, including tool results."""
     user = [b for m in request["messages"] if m["role"] == "user" for b in m["content"]]
     return "\n".join(block.get("text") or block["content"] for block in user)
 
 
 class Hold:
-    """A move that keeps the request waiting. Once released, it makes the move `then`."""
+    """A move that blocks the model's reply until `release`, and then makes the move `then`."""
 
     def __init__(self, then=None):
         self.then = then
@@ -53,8 +54,11 @@ class Hold:
 
 
 class Model(ScriptedModel):
-    """A move is a content block, a list of them, a Response, None (hang up), or a function of the
-    request that gives one of those. When a goal's moves run out, each step is simply handed in.
+    """A stand-in model that replies with the moves planned for each goal.
+
+    A move is a content block, a list of them, a Response, None (drop the connection), or a function
+    of the request that returns one of those. When a goal has no moves left, the model submits the
+    step.
     """
 
     def __init__(self):
@@ -64,7 +68,7 @@ class Model(ScriptedModel):
         self._moves = {}
 
     def plan(self, goal, *moves):
-        """For the runs whose goal holds this text."""
+        """Set the moves for the runs whose goal contains this text."""
         self._moves[goal] = list(moves)
 
     def last(self, goal):

@@ -46,7 +46,7 @@ def _validate(value, schema):
 
 
 def check_calls(github):
-    """Fail unless every REST call so far, and its answer, is as described. Gives the operations."""
+    """Check each REST call and response against the description. Returns the operation ids."""
     operations = set()
     for call in list(github.calls):
         path = re.sub(r"^/repositories/\d+", "/repos/o/r", call.path.removeprefix(github.prefix))

@@ -1,4 +1,4 @@
-"""A bare remote, the operator's clone of it, and a server that wants a token for it."""
+"""Real git fixtures: a bare remote, the operator's clone, and an HTTP server for the remote."""
 
 import base64
 import os
@@ -18,7 +18,7 @@ def git(folder, *arguments, **options):
 
 
 class Repository:
-    """`bare` is the forge's copy, `clone` the operator's, and other people push from a third."""
+    """`bare` is the forge's copy and `clone` the operator's. `push` uses a third copy."""
 
     def __init__(self, root, clone, files=None, default="main"):
         self.bare, self.clone, self._other = root / "acme" / "shop.git", clone, root / "other"
@@ -29,7 +29,7 @@ class Repository:
         git(root, "clone", str(self.bare), str(clone))
 
     def push(self, ref, files, onto="main"):
-        """Commit the files on top of `onto`, and put that at the branch or ref. Gives its id."""
+        """Commit the files on top of `onto`, force-push to `ref`, and return the commit's id."""
         if onto:
             git(self._other, "fetch", "origin", onto)
             git(self._other, "checkout", "--detach", "FETCH_HEAD")
@@ -56,7 +56,7 @@ class Repository:
 
 
 class GitServer(ThreadingHTTPServer):
-    """Serves the repository over HTTP, to those whose password is one of the `tokens`."""
+    """Serves the repository over HTTP to clients whose password is one of `tokens`."""
 
     def __init__(self, repository, tokens):
         super().__init__(("127.0.0.1", 0), _Handler)

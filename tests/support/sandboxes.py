@@ -1,4 +1,4 @@
-"""Real sandboxes on a made-up host: an operator's home, state and workspace in one folder."""
+"""Real sandboxes on a test host: an operator's home, state and workspace in a temporary folder."""
 
 import functools
 import os
@@ -34,7 +34,7 @@ def backend(name):
 
 
 def git(folder, *arguments):
-    """Git as the operator would run it, outside any sandbox."""
+    """Run git as the operator would, outside any sandbox."""
     identity = ["-c", "user.name=Operator", "-c", "user.email=operator@example.invalid"]
     return subprocess.run(
         ["git", *identity, *map(str, arguments)],
@@ -58,6 +58,8 @@ def put(path, content=""):
 
 
 class Host:
+    """Builds sandboxes with the named backend, and runs commands and tools in them."""
+
     def __init__(self, root, backend_name=""):
         self.root = root.resolve()
         self.backend_name = backend_name
@@ -83,7 +85,7 @@ class Host:
         return sandbox.run(command, timeout_s=timeout_s, cancel=Cancel(), setup=setup)
 
     def output(self, command, options=None, **more):
-        """The output of a command that must succeed."""
+        """Run a command that must succeed, and return its output."""
         finished = self.run(command, options, **more)
         assert finished.exit_code == 0, finished
         return finished.output

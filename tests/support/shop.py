@@ -18,11 +18,12 @@ HANDOFF = {
 
 
 def hand_off(**changes):
+    """A move that submits the step with a handoff: the commit's and pull request's wording."""
     return advance(f"Mended.\n\n```json\n{json.dumps(HANDOFF | changes)}\n```")
 
 
 def verdict(*findings, summary="It mostly works."):
-    """Each finding is a path, a line and a summary."""
+    """A move that submits a review verdict. Each finding is a path, a line and a summary."""
     listed = [{"severity": "major", "path": p, "line": n, "summary": s} for p, n, s in findings]
     fields = {"verdict": "blocking", "confidence": "high", "summary": summary, "findings": listed}
     return advance(artifacts=[{"kind": "wr.review_verdict", **fields}])
@@ -55,9 +56,9 @@ class Shop:
         )
 
     def tell(self, trigger_id, item, action, before=None, **more):
-        """Send the forge's webhook, and give the id of the run that it starts.
+        """Send the forge's webhook, and return the id of the run that it starts.
 
-        `before` counts the runs before the item changed: a first poll may beat the webhook.
+        `before` is the number of runs before the item changed, as a poll may start the run first.
         """
         before = len(self.site.all_runs()) if before is None else before
         headers, body = self.forge.webhook(item, action, "maria", **more)
@@ -66,14 +67,14 @@ class Shop:
         return eventually(lambda: self.site.all_runs()[before:])[0].id
 
     def label(self, *moves, title="It breaks"):
-        """Open and label an issue. Gives it, and its run's id."""
+        """Open and label an issue. Returns the issue and its run's id."""
         self.model.plan(title, *moves)
         before = len(self.site.all_runs())
         issue = self.forge.open_issue(title, labels=["worktrain"])
         return issue, self.tell("issues", issue, "labeled", before)
 
     def propose(self, files, *moves, **fields):
-        """Open a pull. Gives it, and its run's id."""
+        """Open a pull request. Returns it and its run's id."""
         self.model.plan("Mend it", *moves)
         before = len(self.site.all_runs())
         pull = self.forge.propose(files, **fields)
@@ -86,7 +87,7 @@ class Shop:
         return self.site.query(checkouts.get, run_id)
 
     def settled(self, run_id):
-        """Wait until the run has ended and owes nothing more, and give it."""
+        """Wait until the run has ended and no delivery is pending, and return the run."""
 
         def done():
             states = [one.state for one in self.deliveries(run_id).values()]

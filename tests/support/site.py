@@ -1,4 +1,4 @@
-"""An operator's machine in a temporary folder: a home, a workspace, and the daemon on it."""
+"""`Site`: an operator's machine in a temporary folder, with a home, a workspace and a daemon."""
 
 import json
 import os
@@ -23,6 +23,8 @@ WORKTRAIN = [sys.executable, "-m", "workrail_actors"]
 
 
 class Site:
+    """Writes the configuration, starts the daemon, sends it requests and reads its state."""
+
     def __init__(self, root, model):
         self.root, self.model = root, model
         self.home, self.workspace = root / "home", root / "workspace"
@@ -48,7 +50,7 @@ class Site:
     # Files
 
     def workflow(self, workflow_id, *steps, **fields):
-        """A step is its prompt, or its fields. Ids default to step-1, step-2 and so on."""
+        """Write a workflow. A step is a prompt or a dict. Ids default to step-1, step-2, ..."""
         steps = [step if isinstance(step, dict) else {"prompt": step} for step in steps]
         document = {
             "id": workflow_id,
@@ -64,6 +66,7 @@ class Site:
         return workflow_id
 
     def trigger(self, trigger_id="hook", **fields):
+        """Add a trigger to triggers.yml, or replace the one with this id."""
         self.triggers[trigger_id] = {
             "id": trigger_id,
             "provider": "generic",
@@ -80,7 +83,7 @@ class Site:
     # The daemon
 
     def spawn(self, *arguments, command=WORKTRAIN, **options):
-        """A `worktrain` process that is ended with the test."""
+        """Start a `worktrain` process, which is killed when the test ends."""
         options = {"cwd": self.root, "env": self.env, "stdin": subprocess.DEVNULL} | options
         process = subprocess.Popen([*command, *arguments], **options)
         self.cleanup.enter_context(process)
@@ -88,7 +91,7 @@ class Site:
         return process
 
     def start(self, command=WORKTRAIN):
-        """`worktrain daemon` as a real process, ready for webhooks."""
+        """Start `worktrain daemon` as a real process, and wait until it accepts webhooks."""
         with (self.root / "daemon.log").open("ab") as log:
             self.process = process = self.spawn("daemon", command=command, stdout=log, stderr=log)
 
@@ -102,7 +105,7 @@ class Site:
         return process
 
     def start_here(self, clock=None):
-        """The same daemon inside this process: quicker, and its clock can be a fake one."""
+        """Start the daemon inside the test's process. That is faster, and allows a fake clock."""
         daemon = Daemon(
             "worktrain daemon", queue.SimpleQueue(), self.triggers_file, self.env, clock
         )
@@ -123,13 +126,13 @@ class Site:
     def output(self):
         return (self.root / "daemon.log").read_text()
 
-    # Talking to it
+    # Sending requests and commands
 
     def post(self, payload, trigger_id="hook", **options):
         return self.http.post(f"{self.url}/webhook/{trigger_id}", json=payload, **options)
 
     def submit(self, goal, *moves, trigger_id="hook", **options):
-        """Plan the model's moves, send a webhook, and give the run's id."""
+        """Plan the model's moves, send a webhook, and return the run's id."""
         self.model.plan(goal, *moves)
         response = self.post({"goal": goal}, trigger_id, **options)
         assert response.status_code == 202, response.text
@@ -140,19 +143,19 @@ class Site:
         return subprocess.run([*WORKTRAIN, *arguments], capture_output=True, text=True, **options)
 
     def order(self, run_id, order, **body):
-        """Through the control API."""
+        """Send an order, such as `approve`, through the control API."""
         headers = {"Authorization": f"Bearer {self.settings.token_file.read_text()}"}
         url = f"{self.console_url}/api/v2/sessions/{run_id}/{order}"
         return self.http.post(url, json=body, headers=headers)
 
-    # Looking at it
+    # Reading state
 
     @property
     def settings(self):
         return load_settings(self.env)
 
     def query(self, question, *arguments):
-        """For example `site.query(work.steps, run_id)`."""
+        """Call a store function on the database, as in `site.query(runs.get, run_id)`."""
         with closing(Database(self.settings.database)) as store, store.reading() as db:
             return question(db, *arguments)
 
@@ -164,18 +167,18 @@ class Site:
         return [runs.from_row(row) for row in rows]
 
     def events(self, kind=None, run_id=None):
-        """A run's own events, or everybody's."""
+        """The logged events, optionally only those of one kind or one run."""
         found = (entry.event for entry in Tail(self.settings.events_dir, "").read())
         return [
             e for e in found if kind in (None, e["kind"]) and run_id in (None, e.get("sessionId"))
         ]
 
     def event(self, kind, run_id=None):
-        """Wait for the first such event."""
+        """Wait for the first matching event, and return it."""
         return eventually(lambda: self.events(kind, run_id))[0]
 
     def ended(self, run_id):
-        """Wait until the run has ended and said so, and give it."""
+        """Wait for the run's `session_completed` event, and return the run."""
         self.event("session_completed", run_id)
         return self.run(run_id)
 
@@ -183,5 +186,5 @@ class Site:
         return eventually(lambda: (run := self.run(run_id)).state == "parked" and run)
 
     def finish(self, goal, *moves, **options):
-        """Submit, and wait for the end."""
+        """Start a run by webhook, wait until it ends, and return it."""
         return self.ended(self.submit(goal, *moves, **options))

@@ -1,4 +1,4 @@
-"""Waiting on conditions, and skipping for want of a tool."""
+"""Waiting for a condition, and skipping a test when a tool is missing."""
 
 import os
 import shutil
@@ -8,7 +8,7 @@ import pytest
 
 
 def eventually(condition, timeout=60):
-    """The first truthy result of `condition`. The timeout only bounds a failure."""
+    """Poll `condition` until it is truthy, and return its value. Fails after `timeout` seconds."""
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still not true after {timeout} s: {condition}"
@@ -17,7 +17,7 @@ def eventually(condition, timeout=60):
 
 
 def lacking(reason):
-    """Skip the test; or fail it in CI, which installs every tool."""
+    """Skip the test, or fail it if REQUIRE_TEST_TOOLS is set, as it is by `.ci/run`."""
     if os.environ.get("REQUIRE_TEST_TOOLS"):
         pytest.fail(reason)
     pytest.skip(reason)

@@ -13,7 +13,7 @@ NEVER = 10**7
 
 
 def forge_trigger(site, forge, trigger_id="watch", events="opened", pulls=False, top=(), **source):
-    """`top` holds the trigger's own keys; other keywords go into its source."""
+    """Add a polling trigger. `top` holds its top-level keys; other keywords go in `source`."""
     names = [forge.event(name, pulls) for name in events.split()]
     source = forge.source() | {"events": names, "pollIntervalSeconds": NEVER} | source
     keys = {"provider": forge.provider(pulls), "hmacSecret": SECRET, "source": source}
@@ -23,9 +23,10 @@ def forge_trigger(site, forge, trigger_id="watch", events="opened", pulls=False,
 
 
 class Watching:
-    """The model never answers, so a trigger's first run stays running and its others queued.
+    """Runs a daemon in this process, and polls only when the test asks.
 
-    The Courier is stopped, so that every call to the forge is a Poller's.
+    The model never answers, so a trigger's first run stays running and the others stay queued.
+    Delivery is stopped, so every call to the forge comes from a Poller.
     """
 
     def __init__(self, site, forge):
@@ -57,7 +58,7 @@ class Watching:
         self.forge.skew += seconds
 
     def poll(self):
-        """Let some time pass before and after one poll by every trigger, and give all the runs."""
+        """Poll every trigger once, advancing the clock before and after. Returns all runs."""
         self.wait(5)
         for poller in pykka.ActorRegistry.get_by_class(Poller):
             poller.ask(Poll(), timeout=60)
@@ -69,7 +70,7 @@ class Watching:
         return self.site.http.post(url, data=body, headers=headers)
 
     def hook(self, item, action, by, **more):
-        """Send a webhook, wait until it has been dealt with, and give all the runs."""
+        """Send a webhook, wait until it has been processed, and return all runs."""
         response = self.deliver(*self.forge.webhook(item, action, by, SECRET, **more))
         assert response.status_code == 202, response.text
         eventually(lambda: not self.site.query(trigger_state.hints, "watch"))

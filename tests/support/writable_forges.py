@@ -1,4 +1,4 @@
-"""The fake forges with their writing side, each backed by a real bare repository."""
+"""Fake forges that also accept writes, each backed by a real bare repository."""
 
 import re
 
@@ -16,11 +16,11 @@ class Writable:
         return [item for item in self.items if item.is_pull]
 
     def posts(self, item, purpose):
-        """Our posts on the item whose marker's purpose starts so."""
+        """WorkTrain's comments on the item whose hidden marker names this purpose."""
         return [c for c in item.comments if re.search(f"worktrain:[^:]+:{purpose}", c.body)]
 
     def propose(self, files, onto="main", **fields):
-        """Open a pull whose head exists only under the forge's own ref."""
+        """Open a pull request whose head exists only under the forge's pull request ref."""
         with self.lock:
             ref = self.pull_ref.format(self.next_number({"head": ""}))
             return self.open_pull(head=self.repo.push(ref, files, onto), **fields)
@@ -30,7 +30,7 @@ class Writable:
         self.push(pull, self.repo.push(ref, files, onto=ref))
 
     def shown_lines(self, pull, path):
-        """New line numbers that the diff shows, each with whether it was added."""
+        """Map each new line number that the diff shows to whether that line was added."""
         patch = git(self.repo.bare, "diff", f"{pull.base}...{pull.head}", "--", path)
         shown = {}
         for start, hunk in re.findall(r"^@@ \S+ \+(\d+).*\n((?:[ +-].*\n?)*)", patch, re.MULTILINE):
@@ -39,7 +39,7 @@ class Writable:
         return shown
 
     def open_from(self, call, branch, base, title, body):
-        """None if one is open already."""
+        """Open a pull request from a branch. Returns None if the branch already has an open one."""
         assert len(title) <= 255
         if any(pull.open and pull.branch == branch for pull in self.pulls):
             return None
