@@ -13,11 +13,21 @@ from tests.support.site import Site
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
-        *(daemon.start, daemon.dispatch, daemon.turns, daemon.load, daemon.queue),
-        *(editors.editors, editors.steps, editors.sessions),
-        *(history.history, history.follow),
-        *(repositories.pollers, repositories.poll, repositories.worktree),
-        *(sandboxes.sandboxes, soak.soak),
+        daemon.start,
+        daemon.dispatch,
+        daemon.turns,
+        daemon.load,
+        daemon.queue,
+        editors.editors,
+        editors.steps,
+        editors.sessions,
+        history.history,
+        history.follow,
+        repositories.pollers,
+        repositories.poll,
+        repositories.worktree,
+        sandboxes.sandboxes,
+        soak.soak,
     )
 }
 

@@ -1,4 +1,4 @@
-"""The daemon: starting, taking webhooks, and carrying runs."""
+"""Benchmarks of the daemon: start-up, webhooks, turns and load."""
 
 import signal
 import statistics

@@ -1,4 +1,4 @@
-"""MCP, as an editor meets it: through the bridge."""
+"""Benchmarks of MCP, through the stdio bridge as an editor uses it."""
 
 import time
 
@@ -10,7 +10,7 @@ from tests.support.editors import Desk, line_of_steps
 def _desk(site):
     (root := site.root / "desk").mkdir()
     desk = Desk(root)
-    del desk.env["PYTHONPATH"]  # the tests' way to plant faults
+    del desk.env["PYTHONPATH"]  # only tests use it, to inject faults
     site.cleanup.enter_context(desk.cleanup)
     return desk
 

@@ -1,4 +1,4 @@
-"""The commands and the console, over a long history."""
+"""Benchmarks of the commands and the console, with 100,000 stored runs."""
 
 import json
 import subprocess
@@ -33,21 +33,21 @@ def history(site):
     def page(path):
         assert ask(site, path).status_code == 200
 
-    def five(action, *arguments):
+    def median_of_five(action, *arguments):
         return median_ms([timed(action, *arguments) for _ in range(5)])
 
-    yield Figure("worktrain --help", five(command, "--help"), "150 ms")
-    yield Figure("100,000 runs: status", five(command, "status"), "500 ms")
+    yield Figure("worktrain --help", median_of_five(command, "--help"), "150 ms")
+    yield Figure("100,000 runs: status", median_of_five(command, "status"), "500 ms")
     for age, run_id in ("newest", newest), ("oldest", oldest):
-        measured = five(command, "logs", "--session", run_id[:8])
+        measured = median_of_five(command, "logs", "--session", run_id[:8])
         yield Figure(f"100,000 runs: logs --session, the {age}", measured, "500 ms")
     for path in "/", "/?q=99999", "/runs/ID", "/start", "/triggers", "/tree", "/spend":
-        measured = five(page, path.replace("ID", oldest))
+        measured = median_of_five(page, path.replace("ID", oldest))
         yield Figure(f"100,000 runs: console {path}", measured, "500 ms")
 
 
 def _store_runs(site, times):
-    """As copies of one real run."""
+    """Fill the database with copies of one real run."""
     db = open_db(site)
     db.execute("BEGIN")
     real = add_run(
@@ -57,7 +57,7 @@ def _store_runs(site, times):
     copies = (
         row
         | {"seq": n, "rank": n, "id": run_id, "root_id": run_id, "cost_usd": 0.3}
-        | {"goal": f"Mend crash {n} " + "in the orders page " * 5}
+        | {"goal": f"Fix crash {n} " + "in the orders page " * 5}
         | {"state": "success" if n % 5 else "error"}
         | dict.fromkeys(["created_at", "started_at", "ended_at"], at)
         for n, (run_id, at) in enumerate(times.items(), 2)

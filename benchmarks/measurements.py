@@ -1,4 +1,4 @@
-"""Figures, clocks, and what Linux says of a process."""
+"""What the benchmarks share: timing, CPU and memory readings, and sending webhooks."""
 
 import http.client
 import json
@@ -22,7 +22,7 @@ class Figure(NamedTuple):
 
 
 class TimedModel(Model):
-    """Notes when each request has come in whole, and when its answer is ready to go."""
+    """Records when each request has fully arrived, and when its response is ready."""
 
     def __init__(self):
         super().__init__()
@@ -60,18 +60,18 @@ def memory_mb(pid):
 
 
 def settle(pid):
-    """Wait until the process is at rest."""
+    """Wait until the process is idle."""
 
-    def at_rest():
+    def is_idle():
         before = cpu_s(pid)
         time.sleep(0.3)
         return cpu_s(pid) == before
 
-    eventually(at_rest)
+    eventually(is_idle)
 
 
 def start_warm(site, **options):
-    """Start the daemon, let it finish its imports, and give its pid."""
+    """Start the daemon, let it finish its imports, and return its pid."""
     pid = site.start(**options).pid
     settle(pid)
     return pid
@@ -86,13 +86,13 @@ def post(address, goal):
 
 
 def flood(site, goals):
-    """Send the webhooks from 20 threads, and give the time that each answer took."""
+    """Send the webhooks from 20 threads, and return the time that each response took."""
     with ThreadPoolExecutor(20) as senders:
         return list(senders.map(lambda goal: timed(post, site.url, goal), goals))
 
 
 def all_ended(site):
-    """For `eventually`. It pauses first, as looking takes time from the daemon."""
+    """Whether every run has ended. It sleeps first, as polling takes CPU from the daemon."""
     time.sleep(0.1)
     assert site.process.poll() is None, site.output()
     query = "SELECT 1 FROM runs WHERE ended_at IS NULL LIMIT 1"

@@ -1,4 +1,4 @@
-"""Many repositories, and large ones."""
+"""Benchmarks of polling many repositories, and of working in a large one."""
 
 import shutil
 import signal

@@ -1,4 +1,4 @@
-"""What each sandbox adds to a command."""
+"""Benchmark of the time that each sandbox adds to a command."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Thousands of runs with faults mixed in, to show a leak."""
+"""Soak test: thousands of runs with injected faults, to reveal leaks."""
 
 import random
 import signal
@@ -22,7 +22,7 @@ from tests.support.waiting import eventually
 from workrail_actors.demo.model import call, error, reply_events, say, stream
 
 RUNS, BATCH, WARM_UP = 5000, 500, 1000
-# Each with its weight. The last ends a run, and so does one call made three times in a row.
+# The model's replies, with weights. The last ends a run, as does one call repeated three times.
 MOVES = [
     (85, lambda: advance()),
     (4, lambda: bash("echo $RANDOM; exit 2")),

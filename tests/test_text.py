@@ -2,7 +2,7 @@ from workrail_actors.masking import Masker
 from workrail_actors.text import did_you_mean, head_and_tail, one_line, printable
 
 
-def test_control_characters_are_spelt_out_and_other_scripts_are_kept():
+def test_control_characters_are_escaped_and_other_scripts_are_kept():
     assert printable("\x1b[2J日本語\x9b\u202e\r\n\t") == "\\x1b[2J日本語\\x9b\\u202e\\r\n\t"
 
 

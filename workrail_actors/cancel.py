@@ -1,4 +1,4 @@
-"""Stopping work out of band: an actor reads no message while it is busy."""
+"""Cancelling blocking work from another thread, since a busy actor reads no messages."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ class Cancel:
         return self._event.is_set()
 
     def wait(self, seconds: float) -> bool:
-        """Sleep, and say whether the flag cut the sleep short."""
+        """Sleep for up to `seconds`. Return True if cancelled."""
         return self._event.wait(seconds)
 
     def check(self) -> None:
@@ -36,9 +36,9 @@ class Cancel:
 
     @contextmanager
     def interrupting(self, interrupt: Callable[[], None]) -> Iterator[None]:
-        """Call `interrupt` if the flag is, or gets, set inside the block, and never after it.
+        """Call `interrupt` if cancelled before or during the block, but never after it.
 
-        It runs on the setter's thread, so it must be quick and must not raise.
+        It runs on the cancelling thread, so it must be quick and must not raise.
         """
         with self._lock:
             self._interrupts.append(interrupt)

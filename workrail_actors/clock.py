@@ -1,4 +1,4 @@
-"""Time, passed in so that tests can move it."""
+"""The clock, which tests replace, and the formatting of times and durations."""
 
 import threading
 import time
@@ -11,14 +11,14 @@ DAY_S = 86_400
 
 class Clock:
     def now(self) -> float:
-        """Seconds since the epoch, for what is stored."""
+        """Seconds since the epoch, for timestamps that are stored."""
         return time.time()
 
     def monotonic(self) -> float:
         return time.monotonic()
 
     def wait(self, flag: threading.Event | Cancel, seconds: float) -> bool:
-        """Sleep, and say whether the flag cut the sleep short."""
+        """Sleep for up to `seconds`. Return True if the flag is set."""
         return flag.wait(seconds)
 
 
@@ -27,7 +27,7 @@ def utc_day(seconds: float) -> str:
 
 
 def span(seconds: float) -> str:
-    """A length of time in its largest unit, and the next one if that says something."""
+    """Format a duration in at most two units, such as `2h 5m`."""
     whole = max(round(seconds), 0)
     for size, unit, small_size, small in (
         (DAY_S, "d", 3600, "h"),
@@ -35,8 +35,8 @@ def span(seconds: float) -> str:
         (60, "m", 1, "s"),
     ):
         if whole >= size:
-            rest = whole % size // small_size
-            return f"{whole // size}{unit}" + (f" {rest}{small}" if rest else "")
+            count, rest = whole // size, whole % size // small_size
+            return f"{count}{unit} {rest}{small}" if rest else f"{count}{unit}"
     return f"{whole}s" if whole or seconds <= 0 else "<1s"
 
 

@@ -1,4 +1,4 @@
-"""The daemon: its tree put together, and what its signals do."""
+"""The daemon process: start its actors, reload its configuration and handle its signals."""
 
 import gc
 import logging
@@ -44,8 +44,8 @@ from workrail_actors.web.webhooks import webhook_app
 from workrail_actors.workspace.sandbox.probe import NoSandbox
 
 HEARTBEAT_S = 30
-# A restart or a reload may have mended what these wait for.
-_WORTH_ANOTHER_TRY = (
+# Runs parked for these reasons are retried after a restart or a reload, which may have fixed them.
+_RETRIED_ON_RELOAD = (
     ParkReason.SHUTDOWN,
     ParkReason.CREDENTIALS,
     ParkReason.SANDBOX,
@@ -53,12 +53,11 @@ _WORTH_ANOTHER_TRY = (
     ParkReason.DAILY_CAP,
 )
 
-
 log = logging.getLogger(__name__)
 
 
 class Daemon:
-    """Holds the lock, with a Logger and a Store, from its making to the end of its `with`."""
+    """Takes the lock and starts the Logger and Store. Leaving its `with` block stops everything."""
 
     def __init__(
         self,
@@ -87,7 +86,7 @@ class Daemon:
         self.service = RunService(tree, config)
 
     def serve(self) -> None:
-        """Start the rest of the tree, and take work from the triggers."""
+        """Start the remaining actors, and accept work from the triggers."""
         service, config = self.service, self.service.config
         require_credentials(config.settings)
         port = config.settings.port("WORKRAIL_TRIGGER_PORT")
@@ -104,25 +103,19 @@ class Daemon:
         core = [
             self._router(),
             courier_spec(service),
-            ActorSpec(
-                "janitor",
-                lambda incarnation: Janitor.start(incarnation, service),
-                self._janitor_given_up,
-            ),
-            ActorSpec("web", lambda incarnation: Web.start(incarnation, webhooks, listener)),
-            ActorSpec("console", lambda incarnation: Web.start(incarnation, control, console)),
+            ActorSpec("janitor", lambda new: Janitor.start(new, service), self._janitor_given_up),
+            ActorSpec("web", lambda new: Web.start(new, webhooks, listener)),
+            ActorSpec("console", lambda new: Web.start(new, control, console)),
         ]
         service.tree.start(with_watchdog(core, service.tree, config.settings))
         addresses = {"port": self.port, "consolePort": console.getsockname()[1]}
         self._lock.publish(addresses | {"triggersFile": str(config.file.path)})
-        log.info(
-            "Listening on http://%s:%d, with %d trigger(s) from %s",
-            *(config.host, self.port, len(config.triggers), config.file.path),
-        )
+        url, count = f"http://{config.host}:{self.port}", len(config.triggers)
+        log.info("Listening on %s, with %d trigger(s) from %s", url, count, config.file.path)
         self._report_config()
 
     def serve_one(self, run_id: str) -> None:
-        """Start only what one run needs. The control API is up, so that it can be steered."""
+        """Start only the actors that one run needs, and the control API so that it takes orders."""
         service = self.service
         console = self._cleanup.enter_context(listen("127.0.0.1", 0, "WORKRAIL_CONSOLE_PORT"))
         control = control_app(service, self._token())
@@ -130,13 +123,13 @@ class Daemon:
         service.tree.start(
             [
                 self._router(run_id),
-                ActorSpec("console", lambda incarnation: Web.start(incarnation, control, console)),
+                ActorSpec("console", lambda new: Web.start(new, control, console)),
             ]
         )
         self._lock.publish({"consolePort": console.getsockname()[1]})
 
     def reload(self) -> None:
-        """Runs go on with the settings that they began with, and the ports never close."""
+        """Reread the configuration. Runs keep the settings they started with. Ports stay open."""
         with self._reloading:
             self._reload()
 
@@ -146,12 +139,12 @@ class Daemon:
             config = load_config(self._config_path, self._environ)
             check_reload(service.config, config)
             require_credentials(config.settings)
-        except Exception as error:  # whatever is wrong with the files, the runs must go on
+        except Exception as error:  # whatever is wrong with the files, runs must continue
             reason = str(error) if isinstance(error, UserError) else repr(error)
-            log.error("The configuration stays as it was. %s", reason)
+            log.error("The reload was refused, so the old configuration still applies. %s", reason)
             service.log.emit(events.ConfigRejected(reason))
         else:
-            service.adopt(config)
+            service.set_config(config)
             restart_pollers(service)
             log.info("Reloaded, with %d trigger(s) from %s", len(config.triggers), config.file.path)
             self._report_config()
@@ -165,32 +158,27 @@ class Daemon:
     def log_actors(self) -> None:
         for state in self.service.tree.states_and_stacks():
             self.service.log.emit(state)
-            log.info(
-                "%s is %s, restarted %d time(s)\n%s",
-                state.actor,
-                state.state,
-                state.restarts,
-                state.stack,
-            )
+            summary = f"{state.actor} is {state.state}, restarted {state.restarts} time(s)"
+            log.info("%s\n%s", summary, state.stack)
 
     def run_until_stopped(self) -> str | None:
-        """Act on signals. Gives the cause if it was a failure that ended it."""
+        """Handle signals until it is time to stop. Return the cause if a failure stopped it."""
         while True:
             try:
-                signals = self.signals.get(timeout=HEARTBEAT_S)
+                received = self.signals.get(timeout=HEARTBEAT_S)
             except queue.Empty:
-                names = (child.name for child in self.service.tree.actors())
+                names = (actor.name for actor in self.service.tree.actors())
                 active = sum(name.startswith("session:") for name in names)
                 self.service.log.emit(events.DaemonHeartbeat(active))
                 continue
-            match signals:
+            match received:
                 case signal.SIGHUP:
-                    # Beside this loop: a workflow source may be slow, and a stop must not wait.
+                    # On its own thread, so that a slow workflow source cannot delay a stop.
                     threading.Thread(target=self.reload, name="reload", daemon=True).start()
                 case signal.SIGUSR1:
                     self.log_actors()
                 case str():
-                    return signals
+                    return received
                 case _:
                     return None
 
@@ -202,9 +190,7 @@ class Daemon:
         self._cleanup.close()
 
     def _router(self, only_root: str | None = None) -> ActorSpec:
-        return ActorSpec(
-            "router", lambda incarnation: Router.start(incarnation, self.service, only_root)
-        )
+        return ActorSpec("router", lambda new: Router.start(new, self.service, only_root))
 
     def _janitor_given_up(self, cause: str) -> None:
         self.service.notify(f"Old files are not being pruned ({cause}). Reload to try again.")
@@ -215,7 +201,7 @@ class Daemon:
         return token
 
     def _retry_parked(self) -> None:
-        self.service.store.write(lambda db: lifecycle.resume_all(db, _WORTH_ANOTHER_TRY))
+        self.service.store.write(lambda db: lifecycle.resume_all(db, _RETRIED_ON_RELOAD))
 
     def _report_config(self) -> None:
         config = self.service.config
@@ -231,26 +217,26 @@ class Daemon:
         self.service.log.emit(events.ConfigWarning(message))
 
     def _warm_up(self) -> None:
-        """The slow parts of starting, done while webhooks are already being accepted."""
+        """Do the slow parts of start-up, while webhooks are already being accepted."""
         try:
             log.info("Commands are sandboxed by %s", self.service.config.probe.backend().name)
         except NoSandbox as error:
-            self._warn(f"Runs will wait, and not start. {error}")
+            self._warn(f"No run can start. {error}")
         from workrail_actors.agent import loop  # noqa: F401
         from workrail_actors.llm import client
 
         with suppress(OSError):  # the first model call reports a bad CA bundle
             client.tls_context(ca_bundle(self.service.config.settings))
-        gc.freeze()  # the SDK's many objects would otherwise be scanned again and again
+        gc.freeze()  # or every garbage collection would scan the SDK's many objects
 
 
 def run_daemon(config_path: Path | None) -> None:
-    """Serve until a signal says to stop. Raises UserError if it cannot start, or has to give up."""
+    """Serve until a signal stops it. Raises UserError if it cannot start, or keeps crashing."""
     signals: SignalQueue = queue.SimpleQueue()
     for number in signal.SIGHUP, signal.SIGUSR1:
-        signal.signal(number, lambda *_: None)  # too early to act on, and no reason to die
+        signal.signal(number, lambda *_: None)  # ignored until the daemon has started
     with Daemon("worktrain daemon", signals, config_path) as daemon:
-        # Only now: reading the configuration may be slow, and until here there is nothing to park.
+        # Not earlier: while a slow configuration loads, Ctrl-C should end the process at once.
         forward_signals(signals.put, *STOPPING, signal.SIGUSR1)
         log_to_stderr(daemon.service.tree.masker)
         daemon.serve()
@@ -260,11 +246,8 @@ def run_daemon(config_path: Path | None) -> None:
         raise UserError(daemon.service.tree.masker.text(f"The daemon gave up: {failure}"))
 
 
-# Keeping one Poller in the tree for each trigger that has a source.
-
-
 def restart_pollers(service: RunService) -> None:
-    """By the configuration now in force, each with a fresh budget."""
+    """Start a new Poller or Scheduler for each trigger that has a source, and stop the old ones."""
     now = service.clock.now()
     specs = {
         poller_name(trigger.id): _poller_spec(service, trigger, trigger.source, now)
@@ -272,7 +255,7 @@ def restart_pollers(service: RunService) -> None:
         if trigger.source
     }
     running = {
-        child.name for child in service.tree.actors() if child.name.startswith(poller_name(""))
+        actor.name for actor in service.tree.actors() if actor.name.startswith(poller_name(""))
     }
     for name in running | specs.keys():
         service.tree.replace(name, specs.get(name))
@@ -286,7 +269,7 @@ def _poller_spec(
             from workrail_actors.actors.scheduler import Scheduler
 
             return Scheduler.start(incarnation, service, trigger, source)
-        # Here, so that a daemon with no forge to watch never loads the HTTP client.
+        # Imported late, so that a daemon that polls no forge never loads the HTTP client.
         from workrail_actors.actors.poller import Poller
 
         return Poller.start(incarnation, service, trigger, source, since)

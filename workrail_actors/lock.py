@@ -1,7 +1,7 @@
-"""The kernel lock that makes one process the daemon, or the primary, of a database.
+"""The file lock that allows only one daemon, or one MCP primary, for a database.
 
-The file also says who holds it, for messages and for finding the holder's ports. Only the lock
-says whether anybody does.
+The file also records the holder's pid and ports. These may be stale: only the lock itself shows
+whether there is a holder.
 """
 
 import fcntl
@@ -15,12 +15,12 @@ from typing import Any, TextIO
 from workrail_actors.errors import UserError
 from workrail_actors.private_files import private_opener
 
-# Long enough to outlast somebody who only looks at the lock.
-_PATIENCE_S = 0.5
+# `holder` takes the lock for a moment to test it, so acquiring retries for this long.
+_ACQUIRE_TIMEOUT_S = 0.5
 
 
 class LockHeld(UserError):
-    pass
+    """Another process holds the lock."""
 
 
 class Lock:
@@ -30,8 +30,8 @@ class Lock:
             self._file = open(path, "a+", encoding="utf-8", opener=private_opener)  # noqa: SIM115
         except OSError as error:
             raise _unusable(path, error) from error
-        deadline = time.monotonic() + _PATIENCE_S
-        while not _try(self._file, fcntl.LOCK_EX):
+        deadline = time.monotonic() + _ACQUIRE_TIMEOUT_S
+        while not _try_lock(self._file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 other = _read(self._file)
                 self._file.close()
@@ -41,13 +41,13 @@ class Lock:
                     "WORKRAIL_HOME."
                 )
             time.sleep(0.01)
-        self._facts: dict[str, Any] = {}
+        self._details: dict[str, Any] = {}
         self.publish({"pid": os.getpid(), "command": command})
 
-    def publish(self, facts: Mapping[str, Any]) -> None:
-        self._facts |= facts
+    def publish(self, details: Mapping[str, Any]) -> None:
+        self._details |= details
         self._file.truncate(0)
-        self._file.write(json.dumps(self._facts))
+        self._file.write(json.dumps(self._details))
         self._file.flush()
 
     def release(self) -> None:
@@ -55,10 +55,10 @@ class Lock:
 
 
 def holder(path: Path) -> dict[str, Any] | None:
-    """What the holder has published so far, or None if the lock is free."""
+    """Return the details that the lock's holder has published, or None if the lock is free."""
     try:
         with path.open(encoding="utf-8") as file:
-            return None if _try(file, fcntl.LOCK_SH) else _read(file)
+            return None if _try_lock(file, fcntl.LOCK_SH) else _read(file)
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -71,7 +71,7 @@ def _unusable(path: Path, error: OSError) -> UserError:
     )
 
 
-def _try(file: TextIO, mode: int) -> bool:
+def _try_lock(file: TextIO, mode: int) -> bool:
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -83,5 +83,5 @@ def _read(file: TextIO) -> dict[str, Any]:
     file.seek(0)
     try:
         return dict(json.load(file))
-    except ValueError:  # caught in the middle of being written
+    except ValueError:  # the holder is still writing it
         return {}

@@ -1,4 +1,4 @@
-"""Keeping the values of secrets out of everything that is stored, shown or sent."""
+"""Masking secrets in everything that is stored, shown, sent or logged."""
 
 import logging
 import re
@@ -14,7 +14,7 @@ SHORTEST_SECRET = 8
 
 
 class Masker:
-    """Knows every secret that the process has held, so a rotated one stays masked."""
+    """Replaces secrets with `[secret]`. It forgets none, so a rotated secret stays masked."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._lock = threading.Lock()
@@ -22,11 +22,11 @@ class Masker:
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
-        """Learn more values. Each line of a many-line one, such as a key file, counts alone."""
+        """Add secrets. Each line of a multi-line secret, such as a key file, is masked alone."""
         parts = {part.strip() for secret in secrets for part in re.split(r"[\r\n]+", secret)}
         new = {p for p in parts if len(p) >= SHORTEST_SECRET and not p.startswith("-----")}
         with self._lock:
-            # Longest first, in case one secret holds another.
+            # Longest first, in case one secret contains another.
             self._secrets = tuple(sorted(new.union(self._secrets), key=len, reverse=True))
 
     def text(self, text: str) -> str:
@@ -35,7 +35,7 @@ class Masker:
         return text
 
     def json(self, value: Any) -> Any:
-        """A copy of a JSON value that is fit to store: every string masked and well-formed."""
+        """Copy a JSON value, with every string masked and made valid for UTF-8."""
         match value:
             case str():
                 return self.text(well_formed(value))
@@ -45,9 +45,6 @@ class Masker:
                 return [self.json(inner) for inner in value]
             case _:
                 return value
-
-
-# A long-running process's own few lines, and its actors' tracebacks, on standard error.
 
 
 class _MaskingFormatter(logging.Formatter):
@@ -60,6 +57,7 @@ class _MaskingFormatter(logging.Formatter):
 
 
 def log_to_stderr(masker: Masker) -> None:
+    """Send Python's logging, including actors' tracebacks, to standard error, masked."""
     handler = logging.StreamHandler()
     handler.setFormatter(_MaskingFormatter(masker))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

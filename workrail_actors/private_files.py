@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def private_folder(path: Path) -> Path:
-    """The folder, created if need be, as are its missing parents."""
+    """Create the folder and its missing parents with mode 0700, and return it."""
     if not path.is_dir():
         private_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
@@ -16,6 +16,6 @@ def private_folder(path: Path) -> Path:
 
 
 def private_opener(path: str | Path, flags: int) -> int:
-    """For `open(..., opener=)`."""
+    """An `opener` for `open()` that creates the file with mode 0600, in a private folder."""
     private_folder(Path(path).parent)
     return os.open(path, flags, 0o600)

@@ -11,7 +11,7 @@ from pathlib import Path
 from workrail_actors.errors import UserError
 from workrail_actors.text import did_you_mean, nearest
 
-# config.json is shared with other programs' keys, so only a near miss of these draws a warning.
+# Other programs keep keys in config.json too, so only a near miss of these causes a warning.
 CONFIG_KEYS = (
     "maxConcurrentSessions",
     "maxDailyCostUsd",
@@ -43,7 +43,7 @@ _FLAGS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    """One flat set of names. The environment wins over `.env`, and `.env` over `config.json`."""
+    """All settings by name. The environment overrides `.env`, which overrides `config.json`."""
 
     home: Path
     values: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -64,12 +64,12 @@ class Settings:
 
     @property
     def daemon_lock(self) -> Path:
-        """Beside the database, since it is the database that must have only one daemon."""
+        """Next to the database, because each database may have only one daemon."""
         return self.data_dir / "daemon.lock"
 
     @property
     def console_lock(self) -> Path:
-        """Held by `worktrain console` while it serves the console in a daemon's absence."""
+        """Held by `worktrain console` while it serves the console without a daemon."""
         return self.data_dir / "console.lock"
 
     @property
@@ -92,12 +92,12 @@ class Settings:
         try:
             return Path(value).expanduser().absolute() if value else None
         except RuntimeError:
-            raise self._refuse(name, "a full path, or one that starts with ~/") from None
+            raise self._invalid(name, "a full path, or one that starts with ~/") from None
 
     def flag(self, name: str, default: bool) -> bool:
         value = self.get(name).strip().lower()
         if value and value not in _FLAGS:
-            raise self._refuse(name, "true or false")
+            raise self._invalid(name, "true or false")
         return _FLAGS.get(value, default)
 
     def number(self, name: str, default: float) -> float:
@@ -106,7 +106,7 @@ class Settings:
         except ValueError:
             number = math.nan
         if not math.isfinite(number):
-            raise self._refuse(name, f"a plain number, such as {default:g}")
+            raise self._invalid(name, f"a plain number, such as {default:g}")
         return number
 
     def port(self, name: str) -> int:
@@ -114,10 +114,10 @@ class Settings:
         default = DEFAULT_PORTS[name]
         number = self.number(name, default)
         if number != int(number) or not 0 <= number <= 65535:
-            raise self._refuse(name, f"a port from 1 to 65535, such as {default}")
+            raise self._invalid(name, f"a port from 1 to 65535, such as {default}")
         return int(number)
 
-    def _refuse(self, name: str, wanted: str) -> UserError:
+    def _invalid(self, name: str, wanted: str) -> UserError:
         return UserError(
             f"{name} is {self.get(name)!r}. Set it to {wanted}, "
             f"in the environment or in {self.config_file}."
@@ -147,7 +147,7 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
 
 
 def read_text(path: Path) -> str:
-    """A text file that a user wrote. Raises FileNotFoundError if there is none."""
+    """Read a UTF-8 file that a user wrote. Raises FileNotFoundError or UserError."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
@@ -179,7 +179,7 @@ def _read_dotenv(path: Path) -> dict[str, str]:
         text = read_text(path)
     except FileNotFoundError:
         return {}
-    from dotenv.parser import parse_stream  # here, as most users of this module have no such file
+    from dotenv.parser import parse_stream  # imported late: often there is no .env
 
     bindings = list(parse_stream(StringIO(text)))
     for binding in bindings:

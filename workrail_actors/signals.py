@@ -1,4 +1,4 @@
-"""Turning signals into messages."""
+"""Forwarding POSIX signals to a queue."""
 
 import os
 import queue
@@ -12,10 +12,10 @@ SignalQueue = queue.SimpleQueue[signal.Signals | str]
 
 
 def forward_signals(put: Callable[[signal.Signals], None], *numbers: signal.Signals) -> None:
-    """Call `put` with each of these signals, from a thread of its own.
+    """Call `put`, from a dedicated thread, whenever one of these signals arrives.
 
-    A plain handler runs only when the main thread does. If another thread takes the signal, as
-    happens when two come together, a main thread that waits on a queue sleeps on.
+    Python runs signal handlers only on the main thread. If another thread receives the signal,
+    which happens when two arrive together, a main thread blocked on a queue would not wake up.
     """
     arrivals, wakeup = os.pipe()
     os.set_blocking(wakeup, False)

@@ -1,21 +1,21 @@
-"""Making other people's text safe to show, and short enough to."""
+"""Escaping, shortening and joining untrusted text, and suggesting spellings."""
 
 import difflib
 import re
 from collections.abc import Iterable
 from functools import cache
 
-# C0 and C1 controls but for tab and newline, bidirectional overrides, and lone surrogates.
+# C0 and C1 controls except tab and newline, bidirectional overrides, and lone surrogates.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """The text with every character that could steer a terminal spelt as an escape."""
+    """Escape every character that could control a terminal."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def json_printable(encoded: str) -> str:
-    """The same JSON, with the controls that JSON lets through spelt as its own escapes."""
+    """Escape those characters in encoded JSON, using JSON's own escapes."""
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded)
 
 
@@ -25,12 +25,12 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 
 def well_formed(text: str) -> str:
-    """The text without lone surrogates, which JSON can carry and UTF-8 cannot."""
+    """Replace lone surrogates, which are valid in JSON but not in UTF-8."""
     return text.encode(errors="replace").decode()
 
 
 def head_and_tail(text: str, limit: int) -> str:
-    """At most `limit` characters of the text, and a mark where the middle was left out."""
+    """Shorten text to `limit` characters by replacing its middle with a marker."""
     if len(text) <= limit:
         return text
     half = limit // 2
@@ -39,13 +39,12 @@ def head_and_tail(text: str, limit: int) -> str:
 
 
 def paragraphs(*parts: str | None) -> str:
-    """The parts that are not empty, with blank lines between them."""
+    """Join the non-empty parts with blank lines."""
     return "\n\n".join(filter(None, parts))
 
 
 @cache
 def camel_case(name: str) -> str:
-    """A field's name as JSON has it."""
     first, *rest = name.split("_")
     return first + "".join(map(str.capitalize, rest))
 
@@ -58,6 +57,6 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing."""
+    """Return " Did you mean 'x'?" to append to a message, or "" if nothing is close."""
     match = nearest(word, known)
     return f" Did you mean {match!r}?" if match else ""

@@ -1,4 +1,4 @@
-"""Reading users' YAML so that a mistake in it can be given a line."""
+"""Reading users' YAML with line numbers, for error messages."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,19 +14,19 @@ KeyPath = Sequence[str | int]
 class _Composer(Composer):
     def compose_scalar_node(self, anchor: Any) -> Any:
         event = self.parser.peek_event()
-        # As a tag, the `!` would vanish from the check `! grep TODO file`, and so invert it.
+        # YAML would read the `!` in `! grep TODO file` as a tag and drop it, inverting the check.
         if str(event.tag).startswith("!"):
             problem = "a value that starts with ! needs quotes around it"
             raise ComposerError(None, None, problem, event.start_mark)
         return super().compose_scalar_node(anchor)
 
 
-class _AsWritten(RoundTripConstructor):
+class _NumbersAsText(RoundTripConstructor):
     pass
 
 
 for _kind in "int", "float", "timestamp":
-    _AsWritten.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+    _NumbersAsText.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
 
 
 def load_yaml(text: str, *, numbers_as_text: bool = False) -> Any:
@@ -37,7 +37,7 @@ def load_yaml(text: str, *, numbers_as_text: bool = False) -> Any:
     yaml = YAML(typ="rt")
     yaml.Composer = _Composer
     if numbers_as_text:
-        yaml.Constructor = _AsWritten
+        yaml.Constructor = _NumbersAsText
     return yaml.load(text)
 
 
@@ -47,7 +47,7 @@ def line_of(document: Any, path: KeyPath) -> int:
     for key in path:
         if not isinstance(node, CommentedMap | CommentedSeq):
             break
-        # A key that a merge brought in has no position in this map.
+        # A key that came from a YAML merge (`<<`) has no position in this map.
         position = (node.lc.data or {}).get(key)
         if position is None:
             break

@@ -119,7 +119,10 @@ def test_a_refused_callback_is_reported_and_can_be_retried(shop, site, receiver)
     receiver.answers.append(404)
     site.start_here()
     run = shop.settled(site.submit("Do"))
-    assert "callback was given up on" in site.event("operator_notified", run.id)["message"]
+    assert (
+        "callback failed, and will not be retried"
+        in site.event("operator_notified", run.id)["message"]
+    )
 
     assert site.order(run.id, "retry").ok
 

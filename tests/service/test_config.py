@@ -37,14 +37,14 @@ triggers:
         ("triggers:\n- checks: ! grep x f", ":2: .*Quote the value: checks: '! grep x f'"),
     ],
 )
-def test_text_that_yaml_cannot_take_gets_its_cause(site, text, words):
+def test_invalid_yaml_is_reported_with_its_cause(site, text, words):
     site.triggers_file.write_text(text, "utf-8")
 
     with pytest.raises(UserError, match=words):
         load(site)
 
 
-def test_an_unusable_workspace_or_soul_file_takes_out_its_trigger_alone(site):
+def test_an_unusable_workspace_or_soul_file_skips_only_its_trigger(site):
     (site.root / "soul.md").write_text("café", "latin-1")
     site.trigger("good")
     site.trigger("long", workspacePath="/" + "x" * 5000)

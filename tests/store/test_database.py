@@ -18,7 +18,7 @@ def messages(store):
         return sorted(notice.message for notice in inbox.listing(db, unread_only=False))
 
 
-def test_waiting_writes_share_one_commit_and_a_failing_one_spoils_no_other(tmp_path):
+def test_waiting_writes_share_one_commit_and_a_failing_one_affects_no_other(tmp_path):
     wakes, statements = [], []
     store = Database(tmp_path / "db", lambda: wakes.append(None))
 
@@ -107,7 +107,7 @@ def test_many_threads_share_a_few_connections_to_read(tmp_path, monkeypatch):
         assert len(set(pool.map(read, range(200)))) <= database.READERS
 
 
-def test_readers_that_never_finish_shut_no_other_out(tmp_path):
+def test_readers_that_never_finish_block_no_other_reader(tmp_path):
     with closing(Database(tmp_path / "db")) as store, ExitStack() as held:
         for _ in range(database.READERS):
             held.enter_context(store.reading())

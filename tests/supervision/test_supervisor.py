@@ -62,7 +62,7 @@ def test_delays_double_with_jitter_until_three_respawns_are_spent():
     assert plan_respawn(3, STABLE_AFTER_S, 0.5) == RespawnPlan(1, 0.375)
 
 
-def test_a_child_that_dies_before_it_is_told_to_begin_is_restarted(tree):
+def test_an_actor_that_dies_before_it_is_told_to_begin_is_restarted(tree):
     def start(incarnation):
         ref = Worker.start(incarnation, tree.history)
         if not tree.history:
@@ -76,7 +76,7 @@ def test_a_child_that_dies_before_it_is_told_to_begin_is_restarted(tree):
     assert tree.fatal.empty()
 
 
-def test_children_start_in_order_and_stop_in_reverse_after_the_workers(tree):
+def test_core_actors_start_in_order_and_stop_in_reverse_after_the_workers(tree):
     tree.start([worker(tree, "a"), worker(tree, "b")])
     tree.ensure(worker(tree, "job"))
     eventually(lambda: "job began" in tree.history)
@@ -86,7 +86,7 @@ def test_children_start_in_order_and_stop_in_reverse_after_the_workers(tree):
     assert tree.history == ["a began", "b began", "job began", "job ended", "b ended", "a ended"]
 
 
-def test_the_budget_is_refilled_once_a_child_has_stayed_up(tree):
+def test_the_restart_budget_is_reset_once_an_actor_has_stayed_up(tree):
     tree.start([worker(tree, "a")])
 
     for _ in range(2):
@@ -100,7 +100,7 @@ def test_the_budget_is_refilled_once_a_child_has_stayed_up(tree):
     assert tree.fatal.empty()
 
 
-def test_a_child_that_is_given_up_on_stays_visible_and_can_be_revived(tree):
+def test_an_actor_with_no_restarts_left_stays_visible_and_can_be_restarted(tree):
     causes = queue.SimpleQueue()
     tree.start([worker(tree, "a", on_give_up=causes.put)])
     for _ in range(3):
@@ -116,7 +116,7 @@ def test_a_child_that_is_given_up_on_stays_visible_and_can_be_revived(tree):
     assert tree.fatal.empty()
 
 
-def test_a_child_that_tries_to_exit_the_process_only_crashes_itself(tree):
+def test_an_actor_that_tries_to_exit_the_process_only_crashes_itself(tree):
     tree.start([worker(tree, "a"), worker(tree, "b")])
 
     tree.tell("a", lambda _actor: exit(3))
@@ -125,13 +125,13 @@ def test_a_child_that_tries_to_exit_the_process_only_crashes_itself(tree):
     assert "b ended" not in tree.history
 
 
-def test_health_names_a_hung_actor_until_it_gets_on_again(site):
+def test_health_names_a_hung_actor_until_it_makes_progress(site):
     site.trigger()
     tree, release = site.start_here().service.tree, threading.Event()
     tree.start([ActorSpec("slow", lambda incarnation: Worker.start(incarnation, []))])
 
     def hang(actor):
-        actor.patience_s = 0
+        actor.incarnation.hang_timeout_s = 0
         actor.touch()
         release.wait(60)
 
@@ -144,7 +144,7 @@ def test_health_names_a_hung_actor_until_it_gets_on_again(site):
     eventually(lambda: site.http.get(f"{site.url}/health").json() == {"status": "ok"})
 
 
-def test_a_crashed_session_goes_on_from_the_store(site, model):
+def test_a_crashed_session_resumes_from_the_store(site, model):
     site.trigger()
     site.start_here()
     run_id = site.submit("go", held := Hold(bash("echo once >> ledger")))
@@ -191,3 +191,4 @@ def test_a_hung_session_ends_as_stuck_and_frees_its_slot(site, monkeypatch):
 
     assert site.ended(good).state == "success"
     assert (site.run(bad).state, site.run(bad).reason) == ("stuck", "stall")
+    assert site.run(bad).detail.startswith("The run made no progress for 1 s, outside")

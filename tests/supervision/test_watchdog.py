@@ -5,7 +5,7 @@ import threading
 from workrail_actors.supervision import actor
 
 
-def test_systemd_hears_of_readiness_and_gets_no_ping_while_a_core_actor_hangs(site, monkeypatch):
+def test_systemd_is_told_of_readiness_and_gets_no_ping_while_a_core_actor_hangs(site, monkeypatch):
     folder = site.cleanup.enter_context(tempfile.TemporaryDirectory())  # a socket's path is short
     systemd = site.cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
     systemd.bind(f"{folder}/notify")
@@ -13,7 +13,7 @@ def test_systemd_hears_of_readiness_and_gets_no_ping_while_a_core_actor_hangs(si
     notices = iter(lambda: systemd.recv(1000).decode(), None)
     site.env |= {"NOTIFY_SOCKET": f"{folder}/notify", "WATCHDOG_USEC": "200000"}
     site.trigger()
-    monkeypatch.setattr(actor, "PATIENCE_S", 0.5)
+    monkeypatch.setattr(actor, "HANG_TIMEOUT_S", 0.5)
     store, freed = site.start_here().service.store, threading.Event()
 
     assert next(notices) == "READY=1"

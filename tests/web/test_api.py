@@ -24,7 +24,7 @@ def clock():
 
 @pytest.fixture
 def daemon(site, clock):
-    site.trigger(goal="Mend it")
+    site.trigger(goal="Fix it")
     return site.start_here(clock)
 
 
@@ -52,14 +52,14 @@ def test_the_tree_lists_every_actor_in_starting_order(site, daemon):
 
 def test_triggers_and_workflows_are_listed_without_secrets(site):
     site.env["SECRET"] = "dummy-hook-secret"
-    site.trigger(goal="Mend it", hmacSecret="$SECRET")
+    site.trigger(goal="Fix it", hmacSecret="$SECRET")
     site.trigger("broken", workflowId="missing")
     site.start_here()
 
     listed = data(site, "triggers")
 
     assert listed["triggers"] == [
-        {"id": "hook", "provider": "generic", "workflowId": "two-steps", "goal": "Mend it"}
+        {"id": "hook", "provider": "generic", "workflowId": "two-steps", "goal": "Fix it"}
         | {"workspacePath": str(site.workspace), "sandboxOff": False}
     ]
     assert any("broken" in problem for problem in listed["problems"])
@@ -94,7 +94,7 @@ def test_sessions_are_filtered_paged_and_found_by_prefix(site, daemon):
         ("/triggers/zz", 404, "no trigger"),
     ],
 )
-def test_a_mistaken_request_is_told_what_is_wrong(site, daemon, path, status, words):
+def test_an_invalid_request_is_told_what_is_wrong(site, daemon, path, status, words):
     answer = ask(site, path)
 
     assert answer.status_code == status
@@ -131,7 +131,7 @@ def test_a_ticket_works_once_and_not_for_long(site, daemon, clock):
     assert sign_in(site, second).status_code == 401
 
 
-def test_a_pass_ends_and_can_be_neither_stretched_nor_renewed(site, daemon, clock):
+def test_a_pass_expires_and_can_be_neither_extended_nor_renewed(site, daemon, clock):
     given = sign_in(site, ticket(site)).json()["data"]["pass"]
 
     assert site.settings.token_file.read_text() not in given

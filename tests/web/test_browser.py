@@ -120,7 +120,7 @@ def test_a_gate_is_rejected_and_then_approved_by_keyboard_at_phone_width(page, s
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
 
 
-def test_a_verdict_on_a_page_that_is_out_of_date_does_not_decide_the_next_gate(page, site):
+def test_an_approval_on_a_page_that_is_out_of_date_does_not_decide_the_next_gate(page, site):
     run_id = site.submit("Gate", advance("Plan A"), advance("Plan B"), trigger_id="gated")
     site.parked(run_id)
     page.route("**/live*", lambda route: route.abort())
@@ -150,7 +150,7 @@ def test_a_run_whose_child_is_at_the_cost_cap_is_resumed_under_a_higher_one(page
 
     button(page, "Resume").click()
     button(page, "Go on").click()
-    expect(page.locator("#resume output")).to_contain_text("cannot go on under a cap of $10")
+    expect(page.locator("#resume output")).to_contain_text("cannot continue under a cap of $10")
     page.get_by_label("A new cost cap").fill("75.5")
     button(page, "Go on").click()
 

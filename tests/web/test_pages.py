@@ -66,7 +66,7 @@ def test_the_diagram_shows_skipped_steps_loops_and_where_a_run_failed(site):
     assert all(words in page for words in ("2 times", "maxTurns", f"session retry {run.id[:8]}"))
 
 
-def test_a_long_run_is_paged_by_turns_with_each_result_beside_its_call(site):
+def test_a_long_run_is_paged_by_turns_with_each_result_next_to_its_call(site):
     site.trigger()
     site.start_here()
     run = site.finish("Long", *(call("Read", filePath=f"file-{n}.") for n in range(1, 44)))
@@ -170,5 +170,5 @@ def test_a_diff_that_was_cut_short_or_is_binary_is_still_split_by_file():
     assert found == [("logo.png", 0, 0), ("a b.sql", 2, 1)]
 
 
-def test_marks_that_would_reorder_or_break_a_note_are_spelt_out():
+def test_marks_that_would_reorder_or_break_a_note_are_escaped():
     assert markdown("a\u202eb\ud800\r\nc") == "<p>a\\u202eb\\ud800\nc</p>\n"

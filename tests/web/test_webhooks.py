@@ -42,7 +42,7 @@ def raw(site, data):
         return connection.makefile("rb").readline().decode().strip()
 
 
-def test_each_kind_of_proof_is_checked_against_the_raw_body(running):
+def test_each_kind_of_signature_is_checked_against_the_raw_body(running):
     def status(body=BODY, **headers):
         return send(running, body, "signed", **headers).status_code
 
@@ -107,7 +107,7 @@ def test_a_forges_largest_body_is_taken_and_a_larger_one_is_refused_unread(runni
     assert endless.status_code == 413
 
 
-def test_slow_clients_and_huge_headers_are_turned_away(running, monkeypatch):
+def test_slow_clients_and_huge_headers_are_refused(running, monkeypatch):
     start = b"POST /webhook/hook HTTP/1.1\r\nHost: localhost\r\n"
 
     assert raw(running, start + b"X: " + b"x" * 66_000).startswith("HTTP/1.1 431")
@@ -128,7 +128,7 @@ def test_an_unmet_condition_and_a_ping_are_acknowledged_and_run_nothing(running)
     assert "sessionId" in running.post({"action": "opened"}, "picky").json()
 
 
-def test_a_full_queue_gives_429_but_still_knows_a_repeated_delivery(running, monkeypatch):
+def test_a_full_queue_gives_429_but_still_recognises_a_repeated_delivery(running, monkeypatch):
     first = running.submit("held", Hold(), trigger_id="serial", headers={"Idempotency-Key": "a"})
     running.submit("waiting", trigger_id="serial")
 

@@ -1,4 +1,4 @@
-"""An Errand: one attempt at one delivery, on a thread of its own so that it holds back no other."""
+"""A DeliveryAttempt: tries one delivery once, on its own thread so that it delays no other."""
 
 from contextlib import suppress
 from functools import partial
@@ -18,8 +18,11 @@ from workrail_actors.store.runs import Run
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
 from workrail_actors.workspace.git.clone import Unreachable
 
-# By then it has failed for about a minute.
-_TELL_AT_ATTEMPT = 6
+# The operator is told at this attempt, after about a minute of failures.
+_NOTIFY_AT_ATTEMPT = 6
+# With pauses that double from 2 seconds to 15 minutes, these take about five hours.
+MOST_ATTEMPTS = 30
+LONGEST_PAUSE_S = 900
 
 
 def attempt_spec(service: RunService, seq: int) -> ActorSpec:
@@ -30,7 +33,9 @@ def attempt_spec(service: RunService, seq: int) -> ActorSpec:
         with service.store.reading() as db:
             delivery = deliveries.get(db, seq)
         failure = UserError(f"It kept crashing: {cause}")
-        retry_write(partial(_settle, service, delivery, failure), service.tree.stopping.wait)
+        retry_write(
+            partial(_record_outcome, service, delivery, failure), service.tree.stopping.wait
+        )
 
     return ActorSpec(
         name, lambda incarnation: DeliveryAttempt.start(incarnation, service, seq), give_up
@@ -46,12 +51,13 @@ class DeliveryAttempt(SupervisedActor[Never]):
         service = self._service
         with service.store.reading() as db:
             ctx = DeliveryContext.load(db, deliveries.get(db, self._seq), service.tree.masker)
-        # If it is left as being sent, the next start takes it up just as after a crash.
+        # If interrupted, the delivery stays `sending`, and is retried at the next start.
         with self.waiting(), suppress(Cancelled, StoreUnavailable):
             if ctx.delivery.state == "sending":
                 outcome = self._attempt(ctx)
                 retry_write(
-                    partial(_settle, service, ctx.delivery, outcome), self.incarnation.cancel.wait
+                    partial(_record_outcome, service, ctx.delivery, outcome),
+                    self.incarnation.cancel.wait,
                 )
         self.stop()
 
@@ -94,19 +100,19 @@ class DeliveryAttempt(SupervisedActor[Never]):
                 service.put_in_inbox(text.short_message(ctx), run, ctx.delivery.id)
                 return Receipt("in the inbox")
             case DeliveryKind.CHAIN:
-                return self._start_next(ctx)
+                return self._start_chained_run(ctx)
             case _:
                 assert_never(kind)
 
-    def _start_next(self, ctx: DeliveryContext) -> Receipt:
-        verdict = self._service.submit_after(chain.next_request(ctx), ctx.checkout)
-        if isinstance(verdict, intake.QueueFull):
-            raise TryLater(f"The queue is full, with {verdict.depth} runs.")
-        return Receipt(f"run {verdict.run.id[:8]}")
+    def _start_chained_run(self, ctx: DeliveryContext) -> Receipt:
+        admission = self._service.submit_after(chain.next_request(ctx), ctx.checkout)
+        if isinstance(admission, intake.QueueFull):
+            raise TryLater(f"The queue is full, with {admission.depth} runs.")
+        return Receipt(f"run {admission.run.id[:8]}")
 
 
-def _settle(service: RunService, sent: Delivery, outcome: Receipt | Exception) -> None:
-    """Store how the attempt went, with all that follows from it, and then say so."""
+def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exception) -> None:
+    """Store an attempt's outcome, end the run if nothing is left to deliver, and emit events."""
     now, again_at = service.clock.now(), None
     if isinstance(outcome, Exception):
         again_at = retry_at(outcome, sent.attempts, now)
@@ -121,9 +127,9 @@ def _settle(service: RunService, sent: Delivery, outcome: Receipt | Exception) -
         else:
             killed = sent.kind.is_result and run.ended_at is not None
             deliveries.mark_undelivered(db, sent, error, None if killed else again_at)
-        if sent.kind.is_code:  # the others were waiting for its link
+        if sent.kind.is_code:  # the others were waiting for the pull request's link
             others = deliveries.of_run(db, run.id)
-            deliveries.hurry(db, [d for d in others if (d.state, d.attempts) == ("pending", 0)])
+            deliveries.make_due(db, [d for d in others if (d.state, d.attempts) == ("pending", 0)])
         return run, lifecycle.end_if_delivered(db, run.id, now, notify=service.has_notify_webhook)
 
     run, finished = service.store.write(record)
@@ -133,27 +139,19 @@ def _settle(service: RunService, sent: Delivery, outcome: Receipt | Exception) -
     else:
         pause_s = None if again_at is None else round(again_at - now)
         emit(DeliveryFailed(sent.id, sent.kind, error, sent.attempts, pause_s))
-        if again_at is None and not sent.kind.is_result:  # else the run's own ending says it
-            service.notify(f"Its {sent.kind} was given up on. {error}", run)
-        elif again_at and sent.attempts == _TELL_AT_ATTEMPT and sent.kind.is_result:
-            service.notify(f"Its {sent.kind} keeps failing, and is still being tried. {error}", run)
+        if again_at is None and not sent.kind.is_result:  # a failed result is reported by the run
+            service.notify(f"Its {sent.kind} failed, and will not be retried. {error}", run)
+        elif again_at and sent.attempts == _NOTIFY_AT_ATTEMPT and sent.kind.is_result:
+            service.notify(f"Its {sent.kind} keeps failing. Retries continue. {error}", run)
     if finished:
         service.announce_ended(finished)
     service.wake_courier()
 
 
-# When a delivery that failed is tried again.
-
-
-# With pauses that double from 2 seconds to 15 minutes, these take about five hours.
-MOST_ATTEMPTS = 30
-LONGEST_PAUSE_S = 900
-
-
 def retry_at(error: Exception, attempts: int, now: float) -> float | None:
-    """None if waiting will not help, or has not."""
-    passing = isinstance(error, TryLater | Unreachable | StoreUnavailable)
-    if not passing or attempts >= MOST_ATTEMPTS:
+    """Return when to retry a failed delivery, or None if it should not be retried."""
+    transient = isinstance(error, TryLater | Unreachable | StoreUnavailable)
+    if not transient or attempts >= MOST_ATTEMPTS:
         return None
     earliest = error.until if isinstance(error, RateLimited) else now
     return max(now + min(2.0**attempts, LONGEST_PAUSE_S), earliest)

@@ -1,4 +1,4 @@
-"""The Janitor: removes what finished runs no longer need, away from the threads that matter."""
+"""The Janitor: removes finished runs' scratch folders, and whatever is older than retentionDays."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,7 +21,7 @@ from workrail_actors.workspace.git.command import Git
 from workrail_actors.workspace.git.worktree import Worktree, remove_folder
 
 PRUNE_EVERY_S = 3600
-_LOOK_AGAIN_S = 1
+_RECHECK_S = 1
 _RUNS_AT_A_TIME = 50
 
 
@@ -36,7 +36,7 @@ class Janitor(SupervisedActor[Wake]):
 
     def handle(self, message: Wake) -> None:
         if not self.actor_inbox.empty():
-            return  # one look answers all the wakes before it
+            return  # the pass for the last Wake covers the earlier ones
         service = self._service
         with self.waiting():
             all_gone = self._remove_scratch_folders()
@@ -44,16 +44,16 @@ class Janitor(SupervisedActor[Wake]):
                 self._next_prune = service.clock.monotonic() + PRUNE_EVERY_S
                 with suppress(StoreUnavailable, Cancelled):
                     self._prune(service.clock.now() - service.config.retention_days * DAY_S)
-        wait_s = self._next_prune - service.clock.monotonic() if all_gone else _LOOK_AGAIN_S
+        wait_s = self._next_prune - service.clock.monotonic() if all_gone else _RECHECK_S
         service.tree.tell_later(self.incarnation, wait_s, Wake())
 
     def _remove_scratch_folders(self) -> bool:
-        """False if one has to wait: a run ends a moment before its Session does."""
+        """Return False if one is still in use: a run ends a moment before its Session stops."""
         service = self._service
         folders = {path.name: path for path in scratch_folders(service.config.settings).glob("*")}
         with service.store.reading() as db:
             finished = runs.ended_among(db, folders)
-        live = {child.name for child in service.tree.actors()}
+        live = {actor.name for actor in service.tree.actors()}
         unused = [run_id for run_id in finished if session_name(run_id) not in live]
         for run_id in unused:
             remove_folder(folders[run_id])
@@ -63,7 +63,7 @@ class Janitor(SupervisedActor[Wake]):
         service, settings = self._service, self._service.config.settings
         with service.store.reading() as db:
             installed = runs.installed_at(db)
-        # Files from before our first start are WorkRail's, and stay.
+        # Event files older than this installation belong to the original WorkRail, and are kept.
         for day in logged_days(settings.events_dir):
             if utc_day(installed) <= day < utc_day(before):
                 day_file(settings.events_dir, day).unlink(missing_ok=True)
@@ -83,12 +83,12 @@ class Janitor(SupervisedActor[Wake]):
     def _prune_worktree(self, checkout: Checkout) -> None:
         service = self._service
         with service.store.reading() as db:
-            run, owed = runs.get(db, checkout.run_id), deliveries.of_run(db, checkout.run_id)
+            run, sent = runs.get(db, checkout.run_id), deliveries.of_run(db, checkout.run_id)
         try:
             clone = Clone(
                 Git.of(Path(checkout.repository), service.config.settings, self.incarnation.cancel)
             )
-            fate = _remove_if_delivered(Worktree(clone, checkout), owed)
+            fate = _remove_if_delivered(Worktree(clone, checkout), sent)
         except UserError:  # such as a repository that was moved: what cannot be compared stays
             fate = "kept"
         service.store.write(lambda db: checkouts.set_fate(db, run.id, fate))
@@ -96,19 +96,17 @@ class Janitor(SupervisedActor[Wake]):
             service.notify(f"{checkout.path} is kept, as its work was never delivered.", run)
 
 
-# Removing an old run's worktree, unless it holds work that exists nowhere else.
-
-
-def _remove_if_delivered(worktree: Worktree, owed: Sequence[Delivery]) -> Fate:
+def _remove_if_delivered(worktree: Worktree, sent: Sequence[Delivery]) -> Fate:
+    """Remove an old run's worktree, unless it holds work that exists nowhere else."""
     checkout, clone = worktree.checkout, worktree.clone
-    if any(delivery.kind.is_result and delivery.state != "delivered" for delivery in owed):
+    if any(delivery.kind.is_result and delivery.state != "delivered" for delivery in sent):
         return "kept"
     writable = checkout.branch and worktree.exists
     if writable and worktree.snapshot() != clone.tree_of(checkout.commit_id or checkout.start):
         return "kept"
     worktree.remove()
     # A commit that was not pushed lives on in its branch.
-    local = any(delivery.kind is DeliveryKind.COMMIT for delivery in owed)
+    local = any(delivery.kind is DeliveryKind.COMMIT for delivery in sent)
     if checkout.branch and not (local and checkout.branch == worktree.local_branch):
         clone.set_branch(worktree.local_branch, None)
     return "removed"

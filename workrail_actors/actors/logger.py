@@ -1,4 +1,4 @@
-"""The Logger: the only writer of the JSONL files. It wakes whoever is following them."""
+"""The Logger: the only writer of the JSONL files. After a write it wakes `logs --follow`."""
 
 import os
 from collections import defaultdict
@@ -47,8 +47,9 @@ class Logger(SupervisedActor[Wake]):
         for path, batch in by_file.items():
             written = _append(path, [self._render(line.record) for line in batch])
             if path == today and written < len(batch):
-                # The count itself came last, so it is among the lost, and is carried on.
-                self._queue.count_dropped(len(batch) - written + dropped - bool(dropped))
+                # The EventsDropped line was last, so it was lost too. Keep its count for later.
+                lost = len(batch) - written - (1 if dropped else 0)
+                self._queue.count_dropped(lost + dropped)
         with suppress(OSError):
             files.wake_followers(self._events_dir)
 
@@ -60,11 +61,11 @@ class Logger(SupervisedActor[Wake]):
 
 
 def _append(path: Path, lines: list[bytes]) -> int:
-    """Gives how many lines were written whole. The file is opened anew, as it may be removed."""
+    """Append lines, and return how many were written whole. Reopens the file: it may be removed."""
     try:
         with open(path, "a+b", buffering=0, opener=private_opener) as file:
             size = os.fstat(file.fileno()).st_size
-            # After a crash or a full disk the last line may be cut: it must not spoil the next.
+            # A crash or a full disk may have cut the last line short. Start a new one.
             if size and os.pread(file.fileno(), 1, size - 1) != b"\n":
                 file.write(b"\n")
             data = b"".join(lines)

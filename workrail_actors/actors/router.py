@@ -1,4 +1,4 @@
-"""The Router: decides which queued run starts, and when. It keeps nothing but what is stored."""
+"""The Router: starts queued runs as slots become free. All its lasting state is in the store."""
 
 import math
 from dataclasses import dataclass
@@ -9,16 +9,16 @@ from workrail_actors.store import lifecycle, runs
 from workrail_actors.store.database import RETRY_S, Db, StoreUnavailable
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 
-# Wall-clock time jumps when a machine sleeps, and other processes may write the store.
-LOOK_EVERY_S = 30
-# One look serves a whole burst of webhooks. They so get their answers before more Sessions
-# compete with them for the interpreter.
+# The longest wait between checks: the wall clock can jump, and other processes write the store.
+CHECK_EVERY_S = 30
+# During a burst of webhooks, starting runs is delayed. The webhooks are then answered before new
+# Sessions compete with them for the GIL.
 BURST_GAP_S, LONGEST_BURST_S = 0.03, 0.5
 
 
 @dataclass(frozen=True, slots=True)
 class FillSlots:
-    pass
+    """Start as many queued runs as there are free slots."""
 
 
 class Router(SupervisedActor[Wake | FillSlots]):
@@ -29,11 +29,11 @@ class Router(SupervisedActor[Wake | FillSlots]):
         super().__init__(incarnation)
         self._service, self._only_root = service, only_root
         self._woken_at = -math.inf
-        self._held_since: float | None = None
-        self._busy = 0
+        self._delayed_since: float | None = None
+        self._running = 0
 
     def begin(self) -> None:
-        # An earlier Router may have died between marking a run and asking for its Session.
+        # A previous Router may have crashed after marking a run as running, before starting it.
         with self._service.store.reading() as db:
             self._start(runs.running_ids(db))
         self.incarnation.tell(FillSlots())
@@ -42,28 +42,28 @@ class Router(SupervisedActor[Wake | FillSlots]):
         now = self._service.clock.monotonic()
         in_burst = self._service.webhooks_in_progress > 1
         if isinstance(message, Wake):
-            # With little at work, wakes in a row are one run's end and the next one's request.
-            if self._busy > 1 or self._held_since:
+            # With at most one run going, two quick wakes are just its end and the next request.
+            if self._running > 1 or self._delayed_since:
                 in_burst |= now - self._woken_at < BURST_GAP_S
             self._woken_at = now
         if in_burst:
-            self._held_since = self._held_since or now
-            if now - self._held_since < LONGEST_BURST_S:
+            self._delayed_since = self._delayed_since or now
+            if now - self._delayed_since < LONGEST_BURST_S:
                 self._service.tree.tell_later(self.incarnation, BURST_GAP_S, FillSlots())
                 return
-        self._held_since = None
+        self._delayed_since = None
         if not self._service.tree.stopping.is_set():
-            self._look()
+            self._fill_slots()
 
-    def _look(self) -> None:
+    def _fill_slots(self) -> None:
         service = self._service
         try:
-            started, self._busy, due = service.store.write(self._route)
+            started, self._running, due = service.store.write(self._route)
         except StoreUnavailable:
             service.tree.tell_later(self.incarnation, RETRY_S, FillSlots())
             return
         self._start(started)
-        wait_s = LOOK_EVERY_S if due is None else min(due - service.clock.now(), LOOK_EVERY_S)
+        wait_s = CHECK_EVERY_S if due is None else min(due - service.clock.now(), CHECK_EVERY_S)
         service.tree.tell_later(self.incarnation, wait_s, FillSlots())
 
     def _route(self, db: Db) -> tuple[list[str], int, float | None]:

@@ -1,4 +1,4 @@
-"""A Session: one run's agent, one turn to a message."""
+"""A Session: runs one run's agent, one turn per message."""
 
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -20,26 +20,26 @@ from workrail_actors.workspace.sandbox.probe import NoSandbox
 if TYPE_CHECKING:
     from workrail_actors.agent.loop import Agent
 
-# Beyond the stall timeout, which file tools keep by themselves.
+# Added to the stall timeout, so that a file tool's own timeout comes first.
 _GRACE_S = 10
-# A run that was killed is cancelled too. It has ended already, so parking it changes nothing.
-_STOPPED = Parked(ParkReason.SHUTDOWN, "The daemon stopped. It goes on at the next start.")
+# A killed run is cancelled too, but it has already ended, so parking it changes nothing.
+_STOPPED = Parked(ParkReason.SHUTDOWN, "The daemon stopped. The run resumes at its next start.")
 
 
 @dataclass(frozen=True, slots=True)
 class TakeTurn:
-    pass
+    """Make one model call, and run its tools."""
 
 
 def session_spec(service: RunService, run_id: str) -> ActorSpec:
     name = session_name(run_id)
 
     def give_up(cause: str) -> None:
-        service.end(run_id, Ended(RunState.ERROR, "crashed", f"Its session kept crashing: {cause}"))
+        service.end(run_id, Ended(RunState.ERROR, "crashed", f"The run kept crashing: {cause}"))
         service.tree.replace(name, None)
 
-    def hang() -> None:
-        detail = "It stopped getting on, outside any model call or command."
+    def hang(timeout_s: float) -> None:
+        detail = f"The run made no progress for {timeout_s:g} s, outside any model call or command."
         service.log.emit(AgentStuck("stall", detail), run_id)
         retry_write(
             partial(service.end, run_id, Ended(RunState.STUCK, "stall", detail)),
@@ -57,13 +57,13 @@ class Session(SupervisedActor[TakeTurn]):
         self._service, self._run_id = service, run_id
         self._cleanup = ExitStack()
         self._agent: Agent | None = None
-        self._settled = True
+        self._outcome_saved = True
 
     def begin(self) -> None:
         with self._service.store.reading() as db:
             self._run = runs.get(db, self._run_id)
-        self._settled = self._run.state is not RunState.RUNNING
-        if self._settled:
+        self._outcome_saved = self._run.state is not RunState.RUNNING
+        if self._outcome_saved:
             self.stop()
         else:
             self.handle(TakeTurn())
@@ -72,44 +72,43 @@ class Session(SupervisedActor[TakeTurn]):
         outcome: Parked | Ended | None
         try:
             self.incarnation.cancel.check()
-            self._agent = self._agent or self._open(self._run)
+            self._agent = self._agent or self._create_agent(self._run)
             outcome = self._agent.turn()
         except Cancelled:
             outcome = _STOPPED
         except NoSandbox as error:
             outcome = Parked(ParkReason.SANDBOX, f"{error}\nThen reload the daemon.")
         except Unreachable as error:
-            detail = f"The repository cannot be fetched, and is tried each minute. {error}"
+            detail = f"The repository cannot be fetched. Retrying every minute. {error}"
             outcome = Parked(ParkReason.REMOTE, detail, self._service.clock.now() + 60)
         except UserError as error:
             outcome = Ended(RunState.ERROR, "cannot_run", str(error))
         if outcome is None:
             self.incarnation.tell(TakeTurn())
         else:
-            self._settle(outcome)
+            self._save_outcome(outcome)
             self.stop()
 
-    def _open(self, run: Run) -> "Agent":
+    def _create_agent(self, run: Run) -> "Agent":
         service, config = self._service, self._service.config
         with service.store.reading() as db:
             request = intake.request_of(db, run.id)
-        began = SessionStarted(run.workflow_id, run.workspace, run.parent_id)
-        service.log.about(run)(SessionResumed(run.workflow_id) if run.started_at else began)
+        started = SessionStarted(run.workflow_id, run.workspace, run.parent_id)
+        service.log.about(run)(SessionResumed(run.workflow_id) if run.started_at else started)
         if run.item:
             service.wake_courier()  # for the status comment
-        self.patience_s = request.settings.agent_config.stall_timeout_seconds + _GRACE_S
+        stall_timeout_s = request.settings.agent_config.stall_timeout_seconds
+        self.incarnation.hang_timeout_s = stall_timeout_s + _GRACE_S
         with self.waiting():
-            from workrail_actors.agent.loop import Agent  # with the SDK, which takes a second
+            from workrail_actors.agent.loop import Agent  # slow: it loads the model's SDK
 
         ctx = AgentContext(
-            *(
-                config.settings,
-                service.store,
-                service.log,
-                service.clock,
-                service.tree.masker,
-                config.catalog,
-            ),
+            config.settings,
+            service.store,
+            service.log,
+            service.clock,
+            service.tree.masker,
+            config.catalog,
             cancel=self.incarnation.cancel,
             sandbox_backend=config.probe.backend,
             protected=config.protected,
@@ -121,22 +120,22 @@ class Session(SupervisedActor[TakeTurn]):
         )
         return Agent(run, request, ctx, self._cleanup)
 
-    def _settle(self, outcome: Parked | Ended) -> None:
+    def _save_outcome(self, outcome: Parked | Ended) -> None:
         service, run = self._service, self._run
-        self._settled = True
+        self._outcome_saved = True
         change = (
             partial(service.park, run, outcome)
             if isinstance(outcome, Parked)
             else partial(service.end, run.id, outcome)
         )
-        # Left as running, it is picked up at the next start just as after a crash.
+        # If the write fails, the run stays `running`, and is resumed at the next start.
         with self.waiting(), suppress(StoreUnavailable):
             self._cleanup.close()
             retry_write(change, self.incarnation.cancel.wait)
 
     def on_stop(self) -> None:
-        if not self._settled:  # the stop came between two turns
-            self._settle(_STOPPED)
+        if not self._outcome_saved:  # the stop came between two turns
+            self._save_outcome(_STOPPED)
         super().on_stop()
 
     def end(self) -> None:

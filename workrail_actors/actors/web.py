@@ -1,4 +1,4 @@
-"""Web: serves one ASGI application on a socket that outlives it, so a restart refuses nobody."""
+"""The Web actor: serves an ASGI app. Its socket outlives it, so a restart refuses no connection."""
 
 import asyncio
 import socket
@@ -26,6 +26,7 @@ class ServerDied:
 
 
 def listen(host: str, port: int, setting: str) -> socket.socket:
+    """Open a listening socket. `setting` is the name to suggest if the port is taken."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -78,7 +79,7 @@ class Web(SupervisedActor[ServerDied]):
     def _serve(self) -> None:
         try:
             self._server.run([self._listener.dup()])
-        except BaseException as error:  # uvicorn gives up by SystemExit
+        except BaseException as error:  # uvicorn reports failure with SystemExit
             if not self._server.serving.done():
                 self._server.serving.set_exception(RuntimeError(repr(error)))
             self.incarnation.tell(ServerDied(error))
@@ -101,7 +102,7 @@ class _Server(uvicorn.Server):
 
 
 class _BoundedHttp(HttpToolsProtocol):
-    """uvicorn limits neither the size of a request's headers nor the time that they take."""
+    """Limits the size of a request's headers and the time they take, which uvicorn does not."""
 
     _header_bytes: int | None = 0  # None while a body is being read
     _header_timer: asyncio.TimerHandle | None = None

@@ -1,4 +1,4 @@
-"""All that the daemon reads from its files, as one value that a reload replaces whole."""
+"""The daemon's configuration: settings, triggers and workflows. A reload replaces it as a whole."""
 
 import os
 import re
@@ -36,18 +36,27 @@ _FIXED_AT_START = (
     "WORKRAIL_DATA_DIR",
 )
 _SECRET_VARIABLES = (
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
-    *("AWS_BEARER_TOKEN_BEDROCK", "GITHUB_TOKEN", "GITLAB_TOKEN", "BITBUCKET_TOKEN", "GIT_TOKEN"),
-    *("WORKFLOW_GIT_AUTH_TOKEN", "WORKFLOW_REGISTRY_API_KEY", "WORKTRAIN_NOTIFY_WEBHOOK"),
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "GITHUB_TOKEN",
+    "GITLAB_TOKEN",
+    "BITBUCKET_TOKEN",
+    "GIT_TOKEN",
+    "WORKFLOW_GIT_AUTH_TOKEN",
+    "WORKFLOW_REGISTRY_API_KEY",
+    "WORKTRAIN_NOTIFY_WEBHOOK",
 )
-# A URL's password, a user name too long to be one, or the JSON form's key.
+# Tokens in WORKFLOW_GIT_REPOS: a URL's password, a very long user name, or an `authToken` field.
 _SOURCE_TOKEN = re.compile(
     r'://[^/@:\s]*:([^/@\s]+)@|://([^/@:\s]{20,})@|"authToken"\s*:\s*"([^"]+)"'
 )
 
 
 class SandboxProbe:
-    """Probes once, when first asked, so that start-up need not wait for it."""
+    """Finds the sandbox backend on first use, so that start-up does not wait for it."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -72,7 +81,7 @@ class Config:
     catalog: Catalog
     probe: SandboxProbe
     file: TriggerFile
-    protected: tuple[Path, ...]  # where triggers.yml is, and where it would be found first
+    protected: tuple[Path, ...]  # triggers.yml, and the paths that are searched before it
     host: str
     max_concurrent: int
     max_daily_cost_usd: float
@@ -91,27 +100,25 @@ class Config:
 def load_config(
     named: Path | None = None, environ: Mapping[str, str] = os.environ, *, triggers: bool = True
 ) -> Config:
-    """`named` is a triggers.yml, or its folder. Raises UserError if a file is broken as a whole."""
+    """Load everything. `named` is a triggers.yml or its folder. Raises UserError on a bad file."""
     settings = load_settings(environ)
     catalog = Catalog(settings)
-    places = search_path(settings, named)
-    file = (
-        load_triggers(places[-1], settings, catalog.load) if triggers else TriggerFile(places[-1])
-    )
+    paths = search_path(settings, named)
+    file = load_triggers(paths[-1], settings, catalog.load) if triggers else TriggerFile(paths[-1])
     if not triggers or not all(trigger.soul_file for trigger in file.triggers.values()):
         check_soul_file(default_soul_file(settings))
     secrets = (*_secret_settings(settings), *_secrets_in(list(file.triggers.values())))
     host = settings.get("WORKRAIL_TRIGGER_HOST", "127.0.0.1")
     if host not in LOOPBACK:
-        _require_secrets(file, host)
+        _require_hmac_secrets(file, host)
     if (retention_days := settings.number("retentionDays", 30)) <= 0:
         raise UserError(f"{settings.config_file}: retentionDays must be above 0.")
     return Config(
         settings,
         catalog,
         SandboxProbe(settings),
-        _without_leaks(file, settings, Masker(secrets)),
-        protected=tuple(places),
+        _skip_leaking_triggers(file, settings, Masker(secrets)),
+        protected=tuple(paths),
         host=host,
         max_concurrent=max(int(settings.number("maxConcurrentSessions", 3)), 1),
         max_daily_cost_usd=settings.max_daily_cost_usd,
@@ -121,16 +128,15 @@ def load_config(
 
 
 def check_reload(old: Config, new: Config) -> None:
-    """At start a faulty trigger is skipped. On a reload, that would take out one that works."""
+    """Raise UserError if a reload would drop a working trigger by mistake, or needs a restart."""
     if old.triggers and not new.file.path.is_file():
         raise UserError(f"{old.file.path} is gone. Restore it, or write `triggers: []` in it.")
     for name in _FIXED_AT_START:
         if new.settings.get(name) != old.settings.get(name):
             raise UserError(f"{name} has changed. Restart the daemon for that.")
-    # A trigger with no readable id may be any of those in force.
-    lost = (
-        {"", *old.triggers}.difference(new.triggers) if old.triggers.keys() - new.triggers else ()
-    )
+    lost = old.triggers.keys() - new.triggers
+    if lost:
+        lost.add("")  # a broken trigger whose id is unreadable may be one of the lost
     if broken := [problem.message for problem in new.file.problems if problem.skipped in lost]:
         raise UserError("\n".join(broken))
 
@@ -155,20 +161,22 @@ def _secrets_in(value: Any) -> Iterator[str]:
                 yield from _secrets_in(item)
 
 
-def _require_secrets(file: TriggerFile, host: str) -> None:
-    open_ = [t.id for t in file.triggers.values() if t.provider == "generic" and not t.hmac_secret]
-    if open_:
+def _require_hmac_secrets(file: TriggerFile, host: str) -> None:
+    unsigned = [
+        t.id for t in file.triggers.values() if t.provider == "generic" and not t.hmac_secret
+    ]
+    if unsigned:
         raise UserError(
             f"{file.path}: WORKRAIL_TRIGGER_HOST is {host}, so anyone who reaches it could start "
-            f"{', '.join(open_)}. Give each an hmacSecret, or listen on 127.0.0.1."
+            f"{', '.join(unsigned)}. Give each an hmacSecret, or listen on 127.0.0.1."
         )
 
 
-def _without_leaks(file: TriggerFile, settings: Settings, known: Masker) -> TriggerFile:
-    """Skip the triggers whose sandbox would hand one of the daemon's secrets to commands."""
+def _skip_leaking_triggers(file: TriggerFile, settings: Settings, known: Masker) -> TriggerFile:
+    """Skip the triggers whose sandbox would expose one of the daemon's secrets to commands."""
     kept, problems = {}, list(file.problems)
     for trigger in file.triggers.values():
-        # Only `setup` may have a secret, but not these either.
+        # `setup` may be given secrets, but not the daemon's own.
         exposed = trigger.sandbox.model_copy(
             update={"env": (*trigger.sandbox.env, *trigger.sandbox.setup_env)}
         )

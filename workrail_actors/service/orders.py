@@ -1,4 +1,4 @@
-"""What an operator can do to a run, from the command line or the console."""
+"""The operator's orders (kill, resume, retry, approve, reject, tell), and dispatching a run."""
 
 import math
 from collections.abc import Mapping
@@ -19,14 +19,14 @@ from workrail_actors.views.advice import advise, resumable
 
 @dataclass(frozen=True, slots=True)
 class OrderResult:
-    run: Run  # for a retry that starts anew, the new one
+    run: Run  # the new run, if a retry created one
     message: str
 
 
 def dispatch(
     service: RunService, workflow_id: str, goal: str, workspace: Path, context: Mapping[str, Any]
 ) -> Run:
-    """Queue a run that no trigger asked for."""
+    """Queue a run that the operator asked for directly, without a trigger."""
     if not (workspace.is_absolute() and workspace.is_dir()):
         raise UserError(f"The workspace {workspace} must be the absolute path of a directory.")
     if not goal.strip():
@@ -40,14 +40,14 @@ def dispatch(
 def _submit(
     service: RunService, request: Request, earlier: checkouts.Checkout | None = None
 ) -> intake.Accepted | intake.Duplicate:
-    verdict = service.submit_after(request, earlier)
-    if isinstance(verdict, intake.QueueFull):
-        raise UserError(f"The queue is full, with {verdict.depth} runs. Try again later.")
-    return verdict
+    admission = service.submit_after(request, earlier)
+    if isinstance(admission, intake.QueueFull):
+        raise UserError(f"The queue is full, with {admission.depth} runs. Try again later.")
+    return admission
 
 
 def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
-    """Raises UserError if no run has this id, or if its state does not allow the order."""
+    """Apply an order to a run. Raises UserError for an unknown run, or one in the wrong state."""
     with service.store.reading() as db:
         run = runs.find(db, prefix)
     if isinstance(order, Retry):
@@ -55,45 +55,48 @@ def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
     if run.state is RunState.DELIVERING and isinstance(order, Tell):
         raise UserError(f"Run {run.id[:8]} is delivering its result, and its agent has finished.")
     if run.ended_at is not None:
-        hint = f" To run it anew: worktrain session retry {run.id[:8]}" * isinstance(order, Resume)
+        retry = f" To run it again: worktrain session retry {run.id[:8]}"
+        hint = retry if isinstance(order, Resume) else ""
         raise UserError(f"Run {run.id[:8]} has already ended ({run.state}).{hint}")
     match order:
         case Kill():
             service.end(run.id, Ended(RunState.KILLED, "killed", "The operator killed it."))
-            said = "is killed"
+            result = "is killed"
         case Resume(max_cost_usd):
             trigger = service.config.triggers.get(run.trigger_id or "")
             configured = trigger.agent_config.max_cost_usd if trigger else 0
             _refuse_at_daily_cap(service, run)
             service.store.write(lambda db: _resume(db, run.id, max_cost_usd, configured))
-            said = "will go on"
+            result = "will continue"
         case Approve(gate):
-            subject = service.store.write(lambda db: _decide(db, run.id, gate, True, ""))
-            said = f'is approved at "{subject}", and will go on'
+            title = service.store.write(lambda db: _decide_approval(db, run.id, gate, True, ""))
+            result = f'is approved at "{title}", and will continue'
         case Reject(reason, gate):
             reason = service.tree.masker.json(reason)
-            subject = service.store.write(lambda db: _decide(db, run.id, gate, False, reason))
-            said = f'is sent back to the agent at "{subject}"'
+            title = service.store.write(
+                lambda db: _decide_approval(db, run.id, gate, False, reason)
+            )
+            result = f'is sent back to the agent at "{title}"'
         case Tell(text):
             if not text.strip():
                 raise UserError("The message is empty.")
             service.store.write(
                 lambda db: orders.add_message(db, run.id, service.tree.masker.json(text))
             )
-            said = "gets your message at its next turn"
+            result = "gets your message at its next turn"
         case _:
             assert_never(order)
     service.wake_router()
-    return OrderResult(run, f"Run {run.id[:8]} {said}.")
+    return OrderResult(run, f"Run {run.id[:8]} {result}.")
 
 
 def _refuse_at_daily_cap(service: RunService, run: Run) -> None:
     with service.store.reading() as db:
         family = runs.family(db, runs.get(db, run.root_id))
         spent = spending.spent_on_day(db, service.clock.now())
-    held = next((member for member in family if member.reason == ParkReason.DAILY_CAP), None)
-    if held and spent >= service.config.max_daily_cost_usd:
-        raise UserError(f"Run {run.id[:8]} cannot go on yet. {held.detail}")
+    capped = next((member for member in family if member.reason == ParkReason.DAILY_CAP), None)
+    if capped and spent >= service.config.max_daily_cost_usd:
+        raise UserError(f"Run {run.id[:8]} cannot continue yet. {capped.detail}")
 
 
 def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None:
@@ -101,11 +104,11 @@ def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None
     root = runs.get(db, run.root_id)
     parked = resumable(runs.family(db, root))
     if not parked and asked is None:
-        raise _not_for_this_order(db, run, "has nothing to resume")
+        raise _wrong_state(db, run, "has nothing to resume")
     cap = max(root.max_cost_usd, configured) if asked is None else asked
     if not root.cost_usd < cap < math.inf:
         raise UserError(
-            f"Run {root.id[:8]} has spent ${root.cost_usd:.2f}, so it cannot go on under a cap "
+            f"Run {root.id[:8]} has spent ${root.cost_usd:.2f}, so it cannot continue under a cap "
             f"of ${cap:g}. Give a higher amount with --max-cost-usd."
         )
     lifecycle.raise_cost_cap(db, root.id, cap)
@@ -113,11 +116,11 @@ def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None
         lifecycle.resume(db, member.id)
 
 
-def _decide(db: Db, run_id: str, gate: str | None, approved: bool, reason: str) -> str:
-    """Gives the subject of the approval that it decided."""
+def _decide_approval(db: Db, run_id: str, gate: str | None, approved: bool, reason: str) -> str:
+    """Approve or reject the gate that the run waits at, and return the gate's title."""
     run = runs.get(db, run_id)
     if (run.state, run.reason) != (RunState.PARKED, ParkReason.APPROVAL):
-        raise _not_for_this_order(db, run, "is not waiting for approval")
+        raise _wrong_state(db, run, "is not waiting for approval")
     waiting = orders.approvals(db, run_id)[-1]
     if gate not in (None, waiting.key):
         raise UserError(
@@ -129,11 +132,11 @@ def _decide(db: Db, run_id: str, gate: str | None, approved: bool, reason: str) 
     return waiting.subject
 
 
-def _not_for_this_order(db: Db, run: Run, objection: str) -> UserError:
-    """With what the run does wait for, and the commands for that."""
+def _wrong_state(db: Db, run: Run, problem: str) -> UserError:
+    """Build the error for an order that does not apply, with the commands that do."""
     advice = advise(run, runs.family(db, run)[1:])
     instead = "\n  ".join([advice.cause, *advice.commands]) if advice else f"It is {run.state}."
-    return UserError(f"Run {run.id[:8]} {objection}. {instead}")
+    return UserError(f"Run {run.id[:8]} {problem}. {instead}")
 
 
 def _retry(service: RunService, run: Run) -> OrderResult:
@@ -153,15 +156,15 @@ def _retry(service: RunService, run: Run) -> OrderResult:
             raise UserError(
                 f"Run {short} is older than retentionDays, so its request is gone. Send it again."
             )
-    # The operator has often mended the trigger in between.
+    # Use the trigger's current settings: the operator has often fixed it since.
     trigger = service.config.triggers.get(run.trigger_id or "")
     chained = "previousRun" in request.context
     changes = {"settings": trigger.run_settings} if trigger and not chained else {}
     again = request.model_copy(
         update=changes | {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
     )
-    verdict = _submit(service, again, earlier)
-    new = verdict.run
-    if isinstance(verdict, intake.Duplicate):
+    admission = _submit(service, again, earlier)
+    new = admission.run
+    if isinstance(admission, intake.Duplicate):
         return OrderResult(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")
     return OrderResult(new, f"Run {short} starts again as {new.id[:8]}.")

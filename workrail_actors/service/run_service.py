@@ -1,8 +1,4 @@
-"""What the daemon's actors and HTTP faces share, and each change to a run with its announcement.
-
-Every method commits first, and then emits events and wakes actors. Any thread may call one, and
-may get StoreUnavailable.
-"""
+"""Creating, parking and ending runs, and notifying the operator."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,14 +10,7 @@ from workrail_actors.events import types as events
 from workrail_actors.events.queue import LogLine
 from workrail_actors.events.types import DeliveryPlanned
 from workrail_actors.service.config import Config
-from workrail_actors.store import (
-    checkouts,
-    deliveries,
-    inbox,
-    intake,
-    lifecycle,
-    runs,
-)
+from workrail_actors.store import checkouts, deliveries, inbox, intake, lifecycle, runs
 from workrail_actors.store.checkouts import Checkout
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
@@ -30,8 +19,8 @@ from workrail_actors.supervision.tree import Tree
 from workrail_actors.text import one_line
 from workrail_actors.views import advice
 
-# These stop every run alike, so the operator hears of each once a day, not once a run.
-_SHARED_WAITS = (
+# These affect all runs, so the operator is notified once a day and not once for each run.
+_GLOBAL_PARK_REASONS = (
     ParkReason.OUTAGE,
     ParkReason.CREDENTIALS,
     ParkReason.SANDBOX,
@@ -44,18 +33,27 @@ def session_name(run_id: str) -> str:
     return f"session:{run_id}"
 
 
+def poller_name(trigger_id: str) -> str:
+    return f"poller:{trigger_id}"
+
+
 def attempt_name(delivery_seq: int) -> str:
     return f"delivery:{delivery_seq}"
 
 
 class RunService:
+    """Each method commits first, and then emits events and wakes actors.
+
+    Any thread may call them. They may raise StoreUnavailable.
+    """
+
     def __init__(self, tree: Tree, config: Config) -> None:
         self.tree = tree
         self.store, self.log, self.clock = tree.store, tree.log, tree.clock
         self.webhooks_in_progress = 0  # only the webhook port's event loop writes it
-        self.adopt(config)
+        self.set_config(config)
 
-    def adopt(self, config: Config) -> None:
+    def set_config(self, config: Config) -> None:
         self.tree.masker.add(config.secrets)
         self.config = config
 
@@ -127,21 +125,21 @@ class RunService:
         if not self.store.write(lambda db: lifecycle.park(db, run.id, parked, notify=notify)):
             return
         with self.store.reading() as db:
-            told = advice.with_next_step(runs.get(db, run.id))
-        self.log.about(run)(events.SessionParked(parked.reason, told))
+            explanation = advice.with_next_step(runs.get(db, run.id))
+        self.log.about(run)(events.SessionParked(parked.reason, explanation))
         self.wake_router()
         self.wake_courier()
-        if parked.reason in _SHARED_WAITS:
+        if parked.reason in _GLOBAL_PARK_REASONS:
             cause = "" if parked.reason in (ParkReason.OUTAGE, ParkReason.REMOTE) else parked.detail
             topic = f"{utc_day(self.clock.now())} {parked.reason} {cause}"
             self.notify(f"Runs are parked. {parked.detail}", topic=topic)
         elif parked.reason in (ParkReason.COST_CAP, ParkReason.APPROVAL):
-            self.notify(f"It is parked. {told}", run)
+            self.notify(f"It is parked. {explanation}", run)
         elif parked.reason is ParkReason.SHUTDOWN:
             self.log.about(run)(events.SessionAborted())
 
     def end(self, run_id: str, ended: Ended) -> bool:
-        """False if it had ended already. A success with results to deliver ends after those."""
+        """End a run, or start its deliveries if it succeeded. Return False if it had ended."""
         ended = Ended(ended.outcome, ended.reason, self.tree.masker.json(ended.detail))
         now, notify = self.clock.now(), self.has_notify_webhook
         change = lifecycle.complete if ended.outcome is RunState.SUCCESS else lifecycle.end
@@ -149,12 +147,8 @@ class RunService:
         def apply(db: Db) -> tuple[list[Run], Run, list[deliveries.Delivery], bool]:
             finished = change(db, run_id, ended, now, notify=notify)
             results = [one for one in deliveries.of_run(db, run_id) if one.kind.is_result]
-            return (
-                finished,
-                runs.get(db, run_id),
-                results,
-                lifecycle.ended_without_change(db, run_id),
-            )
+            unchanged = lifecycle.ended_without_change(db, run_id)
+            return finished, runs.get(db, run_id), results, unchanged
 
         finished, run, results, unchanged = self.store.write(apply)
         if run.state is RunState.DELIVERING:
@@ -168,14 +162,13 @@ class RunService:
         return bool(finished) or run.state is RunState.DELIVERING
 
     def announce_ended(self, finished: list[Run]) -> None:
-        """For whoever commits `lifecycle.end` in a transaction of their own."""
+        """Stop and announce runs that have ended. Call it after committing `lifecycle.end`."""
         for run in finished:
             self.tree.cancel(session_name(run.id))
             explained = run.state in (RunState.ERROR, RunState.KILLED)
-            detail = ((explained and run.detail) or run.reason or "")[: events.SUMMARY_LENGTH]
-            event = events.SessionCompleted(
-                run.workflow_id, run.state, detail, round(run.cost_usd, 6)
-            )
+            detail = run.detail if explained and run.detail else run.reason or ""
+            summary, cost_usd = detail[: events.SUMMARY_LENGTH], round(run.cost_usd, 6)
+            event = events.SessionCompleted(run.workflow_id, run.state, summary, cost_usd)
             self.log.about(run)(event)
         self.wake_router()
         self.wake_courier()
@@ -185,24 +178,18 @@ class RunService:
                 self.notify(f"It ended as {run.state}. {run.detail}", run)
 
     def notify(self, message: str, run: Run | None = None, topic: str | None = None) -> None:
-        """Put a message into the operator's inbox. Under a topic, only the first gets there."""
-        # What it reports has happened all the same, and is in the event log.
+        """Add a message to the operator's inbox. Only the first with a given `topic` is added."""
+        # Losing the message is acceptable: the event log has the same news.
         with suppress(StoreUnavailable):
             self.put_in_inbox(message, run, topic)
 
     def put_in_inbox(self, message: str, run: Run | None, topic: str | None) -> None:
         if run:
-            goal = one_line(run.goal, 80) + "…" * (len(run.goal) > 80)
+            goal = one_line(run.goal, 80) + ("…" if len(run.goal) > 80 else "")
             message = f"[{run.workflow_id}] {goal} ({run.id[:8]}): {message}"
-        text, now, run_id = (
-            self.tree.masker.json(message),
-            self.clock.now(),
-            run.id if run else None,
-        )
-        if notice := self.store.write(lambda db: inbox.add(db, text, now, run_id, topic)):
-            (self.log.about(run) if run else self.log.emit)(events.OperatorNotified(text))
-            self.log.add(LogLine(notice.record(), self.config.settings.home / "outbox.jsonl"))
-
-
-def poller_name(trigger_id: str) -> str:
-    return f"poller:{trigger_id}"
+        text, now = self.tree.masker.json(message), self.clock.now()
+        run_id = run.id if run else None
+        if added := self.store.write(lambda db: inbox.add(db, text, now, run_id, topic)):
+            emit = self.log.about(run) if run else self.log.emit
+            emit(events.OperatorNotified(text))
+            self.log.add(LogLine(added.record(), self.config.settings.home / "outbox.jsonl"))

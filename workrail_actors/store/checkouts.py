@@ -30,9 +30,14 @@ class Checkout:
     def continued_by(self, run_id: str) -> "Checkout":
         folder, start = str(self.path.with_name(run_id)), self.commit_id or self.start
         return Checkout(
-            *(run_id, folder, self.repository, self.base_branch, self.base, start),
-            branch=self.branch,
-            previous_id=self.run_id,
+            run_id,
+            folder,
+            self.repository,
+            self.base_branch,
+            self.base,
+            start,
+            self.branch,
+            self.run_id,
         )
 
 
@@ -82,13 +87,13 @@ def set_diff(db: Db, run_id: str, text: str) -> None:
 
 
 def diff(db: Db, run_id: str) -> str | None:
-    """The change as the run last handed it in; or, for a review, the change under review."""
+    """The change as the run last submitted it; or, for a review, the change under review."""
     row = db.execute("SELECT body FROM diffs WHERE run_id = ?", [run_id]).fetchone()
     return row["body"] if row else None
 
 
 def past_retention(db: Db, ended_before: float) -> list[Checkout]:
-    """Without those that a chained run, which has not ended, may still have to copy."""
+    """List old worktrees, except those that an unfinished chained run may still have to copy."""
     rows = db.execute(
         """SELECT checkouts.* FROM checkouts CROSS JOIN runs ON runs.id = run_id
            WHERE fate IS NULL AND ended_at < ? AND run_id NOT IN (

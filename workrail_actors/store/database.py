@@ -1,4 +1,4 @@
-"""Every thread's way to the database: reads go direct, and writes wait for a group commit."""
+"""Opening and migrating SQLite, and using it from any thread: direct reads, batched writes."""
 
 import os
 import sqlite3
@@ -24,6 +24,9 @@ MAX_BATCH = 500
 READERS = 4
 READER_WAIT_S = 0.5
 RETRY_S = 2
+# NNN_name.sql takes a database from any lower version to version NNN. A released one never changes.
+MIGRATIONS = Path(__file__).with_name("schema")
+BUSY_TIMEOUT_S = 10
 
 
 class StoreUnavailable(UserError):
@@ -31,7 +34,7 @@ class StoreUnavailable(UserError):
 
 
 def retry_write(write: Callable[[], T], given_up: Callable[[float], bool]) -> T:
-    """Repeat a write until the store takes it. `given_up` sleeps, and says whether to stop."""
+    """Repeat a write until it succeeds. `given_up` sleeps, and returns True to stop trying."""
     while True:
         try:
             return write()
@@ -41,7 +44,7 @@ def retry_write(write: Callable[[], T], given_up: Callable[[float], bool]) -> T:
 
 
 class Database:
-    """The waiting writes are kept here and not in a mailbox, so they survive a Store's crash."""
+    """Pools readers, and queues writes for the Store. The queue survives a crash of the Store."""
 
     def __init__(self, path: Path, wake_writer: Callable[[], None] = lambda: None) -> None:
         prepare(path)
@@ -49,20 +52,20 @@ class Database:
         self._wake_writer = wake_writer
         self._writes: deque[_Write] = deque()
         self._readers: deque[Db] = deque()
-        self._turns = threading.Semaphore(READERS)
+        self._reader_slots = threading.Semaphore(READERS)
 
     @contextmanager
     def reading(self) -> Iterator[Db]:
-        """A connection that cannot write, and sees one moment throughout."""
-        # A hundred threads would each open one, at far more cost than their reads. The wait has
-        # an end, so that slow or nested readers can never shut the others out.
-        has_turn = self._turns.acquire(timeout=READER_WAIT_S)
+        """Borrow a read-only connection that sees one consistent snapshot."""
+        # Limit the readers, as opening a connection costs far more than a read. The wait times out,
+        # so that slow or nested readers cannot block the others forever.
+        has_slot = self._reader_slots.acquire(timeout=READER_WAIT_S)
         try:
             with self._reader() as db:
                 yield db
         finally:
-            if has_turn:
-                self._turns.release()
+            if has_slot:
+                self._reader_slots.release()
 
     @contextmanager
     def _reader(self) -> Iterator[Db]:
@@ -84,7 +87,7 @@ class Database:
     def write(self, change: Callable[[Db], T]) -> T:
         """Apply the change on the Store's thread, all or nothing, and return once it is on disk.
 
-        Whatever it raises is raised here. It must be quick, and touch nothing but the database.
+        Its exceptions are re-raised here. It must be quick, and use nothing but the database.
         """
         future: Future[T] = Future()
         self._writes.append((change, future))
@@ -92,13 +95,13 @@ class Database:
         try:
             return future.result(WRITE_TIMEOUT_S)
         except TimeoutError:
-            # Once it has begun it cannot be withdrawn, and the caller must learn how it went.
+            # A write that has started cannot be cancelled, so wait for its outcome.
             if future.cancel():
                 raise StoreUnavailable("The database's writer is not answering.") from None
             return future.result()
 
     def commit_waiting(self, db: Db) -> bool:
-        """For the one writer: commit a batch of changes, and say whether there were any."""
+        """Commit a batch of queued writes, and return whether there were any. For the Store."""
         taken = [self._writes.popleft() for _ in range(min(len(self._writes), MAX_BATCH))]
         if taken:
             _commit(db, [write for write in taken if write[1].set_running_or_notify_cancel()])
@@ -145,7 +148,7 @@ def _apply(db: Db, change: Callable[[Db], Any]) -> tuple[Any, Exception | None]:
 
 
 def _is_outage(error: Exception) -> bool:
-    """A fault of the disk or a lock, as against a mistake in one change."""
+    """Whether the disk or a lock failed, as opposed to a bug in one write."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF in (
         sqlite3.SQLITE_FULL,
         sqlite3.SQLITE_IOERR,
@@ -155,16 +158,8 @@ def _is_outage(error: Exception) -> bool:
     )
 
 
-# Opening the SQLite file, and bringing its schema up to date.
-
-
-# NNN_name.sql takes a database from any lower version to version NNN. A released one never changes.
-MIGRATIONS = Path(__file__).with_name("schema")
-BUSY_TIMEOUT_S = 10
-
-
 def connect(path: Path) -> sqlite3.Connection:
-    """A connection that starts no transaction by itself, for one thread at a time."""
+    """Open a connection in autocommit mode, for use by one thread at a time."""
     db = sqlite3.connect(
         path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
     )
@@ -178,7 +173,7 @@ def prepare(path: Path, migrations: Path = MIGRATIONS) -> None:
     """Create or migrate the database. One from a newer release is refused untouched."""
     steps = {int(file.name.partition("_")[0]): file for file in sorted(migrations.glob("*.sql"))}
     try:
-        # Not if it exists: closing any descriptor of it drops this process's SQLite locks.
+        # Only if it is missing: closing any descriptor of it drops this process's SQLite locks.
         if not path.exists():
             os.close(private_opener(path, os.O_CREAT))
         with closing(connect(path)) as db:

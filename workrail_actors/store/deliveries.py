@@ -1,4 +1,4 @@
-"""What each run owes the outside world, and the receipts.
+"""The queue of deliveries, and their receipts.
 
 pending ─► sending ─► delivered
    ▲          ├─────► failed ─┐
@@ -14,14 +14,14 @@ from typing import Literal
 
 from workrail_actors.store.database import Db
 
-# For each kind by itself, so that a service that hangs holds back no other.
+# The limit applies to each kind separately, so that one hanging service delays no other.
 MOST_AT_ONCE = 4
 
 
 class DeliveryKind(StrEnum):
     COMMIT = "commit"  # to a local branch
     PULL_REQUEST = "pull_request"  # commit, push, and open it
-    PUSH = "push"  # commit, and push to a pull that is open already
+    PUSH = "push"  # commit, and push to an existing pull request
     REVIEW = "review"
     DRAFT_REVIEW = "github_draft_review"
     COMMENT = "comment"
@@ -35,7 +35,7 @@ class DeliveryKind(StrEnum):
 
     @property
     def is_result(self) -> bool:
-        """A run succeeds only once these have receipts. The others follow from how it stands."""
+        """Whether the run succeeds only once this is delivered. Other kinds are notifications."""
         return self not in (
             DeliveryKind.STATUS,
             DeliveryKind.CALLBACK,
@@ -77,7 +77,7 @@ def of_run(db: Db, run_id: str) -> list[Delivery]:
 
 
 def enqueue(db: Db, run_id: str, kind: DeliveryKind, due_at: float = 0) -> None:
-    """If one of this kind is on its way, it is sent once more afterwards."""
+    """Queue a delivery. If one of this kind is being sent, it is sent again afterwards."""
     db.execute(
         """INSERT INTO deliveries (id, run_id, kind, state, due_at) VALUES (?, ?, ?, 'pending', ?)
            ON CONFLICT (run_id, kind) DO UPDATE
@@ -94,7 +94,7 @@ def sending(db: Db) -> list[Delivery]:
 
 
 def next_in_line(db: Db) -> list[Delivery]:
-    """As many of the earliest pending ones as there is room for, whether due yet or not."""
+    """List the earliest pending deliveries that fit within MOST_AT_ONCE, due or not."""
     busy = [delivery.kind for delivery in sending(db)]
     query = "SELECT * FROM deliveries WHERE state = 'pending' AND kind = ? ORDER BY due_at LIMIT ?"
     return [
@@ -105,6 +105,7 @@ def next_in_line(db: Db) -> list[Delivery]:
 
 
 def begin_due(db: Db, now: float) -> list[int]:
+    """Mark the due deliveries as being sent, and return their `seq`."""
     due = [delivery.seq for delivery in next_in_line(db) if delivery.due_at <= now]
     query = "UPDATE deliveries SET state = 'sending', attempts = attempts + 1 WHERE seq = ?"
     db.executemany(query, [[seq] for seq in due])
@@ -127,12 +128,12 @@ def mark_undelivered(db: Db, sent: Delivery, error: str, retry_at: float | None)
     )
 
 
-def hurry(db: Db, chosen: Collection[Delivery]) -> None:
-    """Make these due now, with a fresh allowance of attempts. They keep their ids."""
+def make_due(db: Db, chosen: Collection[Delivery]) -> None:
+    """Make these deliveries due now, and reset their attempt counts. They keep their ids."""
     query = """UPDATE deliveries SET state = 'pending', due_at = 0, attempts = 0
                WHERE seq = ? AND state IN ('pending', 'failed')"""
     db.executemany(query, [[delivery.seq] for delivery in chosen])
 
 
-def hurry_all(db: Db) -> None:
+def make_retries_due(db: Db) -> None:
     db.execute("UPDATE deliveries SET due_at = 0 WHERE state = 'pending' AND attempts > 0")

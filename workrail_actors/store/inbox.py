@@ -17,7 +17,7 @@ class InboxMessage:
     at: float
 
     def record(self) -> dict[str, Any]:
-        """As in outbox.jsonl."""
+        """The message as a line of outbox.jsonl."""
         record = {"id": self.id, "message": self.message, "timestamp": iso_time(self.at)}
         return record | ({"sessionId": self.run_id} if self.run_id else {})
 
@@ -25,7 +25,7 @@ class InboxMessage:
 def add(
     db: Db, message: str, now: float, run_id: str | None = None, topic: str | None = None
 ) -> InboxMessage | None:
-    """None if the operator has been told of this topic already."""
+    """Add a message. Return None if there is one with this topic already."""
     rows = db.execute(
         """INSERT OR IGNORE INTO notices (id, run_id, topic, message, at) VALUES (?, ?, ?, ?, ?)
            RETURNING seq, id, run_id, message, at""",

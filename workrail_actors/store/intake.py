@@ -1,4 +1,4 @@
-"""Taking a request in: the one way that a run comes to exist."""
+"""Storing a request as a queued run, with deduplication and queue limits; pruning old requests."""
 
 import json
 import uuid
@@ -22,7 +22,7 @@ class Accepted:
 
 @dataclass(frozen=True, slots=True)
 class Duplicate:
-    run: Run  # the one that the first delivery started
+    run: Run  # the run that the earlier request created
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +35,7 @@ Admission = Accepted | Duplicate | QueueFull
 
 
 def accept(db: Db, request: Request, now: float) -> Admission:
+    """Create a queued run, unless it is a duplicate or the queue is full. See RunService.submit."""
     scope = request.trigger_id or ""
     seen = db.execute(
         "SELECT run_id FROM dedupe_keys WHERE scope = ? AND key = ?", [scope, request.dedupe_key]
@@ -46,15 +47,26 @@ def accept(db: Db, request: Request, now: float) -> Admission:
     run_id = str(uuid.uuid4())
     seq = db.execute("SELECT coalesce(max(seq), 0) + 1 FROM runs").fetchone()[0]
     parent = runs.get(db, request.parent_id) if request.parent_id else None
+    root_id, depth = (parent.root_id, parent.depth + 1) if parent else (run_id, 0)
     db.execute(
         """INSERT INTO runs (seq, id, trigger_id, workflow_id, goal, workspace, parent_id, root_id,
                              depth, rank, lane, item, state, created_at, max_cost_usd)
            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?)""",
         [
-            *(seq, run_id, request.trigger_id, request.workflow_id, request.goal[:GOAL_EXCERPT]),
-            *(str(request.settings.workspace_path), request.parent_id),
-            *((parent.root_id, parent.depth + 1, parent.rank) if parent else (run_id, 0, seq)),
-            *(request.lane, request.item, now, request.settings.agent_config.max_cost_usd),
+            seq,
+            run_id,
+            request.trigger_id,
+            request.workflow_id,
+            request.goal[:GOAL_EXCERPT],
+            str(request.settings.workspace_path),
+            request.parent_id,
+            root_id,
+            depth,
+            parent.rank if parent else seq,
+            request.lane,
+            request.item,
+            now,
+            request.settings.agent_config.max_cost_usd,
         ],
     )
     db.execute("INSERT INTO requests VALUES (?, ?)", [run_id, request.model_dump_json()])
@@ -78,11 +90,8 @@ def request_of(db: Db, run_id: str) -> Request:
     return Request.model_validate(json.loads(row["body"]))
 
 
-# Emptying the requests of old runs, whose payloads can be megabytes.
-
-
 def prunable(db: Db, ended_before: float) -> list[str]:
-    """Not a run with an undelivered result, as its payload may say where that is to go."""
+    """List old runs whose payloads can go. An undelivered result may still need its payload."""
     results = [kind for kind in DeliveryKind if kind.is_result]
     rows = db.execute(
         f"""SELECT id FROM runs WHERE ended_at < ? AND id NOT IN pruned_requests AND NOT EXISTS (
@@ -94,7 +103,7 @@ def prunable(db: Db, ended_before: float) -> list[str]:
 
 
 def prune_payloads(db: Db, run_ids: Sequence[str]) -> None:
-    """The goal is cut to the excerpt that the run's own row has."""
+    """Drop these runs' payloads, which can be megabytes, and shorten their goals to the excerpt."""
     rows = [[run_id] for run_id in run_ids]
     db.executemany(
         """UPDATE requests SET body = json_set(json_remove(body, '$.context', '$.material'),

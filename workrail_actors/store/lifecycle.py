@@ -1,4 +1,4 @@
-"""Every change of a run's state.
+"""Every change of a run's state, and the deliveries that each change queues.
 
 queued ─► running ─► delivering ─► an outcome
    ▲       │   └───────────────────────▲
@@ -15,10 +15,15 @@ from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 
 DELIVERY_FAILED = "delivery_failed"
 _REQUEUE = "UPDATE runs SET state = 'queued', reason = NULL, detail = NULL, resume_at = NULL"
+# How long other deliveries wait for the pull request, so that they can include its link.
+WAIT_FOR_LINK_S = 10
 
 
 def mark_if_ready(db: Db, seq: int) -> None:
-    """Kept as a flag, so that finding the next run costs the same however long a lane is."""
+    """Flag a run as ready to start, if no earlier unfinished run shares its lane or its item.
+
+    With a stored flag, finding the next run costs the same however long the lane is.
+    """
     db.execute(
         """UPDATE runs AS this SET ready = 1 WHERE seq = ?
            AND NOT EXISTS (SELECT 1 FROM runs
@@ -51,7 +56,7 @@ def next_due(db: Db) -> float | None:
 
 
 def park(db: Db, run_id: str, parked: Parked, *, notify: bool = False) -> bool:
-    """False if the run was not running: it may have been killed meanwhile."""
+    """Park a run. Return False if it was not running: it may have been killed meanwhile."""
     changed = db.execute(
         """UPDATE runs SET state = 'parked', reason = ?, detail = ?, resume_at = ?
            WHERE id = ? AND state = 'running'""",
@@ -75,7 +80,7 @@ def resume_all(db: Db, reasons: Collection[ParkReason]) -> None:
 
 
 def requeue_running(db: Db) -> None:
-    """For a new holder of the lock: whatever counts as running was left by a dead one."""
+    """At start-up, requeue the runs that a dead process left marked as running."""
     db.execute(f"{_REQUEUE} WHERE state = 'running'")
 
 
@@ -84,27 +89,27 @@ def raise_cost_cap(db: Db, root_id: str, max_cost_usd: float) -> None:
 
 
 def complete(db: Db, run_id: str, success: Ended, now: float, *, notify: bool) -> list[Run]:
-    """The workflow is done. Ends the run as `end` does, unless it has results to deliver first."""
+    """Handle a finished workflow: queue the run's results, or `end` it if there are none."""
     run = runs.get(db, run_id)
     if run.state is RunState.DELIVERING:
         return []
     if run.ended_at is not None or not (kinds := _result_kinds(db, run)):
         return end(db, run_id, success, now, notify=notify)
     if any(kind in REVIEWS for kind in kinds) and not reviews.verdict(db, run_id):
-        detail = "The agent handed in no wr.review_verdict artifact, so there is no review to post."
+        detail = "The agent submitted no wr.review_verdict artifact, so there is no review to post."
         return end(db, run_id, Ended(RunState.ERROR, "no_review", detail), now, notify=notify)
     _queue_results(db, run, kinds, now)
-    # It keeps its item: the next run on a pull needs this one's push, or its findings.
+    # Free the lane but not the item: the next run on it needs this one's push or findings.
     db.execute("UPDATE runs SET state = 'delivering', lane = NULL WHERE id = ?", [run_id])
-    _let_next_go(db, run)
+    _unblock_next(db, run)
     return []
 
 
 def end_if_delivered(db: Db, run_id: str, now: float, *, notify: bool) -> list[Run]:
-    """End a delivering run, once each of its results has a receipt or has been given up on."""
+    """End a delivering run once each of its results is delivered or has failed for good."""
     results = [one for one in deliveries.of_run(db, run_id) if one.kind.is_result]
-    unsettled = any(one.state in ("pending", "sending") for one in results)
-    if unsettled or runs.get(db, run_id).state is not RunState.DELIVERING:
+    in_progress = any(one.state in ("pending", "sending") for one in results)
+    if in_progress or runs.get(db, run_id).state is not RunState.DELIVERING:
         return []
     ended = Ended(RunState.SUCCESS, "end_turn")
     if failures := [f"{one.kind}: {one.error}" for one in results if one.state == "failed"]:
@@ -115,24 +120,24 @@ def end_if_delivered(db: Db, run_id: str, now: float, *, notify: bool) -> list[R
 
 
 def redeliver(db: Db, run_id: str) -> bool:
-    """Try a run's outstanding deliveries now. False if it has none, or must be run anew."""
+    """Retry a run's undelivered results now. Return False if only a new run would help."""
     run = runs.get(db, run_id)
-    owed = [one for one in deliveries.of_run(db, run_id) if one.state != "delivered"]
-    if any(one.kind.is_result for one in owed):
+    undelivered = [one for one in deliveries.of_run(db, run_id) if one.state != "delivered"]
+    if any(one.kind.is_result for one in undelivered):
         db.execute(
             """UPDATE runs SET state = 'delivering', reason = NULL, detail = NULL, ended_at = NULL
                WHERE id = ?""",
             [run_id],
         )
         checkouts.set_fate(db, run_id, None)
-    elif not (owed and run.state is RunState.SUCCESS):
+    elif not (undelivered and run.state is RunState.SUCCESS):
         return False
-    deliveries.hurry(db, owed)
+    deliveries.make_due(db, undelivered)
     return True
 
 
 def end(db: Db, run_id: str, ended: Ended, now: float, *, notify: bool = False) -> list[Run]:
-    """End the run and kill its descendants. Gives those that had not ended already."""
+    """End the run and kill its descendants. Return the runs that this call ended."""
     run, *descendants = runs.family(db, runs.get(db, run_id))
     if run.ended_at is not None:
         return []
@@ -144,7 +149,7 @@ def end(db: Db, run_id: str, ended: Ended, now: float, *, notify: bool = False) 
            WHERE id = ?""",
         [(how.outcome, how.reason, how.detail, now, member.id) for member, how in endings],
     )
-    _let_next_go(db, run)
+    _unblock_next(db, run)
     for delivery in deliveries.of_run(db, run_id):
         if delivery.kind.is_result and delivery.state == "pending":
             deliveries.mark_undelivered(db, delivery, delivery.error or ended.detail, None)
@@ -154,7 +159,7 @@ def end(db: Db, run_id: str, ended: Ended, now: float, *, notify: bool = False) 
     return [runs.get(db, member.id) for member, _ in endings]
 
 
-def _let_next_go(db: Db, run: Run) -> None:
+def _unblock_next(db: Db, run: Run) -> None:
     for column, value in ("lane", run.lane), ("item", run.item):
         query = f"SELECT min(seq) FROM runs WHERE {column} = ? AND ended_at IS NULL"
         if following := db.execute(query, [value]).fetchone()[0]:
@@ -169,15 +174,8 @@ def _wake_if_children_ended(db: Db, run_id: str) -> None:
     )
 
 
-# Which deliveries a run comes to owe, and when. Each is stored with the change that causes it.
-
-
-# A message is better with the pull's link in it, but does not wait long for one.
-WAIT_FOR_LINK_S = 10
-
-
-def _asked(db: Db, run_id: str) -> tuple[DeliverySettings, bool]:
-    """The run's keys, and whether it is a follow-up. The rest of a request can be megabytes."""
+def _delivery_settings(db: Db, run_id: str) -> tuple[DeliverySettings, bool]:
+    """Read the settings, and whether the run is a follow-up, without parsing the whole request."""
     query = """SELECT json_extract(body, '$.settings'), json_extract(body, '$.origin.follow_up')
                FROM requests WHERE run_id = ?"""
     settings, follow_up = db.execute(query, [run_id]).fetchone()
@@ -188,7 +186,8 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
     """What a run that has finished its workflow must deliver to count as a success."""
     if run.parent_id:
         return []
-    (settings, follow_up), checkout = _asked(db, run.id), checkouts.get(db, run.id)
+    settings, follow_up = _delivery_settings(db, run.id)
+    checkout = checkouts.get(db, run.id)
     kinds = [DeliveryKind(kind) for kind in settings.delivery_kinds]
     if not (settings.commits and checkout and checkout.tree):
         return kinds
@@ -198,35 +197,34 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
 
 
 def ended_without_change(db: Db, run_id: str) -> bool:
-    """It was to commit, has changed nothing, and has no issue or pull on which to say so."""
+    """Whether the run should have committed, changed nothing, and has no item to say so on."""
     checkout = checkouts.get(db, run_id)
     if not checkout or checkout.tree or runs.get(db, run_id).item:
         return False
-    return _asked(db, run_id)[0].commits
+    return _delivery_settings(db, run_id)[0].commits
 
 
 def _queue_results(db: Db, run: Run, kinds: list[DeliveryKind], now: float) -> None:
     for kind in kinds:
         waits = kinds[0].is_code and not kind.is_code
-        deliveries.enqueue(db, run.id, kind, now + WAIT_FOR_LINK_S * waits)
+        deliveries.enqueue(db, run.id, kind, now + WAIT_FOR_LINK_S if waits else now)
 
 
 def _queue_status_comment(db: Db, run: Run) -> None:
-    """Only a request from an issue or a pull has an item."""
     if run.item and not run.parent_id:
         deliveries.enqueue(db, run.id, DeliveryKind.STATUS)
 
 
 def _queue_notifications(db: Db, run: Run, *, notify: bool) -> None:
-    """For a run that has ended, or waits for approval. `notify`: the operator has a webhook."""
+    """For a run that ended or awaits approval. `notify` says that a notify webhook is set."""
     if run.parent_id:
         return
-    # One that was replaced, or killed, in the queue has said nothing on the forge.
+    # A run that ended while still queued has posted no status comment, so it gets none now.
     if any(delivery.kind is DeliveryKind.STATUS for delivery in deliveries.of_run(db, run.id)):
         _queue_status_comment(db, run)
     if notify:
         deliveries.enqueue(db, run.id, DeliveryKind.NOTIFY)
-    settings, _ = _asked(db, run.id)
+    settings, _ = _delivery_settings(db, run.id)
     if settings.callback_url:
         deliveries.enqueue(db, run.id, DeliveryKind.CALLBACK)
     if settings.on_complete and run.ended_at is not None and run.state is not RunState.KILLED:

@@ -1,4 +1,4 @@
-"""Runs that are followed over MCP, each a tree of nodes."""
+"""Storage for MCP runs. Each is a tree of nodes, which forks when a client repeats an old step."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
@@ -9,7 +9,7 @@ from workrail_actors.store.database import Db
 
 @dataclass(frozen=True, slots=True)
 class McpRunStart:
-    """What is known of a run at its start, and never changes."""
+    """The fields of a run that are set at its start and never change."""
 
     session_id: str
     run_id: str
@@ -33,7 +33,7 @@ class McpRunRecord(McpRunStart):
 
 @dataclass(frozen=True, slots=True)
 class SubmissionRecord:
-    """What an agent handed in for a step."""
+    """What an agent submitted for a step."""
 
     step_id: str
     step_title: str
@@ -44,7 +44,7 @@ class SubmissionRecord:
 
 @dataclass(frozen=True, slots=True)
 class NodeResult:
-    """Where a start or an answer left the run."""
+    """The run's state after its start, or after a submission."""
 
     outcome: Literal["started", "advanced", "blocked"]
     state: str
@@ -86,7 +86,7 @@ def runs(db: Db) -> list[McpRunRecord]:
 
 
 def words(db: Db) -> Iterator[tuple[int, str]]:
-    """A run's `seq` with some of its words, as many times as it has notes."""
+    """Yield a run's `seq` with search words, once for each of its notes."""
     return db.execute("SELECT run, words FROM mcp_words")
 
 
@@ -105,72 +105,72 @@ def count_branches(db: Db, node_id: int) -> int:
     return int(db.execute(query, [node_id]).fetchone()[0])
 
 
-def notes_before(db: Db, node_id: int, most_characters: int) -> list[tuple[str, str]]:
+def notes_before(db: Db, node_id: int, max_length: int) -> list[tuple[str, str]]:
     """The accepted steps that led to a node, each with its notes, oldest first."""
-    return _notes_along(db, _UPWARD, node_id, most_characters)
+    return _notes_along(db, _UPWARD, node_id, max_length)
 
 
-def notes_after(db: Db, node_id: int, most_characters: int) -> list[tuple[str, str]]:
+def notes_after(db: Db, node_id: int, max_length: int) -> list[tuple[str, str]]:
     """The same for the steps after it, taking the newest branch at each fork."""
     downward = """WITH RECURSIVE path (id) AS (
                       SELECT max(id) FROM mcp_nodes WHERE parent = ? UNION ALL
                       SELECT (SELECT max(id) FROM mcp_nodes WHERE parent = path.id)
                       FROM path WHERE id NOT NULL)"""
-    return _notes_along(db, downward, node_id, most_characters)
+    return _notes_along(db, downward, node_id, max_length)
 
 
-def _notes_along(db: Db, path: str, node_id: int, most_characters: int) -> list[tuple[str, str]]:
+def _notes_along(db: Db, path: str, node_id: int, max_length: int) -> list[tuple[str, str]]:
     query = f"""{path} SELECT step_id, substr(notes, 1, ?) FROM path CROSS JOIN mcp_nodes USING (id)
                 WHERE outcome = 'advanced' ORDER BY id"""
-    return [(step_id, notes) for step_id, notes in db.execute(query, [node_id, most_characters])]
+    return [(step_id, notes) for step_id, notes in db.execute(query, [node_id, max_length])]
 
 
 def last_unblocked(db: Db, node_id: int) -> tuple[int, str]:
-    """The nearest node at or above this one that is not a blocked attempt, and its notes."""
+    """Return the id and notes of the nearest node, from this one up, that was not blocked."""
     query = f"""{_UPWARD} SELECT id, notes FROM path CROSS JOIN mcp_nodes USING (id)
                 WHERE outcome != 'blocked' LIMIT 1"""
     found, notes = db.execute(query, [node_id]).fetchone()
     return found, notes
 
 
-def create_run(db: Db, opening: McpRunStart, arrival: NodeResult, now: float) -> Node:
-    seq = _insert(db, "mcp_runs", asdict(opening) | {"started_at": now, "updated_at": now})
-    context = _insert(db, "mcp_contexts", {"body": arrival.context})
-    return _add_node(db, seq, context, arrival, now, {"notes": "", "artifacts": "[]"})
+def create_run(db: Db, start: McpRunStart, result: NodeResult, now: float) -> Node:
+    seq = _insert(db, "mcp_runs", asdict(start) | {"started_at": now, "updated_at": now})
+    context = _insert(db, "mcp_contexts", {"body": result.context})
+    return _add_node(db, seq, context, result, now, {"notes": "", "artifacts": "[]"})
 
 
 def record_submission(
-    db: Db, parent: Node, attempt: int, answer: SubmissionRecord, arrival: NodeResult, now: float
+    db: Db, parent: Node, attempt: int, submission: SubmissionRecord, result: NodeResult, now: float
 ) -> Node:
-    """The node of this attempt: a new one, unless another call has got there first."""
-    if first := child(db, parent.id, attempt):
-        return first
+    """Add the node for this attempt, or return the one that a concurrent call added first."""
+    if existing := child(db, parent.id, attempt):
+        return existing
     context = parent.context_id
-    if arrival.context != parent.context:
-        context = _insert(db, "mcp_contexts", {"body": arrival.context})
-    columns = asdict(answer) | {"parent": parent.id, "attempt": attempt}
-    return _add_node(db, parent.run, context, arrival, now, columns)
+    if result.context != parent.context:
+        context = _insert(db, "mcp_contexts", {"body": result.context})
+    columns = asdict(submission) | {"parent": parent.id, "attempt": attempt}
+    return _add_node(db, parent.run, context, result, now, columns)
 
 
 def checkpoint(db: Db, marked: Node, step_id: str, title: str, now: float) -> None:
-    """Mark a node. If it ends a branch, that becomes the run's most recently active one."""
+    """Mark a node as a checkpoint. If it is a leaf, its branch becomes the run's latest."""
     query = "UPDATE mcp_nodes SET checkpointed_at = ? WHERE id = ? AND checkpointed_at IS NULL"
     if db.execute(query, [now, marked.id]).rowcount and not count_branches(db, marked.id):
         _move_tip(db, marked.run, marked.id, step_id, title, now)
 
 
 def _add_node(
-    db: Db, seq: int, context: int, arrival: NodeResult, now: float, columns: dict[str, object]
+    db: Db, seq: int, context: int, result: NodeResult, now: float, columns: dict[str, object]
 ) -> Node:
     # Ids follow the clock, so that after a restored backup no old token names a new node.
     newest = db.execute("SELECT max(id) FROM mcp_nodes").fetchone()[0] or 0
     node_id = max(newest + 1, int(now * 1000))
-    place = {"id": node_id, "run": seq, "context": context, "at": now}
-    result = {"outcome": arrival.outcome, "state": arrival.state, "findings": arrival.findings}
-    _insert(db, "mcp_nodes", columns | place | result)
-    if arrival.words:
-        _insert(db, "mcp_words", {"run": seq, "words": arrival.words})
-    _move_tip(db, seq, node_id, arrival.step_id, arrival.step_title, now)
+    identity = {"id": node_id, "run": seq, "context": context, "at": now}
+    outcome = {"outcome": result.outcome, "state": result.state, "findings": result.findings}
+    _insert(db, "mcp_nodes", columns | identity | outcome)
+    if result.words:
+        _insert(db, "mcp_words", {"run": seq, "words": result.words})
+    _move_tip(db, seq, node_id, result.step_id, result.step_title, now)
     added = node(db, node_id)
     assert added
     return added

@@ -1,4 +1,4 @@
-"""What the operator says to a run: messages for its next turn, and verdicts at its gates."""
+"""Storage for the operator's messages to a run, and for approvals at its gates."""
 
 from dataclasses import dataclass
 
@@ -24,6 +24,7 @@ def unread_messages(db: Db, run_id: str) -> dict[int, str]:
 
 
 def read_messages(db: Db, run_id: str) -> list[str]:
+    """List the messages that the agent has already been given."""
     query = "SELECT text FROM steering WHERE run_id = ? AND told ORDER BY seq"
     return [row["text"] for row in db.execute(query, [run_id])]
 
@@ -33,7 +34,7 @@ def mark_messages_read(db: Db, run_id: str, up_to_seq: int) -> None:
 
 
 def request_approval(db: Db, run_id: str, key: str, subject: str, notes: str) -> None:
-    """Record that the run waits for a verdict. Asking again under one key changes nothing."""
+    """Record that the run waits for approval. Repeating it with the same key changes nothing."""
     query = "INSERT OR IGNORE INTO approvals (run_id, key, subject, notes) VALUES (?, ?, ?, ?)"
     db.execute(query, [run_id, key, subject, notes])
 

@@ -10,6 +10,8 @@ from workrail_actors.store.database import Db
 
 @dataclass(frozen=True, slots=True)
 class Position:
+    """Where a run is: its pinned workflow, and the engine's state as JSON."""
+
     workflow_hash: str
     state: str
 
@@ -20,7 +22,7 @@ class StepRecord:
     title: str
     notes: str
     artifacts: tuple[Any, ...]
-    accepted: bool  # not so for the notes that follow a fatal issue
+    accepted: bool  # False for the notes that follow a fatal issue
     at: float
 
 
@@ -44,6 +46,7 @@ def is_pinned(db: Db, workflow_hash: str) -> bool:
 
 
 def pin(db: Db, workflow_hash: str, body: str) -> None:
+    """Store a compiled workflow, so that a run is not affected by later edits to its file."""
     db.execute("INSERT OR IGNORE INTO workflows VALUES (?, ?)", [workflow_hash, body])
 
 

@@ -1,4 +1,4 @@
-"""A run's verdict on a pull, and the findings that earlier reviews of it have posted."""
+"""A review's verdict, and the findings already posted on a pull request."""
 
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
@@ -12,7 +12,7 @@ from workrail_actors.store.database import Db
 class Finding:
     severity: str
     summary: str
-    path: str  # empty if it is about no one file
+    path: str  # empty if it is not about one file
     line: int | None
 
     @property
@@ -21,7 +21,7 @@ class Finding:
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """Without the line, which moves as the pull changes."""
+        """The key for spotting a repeated finding. It omits the line, which pushes move."""
         return self.path, *self.summary.split()
 
 
@@ -33,7 +33,7 @@ class Verdict:
 
 
 def verdict(db: Db, run_id: str) -> Verdict | None:
-    """The last `wr.review_verdict` artifact. Only a step with its contract has validated it."""
+    """Read the run's last `wr.review_verdict` artifact, which may not have been validated."""
     artifacts = [a for step in progress.steps(db, run_id) if step.accepted for a in step.artifacts]
     for artifact in reversed(artifacts):
         match artifact:

@@ -1,4 +1,4 @@
-"""The run's row, and the questions asked of it. `lifecycle` changes its state."""
+"""The Run record, its states, and the queries that read it. `lifecycle` changes its state."""
 
 import sqlite3
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ class RunState(StrEnum):
     RUNNING = "running"
     PARKED = "parked"
     DELIVERING = "delivering"
-    # The outcomes. Nothing leaves one, but for a retry of work that could not be delivered.
+    # The outcomes. They are final, except that a run whose delivery failed can be retried.
     SUCCESS = "success"
     ERROR = "error"
     TIMEOUT = "timeout"
@@ -82,7 +82,7 @@ class Run:
 
 
 class UnknownRun(UserError):
-    pass
+    """No run has the given id."""
 
 
 def from_row(row: sqlite3.Row) -> Run:
@@ -99,7 +99,7 @@ def starting_with(db: Db, prefix: str, limit: int) -> list[Run]:
 
 
 def find(db: Db, prefix: str) -> Run:
-    """The one run whose id starts so."""
+    """Find the run whose id starts with `prefix`. Raises UserError unless there is exactly one."""
     match starting_with(db, prefix, 2) if prefix else []:
         case [run]:
             return run

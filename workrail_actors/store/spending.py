@@ -6,10 +6,10 @@ from workrail_actors.clock import utc_day
 from workrail_actors.store.database import Db
 
 _RUN_AND_ANCESTORS = """
-    WITH RECURSIVE line (id) AS (
-        SELECT :run UNION ALL SELECT parent_id FROM runs JOIN line USING (id) WHERE depth > 0
+    WITH RECURSIVE ancestry (id) AS (
+        SELECT :run UNION ALL SELECT parent_id FROM runs JOIN ancestry USING (id) WHERE depth > 0
     )
-    SELECT id FROM line
+    SELECT id FROM ancestry
 """
 
 
@@ -26,6 +26,7 @@ class Usage:
 
 
 def charge(db: Db, run_id: str, usage: Usage, cost_usd: float, now: float) -> None:
+    """Add a model call's cost to the run, to its ancestors and to the day's total."""
     db.execute(
         f"UPDATE runs SET cost_usd = cost_usd + :cost WHERE id IN ({_RUN_AND_ANCESTORS})",
         {"run": run_id, "cost": cost_usd},
@@ -50,7 +51,7 @@ def add_time(db: Db, run_id: str, seconds: float) -> None:
 
 
 def time_used(db: Db, run_id: str) -> float:
-    """Of the root's limit: the run's own time, and its ancestors' up to when they began to wait."""
+    """Return the seconds that count against the time limit: the run's own, plus its ancestors'."""
     query = f"SELECT sum(active_s) FROM runs WHERE id IN ({_RUN_AND_ANCESTORS})"
     return float(db.execute(query, {"run": run_id}).fetchone()[0])
 

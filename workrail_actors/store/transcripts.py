@@ -1,4 +1,4 @@
-"""A run's conversations with the model, and the bookmark that says where it stands in them."""
+"""A run's conversations with the model, and the agent loop's saved state."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -18,7 +18,9 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class LoopState:
-    setup_done: int = 0  # how many of the set-up commands have passed
+    """What the agent loop needs, besides the messages, to continue after a restart."""
+
+    setup_done: int = 0  # how many of the setup commands have passed
     conversation: int = 0  # counted from 1
     model: str = ""
     step_began_at: int = 0  # the index of the pending step's first message
@@ -29,7 +31,7 @@ class LoopState:
     repeats: int = 0  # how many calls in a row had that digest
     issues: tuple[str, ...] = ()  # the first summaries that the agent reported
     fatal: str | None = None
-    ending: Ended | None = None  # decided together with the latest message, and not yet carried out
+    ending: Ended | None = None  # saved with the latest message, but not yet applied
 
 
 def loop_state(db: Db, run_id: str) -> LoopState:
@@ -40,8 +42,10 @@ def loop_state(db: Db, run_id: str) -> LoopState:
     return LoopState(**fields | {"issues": tuple(fields.get("issues", ()))})
 
 
-def save_loop_state(db: Db, run_id: str, mark: LoopState) -> None:
-    db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", [run_id, json.dumps(asdict(mark))])
+def save_loop_state(db: Db, run_id: str, state: LoopState) -> None:
+    db.execute(
+        "INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", [run_id, json.dumps(asdict(state))]
+    )
 
 
 def append(db: Db, run_id: str, conversation: int, message: Message) -> None:
@@ -60,7 +64,7 @@ def messages(db: Db, run_id: str, conversation: int) -> list[Message]:
 
 
 def prune(db: Db, ended_before: float, limit: int) -> int:
-    """Drop the transcripts of some runs that ended long ago, and say of how many."""
+    """Delete the transcripts of up to `limit` old runs, and return how many."""
     old = db.execute(
         """SELECT run_id FROM bookmarks CROSS JOIN runs ON runs.id = run_id
            WHERE ended_at < ? LIMIT ?""",

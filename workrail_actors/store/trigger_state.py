@@ -1,4 +1,4 @@
-"""What polling and scheduled triggers remember."""
+"""What triggers store: polling progress, known items, forge webhooks, own pushes and decisions."""
 
 from collections.abc import Iterable
 from dataclasses import astuple, dataclass
@@ -8,19 +8,22 @@ from workrail_actors.clock import DAY_S
 from workrail_actors.domain.items import Hint, ItemKind, ItemMemory
 from workrail_actors.store.database import Db
 
-# For how long a closed item, and a push of ours, is remembered.
+# How long closed items and our own pushes are remembered.
 MEMORY_S = 90 * DAY_S
+_DECISION_COLUMNS = "trigger_id, kind, number, at, outcome, reason, run_id, guest"
 
 
 @dataclass(frozen=True, slots=True)
 class TriggerState:
+    """The progress of a polling or scheduled trigger."""
+
     trigger_id: str
-    subject: str | None
+    subject: str | None  # identifies the source; if it changes, the state is reset
     started_at: float
     cursor: float | None = None  # None until a poll has been completed
-    polled_at: float | None = None  # when the last one was
-    error: str | None = None  # why the last attempt was not
-    quota: int | None = None  # requests left at the forge
+    polled_at: float | None = None  # when the last complete poll was
+    error: str | None = None  # why the last poll failed, if it did
+    quota: int | None = None  # requests left in the forge's rate limit
 
 
 def load(db: Db, trigger_id: str) -> TriggerState | None:
@@ -28,13 +31,13 @@ def load(db: Db, trigger_id: str) -> TriggerState | None:
     return TriggerState(**row) if row else None
 
 
-def save(db: Db, watch: TriggerState) -> None:
-    db.execute("INSERT OR REPLACE INTO watches VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(watch))
+def save(db: Db, state: TriggerState) -> None:
+    db.execute("INSERT OR REPLACE INTO watches VALUES (?, ?, ?, ?, ?, ?, ?)", astuple(state))
 
 
-def reset(db: Db, watch: TriggerState) -> None:
-    db.execute("DELETE FROM seen_items WHERE trigger_id = ?", [watch.trigger_id])
-    save(db, watch)
+def reset(db: Db, state: TriggerState) -> None:
+    db.execute("DELETE FROM seen_items WHERE trigger_id = ?", [state.trigger_id])
+    save(db, state)
 
 
 def set_error(db: Db, trigger_id: str, error: str) -> None:
@@ -51,14 +54,8 @@ def save_item_memories(
     db: Db, trigger_id: str, kind: ItemKind, items: Iterable[tuple[int, ItemMemory]]
 ) -> None:
     rows = [
-        (
-            trigger_id,
-            kind,
-            number,
-            item_memory.model_dump_json(),
-            None if item_memory.look.open else item_memory.read_at,
-        )
-        for number, item_memory in items
+        (trigger_id, kind, number, item.model_dump_json(), None if item.look.open else item.read_at)
+        for number, item in items
     ]
     db.executemany("INSERT OR REPLACE INTO seen_items VALUES (?, ?, ?, ?, ?)", rows)
 
@@ -69,6 +66,7 @@ def prune_closed_items(db: Db, trigger_id: str, cursor: float) -> None:
 
 
 def add_hint(db: Db, trigger_id: str, hint: Hint) -> None:
+    """Store a forge's webhook until the trigger's Poller handles it."""
     query = "INSERT INTO hints (trigger_id, head, body) VALUES (?, ?, ?)"
     db.execute(query, [trigger_id, hint.head, hint.model_dump_json()])
 
@@ -90,9 +88,9 @@ def drop_hints(db: Db, seqs: Iterable[int]) -> None:
 
 
 def record_push(db: Db, sha: str, trigger_id: str, now: float) -> None:
-    """Commit this before pushing, so that no trigger can see the commit and not know it."""
+    """Record our own commit. Call it before pushing, so that no trigger fires on that commit."""
     db.execute("INSERT OR IGNORE INTO own_pushes VALUES (?, ?, ?)", [sha, trigger_id, now])
-    # Here and not on a timer, so that the trigger's latest stays for `has_pushed`.
+    # Pruned here and not on a timer, so that the latest push stays for `has_pushed`.
     query = "DELETE FROM own_pushes WHERE trigger_id = ? AND at < ?"
     db.execute(query, [trigger_id, now - MEMORY_S])
 
@@ -112,12 +110,6 @@ def has_unstarted_run(db: Db, trigger_id: str) -> bool:
     return db.execute(query, [trigger_id]).fetchone() is not None
 
 
-# Each decision of a trigger, with its reason.
-
-
-_COLUMNS = "trigger_id, kind, number, at, outcome, reason, run_id, guest"
-
-
 @dataclass(frozen=True, slots=True)
 class DecisionRecord:
     trigger_id: str
@@ -130,28 +122,29 @@ class DecisionRecord:
     guest: str | None = None
 
 
-def record_decision(db: Db, decided: DecisionRecord) -> bool:
-    """False, and nothing is added, if it only repeats the item's last decision."""
-    if decided.number and not decided.run_id:
-        last = recent_decisions(db, decided.trigger_id, decided.number, limit=1)
-        if last and (last[0].kind, last[0].reason) == (decided.kind, decided.reason):
+def record_decision(db: Db, decision: DecisionRecord) -> bool:
+    """Store a decision. Return False, storing nothing, if it repeats the item's last one."""
+    if decision.number and not decision.run_id:
+        last = recent_decisions(db, decision.trigger_id, decision.number, limit=1)
+        if last and (last[0].kind, last[0].reason) == (decision.kind, decision.reason):
             return False
-    query = f"INSERT INTO decisions ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-    db.execute(query, astuple(decided))
+    query = f"INSERT INTO decisions ({_DECISION_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+    db.execute(query, astuple(decision))
     return True
 
 
 def recent_decisions(
     db: Db, trigger_id: str, number: int | None, limit: int
 ) -> list[DecisionRecord]:
-    """Newest first. Without a number, those on every item."""
+    """List a trigger's decisions, newest first: on one item, or on all if `number` is None."""
     which = "ORDER BY at DESC, seq DESC" if number is None else "AND number = ? ORDER BY seq DESC"
-    query = f"SELECT {_COLUMNS} FROM decisions WHERE trigger_id = ? {which} LIMIT ?"
+    query = f"SELECT {_DECISION_COLUMNS} FROM decisions WHERE trigger_id = ? {which} LIMIT ?"
     values = [trigger_id, limit] if number is None else [trigger_id, number, limit]
     return [DecisionRecord(*row) for row in db.execute(query, values)]
 
 
 def guest_runs(db: Db, trigger_id: str, since: float) -> dict[str, int]:
+    """Count the runs that each user without write access has started since a time."""
     rows = db.execute(
         """SELECT guest, count(*) FROM decisions
            WHERE trigger_id = ? AND at > ? AND guest IS NOT NULL GROUP BY guest""",
@@ -161,6 +154,6 @@ def guest_runs(db: Db, trigger_id: str, since: float) -> dict[str, int]:
 
 
 def prune_decisions(db: Db, trigger_id: str, now: float, retention_days: float) -> None:
-    # Strangers' runs are counted over a day, however short the retention.
+    # Keep at least a day, because `guest_runs` counts over one.
     before = now - max(retention_days, 1) * DAY_S
     db.execute("DELETE FROM decisions WHERE trigger_id = ? AND at < ?", [trigger_id, before])

@@ -1,4 +1,4 @@
-"""What every supervised actor shares, and what the Supervisor knows of each."""
+"""The base class of supervised actors, and the handles that the Supervisor keeps on them."""
 
 import sys
 import threading
@@ -16,42 +16,44 @@ from workrail_actors.cancel import Cancel
 
 M = TypeVar("M")
 
-PATIENCE_S = 60.0
+HANG_TIMEOUT_S = 60.0
 
 
 @dataclass(frozen=True, slots=True)
 class Begin:
-    """A child's first message. Set-up is done here, as pykka reports no failure of `on_start`."""
+    """An actor's first message. Setup happens here, as pykka hides failures in `on_start`."""
 
 
 @dataclass(frozen=True, slots=True)
 class ActorSpec:
+    """How to start an actor, and what to do if it keeps crashing or hangs."""
+
     name: str
     start: Callable[["Incarnation"], pykka.ActorRef[Any]]
-    # Called with the cause when the respawn budget is spent. Without it the child is vital:
-    # the whole process stops.
+    # Called with the cause when no restarts are left. If None, the whole process stops instead.
     on_give_up: Callable[[str], None] | None = None
-    # Called once when the child is found hung. With it the child is then abandoned.
-    on_hang: Callable[[], None] | None = None
+    # Called once, with the timeout that passed, if the actor hangs. The actor is then abandoned.
+    on_hang: Callable[[float], None] | None = None
 
 
 @dataclass(eq=False, slots=True)
 class Incarnation:
-    """One incarnation of a child. A restart makes a new one, so stale messages can be told."""
+    """One start of an actor. A restart makes a new one, so stale messages can be recognised."""
 
     name: str
     on_exit: Callable[["Incarnation", BaseException | None], None]
-    born: float
+    started_at: float
     cancel: Cancel = field(default_factory=Cancel)
     ended: threading.Event = field(default_factory=threading.Event)
     ref: pykka.ActorRef[Any] | None = None
     thread_id: int | None = None
     busy: bool = False
-    # By the real clock, whatever the tree's: it is a real thread that is watched.
+    # When the actor counts as hung. Always by the real clock, even if tests replace the tree's.
     deadline: float | None = None
+    hang_timeout_s: float = field(default_factory=lambda: HANG_TIMEOUT_S)
 
     def tell(self, message: object) -> None:
-        """A mailbox is a hint, so a message to a dead actor is dropped."""
+        """Send a message, or drop it if the actor is dead: its successor reads the store anyway."""
         with suppress(pykka.ActorDeadError):
             if self.ref:
                 self.ref.tell(message)
@@ -74,7 +76,7 @@ class Incarnation:
 
 
 class SupervisedActor(pykka.ThreadingActor, Generic[M]):
-    """Subclasses write `begin`, `handle` and `end`. All three run on the actor's own thread."""
+    """Subclasses override `begin`, `handle` and `end`. All three run on the actor's own thread."""
 
     # Python cannot kill a thread, so a hung one must not keep the process alive.
     use_daemon_thread = True
@@ -82,25 +84,24 @@ class SupervisedActor(pykka.ThreadingActor, Generic[M]):
     def __init__(self, incarnation: Incarnation) -> None:
         super().__init__()
         self.incarnation = incarnation
-        self.patience_s = PATIENCE_S
         incarnation.ref = self.actor_ref
 
     def begin(self) -> None:
-        """Rebuild from the store. Runs at start-up and after every restart alike."""
+        """Load state from the store. Called at start-up and after every restart."""
 
     def handle(self, message: M) -> None:
         raise TypeError(f"{self.incarnation.name} takes no message such as {message!r}")
 
     def end(self) -> None:
-        """Let go of resources, after a stop and after a crash alike."""
+        """Release resources. Called after a stop and after a crash."""
 
     def touch(self) -> None:
-        """Show that long work is getting on."""
-        self.incarnation.deadline = time.monotonic() + self.patience_s
+        """Report progress during long work, so that the actor does not count as hung."""
+        self.incarnation.deadline = time.monotonic() + self.incarnation.hang_timeout_s
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """Around long work that has a time limit of its own, and so is no sign of a hang."""
+        """Suspend hang detection around long work that has its own timeout."""
         self.incarnation.deadline = None
         try:
             yield
@@ -142,4 +143,4 @@ class SupervisedActor(pykka.ThreadingActor, Generic[M]):
 
 @dataclass(frozen=True, slots=True)
 class Wake:
-    """Something in the store has changed: look."""
+    """Tells an actor that there may be new work for it."""

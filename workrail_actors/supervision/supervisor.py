@@ -1,4 +1,7 @@
-"""The restart policy, as a pure function."""
+"""The Supervisor: starts actors in order, restarts those that crash, and stops them in reverse.
+
+Core actors live as long as the process. Workers, such as Sessions, are started on demand.
+"""
 
 import random
 import threading
@@ -21,6 +24,11 @@ from workrail_actors.supervision.timers import Timers
 RESPAWNS = 3
 STABLE_AFTER_S = 30.0
 FIRST_DELAY_S = 0.25
+START_TIMEOUT_S = 60
+WATCH_EVERY_S = 2
+# Together these keep a shutdown under five seconds.
+WORKERS_STOP_S = 1.5
+CORE_STOP_S = 3.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,9 +38,9 @@ class RespawnPlan:
 
 
 def plan_respawn(attempts: int, lived_s: float, jitter: float) -> RespawnPlan | None:
-    """None once the budget is spent. A child that had stayed up starts a new death cycle.
+    """Decide when to restart a crashed actor, or return None if it has no restarts left.
 
-    `attempts` are the respawns of this cycle so far, and `jitter` lies between 0 and 1.
+    `attempts` counts its restarts since it last stayed up. `jitter` is between 0 and 1.
     """
     attempt = 1 if lived_s >= STABLE_AFTER_S else attempts + 1
     if attempt > RESPAWNS:
@@ -40,19 +48,9 @@ def plan_respawn(attempts: int, lived_s: float, jitter: float) -> RespawnPlan | 
     return RespawnPlan(attempt, FIRST_DELAY_S * 2 ** (attempt - 1) * (1 + jitter))
 
 
-# The Supervisor: starts children in order, restarts them on a budget, stops them in reverse.
-
-
-START_TIMEOUT_S = 60
-WATCH_EVERY_S = 2
-# The workers' time and that of all core children stay, together, under five seconds.
-WORKERS_STOP_S = 1.5
-CORE_STOP_S = 3.0
-
-
 @dataclass(slots=True)
 class ActorEntry:
-    """A child's place in the tree, which outlives its restarts. Only the Supervisor writes it."""
+    """The record of one actor across its restarts. Only the Supervisor writes it."""
 
     spec: ActorSpec
     incarnation: Incarnation
@@ -61,7 +59,7 @@ class ActorEntry:
     restarts: int = 0
     last_failure: str | None = None
     reported_hung: bool = False
-    successor: ActorSpec | None = None  # started once the present life has stopped
+    successor: ActorSpec | None = None  # started once the current incarnation has stopped
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,14 +69,14 @@ class StartInOrder:
 
 @dataclass(frozen=True, slots=True)
 class Ensure:
-    """Start the child; or, if it is there, start it again once it stops by itself."""
+    """Start the actor. If it is running already, start it again once it stops by itself."""
 
     spec: ActorSpec
 
 
 @dataclass(frozen=True, slots=True)
 class Replace:
-    """Stop the child, then start `spec` in its place with a fresh budget; with None, start none."""
+    """Stop the actor, then start `spec`, if any, in its place with a new restart budget."""
 
     name: str
     spec: ActorSpec | None
@@ -137,7 +135,7 @@ class Supervisor(pykka.ThreadingActor):
                 for spec in specs:
                     self._core.append(spec.name)
                     self._spawn(spec).ask(Begin(), timeout=START_TIMEOUT_S)
-                self._watch()
+                self._check_for_hangs()
             case Ensure(spec):
                 if entry := self._entries.get(spec.name):
                     entry.successor = spec
@@ -152,7 +150,7 @@ class Supervisor(pykka.ThreadingActor):
                 if entry := self._entry_of(incarnation):
                     self._begin(entry.spec, entry)
             case CheckForHangs():
-                self._watch()
+                self._check_for_hangs()
             case ShutDown(last_event):
                 self._shut_down(last_event)
             case _:
@@ -172,7 +170,7 @@ class Supervisor(pykka.ThreadingActor):
         return ref
 
     def _begin(self, spec: ActorSpec, entry: ActorEntry | None = None) -> None:
-        # Another's message may come first, and crash it. Its exit is then already on the way.
+        # Another actor's message may arrive first and crash it. Exited then follows anyway.
         with suppress(pykka.ActorDeadError):
             self._spawn(spec, entry).tell(Begin())
 
@@ -203,7 +201,7 @@ class Supervisor(pykka.ThreadingActor):
             return
         entry.last_failure = cause = f"{type(failure).__name__}: {failure}"
         respawn = plan_respawn(
-            entry.attempts, self._clock.monotonic() - incarnation.born, random.random()
+            entry.attempts, self._clock.monotonic() - incarnation.started_at, random.random()
         )
         if respawn:
             entry.phase, entry.attempts = "restarting", respawn.attempt
@@ -216,23 +214,23 @@ class Supervisor(pykka.ThreadingActor):
         entry.phase = "given_up"
         self._emit(ActorGivenUp(name, cause))
         if entry.spec.on_give_up:
-            _beside(partial(entry.spec.on_give_up, cause))
+            _in_background(partial(entry.spec.on_give_up, cause))
         else:
             self._on_fatal(f"{name} kept crashing. The last cause: {cause}")
 
-    def _watch(self) -> None:
+    def _check_for_hangs(self) -> None:
         for name, entry in list(self._entries.items()):
             hung = entry.incarnation.state == "hung"
             if hung and not entry.reported_hung:
                 self._emit(ActorHung(name, entry.incarnation.stack()))
                 if entry.spec.on_hang:
                     self._entries.pop(name).incarnation.stop()
-                    _beside(entry.spec.on_hang)
+                    _in_background(partial(entry.spec.on_hang, entry.incarnation.hang_timeout_s))
             entry.reported_hung = hung
         self._timers.set(CheckForHangs, WATCH_EVERY_S, partial(self._tell_self, CheckForHangs()))
 
     def _shut_down(self, last_event: Event | None) -> None:
-        """The one shutdown path. Workers go first and together, as they need the core to park."""
+        """Stop all actors. Workers stop first, together, as they need the core to park runs."""
         self._stopped = True
         self._timers.stop()
         workers = [
@@ -262,6 +260,6 @@ class Supervisor(pykka.ThreadingActor):
         self._on_fatal(f"the supervisor crashed: {exception_value!r}")
 
 
-def _beside(action: Callable[[], None]) -> None:
-    """On a thread of its own: it may wait for a Store that only the Supervisor can restart."""
+def _in_background(action: Callable[[], None]) -> None:
+    """Run a callback on its own thread: it may wait for a Store that must first be restarted."""
     threading.Thread(target=action, daemon=True).start()

@@ -1,4 +1,4 @@
-"""Delayed messages, which pykka lacks, from one thread."""
+"""Timers for delayed messages, which pykka lacks. One thread serves them all."""
 
 import threading
 from collections.abc import Callable
@@ -16,7 +16,7 @@ class Timers:
         threading.Thread(target=self._run, name="timers", daemon=True).start()
 
     def set(self, key: object, seconds: float, action: Callable[[], None]) -> None:
-        """Replaces any timer under the same key. The action must be quick and must not raise."""
+        """Schedule `action`, replacing any timer with this key. It must be quick and not raise."""
         with self._lock:
             self._due[key] = self._clock.monotonic() + seconds, action
         self._changed.set()
@@ -32,8 +32,8 @@ class Timers:
                 return
             now = self._clock.monotonic()
             with self._lock:
-                ripe = [key for key, (due, _) in self._due.items() if due <= now]
-                actions = [self._due.pop(key)[1] for key in ripe]
+                expired = [key for key, (due, _) in self._due.items() if due <= now]
+                actions = [self._due.pop(key)[1] for key in expired]
                 soonest = min((due for due, _ in self._due.values()), default=now + 3600)
             for action in actions:
                 action()

@@ -1,4 +1,4 @@
-"""A running supervisor tree with its Logger and Store, as any thread may use it."""
+"""The thread-safe handle on a running Supervisor, its event queue and its database."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -51,7 +51,7 @@ class Tree:
         )
 
     def start(self, core: Sequence[ActorSpec]) -> None:
-        """Start core children, each once the one before is ready. Raises what one raises."""
+        """Start core actors in order, each once the one before is ready. Re-raises a failure."""
         timeout = supervisor.START_TIMEOUT_S * (len(core) + 1)
         self._supervisor.ask(supervisor.StartInOrder(core), timeout=timeout)
 
@@ -77,12 +77,12 @@ class Tree:
             self._supervisor.tell(message)
 
     def tell(self, name: str, message: object) -> None:
-        """Dropped if the child is down: when it comes back, it looks at the store anyway."""
+        """Send a message, or drop it if the actor is down: it reads the store when it restarts."""
         if entry := self._entries.get(name):
             entry.incarnation.tell(message)
 
     def tell_later(self, incarnation: Incarnation, seconds: float, message: object) -> None:
-        """Replaces a waiting message of the same type. It never reaches a later life."""
+        """Send a message after a delay, replacing a pending one of its type. A restart drops it."""
         self._timers.set((incarnation, type(message)), seconds, partial(incarnation.tell, message))
 
     def cancel(self, name: str) -> None:
@@ -90,7 +90,7 @@ class Tree:
             entry.incarnation.cancel.set()
 
     def actors(self) -> list[ActorStatus]:
-        """Read directly, so that it answers whichever actor hangs."""
+        """List every actor's status. It asks no actor, so it works even if one hangs."""
         return [
             ActorStatus(
                 name,
@@ -104,6 +104,6 @@ class Tree:
     def states_and_stacks(self) -> list[ActorState]:
         stacks = {name: entry.incarnation.stack() for name, entry in self._entries.copy().items()}
         return [
-            ActorState(child.name, child.state, child.restarts, stacks.get(child.name, ""))
-            for child in self.actors()
+            ActorState(actor.name, actor.state, actor.restarts, stacks.get(actor.name, ""))
+            for actor in self.actors()
         ]

@@ -1,4 +1,4 @@
-"""The Watchdog: tells systemd that the daemon is ready, and then that it is still well."""
+"""The Watchdog: tells systemd that the daemon is ready, and then that it is still healthy."""
 
 import socket
 from collections.abc import Collection, Sequence
@@ -18,20 +18,15 @@ class Ping:
 
 
 def with_watchdog(core: Sequence[ActorSpec], tree: Tree, settings: Settings) -> list[ActorSpec]:
-    """The core children and, under systemd, a Watchdog that starts once they all have."""
+    """Return the core actors, followed by a Watchdog if running under systemd."""
     if not settings.get("NOTIFY_SOCKET"):
         return [*core]
-    names = {*(child.name for child in tree.actors()), *(spec.name for spec in core)}
-    return [
-        *core,
-        ActorSpec(
-            "watchdog", lambda incarnation: Watchdog.start(incarnation, tree, names, settings)
-        ),
-    ]
+    names = {actor.name for actor in tree.actors()} | {spec.name for spec in core}
+    return [*core, ActorSpec("watchdog", lambda new: Watchdog.start(new, tree, names, settings))]
 
 
 class Watchdog(SupervisedActor[Ping]):
-    """Python cannot kill a hung thread. So this falls silent, and systemd restarts the process."""
+    """Stops pinging while a core actor hangs, so that systemd restarts the process."""
 
     def __init__(
         self, incarnation: Incarnation, tree: Tree, core: Collection[str], settings: Settings
@@ -48,10 +43,10 @@ class Watchdog(SupervisedActor[Ping]):
             self.handle(Ping())
 
     def handle(self, message: Ping) -> None:
-        hung = [c.name for c in self._tree.actors() if c.state == "hung" and c.name in self._core]
+        hung = [a.name for a in self._tree.actors() if a.state == "hung" and a.name in self._core]
         self._send(f"STATUS=Hung: {', '.join(hung)}" if hung else "WATCHDOG=1\nSTATUS=Serving")
         self._tree.tell_later(self.incarnation, self._every_s, message)
 
-    def _send(self, notice: str) -> None:
+    def _send(self, status: str) -> None:
         with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-            sender.sendto(notice.encode(), socket.MSG_DONTWAIT, self._address)
+            sender.sendto(status.encode(), socket.MSG_DONTWAIT, self._address)

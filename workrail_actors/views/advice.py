@@ -13,22 +13,22 @@ class Advice:
     commands: tuple[str, ...]
 
 
-# By the reason that the run ended with.
+# Keyed by the reason that the run ended with.
 _FIXES = {
     "abandoned": "Read its last turns, and make the goal or the step clearer.",
-    "cannot_run": "Mend that first; `worktrain doctor` checks the set-up.",
+    "cannot_run": "Fix that first; `worktrain doctor` checks the setup.",
     "checks_failed": "Make sure that the trigger's `checks` can pass in the sandbox.",
     "crashed": "This is a fault in WorkTrain. The daemon's output has the traceback.",
-    "delivery_failed": "Mend that, and reload if you changed a token. A retry calls no model.",
-    "fatal_issue": "The agent could not go on. Remove what stopped it.",
+    "delivery_failed": "Fix that, and reload if you changed a token. A retry calls no model.",
+    "fatal_issue": "The agent could not continue. Remove what stopped it.",
     "max_turns": "Narrow the goal, or raise the trigger's agentConfig.maxTurns.",
     "model_error": "Check the trigger's agentConfig.model and maxOutputTokens.",
     "no_progress": "Narrow the goal, or split the first step.",
-    "no_review": "Use a workflow that hands in a wr.review_verdict, such as wr.mr-review.",
+    "no_review": "Use a workflow that submits a wr.review_verdict, such as wr.mr-review.",
     "prompt_too_long": "Shorten the goal, the soul file or the workspace's AGENTS.md.",
     "refusal": "Reword the goal.",
     "repeated_tool_call": "See which call it repeated, and remove what made it fail.",
-    "setup_failed": "Mend the trigger's `setup` commands.",
+    "setup_failed": "Fix the trigger's `setup` commands.",
     "stall": "If the work is just slow, raise the trigger's agentConfig.stallTimeoutSeconds.",
     "step_blocked": "See why the step was sent back. Its check may be unable to pass.",
     "wall_clock": "Narrow the goal, or raise the trigger's agentConfig.maxSessionMinutes.",
@@ -36,13 +36,13 @@ _FIXES = {
 
 
 def resumable(family: Sequence[Run]) -> list[Run]:
-    """Those that the order to resume lets go on."""
+    """Select the runs that `worktrain session resume` would resume."""
     others = (ParkReason.APPROVAL, ParkReason.CHILDREN)
     return [run for run in family if run.state is RunState.PARKED and run.reason not in others]
 
 
 def advise(run: Run, descendants: Sequence[Run] = ()) -> Advice | None:
-    """None for a run that has succeeded, or is getting on."""
+    """Explain a failed or parked run. Return None if it succeeded or is still working."""
     if run.reason == ParkReason.CHILDREN:
         at_gates = [child for child in descendants if child.reason == ParkReason.APPROVAL]
         for child in resumable(descendants) or at_gates:
@@ -50,26 +50,22 @@ def advise(run: Run, descendants: Sequence[Run] = ()) -> Advice | None:
                 return replace(advice, cause=f"Its child {child.id[:8]} is parked. {advice.cause}")
     cause, short = run.detail or run.reason or "", run.id[:8]
     if run.state is RunState.PARKED:
-        return Advice(cause, "", _to_unpark(run))
+        return Advice(cause, "", _resume_commands(run))
     if run.ended_at is None or run.state is RunState.SUCCESS:
         return None
-    look = () if run.state is RunState.KILLED else (f"worktrain session events {short}",)
-    again = f"worktrain status {run.root_id[:8]}" if run.parent_id else None
-    return Advice(
-        cause,
-        _FIXES.get(run.reason or "", ""),
-        (*look, again or f"worktrain session retry {short}"),
-    )
+    inspect = () if run.state is RunState.KILLED else (f"worktrain session events {short}",)
+    action = f"status {run.root_id[:8]}" if run.parent_id else f"session retry {short}"
+    return Advice(cause, _FIXES.get(run.reason or "", ""), (*inspect, f"worktrain {action}"))
 
 
 def with_next_step(run: Run) -> str:
-    """Why a run waits or failed and, if it waits for the operator alone, what to type."""
+    """Return the run's detail and, if only the operator can resume it, the command for that."""
     if run.state is RunState.PARKED and run.reason in (ParkReason.APPROVAL, ParkReason.COST_CAP):
-        return f"{run.detail} To go on: {', or '.join(_to_unpark(run))}"
+        return f"{run.detail} To continue: {', or '.join(_resume_commands(run))}"
     return run.detail or ""
 
 
-def _to_unpark(run: Run) -> tuple[str, ...]:
+def _resume_commands(run: Run) -> tuple[str, ...]:
     short = run.id[:8]
     match run.reason:
         case ParkReason.APPROVAL:

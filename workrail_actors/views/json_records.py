@@ -1,4 +1,4 @@
-"""The store's values as JSON, the same from `--json` and from the control API."""
+"""Converting the store's records to JSON, for `--json` and the control API."""
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
@@ -7,12 +7,12 @@ from typing import Any
 from workrail_actors.clock import iso_time
 from workrail_actors.text import camel_case
 
-# They only tell the Router whose turn it is.
+# Fields that only the Router needs.
 _PRIVATE = frozenset({"seq", "rank", "ready", "lane"})
 
 
 def as_record(value: Any) -> Any:
-    """Fields are named in camelCase, and one called `at` or `..._at` is an ISO 8601 time."""
+    """Convert to JSON values, with camelCase names, and `at` and `*_at` as ISO 8601 times."""
     match value:
         case _ if is_dataclass(value):
             names = (field.name for field in fields(value) if field.name not in _PRIVATE)

@@ -1,4 +1,4 @@
-"""Many runs at a glance: lists, the queue and daily totals. A child counts as part of its root."""
+"""Totals over all runs: counts, the queue, spending and polls. A child counts with its root."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ class Day:
 
 @dataclass(frozen=True, slots=True)
 class PollStatus:
-    polled_at: float | None  # the last good one
+    polled_at: float | None  # of the last successful poll
     error: str | None  # of the last attempt
     quota: int | None
 
@@ -46,14 +46,14 @@ def counts(db: Db) -> dict[RunState, int]:
 
 
 def queue(db: Db, now: float) -> Queue:
-    """All that waits for a slot, children too."""
+    """Measure the queue, including child runs."""
     query = "SELECT count(*), min(created_at) FROM runs WHERE state = 'queued'"
     depth, oldest = db.execute(query).fetchone()
     return Queue(depth, max(now - oldest, 0) if depth else 0)
 
 
 def by_day(db: Db, now: float, days: int) -> list[Day]:
-    """The last `days` days, today last. A day on which nothing happened is there too."""
+    """Total each of the last `days` days, including empty ones, with today last."""
     first = int(now // DAY_S) - days + 1
     rows = db.execute(f"SELECT day, {_SPEND} FROM spend WHERE day >= ?", [utc_day(first * DAY_S)])
     spent = {day: Spend(cost_usd, Usage(*tokens)) for day, cost_usd, *tokens in rows}
@@ -69,7 +69,7 @@ def by_day(db: Db, now: float, days: int) -> list[Day]:
 
 
 def polls(db: Db) -> dict[str, PollStatus]:
-    """By trigger. `watches` has more, and takes ten times as long to import."""
+    """Read each trigger's poll status, without `trigger_state`, which is slow to import."""
     rows = db.execute("SELECT trigger_id, polled_at, error, quota FROM watches")
     return {trigger_id: PollStatus(*poll) for trigger_id, *poll in rows}
 

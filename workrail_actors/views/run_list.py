@@ -1,4 +1,4 @@
-"""The daemon's runs and those that are followed over MCP, as one list."""
+"""Listing, filtering and paging runs: the daemon's own, and MCP runs."""
 
 import json
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
 from workrail_actors.store.runs import Run, RunState, UnknownRun
 
-# As a filter's trigger, this finds the MCP runs. No trigger's id can hold a `#`.
+# The trigger id that selects MCP runs in a filter. No real trigger's id can contain `#`.
 MCP = "#mcp"
 MCP_ID_PREFIX = "sess_"
 
-# With the columns that a RunFilter tests. Nothing says whether an unfinished one is still going.
+# MCP runs, with the columns that a RunFilter conditions. An abandoned one stays `open`.
 _MCP_RUNS = f"""(
     SELECT session_id AS id, iif(completed_at IS NULL, 'open', 'success') AS state, goal,
            workflow_id, workspace, branch, step_title, started_at AS created_at, updated_at,
@@ -40,7 +40,7 @@ class McpRun:
 
 @dataclass(frozen=True, slots=True)
 class RunFilter:
-    """A field that is left empty lets every run through."""
+    """Which root runs to list. An empty field matches every run."""
 
     states: tuple[RunState, ...] = ()
     trigger_id: str = ""
@@ -49,18 +49,18 @@ class RunFilter:
 
     def where(self) -> tuple[str, list[str]]:
         """The SQL condition, and its values."""
-        tests = ["parent_id IS NULL"]
+        conditions = ["parent_id IS NULL"]
         values: list[str] = [*self.states]
         if self.states:
-            tests.append(f"state IN ({', '.join('?' * len(self.states))})")
+            conditions.append(f"state IN ({', '.join('?' * len(self.states))})")
         for column, value in ("trigger_id", self.trigger_id), ("workflow_id", self.workflow_id):
             if value:
-                tests.append(f"{column} = ?")
+                conditions.append(f"{column} = ?")
                 values.append(value)
         if self.text:
-            tests.append("(instr(lower(goal), lower(?)) OR instr(id, lower(?)) = 1)")
+            conditions.append("(instr(lower(goal), lower(?)) OR instr(id, lower(?)) = 1)")
             values += [self.text] * 2
-        return " AND ".join(tests), values
+        return " AND ".join(conditions), values
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +70,10 @@ class RunPage:
 
 
 def daemon_runs(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> RunPage:
-    """Newest first."""
-    tests, values = wanted.where()
-    matching = f"FROM runs WHERE {tests}"
-    # Only the numbers are sorted and skipped, not whole rows.
+    """Return one page of the daemon's runs, newest first."""
+    conditions, values = wanted.where()
+    matching = f"FROM runs WHERE {conditions}"
+    # Sort and skip only `seq`, which is faster than whole rows.
     chosen = f"SELECT seq {matching} ORDER BY seq DESC LIMIT ? OFFSET ?"
     rows = db.execute(
         f"SELECT * FROM runs WHERE seq IN ({chosen}) ORDER BY seq DESC", [*values, limit, offset]
@@ -88,7 +88,7 @@ def unfinished(db: Db) -> list[Run]:
 
 
 def all_runs(db: Db, wanted: RunFilter, limit: int, offset: int) -> tuple[list[Run | McpRun], int]:
-    """Newest first, and how many there are on all pages."""
+    """Return one page of daemon and MCP runs together, newest first, and the total count."""
     where, values = wanted.where()
     rows = db.execute(
         f"""SELECT id, created_at FROM runs WHERE {where}
@@ -100,7 +100,7 @@ def all_runs(db: Db, wanted: RunFilter, limit: int, offset: int) -> tuple[list[R
         mcp_run(db, name) if name.startswith(MCP_ID_PREFIX) else runs.get(db, name)
         for name, _ in rows.fetchall()
     ]
-    if not offset and len(found) < limit:  # a search that finds few has read every run once already
+    if not offset and len(found) < limit:  # this is all of them, so skip the count
         return found, len(found)
     counts = (f"SELECT count(*) FROM {table} WHERE {where}" for table in ("runs", _MCP_RUNS))
     return found, sum(db.execute(count, values).fetchone()[0] for count in counts)
@@ -118,7 +118,7 @@ def mcp_position(db: Db, run: McpRun) -> Position:
 
 
 def mcp_steps(db: Db, run: McpRun) -> list[StepRecord]:
-    """What was handed in along its most recently active branch, refusals included."""
+    """List the submissions on the run's latest branch, including blocked ones."""
     rows = db.execute(
         """WITH RECURSIVE line AS (
                SELECT * FROM mcp_nodes WHERE id = ?

@@ -1,4 +1,4 @@
-"""One run, whole, as the operator is shown it."""
+"""Everything that the operator is shown about one run."""
 
 import json
 from dataclasses import dataclass
@@ -10,13 +10,14 @@ from workrail_actors.store.deliveries import Delivery
 from workrail_actors.store.orders import Approval
 from workrail_actors.store.progress import CheckRecord, StepRecord
 from workrail_actors.store.runs import Run
+from workrail_actors.store.transcripts import Message
 from workrail_actors.views.advice import Advice, advise
 
 
 @dataclass(frozen=True, slots=True)
 class RunReport:
     run: Run
-    goal: str  # whole; the run's row has only its start
+    goal: str  # in full; `run.goal` is only an excerpt
     sandbox_off: bool
     steps: tuple[StepRecord, ...]
     checks: tuple[CheckRecord, ...]
@@ -28,7 +29,7 @@ class RunReport:
 
 
 def report(db: Db, run: Run) -> RunReport:
-    # Not as a Request: importing its models would double the time that `status` takes.
+    # Not parsed as a Request: importing its models would double the time that `status` takes.
     row = db.execute("SELECT body FROM requests WHERE run_id = ?", [run.id]).fetchone()
     request = json.loads(row["body"])
     descendants = tuple(runs.family(db, run)[1:])
@@ -44,3 +45,19 @@ def report(db: Db, run: Run) -> RunReport:
         descendants,
         advise(run, descendants),
     )
+
+
+def turn_starts(db: Db, run_id: str) -> list[int]:
+    """List the `seq` of the message that starts each turn."""
+    query = "SELECT seq FROM messages WHERE run_id = ? AND role = 'assistant' ORDER BY seq"
+    return [row["seq"] for row in db.execute(query, [run_id])]
+
+
+def messages_between(db: Db, run_id: str, start: int, stop: int | None) -> list[Message]:
+    """List the user and assistant messages from `seq` `start` up to, but not including, `stop`."""
+    rows = db.execute(
+        """SELECT role, content FROM messages WHERE run_id = ?1 AND role != 'system'
+           AND seq >= ?2 AND seq < coalesce(?3, seq + 1) ORDER BY seq""",
+        [run_id, start, stop],
+    )
+    return [Message(role, json.loads(content)) for role, content in rows]

@@ -1,1 +1,1 @@
-"""The daemon's HTTP faces."""
+"""The daemon's HTTP apps: webhooks, the control API, metrics and the console."""

@@ -23,19 +23,19 @@ from workrail_actors.store import runs
 from workrail_actors.store.runs import RunState
 from workrail_actors.views import run_list, run_report
 from workrail_actors.views.json_records import as_record
-from workrail_actors.web.auth import Guard, SignIn, refusing_mistakes, require_token
-from workrail_actors.web.bodies import Bodies, Refusal, json_object, on_refusal
+from workrail_actors.web.auth import Guard, SignIn, errors_as_refusals, require_token
+from workrail_actors.web.bodies import BodyReader, Refusal, json_object, on_refusal
 from workrail_actors.web.context import WebContext
 
-# Takes the path's parameters and the body, and gives the answer.
+# Takes the path parameters and the JSON body, and returns the JSON response.
 Handler = Callable[[dict[str, str], dict[str, Any]], dict[str, Any]]
-# Raises Refusal unless the request may go on.
-Admit = Callable[[Request], None]
+# Raises Refusal unless the request is authorized.
+Authorize = Callable[[Request], None]
 
 _ORDERS = {kind.__name__.lower(): kind for kind in get_args(Order)}
 
 
-class _Dispatch(ConfigBlock):
+class _DispatchBody(ConfigBlock):
     workflow_id: str
     goal: str
     workspace_path: Path
@@ -44,8 +44,8 @@ class _Dispatch(ConfigBlock):
 
 def control_app(service: RunService, token: str) -> Starlette:
     def start(_path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
-        asked = _Dispatch.model_validate(body)
-        run = dispatch(service, asked.workflow_id, asked.goal, asked.workspace_path, asked.context)
+        args = _DispatchBody.model_validate(body)
+        run = dispatch(service, args.workflow_id, args.goal, args.workspace_path, args.context)
         return _success(
             {"status": "dispatched", "workflowId": run.workflow_id, "sessionHandle": run.id}
         )
@@ -54,17 +54,12 @@ def control_app(service: RunService, token: str) -> Starlette:
         if path["order"] not in _ORDERS:
             raise Refusal(404, f"The orders are: {', '.join(_ORDERS)}", success=False)
         fields = {to_snake(key): value for key, value in body.items()}
-        done = carry_out(
-            service, path["id"], TypeAdapter(_ORDERS[path["order"]]).validate_python(fields)
-        )
-        return _success({"sessionId": done.run.id, "message": done.message})
+        parsed = TypeAdapter(_ORDERS[path["order"]]).validate_python(fields)
+        result = carry_out(service, path["id"], parsed)
+        return _success({"sessionId": result.run.id, "message": result.message})
 
-    return _app(
-        WebContext(service.store, service.clock, lambda: service.config, service.tree),
-        token,
-        start,
-        order,
-    )
+    ctx = WebContext(service.store, service.clock, lambda: service.config, service.tree)
+    return _app(ctx, token, start, order)
 
 
 def read_only_app(ctx: WebContext, token: str) -> Starlette:
@@ -74,8 +69,8 @@ def read_only_app(ctx: WebContext, token: str) -> Starlette:
     return _app(ctx, token, refuse, refuse)
 
 
-def steer_route(service: RunService, token: str, bodies: Bodies) -> Route:
-    """`tell`, where WorkRail's clients look for it: on the webhook port."""
+def steer_route(service: RunService, token: str, bodies: BodyReader) -> Route:
+    """The `tell` order on the webhook port, where the original WorkRail's clients send it."""
 
     def steer(path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
         carry_out(service, path["id"], TypeAdapter(Tell).validate_python(body))
@@ -85,22 +80,22 @@ def steer_route(service: RunService, token: str, bodies: Bodies) -> Route:
 
 
 def _app(ctx: WebContext, token: str, start: Handler, order: Handler) -> Starlette:
-    bodies, door = Bodies(), SignIn(token, ctx.clock)
+    bodies, auth = BodyReader(), SignIn(token, ctx.clock)
 
     async def ticket(request: Request) -> JSONResponse:
-        return JSONResponse(_success({"ticket": door.ticket(request)}))
+        return JSONResponse(_success({"ticket": auth.ticket(request)}))
 
     async def sign_in(request: Request) -> JSONResponse:
-        return JSONResponse(_success({"pass": door.trade(request.headers.get("x-ticket", ""))}))
+        return JSONResponse(_success({"pass": auth.redeem(request.headers.get("x-ticket", ""))}))
 
-    def answer(question: Callable[[WebContext, Request], Any], request: Request) -> JSONResponse:
-        door.admit(request)
-        with refusing_mistakes():
-            return JSONResponse(_success(question(ctx, request)))
+    def respond(getter: Callable[[WebContext, Request], Any], request: Request) -> JSONResponse:
+        auth.authorize(request)
+        with errors_as_refusals():
+            return JSONResponse(_success(getter(ctx, request)))
 
-    # These two import their libraries at the first request, and not on the way to being ready.
+    # Metrics and the console import their libraries on first use, to keep start-up fast.
     def scrape(request: Request) -> Response:
-        door.admit(request)
+        auth.authorize(request)
         from workrail_actors.web.metrics import metrics
 
         return metrics(ctx)
@@ -109,15 +104,15 @@ def _app(ctx: WebContext, token: str, start: Handler, order: Handler) -> Starlet
     def build_console() -> ASGIApp:
         from workrail_actors.web.console.pages import console_app
 
-        return console_app(ctx, door)
+        return console_app(ctx, auth)
 
     async def console(scope: Scope, receive: Receive, send: Send) -> None:
         await (await run_in_threadpool(build_console))(scope, receive, send)
 
     routes = [
-        *(Route(path, partial(answer, question)) for path, question in QUESTIONS.items()),
-        _post("/api/v2/auto/dispatch", start, door.admit, bodies),
-        _post("/api/v2/sessions/{id}/{order}", order, door.admit, bodies),
+        *(Route(path, partial(respond, getter)) for path, getter in _GET_ROUTES.items()),
+        _post("/api/v2/auto/dispatch", start, auth.authorize, bodies),
+        _post("/api/v2/sessions/{id}/{order}", order, auth.authorize, bodies),
         Route("/api/v2/tickets", ticket, methods=["POST"]),
         Route("/sign-in", sign_in, methods=["POST"]),
         Route("/metrics", scrape),
@@ -133,20 +128,17 @@ def _success(data: Any) -> dict[str, Any]:
     return {"success": True, "data": data}
 
 
-def _post(path: str, handler: Handler, admit: Admit, bodies: Bodies) -> Route:
-    def answer(request: Request, body: bytes) -> dict[str, Any]:
-        with refusing_mistakes():
+def _post(path: str, handler: Handler, authorize: Authorize, bodies: BodyReader) -> Route:
+    def respond(request: Request, body: bytes) -> dict[str, Any]:
+        with errors_as_refusals():
             return handler(request.path_params, json_object(body))
 
     async def endpoint(request: Request) -> JSONResponse:
-        admit(request)
+        authorize(request)
         async with bodies.read(request) as body:
-            return JSONResponse(await run_in_threadpool(answer, request, body))
+            return JSONResponse(await run_in_threadpool(respond, request, body))
 
     return Route(path, endpoint, methods=["POST"])
-
-
-# The control API's GET routes. Each gives the `data` of its answer.
 
 
 class RunQuery(ConfigBlock):
@@ -160,7 +152,7 @@ class RunQuery(ConfigBlock):
     limit: int = Field(50, ge=1, le=1000)
 
     @property
-    def wanted(self) -> run_list.RunFilter:
+    def run_filter(self) -> run_list.RunFilter:
         states = (self.state,) if self.state else ()
         return run_list.RunFilter(states, self.trigger, self.workflow, self.q.strip())
 
@@ -169,11 +161,11 @@ class RunQuery(ConfigBlock):
         return (self.page - 1) * self.limit
 
 
-def tree(ctx: WebContext, _request: Request) -> Any:
+def _get_tree(ctx: WebContext, _request: Request) -> Any:
     return as_record(ctx.tree.actors() if ctx.tree else [])
 
 
-def triggers(ctx: WebContext, _request: Request) -> Any:
+def _get_triggers(ctx: WebContext, _request: Request) -> Any:
     config = ctx.config()
     listed = [
         {
@@ -189,19 +181,19 @@ def triggers(ctx: WebContext, _request: Request) -> Any:
     return {"triggers": listed, "problems": config.warnings}
 
 
-def sessions(ctx: WebContext, request: Request) -> Any:
+def _get_runs(ctx: WebContext, request: Request) -> Any:
     query = RunQuery.model_validate(dict(request.query_params))
     with ctx.store.reading() as db:
-        page = run_list.daemon_runs(db, query.wanted, query.limit, query.offset)
+        page = run_list.daemon_runs(db, query.run_filter, query.limit, query.offset)
     return {"sessions": as_record(page.runs), "totalCount": page.total}
 
 
-def session(ctx: WebContext, request: Request) -> Any:
+def _get_run(ctx: WebContext, request: Request) -> Any:
     with ctx.store.reading() as db:
         return as_record(run_report.report(db, runs.find(db, request.path_params["id"])))
 
 
-def workflows(ctx: WebContext, _request: Request) -> Any:
+def _get_workflows(ctx: WebContext, _request: Request) -> Any:
     listed = [
         entry.workflow.model_dump(include={"id", "name", "description", "version"})
         | {"source": entry.source.category}
@@ -210,10 +202,10 @@ def workflows(ctx: WebContext, _request: Request) -> Any:
     return {"workflows": listed}
 
 
-QUESTIONS = {
-    "/api/v2/tree": tree,
-    "/api/v2/triggers": triggers,
-    "/api/v2/sessions": sessions,
-    "/api/v2/sessions/{id}": session,
-    "/api/v2/workflows": workflows,
+_GET_ROUTES = {
+    "/api/v2/tree": _get_tree,
+    "/api/v2/triggers": _get_triggers,
+    "/api/v2/sessions": _get_runs,
+    "/api/v2/sessions/{id}": _get_run,
+    "/api/v2/workflows": _get_workflows,
 }

@@ -1,4 +1,4 @@
-"""Who may send a webhook, and who may use the control API."""
+"""Authentication: webhook signatures, the control token, origin checks and console sign-in."""
 
 import hashlib
 import hmac
@@ -21,18 +21,34 @@ from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.store.runs import UnknownRun
 from workrail_actors.web.bodies import Refusal
 
-_RELAYED = ("origin", "forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
+_RELAY_HEADERS = ("origin", "forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
+_STATUSES = {UnknownRun: 404, StoreUnavailable: 503}
+_SECURITY_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self'; connect-src 'self'; form-action 'none'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+TICKET_S = 600
+PASS_S = 30 * DAY_S
 
 
 def is_signed(headers: Headers, body: bytes, secret: str) -> bool:
+    """Whether a webhook has a valid HMAC signature, or GitLab's secret token."""
     digest = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
     signatures = (headers.get(name, "") for name in ("x-workrail-signature", "x-hub-signature-256"))
-    proofs = [_same(signature.removeprefix("sha256=").lower(), digest) for signature in signatures]
-    return any([*proofs, _same(headers.get("x-gitlab-token", ""), secret)])
+    valid = [
+        _matches(signature.removeprefix("sha256=").lower(), digest) for signature in signatures
+    ]
+    return any([*valid, _matches(headers.get("x-gitlab-token", ""), secret)])
 
 
-def _same(header: str, expected: str) -> bool:
-    # Starlette decodes headers as Latin-1, so this gives back the bytes that were sent.
+def _matches(header: str, expected: str) -> bool:
+    # Starlette decodes headers as Latin-1, so this restores the bytes that were sent.
     return hmac.compare_digest(header.encode("latin-1", "replace"), expected.encode())
 
 
@@ -44,21 +60,21 @@ def is_loopback(host: str | None) -> bool:
 
 
 def names_this_machine(request: Request) -> bool:
-    """A page that points its own domain at 127.0.0.1 still sends that domain as `Host`."""
+    """Whether the `Host` header is a loopback name. This stops DNS rebinding."""
     host = request.headers.get("host", "").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     return is_loopback(name)
 
 
 def is_direct(request: Request) -> bool:
-    """From this machine, and neither from a browser nor through a proxy or a tunnel."""
-    relayed = any(name in request.headers for name in _RELAYED)
+    """Whether a request comes from this machine, and not from a browser, a proxy or a tunnel."""
+    relayed = any(name in request.headers for name in _RELAY_HEADERS)
     peer = request.client.host if request.client else None
     return is_loopback(peer) and names_this_machine(request) and not relayed
 
 
 def control_token(path: Path) -> str:
-    """The token in the file, which is made if there is none and is kept private."""
+    """Read the control token, creating its file with mode 0600 if there is none."""
     with open(path, "a+", encoding="utf-8", opener=private_opener) as file:
         os.fchmod(file.fileno(), 0o600)
         file.seek(0)
@@ -68,7 +84,7 @@ def control_token(path: Path) -> str:
 
 
 def require_token(request: Request, token: str) -> None:
-    if not _same(request.headers.get("authorization", ""), f"Bearer {token}"):
+    if not _matches(request.headers.get("authorization", ""), f"Bearer {token}"):
         raise Refusal(
             401,
             "Send `Authorization: Bearer TOKEN`, with the token in ~/.workrail/control.token",
@@ -77,42 +93,26 @@ def require_token(request: Request, token: str) -> None:
         )
 
 
-# What holds for every request to the control port, whatever its route.
-
-
-_STATUSES = {UnknownRun: 404, StoreUnavailable: 503}
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self'; connect-src 'self'; form-action 'none'; base-uri 'none'; "
-    "frame-ancestors 'none'",
-    "Cross-Origin-Opener-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
-
-
 class Guard:
-    """Turns away other sites' pages, and tells the browser to confine ours."""
+    """Middleware that refuses cross-origin requests, and adds security headers to responses."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_confined(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
             await send(message)
 
-        objection = _objection(Request(scope)) if scope["type"] == "http" else None
-        app = Refusal(403, objection, success=False).response if objection else self._app
-        await app(scope, receive, send_confined)
+        problem = _origin_problem(Request(scope)) if scope["type"] == "http" else None
+        app = Refusal(403, problem, success=False).response if problem else self._app
+        await app(scope, receive, send_with_headers)
 
 
-def _objection(request: Request) -> str | None:
+def _origin_problem(request: Request) -> str | None:
     if not names_this_machine(request):
-        return "This port answers only to localhost and 127.0.0.1. From afar, use `ssh -L`."
+        return "This port answers only to localhost and 127.0.0.1. For remote use: `ssh -L`."
     own = f"http://{request.headers['host']}"
     if request.headers.get("origin", own) != own:
         return "A page from another origin cannot use this port."
@@ -120,8 +120,8 @@ def _objection(request: Request) -> str | None:
 
 
 @contextmanager
-def refusing_mistakes() -> Iterator[None]:
-    """Turns the sender's mistakes into Refusals."""
+def errors_as_refusals() -> Iterator[None]:
+    """Turn ValidationError and UserError into HTTP error responses."""
     try:
         yield
     except ValidationError as error:
@@ -131,19 +131,13 @@ def refusing_mistakes() -> Iterator[None]:
         raise Refusal(_STATUSES.get(type(error), 400), str(error), success=False) from error
 
 
-# How a browser gets in without ever seeing the token.
-#
-# Whoever has the token can ask for a ticket, which works once and briefly. The page trades it for
-# a pass, and keeps that in its origin's storage. A pass is signed with the token, so it outlasts
-# a restart, and ends when the token is replaced.
-
-
-TICKET_S = 600
-PASS_S = 30 * DAY_S
-
-
 class SignIn:
-    """For the event loop's thread only."""
+    """Signs a browser in without showing it the token. Use it only on the event loop's thread.
+
+    The token buys a short-lived, single-use ticket. The page redeems that for a pass, which it
+    keeps in localStorage. A pass is signed with the token, so it survives a restart, and stops
+    working when the token is replaced.
+    """
 
     def __init__(self, token: str, clock: Clock) -> None:
         self._token, self._clock = token, clock
@@ -152,24 +146,25 @@ class SignIn:
     def ticket(self, request: Request) -> str:
         require_token(request, self._token)  # a pass must not be able to renew itself
         now = self._clock.now()
-        self._tickets = {ticket: end for ticket, end in self._tickets.items() if end > now}
+        self._tickets = {key: expiry for key, expiry in self._tickets.items() if expiry > now}
         self._tickets[ticket := secrets.token_urlsafe(16)] = now + TICKET_S
         return ticket
 
-    def trade(self, ticket: str) -> str:
+    def redeem(self, ticket: str) -> str:
         now = self._clock.now()
         if self._tickets.pop(ticket, 0) <= now:
-            raise Refusal(401, "This link is spent. Run `worktrain console`.", success=False)
-        return self._pass(str(int(now + PASS_S)))
+            message = "This link has expired or was already used. Run `worktrain console`."
+            raise Refusal(401, message, success=False)
+        return self._make_pass(str(int(now + PASS_S)))
 
-    def admit(self, request: Request) -> None:
+    def authorize(self, request: Request) -> None:
         """Raises Refusal unless the request has a pass or the token."""
         given = request.headers.get("authorization", "").removeprefix("Bearer ")
-        end = given.partition(".")[0]
-        genuine = hmac.compare_digest(given.encode(), self._pass(end).encode())
-        if not (genuine and int(end) > self._clock.now()):
+        expiry = given.partition(".")[0]
+        genuine = hmac.compare_digest(given.encode(), self._make_pass(expiry).encode())
+        if not (genuine and int(expiry) > self._clock.now()):
             require_token(request, self._token)
 
-    def _pass(self, end: str) -> str:
-        signature = hmac.digest(self._token.encode(), f"console pass {end}".encode(), "sha256")
-        return f"{end}.{signature.hex()}"
+    def _make_pass(self, expiry: str) -> str:
+        signature = hmac.digest(self._token.encode(), f"console pass {expiry}".encode(), "sha256")
+        return f"{expiry}.{signature.hex()}"

@@ -1,4 +1,4 @@
-"""Reading a request's body within the limits, and refusing with a clear answer."""
+"""Reading request bodies within size and time limits, and the exception for HTTP errors."""
 
 import asyncio
 import json
@@ -19,6 +19,8 @@ BODY_TIMEOUT_S = 30
 
 
 class Refusal(Exception):
+    """Raise it to answer with an HTTP error. `fields` are added to the JSON body."""
+
     def __init__(
         self, status: int, error: str, headers: Mapping[str, str] | None = None, **fields: Any
     ) -> None:
@@ -31,8 +33,8 @@ async def on_refusal(_request: Request, refusal: Exception) -> JSONResponse:
     return refusal.response
 
 
-class Bodies:
-    """Bounds the memory that all of one server's requests hold together."""
+class BodyReader:
+    """Reads bodies, and limits the memory that all of one server's requests hold together."""
 
     def __init__(self) -> None:
         self._in_flight = 0
@@ -67,7 +69,7 @@ class Bodies:
 
 
 def json_object(body: bytes) -> dict[str, Any]:
-    """JSON, whatever the content type says; or a form whose `payload` field is, as GitHub sends."""
+    """Parse a body as JSON, whatever its content type, or as GitHub's `payload=` form."""
     if body.startswith(b"payload="):
         body = unquote_to_bytes(
             body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" ")

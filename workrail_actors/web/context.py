@@ -1,4 +1,4 @@
-"""What the console, the metrics and the control API's questions look at."""
+"""The daemon's state, as the console, the metrics and the control API read it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ class WebContext:
     store: Database
     clock: Clock
     config: Callable[[], Config]  # a reload replaces it
-    tree: Tree | None  # None: no daemon runs, and all is read-only
+    tree: Tree | None  # None in the read-only console, when no daemon runs
 
     def workspaces(self) -> list[Path]:
         return sorted({trigger.workspace_path for trigger in self.config().triggers.values()})
 
     def workflows(self) -> list[Listed]:
-        """Those that can be started in some trigger's workspace, or anywhere."""
+        """List the workflows that are available in any trigger's workspace."""
         config = self.config()
-        places = self.workspaces() or [config.settings.home]
-        listed = {e.workflow.id: e for at in places for e in config.catalog.listing(at).workflows}
+        folders = self.workspaces() or [config.settings.home]
+        listed = {e.workflow.id: e for at in folders for e in config.catalog.listing(at).workflows}
         return [listed[name] for name in sorted(listed)]

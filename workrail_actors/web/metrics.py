@@ -1,4 +1,4 @@
-"""`/metrics`. Every figure is read when asked for, so none is lost by a restart or costs a run."""
+"""Prometheus `/metrics`. Values are read from the store at each scrape."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
@@ -17,14 +17,14 @@ from workrail_actors.views import overview
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.context import WebContext
 
-_TROUBLES = ("restarting", "hung", "given_up")
+_DOWN_STATES = ("restarting", "hung", "given_up")
 
 
 def metrics(ctx: WebContext) -> Response:
-    return Response(generate_latest(_Figures(ctx)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(generate_latest(_Collector(ctx)), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-class _Figures(Collector):
+class _Collector(Collector):
     def __init__(self, ctx: WebContext) -> None:
         self._ctx, self._now = ctx, ctx.clock.now()
 
@@ -61,7 +61,7 @@ class _Figures(Collector):
             trigger_state.load(db, t.id) for t in triggers if isinstance(t.source, ForgeSource)
         )
         polls = list(filter(None, found))
-        # A trigger that has never got through must grow old too, or no alert would fire.
+        # Count from the start if no poll has succeeded yet, or no alert would ever fire.
         ages = {w.trigger_id: max(self._now - (w.polled_at or w.started_at), 0) for w in polls}
         failing = {w.trigger_id: float(bool(w.error)) for w in polls}
         quotas = {w.trigger_id: w.quota for w in polls if w.quota is not None}
@@ -72,13 +72,13 @@ class _Figures(Collector):
     def _actors(self) -> Iterator[Metric]:
         if not (tree := self._ctx.tree):
             return
-        children = tree.actors()
+        actors = tree.actors()
         # A series for every run would swamp Prometheus.
-        shown = (c for c in children if c.restarts or not c.name.startswith(session_name("")))
-        restarts = {child.name: child.restarts for child in shown}
+        shown = (a for a in actors if a.restarts or not a.name.startswith(session_name("")))
+        restarts = {actor.name: actor.restarts for actor in shown}
         yield _counter("actor_restarts", "Restarts after a crash.", "actor", restarts)
-        down = {s: sum(child.state == s for child in children) for s in _TROUBLES}
-        yield _gauge("actors_down", "Actors that are not at work.", "state", down)
+        down = {s: sum(actor.state == s for actor in actors) for s in _DOWN_STATES}
+        yield _gauge("actors_down", "Actors that are not working.", "state", down)
 
 
 def _counter(name: str, text: str, label: str, values: Mapping[Any, float]) -> Metric:

@@ -1,4 +1,4 @@
-"""The read-only console, which stands in on the console's port until a daemon wants it."""
+"""The read-only console, which serves the console's port while no daemon is running."""
 
 import logging
 import socket
@@ -25,16 +25,16 @@ from workrail_actors.web.auth import control_token
 from workrail_actors.web.context import WebContext
 
 _SETTING = "WORKRAIL_CONSOLE_PORT"
-_HANDOVER_S, _LOOK_EVERY_S = 5, 0.1
+_HANDOVER_S, _CHECK_EVERY_S = 5, 0.1
 
 log = logging.getLogger(__name__)
 
 
 def take_console_port(settings: Settings) -> socket.socket:
-    """For the daemon, once it holds its lock: a stand-in sees that, and leaves."""
+    """Open the console's port for the daemon, after any read-only console has released it."""
     deadline = time.monotonic() + _HANDOVER_S
     while holder(settings.console_lock) is not None and time.monotonic() < deadline:
-        time.sleep(_LOOK_EVERY_S)
+        time.sleep(_CHECK_EVERY_S)
     return _listen(settings)
 
 
@@ -45,13 +45,13 @@ def _listen(settings: Settings) -> socket.socket:
     except UserError as error:
         if settings.get(_SETTING):
             raise
-        # Nobody chose this port, and the commands find the one in use by the lock file.
+        # The user did not choose this port, and commands find the actual one in the lock file.
         log.warning("%s A free port is used for now.", error)
         return listen("127.0.0.1", 0, _SETTING)
 
 
 def serve_read_only(config_path: Path | None, ready: Callable[[dict[str, Any]], None]) -> None:
-    """Serve until a daemon starts. `ready` gets what the lock file says, on another thread."""
+    """Serve until a daemon starts. `ready` gets the lock file's details, on another thread."""
     config = _config(config_path)
     settings = config.settings
     with ExitStack() as cleanup:
@@ -71,19 +71,19 @@ def serve_read_only(config_path: Path | None, ready: Callable[[dict[str, Any]], 
             )
         )
 
-        def watch() -> None:
+        def stop_when_daemon_starts() -> None:
             while (holder(settings.daemon_lock) or {}).get("command") != "worktrain daemon":
-                time.sleep(_LOOK_EVERY_S)
+                time.sleep(_CHECK_EVERY_S)
             server.should_exit = True
 
         lock.publish({"consolePort": listener.getsockname()[1]})
         threading.Thread(target=ready, args=[holder(settings.console_lock)], daemon=True).start()
-        threading.Thread(target=watch, daemon=True).start()
+        threading.Thread(target=stop_when_daemon_starts, daemon=True).start()
         server.run([listener])
 
 
 def _config(config_path: Path | None) -> Config:
-    """A broken triggers.yml is often why no daemon runs. It must not hide the runs."""
+    """Load the configuration, even if triggers.yml is broken: that is often why no daemon runs."""
     try:
         return load_config(config_path)
     except UserError as error:

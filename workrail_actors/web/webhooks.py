@@ -21,18 +21,18 @@ from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.web import auth
 from workrail_actors.web.api import steer_route
-from workrail_actors.web.bodies import Bodies, Refusal, json_object, on_refusal
+from workrail_actors.web.bodies import BodyReader, Refusal, json_object, on_refusal
 
 _DELIVERY_IDS = ("x-github-delivery", "idempotency-key")
 
 
 def webhook_app(service: RunService, token: str) -> Starlette:
-    bodies = Bodies()
+    bodies = BodyReader()
 
     async def health(_request: Request) -> JSONResponse:
-        children = service.tree.actors()
-        hung = [child.name for child in children if child.state == "hung"]
-        given_up = [child.name for child in children if child.state == "given_up"]
+        actors = service.tree.actors()
+        hung = [actor.name for actor in actors if actor.state == "hung"]
+        given_up = [actor.name for actor in actors if actor.state == "given_up"]
         if hung:
             return JSONResponse({"status": "hung", "hung": hung, "givenUp": given_up}, 503)
         return JSONResponse(
@@ -69,28 +69,26 @@ def webhook_app(service: RunService, token: str) -> Starlette:
 def _receive(
     service: RunService, trigger: Trigger, request: Request, body: bytes
 ) -> dict[str, Any]:
-    """Returns only once the request is on disk. The body is not parsed before it is trusted."""
+    """Verify, parse and store a webhook. It returns only once the request is on disk."""
     secret = trigger.hmac_secret
     if secret and not auth.is_signed(request.headers, body, secret.get_secret_value()):
         raise Refusal(401, "Invalid signature")
     payload = json_object(body)
     if request.headers.get("x-github-event") == "ping":
         return {"skipped": "ping"}
-    if _is_our_own_call(service, trigger, payload):
+    if _is_own_callback(service, trigger, payload):
         return {"skipped": "callback"}
-    if answer := receive_native(service, trigger, request.headers, payload):
+    if answer := _receive_from_forge(service, trigger, request.headers, payload):
         return answer
     if trigger.dispatch_condition and not should_dispatch(trigger, payload):
-        reason = why_unmet(trigger.dispatch_condition, payload)
-        service.store.write(
-            lambda db: _record(db, service, trigger, service.tree.masker.json(reason))
-        )
+        reason = service.tree.masker.json(why_unmet(trigger.dispatch_condition, payload))
+        service.store.write(lambda db: _record_decision(db, service, trigger, reason))
         service.log.emit(TriggerSkipped("dispatch_condition"), trigger_id=trigger.id)
         return {"skipped": "dispatchCondition"}
     delivery = next(filter(None, map(request.headers.get, _DELIVERY_IDS)), None)
-    asked = request_of(trigger, payload, delivery and f"delivery:{delivery}")
-    (verdict,) = service.submit(asked, after=partial(_record_admission, service, trigger))
-    match verdict:
+    run_request = request_of(trigger, payload, delivery and f"delivery:{delivery}")
+    (admission,) = service.submit(run_request, after=partial(_record_admission, service, trigger))
+    match admission:
         case intake.Accepted(run):
             return {"sessionId": run.id}
         case intake.Duplicate(run):
@@ -99,11 +97,11 @@ def _receive(
             wait = {"Retry-After": str(round(trigger.agent_config.max_session_minutes * 60))}
             raise Refusal(429, "Trigger queue is full", wait, queueDepth=depth, maxQueueDepth=limit)
         case _:
-            assert_never(verdict)
+            assert_never(admission)
 
 
-def _is_our_own_call(service: RunService, trigger: Trigger, payload: dict[str, Any]) -> bool:
-    """A callback is signed with the trigger's secret, so its receiver could send it back here."""
+def _is_own_callback(service: RunService, trigger: Trigger, payload: dict[str, Any]) -> bool:
+    """Detect our own callback sent back to us, which would have a valid signature."""
     match payload:
         case {"triggerId": trigger.id, "deliveryId": str(), "sessionId": str(run_id)}:
             with service.store.reading() as db:
@@ -117,42 +115,35 @@ def _record_admission(
 ) -> None:
     match admissions[0]:
         case intake.Accepted(run):
-            _record(db, service, trigger, "a webhook came", run.id)
+            _record_decision(db, service, trigger, "a webhook came", run.id)
         case intake.Duplicate(run):
-            _record(
-                db, service, trigger, f"a webhook repeated the one that started run {run.id[:8]}"
-            )
+            reason = f"a webhook repeated the one that started run {run.id[:8]}"
+            _record_decision(db, service, trigger, reason)
         case intake.QueueFull(depth):
-            _record(
-                db, service, trigger, f"a webhook got 429: the queue is full, with {depth} runs"
-            )
+            reason = f"a webhook got 429: the queue is full, with {depth} runs"
+            _record_decision(db, service, trigger, reason)
 
 
-def _record(
+def _record_decision(
     db: Db, service: RunService, trigger: Trigger, reason: str, run_id: str | None = None
 ) -> None:
     now = service.clock.now()
-    trigger_state.record_decision(
-        db,
-        DecisionRecord(
-            trigger.id, None, None, now, "fired" if run_id else "skipped", reason, run_id
-        ),
+    decision = DecisionRecord(
+        trigger.id, None, None, now, "fired" if run_id else "skipped", reason, run_id
     )
+    trigger_state.record_decision(db, decision)
     trigger_state.prune_decisions(db, trigger.id, now, service.config.retention_days)
 
 
-# GitHub's and GitLab's own webhooks, sent to a trigger that watches that forge.
-
-
-def receive_native(
+def _receive_from_forge(
     service: RunService, trigger: Trigger, headers: Mapping[str, str], payload: Mapping[str, Any]
 ) -> dict[str, Any] | None:
-    """The answer's fields, or None if it is not such a webhook. May raise StoreUnavailable.
+    """Store a GitHub or GitLab webhook for a polling trigger. Return None for any other webhook.
 
-    Deciding takes calls to the forge, which allows only seconds for the answer. So the webhook is
-    stored, and the trigger's Poller decides.
+    Deciding whether to fire takes calls to the forge, which waits only seconds for a response. So
+    the trigger's Poller decides later.
     """
-    # No signature covers the headers, so a forge's payload stays one without them.
+    # Headers are not signed, so recognise a forge's payload without them too.
     sent_by = {
         "github": "x-github-event" in headers or {"sender", "repository"} <= payload.keys(),
         "gitlab": "x-gitlab-event" in headers or "object_kind" in payload,

@@ -1,1 +1,1 @@
-"""The console's pages. Nothing here is imported until somebody asks for one."""
+"""The web console. It is imported only when its first page is requested."""

@@ -1,4 +1,4 @@
-"""Laying out a bar chart by day. Across, it is in percent, so that it fits any width."""
+"""Layout of the spend page's bar charts. Widths are in percent, so that they fit any screen."""
 
 import math
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ class Chart:
 
 
 def stacked_bars(days: Mapping[str, Mapping[str, float]], least_step: float) -> Chart:
-    """`days` gives each day's series, from the bottom up."""
+    """Lay out one stacked bar for each day. `days` gives each day's series, from the bottom up."""
     highest = max(sum(values.values()) for values in days.values())
     step = _round_step(max(highest / 4, least_step))
     steps = math.ceil(highest / step) or 4

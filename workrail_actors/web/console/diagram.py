@@ -37,23 +37,23 @@ class Diagram:
 def lay_out(
     workflow: Workflow, state: State, records: Sequence[StepRecord], pending: tuple[str, str | None]
 ) -> Diagram:
-    """`pending` is the status and the title to give the step that the run is at."""
+    """Lay out the workflow. `pending` is the status and the title of the run's current step."""
     diagram = Diagram()
     passes = Counter(record.step_id for record in records if record.accepted)
-    # As they were shown to the agent, with their variables filled in.
+    # The titles as the agent saw them, with their variables filled in.
     titles = {record.step_id: record.title for record in records}
 
-    def add(step: Step, x: int, y: int, behind: bool) -> int:
-        status = "done" if passes[step.id] else "skipped" if behind else "todo"
+    def add(step: Step, x: int, y: int, is_past: bool) -> int:
+        status = "done" if passes[step.id] else "skipped" if is_past else "todo"
         title = titles.get(step.id, step.title)
         if step.id == state.pending:
             status, title = pending[0], pending[1] or title
         marks = _marks(step, passes[step.id])
         diagram.steps.append(Box(x, y, WIDTH - 2 * x, BOX_HEIGHT, title, status, marks))
-        go_round(step, x, y, y + BOX_HEIGHT)
+        add_bypass(step, x, y, y + BOX_HEIGHT)
         return y + BOX_HEIGHT
 
-    def go_round(node: Step | Loop, x: int, top: int, bottom: int) -> None:
+    def add_bypass(node: Step | Loop, x: int, top: int, bottom: int) -> None:
         if node.conditions:
             above, below = top - 9, bottom + 6
             diagram.bypasses.append(
@@ -66,15 +66,15 @@ def lay_out(
 
     y = _GAP if workflow.steps and workflow.steps[0].conditions else 1
     for index, node in enumerate(workflow.steps):
-        behind = state.pending is None or index < state.index
+        is_past = state.pending is None or index < state.index
         top = y = arrow(y) if index else y
         if isinstance(node, Step):
-            y = add(node, _MARGIN, y, behind)
+            y = add(node, _MARGIN, y, is_past)
             continue
         y += _LOOP_HEAD
-        for place, step in enumerate(node.body):
-            passed = behind or (index == state.index and place < state.body_index)
-            y = add(step, 2 * _MARGIN + 4, arrow(y) if place else y, passed)
+        for position, step in enumerate(node.body):
+            passed = is_past or (index == state.index and position < state.body_index)
+            y = add(step, 2 * _MARGIN + 4, arrow(y) if position else y, passed)
         right, first = WIDTH - 2 * _MARGIN - 4, top + _LOOP_HEAD + BOX_HEIGHT // 3
         diagram.arrows.append(
             f"M{right} {y - BOX_HEIGHT // 3}h8q5 0 5-5V{first + 5}q0-5-5-5h-7"  # back to its start
@@ -82,19 +82,20 @@ def lay_out(
         y += _MARGIN - 2
         marks = (f"at most {node.rule.max_iterations} passes", *_conditions(node))
         diagram.loops.append(Box(_MARGIN, top, WIDTH - 2 * _MARGIN, y - top, node.title, "", marks))
-        go_round(node, _MARGIN, top, y)
+        add_bypass(node, _MARGIN, top, y)
     diagram.height = y + _GAP // 2
     return diagram
 
 
 def _marks(step: Step, passes: int) -> tuple[str, ...]:
-    marks = (
-        passes > 1 and f"{passes} times",
-        step.gate and ("approval" if step.gate.kind == "human_approval" else "confirmation"),
-        step.verify_command and "verified by a command",
-        step.delegations and "parallel",
-    )
-    return (*(mark for mark in marks if isinstance(mark, str) and mark), *_conditions(step))
+    marks = [f"{passes} times"] if passes > 1 else []
+    if step.gate:
+        marks.append("approval" if step.gate.kind == "human_approval" else "confirmation")
+    if step.verify_command:
+        marks.append("verified by a command")
+    if step.delegations:
+        marks.append("parallel")
+    return (*marks, *_conditions(step))
 
 
 def _conditions(node: Step | Loop) -> list[str]:

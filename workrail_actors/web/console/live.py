@@ -1,4 +1,4 @@
-"""Telling an open page when to fetch itself again: a response that lasts as long as the daemon."""
+"""Live updates: an event stream that tells an open console page when to reload itself."""
 
 import asyncio
 import threading
@@ -16,24 +16,26 @@ from workrail_actors.events.files import Tail, event_waiter
 from workrail_actors.views.run_list import MCP_ID_PREFIX
 from workrail_actors.web.context import WebContext
 
-# Ages and actors' states change with no event.
+# Ages and actor states change without an event, so pages are also redrawn on a timer.
 REDRAW_EVERY_S = 10
 
 
 class LiveUpdates(StreamingResponse):
     def __init__(self, ctx: WebContext, run_id: str | None) -> None:
-        """With `run_id`, only that run and its descendants count."""
+        """With `run_id`, report only changes to that run and its descendants."""
         events_dir, today = ctx.config().settings.events_dir, utc_day(ctx.clock.now())
-        folders = [events_dir, events_dir.with_name("mcp")]
+        mcp_dir = events_dir.with_name("mcp")
         self._stopping = ctx.tree.stopping if ctx.tree else threading.Event()
-        self._tails = [Tail(at, today, [run_id] if run_id else []) for at in folders]
+        self._tails = [Tail(at, today, [run_id] if run_id else []) for at in (events_dir, mcp_dir)]
         self._one_run = bool(run_id)
-        # It can wait at one door only. The other folder is read whenever the wait times out.
-        self._lines = self._follow(folders[(run_id or "").startswith(MCP_ID_PREFIX)])
+        # Only one folder can be waited on. The other is read whenever the wait times out.
+        self._lines = self._follow(
+            mcp_dir if (run_id or "").startswith(MCP_ID_PREFIX) else events_dir
+        )
         super().__init__(self._lines, media_type="text/event-stream")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # The server cancels what is open when it stops, and would log that as a failure.
+        # On shutdown the server cancels open responses, and would log that as a failure.
         with suppress(asyncio.CancelledError):
             async with aclosing(self._lines):
                 await super().__call__(scope, receive, send)
@@ -43,7 +45,7 @@ class LiveUpdates(StreamingResponse):
             for tail in self._tails:
                 tail.skip_to_end()
             while not self._stopping.is_set():
-                # The first one covers what happened between the page's drawing and now.
+                # The first message covers any change since the page was rendered.
                 yield b"data: changed\n\n"
                 due = time.monotonic() + REDRAW_EVERY_S
                 while time.monotonic() < due and not await run_in_threadpool(self._changed, wait):

@@ -1,4 +1,4 @@
-"""What each page shows, but for one run's."""
+"""The console's routes, and the data for every page except a run's own."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ from workrail_actors.store.runs import Run, RunState
 from workrail_actors.views import overview, run_list
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.api import RunQuery
-from workrail_actors.web.auth import SignIn, refusing_mistakes
+from workrail_actors.web.auth import SignIn, errors_as_refusals
 from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console import charts
 from workrail_actors.web.console.live import LiveUpdates
@@ -37,7 +37,7 @@ def runs_page(ctx: WebContext, request: Request) -> Page:
     config = ctx.config()
     named = {trigger.workflow_id for trigger in config.triggers.values()}
     with ctx.store.reading() as db:
-        found, total = run_list.all_runs(db, query.wanted, query.limit, query.offset)
+        found, total = run_list.all_runs(db, query.run_filter, query.limit, query.offset)
         values = {
             "query": query,
             "total": total,
@@ -59,7 +59,7 @@ def start_page(ctx: WebContext, _request: Request) -> Page:
 
 
 def triggers_page(ctx: WebContext, request: Request) -> Page:
-    """All of them; or one, with more of its decisions."""
+    """Show all triggers, or one trigger with more of its decisions."""
     config, only = ctx.config(), request.path_params.get("id")
     if only and only not in config.triggers:
         raise Refusal(404, f"{config.file.path} has no trigger {only!r}.")
@@ -78,15 +78,15 @@ def triggers_page(ctx: WebContext, request: Request) -> Page:
 
 
 def tree_page(ctx: WebContext, _request: Request) -> Page:
-    children = ctx.tree.actors() if ctx.tree else []
+    actors = ctx.tree.actors() if ctx.tree else []
     prefix = session_name("")
     with ctx.store.reading() as db:
         sessions = {
-            child.name: runs.get(db, child.name.removeprefix(prefix))
-            for child in children
-            if child.name.startswith(prefix)
+            actor.name: runs.get(db, actor.name.removeprefix(prefix))
+            for actor in actors
+            if actor.name.startswith(prefix)
         }
-    return Page("tree.html", {"children": children, "sessions": sessions})
+    return Page("tree.html", {"children": actors, "sessions": sessions})
 
 
 def spend_page(ctx: WebContext, request: Request) -> Page:
@@ -94,7 +94,9 @@ def spend_page(ctx: WebContext, request: Request) -> Page:
     with ctx.store.reading() as db:
         days = overview.by_day(db, ctx.clock.now(), period.days)
     costs = {day.day: {"cost": day.spend.cost_usd} for day in days}
-    ends = {day.day: {str(end): day.outcomes.get(end, 0) for end in OUTCOMES} for day in days}
+    outcomes = {
+        day.day: {str(state): day.outcomes.get(state, 0) for state in OUTCOMES} for day in days
+    }
     return Page(
         "spend.html",
         {
@@ -104,15 +106,9 @@ def spend_page(ctx: WebContext, request: Request) -> Page:
             "ended": sum(sum(day.outcomes.values()) for day in days),
             "succeeded": sum(day.outcomes.get(RunState.SUCCESS, 0) for day in days),
             "cost_chart": charts.stacked_bars(costs, least_step=0.01),
-            "outcome_chart": charts.stacked_bars(ends, least_step=1),
+            "outcome_chart": charts.stacked_bars(outcomes, least_step=1),
         },
     )
-
-
-# The console's routes.
-#
-# A browser's own request for a page carries no pass. It gets the signed-out page, which holds no
-# data, and whose script then asks for the same address with the pass.
 
 
 _PAGES = {
@@ -126,11 +122,17 @@ _PAGES = {
 }
 
 
-def console_app(ctx: WebContext, door: SignIn) -> Router:
+def console_app(ctx: WebContext, auth: SignIn) -> Router:
+    """Route the console's pages.
+
+    A browser's first request for a page has no pass. It gets the signed-out page, which holds no
+    data, and whose script requests the same address again with the pass.
+    """
+
     def show(page: Callable[[WebContext, Request], Page], request: Request) -> Response:
         try:
-            door.admit(request)
-            with refusing_mistakes():
+            auth.authorize(request)
+            with errors_as_refusals():
                 return HTMLResponse(render(page(ctx, request), ctx, request))
         except Refusal as refusal:
             status = refusal.status
@@ -146,7 +148,7 @@ def console_app(ctx: WebContext, door: SignIn) -> Router:
         raise Refusal(404, f"There is no route {request.url.path}.", success=False)
 
     async def live(request: Request) -> Response:
-        door.admit(request)
+        auth.authorize(request)
         return LiveUpdates(ctx, request.query_params.get("run"))
 
     return Router(

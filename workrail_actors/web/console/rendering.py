@@ -1,4 +1,4 @@
-"""Rendering the console's templates. `markdown` is the one place where Jinja does not escape it."""
+"""Rendering the console's templates, and their filters. Only `markdown` bypasses autoescaping."""
 
 import json
 from collections.abc import Mapping
@@ -20,15 +20,15 @@ from workrail_actors.web.context import WebContext
 
 LONGEST_MARKDOWN, LONGEST_VALUE = 20_000, 6000
 
-# An image would be fetched just by looking, and so could carry data out.
+# Images are off: the browser would fetch them unasked, which could leak data.
 _PARSER = MarkdownIt("js-default", {"html": False}).disable("image")
-# The policy forbids the `style` attribute, with which a cell would be aligned.
+# Drop the `style` attribute that aligns cells, as the Content-Security-Policy forbids it.
 _PARSER.add_render_rule("th_open", lambda *_: "<th>")
 _PARSER.add_render_rule("td_open", lambda *_: "<td>")
 
 
 def visible(value: Any) -> Any:
-    """For all that a template prints: controls, and marks that reorder text, are spelt out."""
+    """Escape control and bidirectional characters in everything that a template prints."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return printable(value.replace("\r\n", "\n"))
     return value
@@ -49,9 +49,6 @@ def _rendered(text: str) -> Markup:
     return Markup(_PARSER.render(visible(text)))
 
 
-# The templates, and how they write amounts and times.
-
-
 @dataclass(frozen=True, slots=True)
 class Page:
     template: str
@@ -59,7 +56,7 @@ class Page:
 
 
 def render(page: Page, ctx: WebContext | None, request: Request) -> str:
-    """Without a scene, the page is for somebody who is not signed in."""
+    """Render a page. `ctx` is None for a visitor who is not signed in."""
     return _TEMPLATES.get_template(page.template).render(
         page.values,
         signed_in=ctx is not None,
@@ -73,7 +70,7 @@ def render(page: Page, ctx: WebContext | None, request: Request) -> str:
 def _link(request: Request, **changes: object) -> str:
     """This page's address, with some of its query changed. What is empty is left out."""
     query = urlencode({k: v for k, v in {**request.query_params, **changes}.items() if v})
-    return request.url.path + (query and f"?{query}")
+    return f"{request.url.path}?{query}" if query else request.url.path
 
 
 def _headline(goal: str) -> str:

@@ -1,5 +1,5 @@
 // The server draws every page. This script fetches them with the pass, and keeps them current.
-// The pass is not a cookie, as a browser sends those to every port of localhost.
+// The pass is not a cookie, because a browser sends cookies to every port of localhost.
 
 const $ = (selector) => document.querySelector(selector);
 const here = () => location.pathname + location.search;
@@ -48,7 +48,7 @@ function morph(old, fresh) {
 }
 
 let latest = 0;
-let drawn = null; // the address of the page on show
+let drawn = null; // the address of the page being shown
 
 async function draw() {
   const url = here();
