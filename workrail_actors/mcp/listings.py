@@ -6,8 +6,8 @@ from collections.abc import Collection
 from workrail_actors import __version__
 from workrail_actors.mcp.replies import JsonDict, non_empty, references_json
 from workrail_actors.workflows import engine
+from workrail_actors.workflows.catalog import Listed, Listing, SourceReport, Tag
 from workrail_actors.workflows.compiled import Loop, Workflow
-from workrail_actors.workflows.listing import Listed, Listing, SourceReport, Tag
 from workrail_actors.workflows.render import render_step
 from workrail_actors.workflows.sources.source import Source
 

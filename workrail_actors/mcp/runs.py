@@ -40,14 +40,24 @@ from workrail_actors.store.mcp_runs import (
 )
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Workflow
-from workrail_actors.workflows.engine import Blocked, Moved, State
+from workrail_actors.workflows.engine import Blocked, Moved
 from workrail_actors.workflows.limits import MAX_RECOVERY_BYTES
 from workrail_actors.workflows.linker import read_bindings
 from workrail_actors.workflows.render import Note, StepView, render_recovery, render_step
 from workrail_actors.workflows.sources.files import real_path
+from workrail_actors.workflows.state import State
 from workrail_actors.workflows.values import clipped
 
+MAX_BLOCKS = 10
+MAX_CANDIDATES = 5
+MAX_SNIPPET_BYTES = 2048
 _MAX_CACHED_WORKFLOWS = 64
+
+_NOT_STORED = "Your context was not stored: send it together with a step's output."
+_REPLAYED = (
+    "This token was already used, so this is the earlier reply, and what you sent now was not "
+    'stored. To redo that step, call with the same token and intent "rehydrate".'
+)
 
 
 _FEEDBACK = TypeAdapter(StepFeedback)
@@ -92,57 +102,13 @@ def _to_stored(
     )
 
 
-class PositionReader:
-    """Reads stored nodes as RunPositions. Raises Failure if the data is missing or damaged."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        # Cached, so that the cost of a step does not grow with the length of the workflow.
-        self._pinned = lru_cache(_MAX_CACHED_WORKFLOWS)(self._read_pinned)
-
-    def at(self, db: Db, node_id: int) -> RunPosition:
-        node = mcp_runs.node(db, node_id)
-        if node is None:
-            message = "The token's run is not in this data directory."
-            raise Failure("TOKEN_UNKNOWN_NODE", message, "Call resume_session, or start again.")
-        return self.of(mcp_runs.run(db, node.run), node)
-
-    def of(self, run: McpRunRecord, node: Node, workflow: Workflow | None = None) -> RunPosition:
-        try:
-            state = replace(State.from_json(node.state), context=json.loads(node.context))
-            feedback = _FEEDBACK.validate_json(node.findings)
-            return RunPosition(
-                run, node, workflow or self._pinned(run.workflow_hash), state, feedback
-            )
-        except (ValueError, TypeError, KeyError) as error:
-            message = f"The stored data of {run.session_id} is damaged."
-            raise Failure("SESSION_NOT_HEALTHY", message, "Start the workflow again.") from error
-
-    def _read_pinned(self, workflow_hash: str) -> Workflow:
-        with self._database.reading() as db:
-            if not progress.is_pinned(db, workflow_hash):
-                message = "The copy of the workflow that this run started with is gone."
-                raise Failure("PRECONDITION_FAILED", message, "Start the workflow again.")
-            return Workflow.from_json(progress.pinned(db, workflow_hash))
-
-
-MAX_BLOCKS = 10
-MAX_CANDIDATES = 5
-MAX_SNIPPET_BYTES = 2048
-
-_NOT_STORED = "Your context was not stored: send it together with a step's output."
-_REPLAYED = (
-    "This token was already used, so this is the earlier reply, and what you sent now was not "
-    'stored. To redo that step, call with the same token and intent "rehydrate".'
-)
-
-
 class Runs:
     """The run tools, on top of the store and the workflow engine."""
 
     def __init__(self, database: Database, clock: Clock, log: EventQueue) -> None:
         self._database, self._clock, self._log = database, clock, log
-        self._positions = PositionReader(database)
+        # Cached, so that the cost of a step does not grow with the length of the workflow.
+        self._pinned = lru_cache(_MAX_CACHED_WORKFLOWS)(self._read_pinned)
         with database.reading() as db:
             self._signer = Signer(mcp_runs.signing_key(db))
 
@@ -171,7 +137,7 @@ class Runs:
             root = mcp_runs.create_run(db, opening, first, self._clock.now())
             return mcp_runs.run(db, root.run), root
 
-        position = self._positions.of(*self._database.write(begin), workflow)
+        position = self._position(*self._database.write(begin), workflow)
         self._log.emit(RunMoved(first.outcome, first.step_id), opening.session_id)
         return replace(self._reply(position), occasion="start")
 
@@ -182,7 +148,7 @@ class Runs:
     def checkpoint(self, call: arguments.CheckpointWorkflow) -> JsonDict:
         token = self._signer.read(call.checkpoint_token, TokenKind.CHECKPOINT)
         with self._database.reading() as db:
-            position = self._positions.at(db, token.node)
+            position = self._position_at(db, token.node)
         step, now = position.step, self._clock.now()
         assert step, "a finished node has no tokens"
         self._database.write(
@@ -214,7 +180,7 @@ class Runs:
         """The matches whose stored data can still be read."""
         for match in matches:
             with suppress(Failure):
-                self._positions.at(db, match.run.tip)
+                self._position_at(db, match.run.tip)
                 _, notes = mcp_runs.last_unblocked(db, match.run.tip)
                 snippet = clipped(notes, MAX_SNIPPET_BYTES)
                 yield ResumeCandidate(match, self._resume_token(match.run.tip), snippet)
@@ -231,10 +197,10 @@ class Runs:
         payload = json.dumps([sent.notes, sent.artifacts, sent.context], sort_keys=True)
         digest = hashlib.sha256(payload.encode()).hexdigest()
         with self._database.reading() as db:
-            position = self._positions.at(db, token.node)
+            position = self._position_at(db, token.node)
             node = mcp_runs.child(db, token.node, token.attempt)
         node = node or self._record(position, token.attempt, sent, digest)
-        reply = self._reply(self._positions.of(position.run, node))
+        reply = self._reply(self._position(position.run, node))
         return reply if node.digest == digest else reply.with_notice(_REPLAYED)
 
     def _record(
@@ -273,7 +239,7 @@ class Runs:
 
     def _rehydrate(self, token: Token, call: arguments.ContinueWorkflow) -> StepReply:
         with self._database.reading() as db:
-            position = self._positions.at(db, token.node)
+            position = self._position_at(db, token.node)
             before = mcp_runs.notes_before(db, token.node, MAX_RECOVERY_BYTES)
             after = mcp_runs.notes_after(db, token.node, MAX_RECOVERY_BYTES)
             # Blocked attempts are not branches, so count only if the run went past this step.
@@ -313,3 +279,31 @@ class Runs:
 
     def _resume_token(self, node_id: int) -> str:
         return self._signer.write(Token(TokenKind.RESUME, node_id))
+
+    def _position_at(self, db: Db, node_id: int) -> RunPosition:
+        node = mcp_runs.node(db, node_id)
+        if node is None:
+            message = "The token's run is not in this data directory."
+            raise Failure("TOKEN_UNKNOWN_NODE", message, "Call resume_session, or start again.")
+        return self._position(mcp_runs.run(db, node.run), node)
+
+    def _position(
+        self, run: McpRunRecord, node: Node, workflow: Workflow | None = None
+    ) -> RunPosition:
+        """Decode a stored node. Raises Failure if its data is damaged."""
+        try:
+            state = replace(State.from_json(node.state), context=json.loads(node.context))
+            feedback = _FEEDBACK.validate_json(node.findings)
+            return RunPosition(
+                run, node, workflow or self._pinned(run.workflow_hash), state, feedback
+            )
+        except (ValueError, TypeError, KeyError) as error:
+            message = f"The stored data of {run.session_id} is damaged."
+            raise Failure("SESSION_NOT_HEALTHY", message, "Start the workflow again.") from error
+
+    def _read_pinned(self, workflow_hash: str) -> Workflow:
+        with self._database.reading() as db:
+            if not progress.is_pinned(db, workflow_hash):
+                message = "The copy of the workflow that this run started with is gone."
+                raise Failure("PRECONDITION_FAILED", message, "Start the workflow again.")
+            return Workflow.from_json(progress.pinned(db, workflow_hash))

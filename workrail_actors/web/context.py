@@ -8,7 +8,7 @@ from workrail_actors.clock import Clock
 from workrail_actors.service.config import Config
 from workrail_actors.store.database import Database
 from workrail_actors.supervision.tree import Tree
-from workrail_actors.workflows.listing import Listed
+from workrail_actors.workflows.catalog import Listed
 
 
 @dataclass(frozen=True, slots=True)

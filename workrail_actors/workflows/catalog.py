@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from workrail_actors.errors import UserError
 from workrail_actors.settings import Settings
@@ -13,7 +15,6 @@ from workrail_actors.text import nearest, one_line, printable
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.definition import Definition
 from workrail_actors.workflows.linker import Linker, parse
-from workrail_actors.workflows.listing import Listed, Listing, SourceReport, staleness_of, tag_of
 from workrail_actors.workflows.sources.directory import Directory
 from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.sources.precedence import Sources
@@ -23,6 +24,112 @@ from workrail_actors.workflows.sources.source import (
     Source,
     WorkflowFile,
 )
+
+SPEC_VERSION = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Tag:
+    """A group of workflows, and when to choose from it."""
+
+    id: str
+    display_name: str
+    when: tuple[str, ...] = ()
+
+
+TAGS = (
+    Tag("coding", "Coding", ("fixing a bug", "building a feature", "refactoring")),
+    Tag("review_audit", "Review", ("reviewing a pull or merge request",)),
+    Tag("investigation", "Investigation", ("finding the cause of a bug or an incident",)),
+    Tag("routines", "Routines", ("giving one focused job to a subagent",)),
+    Tag("custom", "Your own", ("following a workflow of yours or of this project",)),
+)
+_BUNDLED_TAGS = {
+    "wr.coding-task": "coding",
+    "wr.mr-review": "review_audit",
+    "wr.bug-investigation": "investigation",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Staleness:
+    level: Literal["none", "possible", "likely"]
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """A compiled workflow, and where it comes from."""
+
+    workflow: Workflow
+    examples: tuple[str, ...]
+    tag: Tag
+    source: Source
+    origin: str
+    staleness: Staleness | None
+
+
+@dataclass(frozen=True, slots=True)
+class SourceReport:
+    """How many workflows a source provides, and whether it could be read."""
+
+    source: Source
+    effective: int  # its valid, listed workflows that are the ones in use
+    shadowed: int  # those that a source of higher precedence replaces
+    failure: str | None
+    absent: bool
+
+    @property
+    def total(self) -> int:
+        return self.effective + self.shadowed
+
+    @property
+    def stale(self) -> bool:
+        return self.absent and self.source.named_by_operator
+
+    @property
+    def trouble(self) -> str | None:
+        if self.stale:
+            return f"{self.source.location}: is not a directory. Create it, or drop the source."
+        return self.failure
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """Every workflow, source and rejected file that a workspace has."""
+
+    workflows: tuple[Listed, ...]  # by id
+    sources: tuple[SourceReport, ...]  # lowest precedence first
+    rejected: tuple[Rejected, ...]
+
+    @property
+    def stale_roots(self) -> tuple[str, ...]:
+        return tuple(report.source.location for report in self.sources if report.stale)
+
+    @property
+    def troubles(self) -> tuple[str, ...]:
+        return tuple(report.trouble for report in self.sources if report.trouble)
+
+
+def staleness_of(validated_against: int | None) -> Staleness:
+    """Whether a workflow's author has checked it against the present format."""
+    if validated_against is None:
+        return Staleness("possible", "It has no validatedAgainstSpecVersion.")
+    reason = f"It was checked against version {validated_against} of the format"
+    if validated_against < SPEC_VERSION:
+        return Staleness("likely", f"{reason}, which is now at {SPEC_VERSION}.")
+    return Staleness("none", f"{reason}.")
+
+
+def tag_of(workflow_id: str) -> Tag:
+    """The tag for an id: `routines`, a bundled workflow's own tag, its namespace, or `custom`."""
+    namespace, dot, _ = workflow_id.partition(".")
+    if workflow_id.startswith(("wr.routine-", "routine-")):
+        name = "routines"
+    else:
+        name = _BUNDLED_TAGS.get(workflow_id) or (namespace if dot else "custom")
+    return next((tag for tag in TAGS if tag.id == name), Tag(name, name))
+
 
 MAX_HINTS = 5
 # A workspace with no files, for looking only in the operator's sources.
@@ -128,9 +235,6 @@ class Catalog:
         """Record that the workspace is in use. Writes at most once a day, and never raises."""
         self._sources.remember(workspace)
 
-    def _compiled(self, file: WorkflowFile, workspace: Path) -> Workflow:
-        return self.compile(parse(file.text, file.origin), workspace)
-
     def _listed(self, source: Source, file: WorkflowFile, workspace: Path) -> Listed:
         definition = parse(file.text, file.origin)
         # Bundled workflows change with the program, so they cannot fall behind it.
@@ -195,8 +299,10 @@ class Catalog:
         by_name = {Path(file.origin).stem: file.id for file in files.values() if file.listed}
         names = by_name | {file.id: file.id for file in files.values() if file.listed}
         while close := nearest(asked, names):
-            with suppress(UserError):
-                advice = f"Did you mean {self._compiled(files[names.pop(close)], workspace).id!r}?"
+            file = files[names.pop(close)]
+            with suppress(UserError):  # suggest only a workflow that compiles
+                self.compile(parse(file.text, file.origin), workspace)
+                advice = f"Did you mean {file.id!r}?"
                 break
         lines = [f"No workflow has the id {asked!r}. {advice}", *hints[:MAX_HINTS]]
         return UnknownWorkflow(printable("\n".join(lines)))

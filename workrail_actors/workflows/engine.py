@@ -16,12 +16,10 @@ from workrail_actors.workflows.submissions import Assessed, Blocker, check_submi
 from workrail_actors.workflows.values import compact
 
 __all__ = [
-    "Assessed",
     "Blocked",
     "Blocker",
     "Moved",
     "Refused",
-    "SkippedStep",
     "State",
     "Step",
     "Submission",

@@ -17,8 +17,7 @@ from workrail_actors.settings import load_settings
 from workrail_actors.text import one_line
 
 if TYPE_CHECKING:
-    from workrail_actors.workflows.catalog import Catalog
-    from workrail_actors.workflows.listing import Listing, SourceReport
+    from workrail_actors.workflows.catalog import Catalog, Listing, SourceReport
 
 CONFIG_TEMPLATE = {"WORKFLOW_STORAGE_PATH": "", "WORKFLOW_GIT_REPOS": ""}
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workrail_actors.errors import UserError
+from workrail_actors.private_files import private_folder
 from workrail_actors.workflows.sources.files import StatCache
 
 
@@ -34,9 +35,7 @@ class SavedPaths:
     def save(self, path: Path, repository: str | None = None) -> None:
         record = {"path": str(path), "savedAt": time.time(), "repository": repository}
         try:
-            # Only the last part gets the mode, and the data directory is private too.
-            for directory in (self._directory.parent, self._directory):
-                directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            private_folder(self._directory)
             with tempfile.NamedTemporaryFile("w", dir=self._directory, delete=False) as file:
                 json.dump(record, file)
                 file.flush()
