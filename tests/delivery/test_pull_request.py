@@ -16,7 +16,7 @@ CREATE = "/(pulls|merge_requests)$"
 CI_CHANGE = bash("mkdir -p .github/workflows; echo 'on: push' > .github/workflows/ci.yml")
 
 
-def test_a_labelled_issue_becomes_one_pull_that_shows_its_proof(either, site):
+def test_a_labelled_issue_becomes_one_pull_request_that_shows_its_checks(either, site):
     either.on_issues(checks="grep -q new app.py")
     site.start_here()
     working = Hold(FIX)
@@ -60,7 +60,9 @@ def test_all_that_we_send_github_is_as_its_description_says(hub, site):
     )
 
 
-def test_a_connection_that_drops_after_the_pull_is_created_leaves_one_pull(either, site):
+def test_a_connection_that_drops_after_the_pull_request_is_created_leaves_one_pull_request(
+    either, site
+):
     either.on_issues()
     either.forge.fail("POST", CREATE, applied=True)
     either.forge.fail("POST", "/(comments|notes)$", applied=True)
@@ -75,7 +77,7 @@ def test_a_connection_that_drops_after_the_pull_is_created_leaves_one_pull(eithe
     assert len(issue.comments) == 1
 
 
-def test_a_daemon_killed_as_the_pull_is_created_leaves_one_pull(hub, site):
+def test_a_daemon_killed_as_the_pull_request_is_created_leaves_one_pull_request(hub, site):
     hub.on_issues()
     hub.forge.fail("POST", CREATE, applied=True, hold=threading.Event())
     site.start()
@@ -149,7 +151,7 @@ def test_a_delivering_run_holds_no_slot_and_can_be_killed(hub, site):
     assert hub.deliveries(stuck)["pull_request"].state == "failed"
 
 
-def test_a_status_comment_that_hangs_delays_neither_the_run_nor_its_pull(hub, site):
+def test_a_status_comment_that_hangs_delays_neither_the_run_nor_its_pull_request(hub, site):
     hub.on_issues()
     hub.forge.fail("POST", "/comments$", hold=threading.Event(), times=9)
     site.start_here()
@@ -190,7 +192,7 @@ def test_an_installation_token_that_cannot_ask_its_name_keeps_one_status_comment
     assert "is done" in status.body
 
 
-def test_a_pull_from_another_branch_is_never_taken_for_the_runs_own(either, site):
+def test_a_pull_request_from_another_branch_is_never_taken_for_the_runs_own(either, site):
     forge = either.forge
     other = forge.propose({"other.txt": "x"})
     listed = (forge.pull_json if hasattr(forge, "pull_json") else forge.item_json)(other)
@@ -206,7 +208,7 @@ def test_a_pull_from_another_branch_is_never_taken_for_the_runs_own(either, site
     assert [pull.branch for pull in forge.pulls] == ["topic", f"worktrain/{run_id}"]
 
 
-def test_no_change_means_no_pull_and_the_requester_is_told_why(hub, site):
+def test_no_change_means_no_pull_request_and_the_requester_is_told_why(hub, site):
     hub.on_issues(checks="touch coverage.out")
     site.start_here()
 
@@ -279,7 +281,7 @@ def test_an_approval_does_not_cover_ci_that_has_changed_since(hub, site):
     assert hub.repo.branches() == ["main"]
 
 
-def test_a_mention_on_our_pull_continues_its_branch_with_the_same_checks(either, site):
+def test_a_mention_on_our_pull_request_continues_its_branch_with_the_same_checks(either, site):
     either.on_issues(checks="grep -q new app.py", setup="cp app.py $HOME/at-setup")
     site.start_here()
     _, first = either.label(FIX, hand_off())
@@ -313,7 +315,7 @@ def test_a_push_that_would_have_to_be_forced_is_not_made(hub, site):
     assert hub.repo.tip(f"worktrain/{run_id}") == theirs
 
 
-def test_a_marker_on_somebodys_own_pull_does_not_get_their_branch_pushed_to(hub, site):
+def test_a_marker_on_somebodys_own_pull_request_does_not_get_their_branch_pushed_to(hub, site):
     hub.on_issues()
     site.start_here()
     _, first = hub.label(FIX, hand_off())

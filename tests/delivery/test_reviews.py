@@ -101,7 +101,7 @@ def test_a_re_review_is_shown_its_findings_and_does_not_post_them_again(either, 
     assert "app.py:1: No test." in results(site.model.last("Mend it"))[0]["content"]
     posted = [post.body.split("\n")[2] for post in either.forge.posts(pull, "finding")]
     assert posted == ["No test.", "A typo."]
-    assert "Still standing" in either.forge.posts(pull, "review")[1].body
+    assert "Unresolved from earlier reviews" in either.forge.posts(pull, "review")[1].body
 
 
 def test_a_review_whose_answer_was_lost_is_not_posted_twice(either, site):

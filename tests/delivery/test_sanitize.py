@@ -34,7 +34,7 @@ def test_no_text_and_no_cut_of_it_gives_an_order_or_hides_what_follows(text, lim
         "Fixes #17",
     ],
 )
-def test_a_closing_keyword_is_parted_from_another_issue(text):
+def test_a_closing_keyword_is_separated_from_another_issue(text):
     assert " ref " in sanitize(text, 1000, may_close=1)
 
 

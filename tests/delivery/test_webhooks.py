@@ -144,7 +144,7 @@ def test_the_operators_webhook_hears_of_a_delivery_that_failed(shop, site, recei
     assert heard["timestamp"].endswith("Z")
 
 
-def test_slack_and_the_inbox_get_the_pulls_link_and_ping_nobody(hub, site, receiver):
+def test_slack_and_the_inbox_get_the_pull_requests_link_and_ping_nobody(hub, site, receiver):
     hub.on_issues(delivery={"kind": ["slack_webhook", "cli_inbox"], "url": receiver.url})
     site.start_here()
 
@@ -183,7 +183,7 @@ def test_a_run_with_nothing_to_deliver_ends_in_the_one_commit(shop, site):
     assert not site.events("delivery_planned")
 
 
-def test_on_complete_starts_the_next_workflow_once_on_the_same_branch_and_pull(hub, site):
+def test_on_complete_starts_the_next_workflow_once_on_the_same_branch_and_pull_request(hub, site):
     hub.on_issues(onComplete={"workflowId": site.workflow("polish", "Polish."), "goal": "Shine"})
     daemon = site.start_here()
     site.model.plan("Shine", bash("cat app.py; echo x > docs.md"), advance())

@@ -37,7 +37,7 @@ def test_keys_that_cannot_work_skip_the_trigger_with_the_fix(tmp_path, keys, adv
     assert advice in file.problems[0].message
 
 
-def test_a_pull_with_no_token_to_open_it_draws_a_warning(tmp_path):
+def test_a_pull_request_with_no_token_to_open_it_draws_a_warning(tmp_path):
     file = load(tmp_path, "autoOpenPR: true")
 
     assert file.triggers["t"].strategy(None) == "worktree"

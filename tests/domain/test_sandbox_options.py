@@ -48,7 +48,7 @@ def test_a_mistake_is_told_with_its_fix(text, fix):
         parse(text)
 
 
-def test_a_value_written_beside_its_name_is_not_repeated_in_the_error():
+def test_a_value_written_with_its_name_is_not_repeated_in_the_error():
     with pytest.raises(ValidationError) as refusal:
         parse("env: [TOKEN=dummy-value]")
     assert "dummy-value" not in str(refusal.value)

@@ -37,7 +37,7 @@ def test_the_forge_is_read_from_the_remotes_url(remote, root, name):
     [
         ("/srv/shop.git", "git remote add origin"),
         ("git@code.example:acme/shop.git", "delivery.forge"),
-        ("https://github.com/shop", "is no github repository"),
+        ("https://github.com/shop", "is not a github repository"),
     ],
 )
 def test_a_remote_that_names_no_forge_gets_advice(remote, advice):

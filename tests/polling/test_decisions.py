@@ -158,7 +158,7 @@ def test_exclude_authors_ignores_case_and_has_no_wildcard_but_the_star(forge, da
     assert [run.goal for run in daemon.poll()] == ["#2: dependabotb", "#4: what"]
 
 
-def test_reviewer_login_keeps_only_pulls_that_request_that_reviewer(forge, daemon):
+def test_reviewer_login_keeps_only_pull_requests_that_request_that_reviewer(forge, daemon):
     daemon.start("opened", pulls=True, reviewerLogin="Rita")
     pull = forge.open_pull(by=STRANGER, fork=True)
     forge.request_review(pull, "other")
@@ -207,14 +207,16 @@ def test_our_own_comment_starts_no_run_by_webhook_or_poll_but_the_operators_does
     ours = forge.comment(issue, marked("Write @worktrain to ask.", "run-1", "status"), by=OPERATOR)
 
     assert daemon.hook(issue, "created", OPERATOR, comment=ours) == daemon.poll() == []
-    assert daemon.why(issue) == "the mention is in a comment of our own"
+    assert daemon.why(issue) == "the mention is in WorkTrain's own comment"
 
     quoted = "".join(f"> {line}\n" for line in ours.body.splitlines())
     forge.comment(issue, f"{quoted}\n@worktrain do it", by=OPERATOR)
     assert len(daemon.poll()) == 1
 
 
-def test_our_own_pull_and_push_start_no_run_but_the_operators_and_a_forged_one_do(forge, daemon):
+def test_our_own_pull_request_and_push_start_no_run_but_the_operators_and_a_forged_one_do(
+    forge, daemon
+):
     daemon.start("opened updated", pulls=True, allowAuthors="*")
     body = marked("Done.", "run-1", "pull")
     pull = forge.open_pull(body=body, by=OPERATOR)
@@ -224,14 +226,14 @@ def test_our_own_pull_and_push_start_no_run_but_the_operators_and_a_forged_one_d
     )
     forge.push(pull, "c" * 40)
     assert daemon.poll() == []
-    assert daemon.why(pull) == "we pushed it ourselves"
+    assert daemon.why(pull) == "WorkTrain pushed it"
 
     forge.push(pull)
     forge.open_pull(body=body, by=STRANGER, fork=True)
     assert len(daemon.poll()) == 2
 
 
-def test_the_trigger_that_opened_a_pull_owns_the_mentions_on_it(forge, daemon, site):
+def test_the_trigger_that_opened_a_pull_request_owns_the_mentions_on_it(forge, daemon, site):
     forge_trigger(site, forge, "review", "opened comment", pulls=True)
     daemon.start("labeled", labelFilter="ai")
     forge.open_issue(labels=["ai"])

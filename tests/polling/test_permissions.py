@@ -16,7 +16,7 @@ def test_a_writer_runs_whatever_their_association_says_and_a_stranger_does_not(f
     forge.comment(strange, "@worktrain please", by=STRANGER)
 
     assert [run.goal for run in daemon.poll()] == ["#1: Maintainer's"]
-    assert "neither write permission nor a place in allowAuthors" in daemon.why(strange)
+    assert "has no write permission and is not in allowAuthors" in daemon.why(strange)
 
 
 def test_a_null_body_is_no_trouble_and_a_missing_user_has_no_rights(forge, daemon):
@@ -27,7 +27,7 @@ def test_a_null_body_is_no_trouble_and_a_missing_user_has_no_rights(forge, daemo
     forge.comment(orphan, "@worktrain please", by=None)
 
     assert [run.goal for run in daemon.poll()] == ["#1: No body"]
-    assert "has no rights" in daemon.why(orphan)
+    assert "their permissions cannot be checked" in daemon.why(orphan)
 
 
 def test_it_is_the_person_who_labels_that_needs_the_rights(forge, daemon):
@@ -39,8 +39,10 @@ def test_it_is_the_person_who_labels_that_needs_the_rights(forge, daemon):
     forge.label(vouched, "ai")
 
     assert [run.goal for run in daemon.poll()] == ["#3: Vouched"]
-    assert daemon.why(by_template).startswith(f"{STRANGER} labelled it, and has neither")
-    assert daemon.why(by_triager).startswith("tina labelled it, and has neither")
+    assert daemon.why(by_template).startswith(
+        f"{STRANGER} labelled it, but has no write permission"
+    )
+    assert daemon.why(by_triager).startswith("tina labelled it, but has no write permission")
 
 
 def test_a_label_whose_history_lags_waits_and_is_not_credited_to_an_earlier_one(forge, daemon):
@@ -92,7 +94,7 @@ def test_a_wildcard_gives_each_stranger_five_runs_a_day(forge, daemon):
             sixth = pulls[-1]
 
     assert len(daemon.poll()) == 5 + 5 + 6 + 6
-    assert "5 runs for the day" in daemon.why(sixth)
+    assert "used up the 5 runs a day" in daemon.why(sixth)
     daemon.wait(86_400)
     forge.open_pull(by=STRANGER, fork=True)
     assert len(daemon.poll()) == 23
@@ -109,7 +111,7 @@ def test_a_strangers_change_after_the_label_stops_the_run_until_it_is_labelled_a
     forge.push(pull) if change == "push" else forge.edit(pull, by=STRANGER, **change)
 
     assert daemon.poll() == []
-    assert "afterwards. Look it over, and ask again" in daemon.why(pull)
+    assert "afterwards. Review the change, then ask again" in daemon.why(pull)
     forge.unlabel(pull, "review")
     forge.label(pull, "review")
     assert len(daemon.poll()) == 1

@@ -38,7 +38,7 @@ def forge(request):
 
 
 @pytest.mark.parametrize("lacks", [FIELDS, FIELDS - {"node_id"}], ids=["no-id", "no-graphql"])
-def test_a_label_gets_a_strangers_pull_reviewed(forge, daemon, lacks):
+def test_a_label_gets_a_strangers_pull_request_reviewed(forge, daemon, lacks):
     forge.lacks = lacks
     known = forge.open_pull("Known", by=STRANGER, fork=True, age=30)
     daemon.start("labeled", pulls=True, labelFilter="ai")

@@ -52,7 +52,7 @@ def test_an_issue_that_is_labelled_while_the_daemon_is_down_runs_once_after_it_s
     assert [(run.goal, run.state) for run in site.all_runs()] == [("#1: Mend it", "success")]
     assert f"(run {run.id[:8]}, success)" in site.cli("trigger", "why", "watch", "#1").stdout
     (decision,) = json.loads(site.cli("trigger", "why", "watch", "2", "--json").stdout)["decisions"]
-    assert "neither write permission" in decision["reason"]
+    assert "has no write permission" in decision["reason"]
 
 
 def test_a_webhook_is_kept_across_a_stop_that_interrupts_a_hanging_forge(site):

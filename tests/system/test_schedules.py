@@ -58,7 +58,7 @@ def test_runs_that_are_slower_than_their_schedule_do_not_pile_up(site, model):
         hold.wait_until_reached()
 
     assert len(site.all_runs()) == 2
-    assert "an earlier one is still queued" in latest.reason
+    assert "an earlier run is still queued" in latest.reason
 
 
 def test_a_changed_schedule_has_missed_no_tick(site):

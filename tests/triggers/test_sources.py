@@ -62,7 +62,7 @@ def test_each_recipe_is_valid_without_a_warning(site, trigger, recipe):
         ),
     ],
 )
-def test_a_mistake_in_a_source_gets_its_place_and_a_fix(
+def test_a_mistake_in_a_source_gets_its_line_and_a_fix(
     site, trigger, provider, source, verdict, words
 ):
     site.trigger(provider=provider, source=None if source is None else GITHUB | source)
@@ -114,7 +114,7 @@ def test_why_answers_for_an_item_that_was_decided_on_an_old_one_and_an_unknown_o
     daemon.poll()
 
     assert "from before the first start" in trigger("why", "watch", "1").output
-    assert "neither write permission" in trigger("why", "watch", "2").output
+    assert "has no write permission" in trigger("why", "watch", "2").output
     assert "#3 has not been seen" in trigger("why", "watch", "3").output
     assert trigger("why", "watch", "two").exit_code == 2
 

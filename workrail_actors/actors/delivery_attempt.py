@@ -89,13 +89,13 @@ class DeliveryAttempt(SupervisedActor[Never]):
             case DeliveryKind.STATUS:
                 return comments.post_status(ctx, clients)
             case DeliveryKind.SLACK:
-                return webhooks.tell_slack(ctx, clients)
+                return webhooks.post_to_slack(ctx, clients)
             case DeliveryKind.NOTIFY:
                 return webhooks.notify(ctx, clients, service.clock.now())
             case DeliveryKind.CALLBACK:
                 with service.store.reading() as db:
                     issues = transcripts.loop_state(db, run.id).issues
-                return webhooks.call_back(ctx, clients, issues, service.log.about(run))
+                return webhooks.post_callback(ctx, clients, issues, service.log.about(run))
             case DeliveryKind.INBOX:
                 service.put_in_inbox(text.short_message(ctx), run, ctx.delivery.id)
                 return Receipt("in the inbox")
@@ -121,7 +121,7 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
     def record(db: Db) -> tuple[Run, list[Run]]:
         run = runs.get(db, sent.run_id)
         if isinstance(outcome, Receipt):
-            deliveries.mark_delivered(db, sent, outcome.words, outcome.url, now)
+            deliveries.mark_delivered(db, sent, outcome.summary, outcome.url, now)
             if outcome.record:
                 outcome.record(db)
         else:
@@ -135,7 +135,7 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
     run, finished = service.store.write(record)
     emit = service.log.about(run)
     if isinstance(outcome, Receipt):
-        emit(DeliveryCompleted(sent.id, sent.kind, outcome.words, outcome.url))
+        emit(DeliveryCompleted(sent.id, sent.kind, outcome.summary, outcome.url))
     else:
         pause_s = None if again_at is None else round(again_at - now)
         emit(DeliveryFailed(sent.id, sent.kind, error, sent.attempts, pause_s))

@@ -21,7 +21,7 @@ from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
 
-# A webhook is for speed, so one whose item was not ready is not left to the next poll at once.
+# If a webhook's item is not ready, retry after these delays, then leave it to a poll.
 HINT_RETRIES_S = (2, 5, 15)
 
 
@@ -31,7 +31,7 @@ class Poll:
 
 
 class Poller(SupervisedActor[Poll | Wake]):
-    """`Wake` makes it look only at the items that webhooks have pointed at."""
+    """`Poll` checks the whole repository. `Wake` checks only the items that webhooks reported."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Poller(SupervisedActor[Poll | Wake]):
         source: ForgeSource,
         since: float,
     ) -> None:
-        """`since` is when the trigger's present configuration came into force."""
+        """`since` is when the trigger's current configuration was loaded."""
         super().__init__(incarnation)
         self._service, self._trigger, self._source = service, trigger, source
         self._since = since
@@ -66,7 +66,7 @@ class Poller(SupervisedActor[Poll | Wake]):
         try:
             # Every request has a time limit, and a cancelled one returns at once.
             with self.waiting():
-                self._look(whole=isinstance(message, Poll))
+                self._poll(all_items=isinstance(message, Poll))
         except Cancelled:
             return
         except (HttpError, NoRoomInQueue, StoreUnavailable) as error:
@@ -76,14 +76,14 @@ class Poller(SupervisedActor[Poll | Wake]):
                 self.incarnation, self._source.poll_interval_seconds, Poll()
             )
 
-    def _look(self, whole: bool) -> None:
+    def _poll(self, all_items: bool) -> None:
         service, trigger_id = self._service, self._trigger.id
         with service.store.reading() as db:
             stored = trigger_state.load(db, trigger_id)
-            if not whole and not trigger_state.hints(db, trigger_id):
+            if not all_items and not trigger_state.hints(db, trigger_id):
                 return
         if stored is None:
-            # Before the forge is asked: what happens while it is unreachable must still count.
+            # Store the start time first, so that events during a forge outage still count.
             stored = first = TriggerState(trigger_id, None, self._since)
             service.store.write(lambda db: trigger_state.save(db, first))
         poll = RepositoryPoll(
@@ -95,7 +95,7 @@ class Poller(SupervisedActor[Poll | Wake]):
             service.clock,
             self._inherited,
         )
-        watch = poll.settled(stored, self._since)
+        watch = poll.current_watch(stored, self._since)
         if watch is not stored:
             service.store.write(lambda db: trigger_state.reset(db, watch))
         if watch.cursor is None:
@@ -105,20 +105,20 @@ class Poller(SupervisedActor[Poll | Wake]):
                     db, trigger_id, self._source.kind, baseline
                 )
             )
-        if not self._commit_all(poll.hinted(watch)):
+        if not self._commit_all(poll.check_hinted(watch)):
             self._hint_retries = iter(HINT_RETRIES_S)
         elif retry_s := next(self._hint_retries, None):
             service.tree.tell_later(self.incarnation, retry_s, Wake())
-        if whole:
+        if all_items:
             began = poll.forge_now()
-            if waiting := self._commit_all(poll.polled(watch)):
+            if waiting := self._commit_all(poll.check_changed(watch)):
                 reason = waiting.decisions[0].reason
                 raise HttpError(f"#{waiting.number} has to wait: {reason}", waiting.status)
-            service.store.write(lambda db: self._advance(db, watch, began))
+            service.store.write(lambda db: self._advance_cursor(db, watch, began))
             self._last_error = ""
 
     def _commit_all(self, found: Iterable[ItemResult]) -> ItemResult | None:
-        """Gives the first that has to wait, if one has."""
+        """Store each result. Returns the first that has to wait, if any."""
         waiting = None
         for result in found:
             self.incarnation.cancel.check()
@@ -135,19 +135,21 @@ class Poller(SupervisedActor[Poll | Wake]):
     def _commit(self, result: ItemResult) -> None:
         service, masker, trigger_id = self._service, self._service.tree.masker, self._trigger.id
         decisions = tuple(replace(r, reason=masker.json(r.reason)) for r in result.decisions)
-        done = ItemTransaction(
+        transaction = ItemTransaction(
             trigger_id, replace(result, decisions=decisions), service.clock.now()
         )
         service.submit(
-            *done.requests, before=done.cancel_outdated_runs, after=done.record_decisions
+            *transaction.requests,
+            before=transaction.cancel_outdated_runs,
+            after=transaction.record_decisions,
         )
-        for decided in done.records:
-            event = TriggerDecided(decided.outcome, decided.reason, decided.number)
-            service.log.emit(event, decided.run_id, trigger_id)
-        if done.cancelled:
-            service.announce_ended(done.cancelled)
+        for record in transaction.records:
+            event = TriggerDecided(record.outcome, record.reason, record.number)
+            service.log.emit(event, record.run_id, trigger_id)
+        if transaction.cancelled:
+            service.announce_ended(transaction.cancelled)
 
-    def _advance(self, db: Db, watch: TriggerState, cursor: float) -> None:
+    def _advance_cursor(self, db: Db, watch: TriggerState, cursor: float) -> None:
         now, quota = self._service.clock.now(), self._connection.api.quota
         left = quota.remaining if quota else None
         trigger_state.save(db, replace(watch, cursor=cursor, polled_at=now, error=None, quota=left))
@@ -157,7 +159,7 @@ class Poller(SupervisedActor[Poll | Wake]):
         )
 
     def _report(self, error: Exception) -> None:
-        """Once for each new error: an outage would otherwise fill the log."""
+        """Report each new error once, so that an outage does not fill the log."""
         service, trigger_id = self._service, self._trigger.id
         message = service.tree.masker.json(str(error))
         if message == self._last_error:

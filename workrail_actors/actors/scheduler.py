@@ -1,4 +1,4 @@
-"""The Poller of a scheduled trigger, which asks the clock instead of a forge."""
+"""The Scheduler: queues a run each time a trigger's cron schedule is due."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from workrail_actors.triggers.sources import Schedule
 from workrail_actors.triggers.trigger import Trigger
 
 # Wall-clock time jumps when a machine sleeps, and timers do not notice.
-LOOK_EVERY_S = 30
+MAX_SLEEP_S = 30
 
 
 class Scheduler(SupervisedActor[Wake]):
@@ -28,12 +28,12 @@ class Scheduler(SupervisedActor[Wake]):
 
     def handle(self, message: Wake) -> None:
         try:
-            wait_s = min(self._look(), LOOK_EVERY_S)
+            wait_s = min(self._queue_if_due(), MAX_SLEEP_S)
         except StoreUnavailable:
             wait_s = RETRY_S
         self._service.tree.tell_later(self.incarnation, wait_s, Wake())
 
-    def _look(self) -> float:
+    def _queue_if_due(self) -> float:
         """Queue a run if one is due, and say how long it is until the next."""
         service, trigger_id, now = self._service, self._trigger.id, self._service.clock.now()
         with service.store.reading() as db:
@@ -54,18 +54,18 @@ class Scheduler(SupervisedActor[Wake]):
             requests = [] if trigger_state.has_unstarted_run(db, trigger_id) else [request]
 
         def decision(admissions: list[intake.Admission]) -> DecisionRecord:
-            due = f"the tick of {request.context['scheduledAt']} came"
+            due = f"it was due at {request.context['scheduledAt']}"
             match admissions:
                 case [intake.Accepted(run) | intake.Duplicate(run)]:
                     return DecisionRecord(trigger_id, None, None, now, "fired", due, run.id)
                 case []:
-                    reason = f"{due}, but the run for an earlier one is still queued"
+                    reason = f"{due}, but an earlier run is still queued"
                 case _:
                     reason = f"{due}, but the queue is full"
             return DecisionRecord(trigger_id, None, None, now, "skipped", reason)
 
         def record(db: Db, admissions: list[intake.Admission]) -> None:
-            # Moving to now, and not to the tick, makes one run of all the ticks that were missed.
+            # Move the cursor to now, not to the tick, so that all missed ticks start one run.
             trigger_state.save(db, replace(watch, cursor=now, polled_at=now))
             trigger_state.record_decision(db, decision(admissions))
             trigger_state.prune_decisions(db, trigger_id, now, service.config.retention_days)

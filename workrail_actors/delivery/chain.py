@@ -6,7 +6,7 @@ from workrail_actors.domain.request import Request
 
 
 def next_request(ctx: DeliveryContext) -> Request:
-    """It has no `onComplete` of its own, so a chain is two runs long."""
+    """Build the second run's request. It has no `onComplete`, so a chain stops at two runs."""
     run, request, checkout = ctx.run, ctx.request, ctx.checkout
     settings, wanted = request.settings, request.settings.on_complete
     assert wanted
@@ -19,7 +19,7 @@ def next_request(ctx: DeliveryContext) -> Request:
         "branch": checkout and checkout.branch,
         "url": ctx.link,
     }
-    # A review was the first workflow's to give.
+    # Only the first run posts a review.
     kinds = tuple(kind for kind in settings.delivery.kind if kind not in REVIEWS)
     delivery = settings.delivery.model_copy(update={"kind": kinds})
     changes = {

@@ -1,4 +1,4 @@
-"""Delivering words to the issue or the pull that asked: a review, a comment, the status."""
+"""Posts a run's status, comment or review on its issue or pull request."""
 
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -15,15 +15,15 @@ from workrail_actors.store.reviews import Finding
 from workrail_actors.workspace.git.changes import Changes
 
 # GitLab allows 60 new notes a minute.
-MOST_INLINE = 40
+MAX_INLINE_COMMENTS = 40
 
 
 def _target(ctx: DeliveryContext) -> tuple[ItemKind, int]:
     request = ctx.request
     if ctx.number is None:
         raise UserError(
-            "The request names no issue or pull to post on. Give the trigger a `source`, or set "
-            "itemNumber (on GitLab, mrIid for a merge request) in its contextMapping."
+            "The request names no issue or pull request to post on. Give the trigger a `source`, "
+            "or set itemNumber (on GitLab, mrIid for a merge request) in its contextMapping."
         )
     if request.origin:
         return request.origin.kind, ctx.number
@@ -37,7 +37,7 @@ def post_status(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
 
 
 def post_comment(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
-    """A verdict is what the agent wrote for the author, so it takes the place of the notes."""
+    """Post the agent's review verdict if it gave one, and otherwise its last notes."""
     body = text.notes_comment(ctx)
     if verdict := ctx.verdict:
         body = _with_findings(ctx, text.review_body(ctx, verdict, 0), verdict.findings)
@@ -51,11 +51,13 @@ def post_review(ctx: DeliveryContext, clients: DeliveryClients, store: Database)
         raise UserError("A review cannot be posted on an issue. Write delivery.kind: comment.")
     trigger_id = ctx.run.trigger_id or ""
     with store.reading() as db:
-        said = {finding.identity for finding in reviews.posted(db, trigger_id, number)}
+        posted = {finding.identity for finding in reviews.posted(db, trigger_id, number)}
     findings = {finding.identity: finding for finding in verdict.findings}
-    new = [finding for identity, finding in findings.items() if identity not in said]
-    anchor = _anchorer(ctx, clients)
-    inline = {finding: remark for finding in new[:MOST_INLINE] if (remark := anchor(finding))}
+    new = [finding for identity, finding in findings.items() if identity not in posted]
+    to_inline = _inline_comment_maker(ctx, clients)
+    inline = {
+        finding: inline for finding in new[:MAX_INLINE_COMMENTS] if (inline := to_inline(finding))
+    }
     body = text.review_body(ctx, verdict, len(findings) - len(new))
     draft = ctx.delivery.kind is DeliveryKind.DRAFT_REVIEW
     url = clients.writer().review(
@@ -65,33 +67,36 @@ def post_review(ctx: DeliveryContext, clients: DeliveryClients, store: Database)
         list(inline.values()),
         draft=draft,
     )
-    if draft:  # its findings may never be submitted, so they do not count as said
+    if draft:  # its findings may never be submitted, so they are not recorded as posted
         return Receipt("draft review", url)
     return Receipt("review", url, lambda db: reviews.add_posted(db, trigger_id, number, new))
 
 
 def _with_findings(ctx: DeliveryContext, body: str, findings: Iterable[Finding]) -> str:
-    listed = (text.finding_comment(ctx, finding, with_place=True) for finding in findings)
+    listed = (text.finding_comment(ctx, finding, with_location=True) for finding in findings)
     return "\n\n".join([body, *listed])
 
 
-def _anchorer(
+def _inline_comment_maker(
     ctx: DeliveryContext, clients: DeliveryClients
 ) -> Callable[[Finding], InlineComment | None]:
-    """A forge takes a comment only on a line that its diff shows."""
+    """Return a function that makes a finding an inline comment, if its line is in the diff."""
     if not (proposal := ctx.proposal):
         return lambda _: None
     changes = Changes.proposed(clients.clone().git, proposal.base, proposal.head)
     files, shown_lines = {file.path: file for file in changes.files}, cache(changes.shown_lines)
 
-    def anchor(finding: Finding) -> InlineComment | None:
+    def to_inline(finding: Finding) -> InlineComment | None:
         file = files.get(finding.path)
         if not (file and (line := shown_lines(file).get(finding.line or 0))):
             return None
         return InlineComment(
-            text.finding_comment(ctx, finding, with_place=False),
-            *(file.path, file.old_path, line.number, line.old_number),
-            in_body=text.finding_comment(ctx, finding, with_place=True),
+            text.finding_comment(ctx, finding, with_location=False),
+            file.path,
+            file.old_path,
+            line.number,
+            line.old_number,
+            in_body=text.finding_comment(ctx, finding, with_location=True),
         )
 
-    return anchor
+    return to_inline

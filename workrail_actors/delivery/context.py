@@ -1,4 +1,4 @@
-"""All that is known of a run when one of its deliveries is made, and the receipt that it gives."""
+"""What a delivery works with: the run's stored data, the clients it needs, and its receipt."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -13,7 +13,7 @@ from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.forges.base import Writer
+from workrail_actors.forges.base import ForgeWriter
 from workrail_actors.forges.github import GitHubWriter
 from workrail_actors.forges.gitlab import GitLabWriter
 from workrail_actors.http import HttpClient
@@ -32,13 +32,17 @@ from workrail_actors.workspace.git.command import Git
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    words: str
+    """The record that a delivery arrived."""
+
+    summary: str
     url: str | None = None
     record: Callable[[Db], object] | None = None  # committed together with the receipt
 
 
 @dataclass(frozen=True, slots=True)
 class DeliveryContext:
+    """A delivery, and the stored data of its run."""
+
     delivery: Delivery
     run: runs.Run
     request: Request
@@ -54,11 +58,16 @@ class DeliveryContext:
     def load(cls, db: Db, delivery: Delivery, masker: Masker) -> Self:
         run_id = delivery.run_id
         return cls(
-            *(delivery, runs.get(db, run_id), intake.request_of(db, run_id)),
-            *(checkouts.get(db, run_id), checkouts.proposal(db, run_id)),
-            *(progress.steps(db, run_id), progress.checks(db, run_id)),
+            delivery,
+            runs.get(db, run_id),
+            intake.request_of(db, run_id),
+            checkouts.get(db, run_id),
+            checkouts.proposal(db, run_id),
+            progress.steps(db, run_id),
+            progress.checks(db, run_id),
             [other for other in deliveries.of_run(db, run_id) if other.kind.is_result],
-            *(reviews.verdict(db, run_id), masker),
+            reviews.verdict(db, run_id),
+            masker,
         )
 
     @property
@@ -80,29 +89,30 @@ class DeliveryContext:
 
     @property
     def link(self) -> str | None:
-        """To the first of its results that has one."""
+        """The URL of the run's first result that has one."""
         return next(filter(None, (result.url for result in self.results)), None)
 
     @property
     def changed_nothing(self) -> bool:
-        """Though it was meant to commit."""
+        """Whether the run was set to commit, but changed no file."""
         return self.request.settings.commits and not (self.checkout and self.checkout.tree)
 
-    def text(self, theirs: str, limit: int) -> str:
-        """Text from the model or from a request, fit to post."""
-        return sanitize(self.masker.text(theirs), limit, self.issue)
+    def text(self, untrusted: str, limit: int) -> str:
+        """Mask, shorten and sanitize text from the model or a request, so it is safe to post."""
+        return sanitize(self.masker.text(untrusted), limit, self.issue)
 
-    def line(self, theirs: str, limit: int) -> str:
-        whole = one_line(self.masker.text(theirs))
+    def line(self, untrusted: str, limit: int) -> str:
+        """Like `text`, but on one line."""
+        whole = one_line(self.masker.text(untrusted))
         cut = whole if len(whole) <= limit else f"{whole[: limit - 1]}…"
         return one_line(self.text(cut, limit))
 
 
-# The ways out that a delivery may take, each opened on request, and all closed together.
-
-
 class DeliveryClients(ExitStack):
-    """`trigger` is today's, so that a mended token or address is used on the next attempt."""
+    """Opens the git, HTTP and forge clients for one attempt, and closes them together.
+
+    `trigger` is the currently loaded one, so that a retry uses a corrected token or address.
+    """
 
     def __init__(
         self, ctx: DeliveryContext, trigger: Trigger | None, settings: Settings, cancel: Cancel
@@ -121,27 +131,29 @@ class DeliveryClients(ExitStack):
     def clone(self) -> Clone:
         return Clone(Git.of(Path(self._ctx.run.workspace), self.settings, self._cancel))
 
-    def transport(self) -> HttpClient:
+    def http(self) -> HttpClient:
         return self.enter_context(closing(HttpClient(self.settings, self._cancel)))
 
-    def writer(self) -> Writer:
+    def writer(self) -> ForgeWriter:
         trigger, ctx = self.trigger, self._ctx
-        keys, sourced = trigger.delivery, isinstance(trigger.source, ForgeAccess)
-        if not (
-            access := remotes.access_for(trigger, None if sourced else self.clone().origin_url())
-        ):
+        target, has_source = trigger.delivery, isinstance(trigger.source, ForgeAccess)
+        access = remotes.access_for(trigger, None if has_source else self.clone().origin_url())
+        if not access:
             raise UserError(
                 f"The trigger {trigger.id!r} has no token for its forge. "
                 "Add `delivery: {token: $GITHUB_TOKEN}` to it, and reload."
             )
-        # Beside a source, `delivery.token` is who speaks: a draft review shows to its author alone.
+        # With both tokens, the source's pushes and posts the status. `delivery.token` posts reviews
+        # and comments, since a draft review is visible only to its author.
         kind = ctx.delivery.kind
-        own_voice = keys.token and not (sourced and (kind.is_code or kind is DeliveryKind.STATUS))
-        if own_voice:
-            access = access.model_copy(update={"token": keys.token, "app_id": None})
+        use_delivery_token = target.token and not (
+            has_source and (kind.is_code or kind is DeliveryKind.STATUS)
+        )
+        if use_delivery_token:
+            access = access.model_copy(update={"token": target.token, "app_id": None})
         forge = self.enter_context(ForgeConnection(access, self.settings, ctx.masker, self._cancel))
         origin = ctx.request.origin
         if origin and origin.repository_id != forge.repository.id:
             raise UserError(f"The trigger's source is no longer {origin.repository}. Restore it.")
         writer = GitHubWriter if forge.forge == "github" else GitLabWriter
-        return writer(forge, ctx.run.id, keys.login if own_voice else None)
+        return writer(forge, ctx.run.id, target.login if use_delivery_token else None)

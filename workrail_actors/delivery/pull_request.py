@@ -1,11 +1,11 @@
-"""Delivering a change: as a commit, as a push to an open pull, or as a new pull."""
+"""Delivering a change: as a commit, as a push to an open pull request, or as a new one."""
 
 from workrail_actors.delivery import text
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
 from workrail_actors.domain.items import item_name
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
-from workrail_actors.forges.base import Pull, Writer
+from workrail_actors.forges.base import ForgeWriter, PullRequest
 from workrail_actors.http import HttpRefused
 from workrail_actors.store import checkouts, trigger_state
 from workrail_actors.store.database import Database, Db
@@ -34,7 +34,7 @@ def deliver_code(
     if not (pull := next((pull for pull in pulls if pull.ours), None)):
         pull = _open_one(pulls)
         if kind is DeliveryKind.PUSH and not pull:
-            raise UserError(f"The pull was closed meanwhile, so {commit[:12]} was not pushed.")
+            raise UserError(f"The pull request was closed, so {commit[:12]} was not pushed.")
         url = remotes.https_url(writer.connection, clone.origin_url())
         remote = Remote(url, writer.connection.token()) if url else Remote("origin")
         clone.push(remote, commit, branch)
@@ -63,16 +63,16 @@ def _commit(
     return commit
 
 
-def _open_one(pulls: list[Pull]) -> Pull | None:
+def _open_one(pulls: list[PullRequest]) -> PullRequest | None:
     return next((pull for pull in pulls if pull.open), None)
 
 
-def _open_pull(ctx: DeliveryContext, writer: Writer, branch: str, base: str) -> Pull:
+def _open_pull(ctx: DeliveryContext, writer: ForgeWriter, branch: str, base: str) -> PullRequest:
     title, body = text.pull_title(ctx), text.pull_body(ctx)
     try:
         return writer.open_pull(branch, base, title, body)
     except HttpRefused as error:
-        # A request that we had given up on may have gone through since we looked.
+        # An earlier request that timed out may have created it after all.
         if error.status in (409, 422) and (pull := _open_one(writer.pulls_from(branch))):
             return pull
         raise

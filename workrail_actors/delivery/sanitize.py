@@ -1,4 +1,4 @@
-"""Making the model's words safe to post under the operator's name."""
+"""Makes the model's text safe to post under the operator's name."""
 
 import re
 
@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from workrail_actors.text import head_and_tail, printable
 
-_UNSEEN = "\N{ZERO WIDTH SPACE}"
+_ZERO_WIDTH = "\N{ZERO WIDTH SPACE}"
 # In code blocks too: GitLab, GitHub and we need not agree on where one ends.
 _MENTION = re.compile(r"(?<![a-z0-9])(@|&#0{0,9}64;|&#x0{0,9}40;|&commat;)(?=\S)", re.I)
 _QUICK_ACTION = re.compile(r"^([^\S\n]*)(?=/\w+(\s|$))", re.MULTILINE)
@@ -20,15 +20,15 @@ _CLOSING = re.compile(
 
 
 def sanitize(text: str, limit: int, may_close: int | None = None) -> str:
-    """It pings nobody, runs no quick action, closes no other issue, and hides nothing after it.
+    """Disable mentions, GitLab quick actions, keywords that close other issues, and HTML comments.
 
     The text is cut first, as a cut starts a new line. So the result may be up to twice `limit`.
     """
     text = head_and_tail(printable(re.sub(r"\r\n?", "\n", text)), limit)
     text = _CLOSING.sub(lambda m: m[0] if str(may_close) in m.groups() else f"{m[0]}ref ", text)
-    text = _MENTION.sub(rf"\1{_UNSEEN}", text)
-    text = _QUICK_ACTION.sub(rf"\1{_UNSEEN}", text)
-    text = text.replace("<!--", f"<{_UNSEEN}!--")
+    text = _MENTION.sub(rf"\1{_ZERO_WIDTH}", text)
+    text = _QUICK_ACTION.sub(rf"\1{_ZERO_WIDTH}", text)
+    text = text.replace("<!--", f"<{_ZERO_WIDTH}!--")
     return text + _closing_fence(text)
 
 

@@ -1,4 +1,4 @@
-"""What we write: commit messages, descriptions, comments and reviews. All of it is pure."""
+"""The text of commit messages, pull request descriptions, comments and reviews."""
 
 import re
 
@@ -9,15 +9,19 @@ from workrail_actors.store.runs import ParkReason, RunState
 from workrail_actors.text import one_line, paragraphs
 
 PROSE_LIMIT = 16_000
-_MOST_ROWS = 25
-_WAITS: dict[str | None, str] = {
+_MAX_ROWS = 25
+_PARKED_STATUS: dict[str | None, str] = {
     ParkReason.APPROVAL: "is waiting for approval",
     ParkReason.COST_CAP: "is paused at its spending cap",
-    ParkReason.DAILY_CAP: "is paused at the day's spending cap",
-    ParkReason.OUTAGE: "is waiting for the model to come back",
-    ParkReason.REMOTE: "is waiting for the repository to answer",
+    ParkReason.DAILY_CAP: "is paused at the daily spending cap",
+    ParkReason.OUTAGE: "is waiting for the model to be available again",
+    ParkReason.REMOTE: "is waiting for the git remote to respond",
 }
-_VERDICTS = {"clean": "nothing to mend", "minor": "minor findings", "blocking": "blocking findings"}
+_VERDICTS = {
+    "clean": "no problems found",
+    "minor": "minor findings",
+    "blocking": "blocking findings",
+}
 
 
 def _first_line(text: str) -> str:
@@ -46,14 +50,14 @@ def pull_title(ctx: DeliveryContext) -> str:
 
 def pull_body(ctx: DeliveryContext) -> str:
     handoff, origin = ctx.handoff, ctx.request.origin
-    asked = f"Asked for in {origin.mention_url or origin.url}" if origin else None
-    left = "\n".join(f"- {ctx.line(line, 300)}" for line in handoff.follow_ups[:_MOST_ROWS])
+    asked = f"Requested in {origin.mention_url or origin.url}" if origin else None
+    follow_ups = "\n".join(f"- {ctx.line(line, 300)}" for line in handoff.follow_ups[:_MAX_ROWS])
     return paragraphs(
         f"Closes #{ctx.issue}" if ctx.issue else asked,
         ctx.text(handoff.body or handoff.prose, PROSE_LIMIT),
-        left and f"### Noticed, and left alone\n{left}",
-        f"### Checks that the host ran\n{_checks(ctx)}",
-        f"### Steps, in the agent's words\n{_steps(ctx)}",
+        follow_ups and f"### Possible follow-ups\n{follow_ups}",
+        f"### Checks run by WorkTrain\n{_checks(ctx)}",
+        f"### Steps, as reported by the agent\n{_steps(ctx)}",
         _footer(ctx),
     )
 
@@ -74,18 +78,18 @@ def _steps(ctx: DeliveryContext) -> str:
 def _checks(ctx: DeliveryContext) -> str:
     def row(check: CheckRecord) -> str:
         failure = "timed out" if check.exit_code is None else f"exit status {check.exit_code}"
-        result = "✅ passed" if check.passed else f"❌ {failure}, sent back"
+        result = "✅ passed" if check.passed else f"❌ {failure}, sent back to the agent"
         command = ctx.line(check.command, 200).replace("|", r"\|")
         return f"| `` {command} `` | {result} | {check.duration_ms / 1000:.1f} s |"
 
     rows = [row(check) for check in ctx.checks if check.source != "setup"]
     if not rows:
-        return "None: the trigger has no `checks`, so nothing above is proved."
+        return "None: the trigger has no `checks`, so this change has not been verified."
     return _table("| Command | Result | Time |", rows)
 
 
 def _table(heading: str, rows: list[str]) -> str:
-    if (more := len(rows) - _MOST_ROWS) > 0:
+    if (more := len(rows) - _MAX_ROWS) > 0:
         rows = [f"| ({more} earlier) |", *rows[more:]]
     return "\n".join([heading, "|---" * (heading.count("|") - 1) + "|", *rows])
 
@@ -107,21 +111,21 @@ def status_comment(ctx: DeliveryContext) -> str:
     run, more = ctx.run, None
     match run.state:
         case RunState.QUEUED | RunState.RUNNING:
-            news = "has started on this."
+            status = "has started working on this."
         case RunState.PARKED:
-            news = f"{_WAITS.get(run.reason, 'is paused until its operator resumes it')}."
+            status = f"{_PARKED_STATUS.get(run.reason, 'is paused until its operator resumes it')}."
             more = _quoted(ctx) if run.reason == ParkReason.APPROVAL else None
         case RunState.DELIVERING:
-            news = "has finished the work, and is delivering it."
+            status = "has finished the work, and is delivering it."
         case RunState.SUCCESS:
-            news = f"is done{_outcome(ctx)}"
-            # Unless a pull, a review or a comment says it already.
+            status = f"is done{_outcome(ctx)}"
+            # Add the notes, unless a pull request, a review or a comment already has them.
             if all(result.kind == "push" or not result.url for result in ctx.results):
                 more = ctx.text(ctx.handoff.prose, PROSE_LIMIT)
         case _:
-            news = "was stopped." if run.state is RunState.KILLED else "failed."
+            status = "was stopped." if run.state is RunState.KILLED else "failed."
             more = paragraphs(_quoted(ctx), ctx.link)
-    return paragraphs(f"**WorkTrain** {news}", more, _footer(ctx))
+    return paragraphs(f"**WorkTrain** {status}", more, _footer(ctx))
 
 
 def _outcome(ctx: DeliveryContext) -> str:
@@ -130,7 +134,7 @@ def _outcome(ctx: DeliveryContext) -> str:
         for result in ctx.results
         if result.url or result.kind.is_code
     ]
-    unchanged = " It changed no file, so there is nothing to merge." * ctx.changed_nothing
+    unchanged = " It changed no file, so there is nothing to merge." if ctx.changed_nothing else ""
     return f": {', '.join(shown)}.{unchanged}" if shown else f".{unchanged}"
 
 
@@ -143,20 +147,20 @@ def review_body(ctx: DeliveryContext, verdict: Verdict, repeated: int) -> str:
     return paragraphs(
         f"**WorkTrain review: {outcome}.**",
         ctx.text(verdict.summary, PROSE_LIMIT),
-        f"Still standing from earlier reviews: {repeated} finding(s)." if repeated else None,
+        f"Unresolved from earlier reviews: {repeated} finding(s)." if repeated else None,
         _footer(ctx),
     )
 
 
-def finding_comment(ctx: DeliveryContext, finding: Finding, *, with_place: bool) -> str:
-    place = ctx.line(finding.place, 300).replace("`", "'") if with_place else ""
+def finding_comment(ctx: DeliveryContext, finding: Finding, *, with_location: bool) -> str:
+    place = ctx.line(finding.place, 300).replace("`", "'") if with_location else ""
     heading = f"**{ctx.line(finding.severity, 20)}**" + (f" · `{place}`" if place else "")
     return f"{heading}\n\n{ctx.text(finding.summary, 4000)}"
 
 
 def short_message(ctx: DeliveryContext) -> str:
-    """For Slack and the inbox, where it follows the goal. It is plain text."""
-    said = ctx.verdict.summary if ctx.verdict else ctx.handoff.prose
+    """A plain-text summary for Slack and the inbox, shown after the goal."""
+    summary = ctx.verdict.summary if ctx.verdict else ctx.handoff.prose
     unchanged = "It changed no file." if ctx.changed_nothing else None
-    parts = unchanged, one_line(ctx.masker.text(said), 1000), ctx.link
+    parts = unchanged, one_line(ctx.masker.text(summary), 1000), ctx.link
     return " ".join(filter(None, parts)) or "It is done."

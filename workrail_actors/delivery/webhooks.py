@@ -1,6 +1,6 @@
 """Delivering by plain HTTP: the trigger's callback, the operator's webhook, and Slack.
 
-None of them can be asked whether a call arrived, so one whose answer was lost is made again.
+There is no way to ask whether a call arrived, so it is sent again if the response was lost.
 """
 
 import hashlib
@@ -23,24 +23,23 @@ from workrail_actors.store.lifecycle import DELIVERY_FAILED
 from workrail_actors.store.runs import ParkReason, Run, RunState
 from workrail_actors.text import one_line
 
-_OVERTAKEN = Receipt("not sent, as the run had moved on")
+_OUTDATED = Receipt("not sent, because the run's state had changed")
 _TAGS = {RunState.SUCCESS: "success", RunState.TIMEOUT: "timeout", RunState.STUCK: "stuck"}
 
 
 def _tag(run: Run) -> str | None:
-    """None for a run that was approved, or retried, before the news of it went out."""
+    """The payload's `_tag`. None if the run was approved or retried before this was sent."""
     if run.ended_at is not None:
         return _TAGS.get(run.state, "error")
-    return (
-        "gate_parked" if (run.state, run.reason) == (RunState.PARKED, ParkReason.APPROVAL) else None
-    )
+    awaits_approval = run.state == RunState.PARKED and run.reason == ParkReason.APPROVAL
+    return "gate_parked" if awaits_approval else None
 
 
-def call_back(
+def post_callback(
     ctx: DeliveryContext, clients: DeliveryClients, issues: tuple[str, ...], emit: Emit
 ) -> Receipt:
     if not (tag := _tag(ctx.run)):
-        return _OVERTAKEN
+        return _OUTDATED
     if not (url := clients.trigger.callback_url):
         return Receipt("not sent, as the trigger has no callbackUrl any more")
     body = {"_tag": tag, "workflowId": ctx.run.workflow_id} | _outcome(ctx, tag, issues)
@@ -86,9 +85,10 @@ def _ids(ctx: DeliveryContext) -> dict[str, Any]:
 
 
 def notify(ctx: DeliveryContext, clients: DeliveryClients, now: float) -> Receipt:
+    """Post the run's outcome to WORKTRAIN_NOTIFY_WEBHOOK."""
     run = ctx.run
     if not (tag := _tag(run)):
-        return _OVERTAKEN
+        return _OUTDATED
     url = clients.settings.get("WORKTRAIN_NOTIFY_WEBHOOK")
     if not url.startswith(("http://", "https://")):
         raise UserError("WORKTRAIN_NOTIFY_WEBHOOK must be a URL that starts with https://.")
@@ -105,12 +105,12 @@ def notify(ctx: DeliveryContext, clients: DeliveryClients, now: float) -> Receip
     return Receipt(f"HTTP {_post(ctx, clients, url, body | _ids(ctx), secret)}")
 
 
-def tell_slack(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
+def post_to_slack(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
     if not (url := clients.trigger.delivery.url):
         raise UserError("The trigger has no delivery.url any more. Restore it, and reload.")
     run = ctx.run
     message = f"[{run.workflow_id}] {one_line(run.goal, 200)}\n{text.short_message(ctx)}"
-    # Slack takes <!channel> and <@someone> as pings, and nothing else.
+    # Slack pings only on <!channel> and <@someone>, so escaping the brackets is enough.
     body = {"text": html.escape(ctx.masker.text(message), quote=False), "unfurl_links": False}
     _post(ctx, clients, url.get_secret_value(), body, None)
     return Receipt("Slack message")
@@ -129,7 +129,7 @@ def _post(
     if secret:
         digest = hmac.new(secret.get_secret_value().encode(), body, hashlib.sha256).hexdigest()
         headers["X-WorkRail-Signature"] = f"sha256={digest}"
-    status = clients.transport().exchange("POST", url, headers, body).status
+    status = clients.http().exchange("POST", url, headers, body).status
     if 200 <= status < 300:
         return status
     message = f"{urlsplit(url).hostname} answered {status}."

@@ -27,7 +27,7 @@ ConfiguredKind = Literal[
     "gitlab_mr_note",
     "slack_webhook",
     "cli_inbox",
-    "callback_url",  # accepted from older files, where callbackUrl alone does the work
+    "callback_url",  # accepted and ignored: callbackUrl alone turns callbacks on
 ]
 REVIEWS = ("review", "github_draft_review")
 _ON_PULLS = (*REVIEWS, "gitlab_mr_note")
@@ -35,13 +35,13 @@ _ON_FORGE = (*_ON_PULLS, "comment")
 
 
 def is_branch_name(name: str) -> bool:
-    """By git's rules. Such a name is safe in a refspec, and cannot pass for an option."""
+    """Whether git accepts the name. If so, it is safe in a refspec and cannot be an option."""
     forbidden = r"[\0- \x7f~^:?*\[\\]|\.\.|@\{|//|^[-/.]|/\.|[/.]$|\.lock(/|$)|^@?$"
     return not re.search(forbidden, name)
 
 
 def without_credentials(url: str) -> str:
-    """A URL that is fit to store and to show: with no user, password or query."""
+    """The URL without its user, password and query, so that it is safe to store and show."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -58,18 +58,22 @@ def _prefix(prefix: str) -> str:
     return prefix
 
 
-def _listed(value: Any) -> Any:
+def _split_words(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 class OnComplete(ConfigBlock):
+    """The `onComplete:` block: a second run to start when the first ends."""
+
     run_on: Literal["success", "failure", "always"] = "success"
     workflow_id: Text | None = None
     goal: Text | None = None
 
 
 class DeliveryTarget(ConfigBlock):
-    kind: Annotated[tuple[ConfiguredKind, ...], BeforeValidator(_listed)] = ()
+    """The `delivery:` block: where to post the result, and as whom."""
+
+    kind: Annotated[tuple[ConfiguredKind, ...], BeforeValidator(_split_words)] = ()
     token: Secret | None = None
     login: Text | None = None
     forge: ForgeName | None = None
@@ -78,7 +82,7 @@ class DeliveryTarget(ConfigBlock):
     @field_validator("url")
     @classmethod
     def _web_address(cls, url: SecretStr, info: ValidationInfo) -> SecretStr:
-        # Only triggers.yml is read with a context. A stored run has stars here.
+        # Check only triggers.yml, which is read with a context. In a stored run the URL is masked.
         if info.context and not re.match(r"https?://[^/\s]+\S*$", url.get_secret_value()):
             raise ValueError("must be a URL that starts with https://, or a $VARIABLE with one")
         return url
@@ -91,7 +95,7 @@ class DeliveryTarget(ConfigBlock):
 
 
 class DeliverySettings(ConfigBlock):
-    """A run stores these without their secrets, which are looked up in the trigger when needed."""
+    """A trigger's branch and delivery keys. Secrets are not stored, but read from the trigger."""
 
     branch_strategy: Strategy | None = None
     base_branch: Annotated[Text, AfterValidator(_branch)] | None = None
@@ -130,7 +134,7 @@ class DeliverySettings(ConfigBlock):
         return "read-only" if origin and origin.kind == "pull" else "none"
 
     def delivery_warnings(self, provider: str) -> Iterator[tuple[str, str]]:
-        """Each key that asks for something which this kind of trigger cannot deliver, and why."""
+        """Yield a key and a warning for each delivery that this provider cannot make."""
         kinds = self.delivery.kind
         if provider in ("generic", "schedule") and not self.delivery.token:
             fix = "needs a forge's token. Add `delivery: {token: $GITHUB_TOKEN}`."
@@ -141,11 +145,11 @@ class DeliverySettings(ConfigBlock):
             for kind in (kind for kind in kinds if kind in _ON_PULLS):
                 yield "delivery", f"{kind} cannot be posted on an issue. Write kind: comment."
         if provider == "gitlab_poll" and "github_draft_review" in kinds:
-            yield "delivery", "GitLab takes no github_draft_review. Write kind: review."
+            yield "delivery", "GitLab does not support github_draft_review. Write kind: review."
 
 
 def item_number(origin: Origin | None, context: Mapping[str, Any]) -> int | None:
-    """The issue or pull to post on. A generic trigger can name one by its contextMapping."""
+    """The number of the item to post on. A generic trigger can set it in its contextMapping."""
     if origin:
         return origin.number
     named = str(context.get("itemNumber") or context.get("mrIid"))

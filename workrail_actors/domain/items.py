@@ -1,4 +1,4 @@
-"""Where on a forge a request came from. It is stored with the run, so it holds no secret."""
+"""Issues and pull requests ("items"), in one form for every forge. Times are the forge's."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,20 +12,22 @@ ForgeName = Literal["github", "gitlab"]
 ItemKind = Literal["issue", "pull"]
 
 
-class Record(BaseModel):
+class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Head(Record):
+class Head(_Stored):
     """The code that a pull request proposes."""
 
     sha: str
-    branch: str  # in the fork, if there is one, and named by whoever owns that
+    branch: str  # for a fork, this is in the fork and its owner chose the name
     base_branch: str
     fork: bool
 
 
-class Origin(Record):
+class Origin(_Stored):
+    """Where on a forge a request came from. It is stored with the run, so it holds no secret."""
+
     forge: ForgeName
     repository: str  # `owner/name` or `group/project`
     repository_id: int
@@ -33,23 +35,20 @@ class Origin(Record):
     number: int  # GitLab's `iid`
     url: str
     actor: str  # the login of the person who asked
-    head: Head | None = None  # of a pull
+    head: Head | None = None  # of a pull request
     mention_url: str | None = None  # the comment that asked, if one did
-    follow_up: bool = False  # a mention on a pull that this trigger opened
+    follow_up: bool = False  # a mention on a pull request that this trigger opened
 
     @property
     def pull_ref(self) -> str:
-        """The ref under which the base repository serves a pull's head, a fork's included."""
+        """The ref of a pull request's head in the base repository. It exists for forks too."""
         folder = "pull" if self.forge == "github" else "merge-requests"
         return f"refs/{folder}/{self.number}/head"
 
 
 def item_name(forge: ForgeName, kind: ItemKind, number: int) -> str:
-    """As the forge's users write it."""
+    """`#12`, or `!12` for a GitLab merge request."""
     return f"{'!' if (forge, kind) == ('gitlab', 'pull') else '#'}{number}"
-
-
-# Issues and pull requests as triggers see them, alike on every forge. Times are the forge's.
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +82,10 @@ class Comment:
     url: str
     author: Person | None
     body: str
-    ours: bool
+    ours: bool  # it has WorkTrain's marker
     created_at: float
     updated_at: float | None  # None if the forge does not show edits
-    place: str | None = None  # `path:line`, for one on the diff
+    location: str | None = None  # `path:line`, for a comment on the diff
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,8 +99,12 @@ class Change:
     removed: bool = False
 
 
-class Hint(Record):
-    """A webhook's word that an item is worth a look."""
+class Hint(_Stored):
+    """A webhook's report that an item changed, which makes the trigger fetch it.
+
+    Webhooks arrive late, twice and out of order, so only the pusher is taken from the payload:
+    the API does not record it.
+    """
 
     repository: int | None = None  # None stands for the trigger's own
     kind: ItemKind
@@ -115,7 +118,7 @@ class EditsUnknown(Exception):
 
 
 class Lookups(Protocol):
-    """What a decision may ask of the forge. A failed lookup raises, and so decides nothing."""
+    """The forge queries that a decision needs. A failed one raises, which delays the decision."""
 
     def can_write(self, person: Person) -> bool: ...
 
@@ -126,10 +129,12 @@ class Lookups(Protocol):
         """Oldest first. For `text` it may raise EditsUnknown."""
 
     def head_since(self, item: Item) -> float | None:
-        """A time by which the pull's head had been pushed, if the forge shows one."""
+        """A time by which the pull request's head had been pushed, if the forge shows one."""
 
 
 class Cause(StrEnum):
+    """What someone did to an item that can fire a trigger."""
+
     OPENED = "opened"
     PUSHED = "pushed"
     EDITED = "edited"
@@ -138,11 +143,11 @@ class Cause(StrEnum):
     MENTIONED = "mentioned"
 
 
-class ItemSnapshot(Record):
-    """The parts of an item whose change can matter."""
+class ItemSnapshot(_Stored):
+    """The fields of an item that are compared between polls."""
 
     updated_at: float
-    text: str  # a digest
+    text: str  # a hash of the title and description
     head: str | None
     labels: frozenset[str]
     reviewers: frozenset[str]
@@ -150,12 +155,12 @@ class ItemSnapshot(Record):
     open: bool
 
 
-class ItemMemory(Record):
+class ItemMemory(_Stored):
     """What a trigger remembers of an item."""
 
-    look: ItemSnapshot
+    look: ItemSnapshot  # the item when it was last read
     read_at: float
-    admitted_at: float = 0  # the newest label or review request that was counted
-    held: frozenset[Cause] = frozenset()  # acts that wait for a draft or a label to go
-    mentions: frozenset[str] = frozenset()  # the comments that were decided on
+    admitted_at: float = 0  # time of the newest label or review request already handled
+    held: frozenset[Cause] = frozenset()  # postponed by draft status or a filter
+    mentions: frozenset[str] = frozenset()  # ids of the comments already handled
     runs: int = 0

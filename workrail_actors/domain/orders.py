@@ -1,4 +1,4 @@
-"""The operator's orders, as values that can cross the control API."""
+"""The orders that the operator can give a run, as sent through the control API."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class Approve:
-    gate: str | None = None  # the key of the approval that is meant; None for whichever waits
+    gate: str | None = None  # the approval's key; None means whichever is pending
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""What every way in asks for: a webhook, a poll, a schedule, a command or a parent run."""
+"""A request for a run, from a webhook, a poll, a schedule, a command or a parent run."""
 
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from workrail_actors.masking import Masker
 
 
 class Request(BaseModel):
-    """Stored whole with its run, which so keeps the settings that it was accepted under."""
+    """What to run. It is stored with the run, so later edits to the trigger do not affect it."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -20,7 +20,7 @@ class Request(BaseModel):
     trigger_id: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
     origin: Origin | None = None
-    # File name to text: long material, which the agent gets as files to read.
+    # Long texts by file name, which the agent gets as files.
     material: dict[str, str] = Field(default_factory=dict)
     # A second request with this key, for the same trigger, starts no second run.
     dedupe_key: str | None = None
@@ -34,6 +34,6 @@ class Request(BaseModel):
     allowed_tools: tuple[str, ...] | None = None
 
     def masked(self, masker: Masker) -> Self:
-        """Fit to store: with no secret, and no character that UTF-8 cannot hold."""
-        outside = {"goal": self.goal, "context": self.context, "material": self.material}
-        return self.model_copy(update=masker.json(outside))
+        """A copy that is safe to store: no secrets, and no characters that UTF-8 cannot encode."""
+        untrusted = {"goal": self.goal, "context": self.context, "material": self.material}
+        return self.model_copy(update=masker.json(untrusted))

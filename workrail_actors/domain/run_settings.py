@@ -1,14 +1,10 @@
-"""A trigger's `sandbox:` block: what its commands may reach beyond the workspace."""
+"""The keys of a trigger that are stored with each of its runs, without their secrets."""
 
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from workrail_actors.domain.delivery_settings import DeliverySettings
 from workrail_actors.domain.fields import (
@@ -21,6 +17,8 @@ from workrail_actors.domain.fields import (
     Text,
     Urls,
 )
+
+Tier = Literal["lightweight", "mid", "heavy"]
 
 
 def _absolute(path: Path) -> Path:
@@ -41,7 +39,9 @@ def _variable(name: str) -> str:
 
 
 def _as_list(value: Any) -> Any:
-    return () if value is None else (value,) if isinstance(value, str) else value
+    if value is None:
+        return ()
+    return (value,) if isinstance(value, str) else value
 
 
 Paths = Annotated[tuple[Annotated[Path, AfterValidator(_absolute)], ...], BeforeValidator(_as_list)]
@@ -49,7 +49,7 @@ Names = Annotated[tuple[Annotated[str, AfterValidator(_variable)], ...], BeforeV
 
 
 class SandboxOptions(ConfigBlock):
-    """Names and paths only, never a secret's value: this is stored with each run."""
+    """The `sandbox:` block: what commands may access outside the workspace. It has no secrets."""
 
     off: Flag = False
     network: Flag = False
@@ -73,12 +73,6 @@ class SandboxOptions(ConfigBlock):
                 raise ValueError("write `off`, or a block with keys such as network, read and env")
 
 
-# The keys of a trigger that a run keeps for its whole life. No secret is stored with them.
-
-
-Tier = Literal["lightweight", "mid", "heavy"]
-
-
 def _model(name: str) -> str:
     provider, _, model_id = name.partition("/")
     if not (provider and model_id):
@@ -87,6 +81,8 @@ def _model(name: str) -> str:
 
 
 class AgentConfig(ConfigBlock):
+    """The `agentConfig:` block: the model, and a run's limits."""
+
     model: Annotated[Text, AfterValidator(_model)] | None = None
     model_tier: Tier | None = None
     max_session_minutes: Amount = 60

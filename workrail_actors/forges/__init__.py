@@ -1,1 +1,1 @@
-"""GitHub and GitLab, which differ only in here."""
+"""Clients for GitHub and GitLab, behind one interface."""

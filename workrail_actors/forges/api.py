@@ -25,25 +25,29 @@ from workrail_actors.text import one_line
 CACHE_BYTES = 16 * 1024 * 1024
 PAGE_SIZE = 100
 FIRST_PAUSE_SECONDS = 60
-LONGEST_PAUSE_SECONDS = 3600
+MAX_PAUSE_SECONDS = 3600
 
 
 class Credentials(Protocol):
+    """The authentication headers for a request."""
+
     def headers(self) -> Mapping[str, str]: ...
 
     def renew(self) -> bool:
-        """Called after a 401. Says whether the next `headers` will be different ones."""
+        """Called after a 401. Returns True if the next `headers` will carry a new token."""
 
 
 @dataclass(frozen=True, slots=True)
 class Quota:
+    """What is left of the forge's rate limit."""
+
     remaining: int
     limit: int | None
-    reset: float  # by our clock
+    reset: float  # by the local clock
 
 
-class Api:
-    """For one thread at a time. A path is relative to `root`, unless it is a whole URL."""
+class ForgeApi:
+    """Calls a forge's REST API. Not thread-safe. A path is relative to `root`, or a full URL."""
 
     def __init__(
         self,
@@ -67,7 +71,7 @@ class Api:
         return _decode(self._get(self._url(path, query)))
 
     def pages(self, path: str, **query: str | int) -> Iterator[Any]:
-        """Every entry of a list. A page is asked for only when its first entry is."""
+        """Yield every entry of a paginated list, fetching each page only when it is needed."""
         query["per_page"] = PAGE_SIZE
         url, visited = self._url(path, query), set()
         while url not in visited:
@@ -79,14 +83,14 @@ class Api:
             yield from entries
             if link := reply.next_page:
                 link = urljoin(url, link)
-                # Behind a proxy, a forge writes links with an address that is not the one we use.
-                url = link if self._ours(link) else urljoin(url, f"?{urlsplit(link).query}")
+                # Behind a reverse proxy, a forge's links may have its internal address.
+                url = link if self._same_origin(link) else urljoin(url, f"?{urlsplit(link).query}")
             elif reply.status == 304 and len(entries) == PAGE_SIZE:
-                # A full last page stays the same while the list grows behind it.
+                # A full last page keeps its ETag when more pages are added after it.
                 url = self._url(path, query | {"page": len(visited) + 1})
 
     def send(self, method: str, path: str, body: Any = None) -> Any:
-        """A write. It is never repeated here, unless the forge said that it was not applied."""
+        """Send a write. It is retried only after a 401 or a redirect, which apply nothing."""
         encoded = None if body is None else json.dumps(body).encode()
         headers = {} if body is None else {"Content-Type": "application/json"}
         return _decode(self._request(method, self._url(path, {}), headers, encoded))
@@ -95,7 +99,7 @@ class Api:
         url = self.root + path if path.startswith("/") else path
         return f"{url}?{urlencode(query)}" if query else url
 
-    def _ours(self, url: str) -> bool:
+    def _same_origin(self, url: str) -> bool:
         return _origin(url) == _origin(self.root)
 
     def _get(self, url: str) -> HttpResponse:
@@ -119,24 +123,24 @@ class Api:
     ) -> HttpResponse:
         if self._clock() < self._paused_until:
             raise self._rate_limited(None)
-        reply = self._follow(method, url, headers, body)
+        reply = self._follow_redirects(method, url, headers, body)
         if reply.status == 401 and self._credentials.renew():
-            reply = self._follow(method, url, headers, body)
-        self._observe(reply)
+            reply = self._follow_redirects(method, url, headers, body)
+        self._update_quota_and_skew(reply)
         if reply.status >= 300 and reply.status != 304:
             raise self._failure(f"{method} {urlsplit(url).path}", reply)
         self._next_pause = FIRST_PAUSE_SECONDS
         return reply
 
-    def _follow(
+    def _follow_redirects(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
     ) -> HttpResponse:
-        """Unlike a browser, keep the method and the body: a renamed repository takes writes."""
+        """Follow redirects with the same method and body, so writes reach a renamed repository."""
         for _ in range(MAX_REDIRECTS):
-            if not self._ours(url):
+            if not self._same_origin(url):
                 raise HttpRefused(
-                    f"{self.root} sent us to {one_line(_origin(url), 100)}, which does not get "
-                    "the token. If that is the forge's right address, put it in baseUrl.",
+                    f"{self.root} redirected to {one_line(_origin(url), 100)}. The token is not "
+                    "sent there. If that is the forge's right address, put it in baseUrl.",
                     302,
                 )
             sent = {**self._credentials.headers(), **headers}
@@ -146,19 +150,24 @@ class Api:
             url = urljoin(url, reply.headers["Location"])
         return reply
 
-    def _observe(self, reply: HttpResponse) -> None:
+    def _update_quota_and_skew(self, reply: HttpResponse) -> None:
         with suppress(ValueError):
             skew = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() - self._clock()
-            # Date has whole seconds, so a small difference says nothing.
+            # Date has whole seconds, so ignore a small difference.
             self.clock_skew = skew if abs(skew) > 3 else 0.0
-        remaining, reset = _rate(reply, "Remaining"), _rate(reply, "Reset")
-        counted_apart = reply.headers.get("X-RateLimit-Resource", "core") != "core"
-        if remaining is not None and reset is not None and not counted_apart:
-            self.quota = Quota(remaining, _rate(reply, "Limit"), reset - self.clock_skew)
+        remaining, reset = (
+            _rate_limit_header(reply, "Remaining"),
+            _rate_limit_header(reply, "Reset"),
+        )
+        separate_quota = reply.headers.get("X-RateLimit-Resource", "core") != "core"
+        if remaining is not None and reset is not None and not separate_quota:
+            self.quota = Quota(
+                remaining, _rate_limit_header(reply, "Limit"), reset - self.clock_skew
+            )
 
     def _failure(self, request: str, reply: HttpResponse) -> HttpError:
-        if reply.status in (403, 429) and (pause := self._pause(reply)) is not None:
-            self._paused_until = self._clock() + min(pause, LONGEST_PAUSE_SECONDS)
+        if reply.status in (403, 429) and (pause := self._rate_limit_wait(reply)) is not None:
+            self._paused_until = self._clock() + min(pause, MAX_PAUSE_SECONDS)
             return self._rate_limited(reply.status)
         try:
             body = reply.json()
@@ -171,11 +180,13 @@ class Api:
             return TryLater(message, reply.status)
         return HttpRefused(message, reply.status, body)
 
-    def _pause(self, reply: HttpResponse) -> float | None:
-        """How long a rate limit lasts, or None if this is a matter of permissions."""
+    def _rate_limit_wait(self, reply: HttpResponse) -> float | None:
+        """Seconds until the rate limit ends, or None if the response is a permission error."""
         if (seconds := reply.headers.get("Retry-After", "")).isdecimal():
             return int(seconds)
-        if _rate(reply, "Remaining") == 0 and (reset := _rate(reply, "Reset")):
+        if _rate_limit_header(reply, "Remaining") == 0 and (
+            reset := _rate_limit_header(reply, "Reset")
+        ):
             return reset - self.clock_skew - self._clock()
         if reply.status == 429 or "rate limit" in reply.text.lower():
             pause, self._next_pause = self._next_pause, self._next_pause * 2
@@ -184,11 +195,11 @@ class Api:
 
     def _rate_limited(self, status: int | None) -> RateLimited:
         host, until = urlsplit(self.root).hostname, self._paused_until
-        return RateLimited(f"{host}'s rate limit holds until {iso(until)}", until, status)
+        return RateLimited(f"{host}'s rate limit lasts until {iso(until)}", until, status)
 
 
 def iso(moment: float) -> str:
-    """A time as both forges write it."""
+    """Format a time as ISO 8601 in UTC."""
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
@@ -199,10 +210,10 @@ def _origin(url: str) -> str:
 
 
 def _size(reply: HttpResponse) -> int:
-    return len(reply.body) + 4096  # headers take room too
+    return len(reply.body) + 4096  # an allowance for the headers
 
 
-def _rate(reply: HttpResponse, name: str) -> int | None:
+def _rate_limit_header(reply: HttpResponse, name: str) -> int | None:
     value = reply.headers.get(f"X-RateLimit-{name}") or reply.headers.get(f"RateLimit-{name}", "")
     return int(value) if value.isdecimal() else None
 
@@ -220,13 +231,13 @@ def _decode(reply: HttpResponse) -> Any:
 
 def _explanation(body: Any) -> str:
     keys = ("message", "errors", "error", "error_description") if isinstance(body, dict) else ()
-    said = "; ".join(str(body[key]) for key in keys if body.get(key))
-    return f": {one_line(said, 300)}" if said else ""
+    details = "; ".join(str(body[key]) for key in keys if body.get(key))
+    return f": {one_line(details, 300)}" if details else ""
 
 
 @contextmanager
 def parsing_response() -> Iterator[None]:
-    """Around code that picks an answer apart: an odd answer is the forge's failure, not ours."""
+    """Turn errors from parsing a malformed response into TryLater, so that it is not a crash."""
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError) as error:

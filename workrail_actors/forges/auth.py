@@ -1,4 +1,4 @@
-"""Signing in to one repository: with a token, or as a GitHub App whose tokens last an hour."""
+"""Authenticating to a forge, with a token or as a GitHub App."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -8,26 +8,26 @@ from typing import Self
 from urllib.parse import quote
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.forges.api import Api, parsing_response
+from workrail_actors.forges.api import ForgeApi, parsing_response
 from workrail_actors.http import HttpClient, HttpRefused, TryLater
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
 from workrail_actors.triggers.sources import ForgeAccess, GitHubAccess, GitLabAccess
 
-# A token that is handed to git has to outlast a long fetch or push.
+# A token that is given to git must stay valid through a long fetch or push.
 RENEW_EARLY_SECONDS = 600
 
 
 @dataclass(frozen=True, slots=True)
 class ForgeRepository:
     id: int
-    name: str  # today's `owner/name`, which may not be the configured one
+    name: str  # the current `owner/name`, which differs from the configured one after a rename
     clone_url: str | None
     default_branch: str | None  # an empty GitLab project has none
 
 
 class ForgeConnection:
-    """Sends nothing until it is asked something. Everything here may raise ForgeError."""
+    """Authenticated access to one repository. It connects lazily, and may raise HttpError."""
 
     def __init__(
         self,
@@ -38,26 +38,26 @@ class ForgeConnection:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.forge = access.forge
-        self._transport = HttpClient(settings, cancel)
+        self._http = HttpClient(settings, cancel)
         self._credentials: _Token | _Installation
         if isinstance(access, GitLabAccess):
             root = f"{access.base_url}/api/v4"
-            # What a path under the repository starts with.
+            # The prefix of the repository's API paths.
             self.path = f"/projects/{quote(access.project_id, safe='')}"
         else:
             root, self.path = access.base_url, f"/repos/{access.repo}"
         if isinstance(access, GitHubAccess) and access.app_id and access.private_key:
             key = access.private_key.get_secret_value()
             masker.add([key])
-            app = Api(root, _App(access.app_id, key, clock), self._transport, clock)
+            app = ForgeApi(root, _App(access.app_id, key, clock), self._http, clock)
             self._credentials = _Installation(app, access.repo, masker, clock)
         else:
-            assert access.token  # the model insists on one or the other
+            assert access.token  # validation requires either a token or an App
             token = access.token.get_secret_value().strip()
             masker.add([token])
             self._credentials = _Token(token, gitlab=self.forge == "gitlab")
-        self.api = Api(root, self._credentials, self._transport, clock)
-        # Not cached_property: on Python 3.11 all instances share its lock, slow forges included.
+        self.api = ForgeApi(root, self._credentials, self._http, clock)
+        # Not cached_property: on Python 3.11 its lock is shared, so a slow forge would block all.
         self._login: str | None = None
         self._repository: ForgeRepository | None = None
 
@@ -68,15 +68,15 @@ class ForgeConnection:
         self.close()
 
     def close(self) -> None:
-        self._transport.close()
+        self._http.close()
 
     def token(self) -> str:
-        """A live token, which git can use as its password."""
+        """A valid token, which git can use as its password."""
         return self._credentials.token()
 
     @property
     def login(self) -> str | None:
-        """The account under which our posts appear. None for an App's token that we were handed."""
+        """The account that WorkTrain posts as. None if `token` is an App's, which cannot ask."""
         if isinstance(self._credentials, _Installation):
             return self._credentials.login
         key = "login" if self.forge == "github" else "username"
@@ -108,7 +108,7 @@ class ForgeConnection:
             else ("path_with_namespace", "http_url_to_repo")
         )
         return ForgeRepository(
-            found["id"], found[name], *map(found.get, (clone_url, "default_branch"))
+            found["id"], found[name], found.get(clone_url), found.get("default_branch")
         )
 
 
@@ -136,7 +136,7 @@ class _Token:
 
 
 class _App:
-    """The App's own identity, good only for finding its installation and getting tokens."""
+    """A GitHub App's JWT, which can only find the App's installation and request tokens."""
 
     def __init__(self, app_id: str, key: str, clock: Callable[[], float]) -> None:
         self._app_id = app_id
@@ -156,7 +156,11 @@ class _App:
 
 
 class _Installation:
-    def __init__(self, app: Api, repo: str, masker: Masker, clock: Callable[[], float]) -> None:
+    """A GitHub App's installation token, which is renewed before it expires after an hour."""
+
+    def __init__(
+        self, app: ForgeApi, repo: str, masker: Masker, clock: Callable[[], float]
+    ) -> None:
         self._app = app
         self._repo = repo
         self._masker = masker
@@ -178,7 +182,7 @@ class _Installation:
                 found = self._app.get(f"/repos/{self._repo}/installation")
                 grant = self._app.send("POST", f"/app/installations/{found['id']}/access_tokens")
             except HttpRefused as error:
-                # As it is, a caller would take this for the answer to its own request.
+                # A caller would mistake HttpRefused for the response to its own request.
                 raise TryLater(f"{error}. Install the App on {self._repo}.", 401) from error
             self._masker.add([grant["token"]])
             self._token, self._slug = grant["token"], found["app_slug"]

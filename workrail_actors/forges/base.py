@@ -1,7 +1,8 @@
-"""The hidden line in everything that we post.
+"""What the GitHub and GitLab clients share: the reader, the writer, and the marker in each post.
 
-It tells our posts from the operator's own when both use one account, and shows after a lost
-reply whether a post was made. Anyone can type one, so it proves nothing about the author.
+The marker is a hidden line. It tells WorkTrain's posts from the operator's when both use one
+account, and shows whether a post was made if the response was lost. Anyone can type one, so it
+proves nothing about the author.
 """
 
 import re
@@ -17,7 +18,9 @@ from workrail_actors.forges.api import parsing_response
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.http import HttpRefused
 
-# A whole line: a reply that quotes one of our posts has "> " in front, and is not ours.
+# GitHub allows 65,536 characters, and GitLab more.
+MAX_BODY_CHARS = 64_000
+# Only a whole line matches, so that a reply which quotes the marker after "> " does not.
 _MARKER = re.compile(r"^<!-- worktrain:([\w-]+):[\w.:-]+ -->\r?$", re.MULTILINE | re.ASCII)
 
 
@@ -31,20 +34,17 @@ def marked(body: str, run_id: str, purpose: str) -> str:
 
 
 def marked_run(body: str) -> str | None:
-    """The run that posted this. The last marker counts, as the model wrote what is above it."""
+    """The id of the run that posted this. Only the last marker counts: the model wrote the rest."""
     runs: list[str] = _MARKER.findall(body)
     return runs[-1] if runs else None
-
-
-# What reading GitHub and reading GitLab have in common.
 
 
 def parse_time(text: str) -> float:
     return datetime.fromisoformat(text).timestamp()
 
 
-class Reader(Lookups, ABC):
-    """It asks nothing twice, so make a new one for each poll."""
+class ForgeReader(Lookups, ABC):
+    """Reads a repository's items. It caches what it reads, so make a new one for each poll."""
 
     def __init__(self, connection: ForgeConnection) -> None:
         self._api, self._path = connection.api, connection.path
@@ -53,13 +53,13 @@ class Reader(Lookups, ABC):
         self._listed_item: Item | None = None
 
     @parsing_response()
-    def open_items(self, kind: ItemKind, most: int | None = None) -> list[Item]:
-        return list(islice(self._walk(kind, None), most))
+    def open_items(self, kind: ItemKind, limit: int | None = None) -> list[Item]:
+        return list(islice(self._list_items(kind, None), limit))
 
     @parsing_response()
     def changed_items(self, kind: ItemKind, since: float) -> list[Item]:
-        """Oldest change first. They are read newest first, as then none can slip between pages."""
-        found = {item.number: item for item in self._walk(kind, since)}
+        """Oldest change first. They are fetched newest first, so that paging skips none."""
+        found = {item.number: item for item in self._list_items(kind, since)}
         return sorted(found.values(), key=lambda item: (item.updated_at, item.number))
 
     @parsing_response()
@@ -74,7 +74,7 @@ class Reader(Lookups, ABC):
         return self._writers[person]
 
     def _list(self, item: Item, path: str, **query: str) -> list[Any]:
-        """One of an item's lists, read after the item was, so that it is no older."""
+        """Fetch an item's comments or events. They are cached for this copy of the item only."""
         if item is not self._listed_item:
             self._lists, self._listed_item = {}, item
         if path not in self._lists:
@@ -82,7 +82,7 @@ class Reader(Lookups, ABC):
         return self._lists[path]
 
     def _list_if_any(self, item: Item, path: str) -> list[Any]:
-        """A list that a decision can safely do without, should the forge not have it."""
+        """Like `_list`, but empty if the forge lacks the endpoint. Only for optional data."""
         try:
             return self._list(item, path)
         except HttpRefused as error:
@@ -95,46 +95,42 @@ class Reader(Lookups, ABC):
         """None if the number now belongs to another kind of item, or another repository."""
 
     @abstractmethod
-    def comments_unannounced_s(self) -> float:
-        """For how long after an item's `updated_at` a new comment can leave that unchanged."""
+    def comment_lag_s(self) -> float:
+        """Seconds after an item's `updated_at` in which a new comment may not update it."""
 
     @abstractmethod
-    def _walk(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
-        """Newest change first. With `since`, closed ones too, lest one that closes shift pages."""
+    def _list_items(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
+        """Newest change first. With `since`, closed ones too, so that closing shifts no page."""
 
     @abstractmethod
     def _can_write(self, person: Person) -> bool: ...
 
 
-# What we write to a forge. Neither takes an idempotency key, so each write looks first.
-
-
-# GitHub takes 65,536 characters. GitLab takes more, but nobody reads them.
-LONGEST_BODY = 64_000
-
-
 @dataclass(frozen=True, slots=True)
-class Pull:
+class PullRequest:
     number: int
     url: str
     open: bool
-    ours: bool  # this very run opened it
+    ours: bool  # this run opened it
 
 
 @dataclass(frozen=True, slots=True)
 class InlineComment:
-    """A comment on a line of the new version, which the diff must show."""
+    """A review comment on a line of the new version. The line must be in the diff."""
 
     body: str
     path: str
     old_path: str
     line: int
     old_line: int | None  # None for an added line
-    in_body: str  # what the review itself says instead, should the forge refuse the line
+    in_body: str  # added to the review's body instead if the forge refuses the line
 
 
-class Writer(ABC):
-    """Writes for one run. Any call may be repeated after any failure. They raise ForgeError."""
+class ForgeWriter(ABC):
+    """Posts one run's pull request, comments and review. Methods raise HttpError.
+
+    Each is safe to repeat: forges take no idempotency key, so it first looks for its marker.
+    """
 
     author: ClassVar[tuple[str, str]]  # where a post's JSON has its author's login
 
@@ -144,15 +140,15 @@ class Writer(ABC):
         self._api, self._path = connection.api, connection.path
 
     @abstractmethod
-    def pulls_from(self, branch: str) -> list[Pull]:
-        """Open or not, and never from a fork."""
+    def pulls_from(self, branch: str) -> list[PullRequest]:
+        """The branch's pull requests, open or closed, leaving out those from forks."""
 
     @abstractmethod
-    def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull: ...
+    def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest: ...
 
     @abstractmethod
     def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:
-        """Post the run's one comment for this purpose, or edit it. Gives its URL."""
+        """Post the run's one comment for this purpose, or edit it. Returns its URL."""
 
     @abstractmethod
     def review(
@@ -160,34 +156,36 @@ class Writer(ABC):
         number: int,
         head: str | None,
         body: str,
-        remarks: Sequence[InlineComment],
+        inline_comments: Sequence[InlineComment],
         *,
         draft: bool,
     ) -> str:
-        """It neither approves nor asks for changes. Gives its URL."""
+        """Post a review that neither approves nor requests changes. Returns its URL."""
 
-    def _signed(self, body: str, purpose: str) -> str:
-        cut = body if len(body) <= LONGEST_BODY else f"{body[:LONGEST_BODY]}…"
+    def _with_marker(self, body: str, purpose: str) -> str:
+        cut = body if len(body) <= MAX_BODY_CHARS else f"{body[:MAX_BODY_CHARS]}…"
         return marked(cut, self._run_id, purpose)
 
     def _has_marker(self, body: str | None, purpose: str) -> bool:
         return marker(self._run_id, purpose) in (body or "")
 
-    def _ours(self, posts: Iterable[Any], purpose: str) -> Any:
-        """The author counts too: anyone who has seen one marker can type the others."""
+    def _find_own_post(self, posts: Iterable[Any], purpose: str) -> Any:
+        """Find the run's post. The author must match too, since a marker can be forged."""
         person, login = self.author
         for post in posts:
             if self._has_marker(post.get("body"), purpose):
                 author = (post.get(person) or {}).get(login, "").casefold()
                 we = self._login or self.connection.login
-                # Only an App that the repository has let in can post as a bot.
-                if author == we.casefold() if we else author.endswith("[bot]"):
+                # Only an App that is installed on the repository can post as a bot.
+                is_ours = author == we.casefold() if we else author.endswith("[bot]")
+                if is_ours:
                     return post
         return None
 
 
-def with_strays(body: str, strays: Iterable[InlineComment]) -> str:
-    return "\n\n".join([body, *(remark.in_body for remark in strays)])
+def with_unattached(body: str, unattached: Iterable[InlineComment]) -> str:
+    """A review's body, followed by the comments that could not be attached to their lines."""
+    return "\n\n".join([body, *(inline.in_body for inline in unattached)])
 
 
 def repository_id(repository: Any) -> Any:

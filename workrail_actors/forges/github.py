@@ -1,4 +1,4 @@
-"""GitHub's issues and pull requests, as items."""
+"""GitHub: reading items, posting pull requests, comments and reviews, and parsing webhooks."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -17,29 +17,31 @@ from workrail_actors.domain.items import (
 )
 from workrail_actors.forges.api import parsing_response
 from workrail_actors.forges.base import (
+    ForgeReader,
+    ForgeWriter,
     InlineComment,
-    Pull,
-    Reader,
-    Writer,
+    PullRequest,
     marked_run,
     parse_time,
     repository_id,
-    with_strays,
+    with_unattached,
 )
 from workrail_actors.http import HttpRefused, TryLater
 from workrail_actors.text import one_line
 
 _FOLDERS = {"issue": "issues", "pull": "pulls"}
+_ISSUE_EVENTS = ("issues", "issue_comment")
+_PULL_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment")
 _LAST_EDIT = """query($id: ID!) {
   node(id: $id) { ... on Comment { lastEditedAt editor { __typename login } } }
 }"""
 
 
-class GitHubReader(Reader):
-    def comments_unannounced_s(self) -> float:
-        return 5  # times have whole seconds, and the stamp follows the comment
+class GitHubReader(ForgeReader):
+    def comment_lag_s(self) -> float:
+        return 5  # times are in whole seconds, and the item is updated just after the comment
 
-    def _walk(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
+    def _list_items(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
         # No `since` is sent: with it the URL would change on every poll, and no ETag would match.
         state = "open" if since is None else "all"
         path = f"{self._path}/{_FOLDERS[kind]}"
@@ -68,13 +70,14 @@ class GitHubReader(Reader):
 
     def _review_comments(self, item: Item) -> Iterator[Comment]:
         path = f"{self._path}/pulls/{item.number}"
-        inline, reviews = (self._list_if_any(item, f"{path}/{x}") for x in ("comments", "reviews"))
+        inline = self._list_if_any(item, f"{path}/comments")
+        reviews = self._list_if_any(item, f"{path}/reviews")
         submitted = {review["id"]: review.get("submitted_at") for review in reviews}
         for json in reviews:
             if json.get("body") and submitted[json["id"]]:
                 yield _comment(item, "review", json)
         for json in inline:
-            # It is dated when it was drafted, and nobody could read it until it was submitted.
+            # Use the review's submission time: until then the comment was a private draft.
             if at := submitted.get(json.get("pull_request_review_id"), json["created_at"]):
                 stamps = json.keys() & {"created_at", "updated_at"}
                 times = {key: max(json[key], at, key=parse_time) for key in stamps}
@@ -99,7 +102,7 @@ class GitHubReader(Reader):
                 "POST", url, {"query": _LAST_EDIT, "variables": {"id": node_id}}
             )
         except HttpRefused as error:
-            if error.gone:  # GraphQL tells of a missing item in an answer of 200
+            if error.gone:  # no GraphQL endpoint: a missing item would get a 200
                 raise EditsUnknown from error
             raise
         if errors := answer.get("errors"):
@@ -115,7 +118,7 @@ class GitHubReader(Reader):
 
     @parsing_response()
     def head_since(self, item: Item) -> float | None:
-        """GitHub keeps no time for a push to a pull, only for the last one to its repository."""
+        """GitHub has no time for a pull request's push, so use its repository's last push."""
         pushed_at = (item.json["head"].get("repo") or {}).get("pushed_at")
         return parse_time(pushed_at) if pushed_at else None
 
@@ -152,23 +155,20 @@ def _head(head: Any, base: Any) -> Head:
 def _comment(item: Item, stream: str, json: Any) -> Comment:
     line = json.get("line") or json.get("original_line")
     return Comment(
-        id=f"{stream}-{json['id']}",  # the three streams are numbered apart
+        id=f"{stream}-{json['id']}",  # each kind of comment has its own ids
         url=json.get("html_url") or item.url,
         author=github_person(json.get("user")),
         body=json["body"],
         ours=marked_run(json["body"]) is not None,
         created_at=parse_time(json.get("created_at") or json["submitted_at"]),
         updated_at=parse_time(json["updated_at"]) if "updated_at" in json else None,
-        place=json.get("path") and json["path"] + (f":{line}" if line else ""),
+        location=json.get("path") and json["path"] + (f":{line}" if line else ""),
     )
 
 
 def _change(json: Any) -> Change | None:
-    event, actor, at = (
-        json["event"],
-        github_person(json.get("actor")),
-        parse_time(json["created_at"]),
-    )
+    event, at = json["event"], parse_time(json["created_at"])
+    actor = github_person(json.get("actor"))
     match event:
         case "labeled" | "unlabeled":
             return Change("label", actor, at, json["label"]["name"], event == "unlabeled")
@@ -182,32 +182,34 @@ def _change(json: Any) -> Change | None:
             return None
 
 
-# Pull requests, comments and reviews on GitHub.
-
-
-class GitHubWriter(Writer):
+class GitHubWriter(ForgeWriter):
     author = ("user", "login")
 
     @parsing_response()
-    def pulls_from(self, branch: str) -> list[Pull]:
+    def pulls_from(self, branch: str) -> list[PullRequest]:
         owner = self.connection.repository.name.partition("/")[0]
         found = self._api.pages(f"{self._path}/pulls", head=f"{owner}:{branch}", state="all")
         return [self._pull(json) for json in found if json["head"]["ref"] == branch]
 
     @parsing_response()
-    def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
-        fields = {"title": title, "head": branch, "base": base, "body": self._signed(body, "pull")}
+    def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
+        fields = {
+            "title": title,
+            "head": branch,
+            "base": base,
+            "body": self._with_marker(body, "pull"),
+        }
         return self._pull(self._api.send("POST", f"{self._path}/pulls", fields))
 
-    def _pull(self, json: Any) -> Pull:
+    def _pull(self, json: Any) -> PullRequest:
         ours = self._has_marker(json.get("body"), "pull")
-        return Pull(json["number"], json["html_url"], json["state"] == "open", ours)
+        return PullRequest(json["number"], json["html_url"], json["state"] == "open", ours)
 
     @parsing_response()
     def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:
         path = f"{self._path}/issues/{number}/comments"
-        fields = {"body": self._signed(body, purpose)}
-        if not (comment := self._ours(self._api.pages(path), purpose)):
+        fields = {"body": self._with_marker(body, purpose)}
+        if not (comment := self._find_own_post(self._api.pages(path), purpose)):
             comment = self._api.send("POST", path, fields)
         elif comment["body"] != fields["body"]:
             self._api.send("PATCH", f"{self._path}/issues/comments/{comment['id']}", fields)
@@ -219,47 +221,38 @@ class GitHubWriter(Writer):
         number: int,
         head: str | None,
         body: str,
-        remarks: Sequence[InlineComment],
+        inline_comments: Sequence[InlineComment],
         *,
         draft: bool,
     ) -> str:
         path = f"{self._path}/pulls/{number}/reviews"
-        if found := self._ours(self._api.pages(path), "review"):
+        if found := self._find_own_post(self._api.pages(path), "review"):
             return str(found["html_url"])
         comments = [
-            {"path": remark.path, "line": remark.line, "side": "RIGHT"}
-            | {"body": self._signed(remark.body, f"finding:{index}")}
-            for index, remark in enumerate(remarks)
+            {"path": inline.path, "line": inline.line, "side": "RIGHT"}
+            | {"body": self._with_marker(inline.body, f"finding:{index}")}
+            for index, inline in enumerate(inline_comments)
         ]
-        fields = {"body": self._signed(body, "review"), "comments": comments}
+        fields = {"body": self._with_marker(body, "review"), "comments": comments}
         fields |= ({} if draft else {"event": "COMMENT"}) | ({"commit_id": head} if head else {})
         try:
             return str(self._api.send("POST", path, fields)["html_url"])
         except HttpRefused as error:
-            if error.status != 422 or not (remarks or head):
+            if error.status != 422 or not (inline_comments or head):
                 raise
-        # It does not say which line it refused, or whether the commit was pushed away.
-        whole = with_strays(body, remarks)
-        if left := self._ours(self._api.pages(path), "review"):  # refused, and yet left behind
-            self._api.send("PUT", f"{path}/{left['id']}", {"body": self._signed(whole, "review")})
-        return self.review(number, None, whole, (), draft=draft)
-
-
-# What a forge's webhook points at. The item is then read from the forge, as by a poll.
-#
-# Payloads arrive late, twice and out of order, so the only fact taken from one is the one that the
-# API does not keep: who pushed.
-
-
-_GITHUB_EVENTS = (
-    *("issues", "issue_comment"),
-    *("pull_request", "pull_request_review", "pull_request_review_comment"),
-)
+        # GitHub does not say which line or commit it refused, so retry without any of them.
+        full_body = with_unattached(body, inline_comments)
+        # A refused review is sometimes created anyway.
+        if leftover := self._find_own_post(self._api.pages(path), "review"):
+            self._api.send(
+                "PUT", f"{path}/{leftover['id']}", {"body": self._with_marker(full_body, "review")}
+            )
+        return self.review(number, None, full_body, (), draft=draft)
 
 
 def github_hint(event: str | None, payload: Mapping[str, Any]) -> Hint | None:
-    """None if it is about no item. Raises ValueError if it claims to be and is malformed."""
-    if event and event not in _GITHUB_EVENTS:
+    """The item that a webhook is about, or None. Raises ValueError for a malformed payload."""
+    if event and event not in _ISSUE_EVENTS + _PULL_EVENTS:
         return None
     hint = partial(Hint, repository=repository_id(payload.get("repository")))
     match payload:

@@ -1,4 +1,4 @@
-"""GitLab's issues and merge requests, as items."""
+"""GitLab: reading items, posting merge requests, notes and reviews, and parsing webhooks."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,33 +8,33 @@ from typing import Any, Literal
 from workrail_actors.domain.items import Change, Comment, Head, Hint, Item, ItemKind, Person
 from workrail_actors.forges.api import iso, parsing_response
 from workrail_actors.forges.base import (
+    ForgeReader,
+    ForgeWriter,
     InlineComment,
-    Pull,
-    Reader,
-    Writer,
+    PullRequest,
     marked_run,
     parse_time,
     repository_id,
-    with_strays,
+    with_unattached,
 )
 from workrail_actors.http import HttpRefused
 
-DEVELOPER = 30
-FOLDERS = {"issue": "issues", "pull": "merge_requests"}
+_DEVELOPER_LEVEL = 30
+_FOLDERS = {"issue": "issues", "pull": "merge_requests"}
 # GitLab records edits and review requests only as system notes, in English.
 _EDIT = re.compile(r"(<p>|<div>)?changed (the description|title)")
 
 
-class GitLabReader(Reader):
-    def comments_unannounced_s(self) -> float:
-        return 65  # it stamps an item at most once a minute
+class GitLabReader(ForgeReader):
+    def comment_lag_s(self) -> float:
+        return 65  # GitLab changes `updated_at` at most once a minute
 
-    def _walk(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
+    def _list_items(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
         # Rounded down, so that the URL and its ETag last for an hour.
         which = (
             {"state": "opened"} if since is None else {"updated_after": iso(since // 3600 * 3600)}
         )
-        path = f"{self._path}/{FOLDERS[kind]}"
+        path = f"{self._path}/{_FOLDERS[kind]}"
         for json in self._api.pages(path, order_by="updated_at", sort="desc", **which):
             if since is not None and parse_time(json["updated_at"]) < since:
                 return
@@ -43,17 +43,17 @@ class GitLabReader(Reader):
 
     @parsing_response()
     def item(self, kind: ItemKind, number: int) -> Item | None:
-        return _item(kind, self._api.get(f"{self._path}/{FOLDERS[kind]}/{number}"))
+        return _item(kind, self._api.get(f"{self._path}/{_FOLDERS[kind]}/{number}"))
 
     def _can_write(self, person: Person) -> bool:
         member = self._api.get(f"{self._path}/members/all/{person.id}")
-        return bool(member["access_level"] >= DEVELOPER)
+        return bool(member["access_level"] >= _DEVELOPER_LEVEL)
 
-    def _under(self, item: Item, name: str) -> str:
-        return f"{self._path}/{FOLDERS[item.kind]}/{item.number}/{name}"
+    def _list_path(self, item: Item, name: str) -> str:
+        return f"{self._path}/{_FOLDERS[item.kind]}/{item.number}/{name}"
 
     def _notes(self, item: Item) -> list[Any]:
-        return self._list(item, self._under(item, "notes"), order_by="created_at", sort="asc")
+        return self._list(item, self._list_path(item, "notes"), order_by="created_at", sort="asc")
 
     @parsing_response()
     def comments(self, item: Item) -> list[Comment]:
@@ -69,7 +69,7 @@ class GitLabReader(Reader):
         if what != "label":
             notes = (note for note in self._notes(item) if note.get("system"))
             return [change for note in notes for change in _changes(note) if change.what == what]
-        events = self._list(item, self._under(item, "resource_label_events"))
+        events = self._list(item, self._list_path(item, "resource_label_events"))
         return [
             Change(
                 "label",
@@ -84,7 +84,7 @@ class GitLabReader(Reader):
 
     @parsing_response()
     def head_since(self, item: Item) -> float | None:
-        versions = self._list_if_any(item, self._under(item, "versions"))
+        versions = self._list_if_any(item, self._list_path(item, "versions"))
         times = (v["created_at"] for v in versions if v["head_commit_sha"] == _sha(item.json))
         return min(map(parse_time, times), default=None)
 
@@ -142,16 +142,13 @@ def _comment(item: Item, note: Any) -> Comment:
         ours=marked_run(note["body"] or "") is not None,
         created_at=parse_time(note["created_at"]),
         updated_at=parse_time(note["updated_at"]) if "updated_at" in note else None,
-        place=position.get("new_path") and position["new_path"] + (f":{line}" if line else ""),
+        location=position.get("new_path") and position["new_path"] + (f":{line}" if line else ""),
     )
 
 
 def _changes(note: Any) -> Iterator[Change]:
-    actor, at, body = (
-        gitlab_person(note.get("author")),
-        parse_time(note["created_at"]),
-        note["body"],
-    )
+    actor, at = gitlab_person(note.get("author")), parse_time(note["created_at"])
+    body = note["body"]
     if _EDIT.match(body):
         yield Change("text", actor, at)
     elif body.startswith(("requested review from", "removed review request for")):
@@ -161,14 +158,11 @@ def _changes(note: Any) -> Iterator[Change]:
                 yield Change("reviewer", actor, at, login, gone)
 
 
-# Merge requests, notes and discussions on GitLab.
-
-
-class GitLabWriter(Writer):
+class GitLabWriter(ForgeWriter):
     author = ("author", "username")
 
     @parsing_response()
-    def pulls_from(self, branch: str) -> list[Pull]:
+    def pulls_from(self, branch: str) -> list[PullRequest]:
         found = self._api.pages(f"{self._path}/merge_requests", source_branch=branch, state="all")
         return [
             self._pull(mr)
@@ -177,23 +171,23 @@ class GitLabWriter(Writer):
         ]
 
     @parsing_response()
-    def open_pull(self, branch: str, base: str, title: str, body: str) -> Pull:
+    def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
         fields = {"source_branch": branch, "target_branch": base, "title": title}
-        fields["description"] = self._signed(body, "pull")
+        fields["description"] = self._with_marker(body, "pull")
         return self._pull(self._api.send("POST", f"{self._path}/merge_requests", fields))
 
-    def _pull(self, json: Any) -> Pull:
+    def _pull(self, json: Any) -> PullRequest:
         ours = self._has_marker(json.get("description"), "pull")
-        return Pull(json["iid"], json["web_url"], json["state"] == "opened", ours)
+        return PullRequest(json["iid"], json["web_url"], json["state"] == "opened", ours)
 
-    def _item(self, kind: ItemKind, number: int) -> str:
-        return f"{self._path}/{FOLDERS[kind]}/{number}"
+    def _item_path(self, kind: ItemKind, number: int) -> str:
+        return f"{self._path}/{_FOLDERS[kind]}/{number}"
 
     @parsing_response()
     def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:
-        item, fields = self._item(kind, number), {"body": self._signed(body, purpose)}
+        item, fields = self._item_path(kind, number), {"body": self._with_marker(body, purpose)}
         url = self._api.get(item)["web_url"]
-        if not (note := self._ours(self._api.pages(f"{item}/notes"), purpose)):
+        if not (note := self._find_own_post(self._api.pages(f"{item}/notes"), purpose)):
             note = self._api.send("POST", f"{item}/notes", fields)
         elif note["body"] != fields["body"]:
             self._api.send("PUT", f"{item}/notes/{note['id']}", fields)
@@ -205,34 +199,36 @@ class GitLabWriter(Writer):
         number: int,
         head: str | None,
         body: str,
-        remarks: Sequence[InlineComment],
+        inline_comments: Sequence[InlineComment],
         *,
         draft: bool,
     ) -> str:
-        """GitLab has no review in one piece: each remark is a discussion, and the rest a note."""
+        """GitLab has no review object: post a discussion for each inline comment, then a note."""
         if draft:
-            raise HttpRefused("GitLab takes no github_draft_review. Write kind: review.", 400)
-        item = self._item("pull", number)
+            raise HttpRefused(
+                "GitLab does not support github_draft_review. Write kind: review.", 400
+            )
+        item = self._item_path("pull", number)
         refs = self._api.get(item).get("diff_refs") or {}
         notes = list(self._api.pages(f"{item}/notes"))
-        strays = []
-        for index, remark in enumerate(remarks):
+        unattached = []
+        for index, inline in enumerate(inline_comments):
             purpose = f"finding:{index}"
-            # After a newer push, the line would be another one.
-            if not self._ours(notes, purpose) and not (
-                refs.get("head_sha") == head and self._discuss(item, refs, remark, purpose)
-            ):
-                strays.append(remark)
-        return self.put_comment("pull", number, "review", with_strays(body, strays))
+            if self._find_own_post(notes, purpose):
+                continue
+            # After a newer push, the line numbers may point at other code.
+            if refs.get("head_sha") != head or not self._discuss(item, refs, inline, purpose):
+                unattached.append(inline)
+        return self.put_comment("pull", number, "review", with_unattached(body, unattached))
 
-    def _discuss(self, item: str, refs: Any, remark: InlineComment, purpose: str) -> bool:
-        """False if GitLab does not take the line."""
+    def _discuss(self, item: str, refs: Any, inline: InlineComment, purpose: str) -> bool:
+        """Start a discussion on a line. Returns False if GitLab refuses the line."""
         position = {name: refs[name] for name in ("base_sha", "start_sha", "head_sha")}
-        position |= {"position_type": "text", "old_path": remark.old_path, "new_path": remark.path}
-        position |= {"new_line": remark.line}
-        if remark.old_line:
-            position["old_line"] = remark.old_line
-        fields = {"body": self._signed(remark.body, purpose), "position": position}
+        position |= {"position_type": "text", "old_path": inline.old_path, "new_path": inline.path}
+        position |= {"new_line": inline.line}
+        if inline.old_line:
+            position["old_line"] = inline.old_line
+        fields = {"body": self._with_marker(inline.body, purpose), "position": position}
         try:
             self._api.send("POST", f"{item}/discussions", fields)
         except HttpRefused as error:
@@ -243,7 +239,7 @@ class GitLabWriter(Writer):
 
 
 def gitlab_hint(payload: Mapping[str, Any]) -> Hint | None:
-    """None if it is about no item. Raises ValueError if it claims to be and is malformed."""
+    """The item that a webhook is about, or None. Raises ValueError for a malformed payload."""
     hint = partial(Hint, repository=repository_id(payload.get("project")))
     match payload:
         case {

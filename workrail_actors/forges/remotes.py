@@ -1,4 +1,4 @@
-"""Which forge a trigger delivers to, and whether its token is the way to the git remote."""
+"""Matching a git remote to a forge: where a trigger delivers, and where git may use its token."""
 
 import re
 from urllib.parse import urlsplit
@@ -13,12 +13,12 @@ from workrail_actors.triggers.sources import ForgeAccess, GitHubAccess, GitLabAc
 from workrail_actors.triggers.trigger import Trigger
 
 _SCP_LIKE = re.compile(r"^(?:[^@/]+@)?([^:/]+):(?!//)/?")
-# Where github.com and gitlab.com have their API, or take ssh on port 443.
+# Subdomains, for the API or for ssh on port 443, that count as the forge's own host.
 _SAME_HOST = re.compile(r"^(api|ssh|altssh|www)\.(?=git(hub|lab)\.com$|[\w-]+\.ghe\.com$)")
 
 
 def access_for(trigger: Trigger, origin_url: str | None) -> ForgeAccess | None:
-    """None if the trigger has no token. Raises UserError if it has one, and no forge for it."""
+    """The trigger's forge, or None if it has no token. Raises UserError if the forge is unclear."""
     if isinstance(trigger.source, ForgeAccess):
         return trigger.source
     token = trigger.delivery.token
@@ -26,12 +26,12 @@ def access_for(trigger: Trigger, origin_url: str | None) -> ForgeAccess | None:
 
 
 def https_url(connection: ForgeConnection, origin_url: str | None) -> str | None:
-    """Where git can use the forge's token. None if `origin` is elsewhere, to be used as it is."""
+    """The URL at which git can use the forge's token, or None if `origin` is on another host."""
     host = host_of(connection.api.root)
     if origin_url and host_of(origin_url) != host:
         return None
     url = connection.repository.clone_url or ""
-    # Behind a proxy, a forge may name an address of its own, which is not to get the token.
+    # Behind a reverse proxy, a forge may report an internal address. Never send the token there.
     secure = urlsplit(url).scheme in ("https", urlsplit(connection.api.root).scheme)
     return without_credentials(url) if secure and host_of(url) == host else None
 
@@ -45,11 +45,12 @@ def host_of(remote: str) -> str:
 
 
 def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> ForgeAccess:
+    """Work out the forge and repository from a remote's URL. `named` is `delivery.forge`."""
     host, parts = host_of(remote), urlsplit(_as_url(remote))
     if not host:
         raise UserError(
-            "delivery.token is for the forge of the workspace's `origin` remote, but it has none "
-            "on a forge. Add one with `git remote add origin URL`."
+            "delivery.token needs the workspace to have an `origin` remote on a forge. "
+            "Add one with `git remote add origin URL`."
         )
     forge = named or next((name for name in ("github", "gitlab") if name in host), None)
     if not forge:
@@ -64,4 +65,6 @@ def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> Forge
         api = f"https://api.{host}" if hosted else f"{root}/api/v3"
         return GitHubAccess(repo=name, base_url=api, token=token)
     except ValidationError:
-        raise UserError(f"The `origin` remote's path, {name}, is no {forge} repository.") from None
+        raise UserError(
+            f"The `origin` remote's path, {name}, is not a {forge} repository."
+        ) from None

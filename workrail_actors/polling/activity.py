@@ -1,7 +1,7 @@
-"""What people did to an item since a trigger last looked, found by comparing the two states.
+"""Finds what people did to an item, by comparing it with the trigger's last snapshot.
 
-A poll and a webhook both only make the trigger look. So however many of them report one act,
-and in whatever order, it is found once.
+Polls and webhooks both lead to this comparison, so each action is found once, however often and
+in whatever order it is reported.
 """
 
 import hashlib
@@ -22,35 +22,37 @@ from workrail_actors.domain.items import (
 )
 from workrail_actors.triggers.sources import ForgeFilters
 
-# A forge stamps an item and the entries of its history a moment apart.
-MOMENT_S = 2
+# One action's timestamps on the item and in its history can differ by this much.
+TIMESTAMP_SLACK_S = 2
 # How long an item's history may lag behind the item.
 HISTORY_LAG_S = 120
 
 
 @dataclass(frozen=True, slots=True)
-class Act:
+class Action:
+    """Something that a person did to an item."""
+
     cause: Cause
     actor: Person | None
-    at: float  # if in doubt, too early: what strangers wrote from then on is withheld
+    at: float  # errs early, because later comments by untrusted users are hidden from the agent
     comment: Comment | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class DecisionInputs:
-    """All that a decision needs and the forge cannot tell."""
+    """The facts from WorkTrain's own records that a decision needs."""
 
     now: float
     started_at: float  # the trigger's first start
-    horizon: float  # what was created before this is not new, even if we do not remember it
-    since: float  # acts before this were dealt with
+    horizon: float  # anything created earlier is not new, even if it has been forgotten
+    since: float  # earlier actions were already handled
     seen: ItemMemory | None = None
     inherited: bool = False  # WorkRail has already run it
     pusher: Person | None = None  # as a webhook reported, for this head
-    own_head: bool = False
-    own_item: bool = False
-    follow_up: bool = False  # this trigger opened the pull
-    owner: str | None = None  # another trigger did
+    own_head: bool = False  # WorkTrain pushed the head
+    own_item: bool = False  # WorkTrain opened the item
+    follow_up: bool = False  # this trigger opened the pull request
+    owner: str | None = None  # the other trigger that opened it, if any
     guest_runs: Mapping[str, int] = field(default_factory=dict)  # in the last day, by login
 
 
@@ -59,12 +61,12 @@ class HistoryLags(Exception):
 
 
 def await_history(item: Item, inputs: DecisionInputs, change: str) -> None:
-    """For a change that is not in the item's history. Returns once waiting is of no more use."""
+    """Raise HistoryLags while a change that is missing from the history may still appear."""
     if inputs.now - item.updated_at < HISTORY_LAG_S:
         raise HistoryLags(f"the forge does not show yet who {change}")
 
 
-def folded(names: Iterable[str]) -> frozenset[str]:
+def casefolded(names: Iterable[str]) -> frozenset[str]:
     return frozenset(name.casefold() for name in names)
 
 
@@ -74,15 +76,15 @@ def snapshot_of(item: Item) -> ItemSnapshot:
         updated_at=item.updated_at,
         text=text,
         head=item.head and item.head.sha,
-        labels=folded(item.labels),
-        reviewers=folded(item.reviewers),
+        labels=casefolded(item.labels),
+        reviewers=casefolded(item.reviewers),
         draft=item.draft,
         open=item.open,
     )
 
 
-def first_sight(item: Item, read_at: float, inherited: bool) -> ItemMemory:
-    """For an item from before the first start. A draft is yet to be opened for review."""
+def initial_memory(item: Item, read_at: float, inherited: bool) -> ItemMemory:
+    """The memory of an item older than the trigger. A draft counts as opened once it is ready."""
     held = frozenset([Cause.OPENED] if item.draft and not inherited else [])
     return ItemMemory(look=snapshot_of(item), read_at=read_at, held=held)
 
@@ -91,14 +93,11 @@ def is_new(item: Item, inputs: DecisionInputs) -> bool:
     return inputs.seen is None and item.created_at >= inputs.horizon and not inputs.inherited
 
 
-def evident_causes(item: Item, inputs: DecisionInputs) -> set[Cause]:
-    """Those that show without a lookup."""
+def visible_causes(item: Item, inputs: DecisionInputs) -> set[Cause]:
+    """The causes that comparing snapshots reveals, with no request to the forge."""
     if inputs.seen is None:
-        return (
-            {Cause.OPENED}
-            if is_new(item, inputs) or (item.draft and not inputs.inherited)
-            else set()
-        )
+        opened = is_new(item, inputs) or (item.draft and not inputs.inherited)
+        return {Cause.OPENED} if opened else set()
     before, now = inputs.seen.look, snapshot_of(item)
     causes = set(inputs.seen.held)
     if before.head != now.head:
@@ -108,31 +107,34 @@ def evident_causes(item: Item, inputs: DecisionInputs) -> set[Cause]:
     return causes
 
 
-def attribute(cause: Cause, item: Item, inputs: DecisionInputs, forge: Lookups) -> Act:
-    """Who is behind an evident cause, and since when."""
+def attribute(cause: Cause, item: Item, inputs: DecisionInputs, forge: Lookups) -> Action:
+    """Work out who caused a change, and when."""
     if cause is Cause.OPENED or inputs.seen is None:
-        return Act(cause, item.author, item.created_at)
-    after_last_look = inputs.seen.look.updated_at + 1
+        return Action(cause, item.author, item.created_at)
+    after_snapshot = inputs.seen.look.updated_at + 1
     if cause is Cause.PUSHED:
-        return Act(cause, inputs.pusher or item.author, after_last_look)
+        return Action(cause, inputs.pusher or item.author, after_snapshot)
     with suppress(EditsUnknown):
         edits = forge.changes(item, "text")
         if edits and (cause in inputs.seen.held or edits[-1].at >= inputs.seen.look.updated_at):
-            return Act(cause, edits[-1].actor, edits[-1].at)
+            return Action(cause, edits[-1].actor, edits[-1].at)
     # Only its author and people with more rights can edit an item.
-    return Act(cause, item.author, after_last_look)
+    return Action(cause, item.author, after_snapshot)
 
 
-def admissions(
-    rules: ForgeFilters, item: Item, inputs: DecisionInputs, forge: Lookups
-) -> Iterator[Act]:
-    """The acts that brought the item within `labelFilter` and `reviewerLogin`."""
-    look, before = snapshot_of(item), inputs.seen.look if inputs.seen else None
-    labels, reviewers = folded(rules.label_filter), folded(filter(None, [rules.reviewer_login]))
-    if labels <= look.labels:
+def filter_matching_actions(
+    filters: ForgeFilters, item: Item, inputs: DecisionInputs, forge: Lookups
+) -> Iterator[Action]:
+    """The actions that made the item match `labelFilter` and `reviewerLogin`."""
+    snapshot, before = snapshot_of(item), inputs.seen.look if inputs.seen else None
+    labels, reviewers = (
+        casefolded(filters.label_filter),
+        casefolded(filter(None, [filters.reviewer_login])),
+    )
+    if labels <= snapshot.labels:
         had = before.labels if before else None
         yield from _newest_addition(Cause.LABELED, labels, had, item, inputs, forge)
-    if reviewers <= look.reviewers:
+    if reviewers <= snapshot.reviewers:
         had = before.reviewers if before else None
         yield from _newest_addition(Cause.REQUESTED, reviewers, had, item, inputs, forge)
 
@@ -144,11 +146,12 @@ def _newest_addition(
     item: Item,
     inputs: DecisionInputs,
     forge: Lookups,
-) -> list[Act]:
+) -> list[Action]:
+    """The latest new addition of one of these labels or reviewers, as a list of at most one."""
     if inputs.inherited and inputs.seen is None:
         return []
     what: Literal["label", "reviewer"] = "label" if cause is Cause.LABELED else "reviewer"
-    seen, acts = inputs.seen, []
+    seen, actions = inputs.seen, []
     for name in sorted(names):
         history = [c for c in forge.changes(item, what) if c.name.casefold() == name]
         last = history[-1] if history and not history[-1].removed else None
@@ -157,19 +160,21 @@ def _newest_addition(
             added = last is not None and last.at >= inputs.since
         elif seen is None or cause in seen.held:
             added = True
-        elif had is not None and name in had:  # but it may have been taken off and put back
+        elif had is not None and name in had:  # it may have been removed and added again
             added = removed_at > max(seen.look.updated_at, seen.admitted_at)
-        elif last and last.at < seen.look.updated_at - MOMENT_S:  # that was an earlier addition
+        elif (
+            last and last.at < seen.look.updated_at - TIMESTAMP_SLACK_S
+        ):  # history has only an older one
             added, last = True, None
-        else:  # unless it was only missing from a stale answer
+        else:  # it is new, unless the last snapshot came from a stale response
             added = not last or last.at > seen.admitted_at or removed_at >= seen.admitted_at
         if not added:
             continue
         if last:
-            acts.append(Act(cause, last.actor, last.at))
-        elif item.updated_at - item.created_at <= MOMENT_S:
-            acts.append(Act(cause, item.author, item.created_at))
+            actions.append(Action(cause, last.actor, last.at))
+        elif item.updated_at - item.created_at <= TIMESTAMP_SLACK_S:
+            actions.append(Action(cause, item.author, item.created_at))
         else:
             await_history(item, inputs, f"added the {what} {name!r}")
-            acts.append(Act(cause, None, item.updated_at))
-    return sorted(acts, key=lambda act: act.at)[-1:]
+            actions.append(Action(cause, None, item.updated_at))
+    return sorted(actions, key=lambda action: action.at)[-1:]

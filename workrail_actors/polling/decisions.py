@@ -1,4 +1,7 @@
-"""Whether an item starts a run, and why or why not."""
+"""Decides whether a label, push, edit or mention fires a trigger, and gives the reason.
+
+The reasons that `worktrain trigger why` shows for firing or skipping an item are written here.
+"""
 
 import re
 from collections import Counter
@@ -10,16 +13,16 @@ from markdown_it import MarkdownIt
 from workrail_actors.domain.items import Cause, Comment, Item, ItemMemory, Lookups
 from workrail_actors.domain.request import Request
 from workrail_actors.polling.activity import (
-    MOMENT_S,
-    Act,
+    TIMESTAMP_SLACK_S,
+    Action,
     DecisionInputs,
-    admissions,
     attribute,
-    evident_causes,
-    folded,
+    casefolded,
+    filter_matching_actions,
     snapshot_of,
+    visible_causes,
 )
-from workrail_actors.polling.permissions import Permissions, listed, named
+from workrail_actors.polling.permissions import Permissions, display_name, matches_login
 from workrail_actors.triggers.sources import ForgeEvent, ForgeFilters
 
 GUEST_RUNS_A_DAY = 5
@@ -31,7 +34,7 @@ _FIRES_UNDER: dict[Cause, set[ForgeEvent]] = {
     Cause.LABELED: {"opened", "updated", "labeled"},
     Cause.REQUESTED: {"opened", "updated"},
 }
-_DID = {
+_PHRASES = {
     Cause.OPENED: "opened it",
     Cause.PUSHED: "pushed to it",
     Cause.EDITED: "edited it",
@@ -46,7 +49,7 @@ class Decision:
     """Whether a trigger fires, and why. Only `reason` is set if it does not."""
 
     reason: str
-    action: Act | None = None  # what fired the trigger
+    action: Action | None = None  # what fired the trigger
     comments: tuple[Comment, ...] = ()  # the ones that the agent may read
     guest: str | None = None  # the actor's login, if only a wildcard in allowAuthors let them in
     request: Request | None = None  # added by the poll, which knows the trigger and repository
@@ -57,162 +60,171 @@ class Decision:
 
 
 @dataclass(frozen=True, slots=True)
-class _Block:
+class _FailedFilter:
+    """A filter that an item fails."""
+
     reason: str
-    holds: frozenset[Cause] = frozenset()  # these acts fire once it lifts
+    holds: frozenset[Cause] = frozenset()  # these fire later, once the item passes the filter
 
 
 def decide(
-    rules: ForgeFilters, item: Item, inputs: DecisionInputs, forge: Lookups
+    filters: ForgeFilters, item: Item, inputs: DecisionInputs, forge: Lookups
 ) -> tuple[ItemMemory, list[Decision]]:
-    """The decisions on all that happened since `known.seen`, and what to remember in its place."""
-    judge, look = _Judge(rules, item, inputs, forge), snapshot_of(item)
-    seen = inputs.seen or ItemMemory(look=look, read_at=inputs.now)
+    """Decide on everything that happened since `inputs.seen`. Also returns the updated memory."""
+    decider, snapshot = _Decider(filters, item, inputs, forge), snapshot_of(item)
+    seen = inputs.seen or ItemMemory(look=snapshot, read_at=inputs.now)
     decisions: list[Decision] = []
-    held, acts = seen.held, list[Act]()
-    changed = inputs.seen is None or seen.look != look
-    if changed and item.kind == rules.kind:
-        acts = list(admissions(rules, item, inputs, forge)) if item.open else []
-        decision, held = judge.the_item(acts)
-        decisions += [decision] if decision else []
-    asking = [comment for comment in judge.new_mentions() if comment.id not in seen.mentions]
-    decisions += map(judge.a_mention, asking)
+    held, actions = seen.held, list[Action]()
+    changed = inputs.seen is None or seen.look != snapshot
+    if changed and item.kind == filters.kind:
+        actions = list(filter_matching_actions(filters, item, inputs, forge)) if item.open else []
+        decision, held = decider.decide_item(actions)
+        if decision:
+            decisions.append(decision)
+    mentioning = [comment for comment in decider.new_mentions() if comment.id not in seen.mentions]
+    decisions += map(decider.decide_mention, mentioning)
     if changed and not decisions:
-        decisions.append(Decision(judge.nothing_asked()))
+        decisions.append(Decision(decider.why_nothing_fired()))
     seen = ItemMemory(
-        look=look,
+        look=snapshot,
         read_at=inputs.now,
-        admitted_at=max([seen.admitted_at, *(act.at for act in acts)]),
+        admitted_at=max([seen.admitted_at, *(action.at for action in actions)]),
         held=held,
-        mentions=seen.mentions | {comment.id for comment in asking},
+        mentions=seen.mentions | {comment.id for comment in mentioning},
         runs=seen.runs + sum(decision.fires for decision in decisions),
     )
     return seen, decisions
 
 
-def filtered_out(rules: ForgeFilters, item: Item) -> str | None:
-    block = _block(rules, item)
-    return block.reason if block else None
+def filtered_out(filters: ForgeFilters, item: Item) -> str | None:
+    """Why the trigger's filters reject the item, or None if it passes."""
+    failed = _failed_filter(filters, item)
+    return failed.reason if failed else None
 
 
-def _block(rules: ForgeFilters, item: Item) -> _Block | None:
-    labels = folded(item.labels)
+def _failed_filter(filters: ForgeFilters, item: Item) -> _FailedFilter | None:
+    labels = casefolded(item.labels)
     if not item.open:
-        return _Block("it is closed")
-    if rules.exclude_authors and not item.author:
-        return _Block("it has no author to check against excludeAuthors")
-    if item.author and listed(item.author, rules.exclude_authors):
-        return _Block(f"its author {item.author.login} is in excludeAuthors")
-    if lacking := [label for label in rules.label_filter if label.casefold() not in labels]:
-        return _Block(f"it lacks the label {lacking[0]!r} of labelFilter")
-    if rules.reviewer_login and rules.reviewer_login.casefold() not in folded(item.reviewers):
-        reason = f"it does not request a review from {rules.reviewer_login}"
-        return _Block(reason, frozenset([Cause.LABELED]))
-    if barred := [label for label in rules.not_labels if label.casefold() in labels]:
-        return _Block(f"it has the label {barred[0]!r} of notLabels", frozenset(Cause))
-    return _Block("it is a draft", frozenset(Cause)) if item.draft else None
+        return _FailedFilter("it is closed")
+    if filters.exclude_authors and not item.author:
+        return _FailedFilter("it has no author to check against excludeAuthors")
+    if item.author and matches_login(item.author, filters.exclude_authors):
+        return _FailedFilter(f"its author {item.author.login} is in excludeAuthors")
+    if missing := [label for label in filters.label_filter if label.casefold() not in labels]:
+        return _FailedFilter(f"it lacks the label {missing[0]!r} of labelFilter")
+    if filters.reviewer_login and filters.reviewer_login.casefold() not in casefolded(
+        item.reviewers
+    ):
+        reason = f"it does not request a review from {filters.reviewer_login}"
+        return _FailedFilter(reason, frozenset([Cause.LABELED]))
+    if excluded := [label for label in filters.not_labels if label.casefold() in labels]:
+        return _FailedFilter(f"it has the label {excluded[0]!r} of notLabels", frozenset(Cause))
+    return _FailedFilter("it is a draft", frozenset(Cause)) if item.draft else None
 
 
-class _Judge:
+class _Decider:
     def __init__(
-        self, rules: ForgeFilters, item: Item, inputs: DecisionInputs, forge: Lookups
+        self, filters: ForgeFilters, item: Item, inputs: DecisionInputs, forge: Lookups
     ) -> None:
-        self._rules, self._item, self._inputs, self._forge = rules, item, inputs, forge
-        self._rights = Permissions(rules, forge)
+        self._filters, self._item, self._inputs, self._forge = filters, item, inputs, forge
+        self._permissions = Permissions(filters, forge)
         self._guest_runs = Counter(inputs.guest_runs)
 
-    def the_item(self, admitted: list[Act]) -> tuple[Decision | None, frozenset[Cause]]:
-        """At most one run, however many things were done to it; and the acts to hold back."""
+    def decide_item(self, matching: list[Action]) -> tuple[Decision | None, frozenset[Cause]]:
+        """One decision for all changes to the item itself, and the causes to postpone."""
         item, inputs = self._item, self._inputs
-        evident = evident_causes(item, inputs) - {Cause.LABELED, Cause.REQUESTED}
-        if block := _block(self._rules, item):
-            return Decision(block.reason), block.holds & (evident | {act.cause for act in admitted})
-        # Whoever lets an item through the filters is the one who asks, not its author.
-        acts = [act for act in admitted if self._wanted(act.cause)] or [
+        visible = visible_causes(item, inputs) - {Cause.LABELED, Cause.REQUESTED}
+        if failed := _failed_filter(self._filters, item):
+            return Decision(failed.reason), failed.holds & (
+                visible | {action.cause for action in matching}
+            )
+        # The requester is whoever made the item match the filters, rather than its author.
+        actions = [action for action in matching if self._wanted(action.cause)] or [
             attribute(cause, item, inputs, self._forge)
-            for cause in sorted(evident)
+            for cause in sorted(visible)
             if self._wanted(cause)
         ]
         decision = None
-        for act in acts:
-            if (decision := self._an_act(act)).fires:
+        for action in actions:
+            if (decision := self._decide_action(action)).fires:
                 break
         return decision, frozenset()
 
     def new_mentions(self) -> Iterator[Comment]:
         inputs = self._inputs
-        if "comment" not in self._rules.wanted and not inputs.follow_up:
+        if "comment" not in self._filters.wanted and not inputs.follow_up:
             return
         for comment in self._forge.comments(self._item):
             if (
                 comment.created_at >= inputs.horizon
                 and (comment.updated_at or comment.created_at) >= inputs.since
-                and mentions(comment.body, self._rules.mention)
+                and mentions(comment.body, self._filters.mention)
             ):
                 yield comment
 
-    def a_mention(self, comment: Comment) -> Decision:
+    def decide_mention(self, comment: Comment) -> Decision:
         inputs = self._inputs
         if comment.ours:
-            return Decision("the mention is in a comment of our own")
+            return Decision("the mention is in WorkTrain's own comment")
         if inputs.owner:
             return Decision(f"mentions on it go to the trigger {inputs.owner!r}, which opened it")
-        # The filters chose the issue. They say nothing of the pull that came out of it.
+        # The filters apply to the issue, not to the pull request that was opened for it.
         exempt = inputs.follow_up and self._item.open
-        # A draft is not ready for a review unasked. Whoever writes the mention does ask.
-        if not exempt and (reason := filtered_out(self._rules, replace(self._item, draft=False))):
-            return Decision(f"{named(comment.author)} wrote the mention, but {reason}")
-        return self._an_act(Act(Cause.MENTIONED, comment.author, comment.created_at, comment))
+        # A mention is an explicit request, so it fires on a draft too.
+        if not exempt and (reason := filtered_out(self._filters, replace(self._item, draft=False))):
+            return Decision(f"{display_name(comment.author)} wrote the mention, but {reason}")
+        return self._decide_action(
+            Action(Cause.MENTIONED, comment.author, comment.created_at, comment)
+        )
 
-    def nothing_asked(self) -> str:
-        if self._item.kind != self._rules.kind:
-            return f"we opened it, and nobody has written {self._rules.mention} on it"
+    def why_nothing_fired(self) -> str:
+        if self._item.kind != self._filters.kind:
+            return f"WorkTrain opened it, and nobody has written {self._filters.mention} on it"
         old = self._item.created_at < self._inputs.started_at or self._inputs.inherited
         age = "it is from before the trigger's first start, and " if old else ""
-        return f"{age}nothing new on it fires {' or '.join(self._rules.events)}"
+        return f"{age}nothing new on it fires {' or '.join(self._filters.events)}"
 
     def _wanted(self, cause: Cause) -> bool:
-        return bool(_FIRES_UNDER[cause] & self._rules.wanted)
+        return bool(_FIRES_UNDER[cause] & self._filters.wanted)
 
-    def _an_act(self, act: Act) -> Decision:
-        actor, rights = act.actor, self._rights
-        did = f"{named(actor)} {_DID[act.cause]}"
-        if self._ours(act):
+    def _decide_action(self, action: Action) -> Decision:
+        actor, permissions = action.actor, self._permissions
+        what = f"{display_name(actor)} {_PHRASES[action.cause]}"
+        if self._done_by_worktrain(action):
             return Decision(
-                "we pushed it ourselves" if act.cause is Cause.PUSHED else "we opened it"
+                "WorkTrain pushed it" if action.cause is Cause.PUSHED else "WorkTrain opened it"
             )
         if actor is None:
-            return Decision(f"{did}, and so has no rights")
-        if listed(actor, self._rules.exclude_authors):
-            return Decision(f"{did}, and is in excludeAuthors")
-        if not rights.allowed(actor):
-            return Decision(f"{did}, and has neither write permission nor a place in allowAuthors")
-        if change := rights.changed_after(act, self._item, self._inputs):
-            return Decision(f"{did}, but {change} afterwards. Look it over, and ask again")
-        guest = None if rights.trusted(actor) else actor.login
+            return Decision(f"{what}, so their permissions cannot be checked")
+        if matches_login(actor, self._filters.exclude_authors):
+            return Decision(f"{what}, but is in excludeAuthors")
+        if not permissions.allowed(actor):
+            return Decision(f"{what}, but has no write permission and is not in allowAuthors")
+        if change := permissions.changed_after(action, self._item, self._inputs):
+            return Decision(f"{what}, but {change} afterwards. Review the change, then ask again")
+        guest = None if permissions.trusted(actor) else actor.login
         if guest:
             if self._guest_runs[actor.login] >= GUEST_RUNS_A_DAY:
                 return Decision(
-                    f"{did}, and has had a stranger's {GUEST_RUNS_A_DAY} runs for the day"
+                    f"{what}, but has used up the {GUEST_RUNS_A_DAY} runs a day that a guest gets"
                 )
             self._guest_runs[actor.login] += 1
-        return Decision(did, act, rights.comments_for(act, self._item), guest)
+        return Decision(what, action, permissions.comments_for(action, self._item), guest)
 
-    def _ours(self, act: Act) -> bool:
-        match act.cause:
+    def _done_by_worktrain(self, action: Action) -> bool:
+        match action.cause:
             case Cause.PUSHED:
                 return self._inputs.own_head
-            case Cause.OPENED | Cause.REQUESTED:  # a forge asks code owners in the opener's name
-                return self._inputs.own_item and act.at - self._item.created_at <= MOMENT_S
+            case Cause.OPENED | Cause.REQUESTED:  # code owners are requested in the opener's name
+                return (
+                    self._inputs.own_item and action.at - self._item.created_at <= TIMESTAMP_SLACK_S
+                )
             case _:
                 return False
 
 
-# Telling a comment that addresses us from one that only quotes the name.
-
-
 def mentions(body: str, mention: str) -> bool:
-    """Quotations, code and hidden HTML do not count, nor does a longer name or an address."""
+    """Whether a comment mentions the name, outside quotes, code, HTML, longer names and emails."""
     pattern = re.compile(rf"(?<![\w@/.-]){re.escape(mention)}(?![\w/-]|\.\w)", re.IGNORECASE)
     if mention.casefold() not in body.casefold():
         return False

@@ -1,4 +1,4 @@
-"""The request for an issue or a pull. The agent has no network, so this holds all it can read."""
+"""Builds the request for an item, with its text and comments: the agent cannot fetch them."""
 
 from collections.abc import Sequence
 from textwrap import indent
@@ -8,14 +8,14 @@ from workrail_actors.domain.items import Comment, Item, Origin, item_name
 from workrail_actors.domain.request import Request
 from workrail_actors.forges.api import iso
 from workrail_actors.polling.decisions import Decision
-from workrail_actors.polling.permissions import named
+from workrail_actors.polling.permissions import display_name
 from workrail_actors.text import head_and_tail, one_line
 from workrail_actors.triggers.payload_mapping import request_of
 from workrail_actors.triggers.trigger import Trigger
 
 # Characters. A longer text goes into a file, so that it is not paid for on every turn.
-INLINE = 6_000
-LONGEST_FILE = 2_000_000
+MAX_INLINE_CHARS = 6_000
+MAX_FILE_CHARS = 2_000_000
 
 
 def item_request(
@@ -34,14 +34,14 @@ def item_request(
     }
     material = {}
     texts = {
-        "mention": _shown([mention]) if mention else "",
+        "mention": _format_comments([mention]) if mention else "",
         "description": item.body,
-        "comments": _shown(decision.comments),
+        "comments": _format_comments(decision.comments),
     }
     for key, text in texts.items():
-        if len(text) > INLINE:
-            material[f"{key}.md"] = head_and_tail(text, LONGEST_FILE)
-            context[key] = f"(long, and so in the file {key}.md)"
+        if len(text) > MAX_INLINE_CHARS:
+            material[f"{key}.md"] = head_and_tail(text, MAX_FILE_CHARS)
+            context[key] = f"(too long to include: read the file {key}.md)"
         elif text:
             context[key] = text
     changes = {"context": context, "material": material, "origin": origin, "item": item_key}
@@ -71,11 +71,11 @@ def _variables(item: Item, origin: Origin) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if value is not None}
 
 
-def _shown(comments: Sequence[Comment]) -> str:
-    """Each is quoted whole, so that no comment can pass itself off as several people's."""
+def _format_comments(comments: Sequence[Comment]) -> str:
+    """Quote every line, so that a comment cannot forge the heading of another."""
     return "\n\n".join(
-        f"{named(comment.author)}, {iso(comment.created_at)}"
-        + (f", on {one_line(comment.place)}" if comment.place else "")
+        f"{display_name(comment.author)}, {iso(comment.created_at)}"
+        + (f", on {one_line(comment.location)}" if comment.location else "")
         + f":\n{indent(comment.body, '> ', lambda _: True)}"
         for comment in comments
     )

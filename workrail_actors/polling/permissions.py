@@ -1,4 +1,4 @@
-"""Who may start a run, and whose words may reach it."""
+"""Who may start a run, and whose comments the agent may read."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,94 +15,98 @@ from workrail_actors.domain.items import (
     Person,
 )
 from workrail_actors.polling.activity import (
-    MOMENT_S,
-    Act,
+    TIMESTAMP_SLACK_S,
+    Action,
     DecisionInputs,
     await_history,
-    folded,
+    casefolded,
     snapshot_of,
 )
 from workrail_actors.triggers.sources import ForgeFilters
 
 
-def listed(person: Person, patterns: Iterable[str]) -> bool:
-    """`*` is the only wildcard, so that `dependabot[bot]` means itself."""
+def matches_login(person: Person, patterns: Iterable[str]) -> bool:
+    """Whether a pattern matches the login. Only `*` is special, so `dependabot[bot]` is literal."""
     login = person.login.casefold()
-    return any(fnmatchcase(login, "*".join(map(escape, p.split("*")))) for p in folded(patterns))
+    return any(
+        fnmatchcase(login, "*".join(map(escape, p.split("*")))) for p in casefolded(patterns)
+    )
 
 
-def named(person: Person | None) -> str:
+def display_name(person: Person | None) -> str:
     return person.login if person else "a deleted or unknown user"
 
 
 @dataclass(frozen=True, slots=True)
 class Permissions:
-    rules: ForgeFilters
+    """A trigger's permission checks, from `allowAuthors` and write access to the repository."""
+
+    filters: ForgeFilters
     forge: Lookups
 
     def trusted(self, person: Person) -> bool:
-        """A writer, or someone whom `allowAuthors` names in full."""
-        by_name = person.login.casefold() in folded(self.rules.allow_authors)
+        """Whether they have write permission, or `allowAuthors` lists their exact login."""
+        by_name = person.login.casefold() in casefolded(self.filters.allow_authors)
         return by_name or self.forge.can_write(person)
 
     def allowed(self, person: Person | None) -> bool:
-        """One who is allowed and not trusted is a guest, let in by a wildcard."""
+        """Whether they may start a run. Someone allowed only by a wildcard is a guest."""
         return person is not None and (
-            listed(person, self.rules.allow_authors) or self.trusted(person)
+            matches_login(person, self.filters.allow_authors) or self.trusted(person)
         )
 
-    def changed_after(self, act: Act, item: Item, inputs: DecisionInputs) -> str | None:
-        """How a stranger changed their item after the act, which vouched only for what it saw."""
+    def changed_after(self, action: Action, item: Item, inputs: DecisionInputs) -> str | None:
+        """Describe any untrusted edit or push since the action, which did not approve it."""
         if self.allowed(item.author):
             return None
-        return self._edited_after(act, item, inputs) or self._pushed_after(act, item, inputs)
+        return self._edited_after(action, item, inputs) or self._pushed_after(action, item, inputs)
 
-    def _edited_after(self, act: Act, item: Item, inputs: DecisionInputs) -> str | None:
+    def _edited_after(self, action: Action, item: Item, inputs: DecisionInputs) -> str | None:
         seen, text = inputs.seen, snapshot_of(item).text
         try:
             edits = self.forge.changes(item, "text")
         except EditsUnknown:
-            before = _look_before(act, inputs)
-            unchanged = item.updated_at <= act.at or (before and before.text == text)
+            before = _snapshot_before(action, inputs)
+            unchanged = item.updated_at <= action.at or (before and before.text == text)
             return None if unchanged else "somebody may have edited it"
         if (
             seen
             and seen.look.text != text
-            and not any(edit.at >= seen.look.updated_at - MOMENT_S for edit in edits)
+            and not any(edit.at >= seen.look.updated_at - TIMESTAMP_SLACK_S for edit in edits)
         ):
             await_history(item, inputs, "edited it")
             return "somebody may have edited it"
         for edit in edits:
-            if edit.at >= act.at and not self.allowed(edit.actor):
-                return f"{named(edit.actor)} edited it"
+            if edit.at >= action.at and not self.allowed(edit.actor):
+                return f"{display_name(edit.actor)} edited it"
         return None
 
-    def _pushed_after(self, act: Act, item: Item, inputs: DecisionInputs) -> str | None:
-        if not (item.head and item.head.fork) or act.cause is Cause.PUSHED:
+    def _pushed_after(self, action: Action, item: Item, inputs: DecisionInputs) -> str | None:
+        if not (item.head and item.head.fork) or action.cause is Cause.PUSHED:
             return None
-        if (before := _look_before(act, inputs)) and before.head == item.head.sha:
+        if (before := _snapshot_before(action, inputs)) and before.head == item.head.sha:
             return None
         if (since := self.forge.head_since(item)) is None:
-            # Any later change may have been a push. So may one in the same second, if we saw one.
+            # Any later change may have been a push. If the head moved, the same second counts too.
             moved = inputs.seen and inputs.seen.look.head != item.head.sha
-            doubt = item.updated_at > act.at or (moved and item.updated_at == act.at)
+            doubt = item.updated_at > action.at or (moved and item.updated_at == action.at)
             return "its fork may have been pushed to" if doubt else None
-        return "its fork was pushed to" if since >= act.at and since > item.created_at else None
+        return "its fork was pushed to" if since >= action.at and since > item.created_at else None
 
-    def comments_for(self, act: Act, item: Item) -> tuple[Comment, ...]:
-        """A wildcard lets a stranger ask for a run, and not add to one that another asked for."""
+    def comments_for(self, action: Action, item: Item) -> tuple[Comment, ...]:
+        """The comments that the agent may read: earlier ones, the actor's and trusted users'."""
         return tuple(
             comment
             for comment in self.forge.comments(item)
-            if (comment.updated_at is not None and comment.updated_at < act.at)
-            or (comment.author and (comment.author == act.actor or self.trusted(comment.author)))
+            if (comment.updated_at is not None and comment.updated_at < action.at)
+            or (comment.author and (comment.author == action.actor or self.trusted(comment.author)))
         )
 
 
-def _look_before(act: Act, inputs: DecisionInputs) -> ItemSnapshot | None:
-    """Our last look, if it came before the act. Within one second it did, unless it saw the act."""
+def _snapshot_before(action: Action, inputs: DecisionInputs) -> ItemSnapshot | None:
+    """The last snapshot, if it predates the action. On a tie it does, unless it recorded it."""
     if not (seen := inputs.seen):
         return None
-    stamped = seen.look.updated_at
-    earlier = stamped < act.at or (stamped == act.at and act.cause not in seen.held)
+    updated_at = seen.look.updated_at
+    earlier = updated_at < action.at or (updated_at == action.at and action.cause not in seen.held)
     return seen.look if earlier else None

@@ -1,5 +1,7 @@
-"""One look at a repository on a trigger's behalf. It reads the forge and the store, and writes
-neither: the Poller commits what it finds, and `worktrain trigger test` prints it."""
+"""One poll of a repository: finds the items that changed, and gets a decision for each.
+
+It writes nothing. The Poller stores the results, and `worktrain trigger test` prints them.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -13,7 +15,12 @@ from workrail_actors.forges.base import marked_run
 from workrail_actors.forges.github import GitHubReader
 from workrail_actors.forges.gitlab import GitLabReader
 from workrail_actors.http import HttpError, HttpRefused, RateLimited
-from workrail_actors.polling.activity import DecisionInputs, HistoryLags, first_sight, snapshot_of
+from workrail_actors.polling.activity import (
+    DecisionInputs,
+    HistoryLags,
+    initial_memory,
+    snapshot_of,
+)
 from workrail_actors.polling.decisions import Decision, decide
 from workrail_actors.polling.item_request import item_request
 from workrail_actors.polling.results import ItemResult
@@ -24,7 +31,7 @@ from workrail_actors.store.trigger_state import TriggerState
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
 
-# A change can show in a list well after the time that it is stamped with.
+# A change can appear in a list well after its timestamp, so polls overlap.
 OVERLAP_S = 90
 # Polling leaves these requests for delivering results, and for the token's other users.
 QUOTA_RESERVE = 100
@@ -32,7 +39,7 @@ _KINDS = {"issue": "an issue", "pull": "a pull request"}
 
 
 class RepositoryPoll:
-    """Making one, and each of its methods, may raise ForgeError."""
+    """One poll for one trigger. The constructor and the methods may raise HttpError."""
 
     def __init__(
         self,
@@ -50,22 +57,21 @@ class RepositoryPoll:
         self.reader = (GitHubReader if source.forge == "github" else GitLabReader)(connection)
         self._check_quota()
         self._repository = connection.repository
-        self._place = f"{urlsplit(source.base_url).netloc}/{self._repository.id}"
+        self._repository_key = f"{urlsplit(source.base_url).netloc}/{self._repository.id}"
 
     def forge_now(self) -> float:
         return self._clock.now() + self._connection.api.clock_skew
 
-    def settled(self, watch: TriggerState, since: float) -> TriggerState:
-        """The watch to go on from: a new one if it has no subject yet, or had another.
+    def current_watch(self, watch: TriggerState, since: float) -> TriggerState:
+        """The watch to continue from: a new one on the first poll or if the repository changed.
 
         `since` is when the trigger, as it is now configured, was started.
         """
-        subject = f"{self._source.provider} {self._place}"
+        subject = f"{self._source.provider} {self._repository_key}"
         if watch.subject == subject:
             return watch
-        started_at = (
-            since if watch.subject else watch.started_at
-        ) + self._connection.api.clock_skew
+        started_at = since if watch.subject else watch.started_at
+        started_at += self._connection.api.clock_skew
         if self._inherited and not watch.subject:
             started_at = min(started_at, self._inherited.polled_at)
         return TriggerState(watch.trigger_id, subject, int(started_at))  # GitHub has whole seconds
@@ -75,24 +81,24 @@ class RepositoryPoll:
         items = self.reader.open_items(self._source.kind)
         with self._store.reading() as db:
             return [
-                (item.number, first_sight(item, watch.started_at, self._run_by_workrail(item)))
+                (item.number, initial_memory(item, watch.started_at, self._run_by_workrail(item)))
                 for item in items
                 if item.updated_at < watch.started_at
                 and not trigger_state.item_memory(db, watch.trigger_id, item.kind, item.number)
             ]
 
-    def hinted(self, watch: TriggerState) -> Iterator[ItemResult]:
-        """A result for each item that a webhook has pointed at."""
+    def check_hinted(self, watch: TriggerState) -> Iterator[ItemResult]:
+        """A result for each item that a webhook has reported."""
         with self._store.reading() as db:
             hints = trigger_state.hints(db, watch.trigger_id)
         by_item: dict[tuple[int | None, ItemKind, int], list[int]] = {}
         for seq, hint in hints.items():
             by_item.setdefault((hint.repository, hint.kind, hint.number), []).append(seq)
         for seqs in by_item.values():
-            result = self._hinted(hints[seqs[0]], watch)
+            result = self._fetch_and_examine(hints[seqs[0]], watch)
             yield result if result.waiting else replace(result, hints=tuple(seqs))
 
-    def polled(self, watch: TriggerState) -> Iterator[ItemResult]:
+    def check_changed(self, watch: TriggerState) -> Iterator[ItemResult]:
         """A result for each item that has changed since the cursor, or may have."""
         for kind in self._kinds():
             items = self.reader.changed_items(kind, (watch.cursor or watch.started_at) - OVERLAP_S)
@@ -102,21 +108,21 @@ class RepositoryPoll:
                     yield result
 
     def _kinds(self) -> list[ItemKind]:
-        """A trigger on issues also follows the pulls that it opens."""
+        """A trigger on issues also follows the pull requests that it opens."""
         with self._store.reading() as db:
             follows = self._source.kind == "issue" and trigger_state.has_pushed(
                 db, self._trigger.id
             )
         return ["issue", "pull"] if follows else [self._source.kind]
 
-    def _is_ours(self, hint: Hint) -> bool:
+    def _is_this_repository(self, hint: Hint) -> bool:
         return hint.repository in (None, self._repository.id)
 
-    def _hinted(self, hint: Hint, watch: TriggerState) -> ItemResult:
+    def _fetch_and_examine(self, hint: Hint, watch: TriggerState) -> ItemResult:
         def skipped(reason: str) -> ItemResult:
             return ItemResult(hint.kind, hint.number, (Decision(reason),))
 
-        if not self._is_ours(hint):
+        if not self._is_this_repository(hint):
             return skipped(f"a webhook came from another repository than {self._repository.name}")
         other_kind = skipped(f"it is {_KINDS[hint.kind]}, which {self._source.provider} ignores")
         if hint.kind not in self._kinds():
@@ -131,7 +137,7 @@ class RepositoryPoll:
         return self._examine(item, watch, hinted=True) or other_kind
 
     def _examine(self, item: Item, watch: TriggerState, hinted: bool) -> ItemResult | None:
-        """None if it is none of our business, or a poll has nothing new to learn from it."""
+        """Decide on an item. None if the trigger does not watch it, or it has not changed."""
         with self._store.reading() as db:
             seen = trigger_state.item_memory(db, watch.trigger_id, item.kind, item.number)
             if seen and item.updated_at < seen.look.updated_at:  # from a replica that is behind
@@ -146,7 +152,7 @@ class RepositoryPoll:
             and seen.look != snapshot_of(item)
         ):
             # Two states within one second, and the list may have the earlier: ask for the item.
-            return self._hinted(Hint(kind=item.kind, number=item.number), watch)
+            return self._fetch_and_examine(Hint(kind=item.kind, number=item.number), watch)
         if item.kind != self._source.kind and not inputs.follow_up:
             return None
         self._check_quota()
@@ -162,11 +168,11 @@ class RepositoryPoll:
 
     def _nothing_new(self, item: Item, seen: ItemMemory) -> bool:
         reads_comments = "comment" in self._source.wanted or item.kind != self._source.kind
-        unsure = seen.read_at < item.updated_at + self.reader.comments_unannounced_s()
+        unsure = seen.read_at < item.updated_at + self.reader.comment_lag_s()
         return seen.look == snapshot_of(item) and not (reads_comments and unsure)
 
     def _failed(self, kind: ItemKind, number: int, error: HttpError | HistoryLags) -> ItemResult:
-        """One item's trouble holds up no other. The forge's as a whole ends the survey."""
+        """An error about one item delays only that item. An error about the forge is raised."""
         if isinstance(error, HttpError) and (
             isinstance(error, RateLimited) or error.status in (None, 401)
         ):
@@ -180,13 +186,13 @@ class RepositoryPoll:
         self, db: Db, item: Item, watch: TriggerState, seen: ItemMemory | None
     ) -> DecisionInputs:
         head = item.head
-        # Anyone can put a marker on a pull, but only writers can open one that is not from a fork.
+        # Anyone can put a marker on a pull request, but only writers can open one without a fork.
         run_id = marked_run(item.body) if head and not head.fork else None
         opener = next((r.trigger_id for r in runs.starting_with(db, run_id or "?", 1)), None)
         owner = self._triggers.get(opener or "")
         owned = owner is not None and isinstance(owner.source, ForgeSource)
         hints = trigger_state.push_hints(db, watch.trigger_id, head.sha) if head else ()
-        pushers = {hint.number: hint.pusher for hint in hints if self._is_ours(hint)}
+        pushers = {hint.number: hint.pusher for hint in hints if self._is_this_repository(hint)}
         last_read = seen.read_at if seen else watch.cursor or watch.started_at
         return DecisionInputs(
             now=self.forge_now(),
@@ -226,12 +232,12 @@ class RepositoryPoll:
             follow_up=inputs.follow_up and mention is not None,
         )
         key = self._key(item)
-        act = mention.id if mention else f"{seen.runs}@{item.updated_at}"
-        request = item_request(self._trigger, item, decision, origin, key, f"{key}/{act}")
+        suffix = mention.id if mention else f"{seen.runs}@{item.updated_at}"
+        request = item_request(self._trigger, item, decision, origin, key, f"{key}/{suffix}")
         return replace(decision, request=request)
 
     def _key(self, item: Item) -> str:
-        return f"{self._place}/{item.kind}/{item.number}"
+        return f"{self._repository_key}/{item.kind}/{item.number}"
 
     def _check_quota(self) -> None:
         quota = self._connection.api.quota
@@ -240,7 +246,7 @@ class RepositoryPoll:
         # GitLab counts by the minute, and its whole allowance can be smaller than the reserve.
         if quota.remaining < min(QUOTA_RESERVE, (quota.limit or 2 * QUOTA_RESERVE) // 2):
             raise RateLimited(
-                f"few of the forge's requests are left, so polls are skipped until its quota is "
-                f"reset at {iso(quota.reset + self._connection.api.clock_skew)}",
+                f"the forge's rate limit is nearly used up, so polls are skipped until it "
+                f"resets at {iso(quota.reset + self._connection.api.clock_skew)}",
                 quota.reset,
             )

@@ -1,4 +1,4 @@
-"""Committing what a poll found about one item: its runs, its decisions and its memory together."""
+"""Stores a poll's result for one item in one transaction: its runs, decisions and memory."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Run, RunState
 from workrail_actors.store.trigger_state import DecisionRecord
 
-_SUPERSEDED = Ended(RunState.KILLED, "superseded", "A newer head replaced it before it started.")
+_SUPERSEDED = Ended(RunState.KILLED, "superseded", "A newer push replaced it before it started.")
 _CLOSED = Ended(
     RunState.KILLED, "closed", "Its issue or pull request was closed before it started."
 )
@@ -18,26 +18,28 @@ _CLOSED = Ended(
 
 @dataclass(frozen=True, slots=True)
 class ItemResult:
+    """What a poll found for one item: its decisions, and the state to store with them."""
+
     kind: ItemKind
     number: int
     decisions: tuple[Decision, ...] = ()
     seen: ItemMemory | None = None  # None leaves the memory as it is
-    hints: tuple[int, ...] = ()  # those that this answers
+    hints: tuple[int, ...] = ()  # the webhook hints that this result deals with
     waiting: bool = False  # the one decision says why nothing can be decided yet
     status: int | None = None  # of the forge's answer, if that is the cause
-    closed: str | None = None  # the item, as its runs name it, if it has just been closed
+    closed: str | None = None  # the item's key, if it has just been closed
 
 
 class NoRoomInQueue(Exception):
-    """Raised so that the whole change is undone, and the item is found again."""
+    """Rolls the transaction back, so that the next poll finds the item again."""
 
 
 class ItemTransaction:
-    """What is stored together with an item's runs: pass its two steps to `RunService.submit`."""
+    """Pass these two methods to `RunService.submit`, to store a result along with its runs."""
 
     def __init__(self, trigger_id: str, result: ItemResult, now: float) -> None:
         self._trigger_id, self._result, self._now = trigger_id, result, now
-        # An item's requests go in together, so only the first is held to the queue's limit.
+        # An item's requests are queued together, so the queue limit applies only to the first.
         self.requests = [
             request.model_copy(update={"queue_limit": None}) if index else request
             for index, request in enumerate(r.request for r in result.decisions if r.request)
@@ -57,18 +59,18 @@ class ItemTransaction:
         result, run_ids = self._result, map(_run_id, admissions)
         for decision in result.decisions:
             run_id = next(run_ids) if decision.request else None
-            decided = DecisionRecord(
+            record = DecisionRecord(
                 self._trigger_id,
                 result.kind,
                 result.number,
                 self._now,
-                "fired" if run_id else "waiting" if result.waiting else "skipped",
+                "fired" if run_id else ("waiting" if result.waiting else "skipped"),
                 decision.reason,
                 run_id,
                 decision.guest,
             )
-            if trigger_state.record_decision(db, decided):
-                self.records.append(decided)
+            if trigger_state.record_decision(db, record):
+                self.records.append(record)
         if result.seen:
             seen = [(result.number, result.seen)]
             trigger_state.save_item_memories(db, self._trigger_id, result.kind, seen)
@@ -93,7 +95,7 @@ def _unstarted(db: Db, trigger_id: str | None, item: str | None) -> dict[str, Or
 
 
 def _outdated_by(db: Db, request: Request) -> list[str]:
-    """The trigger's unstarted runs for another head. A mention is a question, and is kept."""
+    """The trigger's unstarted runs for another head. Runs for mentions are never outdated."""
     origin = request.origin
     if not (origin and origin.head) or origin.mention_url:
         return []

@@ -1,4 +1,4 @@
-"""When a schedule ticks."""
+"""When a cron schedule is due (a "tick"), and the request that it makes."""
 
 import math
 from datetime import datetime
@@ -13,14 +13,14 @@ from workrail_actors.triggers.trigger import Trigger
 
 
 def next_tick(schedule: Schedule, after: float) -> float:
-    """As in Debian's cron, a set time of day comes once when the clocks skip or repeat it."""
+    """The next due time. As in Debian's cron, daylight saving never skips or repeats a set time."""
     ticks = CronSim(schedule.cron, datetime.fromtimestamp(after, ZoneInfo(schedule.timezone)))
     # Asked during a repeated hour, cronsim starts with ticks of that hour's first pass.
     return next((at for tick in ticks if (at := tick.timestamp()) > after), math.inf)
 
 
 def subject_of(schedule: Schedule) -> str:
-    """A changed schedule has missed no tick, so it is watched as a new one."""
+    """Identifies a schedule in the store, so that an edited one starts with no missed ticks."""
     return f"{schedule.cron} {schedule.timezone}"
 
 

@@ -1,4 +1,4 @@
-"""Finding and reading triggers.yml. A mistake in one trigger takes out that trigger alone."""
+"""Finding and reading triggers.yml. An invalid trigger is skipped, and the others still load."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +28,7 @@ WorkflowCheck = Callable[[str, Path], object]
 @dataclass(frozen=True, slots=True)
 class TriggerProblem:
     message: str
-    skipped: str | None = None  # the id of the trigger that it takes out
+    skipped: str | None = None  # the id of the trigger that is skipped because of it
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,20 +44,20 @@ class _NamedWorkspace(ConfigBlock):
 
 
 def search_path(settings: Settings, named: Path | None) -> list[Path]:
-    """The places looked at for triggers.yml, up to the first that has it, which comes last."""
+    """The paths searched for triggers.yml, in order, ending with the first that exists."""
     if named:
         if not named.exists():
             raise UserError(f"{named} does not exist. Give the path of a triggers.yml.")
         return [(named / "triggers.yml" if named.is_dir() else named).absolute()]
     folders = (settings.path("WORKRAIL_DEFAULT_WORKSPACE"), Path.cwd(), settings.home)
     places = [folder / "triggers.yml" for folder in folders if folder]
-    # Not `exists`: the sandbox keeps an empty folder at a place that a run could otherwise fill.
+    # Not `exists`: the sandbox puts an empty folder at these paths to stop a run creating the file.
     found = next((i for i, place in enumerate(places) if place.is_file()), len(places))
     return places[: found + 1]
 
 
 def load_triggers(path: Path, settings: Settings, check_workflow: WorkflowCheck) -> TriggerFile:
-    """Raises UserError if the file as a whole cannot be understood."""
+    """Read the valid triggers, and list the problems. Raises UserError if the file is unusable."""
     if not path.is_file():
         return TriggerFile(
             path, {}, (TriggerProblem(f"{path} does not exist, so there are no triggers."),)
@@ -76,18 +76,18 @@ def load_triggers(path: Path, settings: Settings, check_workflow: WorkflowCheck)
         def line(*keys: str | int, index: int = index) -> int:
             return line_of(document, ["triggers", index, *keys])
 
-        trigger, remarks = _read_trigger(entry, path, settings)
+        trigger, key_problems = _read_trigger(entry, path, settings)
         for keys in (["goal"], ["goalTemplate"], ["onComplete", "goal"]):
-            remarks += problems.cut_by_comment(keys, lines[line(*keys) - 1])
+            key_problems += problems.cut_by_comment(keys, lines[line(*keys) - 1])
         if trigger:
-            remarks += _check(trigger, check_workflow)
+            key_problems += _check(trigger, check_workflow)
         name = str(entry.get("id", "")) if isinstance(entry, dict) else ""
         label = f"trigger {name!r}" if name else f"trigger number {index + 1}"
-        for remark in remarks:
-            verdict = f"{label} is skipped" if remark.fatal else label
-            message = f"{path}:{line(*remark.path)}: {verdict}: {remark.message}"
-            found.append(TriggerProblem(message, name if remark.fatal else None))
-        if trigger and not any(remark.fatal for remark in remarks):
+        for problem in key_problems:
+            prefix = f"{label} is skipped" if problem.fatal else label
+            message = f"{path}:{line(*problem.path)}: {prefix}: {problem.message}"
+            found.append(TriggerProblem(message, name if problem.fatal else None))
+        if trigger and not any(problem.fatal for problem in key_problems):
             if trigger.id in triggers:
                 raise UserError(
                     f"{path}:{line('id')}: two triggers have the id {name!r}. Rename one."
@@ -121,34 +121,34 @@ def _read_trigger(
         ]
     fields = dict(entry)
     source, provider = fields.pop("source", None), entry.get("provider")
-    remarks = list(problems.unknown_keys(fields, Trigger))
+    key_problems = list(problems.unknown_keys(fields, Trigger))
     if model := SOURCES.get(str(provider)):
-        remarks += problems.unknown_keys(source, model, ["source"])
+        key_problems += problems.unknown_keys(source, model, ["source"])
         if not isinstance(source, dict):
             message = f"{provider} needs a `source:` block of indented `key: value` lines."
-            return None, [*remarks, KeyProblem(["source"], message)]
+            return None, [*key_problems, KeyProblem(["source"], message)]
         fields["source"] = {**source, "provider": provider}
     elif provider == "github_queue_poll":
-        message = "github_queue_poll is not offered. Use github_issues_poll with a labelFilter."
+        message = "github_queue_poll is not supported. Use github_issues_poll with a labelFilter."
         return None, [KeyProblem(["provider"], message)]
     elif source and provider == "generic":
         message = "source is ignored, as a generic trigger only answers webhooks."
-        remarks.append(KeyProblem(["source"], message, fatal=False))
+        key_problems.append(KeyProblem(["source"], message, fatal=False))
     if name := entry.get("workspaceName"):
         try:
             workspace = _named_workspace(str(name), settings)
         except UserError as error:
-            return None, [*remarks, KeyProblem(["workspaceName"], str(error))]
+            return None, [*key_problems, KeyProblem(["workspaceName"], str(error))]
         if entry.get("workspacePath"):
             message = "workspacePath is ignored, as workspaceName is set. Remove one."
-            remarks.append(KeyProblem(["workspacePath"], message, fatal=False))
+            key_problems.append(KeyProblem(["workspacePath"], message, fatal=False))
         fields["workspacePath"] = workspace.path
         fields["soulFile"] = entry.get("soulFile") or workspace.soul_file
     try:
         context = {"settings": settings, "base": path.parent}
-        return Trigger.model_validate(fields, context=context), remarks
+        return Trigger.model_validate(fields, context=context), key_problems
     except ValidationError as error:
-        return None, remarks + [problems.invalid(details, entry) for details in error.errors()]
+        return None, key_problems + [problems.invalid(details, entry) for details in error.errors()]
 
 
 def _named_workspace(name: str, settings: Settings) -> _NamedWorkspace:
@@ -164,7 +164,7 @@ def _named_workspace(name: str, settings: Settings) -> _NamedWorkspace:
 
 
 def check_soul_file(path: Path) -> None:
-    """Raises UserError if every run would fail on it. A missing one is created by the first."""
+    """Raise UserError if the file is unreadable. If it is missing, the first run creates it."""
     with suppress(FileNotFoundError):
         read_text(path)
 
@@ -190,7 +190,7 @@ def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[KeyProbl
     if not os.path.isdir(trigger.workspace_path):  # noqa: PTH112
         yield KeyProblem(
             ["workspacePath"],
-            f"its workspace {trigger.workspace_path} is not a directory that we can reach. "
+            f"its workspace {trigger.workspace_path} is not an accessible directory. "
             "Clone the repository there, or name an existing checkout.",
         )
         return

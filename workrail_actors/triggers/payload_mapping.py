@@ -64,6 +64,7 @@ def should_dispatch(trigger: Trigger, payload: Mapping[str, Any]) -> bool:
 
 
 def why_unmet(condition: DispatchCondition, payload: Mapping[str, Any]) -> str:
+    """Explain why a payload does not meet the trigger's dispatchCondition."""
     value = _lookup(payload, condition.payload_path)
     found = "missing" if value is _MISSING else repr(_as_text(value))
     found = found if len(found) <= 200 else "something long"  # a cut could leave half a secret

@@ -1,4 +1,4 @@
-"""The `source:` block of a trigger: which forge or clock to watch, and for what."""
+"""The `source:` block of a trigger: which forge or schedule to watch, and for what."""
 
 import re
 from datetime import UTC, datetime
@@ -25,13 +25,13 @@ from workrail_actors.text import did_you_mean
 ForgeEvent = Literal["opened", "updated", "labeled", "comment"]
 
 
-def _bare(url: str) -> str:
+def _check_base_url(url: str) -> str:
     if any(mark in url for mark in "@?#"):
         raise ValueError("must hold no user, password or query. Put the credential in token")
     return url.rstrip("/")
 
 
-_BaseUrl = Annotated[Url, AfterValidator(_bare)]
+_BaseUrl = Annotated[Url, AfterValidator(_check_base_url)]
 
 
 class GitHubAccess(ConfigBlock):
@@ -115,7 +115,7 @@ class GitLabAccess(ConfigBlock):
 
 
 class ForgeFilters(ConfigBlock):
-    """What a trigger on a forge fires for, and for whom."""
+    """The `source:` keys that choose which events, items and people fire a trigger."""
 
     kind: ClassVar[ItemKind]
     event_prefix: ClassVar[str]
@@ -143,12 +143,12 @@ class ForgeFilters(ConfigBlock):
     @field_validator("events", "exclude_authors", "allow_authors")
     @classmethod
     def _no_commas(cls, words: tuple[str, ...]) -> tuple[str, ...]:
-        """No event or login holds a comma or an @, so people who type them are understood."""
+        """Treat commas and @ signs as separators: no event or login contains one."""
         return tuple(part for word in words for part in re.findall(r"[^,@\s]+", word))
 
     @field_validator("mention")
     @classmethod
-    def _visible(cls, mention: str) -> str:
+    def _not_blank(cls, mention: str) -> str:
         if not mention.strip():
             raise ValueError('is blank. Write one such as "@worktrain"')
         return mention.strip()
@@ -164,7 +164,9 @@ class ForgeFilters(ConfigBlock):
     def _can_fire(self) -> Self:
         if not self.wanted:
             known = ", ".join(self.event_names())
-            raise ValueError(f"events names nothing that this provider sees. Choose from {known}")
+            raise ValueError(
+                f"events has no event that this provider supports. Choose from {known}"
+            )
         if "labeled" in self.wanted and not self.label_filter:
             raise ValueError(
                 f"{self.event_prefix}.labeled needs to know the label. "
@@ -173,7 +175,7 @@ class ForgeFilters(ConfigBlock):
         return self
 
     def warnings(self) -> list[tuple[str, str]]:
-        """Each key whose value is legal and probably not what was meant, and why."""
+        """A key and a warning for each value that is valid but probably a mistake."""
         known = self.event_names()
         unknown = [
             ("events", f"{name!r} never fires for this provider.{did_you_mean(name, known)}")
@@ -224,7 +226,7 @@ class Schedule(ConfigBlock):
             next(CronSim(cron, datetime.now(UTC)))
         except (CronSimError, StopIteration) as error:
             raise ValueError(
-                f"{cron!r} is not a schedule ({str(error).lower() or 'it never comes'}). "
+                f"{cron!r} is not a schedule ({str(error).lower() or 'it is never due'}). "
                 'Write minute, hour, day, month and weekday, such as "30 2 * * 1-5"'
             ) from None
         return cron

@@ -249,7 +249,7 @@ def _dry_run_poll(
     poll = RepositoryPoll(
         trigger, source, config.triggers, connection, store, clock, workrail_state
     )
-    state = poll.settled(stored, clock.now())
+    state = poll.current_watch(stored, clock.now())
     yield f"{trigger.id} reads {connection.repository.name} as {connection.login or 'an App'}."
     fired = False
     # If the trigger now names another repository, the stored items do not apply.
