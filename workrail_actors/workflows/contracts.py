@@ -180,7 +180,7 @@ class ReasonedLevel(StrictModel):
     rationale: Text512 | None = None
 
 
-Level = Annotated[
+SubmittedLevel = Annotated[
     Annotated[Text, Tag("<text>")] | Annotated[ReasonedLevel, Tag("<reasoned>")],
     Discriminator(lambda value: "<reasoned>" if isinstance(value, dict) else "<text>"),
 ]
@@ -189,7 +189,7 @@ Level = Annotated[
 class AssessmentArtifact(Artifact):
     assessment_id: Text64 | None = None
     summary: Annotated[str, length(0, 1024)] = ""
-    dimensions: Annotated[dict[str, Level], length(1)]
+    dimensions: Annotated[dict[str, SubmittedLevel], length(1)]
 
 
 LOOP_CONTROL = "wr.contracts.loop_control"
