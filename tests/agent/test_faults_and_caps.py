@@ -10,11 +10,11 @@ import pytest
 from tests.support.clock import FakeClock
 from tests.support.model import Hold, advance, bash, said
 from tests.support.waiting import eventually
-from workrail_actors.agent import limits
 from workrail_actors.cancel import Cancel
 from workrail_actors.clock import DAY_S
 from workrail_actors.demo.model import error, reply, reply_events, say, stream
 from workrail_actors.demo.server import Response
+from workrail_actors.llm import retry
 from workrail_actors.llm.client import ModelClient
 from workrail_actors.llm.replies import ReplyAssembler, Transient
 from workrail_actors.settings import Settings
@@ -34,10 +34,10 @@ def messages_in_inbox(site):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(limits, "_FIRST_RETRY_S", 0.001)
+    monkeypatch.setattr(retry, "_FIRST_DELAY_S", 0.001)
 
 
-def test_every_passing_fault_is_retried_with_the_same_request(site, model, quick_retries):
+def test_every_transient_error_is_retried_with_the_same_request(site, model, quick_retries):
     start, *_ = events = list(reply_events([bash("touch partial")]))
     in_mid_stream = {"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}
     site.trigger(agentConfig={"stallTimeoutSeconds": 1})
@@ -64,7 +64,7 @@ def test_every_passing_fault_is_retried_with_the_same_request(site, model, quick
     assert run.cost_usd == pytest.approx(2 * 0.0025 + 0.00201 + 0.00209)
 
 
-def test_streams_that_keep_breaking_off_run_into_the_cap(site, model, quick_retries):
+def test_streams_that_keep_ending_early_run_into_the_cap(site, model, quick_retries):
     site.trigger(agentConfig={"maxCostUsd": 0.25})
     site.start_here()
     model.otherwise = stream(list(reply_events([say("x" * 30_000)]))[:-2])
@@ -111,7 +111,7 @@ def test_a_request_that_the_api_calls_invalid_fails_only_its_run(site):
     assert site.finish("good").state == "success"
 
 
-def test_a_long_outage_parks_the_run_which_goes_on_by_itself_with_its_history(site, model):
+def test_a_long_outage_parks_the_run_which_resumes_by_itself_with_its_history(site, model):
     clock = FakeClock(NOON)
     workflow = site.workflow("three", "One.", "Two.", "Three.")
     site.trigger(workflowId=workflow, agentConfig={"maxSessionMinutes": 10})
@@ -181,7 +181,7 @@ def test_a_refused_account_parks_the_queue_and_tells_the_operator_once(site, mod
     assert len((site.state / "outbox.jsonl").read_text().splitlines()) == 1
 
 
-def test_a_run_parks_at_its_cap_and_goes_on_once_that_is_raised(site, model):
+def test_a_run_parks_at_its_cap_and_resumes_once_that_is_raised(site, model):
     site.trigger(agentConfig={"maxCostUsd": 1})
     site.start_here()
     run_id = site.submit("go", costing(1.5, bash("echo kept > work")))

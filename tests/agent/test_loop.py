@@ -18,7 +18,7 @@ def running(site):
     return site
 
 
-def test_a_second_hand_in_within_one_reply_is_refused(running, model):
+def test_a_second_submission_within_one_reply_is_refused(running, model):
     run = running.finish("go", [advance("one"), advance("unread")], advance("two"))
 
     accepted, refused = results(model.last("go"))
@@ -34,7 +34,7 @@ def test_nothing_runs_after_the_last_step_is_accepted(running):
     assert not (running.workspace / "late").exists()
 
 
-def test_a_fatal_issue_beside_the_last_hand_in_is_no_success(running):
+def test_a_fatal_issue_with_the_last_submission_is_no_success(running):
     fatal = call("report_issue", kind="blocked", severity="fatal", summary="It is broken.")
 
     run = running.finish("go", advance(), [advance(), fatal])
@@ -58,7 +58,7 @@ def test_a_model_that_only_talks_is_reminded_three_times_and_then_fails(running,
     assert (run.state, run.reason, run.steps_done) == ("error", "abandoned", 0)
     assert said(model.last("go")).count(prompt.REMINDER) == 3
     (notice,) = eventually(lambda: running.query(lambda db: inbox.listing(db, unread_only=True)))
-    assert "did not go on after 3 reminders" in notice.message
+    assert "did not continue after 3 reminders" in notice.message
 
 
 def test_reminders_are_counted_in_a_row(running):
@@ -176,7 +176,9 @@ def test_a_paused_turn_is_sent_back_and_a_refusal_fails_the_run(running, model):
     ],
     ids=["refused", "stop-reason", "near-the-limit"],
 )
-def test_a_long_run_goes_on_afresh_from_its_notes_and_a_summary(running, model, overflow):
+def test_a_long_run_is_compacted_and_continues_from_its_notes_and_a_summary(
+    running, model, overflow
+):
     thought = {"type": "thinking", "thinking": "Hm.", "signature": "c2lnbmVk"}
     too_long = error(400, "invalid_request_error", "prompt is too long")
 
@@ -268,7 +270,7 @@ def test_a_run_keeps_the_workflow_that_it_began_with_and_the_next_gets_the_edit(
     assert "Edited second." in said(model.last("second"))
 
 
-def test_set_up_runs_once_before_the_agent_and_its_failure_costs_no_model_call(site, model):
+def test_setup_runs_once_before_the_agent_and_its_failure_costs_no_model_call(site, model):
     site.trigger(setup=["echo once >> log"])
     site.trigger("broken", setup=["echo no registry; exit 7", "touch never"])
     site.start_here()
@@ -295,7 +297,7 @@ def test_the_same_call_with_the_same_result_is_stuck_but_changing_output_is_not(
     assert running.event("agent_stuck")["argsSummary"] == '{"command":"echo same"}'
 
 
-def test_notify_only_lets_a_repeating_run_go_on_to_its_turn_limit(site, model):
+def test_notify_only_lets_a_repeating_run_continue_to_its_turn_limit(site, model):
     site.trigger(agentConfig={"stuckAbortPolicy": "notify_only", "maxTurns": 5})
     site.start_here()
     model.otherwise = lambda request: bash("true")

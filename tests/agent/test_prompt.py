@@ -39,9 +39,9 @@ def test_instruction_files_share_32_kib_and_are_cut_between_characters():
 
 def test_long_notes_are_shortened_before_short_ones_are_touched():
     steps = [step("short and whole"), step("a" * 100_000), step("b" * 20_000)]
-    parts = {"context": {}, "files": [], "briefing": "", "summary": "", "told": []}
+    parts = {"context": {}, "files": [], "briefing": "", "summary": "", "operator_messages": []}
 
-    text = prompt.opening(goal="g", steps=steps, step="Now.", **parts)
+    text = prompt.first_message(goal="g", steps=steps, step="Now.", **parts)
 
     assert "short and whole" in text
     assert "b" * 20_000 in text
@@ -62,7 +62,7 @@ def test_an_abridged_conversation_is_one_that_the_api_takes(sizes, budget):
     kept = conversation.abridged(messages, budget)
 
     head = [conversation.text_message(role, "text") for role in ("system", "user")]
-    request = conversation.on_the_wire([*head, *kept]) | {
+    request = conversation.request_body([*head, *kept]) | {
         "model": "m",
         "max_tokens": 1,
         "tools": [{}],

@@ -131,7 +131,7 @@ def test_a_failed_runs_status_gives_its_steps_checks_cause_and_a_command_that_wo
     assert {"Warning sandbox: off", "Cost $0.01 of $10", "✗ Step 2", "no good"} <= {*lines}
     assert any(re.fullmatch(r"✓ <?\d+s Step 1", line) for line in lines)
     assert any(line.endswith("checks exit 3 echo no good; exit 3") for line in lines)
-    assert lines[lines.index("Cause") + 1] == "It made 2 calls (maxTurns)."
+    assert lines[lines.index("Cause") + 1] == "The run made 2 model calls (maxTurns)."
     assert as_json(site, "status", run.id)["checks"][0]["exitCode"] == 3
     events, retry = (line.split()[1:] for line in lines[-2:])
     assert "the host ran echo no good" in worktrain(site, *events).stdout

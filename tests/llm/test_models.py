@@ -47,7 +47,7 @@ def test_cached_tokens_have_their_own_prices():
     assert bedrock == pytest.approx(expected * 1.1)
 
 
-def test_an_unknown_model_is_costed_as_the_dearest():
+def test_an_unknown_model_is_priced_as_the_most_expensive():
     assert cost_usd("anthropic/not-yet-released", Usage(1000, 1000)) == pytest.approx(0.09)
 
 

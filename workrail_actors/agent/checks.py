@@ -1,4 +1,4 @@
-"""The commands that the host runs itself: set-up before the agent, and proof after it."""
+"""The commands that the host runs itself: setup, a step's verification, and the checks."""
 
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -15,6 +15,8 @@ OUTPUT_KEPT = 6000
 
 
 class CheckRunner:
+    """Runs those commands in the sandbox, and records each result."""
+
     def __init__(
         self,
         journal: Journal,
@@ -27,35 +29,34 @@ class CheckRunner:
         self.workspace = place.sandbox.workspace
 
     def set_up(self, commands: Sequence[str]) -> str | None:
-        """Run those that have not passed yet. Gives the first failure, explained."""
+        """Run the setup commands that have not passed yet. Returns the first failure, if any."""
         for command in commands[self._journal.state.setup_done :]:
             if not (check := self._run("setup", command, None)).passed:
-                return _explained(check)
+                return _describe_failure(check)
             self._journal.update_state(setup_done=self._journal.state.setup_done + 1)
-            # At once: a crash must not repeat it after a stranger's code has been checked out.
+            # Commit now: after a crash, setup must not run again on untrusted code.
             self._journal.commit()
         return None
 
-    def prove(
+    def verify(
         self, step_id: str | None, verification: str | None, checks: Sequence[str]
     ) -> str | None:
-        """Gives the first failure, explained."""
+        """Run the verification, then the checks. Returns the first failure, if any."""
         if verification and not (check := self._run("verification", verification, step_id)).passed:
-            return _explained(check)
+            return _describe_failure(check)
         for command in checks:
             if not (check := self._run("checks", command, step_id)).passed:
-                return _explained(check)
+                return _describe_failure(check)
         return None
 
     def _run(
         self, source: Literal["setup", "verification", "checks"], command: str, step_id: str | None
     ) -> CheckRecord:
-        """The result is committed, and is an event."""
         ctx, journal = self._ctx, self._journal
         began = ctx.clock.monotonic()
         with ctx.waiting(), self.place.host_command():
             finished = self.place.sandbox.run(
-                f"set -e\n{command}",  # of several lines, each has to pass
+                f"set -e\n{command}",  # every line of the command has to pass
                 timeout_s=max(min(TIMEOUT_S, self._seconds_left()), 1),
                 cancel=ctx.cancel,
                 setup=source == "setup",
@@ -74,7 +75,7 @@ class CheckRunner:
         return check
 
 
-def _explained(check: CheckRecord) -> str:
+def _describe_failure(check: CheckRecord) -> str:
     how = "timed out" if check.exit_code is None else f"exited with status {check.exit_code}"
     ending = f"The end of its output:\n{check.output}" if check.output else "It printed nothing."
     return f"The host ran `{check.command}`, which {how}.\n{ending}"

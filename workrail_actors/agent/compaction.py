@@ -1,4 +1,4 @@
-"""Beginning a conversation: a run's first, or a fresh one in place of one that grew too long.
+"""Starting a conversation: a run's first, or a new one when the old one is too long (compaction).
 
 Earlier messages cannot be edited, so the only way to shrink a conversation is to start another.
 """
@@ -9,7 +9,6 @@ from typing import Any
 
 from workrail_actors.agent import prompt
 from workrail_actors.agent.context import AgentContext
-from workrail_actors.agent.instructions import default_soul_file, read_instructions, read_soul
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.model_calls import ModelCaller
 from workrail_actors.agent.run_workspace import RunWorkspace
@@ -22,7 +21,7 @@ from workrail_actors.store import orders, progress
 from workrail_actors.store.runs import Ended, Parked
 from workrail_actors.workflows.render import render_briefing
 
-# Characters of the step's exchanges to summarise. The next is tried if one is still too long.
+# How many characters of the step's messages to summarise, tried in turn until the prompt fits.
 _SUMMARY_BUDGETS = (240_000, 60_000, 12_000)
 
 
@@ -36,28 +35,29 @@ def begin_conversation(
     model: str,
     summary: str = "",
 ) -> None:
+    """Store the system prompt and the first message of a new conversation."""
     with ctx.store.reading() as db:
         steps = progress.steps(db, journal.run.id)
-        told = orders.read_messages(db, journal.run.id)
+        operator_messages = orders.read_messages(db, journal.run.id)
     system = prompt.system_prompt(
         bounds=place.sandbox.describe(),
         steps=steps,
-        soul=read_soul(request.settings.soul_file or default_soul_file(ctx.settings)),
+        soul=prompt.read_soul(request.settings.soul_file or prompt.default_soul_file(ctx.settings)),
         workspace=place.sandbox.workspace,
-        instructions=read_instructions(request.settings.workspace_path),
+        instructions=prompt.read_instructions(request.settings.workspace_path),
         reference_urls=request.settings.reference_urls,
         setup=request.settings.setup,
         checks=request.settings.checks,
     )
-    opening = prompt.opening(
+    opening = prompt.first_message(
         goal=request.goal,
         context=request.context,
-        files=_lay_out_material(request, place, journal.run.id, ctx),
+        files=_write_material(request, place, journal.run.id, ctx),
         briefing=render_briefing(step_runner.workflow, resumed=bool(steps)),
         steps=steps,
-        step=step_runner.shown(),
+        step=step_runner.step_prompt(),
         summary=summary,
-        told=told,
+        operator_messages=operator_messages,
     )
     journal.messages = []
     number = journal.state.conversation + 1
@@ -67,11 +67,12 @@ def begin_conversation(
     journal.commit()
 
 
-def _lay_out_material(
+def _write_material(
     request: Request, place: RunWorkspace, run_id: str, ctx: AgentContext
 ) -> list[Path]:
+    """Save the request's attachments, and text too long for the prompt, as files to read."""
     whole = {"goal.txt": request.goal, "context.json": prompt.context_json(request.context)}
-    cut = {name: text for name, text in whole.items() if len(text) > prompt.INLINE_LIMIT}
+    too_long = {name: text for name, text in whole.items() if len(text) > prompt.INLINE_LIMIT}
     references = {}
     if urls := request.settings.reference_urls:
         from workrail_actors.agent.reference_urls import fetch_references  # loads `requests`
@@ -80,7 +81,7 @@ def _lay_out_material(
             references = fetch_references(urls, ctx.settings, ctx.cancel)
     return [
         place.put_material(f"{run_id[:8]}-{name}", text)
-        for name, text in (request.material | place.material | references | cut).items()
+        for name, text in (request.material | place.material | references | too_long).items()
     ]
 
 
@@ -91,16 +92,17 @@ def summarise_step(
     caller: ModelCaller,
     tools: Sequence[Mapping[str, Any]],
 ) -> str | Parked | Ended:
-    """The model's own account of the pending step so far; "" if there is none to be had."""
-    system, opening, *_ = messages = journal.messages
+    """Ask the model to summarise its work on the current step. Returns "" if it cannot."""
+    messages = journal.messages
+    system, opening = messages[:2]
     began = journal.state.step_began_at
-    task = f"{prompt.goal_section(goal)}\n\n{step_runner.shown()}"
+    task = f"{prompt.goal_section(goal)}\n\n{step_runner.step_prompt()}"
     head = opening if began == 1 else text_message("user", task)
     for budget in _SUMMARY_BUDGETS:
         if not (exchanges := conversation.abridged(messages[began:], budget)):
             break
         asked = [system, head, *exchanges, text_message("user", prompt.ASK_FOR_SUMMARY)]
-        body = conversation.on_the_wire(asked, cached=False)
+        body = conversation.request_body(asked, cached=False)
         match caller.ask(
             journal.state.model, body | {"tools": tools, "tool_choice": {"type": "none"}}
         ):

@@ -1,4 +1,4 @@
-"""What the agent is given to work with. It knows nothing of actors."""
+"""The services that the agent loop depends on, so that it needs no knowledge of actors."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -19,6 +19,8 @@ from workrail_actors.workspace.sandbox.launcher import Backend
 
 @dataclass(frozen=True, slots=True)
 class AgentContext:
+    """What the Session actor gives the agent for one run."""
+
     settings: Settings
     store: Database
     log: EventQueue
@@ -29,7 +31,7 @@ class AgentContext:
     sandbox_backend: Callable[[], Backend]  # raises NoSandbox
     protected: Sequence[Path]  # files that configure runs, which no run may change
     max_daily_cost_usd: Callable[[], float]
-    trigger: Callable[[], Trigger | None]  # the run's, as it is now, for its forge's token
+    trigger: Callable[[], Trigger | None]  # the current version, for its forge token
     submit: Callable[..., list[Admission]]  # `RunService.submit`, for child runs
-    notify: Callable[[str], None]  # tells the operator
-    waiting: Callable[[], AbstractContextManager[None]]  # marks work that limits its own time
+    notify: Callable[[str], None]  # posts to the operator's inbox
+    waiting: Callable[[], AbstractContextManager[None]]  # the watchdog ignores time in here

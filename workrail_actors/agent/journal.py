@@ -1,4 +1,4 @@
-"""A run's stored memory. Changes are staged, and then reach the disk together or not at all."""
+"""Saving a run's conversation and loop state. Changes are staged, then committed atomically."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 
 class Journal:
+    """One run's messages and state, with the writes and events that wait for the next commit."""
+
     def __init__(self, run: Run, ctx: AgentContext) -> None:
         self.run = run
         self.emit = ctx.log.about(run)
@@ -29,6 +31,7 @@ class Journal:
         self.discount_time()
 
     def stage(self, change: Callable[[Db], object]) -> None:
+        """Add a write to the next commit."""
         self._changes.append(change)
 
     def announce(self, event: Event) -> None:
@@ -44,7 +47,7 @@ class Journal:
         self.stage(lambda db: transcripts.append(db, self.run.id, conversation, message))
 
     def discount_time(self) -> None:
-        """The time since the last commit was spent waiting, and counts against no limit."""
+        """Do not count the time since the last commit against the run's time limit."""
         self._counted_to = self._ctx.clock.monotonic()
 
     @property
@@ -67,7 +70,7 @@ class Journal:
         self._changes, self._events = [], []
 
     def persist(self, write: Callable[[], T]) -> T:
-        """Outlasts a full disk: what is in hand, such as a paid reply, must not be dropped."""
+        """Retry a write while the disk is full, so that a reply that was paid for is not lost."""
         ctx = self._ctx
         try:
             with ctx.waiting():

@@ -1,4 +1,4 @@
-"""The agent's turn: one model call, then its tools. All that it knows is in the store."""
+"""The agent loop. A turn is one model call and its tools; all state is kept in the store."""
 
 from contextlib import ExitStack
 
@@ -21,7 +21,7 @@ from workrail_actors.store import orders, progress
 from workrail_actors.store.runs import Ended, Parked, Run, RunState
 from workrail_actors.store.transcripts import Message
 
-# Of the 200,000 that every model takes. Larger windows exist, but each turn in one is dear.
+# Every model accepts 200,000. Some accept more, but turns of that size are expensive.
 CONTEXT_LIMIT_TOKENS = 160_000
 MAX_REMINDERS = 3
 _COMPLETE = Ended(RunState.SUCCESS, "end_turn")
@@ -32,8 +32,10 @@ _UNUSABLE_CALLS = {
 
 
 class Agent:
+    """Takes one run through its workflow, a turn at a time."""
+
     def __init__(self, run: Run, request: Request, ctx: AgentContext, cleanup: ExitStack) -> None:
-        """Starts a run, or picks it up. Raises UserError if it cannot be run."""
+        """Start or resume a run. Raises UserError if it cannot be run."""
         self._request, self._ctx = request, ctx
         self._config = request.settings.agent_config
         self._journal = journal = Journal(run, ctx)
@@ -52,32 +54,32 @@ class Agent:
         self._dispatcher.recover()
 
     def turn(self) -> Parked | Ended | None:
-        """None while there is more to do. Raises Cancelled."""
+        """Take one turn. Returns None while there is more to do. Raises Cancelled."""
         journal = self._journal
-        if not journal.state.conversation and (ended := self._begin()):
+        if not journal.state.conversation and (ended := self._set_up()):
             return ended
-        if parked := self._dispatcher.answer_waiting():
+        if parked := self._dispatcher.run_pending():
             return parked
         if journal.state.ending or self._step_runner.complete:
             return journal.state.ending or _COMPLETE
         if journal.state.tokens >= CONTEXT_LIMIT_TOKENS or self._model() != journal.state.model:
-            return self._renew()
-        if stuck := self._watch_progress():
+            return self._compact()
+        if stuck := self._check_progress():
             return stuck
-        self._hear_operator()
-        body = conversation.on_the_wire(journal.messages) | {"tools": self._dispatcher.tools}
+        self._add_operator_messages()
+        body = conversation.request_body(journal.messages) | {"tools": self._dispatcher.definitions}
         match answer := self._caller.ask(journal.state.model, body):
             case TooLong() | Reply(stop_reason="model_context_window_exceeded"):
                 journal.update_state(tokens=CONTEXT_LIMIT_TOKENS)
             case Reply():
-                self._take(answer)
+                self._handle_reply(answer)
             case _:
                 return answer
         self._dispatcher.mark_next_call()
         journal.commit()
-        return self._dispatcher.answer_waiting()
+        return self._dispatcher.run_pending()
 
-    def _begin(self) -> Ended | None:
+    def _set_up(self) -> Ended | None:
         settings = self._request.settings
         if failure := self._check_runner.set_up(settings.setup):
             return Ended(RunState.ERROR, "setup_failed", failure)
@@ -85,14 +87,12 @@ class Agent:
         if not self._step_runner.complete:
             self._begin_conversation()
             return None
-        # No step applies. The checks still say whether that counts as done.
-        failure = self._check_runner.prove(None, None, settings.checks)
+        # Every step was skipped. The checks still decide whether the run succeeded.
+        failure = self._check_runner.verify(None, None, settings.checks)
         self._journal.commit()
-        return (
-            Ended(RunState.ERROR, "checks_failed", failure)
-            if failure
-            else Ended(RunState.SUCCESS, "stop")
-        )
+        if failure:
+            return Ended(RunState.ERROR, "checks_failed", failure)
+        return Ended(RunState.SUCCESS, "stop")
 
     def _model(self) -> str:
         step_runner = self._step_runner
@@ -104,17 +104,28 @@ class Agent:
         return choose_model(self._ctx.settings, self._config, *tiers)
 
     def _begin_conversation(self, summary: str = "") -> None:
-        parts = self._journal, self._request, self._place, self._step_runner, self._ctx
-        begin_conversation(*parts, model=self._model(), summary=summary)
+        begin_conversation(
+            self._journal,
+            self._request,
+            self._place,
+            self._step_runner,
+            self._ctx,
+            model=self._model(),
+            summary=summary,
+        )
 
-    def _renew(self) -> Parked | Ended | None:
+    def _compact(self) -> Parked | Ended | None:
         journal = self._journal
         too_long = journal.state.tokens >= CONTEXT_LIMIT_TOKENS
         if too_long and not any(message.role == "assistant" for message in journal.messages):
             detail = "Even a fresh conversation is too long. Shorten the soul file or the step."
             return Ended(RunState.ERROR, "prompt_too_long", detail)
         summary = summarise_step(
-            journal, self._request.goal, self._step_runner, self._caller, self._dispatcher.tools
+            journal,
+            self._request.goal,
+            self._step_runner,
+            self._caller,
+            self._dispatcher.definitions,
         )
         if not isinstance(summary, str):
             return summary
@@ -122,28 +133,28 @@ class Agent:
         self._begin_conversation(summary)
         return None
 
-    def _watch_progress(self) -> Ended | None:
+    def _check_progress(self) -> Ended | None:
         run = self._caller.spent().run
         if not limits.makes_no_progress(self._config, run):
             return None
-        detail = f"It has finished no step in {run.turns} turns."
+        detail = f"The run finished no step in {run.turns} turns."
         self._journal.emit(AgentStuck("no_progress", detail))
         abort = (
             self._config.no_progress_abort_enabled and self._config.stuck_abort_policy == "abort"
         )
         return Ended(RunState.STUCK, "no_progress", detail) if abort else None
 
-    def _hear_operator(self) -> None:
+    def _add_operator_messages(self) -> None:
         journal = self._journal
         with self._ctx.store.reading() as db:
-            untold = orders.unread_messages(db, journal.run.id)
-        if untold:
-            for text in untold.values():
+            unread = orders.unread_messages(db, journal.run.id)
+        if unread:
+            for text in unread.values():
                 journal.append(text_message("user", prompt.from_operator(text)))
-            journal.stage(lambda db: orders.mark_messages_read(db, journal.run.id, max(untold)))
+            journal.stage(lambda db: orders.mark_messages_read(db, journal.run.id, max(unread)))
             journal.commit()
 
-    def _take(self, reply: Reply) -> None:
+    def _handle_reply(self, reply: Reply) -> None:
         journal, masker = self._journal, self._ctx.masker
         # A thinking block is signed, and must go back exactly as it came.
         content = [b if "thinking" in b["type"] else masker.json(b) for b in reply.content]
@@ -152,21 +163,21 @@ class Agent:
         journal.update_state(tokens=reply.usage.total)
         if reply.stop_reason == "refusal":
             journal.update_state(
-                ending=Ended(RunState.ERROR, "refusal", "The model refused to go on.")
+                ending=Ended(RunState.ERROR, "refusal", "The model refused to continue.")
             )
-            self._dispatcher.refuse_waiting("Not run, as the run is over.")
+            self._dispatcher.refuse_pending("Not run, as the run is over.")
         elif conversation.calls_in(content):
             journal.update_state(reminders=0)
             if reason := _UNUSABLE_CALLS.get(reply.stop_reason):
-                self._dispatcher.refuse_waiting(reason)
+                self._dispatcher.refuse_pending(reason)
         elif reply.stop_reason == "pause_turn":
-            pass  # sent back as it is, the model carries on
+            pass  # the model continues when its reply is sent back unchanged
         elif journal.state.reminders < MAX_REMINDERS:
             journal.update_state(reminders=journal.state.reminders + 1)
             journal.append(text_message("user", prompt.REMINDER))
         else:
             detail = journal.state.fatal or (
                 f"The agent stopped at the step {self._step_runner.step.id}, "
-                f"and did not go on after {MAX_REMINDERS} reminders."
+                f"and did not continue after {MAX_REMINDERS} reminders."
             )
             journal.update_state(ending=Ended(RunState.ERROR, "abandoned", detail))

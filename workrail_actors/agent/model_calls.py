@@ -1,20 +1,21 @@
-"""Asking the model: within the caps, through its faults, and with every token charged."""
+"""Calling the model for a run: the caps are checked before each attempt, and its cost charged."""
 
-import random
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, assert_never
+from typing import Any
 
 from workrail_actors.agent import limits
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.domain.run_settings import AgentConfig
 from workrail_actors.events.types import AgentStuck, LlmTurnCompleted, LlmTurnFailed, LlmTurnStarted
+from workrail_actors.llm import retry
 from workrail_actors.llm.client import ModelClient
 from workrail_actors.llm.conversation import calls_in
 from workrail_actors.llm.pricing import cost_usd
 from workrail_actors.llm.replies import (
     CredentialsRejected,
+    Fault,
     Invalid,
     Reply,
     ReplyAssembler,
@@ -27,6 +28,8 @@ from workrail_actors.store.spending import Usage
 
 
 class ModelCaller:
+    """Makes one run's model calls, and turns their failures into parking or ending the run."""
+
     def __init__(self, journal: Journal, config: AgentConfig, ctx: AgentContext) -> None:
         self._journal, self._config, self._ctx = journal, config, ctx
         self._client = ModelClient(ctx.settings, ctx.cancel, config.stall_timeout_seconds)
@@ -45,46 +48,41 @@ class ModelCaller:
         return limits.seconds_left(self._config, self.spent()) - self._journal.uncounted_s
 
     def ask(self, model: str, body: Mapping[str, Any]) -> Reply | TooLong | Parked | Ended:
-        """A reply's charge is only staged, so that it is committed together with the reply."""
-        ctx, journal = self._ctx, self._journal
+        """Call the model, with retries. The cost is staged, to be committed with the reply."""
+        clock = self._ctx.clock
         body = {"max_tokens": self._config.max_output_tokens, **body}
-        began, failures = ctx.clock.monotonic(), 0
-        while True:
-            ctx.cancel.check()
-            spent, now = self.spent(), ctx.clock.now()
-            if stop := limits.reached(self._config, spent, ctx.max_daily_cost_usd(), now):
-                if isinstance(stop, Ended):
-                    journal.emit(AgentStuck("timeout_imminent", stop.detail))
-                return stop
-            answer = self._attempt(model, body, limits.seconds_left(self._config, spent))
-            match answer:
-                case Reply() | TooLong():
-                    return answer
-                case Invalid(message):
-                    return Ended(RunState.ERROR, "model_error", f"The model API refused: {message}")
-                case CredentialsRejected(message):
-                    detail = (
-                        f"The model API refused the key or the account ({message}). Mend that, "
-                        "then reload the daemon; parked runs also try again every 15 minutes."
-                    )
-                    return Parked(
-                        ParkReason.CREDENTIALS, detail, now + limits.RETRY_CREDENTIALS_AFTER_S
-                    )
-                case Transient():
-                    failures += 1
-                    if parked := self._back_off(answer, failures, began):
-                        return parked
-                case _:
-                    assert_never(answer)
+        answer: Reply | TooLong | CredentialsRejected | Invalid | Parked | Ended | retry.Outage
+        answer = retry.call_with_retries(lambda: self._attempt(model, body), self._wait, clock)
+        match answer:
+            case Invalid(message):
+                return Ended(RunState.ERROR, "model_error", f"The model API refused: {message}")
+            case CredentialsRejected(message):
+                detail = (
+                    f"The model API refused the key or the account ({message}). Fix that, "
+                    "then reload the daemon. Parked runs also try again every 15 minutes."
+                )
+                resume_at = clock.now() + retry.RETRY_CREDENTIALS_AFTER_S
+                return Parked(ParkReason.CREDENTIALS, detail, resume_at)
+            case retry.Outage(message, retry_in_s):
+                self._journal.emit(LlmTurnFailed(message, int(retry_in_s * 1000)))
+                detail = f"The model API is failing ({message}). Runs resume when it is back."
+                return Parked(ParkReason.OUTAGE, detail, clock.now() + retry_in_s)
+            case _:
+                return answer
 
-    def _attempt(
-        self, model: str, body: Mapping[str, Any], limit_s: float
-    ) -> Reply | Transient | CredentialsRejected | TooLong | Invalid:
-        journal, assembly = self._journal, ReplyAssembler()
+    def _attempt(self, model: str, body: Mapping[str, Any]) -> Reply | Fault | Parked | Ended:
+        ctx, journal = self._ctx, self._journal
+        ctx.cancel.check()
+        spent, now = self.spent(), ctx.clock.now()
+        if stop := limits.limit_reached(self._config, spent, ctx.max_daily_cost_usd(), now):
+            if isinstance(stop, Ended):
+                journal.emit(AgentStuck("timeout_imminent", stop.detail))
+            return stop
+        limit_s, assembler = limits.seconds_left(self._config, spent), ReplyAssembler()
         journal.emit(LlmTurnStarted(len(body["messages"]), model.partition("/")[2]))
-        with self._ctx.waiting():
-            answer = self._client.call(model, body, assembly, limit_s)
-        usage = assembly.usage
+        with ctx.waiting():
+            answer = self._client.call(model, body, assembler, limit_s)
+        usage = assembler.usage
         cost = self._charge(model, usage)
         if isinstance(answer, Reply):
             journal.stage(lambda db: spending.count_turn(db, journal.run.id))
@@ -93,13 +91,12 @@ class ModelCaller:
                 LlmTurnCompleted(answer.stop_reason, round(cost, 6), names, **asdict(usage))
             )
             return answer
-        # A call that the run's time limit cut short has used that time up. Any other failed
-        # call was waiting.
+        # A failed call's time is not counted, unless it streamed until the run's time ran out.
         if journal.uncounted_s < limit_s or not usage.total:
             journal.discount_time()
         if usage.total:
             journal.commit()
-        self._ctx.cancel.check()
+        ctx.cancel.check()
         if not isinstance(answer, Transient):
             journal.emit(LlmTurnFailed(answer.message))
         return answer
@@ -111,17 +108,9 @@ class ModelCaller:
         self._journal.stage(lambda db: spending.charge(db, self._journal.run.id, usage, cost, now))
         return cost
 
-    def _back_off(self, fault: Transient, failures: int, began: float) -> Parked | None:
+    def _wait(self, error: str, delay_s: float) -> None:
         ctx = self._ctx
-        delay = limits.retry_delay(failures, fault.retry_after_s, random.random())
-        too_long = ctx.clock.monotonic() - began + delay > limits.PATIENCE_WITH_FAULTS_S
-        if too_long:
-            delay = max(delay, limits.RETRY_OUTAGE_AFTER_S)
-        self._journal.emit(LlmTurnFailed(fault.message, int(delay * 1000)))
-        if too_long:
-            detail = f"The model API is failing ({fault.message}). Runs go on when it is back."
-            return Parked(ParkReason.OUTAGE, detail, ctx.clock.now() + delay)
+        self._journal.emit(LlmTurnFailed(error, int(delay_s * 1000)))
         with ctx.waiting():
-            ctx.clock.wait(ctx.cancel, delay)
+            ctx.clock.wait(ctx.cancel, delay_s)
         self._journal.discount_time()
-        return None

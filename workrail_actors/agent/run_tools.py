@@ -1,149 +1,137 @@
-"""The tools that act on the run itself and not on the workspace: their inputs and definitions."""
+"""The registry of the agent's tools, and the three that act on the run instead of the workspace."""
 
-import json
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
+from pydantic.json_schema import SkipJsonSchema
 
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.domain.run_settings import Tier
 from workrail_actors.events.queue import LogLine
 from workrail_actors.events.types import SUMMARY_LENGTH, IssueReported
-from workrail_actors.workspace.tools.base import ToolResult
+from workrail_actors.validation import decode_json_text, without_nulls
+from workrail_actors.workspace.tools.base import Tool, ToolResult
+from workrail_actors.workspace.tools.toolbox import WORKSPACE_TOOLS
 
-MAX_CHILDREN = 10
-IssueKind = Literal[
-    "tool_failure", "blocked", "unexpected_behavior", "needs_human", "self_correction"
-]
-Severity = Literal["info", "warn", "error", "fatal"]
-
-
-def _unquoted(value: Any) -> Any:
-    """Models sometimes send an object or a list as JSON text."""
-    return json.loads(value) if isinstance(value, str) else value
+_ISSUES_KEPT = 10
+_Object = Annotated[dict[str, Any], BeforeValidator(decode_json_text)]
+_OBJECT_LIST = WithJsonSchema({"type": "array", "items": {"type": "object"}})
 
 
-Object = Annotated[dict[str, Any], BeforeValidator(_unquoted)]
-
-
-class Input(BaseModel):
+class _CamelCase(BaseModel):
     model_config = ConfigDict(frozen=True, alias_generator=to_camel, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _null_means_absent(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return {key: value for key, value in given.items() if value is not None}
-        return given
+    def _drop_nulls(cls, given: Any) -> Any:
+        return without_nulls(given)
 
 
-class ContinueWorkflow(Input):
-    """A token that the model sends is ignored, like any other unknown field."""
+class ContinueWorkflowTool(_CamelCase, Tool):
+    """Submit the current step and get the next. `context` holds changed variables.
+    With intent `rehydrate` it only shows the current step again.
+    """
 
-    intent: Literal["advance", "rehydrate"] = "advance"
+    name = "continue_workflow"
+    repeatable = True
+    always_offered = True
+    once_per_reply = True
+
     notes_markdown: str = ""
-    notes: str = ""  # the name in workflows that were written for `complete_step`
-    artifacts: Annotated[tuple[Any, ...], BeforeValidator(_unquoted)] = ()
-    context: Object = Field(default_factory=dict)
+    notes: SkipJsonSchema[str] = ""  # its name in workflows that were written for `complete_step`
+    artifacts: Annotated[tuple[Any, ...], BeforeValidator(decode_json_text), _OBJECT_LIST] = ()
+    context: _Object = Field(default_factory=dict)
+    intent: Literal["advance", "rehydrate"] = "advance"
+
+    @classmethod
+    def summarise(cls, arguments: Mapping[str, Any]) -> str:
+        return str(arguments.get("intent") or "advance")
 
 
-class Issue(Input):
-    kind: IssueKind
-    severity: Severity
+class ReportIssueTool(_CamelCase, Tool):
+    """Record a problem or a judgment call for the operator."""
+
+    name = "report_issue"
+    always_offered = True
+    only_reports = True
+
+    kind: Literal[
+        "tool_failure", "blocked", "unexpected_behavior", "needs_human", "self_correction"
+    ]
+    severity: Literal["info", "warn", "error", "fatal"]
     summary: str
     context: str | None = None
     tool_name: str | None = None
     command: str | None = None
     suggested_fix: str | None = None
-    continue_token: str | None = None
+    continue_token: SkipJsonSchema[str | None] = None
+
+    def record(self, journal: Journal, ctx: AgentContext) -> ToolResult:
+        run_id, summary = journal.run.id, self.summary[:SUMMARY_LENGTH]
+        line = {"sessionId": run_id, **self.model_dump(by_alias=True, exclude_none=True)}
+        line |= {"summary": summary, "ts": int(ctx.clock.now() * 1000)}
+        ctx.log.add(LogLine(line, ctx.settings.home / "issues" / f"{run_id}.jsonl"))
+        journal.emit(IssueReported(self.kind, self.severity, summary))
+        journal.update_state(issues=(*journal.state.issues, summary)[:_ISSUES_KEPT])
+        if self.severity == "fatal":
+            journal.update_state(fatal=summary or self.kind)
+            return ToolResult(
+                "FATAL issue recorded. Call continue_workflow with notes explaining the blocker, "
+                "then the session will end."
+            )
+        return ToolResult(
+            f"Issue recorded (severity={self.severity}). "
+            "Continue with your work unless this is fatal."
+        )
 
 
-class ChildConfig(Input):
+class _ChildConfig(_CamelCase):
     model_tier: Tier | None = None
 
 
-class ChildRequest(Input):
+class ChildRequest(_CamelCase):
+    """What the model asks one child run to do."""
+
     workflow_id: str = Field(min_length=1, max_length=128)
     goal: str = Field(min_length=1)
-    workspace_path: str = "."
-    context: Object = Field(default_factory=dict)
-    agent_config: ChildConfig | None = None
+    workspace_path: SkipJsonSchema[str] = "."
+    context: _Object = Field(default_factory=dict)
+    agent_config: _ChildConfig | None = None
     allowed_tools: tuple[str, ...] | None = None
 
 
-class ChildRequests(Input):
-    agents: Annotated[tuple[ChildRequest, ...], BeforeValidator(_unquoted)] = Field(
-        min_length=1, max_length=MAX_CHILDREN
-    )
+class SpawnAgentTool(ChildRequest, Tool):
+    """Have a fresh agent run a workflow in this workspace, and wait for its result.
+    For up to 10 at once, give `agents`: a list of objects with the same fields.
+    """
+
+    name = "spawn_agent"
+    summary_keys = ("workflowId",)
+    repeatable = True
+
+    workflow_id: str = Field(default="", max_length=128)
+    goal: str = ""
+    agents: Annotated[
+        tuple[ChildRequest, ...],
+        Field(min_length=1, max_length=10),
+        BeforeValidator(decode_json_text),
+        _OBJECT_LIST,
+    ] = ()
+
+    @model_validator(mode="after")
+    def _require_a_child(self) -> Self:
+        if not (self.agents or (self.workflow_id and self.goal)):
+            raise ValueError("give workflowId and goal, or agents")
+        return self
 
 
-def _tool(name: str, description: str, required: list[str], **properties: Any) -> dict[str, Any]:
-    schema = {"type": "object", "properties": properties, "required": required}
-    return {"name": name, "description": description, "input_schema": schema}
-
-
-def _one_of(choices: Any) -> dict[str, Any]:
-    return {"type": "string", "enum": list(choices.__args__)}
-
-
-_STRING, _OBJECT = {"type": "string"}, {"type": "object"}
-_CHILD = {
-    "workflowId": _STRING,
-    "goal": _STRING,
-    "context": _OBJECT,
-    "agentConfig": {"type": "object", "properties": {"modelTier": _one_of(Tier)}},
-    "allowedTools": {"type": "array", "items": _STRING},
-}
-
-CONTINUE_WORKFLOW = _tool(
-    "continue_workflow",
-    "Hand in the current step and get the next. `context` holds changed variables. "
-    "With intent `rehydrate` it only shows the current step again.",
-    [],
-    notesMarkdown=_STRING,
-    artifacts={"type": "array", "items": _OBJECT},
-    context=_OBJECT,
-    intent=_one_of(Literal["advance", "rehydrate"]),
-)
-REPORT_ISSUE = _tool(
-    "report_issue",
-    "Record a problem or a judgment call for the operator.",
-    ["kind", "severity", "summary"],
-    kind=_one_of(IssueKind),
-    severity=_one_of(Severity),
-    **dict.fromkeys(["summary", "context", "toolName", "command", "suggestedFix"], _STRING),
-)
-SPAWN_AGENT = _tool(
-    "spawn_agent",
-    "Have a fresh agent run a workflow in this workspace, and wait for its result. For up to "
-    f"{MAX_CHILDREN} at once, give `agents`: a list of objects with the same fields.",
-    [],
-    **_CHILD,
-    agents={"type": "array", "items": _OBJECT},
-)
-
-
-# The `report_issue` tool.
-
-
-_SUMMARIES_KEPT = 10
-
-
-def report_issue(issue: Issue, journal: Journal, ctx: AgentContext) -> ToolResult:
-    run_id, summary = journal.run.id, issue.summary[:SUMMARY_LENGTH]
-    record = {"sessionId": run_id, **issue.model_dump(by_alias=True, exclude_none=True)}
-    record |= {"summary": summary, "ts": int(ctx.clock.now() * 1000)}
-    ctx.log.add(LogLine(record, ctx.settings.home / "issues" / f"{run_id}.jsonl"))
-    journal.emit(IssueReported(issue.kind, issue.severity, summary))
-    journal.update_state(issues=(*journal.state.issues, summary)[:_SUMMARIES_KEPT])
-    if issue.severity == "fatal":
-        journal.update_state(fatal=summary or issue.kind)
-        return ToolResult(
-            "FATAL issue recorded. Call continue_workflow with notes explaining the blocker, "
-            "then the session will end."
-        )
-    return ToolResult(
-        f"Issue recorded (severity={issue.severity}). Continue with your work unless this is fatal."
-    )
+_IN_ORDER: list[type[Tool]] = [
+    ContinueWorkflowTool,
+    ReportIssueTool,
+    *WORKSPACE_TOOLS.values(),
+    SpawnAgentTool,
+]
+TOOLS = {tool.name: tool for tool in _IN_ORDER}

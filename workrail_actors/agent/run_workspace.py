@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from workrail_actors.agent.context import AgentContext
-from workrail_actors.agent.instructions import default_soul_file
+from workrail_actors.agent.prompt import default_soul_file
 from workrail_actors.domain.delivery_settings import item_number
 from workrail_actors.domain.items import Head, Origin
 from workrail_actors.domain.request import Request

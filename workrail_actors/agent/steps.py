@@ -1,4 +1,4 @@
-"""A run's walk through its pinned workflow, and the `continue_workflow` tool that moves it."""
+"""Moving a run through its workflow's steps: what happens when the agent submits one."""
 
 from dataclasses import astuple, replace
 from functools import lru_cache
@@ -8,7 +8,7 @@ from workrail_actors.agent import prompt
 from workrail_actors.agent.checks import CheckRunner
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
-from workrail_actors.agent.run_tools import ContinueWorkflow
+from workrail_actors.agent.run_tools import ContinueWorkflowTool
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
 from workrail_actors.events.types import (
@@ -30,25 +30,23 @@ from workrail_actors.workspace.tools.base import ToolResult
 
 MAX_BLOCKS = 10
 
-_restored = lru_cache(maxsize=32)(Workflow.from_json)
+_load_pinned = lru_cache(maxsize=32)(Workflow.from_json)
 
 
 class StepRunner:
+    """Holds a run's position in its workflow, and accepts, blocks or parks each submission."""
+
     def __init__(
         self, journal: Journal, request: Request, check_runner: CheckRunner, ctx: AgentContext
     ) -> None:
-        """Picks up the stored position; or pins the workflow, and raises UserError if it cannot."""
-        self._journal, self._request, self._check_runner, self._ctx = (
-            journal,
-            request,
-            check_runner,
-            ctx,
-        )
+        """Load the stored position, or pin and start the workflow. Raises UserError."""
+        self._journal, self._request, self._ctx = journal, request, ctx
+        self._check_runner = check_runner
         with ctx.store.reading() as db:
             position = progress.position(db, journal.run.id)
             pinned = position and progress.pinned(db, position.workflow_hash)
         if position and pinned:
-            self.workflow = _restored(pinned)
+            self.workflow = _load_pinned(pinned)
             self.state = engine.State.from_json(position.state)
         else:
             self._start()
@@ -76,10 +74,10 @@ class StepRunner:
             body = None if progress.is_pinned(db, workflow.hash) else workflow.to_json()
         if body:
             self._journal.stage(lambda db: progress.pin(db, workflow.hash, body))
-        self._move_on(started)
+        self._apply_move(started)
 
     def _parent_has_bash(self) -> bool:
-        """A parent that can write a workflow file would otherwise get a shell by starting it."""
+        """A parent without Bash could get a shell by writing a workflow file and starting it."""
         if not self._request.parent_id:
             return True
         with self._ctx.store.reading() as db:
@@ -94,7 +92,7 @@ class StepRunner:
     def step(self) -> engine.Step:
         return engine.pending_step(self.workflow, self.state)
 
-    def shown(self) -> str:
+    def step_prompt(self) -> str:
         """The pending step, as the agent reads it."""
         state, step = self.state, self.step
         texts = (step.title, step.prompt, *(fragment.text for fragment in step.fragments))
@@ -104,22 +102,22 @@ class StepRunner:
         view = render_step(self.workflow, state, unattended=True)
         return self._ctx.masker.text(f"# Step: {view.title}\n{view.prompt}")
 
-    def submit(self, given: ContinueWorkflow, call_id: str) -> ToolResult | Parked:
-        """Its effects are only staged, and land with its result. So it is safe to repeat."""
+    def submit(self, given: ContinueWorkflowTool, call_id: str) -> ToolResult | Parked:
+        """Handle `continue_workflow`. Its effects are only staged, so it is safe to repeat."""
         if given.intent == "rehydrate":
-            return ToolResult(self.shown())
+            return ToolResult(self.step_prompt())
         submission = engine.Submission(
             given.notes_markdown or given.notes, given.artifacts, given.context
         )
         if fatal := self._journal.state.fatal:
             self._record(submission, accepted=False)
             self._journal.update_state(ending=Ended(RunState.ERROR, "fatal_issue", fatal))
-            return ToolResult("Your notes are stored, and the session ends here.")
+            return ToolResult("Your notes are stored, and the run ends here.")
         match outcome := engine.advance(self.workflow, self.state, submission):
             case engine.Refused(_, message):
                 return self._block(self.state, message)
             case engine.Blocked(state, blockers):
-                return self._block(state, "\n".join(map(_explained, blockers)))
+                return self._block(state, "\n".join(map(_describe_blocker, blockers)))
             case engine.Moved():
                 return self._accept(outcome, submission, call_id)
             case _:
@@ -130,7 +128,7 @@ class StepRunner:
     ) -> ToolResult | Parked:
         # These commands come from the pinned workflow and the trigger, and from nowhere else.
         checks = self._request.settings.checks if moved.state.pending is None else ()
-        if failure := self._check_runner.prove(self.step.id, self.step.verify_command, checks):
+        if failure := self._check_runner.verify(self.step.id, self.step.verify_command, checks):
             # As with any other refusal, the context that was sent carries into the next attempt.
             return self._block(replace(self.state, context=moved.state.context), failure)
         seal = None if moved.state.pending else self._check_runner.place.seal(submission.notes)
@@ -138,18 +136,18 @@ class StepRunner:
             return self._block(replace(self.state, context=moved.state.context), seal.reason)
         if seal:
             self._journal.stage(seal.store)
-        if moved.gate and (held := self._pass_gate(moved.gate, submission.notes, call_id)):
-            return held
-        if seal and seal.question and (held := self._ask_operator(seal.question)):
-            return held
+        if moved.gate and (not_approved := self._pass_gate(moved.gate, submission.notes, call_id)):
+            return not_approved
+        if seal and seal.question and (not_approved := self._ask_operator(seal.question)):
+            return not_approved
         self._record(submission, accepted=True)
         if moved.state.pending:
             self._journal.announce(StepAdvanced(moved.state.pending))
-        self._move_on(moved)
+        self._apply_move(moved)
         self._journal.update_state(step_began_at=len(self._journal.messages))
         if self.complete:
             return ToolResult("The workflow is complete.")
-        return ToolResult("\n\n".join(["Step accepted.", *moved.notices, self.shown()]))
+        return ToolResult("\n\n".join(["Step accepted.", *moved.notices, self.step_prompt()]))
 
     def _pass_gate(self, kind: str, notes: str, call_id: str) -> ToolResult | Parked | None:
         journal, step = self._journal, self.step
@@ -157,13 +155,13 @@ class StepRunner:
             journal.announce(ConfirmationPassed(step.id, kind, "policy"))
             return None
         key = f"{journal.state.conversation}:{len(journal.messages)}:{call_id}"
-        if held := self._ask_operator(ApprovalRequest(key, self._title(), notes)):
-            return held
+        if not_approved := self._ask_operator(ApprovalRequest(key, self._title(), notes)):
+            return not_approved
         journal.announce(ConfirmationPassed(step.id, kind, "operator"))
         return None
 
     def _ask_operator(self, question: ApprovalRequest) -> ToolResult | Parked | None:
-        """None once it has been approved."""
+        """Park until the operator decides. Returns None if approved, or an error if rejected."""
         journal, step = self._journal, self.step
         with self._ctx.store.reading() as db:
             approvals = orders.approvals(db, journal.run.id)
@@ -177,11 +175,11 @@ class StepRunner:
             return None
         reason = approval.reason or "No reason was given."
         journal.announce(StepBlocked(step.id, f"rejected: {reason}"[:SUMMARY_LENGTH]))
-        advice = "Work on the step again, and hand it in anew."
+        advice = "Work on the step again, then submit it again."
         return ToolResult(f"The operator rejected this step: {reason}\n{advice}", is_error=True)
 
     def _block(self, state: engine.State, reason: str) -> ToolResult:
-        self._store(replace(state, blocks=self.state.blocks + 1))
+        self._stage_position(replace(state, blocks=self.state.blocks + 1))
         self._journal.announce(StepBlocked(self.step.id, reason[:SUMMARY_LENGTH]))
         if self.state.blocks >= MAX_BLOCKS:
             first_line = reason.partition("\n")[0]
@@ -189,36 +187,40 @@ class StepRunner:
             self._journal.update_state(ending=Ended(RunState.ERROR, "step_blocked", detail))
         return ToolResult(
             f"The step is not accepted. {reason}\n\n"
-            "Mend this, then call continue_workflow again with the whole of your output.",
+            "Fix this, then call continue_workflow again with your complete output.",
             is_error=True,
         )
 
     def _record(self, submission: engine.Submission, *, accepted: bool) -> None:
         step = progress.StepRecord(
-            *(self.step.id, self._title(), submission.notes, submission.artifacts),
-            *(accepted, self._ctx.clock.now()),
+            self.step.id,
+            self._title(),
+            submission.notes,
+            submission.artifacts,
+            accepted,
+            self._ctx.clock.now(),
         )
         self._journal.stage(lambda db: progress.add_step(db, self._journal.run.id, step))
 
-    def _move_on(self, moved: engine.Moved) -> None:
+    def _apply_move(self, moved: engine.Moved) -> None:
         for skip in moved.skipped:
             self._journal.announce(StepSkipped(skip.step_id, skip.reason))
-        self._store(moved.state)
+        self._stage_position(moved.state)
         if not self.complete:
             self._journal.announce(StepStarted(self.step.id, self._title()))
 
-    def _store(self, state: engine.State) -> None:
+    def _stage_position(self, state: engine.State) -> None:
         self.state = state
-        to = progress.Position(self.workflow.hash, state.to_json())
+        position = progress.Position(self.workflow.hash, state.to_json())
         title = None if self.complete else self._title()
         self._journal.stage(
-            lambda db: progress.move(db, self._journal.run.id, to, state.pending, title)
+            lambda db: progress.move(db, self._journal.run.id, position, state.pending, title)
         )
 
     def _title(self) -> str:
         return render_step(self.workflow, self.state, unattended=True).title[:SUMMARY_LENGTH]
 
 
-def _explained(blocker: engine.Blocker) -> str:
+def _describe_blocker(blocker: engine.Blocker) -> str:
     parts = [blocker.message, *(f"- {issue}" for issue in blocker.issues), blocker.suggested_fix]
     return "\n".join(filter(None, parts))

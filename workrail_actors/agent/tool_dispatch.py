@@ -1,16 +1,20 @@
-"""Answering a reply's tool calls, one after another, each stored before the next begins."""
+"""Running the tool calls of a model's reply. Each result is stored before the next call starts."""
 
 import json
+from functools import partial
 from typing import Any
 
-from pydantic import ValidationError
-
-from workrail_actors.agent import limits, run_tools
+from workrail_actors.agent import limits
 from workrail_actors.agent.child_runs import spawn_agent
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.model_calls import ModelCaller
-from workrail_actors.agent.run_tools import report_issue
+from workrail_actors.agent.run_tools import (
+    TOOLS,
+    ContinueWorkflowTool,
+    ReportIssueTool,
+    SpawnAgentTool,
+)
 from workrail_actors.agent.steps import StepRunner
 from workrail_actors.cancel import Cancelled
 from workrail_actors.domain.request import Request
@@ -27,20 +31,20 @@ from workrail_actors.llm.conversation import CHARS_PER_TOKEN, latest_calls, resu
 from workrail_actors.store.runs import Ended, Parked, RunState
 from workrail_actors.store.transcripts import ContentBlock
 from workrail_actors.workspace.sandbox.commands import Sandbox
-from workrail_actors.workspace.tools.base import ToolResult
-from workrail_actors.workspace.tools.toolbox import TOOLS, Toolbox, summary_of
+from workrail_actors.workspace.tools.base import Tool, ToolFailure, ToolResult, WorkspaceTool
+from workrail_actors.workspace.tools.toolbox import Toolbox
 
 COMMAND_TIMEOUT_S = 300
 _CALLED_SUMMARY_LENGTH = 80
-# Their effects are committed with their results, so after a crash they are simply made again.
-_REPEATABLE = ("continue_workflow", "spawn_agent")
 _INTERRUPTED = (
-    "This call was interrupted, as the host stopped. Its outcome is unknown: it may have done "
-    "all, part or none of its work. Look at the state of things before you repeat it."
+    "This call was interrupted because the host stopped. Its outcome is unknown: it may have done "
+    "all, part or none of its work. Check what it did before you repeat it."
 )
 
 
 class ToolDispatcher:
+    """Offers a run its tools, runs the model's calls to them, and notices repeated calls."""
+
     def __init__(
         self,
         journal: Journal,
@@ -54,87 +58,94 @@ class ToolDispatcher:
         self._step_runner, self._caller = step_runner, caller
         self._workspace, self._toolbox = sandbox.workspace, Toolbox(sandbox)
         allowed = request.allowed_tools
-        optional = [
-            t for t in (*TOOLS, run_tools.SPAWN_AGENT) if allowed is None or t["name"] in allowed
-        ]
-        self.tools = [run_tools.CONTINUE_WORKFLOW, run_tools.REPORT_ISSUE, *optional]
+        self._tools = {
+            name: tool
+            for name, tool in TOOLS.items()
+            if tool.always_offered or allowed is None or name in allowed
+        }
+        self.definitions = [tool.definition() for tool in self._tools.values()]
 
     def recover(self) -> None:
-        """Settle a call that was in flight when the run last stopped. It is never rerun blindly."""
-        _, waiting = latest_calls(self._journal.messages)
-        call = waiting[0] if waiting else None
-        if call and call["id"] == self._journal.state.in_flight:
+        """Deal with the call, if any, that was running when the run last stopped."""
+        _, pending = latest_calls(self._journal.messages)
+        if pending and pending[0]["id"] == self._journal.state.in_flight:
+            call = pending[0]
             self._journal.announce(ToolCallFailed(call["name"], 0, _INTERRUPTED[:SUMMARY_LENGTH]))
-            self._settle_interrupted(call)
+            self._record_interruption(call)
 
-    def _settle_interrupted(self, call: ContentBlock) -> None:
-        if call["name"] not in _REPEATABLE:
+    def _record_interruption(self, call: ContentBlock) -> None:
+        """A repeatable call stays pending. The model is told of any other, which is not rerun."""
+        tool = TOOLS.get(call["name"])
+        if not (tool and tool.repeatable):
             self._add_result(call, ToolResult(_INTERRUPTED, is_error=True))
-            self.refuse_waiting("Not run, as an earlier call of this reply was interrupted.")
+            self.refuse_pending("Not run, as an earlier call of this reply was interrupted.")
         self._journal.update_state(in_flight=None)
         self._journal.commit()
 
-    def refuse_waiting(self, reason: str) -> None:
+    def refuse_pending(self, reason: str) -> None:
+        """Give an error result to each call that has not run yet."""
         for call in latest_calls(self._journal.messages)[1]:
             self._add_result(call, ToolResult(reason, is_error=True))
 
     def mark_next_call(self) -> None:
-        """Rides on the commit before the call, which so needs none of its own."""
-        _, waiting = latest_calls(self._journal.messages)
-        self._journal.update_state(in_flight=waiting[0]["id"] if waiting else None)
+        """Stage the next call as running. Sharing the caller's commit saves a disk sync."""
+        _, pending = latest_calls(self._journal.messages)
+        self._journal.update_state(in_flight=pending[0]["id"] if pending else None)
 
-    def answer_waiting(self) -> Parked | None:
+    def run_pending(self) -> Parked | None:
+        """Run the calls of the latest reply that have no result yet."""
         journal = self._journal
-        while (calls := latest_calls(journal.messages))[1]:
-            answered, (call, *_) = calls
+        while True:
+            answered, pending = latest_calls(journal.messages)
+            if not pending:
+                return None
+            call = pending[0]
             if journal.state.in_flight != call["id"]:
                 self.mark_next_call()
                 journal.commit()
             if self._ctx.cancel.is_set():
-                journal.update_state(
-                    in_flight=None
-                )  # it never began, so it can be run after a restart
+                # The call never started, so it can be run after a restart.
+                journal.update_state(in_flight=None)
                 journal.commit()
                 raise Cancelled
-            result = self._answer(call, answered)
+            result = self._run_and_log(call, answered)
             if isinstance(result, Parked):
                 journal.update_state(in_flight=None)
                 journal.commit()
                 return result
             self._add_result(call, result)
-            self._watch_for_repeats(call, result)
+            self._detect_repeats(call, result)
             if self._step_runner.complete and (fatal := journal.state.fatal):
                 journal.update_state(ending=Ended(RunState.ERROR, "fatal_issue", fatal))
             self.mark_next_call()
             journal.commit()
-        return None
 
-    def _answer(self, call: ContentBlock, earlier: list[ContentBlock]) -> ToolResult | Parked:
+    def _run_and_log(self, call: ContentBlock, earlier: list[ContentBlock]) -> ToolResult | Parked:
         name, journal, clock = call["name"], self._journal, self._ctx.clock
+        tool = self._tools.get(name)
         # Nothing may change the workspace after the checks have passed on it.
-        if (self._step_runner.complete or journal.state.ending) and name != "report_issue":
+        is_over = self._step_runner.complete or journal.state.ending
+        if is_over and not (tool and tool.only_reports):
             return ToolResult("Not run, as the run is over.", is_error=True)
-        if not any(tool["name"] == name for tool in self.tools):
-            offered = ", ".join(tool["name"] for tool in self.tools)
+        if tool is None:
+            offered = ", ".join(self._tools)
             return ToolResult(f"There is no tool {name!r} here. Use: {offered}.", is_error=True)
         journal.emit(ToolCallStarted(name, _arguments_summary(call)))
-        if name != "report_issue":
-            journal.emit(ToolCalled(name, _subject(call)[:_CALLED_SUMMARY_LENGTH] or None))
+        if not tool.only_reports:
+            summary = tool.summarise(call["input"])[:_CALLED_SUMMARY_LENGTH]
+            journal.emit(ToolCalled(name, summary or None))
         began = clock.monotonic()
 
         def took_ms() -> int:
             return int((clock.monotonic() - began) * 1000)
 
         try:
-            result = self._perform(call, earlier)
-        except ValidationError as error:
-            faults = "; ".join(
-                f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()
-            )
-            result = ToolResult(f"{name} was not run, as its arguments are wrong. {faults}.", True)
+            result = self._run(tool, call, earlier)
+        except ToolFailure as error:
+            result = ToolResult(str(error), is_error=True)
         except Cancelled:
             journal.emit(ToolCallFailed(name, took_ms(), _INTERRUPTED[:SUMMARY_LENGTH]))
-            self._settle_interrupted(call)
+            self._record_interruption(call)
             raise
         if isinstance(result, Parked):
             journal.announce(ToolCallCompleted(name, took_ms(), result.detail[:SUMMARY_LENGTH]))
@@ -143,27 +154,33 @@ class ToolDispatcher:
             journal.announce(ended(name, took_ms(), result.text[:SUMMARY_LENGTH]))
         return result
 
-    def _perform(self, call: ContentBlock, earlier: list[ContentBlock]) -> ToolResult | Parked:
-        name, arguments, ctx = call["name"], call["input"], self._ctx
-        match name:
-            case "continue_workflow" if any(other["name"] == name for other in earlier):
-                reason = "Refused: read the result of your first continue_workflow before another."
-                return ToolResult(reason, is_error=True)
-            case "continue_workflow":
-                return self._step_runner.submit(
-                    run_tools.ContinueWorkflow.model_validate(arguments), call["id"]
+    def _run(
+        self, tool: type[Tool], call: ContentBlock, earlier: list[ContentBlock]
+    ) -> ToolResult | Parked:
+        journal, ctx = self._journal, self._ctx
+        if tool.once_per_reply and any(other["name"] == tool.name for other in earlier):
+            raise ToolFailure(f"Refused: read the result of your first {tool.name} before another.")
+        if issubclass(tool, WorkspaceTool):
+            return self._run_in_workspace(tool, call["input"])
+        match arguments := tool.parse(call["input"]):
+            case ContinueWorkflowTool():
+                return self._step_runner.submit(arguments, call["id"])
+            case ReportIssueTool():
+                return arguments.record(journal, ctx)
+            case SpawnAgentTool():
+                return spawn_agent(
+                    arguments, call["id"], self._request, self._workspace, journal, ctx
                 )
-            case "report_issue":
-                return report_issue(run_tools.Issue.model_validate(arguments), self._journal, ctx)
-            case "spawn_agent":
-                return spawn_agent(call, self._request, self._workspace, self._journal, ctx)
-            case "Bash":
-                limit_s = min(COMMAND_TIMEOUT_S, max(round(self._caller.seconds_left()), 1))
-                with ctx.waiting():
-                    return self._toolbox.call(name, arguments, timeout_s=limit_s, cancel=ctx.cancel)
             case _:
-                limit_s = self._request.settings.agent_config.stall_timeout_seconds
-                return self._toolbox.call(name, arguments, timeout_s=limit_s, cancel=ctx.cancel)
+                raise NotImplementedError(tool.name)
+
+    def _run_in_workspace(self, tool: type[WorkspaceTool], arguments: dict[str, Any]) -> ToolResult:
+        call = partial(self._toolbox.call, tool.name, arguments, cancel=self._ctx.cancel)
+        if tool.time_limit == "stall":
+            return call(timeout_s=self._request.settings.agent_config.stall_timeout_seconds)
+        limit_s = min(COMMAND_TIMEOUT_S, max(round(self._caller.seconds_left()), 1))
+        with self._ctx.waiting():
+            return call(timeout_s=limit_s)
 
     def _add_result(self, call: ContentBlock, result: ToolResult) -> None:
         journal = self._journal
@@ -172,9 +189,9 @@ class ToolDispatcher:
         if result.is_error:
             journal.announce(ToolError(call["name"], result.text[:SUMMARY_LENGTH]))
 
-    def _watch_for_repeats(self, call: ContentBlock, result: ToolResult) -> None:
-        journal, digest = self._journal, limits.digest(call, result.text)
-        # Steps may read alike, but a step that was accepted is progress.
+    def _detect_repeats(self, call: ContentBlock, result: ToolResult) -> None:
+        journal, digest = self._journal, limits.call_digest(call, result.text)
+        # An accepted step is progress, even if the next step has the same text.
         advanced = journal.state.step_began_at == len(journal.messages) - 1
         repeats = (
             journal.state.repeats + 1 if digest == journal.state.last_call and not advanced else 1
@@ -186,26 +203,17 @@ class ToolDispatcher:
             or journal.state.ending
         ):
             return
-        detail = f"It made the same {call['name']} call {repeats} times, with the same result."
+        detail = (
+            f"The agent made the same {call['name']} call {repeats} times, with the same result."
+        )
         journal.announce(
             AgentStuck("repeated_tool_call", detail, call["name"], _arguments_summary(call))
         )
         if self._request.settings.agent_config.stuck_abort_policy == "abort":
             journal.update_state(ending=Ended(RunState.STUCK, "repeated_tool_call", detail))
         elif repeats == limits.REPEATS_WHEN_STUCK:
-            self._ctx.notify(f"It may be stuck. {detail}")
+            self._ctx.notify(f"The run may be stuck. {detail}")
 
 
 def _arguments_summary(call: ContentBlock) -> str:
     return json.dumps(call["input"], ensure_ascii=False, separators=(",", ":"))[:SUMMARY_LENGTH]
-
-
-def _subject(call: ContentBlock) -> str:
-    arguments: dict[str, Any] = call["input"]
-    match call["name"]:
-        case "continue_workflow":
-            return str(arguments.get("intent") or "advance")
-        case "spawn_agent":
-            return str(arguments.get("workflowId") or "")
-        case name:
-            return summary_of(name, arguments)

@@ -1,1 +1,1 @@
-"""Talking to the model: the client, its replies and faults, model names and prices."""
+"""Calling the model API: the client, replies and errors, retries, model names and prices."""

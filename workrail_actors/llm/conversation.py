@@ -1,4 +1,4 @@
-"""Pure functions over a conversation: a system message, then user and assistant messages."""
+"""Building and reading a conversation: a system message, then user and assistant messages."""
 
 import json
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from workrail_actors.text import head_and_tail
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _SHORTEST_EXCERPT = 300
-# Code and JSON run denser than prose's four.
+# Prose has about four characters to a token; code and JSON have fewer.
 CHARS_PER_TOKEN = 3
 
 
@@ -40,26 +40,27 @@ def latest_calls(messages: Sequence[Message]) -> tuple[list[ContentBlock], list[
     return [], []
 
 
-def on_the_wire(messages: Sequence[Message], *, cached: bool = True) -> dict[str, Any]:
-    """The `system` and `messages` of a request."""
+def request_body(messages: Sequence[Message], *, cached: bool = True) -> dict[str, Any]:
+    """The `system` and `messages` of an API request, with marks for prompt caching."""
     system, *rest = messages
     turns = [
         {"role": role, "content": [block for message in group for block in message.content]}
         for role, group in groupby(rest, key=lambda message: message.role)
     ]
-    # The mark before the last is where the previous request wrote the cache. The API looks
-    # back only 20 blocks from a mark, and one turn with many tool calls is longer than that.
-    prompts: list[Any] = [turn["content"] for turn in turns if turn["role"] == "user"]
-    for content in prompts[-2:] if cached else ():
-        content[-1] = content[-1] | _CACHE
+    if cached:
+        # Also mark the previous user turn, where the last request wrote the cache. The API looks
+        # back only 20 blocks from a mark, and a turn with many tool calls is longer than that.
+        prompts: list[Any] = [turn["content"] for turn in turns if turn["role"] == "user"]
+        for content in prompts[-2:]:
+            content[-1] = content[-1] | _CACHE
     return {"system": [system.content[0] | _CACHE], "messages": turns}
 
 
 def abridged(messages: Sequence[Message], budget: int) -> list[Message]:
-    """The exchanges, from a reply on, in about `budget` characters, for a new conversation.
+    """Shorten messages to about `budget` characters, starting with a reply.
 
-    Long values lose their middle, and then the oldest exchanges go. So does thinking, which is
-    valid only in the conversation that it came from.
+    Long values lose their middle, and then the oldest messages are dropped. Thinking blocks are
+    dropped too, as they are valid only in the conversation that they came from.
     """
     limit = max(budget // max(len(messages), 1), _SHORTEST_EXCERPT)
     kept: list[Message] = []

@@ -13,6 +13,7 @@ def _prefers_bedrock(settings: Settings) -> bool:
 
 
 def require_credentials(settings: Settings) -> None:
+    """Raise UserError unless the settings say how to reach a model."""
     if not (settings.get("ANTHROPIC_API_KEY") or _prefers_bedrock(settings)):
         raise UserError(
             f"There is no model key. Set ANTHROPIC_API_KEY in the environment or in "
@@ -24,7 +25,7 @@ def require_credentials(settings: Settings) -> None:
 
 
 def choose_model(settings: Settings, config: AgentConfig, *hints: str | None) -> str:
-    """`provider/model-id`. The trigger's choice wins; then the first of the tiers in `hints`."""
+    """Pick a `provider/model-id`: the trigger's choice, or else the first tier in `hints`."""
     if config.model:
         provider, _, name = config.model.partition("/")
     else:

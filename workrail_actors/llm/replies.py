@@ -1,4 +1,4 @@
-"""What a model call can give: a reply put together from its stream, or a fault by its kind."""
+"""The result of a model call: a reply assembled from its stream, or a classified error."""
 
 import json
 import math
@@ -24,7 +24,7 @@ _STATUS_OF_TYPE = {
     "not_found_error": 404,
     "request_too_large": 413,
 }
-# For each kind of delta, its field.
+# The field that holds the text in each kind of delta.
 _DELTAS = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -35,6 +35,8 @@ _DELTAS = {
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """A complete reply from the model."""
+
     content: list[ContentBlock]
     stop_reason: str
     usage: Usage
@@ -42,24 +44,30 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Transient:
+    """An error that is worth retrying, such as a rate limit or a dropped connection."""
+
     message: str
     retry_after_s: float = 0
 
 
 @dataclass(frozen=True, slots=True)
 class CredentialsRejected:
-    """The key or the balance: only the operator can mend it, and it stops every run alike."""
+    """The API refused the key or the account. It stops every run until the operator fixes it."""
 
     message: str
 
 
 @dataclass(frozen=True, slots=True)
 class TooLong:
+    """The prompt does not fit the model's context window."""
+
     message: str
 
 
 @dataclass(frozen=True, slots=True)
 class Invalid:
+    """The API refused the request, and would refuse it again."""
+
     message: str
 
 
@@ -67,6 +75,7 @@ Fault = Transient | CredentialsRejected | TooLong | Invalid
 
 
 def classify(status: int, body: object, retry_after: str | None) -> Fault:
+    """Decide what kind of error an API response is."""
     error = body.get("error", body) if isinstance(body, dict) else body
     details = error if isinstance(error, dict) else {"message": error}
     kind = str(details.get("type") or "")
@@ -91,7 +100,10 @@ def _seconds(header: str | None) -> float:
 
 
 class ReplyAssembler:
-    """The SDK's accumulator parses a tool's input anew for every fragment, which is quadratic."""
+    """Builds a reply from stream events.
+
+    The SDK's accumulator parses a tool's input again for every fragment, which is quadratic.
+    """
 
     def __init__(self) -> None:
         self._blocks: dict[int, ContentBlock] = {}
@@ -116,7 +128,7 @@ class ReplyAssembler:
 
     @property
     def usage(self) -> Usage:
-        """So far. A stream that breaks off is billed too, but its output has to be estimated."""
+        """The tokens used so far. An unfinished stream is billed too, so estimate its output."""
         names = ("input", "output", "cache_read_input", "cache_creation_input")
         usage = Usage(*(self._counts.get(f"{name}_tokens", 0) for name in names))
         if self._stop_reason:
@@ -126,20 +138,20 @@ class ReplyAssembler:
 
     def reply(self) -> Reply | Transient:
         if self._stop_reason is None:
-            return Transient("the reply broke off before its end")
+            return Transient("the reply ended early")
         for (index, field), fragments in self._fragments.items():
             block, whole = self._blocks[index], "".join(fragments)
             if field == "partial_json":
                 block["input"] = _arguments(whole)
             else:
                 block[field] = (block.get(field) or "") + whole
-        # The API sends empty text blocks, and refuses to take them back.
+        # The API sends empty text blocks, but rejects them in a request.
         content = [b for b in self._blocks.values() if b["type"] != "text" or b["text"].strip()]
         return Reply(content, self._stop_reason, self.usage)
 
 
 def _arguments(text: str) -> dict[str, Any]:
-    """None at all if they were cut off, so that half a command never runs."""
+    """Parse a tool call's input. It is empty if cut off, so that half a command never runs."""
     try:
         arguments = json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, SecretStr
 
-from workrail_actors.agent.instructions import default_soul_file
+from workrail_actors.agent.prompt import default_soul_file
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings, load_settings

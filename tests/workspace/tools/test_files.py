@@ -88,7 +88,7 @@ def test_write_keeps_the_line_ends_and_bom_that_read_hides(host, old, content, e
 
 def test_a_file_must_be_read_and_unchanged_before_it_is_changed(host):
     file, call = put(host.workspace / "file", "one"), host.tools()
-    assert "unread" in call("Write", filePath="file", content="x").text
+    assert "file has not been read yet" in call("Write", filePath="file", content="x").text
     call("Read", filePath="file")
     put(file, "one more")
     assert "has changed" in call("Edit", file_path="file", old_string="one", new_string="x").text

@@ -113,3 +113,53 @@ def test_a_virtual_environment_is_searched_only_when_named(host, name, pattern):
     call = files(host, "env/lib/dependency.py", "app.py")
     assert call(name, pattern=pattern).text == "app.py"
     assert call(name, pattern=pattern, path="env").text == "env/lib/dependency.py"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"-A": 1}, "f:3:hit f-4-c"),
+        ({"-B": 2}, "f-1-a f-2-b f:3:hit"),
+        ({"-C": 1}, "f-2-b f:3:hit f-4-c"),
+        ({"context": "1"}, "f-2-b f:3:hit f-4-c"),
+        ({"-C": 1, "-A": 2, "output_mode": "content"}, "f-2-b f:3:hit f-4-c f-5-d"),
+        ({"-C": 1, "-B": 0}, "f:3:hit f-4-c"),
+        ({"-C": 1, "output_mode": "files_with_matches"}, "f"),
+        ({"-A": 1, "output_mode": "count"}, "f:1"),
+    ],
+)
+def test_asking_grep_for_context_shows_lines_unless_another_mode_is_given(
+    host, arguments, expected
+):
+    call = files(host, "f", content="a\nb\nhit\nc\nd\ne\n")
+    assert call("Grep", pattern="hit", **arguments).text.split() == expected.split()
+
+
+@pytest.mark.parametrize("root_rules", ["", ".venv/\n.tox/\n"])
+@pytest.mark.parametrize(
+    ("name", "arguments", "expected"),
+    [
+        ("Grep", {}, "app.py"),
+        ("Grep", {"glob": "*.py"}, "app.py"),
+        ("Grep", {"glob": "!.venv/*.md"}, "app.py"),
+        ("Grep", {"path": ".venv"}, ".venv/lib/a.py"),
+        ("Grep", {"path": ".venv/lib"}, ".venv/lib/a.py"),
+        ("Grep", {"glob": ".venv"}, ".venv/lib/a.py"),
+        ("Grep", {"glob": ".venv/**/*.py"}, ".venv/lib/a.py"),
+        ("Grep", {"glob": "**/.venv/**"}, ".venv/lib/a.py"),
+        ("Grep", {"glob": "{.venv,.tox}/**"}, ".tox/py/b.py .venv/lib/a.py"),
+        ("Grep", {"path": ".tox"}, ".tox/py/b.py"),
+        ("Glob", {"pattern": "**/*.py"}, "app.py"),
+        ("Glob", {"pattern": "**/*.py", "path": ".venv"}, ".venv/lib/a.py"),
+        ("Glob", {"pattern": ".venv/**/*.py"}, ".venv/lib/a.py"),
+        ("Glob", {"pattern": "**/.venv/**/*.py"}, ".venv/lib/a.py"),
+        ("Glob", {"pattern": ".tox/**/*.py"}, ".tox/py/b.py"),
+    ],
+)
+def test_an_ignored_folder_is_searched_only_when_named(host, root_rules, name, arguments, expected):
+    put(host.workspace / ".gitignore", root_rules)
+    for folder, environment in (".venv", ".venv"), (".tox", ".tox/py"):
+        put(host.workspace / folder / ".gitignore", "*\n")
+        put(host.workspace / environment / "pyvenv.cfg")
+    call = files(host, "app.py", ".venv/lib/a.py", ".tox/py/b.py")
+    assert call(name, **{"pattern": "needle"} | arguments).text.split() == expected.split()

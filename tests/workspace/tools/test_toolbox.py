@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from tests.support.sandboxes import Host, put
 from workrail_actors.cancel import Cancel, Cancelled
 from workrail_actors.workspace.tools.base import ToolResult
-from workrail_actors.workspace.tools.toolbox import TOOLS, Toolbox, summary_of
+from workrail_actors.workspace.tools.toolbox import WORKSPACE_TOOLS, Toolbox, summary_of
 
-SCHEMAS = {tool["name"]: tool["input_schema"] for tool in TOOLS}
+SCHEMAS = {name: tool.definition()["input_schema"] for name, tool in WORKSPACE_TOOLS.items()}
 
 
 @pytest.fixture(scope="module")

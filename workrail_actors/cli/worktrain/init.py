@@ -10,8 +10,7 @@ from pathlib import Path
 import click
 from pydantic import SecretStr
 
-from workrail_actors.agent.instructions import default_soul_file
-from workrail_actors.agent.prompt import DEFAULT_SOUL
+from workrail_actors.agent.prompt import DEFAULT_SOUL, default_soul_file
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import Screen, short_path, warn
 from workrail_actors.cli.worktrain import init_triggers

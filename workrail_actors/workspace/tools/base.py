@@ -1,16 +1,18 @@
-"""What every tool takes and gives."""
+"""The base classes of the agent's tools, and what a tool call receives and returns."""
 
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from workrail_actors.cancel import Cancel
+from workrail_actors.validation import error_summary, tool_schema, without_nulls
 from workrail_actors.workspace.sandbox.commands import Sandbox
 
 LONGEST_RESULT = 30_000  # characters
@@ -19,30 +21,31 @@ PAGE = LONGEST_RESULT - 1_000  # leaves room to say what was left out
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What the model is told about its call."""
+
     text: str
     is_error: bool = False
 
 
 class ToolFailure(Exception):
-    """Its message tells the model what was wrong and what to do instead."""
+    """A call failed. The message tells the model why, and what to do instead."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolContext:
-    """The circumstances of one tool call."""
+    """The sandbox and the limits of one call to a workspace tool."""
 
     sandbox: Sandbox
-    seen: dict[Path, tuple[int, ...]]  # each file that the agent has read, as it was then
+    read_versions: dict[Path, tuple[int, ...]]  # the version of each file when the agent read it
     timeout_s: float
     deadline: float
     cancel: Cancel
 
-    def seconds_left(self) -> float:
-        """Raises Cancelled or TimeoutError when it is time to stop."""
+    def check_deadline(self) -> None:
+        """Raise Cancelled or TimeoutError when it is time to stop."""
         self.cancel.check()
-        if (left := self.deadline - time.monotonic()) <= 0:
+        if time.monotonic() >= self.deadline:
             raise TimeoutError
-        return left
 
     def absolute(self, name: str) -> Path:
         if name == "~" or name.startswith("~/"):
@@ -50,10 +53,10 @@ class ToolContext:
         return self.sandbox.workspace / name
 
     @contextmanager
-    def at(self, name: str) -> Iterator[Path]:
-        """The path that the model named, resolved. Failures in the block are told as its own."""
+    def resolved(self, name: str) -> Iterator[Path]:
+        """Resolve a path from the model. An OSError in the block is reported under that name."""
         if "\0" in name:
-            raise ToolFailure("A path cannot hold a NUL character.")
+            raise ToolFailure("A path cannot contain a NUL character.")
         try:
             yield self.sandbox.bounds.resolve(self.absolute(name))
         except TimeoutError:
@@ -61,16 +64,56 @@ class ToolContext:
         except OSError as error:
             raise ToolFailure(f"{name}: {error.strerror}.") from error
 
-    def shown(self, path: Path) -> str:
+    def display_path(self, path: Path) -> str:
         workspace = self.sandbox.workspace
         return os.fspath(path.relative_to(workspace) if path.is_relative_to(workspace) else path)
 
 
 class Tool(BaseModel):
-    """A subclass's name, docstring and fields are what the model is told, on every turn."""
+    """A tool that the model can call. An instance holds the arguments of one call.
+
+    A subclass's name, docstring and fields are sent to the model on every turn: keep them short.
+    """
 
     model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
+    name: ClassVar[str]
+    summary_keys: ClassVar[tuple[str, ...]] = ()  # the argument that logs show, in each spelling
+    # True if its effects are committed with its result, so that it can be rerun after a crash.
+    repeatable: ClassVar[bool] = False
+    always_offered: ClassVar[bool] = False  # whatever `allowedTools` says
+    once_per_reply: ClassVar[bool] = False
+    # True if it only writes to the log: it may run after the last step, with no `tool_called`.
+    only_reports: ClassVar[bool] = False
+
+    @classmethod
+    def definition(cls) -> dict[str, Any]:
+        """The tool's entry in a request to the model."""
+        description = " ".join((cls.__doc__ or "").split())
+        return {"name": cls.name, "description": description, "input_schema": tool_schema(cls)}
+
+    @classmethod
+    def parse(cls, arguments: Mapping[str, Any]) -> Self:
+        """Validate a call's arguments. Raises ToolFailure."""
+        try:
+            return cls.model_validate(without_nulls(dict(arguments)))
+        except ValidationError as error:
+            message = f"{cls.name} was not run, as its arguments are wrong. {error_summary(error)}."
+            raise ToolFailure(message) from error
+
+    @classmethod
+    def summarise(cls, arguments: Mapping[str, Any]) -> str:
+        """The main argument of a call, which may be invalid. It is neither masked nor cut."""
+        values = (arguments.get(key) for key in cls.summary_keys)
+        return next((value for value in values if isinstance(value, str)), "")
+
+
+class WorkspaceTool(Tool):
+    """A tool that acts on the workspace, and knows nothing of the store or the model."""
+
+    # "command" is the long limit of a shell command; "stall" is `stallTimeoutSeconds`.
+    time_limit: ClassVar[Literal["command", "stall"]] = "stall"
+
     @abstractmethod
     def run(self, call: ToolContext) -> ToolResult:
-        """Raises ToolError, TimeoutError or Cancelled."""
+        """Carry out the call. Raises ToolFailure, TimeoutError or Cancelled."""
