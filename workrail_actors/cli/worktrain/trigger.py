@@ -253,7 +253,7 @@ def _dry_run_poll(
     yield f"{trigger.id} reads {connection.repository.name} as {connection.login or 'an App'}."
     fired = False
     # If the trigger now names another repository, the stored items do not apply.
-    for result in poll.polled(state) if stored.subject in (None, state.subject) else ():
+    for result in poll.check_changed(state) if stored.subject in (None, state.subject) else ():
         name = item_name(source.forge, result.kind, result.number)
         for decision in result.decisions:
             if decision.request:
