@@ -31,7 +31,7 @@ def test_await_tells_each_kind_of_outcome_apart(site):
     waiting = add_run(db).id
 
     def outcomes(*flags, status):
-        answer = as_json(site, "await", *flags, status=status)
+        answer = json.loads(worktrain(site, "await", *flags, status=status).stdout)
         assert answer["allSucceeded"] is False
         return [result["outcome"] for result in answer["results"]]
 

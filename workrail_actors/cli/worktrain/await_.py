@@ -94,8 +94,6 @@ def _parse_seconds(_ctx: click.Context, _param: click.Parameter, value: str) -> 
     metavar="TIME",
     help="Such as 90s or 2h. By default, 30m.",
 )
-# The output is always JSON; the flag is accepted because the other commands have it.
-@click.option("--json", hidden=True, is_flag=True, expose_value=False)
 @port_option
 def await_(sessions: str, mode: str, timeout: float) -> None:
     """Wait for runs to end, and print the outcomes as JSON.

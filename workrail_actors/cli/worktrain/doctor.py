@@ -181,7 +181,7 @@ def _sandbox(config: Config) -> Iterator[tuple[Level, str]]:
     for name in unsandboxed:
         yield "warning", f"{name} has `sandbox: off`: its agent can do all that you can."
     if not unsandboxed or len(unsandboxed) < len(config.triggers):
-        yield "ok", f"{config.probe.backend().name} confined a test command."
+        yield "ok", f"{config.probe.backend().name} confined a trial command."
 
 
 def _ports(config: Config) -> Iterator[tuple[Level, str]]:
