@@ -11,6 +11,8 @@ Fate = Literal["removed", "kept"]
 
 @dataclass(frozen=True, slots=True)
 class Checkout:
+    """A run's worktree: where it is, what it started from, and what was committed."""
+
     run_id: str
     folder: str  # the worktree
     repository: str  # the operator's own checkout
@@ -43,6 +45,8 @@ class Checkout:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """The commits, from `base` to `head`, that a run starts with or reviews."""
+
     base_branch: str
     base: str
     head: str

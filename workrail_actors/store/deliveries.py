@@ -50,6 +50,8 @@ class DeliveryKind(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
+    """One thing to send out for a run, with its attempts and its receipt."""
+
     seq: int
     id: str
     run_id: str

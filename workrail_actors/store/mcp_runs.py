@@ -57,6 +57,8 @@ class NodeResult:
 
 @dataclass(frozen=True, slots=True)
 class Node:
+    """One point in a run's history. A continue token names one."""
+
     id: int
     run: int
     digest: str | None

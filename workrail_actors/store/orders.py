@@ -7,6 +7,8 @@ from workrail_actors.store.database import Db
 
 @dataclass(frozen=True, slots=True)
 class Approval:
+    """A gate that a run reached, and the operator's decision on it."""
+
     key: str
     subject: str
     notes: str

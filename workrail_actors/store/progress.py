@@ -18,6 +18,8 @@ class Position:
 
 @dataclass(frozen=True, slots=True)
 class StepRecord:
+    """The notes and artifacts that the agent submitted for a step."""
+
     step_id: str
     title: str
     notes: str
@@ -28,6 +30,8 @@ class StepRecord:
 
 @dataclass(frozen=True, slots=True)
 class CheckRecord:
+    """The result of a setup, verification or check command that the host ran."""
+
     source: Literal["setup", "verification", "checks"]
     step_id: str | None
     command: str

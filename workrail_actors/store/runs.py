@@ -38,6 +38,8 @@ class ParkReason(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Parked:
+    """Why a run is to be parked, and when it resumes by itself, if ever."""
+
     reason: ParkReason
     detail: str
     resume_at: float | None = None
@@ -45,6 +47,8 @@ class Parked:
 
 @dataclass(frozen=True, slots=True)
 class Ended:
+    """How a run ended."""
+
     outcome: RunState
     reason: str  # one word for programs, such as `max_turns`
     detail: str = ""  # a sentence for people
@@ -52,6 +56,8 @@ class Ended:
 
 @dataclass(frozen=True, slots=True)
 class Run:
+    """A row of `runs`. Runs that share a `lane` or an `item` execute one at a time."""
+
     seq: int
     id: str
     trigger_id: str | None

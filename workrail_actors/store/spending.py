@@ -15,6 +15,8 @@ _RUN_AND_ANCESTORS = """
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """Token counts, as the model's API bills them."""
+
     input_tokens: int = 0  # those neither read from the cache nor written to it
     output_tokens: int = 0
     cache_read_tokens: int = 0

@@ -112,6 +112,8 @@ def has_unstarted_run(db: Db, trigger_id: str) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class DecisionRecord:
+    """Whether a trigger fired, and why. `kind` and `number` name the item, if there is one."""
+
     trigger_id: str
     kind: ItemKind | None
     number: int | None
@@ -144,7 +146,7 @@ def recent_decisions(
 
 
 def guest_runs(db: Db, trigger_id: str, since: float) -> dict[str, int]:
-    """Count the runs that each user without write access has started since a time."""
+    """Count recent runs by login, for users whom only a wildcard in allowAuthors lets in."""
     rows = db.execute(
         """SELECT guest, count(*) FROM decisions
            WHERE trigger_id = ? AND at > ? AND guest IS NOT NULL GROUP BY guest""",
