@@ -10,6 +10,7 @@ from workrail_actors.cancel import Cancelled
 from workrail_actors.clock import DAY_S, utc_day
 from workrail_actors.errors import UserError
 from workrail_actors.events.files import day_file, logged_days
+from workrail_actors.git import Git
 from workrail_actors.service.run_service import RunService, session_name
 from workrail_actors.store import checkouts, deliveries, intake, runs, transcripts
 from workrail_actors.store.checkouts import Checkout, Fate
@@ -17,7 +18,6 @@ from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.store.deliveries import Delivery, DeliveryKind
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.workspace.git.clone import Clone
-from workrail_actors.workspace.git.command import Git
 from workrail_actors.workspace.git.worktree import Worktree, remove_folder
 
 PRUNE_EVERY_S = 3600

@@ -12,6 +12,7 @@ from workrail_actors.domain.delivery_settings import item_number
 from workrail_actors.domain.items import Head, Origin
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
+from workrail_actors.git import Git, Remote
 from workrail_actors.private_files import private_folder, private_opener
 from workrail_actors.settings import Settings
 from workrail_actors.store import checkouts, reviews
@@ -23,7 +24,6 @@ from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workspace.git import candidate
 from workrail_actors.workspace.git.changes import Changes
 from workrail_actors.workspace.git.clone import Clone, Unreachable
-from workrail_actors.workspace.git.command import Git, Remote
 from workrail_actors.workspace.git.worktree import Worktree
 from workrail_actors.workspace.sandbox.commands import Sandbox
 from workrail_actors.workspace.sandbox.scratch import Scratch

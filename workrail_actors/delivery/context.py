@@ -16,6 +16,7 @@ from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.base import ForgeWriter
 from workrail_actors.forges.github import GitHubWriter
 from workrail_actors.forges.gitlab import GitLabWriter
+from workrail_actors.git import Git
 from workrail_actors.http import HttpClient
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
@@ -27,7 +28,6 @@ from workrail_actors.triggers.sources import ForgeAccess
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workflows.handoff import Handoff, read_handoff
 from workrail_actors.workspace.git.clone import Clone
-from workrail_actors.workspace.git.command import Git
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,12 @@ from workrail_actors.domain.items import item_name
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.base import ForgeWriter, PullRequest
+from workrail_actors.git import Remote
 from workrail_actors.http import HttpRefused
 from workrail_actors.store import checkouts, trigger_state
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.workspace.git.clone import Clone
-from workrail_actors.workspace.git.command import Remote
 from workrail_actors.workspace.git.worktree import Worktree
 
 

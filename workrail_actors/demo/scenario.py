@@ -22,6 +22,7 @@ from workrail_actors.demo.github import LABEL, REPOSITORY, DemoGitHub
 from workrail_actors.demo.model import ScriptedModel, call, reply
 from workrail_actors.demo.server import Json, Response
 from workrail_actors.errors import UserError
+from workrail_actors.git import Git
 from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings
@@ -78,15 +79,9 @@ _OWN_SETTINGS = ("WORKRAIL_", "WORKTRAIN_", "WORKFLOW_")
 
 def git(repository: Path, *arguments: str) -> str:
     """Run git without the user's configuration, which might sign commits or run hooks."""
-    identity = ["-c", "user.name=Demo", "-c", "user.email=demo@example.invalid"]
-    return subprocess.run(
-        ["git", *identity, *arguments],
-        cwd=repository,
-        env={"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"},
-        check=True,
-        capture_output=True,
-        text=True,
-    ).stdout
+    environment = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1"}
+    identity = ("user.name", "Demo"), ("user.email", "demo@example.invalid")
+    return Git(repository, environment, identity)(*arguments)
 
 
 def make_repository(path: Path, remote: Path) -> None:

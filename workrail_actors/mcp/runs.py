@@ -17,7 +17,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.events.queue import EventQueue
 from workrail_actors.events.types import RunMoved
 from workrail_actors.mcp import arguments
-from workrail_actors.mcp.checkout import checkout_of
+from workrail_actors.mcp.git_position import git_position
 from workrail_actors.mcp.replies import (
     Failure,
     JsonDict,
@@ -116,7 +116,7 @@ class Runs:
         started = engine.start(workflow, {"goal": call.goal})
         if isinstance(started, engine.Refused):
             raise Failure(started.code, started.message, "No run was started.")
-        checkout, name = checkout_of(call.workspace), secrets.token_hex(10)
+        checkout, name = git_position(call.workspace), secrets.token_hex(10)
         opening = McpRunStart(
             f"sess_{name}",
             f"run_{name}",
@@ -161,7 +161,7 @@ class Runs:
         }
 
     def find(self, call: arguments.ResumeSession) -> ResumeReply:
-        here = checkout_of(call.workspace)
+        here = git_position(call.workspace)
         here = replace(
             here, branch=call.git_branch or here.branch, head_sha=call.git_head_sha or here.head_sha
         )

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from workrail_actors.mcp.checkout import GitPosition
+from workrail_actors.mcp.git_position import GitPosition
 from workrail_actors.store.mcp_runs import McpRunRecord
 
 # Best first.

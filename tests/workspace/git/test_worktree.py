@@ -5,11 +5,11 @@ import pytest
 from tests.support.repository import Repository, git
 from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
+from workrail_actors.git import Git, Remote
 from workrail_actors.settings import Settings
 from workrail_actors.store.checkouts import Checkout
 from workrail_actors.workspace.git.changes import Changed, Changes
 from workrail_actors.workspace.git.clone import Clone
-from workrail_actors.workspace.git.command import Git, Remote
 from workrail_actors.workspace.git.worktree import Worktree
 
 FILES = {"app.py": "old\n", "docs/a.md": "a\n", "moved.txt": "1\n2\n3\n4\n5\n", "run.sh": "true\n"}

@@ -20,6 +20,7 @@ from workrail_actors.domain.run_settings import AgentConfig
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.git import Git, Remote
 from workrail_actors.http import HttpError
 from workrail_actors.llm.models import choose_model, require_credentials
 from workrail_actors.llm.replies import CredentialsRejected, Invalid, ReplyAssembler, Transient
@@ -29,7 +30,6 @@ from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import Settings
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workspace.git.clone import Clone, Unreachable
-from workrail_actors.workspace.git.command import Git, Remote
 
 MODEL_TIMEOUT_S = 30
 Level = Literal["ok", "warning", "failed"]
@@ -248,4 +248,4 @@ def _try_access(trigger: Trigger, settings: Settings, masker: Masker) -> str:
 
 
 def _git_version(settings: Settings) -> str:
-    return Git(Path("/"), Cancel(), {"PATH": settings.get("PATH")}, ())("--version")
+    return Git(Path("/"), {"PATH": settings.get("PATH")})("--version")

@@ -19,12 +19,12 @@ from workrail_actors.cli.worktrain.options import config_option
 from workrail_actors.domain.items import ForgeName
 from workrail_actors.errors import UserError
 from workrail_actors.forges.remotes import from_remote, host_of
+from workrail_actors.git import Git
 from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings, read_text
 from workrail_actors.triggers.file import load_triggers, search_path
 from workrail_actors.workspace.git.clone import Clone
-from workrail_actors.workspace.git.command import Git
 from workrail_actors.yaml_files import load_yaml
 
 _DOTENV = """\

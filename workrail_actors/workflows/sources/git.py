@@ -4,19 +4,16 @@ import fcntl
 import hashlib
 import os
 import shutil
-import signal
-import subprocess
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from workrail_actors.errors import UserError
+from workrail_actors.git import Git, GitFailed, Remote
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
-from workrail_actors.text import one_line
-from workrail_actors.trusted_path import trusted_path
 from workrail_actors.workflows.sources.directory import Directory, Editions
 from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.sources.source import Scan, Source
@@ -33,24 +30,12 @@ _HOSTS = {
 }
 _SHORTEST_TOKEN = 20
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$SOURCE_USER" "$SOURCE_TOKEN"; }; f'
-# Git sets these for its hooks, and they would turn our commands on the caller's repository.
-_CALLERS_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 
 
-@dataclass(frozen=True, slots=True)
-class GitSource:
-    """A repository's URL, with its credentials held apart so that they are never shown or saved."""
-
-    url: str
-    user: str = ""
-    token: str = field(default="", repr=False)
-
-
-def remote_of(url: str, token: str, settings: Settings) -> GitSource:
-    """Raises ValueError for a malformed URL."""
+def remote_of(url: str, token: str, settings: Settings) -> Remote:
+    """Separate a URL from its token, or find one in the settings. Raises ValueError."""
     if not url.startswith(("https://", "http://")):
-        return GitSource(url)
+        return Remote(url)
     parts = urlsplit(url)
     host = parts.hostname or ""
     for_host = f"GIT_{host.upper().replace('.', '_').replace('-', '_')}_TOKEN"
@@ -63,27 +48,28 @@ def remote_of(url: str, token: str, settings: Settings) -> GitSource:
         settings_to_try = (setting, for_host, "WORKFLOW_GIT_AUTH_TOKEN", "GIT_TOKEN")
         token = next(filter(None, map(settings.get, settings_to_try)), "")
     if not token:
-        return GitSource(url)
+        return Remote(url)
     bare = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
-    return GitSource(bare, name or user, token)
+    return Remote(bare, token, name or user)
 
 
 class GitRepository:
-    """Each commit is cloned beside the last, and a link is then moved to it.
+    """A source that scans a cached copy of one branch.
 
-    So a reader never sees half a refresh, and one that is killed leaves nothing to repair.
+    Each new commit is cloned into a new folder, and a link is then moved to it. So a reader never
+    sees half a refresh, and a refresh that is killed leaves nothing to repair.
     """
 
     def __init__(
         self,
-        remote: GitSource,
+        remote: Remote,
         branch: str,
         minutes: float,
         cache: Path,
         editions: Editions,
         settings: Settings,
     ) -> None:
-        self.source = Source("git", "external", f"{remote.url}#{branch}")
+        self.source = Source("git", "external", f"{remote.address}#{branch}")
         self._remote = remote
         self._branch = branch
         self._seconds = minutes * 60
@@ -131,14 +117,14 @@ class GitRepository:
                 self._failure = None
 
     def _fetch(self) -> None:
-        url, branch = self._remote.url, self._branch
+        url, branch = self._remote.address, self._branch
         tips = self._git(ASK_SECONDS, "ls-remote", "--", url, branch)
         if not tips:
             raise UserError(
                 f"it has no branch {branch!r}. Name the right one as the branch in "
                 "WORKFLOW_GIT_REPOS, or in WORKFLOW_GIT_REPO_BRANCH."
             )
-        copy = self._home / hashlib.sha256(tips).hexdigest()[:16]
+        copy = self._home / hashlib.sha256(os.fsencode(tips)).hexdigest()[:16]
         if not copy.exists():
             previous = real_path(self._current).name  # someone may be reading it
             for old in self._home.iterdir():
@@ -154,35 +140,10 @@ class GitRepository:
         link.symlink_to(copy.name)
         link.replace(self._current)
 
-    def _git(self, seconds: int, *arguments: str) -> bytes:
-        remote = self._remote
-        env = {name: value for name, value in os.environ.items() if name not in _CALLERS_REPOSITORY}
-        env |= {"GIT_TERMINAL_PROMPT": "0", "PATH": trusted_path(self._settings)}
-        config = []
-        if remote.token:
-            env |= {"SOURCE_USER": remote.user, "SOURCE_TOKEN": remote.token}
-            parts = urlsplit(remote.url)
-            # Other helpers are dropped, as they would save the token. Ours answers for this host
-            # alone, so a redirect to another gets nothing.
-            ours = f"credential.{parts.scheme}://{parts.netloc}.helper={_HELPER}"
-            config = ["-c", "credential.helper=", "-c", ours]
-        with subprocess.Popen(
-            ["git", *config, *arguments],
-            cwd=self._home,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,  # ssh then has no terminal to ask a question on
-        ) as process:
-            try:
-                output, errors = process.communicate(timeout=seconds)
-            except subprocess.TimeoutExpired:
-                raise UserError(f"git had no answer after {seconds} s.") from None
-            finally:
-                if process.returncode is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-        if process.returncode:
-            said = one_line(Masker([remote.token]).text(errors.decode(errors="replace")), 300)
-            raise UserError(f"{said.rstrip('.')}. Check the URL and its token.")
-        return output
+    def _git(self, seconds: float, *arguments: str) -> str:
+        git = Git.for_user(self._home, self._settings).signed_in(self._remote)
+        try:
+            return replace(git, timeout_s=seconds)(*arguments)
+        except GitFailed as error:
+            said = Masker([self._remote.token]).text(str(error))
+            raise UserError(f"{said}. Check the URL and its token.") from None

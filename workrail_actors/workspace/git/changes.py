@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from workrail_actors.workspace.git.command import Git
+from workrail_actors.git import Git
 
 _CI = re.compile(r"\.github/(workflows|actions)/|\.gitlab/ci/|(.*/)?[^/]*\.gitlab-ci\.ya?ml$", re.I)
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workrail_actors.domain.delivery_settings import is_branch_name
 from workrail_actors.errors import UserError
-from workrail_actors.workspace.git.command import Git, GitFailed, Remote
+from workrail_actors.git import Git, GitFailed, Remote
 
 # Our own ref, so that no fetch moves the operator's, or meets their locks.
 _FETCHED = "refs/worktrain/fetched"

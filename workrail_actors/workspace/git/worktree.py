@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from workrail_actors.errors import UserError
+from workrail_actors.git import Git
 from workrail_actors.private_files import private_folder
 from workrail_actors.store.checkouts import Checkout
 from workrail_actors.workspace.git.clone import Clone
-from workrail_actors.workspace.git.command import Git
 
 
 class Worktree:

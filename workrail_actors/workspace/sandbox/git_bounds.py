@@ -1,13 +1,12 @@
 """Which parts of the workspace's repository a run needs, and which it must not change."""
 
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from workrail_actors.trusted_path import SYSTEM_PATH
+from workrail_actors.git import Git
 from workrail_actors.workspace.sandbox.bounds import Access, PathRule, real
 
 # The daemon's git appends to the logs in these, and would follow a link that took one's place.
@@ -104,18 +103,8 @@ def _line(path: Path) -> str:
 
 def _config(git_dir: Path, home: Path) -> tuple[tuple[Path, str, str], ...]:
     """The configuration as the operator's git sees it. Listing it runs nothing."""
-    try:
-        listing = subprocess.run(
-            ["git", f"--git-dir={git_dir}", "config", "--list", "--show-origin", "--null"],
-            env={"HOME": str(home), "PATH": SYSTEM_PATH},
-            cwd="/",
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=10,
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ()
-    fields = os.fsdecode(listing).split("\0")
+    git = Git.for_reading(Path("/"), home).using(GIT_DIR=str(git_dir))
+    fields = (git.ask("config", "--list", "--show-origin", "--null") or "").split("\0")
     return tuple(
         (Path(origin.removeprefix("file:")), *entry.partition("\n")[::2])
         for origin, entry in zip(fields[::2], fields[1::2], strict=False)
