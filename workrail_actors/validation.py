@@ -1,11 +1,15 @@
 """Shared pydantic helpers: tolerant input, short JSON Schemas and readable error messages."""
 
+import re
+from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import from_json
+from pydantic_core import ErrorDetails, from_json
+
+from workrail_actors.text import did_you_mean, nearest
 
 JsonSchema = dict[str, Any]
 
@@ -78,3 +82,142 @@ def error_summary(error: ValidationError) -> str:
         f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}".removeprefix(": ")
         for detail in error.errors()
     )
+
+
+def type_name(value: object) -> str:
+    match value:
+        case None:
+            return "null"
+        case bool():
+            return "boolean"
+        case int() | float():
+            return "number"
+        case str():
+            return "string"
+        case list():
+            return "array"
+        case _:
+            return "object"
+
+
+_WANTED_TYPES = {
+    "string_type": "text in quotes",
+    "bool_type": "true or false, without quotes",
+    "int_type": "a whole number, without quotes",
+    "float_type": "a number, without quotes",
+    "tuple_type": "a list",
+    "dict_type": "an object",
+    "model_type": "an object",
+}
+
+
+class Mismatch(NamedTuple):
+    """One way in which data does not fit its model. `cause` and `fix` are whole sentences."""
+
+    path: tuple[str | int, ...]
+    cause: str
+    fix: str
+
+
+def mismatches(
+    error: ValidationError, model: type[BaseModel], pattern_hints: Mapping[str, str] | None = None
+) -> list[Mismatch]:
+    """Reword each error as a cause and a fix. `pattern_hints` puts regular expressions in words."""
+    details = [detail for detail in error.errors() if not _is_side_effect(detail)]
+    return [_reword(detail, model, pattern_hints or {}) for detail in details]
+
+
+def _is_side_effect(detail: ErrorDetails) -> bool:
+    """Pydantic also reports a list as too short when its items are invalid."""
+    return detail["type"] == "too_short" and len(detail["input"]) >= detail["ctx"]["min_length"]
+
+
+def _reword(detail: ErrorDetails, model: type[BaseModel], hints: Mapping[str, str]) -> Mismatch:
+    # Parts such as <loop> name the member of a union, and are not in the file.
+    path = tuple(key for key in detail["loc"][:-1] if not str(key).startswith("<"))
+    last = detail["loc"][-1:]
+    if last and (detail["type"] == "extra_forbidden" or not str(last[0]).startswith("<")):
+        path += last
+    value, limits = detail["input"], detail.get("ctx", {})
+    quoted = repr(value[:60]) if isinstance(value, str) else f"This {type_name(value)}"
+    match detail["type"]:
+        case "missing":
+            return Mismatch(path, "This key is required.", "Add it.")
+        case "extra_forbidden":
+            return Mismatch(path, "This key is not known here.", _unknown_key_fix(path, model))
+        case "null":
+            return Mismatch(path, "This has no value.", "Give it one, or leave the key out.")
+        case "unknown_kind" | "unknown_type" if isinstance(value, dict):
+            key = detail["type"].removeprefix("unknown_")
+            cause = f"{value[key]!r} is not allowed here." if key in value else "This is required."
+            return Mismatch((*path, key), cause, f"Use {detail['msg']}.")
+        case "unknown_kind" | "unknown_type":
+            return Mismatch(path, f"{quoted} is of the wrong type.", "Write an object.")
+        case "literal_error":
+            return Mismatch(path, f"{quoted} is not allowed.", f"Use {limits['expected']}.")
+        case "string_pattern_mismatch":
+            form = hints.get(limits["pattern"], f"text that matches {limits['pattern']}")
+            return Mismatch(path, f"{quoted} has the wrong form.", f"Use {form}.")
+        case "string_too_short" | "too_short":
+            return Mismatch(path, _size(value), f"It needs at least {limits['min_length']}.")
+        case "string_too_long" | "too_long":
+            return Mismatch(path, _size(value), f"Cut it to {limits['max_length']}.")
+        case "repeat":
+            cause = f"This repeats item {limits['first']}."
+            return Mismatch((*path, limits["again"]), cause, "Remove one of them.")
+        case kind if kind in _WANTED_TYPES:
+            return Mismatch(
+                path, f"{quoted} is of the wrong type.", f"Write {_WANTED_TYPES[kind]}."
+            )
+        case _:
+            wanted = detail["msg"].replace("Input should", "It must")
+            return Mismatch(path, f"{quoted} is not allowed.", f"{wanted}.")
+
+
+def _size(value: Any) -> str:
+    unit = "character" if isinstance(value, str) else "item"
+    return f"This has {len(value)} {unit}{'' if len(value) == 1 else 's'}."
+
+
+def _unknown_key_fix(path: tuple[str | int, ...], model: type[BaseModel]) -> str:
+    key, root = str(path[-1]), schema_of(model)
+
+    def variants(schema: JsonSchema) -> Iterator[JsonSchema]:
+        schema = _resolve(schema, root)
+        yield schema
+        for option in schema.get("anyOf", ()):
+            yield from variants(option)
+
+    schemas = [root]
+    for part in path[:-1]:
+        inner = (
+            schema.get("items") if isinstance(part, int) else schema.get("properties", {}).get(part)
+            for schema in schemas
+        )
+        schemas = [form for schema in inner if schema for form in variants(schema)]
+    known = {name for schema in schemas for name in schema.get("properties", ())}
+    if key in known:
+        return "It belongs to another kind of object: remove it, or set `type` or `kind` to match."
+    if meant := nearest(key, known, cutoff=0.7):
+        return f"Did you mean {meant!r}?"
+    if len(known) > 12:
+        return "Remove it."
+    return f"Remove it. The keys here are {', '.join(sorted(known))}."
+
+
+def yaml_error_message(detail: ErrorDetails, key: str) -> str:
+    """Reword an error for a YAML file. It never quotes the value, which may be a secret."""
+    match detail["type"]:
+        case "missing":
+            return f"{key} is missing. Add it."
+        case "literal_error":
+            allowed = re.findall(r"'(.*?)'", detail["ctx"]["expected"])
+            hint = did_you_mean(str(detail["input"]), allowed)
+            return f"{key} must be one of {', '.join(allowed)}.{hint}"
+        case "model_type" | "dict_type":
+            return f"{key} must be a block of indented `key: value` lines."
+        case "string_type":
+            return f"{key} must be text. Put the value in quotes."
+        case _:
+            cause = detail["msg"].removeprefix("Value error, ").rstrip(".")
+            return f"{key}: {cause}." if key else f"{cause}."

@@ -33,7 +33,7 @@ def test_every_spelling_of_an_advance_stores_the_same(agent, sent):
         ({"output": {"notesMarkdown": ""}}, "output.notesMarkdown", "at least 1"),
         ({"notesMarkdown": "N"}, "notesMarkdown", "Send it as output.notesMarkdown."),
         ({"output": {"notes": "N"}}, "output.notes", "Send it as output.notesMarkdown."),
-        ({"output": {"context": {"k": 1}}}, "output.context", "Send it as context, beside"),
+        ({"output": {"context": {"k": 1}}}, "output.context", "Send it as context, next to output"),
         ({"notes": "N", "artifacts": [{"n": float("inf")}]}, "output.artifacts", "JSON values"),
         ({"output": "Done."}, "output", "an object"),
         ({"context": "[1]"}, "context", "an object"),

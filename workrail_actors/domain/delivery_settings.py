@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from workrail_actors.domain.fields import ConfigBlock, Flag, Secret, Text, Url
+from workrail_actors.domain.fields import ConfigBlock, Secret, Url, YamlFlag, YamlText
 from workrail_actors.domain.items import ForgeName, Origin
 
 Strategy = Literal["none", "worktree", "read-only"]
@@ -66,8 +66,8 @@ class OnComplete(ConfigBlock):
     """The `onComplete:` block: a second run to start when the first ends."""
 
     run_on: Literal["success", "failure", "always"] = "success"
-    workflow_id: Text | None = None
-    goal: Text | None = None
+    workflow_id: YamlText | None = None
+    goal: YamlText | None = None
 
 
 class DeliveryTarget(ConfigBlock):
@@ -75,7 +75,7 @@ class DeliveryTarget(ConfigBlock):
 
     kind: Annotated[tuple[ConfiguredKind, ...], BeforeValidator(_split_words)] = ()
     token: Secret | None = None
-    login: Text | None = None
+    login: YamlText | None = None
     forge: ForgeName | None = None
     url: Secret | None = None
 
@@ -98,11 +98,11 @@ class DeliverySettings(ConfigBlock):
     """A trigger's branch and delivery keys. Secrets are not stored, but read from the trigger."""
 
     branch_strategy: Strategy | None = None
-    base_branch: Annotated[Text, AfterValidator(_branch)] | None = None
-    branch_prefix: Annotated[Text, AfterValidator(_prefix)] = "worktrain/"
-    auto_commit: Flag | None = None
-    auto_open_pr: Flag = Field(default=False, alias="autoOpenPR")
-    secret_scan: Flag = True
+    base_branch: Annotated[YamlText, AfterValidator(_branch)] | None = None
+    branch_prefix: Annotated[YamlText, AfterValidator(_prefix)] = "worktrain/"
+    auto_commit: YamlFlag | None = None
+    auto_open_pr: YamlFlag = Field(default=False, alias="autoOpenPR")
+    secret_scan: YamlFlag = True
     delivery: DeliveryTarget = DeliveryTarget()
     callback_url: Annotated[Url, PlainSerializer(without_credentials)] | None = None
     on_complete: OnComplete | None = None

@@ -1,4 +1,4 @@
-"""The kinds of value that triggers.yml holds, each read the way people write it."""
+"""The field types of triggers.yml. Each accepts the ways that people write such a value."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,9 +16,11 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from workrail_actors.validation import without_nulls
+
 
 class ConfigBlock(BaseModel):
-    """A block of keys. The loader, which knows the lines, warns of unknown ones."""
+    """A block of camelCase keys. Unknown keys are ignored here; the loader warns of them."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -32,9 +34,7 @@ class ConfigBlock(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_means_absent(cls, block: Any) -> Any:
-        if isinstance(block, dict):
-            return {key: value for key, value in block.items() if value not in (None, "")}
-        return block
+        return without_nulls(block, nulls=(None, ""))
 
 
 def _text(value: Any) -> Any:
@@ -78,7 +78,7 @@ def _url(value: str) -> str:
 
 
 def _secret(value: Any, info: ValidationInfo) -> Any:
-    """`$NAME` stands for a variable, which the context's `settings` supply."""
+    """Replace `$NAME` with that variable, from the validation context's `settings`."""
     value = _text(value)
     if not (isinstance(value, str) and value.startswith("$")):
         return value
@@ -92,7 +92,7 @@ def _secret(value: Any, info: ValidationInfo) -> Any:
 
 
 def _path(value: Any, info: ValidationInfo) -> Path:
-    """A relative path starts from the context's `base`, the folder of triggers.yml."""
+    """Resolve a path against the validation context's `base`, the folder of triggers.yml."""
     try:
         path = Path(str(_text(value))).expanduser()
     except RuntimeError:
@@ -100,15 +100,15 @@ def _path(value: Any, info: ValidationInfo) -> Path:
     return info.context["base"] / path if info.context and "base" in info.context else path
 
 
-Text = Annotated[str, BeforeValidator(_text)]
-Flag = Annotated[bool, BeforeValidator(_flag)]
+YamlText = Annotated[str, BeforeValidator(_text)]
+YamlFlag = Annotated[bool, BeforeValidator(_flag)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_number)]
 Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
-Url = Annotated[Text, AfterValidator(_url)]
+Url = Annotated[YamlText, AfterValidator(_url)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
 ConfigPath = Annotated[Path, BeforeValidator(_path)]
 # A YAML list, or one scalar that is split on white space.
-Words = Annotated[tuple[Text, ...], BeforeValidator(_words)]
+Words = Annotated[tuple[YamlText, ...], BeforeValidator(_words)]
 Urls = Annotated[tuple[Url, ...], BeforeValidator(_words)]
 # A YAML list, or one scalar that is one command.
-CommandList = Annotated[tuple[Text, ...], BeforeValidator(_one_or_more)]
+CommandList = Annotated[tuple[YamlText, ...], BeforeValidator(_one_or_more)]

@@ -13,9 +13,9 @@ from workrail_actors.domain.fields import (
     ConfigBlock,
     ConfigPath,
     Count,
-    Flag,
-    Text,
     Urls,
+    YamlFlag,
+    YamlText,
 )
 
 Tier = Literal["lightweight", "mid", "heavy"]
@@ -51,8 +51,8 @@ Names = Annotated[tuple[Annotated[str, AfterValidator(_variable)], ...], BeforeV
 class SandboxOptions(ConfigBlock):
     """The `sandbox:` block: what commands may access outside the workspace. It has no secrets."""
 
-    off: Flag = False
-    network: Flag = False
+    off: YamlFlag = False
+    network: YamlFlag = False
     read: Paths = ()
     write: Paths = ()
     env: Names = ()
@@ -83,7 +83,7 @@ def _model(name: str) -> str:
 class AgentConfig(ConfigBlock):
     """The `agentConfig:` block: the model, and a run's limits."""
 
-    model: Annotated[Text, AfterValidator(_model)] | None = None
+    model: Annotated[YamlText, AfterValidator(_model)] | None = None
     model_tier: Tier | None = None
     max_session_minutes: Amount = 60
     max_turns: Count = 200
@@ -92,7 +92,7 @@ class AgentConfig(ConfigBlock):
     max_subagent_depth: Count = 3
     stall_timeout_seconds: Count = 120
     stuck_abort_policy: Literal["abort", "notify_only"] = "abort"
-    no_progress_abort_enabled: Flag = False
+    no_progress_abort_enabled: YamlFlag = False
 
 
 class RunSettings(DeliverySettings):

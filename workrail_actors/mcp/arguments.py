@@ -1,17 +1,16 @@
-"""What each tool takes, the schema that clients are shown, and the reply to a wrong call."""
+"""The arguments of each MCP tool, their schema, and the reply to a call that gets them wrong."""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
-from pydantic_core import PydanticCustomError, from_json
+from pydantic_core import PydanticCustomError
 
 from workrail_actors.mcp.replies import Failure, JsonDict
 from workrail_actors.text import nearest, one_line
-from workrail_actors.workflows.mismatches import mismatches
-from workrail_actors.workflows.schema import PlainSchema
-from workrail_actors.workflows.shapes import ModelTier
+from workrail_actors.validation import decode_json_text, mismatches, tool_schema, without_nulls
+from workrail_actors.workflows.shapes import ModelTier, Text
 from workrail_actors.workflows.values import compact
 from workrail_actors.yaml_files import dotted
 
@@ -25,26 +24,17 @@ def _absolute(path: str) -> str:
     return path
 
 
-def _decoded(value: object) -> object:
-    """Some clients send an object as JSON text."""
-    try:
-        return from_json(value) if isinstance(value, str) else value
-    except ValueError:
-        return value
-
-
 def _storable(artifacts: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The SDK's parser lets these through, and no reader of the stored JSON would."""
+    """Refuse NaN and Infinity. The SDK accepts them, but the stored JSON would be unreadable."""
     try:
         compact(artifacts)
     except ValueError:
-        message = "Send only JSON values, which NaN and Infinity are not"
+        message = "Send only JSON values. NaN and Infinity are not JSON"
         raise PydanticCustomError("json", message) from None
     return artifacts
 
 
 AbsolutePath = Annotated[str, AfterValidator(_absolute), Field(description="Absolute path")]
-Text = Annotated[str, Field(min_length=1)]
 
 
 class _Model(BaseModel):
@@ -52,31 +42,35 @@ class _Model(BaseModel):
 
 
 class Arguments(_Model):
+    """The arguments of one tool. `template` is the example that an error reply shows."""
+
     template: ClassVar[JsonDict]
-    # Where an argument belongs, by where it is often put. Told to remove it, a model would.
+    # Common wrong places for an argument, and the right ones. A model that is only told
+    # "unknown key" drops the value.
     misplaced: ClassVar[dict[str, str]] = {}
 
     @classmethod
     def read(cls, sent: JsonDict) -> Self:
-        # Models often send null for what they mean to leave out.
-        sent = cls.respelt({name: value for name, value in sent.items() if value is not None})
+        """Validate a call's arguments. Raises Failure."""
+        sent = cls.resolve_aliases(without_nulls(sent))
         try:
             return cls.model_validate(sent)
         except ValidationError as error:
             known = {field.alias for field in cls.model_fields.values()}
-            strays = [name for name in sent if name not in known]
+            unknown = [name for name in sent if name not in known]
             errors = []
             for problem in mismatches(error, cls)[:_MOST_ERRORS]:
                 path, fix = one_line(dotted(problem.path), 100), problem.fix
                 if path in cls.misplaced:
                     fix = f"Send it as {cls.misplaced[path]}."
-                elif path not in sent and (stray := nearest(path, strays)):
-                    fix = f"Send it in place of {stray!r}."
+                elif path not in sent and (misspelt := nearest(path, unknown)):
+                    fix = f"Send it in place of {misspelt!r}."
                 errors.append((path, f"{problem.cause} {fix}"))
             raise cls.refusal(*errors) from None
 
     @classmethod
-    def respelt(cls, sent: JsonDict) -> JsonDict:
+    def resolve_aliases(cls, sent: JsonDict) -> JsonDict:
+        """Rename the arguments that have a second spelling."""
         return sent
 
     @classmethod
@@ -84,14 +78,15 @@ class Arguments(_Model):
         return Failure(
             "VALIDATION_ERROR",
             " ".join(f"{path}: {message}" for path, message in errors),
-            "Call again with the arguments mended. correctTemplate shows their form.",
+            "Fix the arguments and call again. correctTemplate shows their form.",
             validationErrors=[{"path": path, "message": message} for path, message in errors],
             correctTemplate=cls.template,
         )
 
     @classmethod
     def input_schema(cls) -> JsonDict:
-        return cls.model_json_schema(schema_generator=_Terse)
+        # Without additionalProperties: a client that enforced it would refuse the other spellings.
+        return tool_schema(cls, "description", "minLength", "maxLength", "pattern")
 
 
 class InWorkspace(Arguments):
@@ -138,20 +133,20 @@ class ContinueWorkflow(Arguments):
     misplaced: ClassVar = {
         "notesMarkdown": "output.notesMarkdown",
         "output.notes": "output.notesMarkdown",
-        "output.context": "context, beside output",
-        "output.contextVariables": "context, beside output",
+        "output.context": "context, next to output",
+        "output.contextVariables": "context, next to output",
     }
 
     continue_token: str
     intent: Literal["advance", "rehydrate"] | None = None
     context: Annotated[
-        JsonDict, BeforeValidator(_decoded), Field(description="Only the keys that changed")
+        JsonDict, BeforeValidator(decode_json_text), Field(description="Only the keys that changed")
     ] = Field(default_factory=dict)
     output: Output | None = None
     workspace_path: AbsolutePath | None = None
 
     @classmethod
-    def respelt(cls, sent: JsonDict) -> JsonDict:
+    def resolve_aliases(cls, sent: JsonDict) -> JsonDict:
         def move(alias: str, into: JsonDict, name: str) -> None:
             if into.get(name) is not None:
                 raise cls.refusal((alias, f"This is another spelling of {name}. Send only one."))
@@ -160,7 +155,7 @@ class ContinueWorkflow(Arguments):
         if "contextVariables" in sent:
             move("contextVariables", sent, "context")
         if "output" in sent:
-            sent["output"] = _decoded(sent["output"])
+            sent["output"] = decode_json_text(sent["output"])
         for alias, name in ("notes", "notesMarkdown"), ("artifacts", "artifacts"):
             if alias in sent and isinstance(output := sent.setdefault("output", {}), dict):
                 move(alias, output, name)
@@ -199,24 +194,3 @@ class ManageWorkflowSource(Arguments):
 
     action: Literal["attach", "detach"]
     path: AbsolutePath
-
-
-class _Terse(PlainSchema):
-    """Leaves out all that a model can do without, as its user pays for it on every turn."""
-
-    def generate(self, schema: Any, mode: Any = "validation") -> JsonDict:
-        whole = super().generate(schema, mode)
-        definitions = whole.pop("$defs", {})
-        # Not every client follows a reference.
-        for name, field in whole["properties"].items():
-            if "$ref" in field:
-                whole["properties"][name] = definitions[field["$ref"].rpartition("/")[2]]
-        return whole
-
-    def model_schema(self, schema: Any) -> JsonDict:
-        # A client that enforced additionalProperties would refuse the other spellings.
-        unwanted = ("title", "additionalProperties")
-        return {k: v for k, v in super().model_schema(schema).items() if k not in unwanted}
-
-    def default_schema(self, schema: Any) -> JsonDict:
-        return self.generate_inner(schema["schema"])

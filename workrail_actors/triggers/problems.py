@@ -1,4 +1,4 @@
-"""Saying what is wrong with triggers.yml: the line, the cause and the fix."""
+"""Error messages for triggers.yml, each with the line, the cause and the fix."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from workrail_actors.text import did_you_mean
+from workrail_actors.validation import yaml_error_message
 from workrail_actors.yaml_files import KeyPath, dotted
 
 _ENTRY = re.compile(r"\s*(?:- +)?(?P<key>\w+):\s*(?P<value>.*?)\s*")
@@ -20,7 +21,7 @@ _WITHOUT_EFFECT = ("queueType", "queueLabel")
 
 @dataclass(frozen=True, slots=True)
 class KeyProblem:
-    """Something about one place in a trigger. A fatal one takes that trigger out."""
+    """An error or a warning about one key of a trigger. A fatal one disables that trigger."""
 
     path: KeyPath
     message: str
@@ -39,9 +40,9 @@ def _quoted_form(line: str) -> str | None:
 
 
 def syntax_error(error: YAMLError, lines: list[str]) -> tuple[int, str]:
-    """The line and a message. It never quotes the parser's excerpt, which may show a secret."""
+    """Explain a YAML error, with its line. The parser's excerpt is left out: it may be secret."""
     if not isinstance(error, MarkedYAMLError) or error.problem_mark is None:
-        return 1, "not valid YAML: it holds a control character. Save it as plain UTF-8 text."
+        return 1, "not valid YAML: it contains a control character. Save it as plain UTF-8 text."
     if isinstance(error, DuplicateKeyError):
         return error.problem_mark.line + 1, "this key is already set above. Keep one of the two."
     # An unclosed quote, or a key with no space after it, is noticed lines after it began.
@@ -51,7 +52,7 @@ def syntax_error(error: YAMLError, lines: list[str]) -> tuple[int, str]:
     if re.match(r" *\t", line):
         fix = "Indent with spaces, not tabs."
     elif line.startswith("```"):
-        fix = "Remove the ``` lines, which came along from a Markdown page."
+        fix = "Remove the ``` lines, which were copied from a Markdown page."
     elif any(":\xa0" in near for near in lines[max(number - 1, 0) : number + 1]):
         fix = "There is a no-break space after a colon, here or on the line above. Retype it."
     elif item := re.fullmatch(r"\s*- +([@`%*!].*?)\s*", line):
@@ -67,7 +68,7 @@ def syntax_error(error: YAMLError, lines: list[str]) -> tuple[int, str]:
 
 
 def cut_by_comment(path: KeyPath, line: str) -> Iterator[KeyProblem]:
-    """Unquoted, `goal: Fix #12` means `Fix`."""
+    """Report a value that a comment cuts short: unquoted, `goal: Fix #12` means `Fix`."""
     entry = _ENTRY.fullmatch(line)
     if not entry or entry["key"] != path[-1] or entry["value"].startswith(tuple("'\"|>")):
         return
@@ -81,26 +82,14 @@ def cut_by_comment(path: KeyPath, line: str) -> Iterator[KeyProblem]:
 
 
 def invalid(error: ErrorDetails, entry: Any) -> KeyProblem:
+    """Explain a validation error in the trigger `entry`."""
     # A tagged union puts its tag into the path, where the file has no such key.
     path = [part for part in error["loc"] if part != entry.get("provider")]
-    name, cause = dotted(path), error["msg"].removeprefix("Value error, ").rstrip(".")
-    match error["type"]:
-        case "missing":
-            return KeyProblem(path, f"{name} is missing. Add it.")
-        case "literal_error":
-            allowed = re.findall(r"'(.*?)'", error["ctx"]["expected"])
-            hint = did_you_mean(str(error["input"]), allowed)
-            return KeyProblem(path, f"{name} must be one of {', '.join(allowed)}.{hint}")
-        case "model_type" | "dict_type":
-            return KeyProblem(path, f"{name} must be a block of indented `key: value` lines.")
-        case "string_type":
-            return KeyProblem(path, f"{name} must be text. Put the value in quotes.")
-        case _:
-            return KeyProblem(path, f"{name}: {cause}." if name else f"{cause}.")
+    return KeyProblem(path, yaml_error_message(error, dotted(path)))
 
 
 def unknown_keys(block: Any, kind: Any, path: KeyPath = ()) -> Iterator[KeyProblem]:
-    """Warn of the keys in `block` that the models within the annotation `kind` do not have."""
+    """Warn of each key in `block` that no model in the type annotation `kind` has."""
     models = list(_models_in(kind))
     if isinstance(block, list):
         for index, item in enumerate(block):

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Text, Url, Words
+from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Url, Words, YamlText
 from workrail_actors.domain.items import ForgeName, ItemKind
 from workrail_actors.errors import UserError
 from workrail_actors.settings import read_text
@@ -39,10 +39,10 @@ class GitHubAccess(ConfigBlock):
 
     forge: ClassVar[ForgeName] = "github"
 
-    repo: Text
+    repo: YamlText
     base_url: _BaseUrl = "https://api.github.com"
     token: Secret | None = None
-    app_id: Text | None = None
+    app_id: YamlText | None = None
     private_key: Secret | None = None
 
     @field_validator("repo")
@@ -94,7 +94,7 @@ class GitLabAccess(ConfigBlock):
 
     forge: ClassVar[ForgeName] = "gitlab"
 
-    project_id: Text
+    project_id: YamlText
     base_url: _BaseUrl = "https://gitlab.com"
     token: Secret
 
@@ -126,8 +126,8 @@ class ForgeFilters(ConfigBlock):
     not_labels: Words = ()
     exclude_authors: Words = ()
     allow_authors: Words = ()
-    reviewer_login: Text | None = None
-    mention: Text = "@worktrain"
+    reviewer_login: YamlText | None = None
+    mention: YamlText = "@worktrain"
 
     @classmethod
     def event_names(cls) -> dict[str, ForgeEvent]:
@@ -216,8 +216,8 @@ class GitLabPulls(GitLabAccess, ForgeFilters):
 
 class Schedule(ConfigBlock):
     provider: Literal["schedule"]
-    cron: Text
-    timezone: Text = "UTC"
+    cron: YamlText
+    timezone: YamlText = "UTC"
 
     @field_validator("cron")
     @classmethod

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Text
+from workrail_actors.domain.fields import ConfigBlock, Count, Secret, YamlText
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.triggers.sources import TriggerSource
 
@@ -28,20 +28,20 @@ def _path_segment(name: str) -> str:
 
 
 class DispatchCondition(ConfigBlock):
-    payload_path: Text
-    equals: Text
+    payload_path: YamlText
+    equals: YamlText
 
 
 class Trigger(RunSettings):
-    id: Annotated[Text, AfterValidator(_path_segment)]
+    id: Annotated[YamlText, AfterValidator(_path_segment)]
     provider: Provider
     source: TriggerSource | None = None
-    workflow_id: Text
-    workspace_name: Text | None = None
-    goal: Text | None = None
-    goal_template: Text | None = None
+    workflow_id: YamlText
+    workspace_name: YamlText | None = None
+    goal: YamlText | None = None
+    goal_template: YamlText | None = None
     hmac_secret: Secret | None = None
-    context_mapping: dict[Text, Text] = Field(default_factory=dict)
+    context_mapping: dict[YamlText, YamlText] = Field(default_factory=dict)
     dispatch_condition: DispatchCondition | None = None
     concurrency_mode: Literal["serial", "parallel"] = "serial"
     max_queue_depth: Count | None = None

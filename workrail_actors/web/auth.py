@@ -19,6 +19,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.private_files import private_opener
 from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.store.runs import UnknownRun
+from workrail_actors.validation import error_summary
 from workrail_actors.web.bodies import Refusal
 
 _RELAY_HEADERS = ("origin", "forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
@@ -125,8 +126,7 @@ def errors_as_refusals() -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-        raise Refusal(400, "; ".join(faults), success=False) from error
+        raise Refusal(400, error_summary(error), success=False) from error
     except UserError as error:
         raise Refusal(_STATUSES.get(type(error), 400), str(error), success=False) from error
 

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError
 
-from workrail_actors.workflows.mismatches import mismatches
-from workrail_actors.workflows.schema import schema_of
+from workrail_actors.validation import mismatches, schema_of
 from workrail_actors.workflows.shapes import Some, StrictModel, Text, Text64, Text512, length, whole
 from workrail_actors.yaml_files import dotted
 

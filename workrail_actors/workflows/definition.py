@@ -39,6 +39,16 @@ SLUG = "^[a-z][a-z0-9_-]*$"
 SLOT_ID = "^[a-z][a-z0-9_]*$"
 IDENTIFIER = "^[A-Za-z_$][A-Za-z0-9_$]*$"
 FUNCTION_REFERENCE = r"^[A-Za-z_$][A-Za-z0-9_$]*\(\)$"
+# Each pattern in words, for error messages.
+PATTERN_HINTS = {
+    SEMVER: "three numbers, such as 1.0.0",
+    WORKFLOW_ID: "lower-case letters, digits, - and _, with one dot at most",
+    STEP_ID: "only lower-case letters, digits and -",
+    SLUG: "a lower-case letter, then lower-case letters, digits, - and _",
+    SLOT_ID: "a lower-case letter, then lower-case letters, digits and _",
+    IDENTIFIER: "a letter, then letters, digits and _",
+    FUNCTION_REFERENCE: "the form name()",
+}
 
 StepId = Annotated[str, Field(pattern=STEP_ID), length(3, 64)]
 Identifier = Annotated[str, Field(pattern=IDENTIFIER)]

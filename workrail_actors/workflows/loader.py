@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from workrail_actors.validation import mismatches
 from workrail_actors.workflows.compiler import FindRoutine, call_problems
-from workrail_actors.workflows.definition import Definition
+from workrail_actors.workflows.definition import PATTERN_HINTS, Definition
 from workrail_actors.workflows.document import Document
-from workrail_actors.workflows.mismatches import mismatches
 from workrail_actors.workflows.problems import InvalidWorkflow, Location, Problem
 from workrail_actors.workflows.validation import structural_problems
 
@@ -40,7 +40,9 @@ def read_definition(text: str, origin: str, routine: FindRoutine | None = None) 
     try:
         definition = Definition.of(data, document)
     except ValidationError as error:
-        problems = mismatches(error, Definition)
+        problems = [
+            Problem(m.path, m.cause, m.fix) for m in mismatches(error, Definition, PATTERN_HINTS)
+        ]
         definition = _valid_part(data, [problem.path for problem in problems], document)
     if definition:
         problems += structural_problems(definition)

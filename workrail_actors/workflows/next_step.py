@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass, replace
 
+from workrail_actors.validation import type_name
 from workrail_actors.workflows.compiled import Loop, Step, Workflow
 from workrail_actors.workflows.conditions import Context, describe, holds
 from workrail_actors.workflows.state import State, current_loop, with_loop_variables
-from workrail_actors.workflows.values import clipped, compact, is_number, type_name
+from workrail_actors.workflows.values import clipped, compact, is_number
 
 
 @dataclass(frozen=True, slots=True)

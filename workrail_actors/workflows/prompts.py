@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Mapping
 
+from workrail_actors.validation import type_name
 from workrail_actors.workflows.conditions import Context
 from workrail_actors.workflows.definition import BlockValue, RefPart, StandardStep
-from workrail_actors.workflows.values import shown, type_name
+from workrail_actors.workflows.values import shown
 
 BINDING = re.compile(r"\{\{wr\.bindings\.([^{}\s]+)\}\}")
 

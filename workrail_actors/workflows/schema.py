@@ -4,40 +4,13 @@
 """
 
 import json
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-from pydantic.json_schema import GenerateJsonSchema
-
+from workrail_actors.validation import PlainSchema, schema_of
 from workrail_actors.workflows.definition import Definition
 
 SCHEMA_FILE = Path(__file__).with_name("workflow.schema.json")
-
-
-class PlainSchema(GenerateJsonSchema):
-    """Without the nulls, empty defaults and titles that pydantic adds."""
-
-    def nullable_schema(self, schema: Any) -> dict[str, Any]:
-        # In these models None means absent.
-        return self.generate_inner(schema["schema"])
-
-    def default_schema(self, schema: Any) -> dict[str, Any]:
-        if schema.get("default") in (None, (), ""):
-            return self.generate_inner(schema["schema"])
-        return super().default_schema(schema)
-
-    def tagged_union_schema(self, schema: Any) -> dict[str, Any]:
-        return {"anyOf": super().tagged_union_schema(schema)["oneOf"]}
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
-@cache
-def schema_of(model: type[BaseModel]) -> dict[str, Any]:
-    return model.model_json_schema(schema_generator=PlainSchema)
 
 
 def json_schema() -> dict[str, Any]:

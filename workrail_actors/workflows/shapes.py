@@ -1,4 +1,4 @@
-"""The building blocks of the format's models, which are as strict as JSON's own types."""
+"""The base model and field types of the workflow format. No value is coerced to another type."""
 
 import json
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def _refuse_repeats(items: Sequence[object]) -> Sequence[object]:
 
 
 def whole(value: object) -> object:
-    """JSON has one kind of number, so 3.0 is 3."""
+    """Turn 3.0 into 3, as JSON does not tell them apart."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from workrail_actors.text import did_you_mean
+from workrail_actors.validation import type_name
 from workrail_actors.workflows.contracts import CONTRACTS
 from workrail_actors.workflows.criteria import criteria_problems
 from workrail_actors.workflows.definition import (
@@ -21,7 +22,7 @@ from workrail_actors.workflows.definition import (
 from workrail_actors.workflows.limits import MAX_STEPS
 from workrail_actors.workflows.problems import Location, Problem
 from workrail_actors.workflows.prompts import BINDING, FEATURES, REFS, prompt_of
-from workrail_actors.workflows.values import compact, type_name
+from workrail_actors.workflows.values import compact
 
 ROUTINE_PREFIX = "wr.templates.routine."
 TOO_MANY_STEPS = Problem(

@@ -89,22 +89,6 @@ def _number_text(number: float) -> str:
     return f"{exact:e}"
 
 
-def type_name(value: object) -> str:
-    match value:
-        case None:
-            return "null"
-        case bool():
-            return "boolean"
-        case int() | float():
-            return "number"
-        case str():
-            return "string"
-        case list():
-            return "array"
-        case _:
-            return "object"
-
-
 def clipped(text: str, limit: int) -> str:
     """The text in at most `limit` bytes of UTF-8, ending in dots if it was cut."""
     encoded = text.encode(errors="replace")
