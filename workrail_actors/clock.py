@@ -3,10 +3,12 @@
 import threading
 import time
 from datetime import UTC, datetime
+from itertools import pairwise
 
 from workrail_actors.cancel import Cancel
 
 DAY_S = 86_400
+_UNITS = ((DAY_S, "d"), (3600, "h"), (60, "m"), (1, "s"))
 
 
 class Clock:
@@ -29,11 +31,7 @@ def utc_day(seconds: float) -> str:
 def span(seconds: float) -> str:
     """Format a duration in at most two units, such as `2h 5m`."""
     whole = max(round(seconds), 0)
-    for size, unit, small_size, small in (
-        (DAY_S, "d", 3600, "h"),
-        (3600, "h", 60, "m"),
-        (60, "m", 1, "s"),
-    ):
+    for (size, unit), (small_size, small) in pairwise(_UNITS):
         if whole >= size:
             count, rest = whole // size, whole % size // small_size
             return f"{count}{unit} {rest}{small}" if rest else f"{count}{unit}"

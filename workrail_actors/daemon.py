@@ -15,7 +15,7 @@ import pykka
 
 from workrail_actors import __version__
 from workrail_actors.actors import start_tree
-from workrail_actors.actors.courier import courier_spec
+from workrail_actors.actors.courier import Courier
 from workrail_actors.actors.janitor import Janitor
 from workrail_actors.actors.router import Router
 from workrail_actors.actors.web import Web, listen
@@ -101,11 +101,11 @@ class Daemon:
         service.log.emit(events.DaemonStarted(self.port, folder, os.getpid(), __version__))
         restart_pollers(service)
         core = [
-            self._router(),
-            courier_spec(service),
-            ActorSpec("janitor", lambda new: Janitor.start(new, service), self._janitor_given_up),
-            ActorSpec("web", lambda new: Web.start(new, webhooks, listener)),
-            ActorSpec("console", lambda new: Web.start(new, control, console)),
+            Router.spec("router", service),
+            Courier.spec("courier", service),
+            Janitor.spec("janitor", service, on_give_up=self._janitor_given_up),
+            Web.spec("web", webhooks, listener),
+            Web.spec("console", control, console),
         ]
         service.tree.start(with_watchdog(core, service.tree, config.settings))
         addresses = {"port": self.port, "consolePort": console.getsockname()[1]}
@@ -120,12 +120,8 @@ class Daemon:
         console = self._cleanup.enter_context(listen("127.0.0.1", 0, "WORKRAIL_CONSOLE_PORT"))
         control = control_app(service, self._token())
         service.store.write(lifecycle.requeue_running)
-        service.tree.start(
-            [
-                self._router(run_id),
-                ActorSpec("console", lambda new: Web.start(new, control, console)),
-            ]
-        )
+        router = Router.spec("router", service, run_id)
+        service.tree.start([router, Web.spec("console", control, console)])
         self._lock.publish({"consolePort": console.getsockname()[1]})
 
     def reload(self) -> None:
@@ -152,8 +148,8 @@ class Daemon:
                 self._retry_parked()
             service.log.emit(events.ConfigReloaded(len(config.triggers)))
         service.tree.restart_given_up()
-        service.tree.replace("router", self._router())
-        service.tree.replace("courier", courier_spec(service))
+        service.tree.replace("router", Router.spec("router", service))
+        service.tree.replace("courier", Courier.spec("courier", service))
 
     def log_actors(self) -> None:
         for state in self.service.tree.states_and_stacks():
@@ -189,9 +185,6 @@ class Daemon:
         self.service.tree.stop(self.last_event)
         self._cleanup.close()
 
-    def _router(self, only_root: str | None = None) -> ActorSpec:
-        return ActorSpec("router", lambda new: Router.start(new, self.service, only_root))
-
     def _janitor_given_up(self, cause: str) -> None:
         self.service.notify(f"Old files are not being pruned ({cause}). Reload to try again.")
 
@@ -205,10 +198,9 @@ class Daemon:
 
     def _report_config(self) -> None:
         config = self.service.config
-        unsandboxed = [trigger.id for trigger in config.triggers.values() if trigger.sandbox.off]
         for message in config.warnings:
             self._warn(message)
-        for name in unsandboxed:
+        for name in (name for name, trigger in config.triggers.items() if trigger.sandbox.off):
             self._warn(f"Trigger {name!r} has `sandbox: off`: its agent can do all that you can.")
         threading.Thread(target=self._warm_up, name="warm-up", daemon=True).start()
 
@@ -254,9 +246,7 @@ def restart_pollers(service: RunService) -> None:
         for trigger in service.config.triggers.values()
         if trigger.source
     }
-    running = {
-        actor.name for actor in service.tree.actors() if actor.name.startswith(poller_name(""))
-    }
+    running = {a.name for a in service.tree.actors() if a.name.startswith(poller_name(""))}
     for name in running | specs.keys():
         service.tree.replace(name, specs.get(name))
 

@@ -20,7 +20,7 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.settings import Settings
 from workrail_actors.text import one_line
 
-TIMEOUT_SECONDS = 30
+TIMEOUT_S = 30
 MAX_RESPONSE_BYTES = 32 * 1024 * 1024
 MAX_REDIRECTS = 5
 
@@ -34,7 +34,8 @@ def ca_bundle(settings: Settings) -> str | None:
 def proxy_for(settings: Settings, url: str) -> str | None:
     """The URL of the proxy to send this request through, or None to connect directly."""
     proxy = _proxy(settings, urlsplit(url).scheme)
-    return proxy if proxy and not _matches_no_proxy(url, _no_proxy(settings)) else None
+    no_proxy = _first_set(settings, "no_proxy", "NO_PROXY")
+    return proxy if proxy and not _matches_no_proxy(url, no_proxy) else None
 
 
 def git_network_environment(settings: Settings) -> dict[str, str]:
@@ -42,7 +43,7 @@ def git_network_environment(settings: Settings) -> dict[str, str]:
     variables = {
         "http_proxy": _proxy(settings, "http"),
         "https_proxy": _proxy(settings, "https"),
-        "no_proxy": _no_proxy(settings),
+        "no_proxy": _first_set(settings, "no_proxy", "NO_PROXY"),
     }
     if bundle := ca_bundle(settings):
         name = "GIT_SSL_CAPATH" if Path(bundle).is_dir() else "GIT_SSL_CAINFO"
@@ -58,10 +59,6 @@ def _proxy(settings: Settings, scheme: str) -> str:
     names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
     proxy = _first_set(settings, *names)
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-def _no_proxy(settings: Settings) -> str:
-    return _first_set(settings, "no_proxy", "NO_PROXY")
 
 
 def _matches_no_proxy(url: str, no_proxy: str) -> bool:
@@ -106,9 +103,9 @@ class HttpRefused(HttpError):
         super().__init__(message, status)
         self.body = body
 
-    @property
-    def gone(self) -> bool:
-        return self.status in (404, 410)
+
+class Gone(HttpRefused):
+    """A forge answered 404 or 410."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,14 +135,10 @@ class HttpResponse:
 class HttpClient:
     """Sends requests that can be cancelled and have a deadline. It never retries."""
 
-    def __init__(
-        self, settings: Settings, cancel: Cancel, timeout: float = TIMEOUT_SECONDS
-    ) -> None:
+    def __init__(self, settings: Settings, cancel: Cancel, timeout: float = TIMEOUT_S) -> None:
         import requests
 
-        self._settings = settings
-        self._cancel = cancel
-        self._timeout = timeout
+        self._settings, self._cancel, self._timeout = settings, cancel, timeout
         self._session = requests.Session()
         # requests would miss the settings in .env, and let ~/.netrc replace our credentials.
         self._session.trust_env = False

@@ -66,9 +66,8 @@ def holder(path: Path) -> dict[str, Any] | None:
 
 
 def _unusable(path: Path, error: OSError) -> UserError:
-    return UserError(
-        f"{path}: {error.strerror}. {path.parent} must be a folder that you can write."
-    )
+    fix = f"{path.parent} must be a folder that you can write."
+    return UserError(f"{path}: {error.strerror}. {fix}")
 
 
 def _try_lock(file: TextIO, mode: int) -> bool:

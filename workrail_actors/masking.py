@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from workrail_actors.text import printable, well_formed
+from workrail_actors.text import map_strings, printable, well_formed
 
 MASK = "[secret]"
 # Masking a shorter value would garble ordinary words, and reveal the value by doing so.
@@ -36,15 +36,7 @@ class Masker:
 
     def json(self, value: Any) -> Any:
         """Copy a JSON value, with every string masked and made valid for UTF-8."""
-        match value:
-            case str():
-                return self.text(well_formed(value))
-            case dict():
-                return {self.json(key): self.json(inner) for key, inner in value.items()}
-            case list() | tuple():
-                return [self.json(inner) for inner in value]
-            case _:
-                return value
+        return map_strings(value, lambda text: self.text(well_formed(text)), keys=True)
 
 
 class _MaskingFormatter(logging.Formatter):

@@ -36,9 +36,7 @@ DEFAULT_PORTS = {
     "WORKRAIL_CONSOLE_PORT": 3456,
     "WORKRAIL_HTTP_PORT": 3100,
 }
-_FLAGS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(
-    ("false", "0", "no", "off"), False
-)
+_TRUE, _FALSE = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,9 +94,9 @@ class Settings:
 
     def flag(self, name: str, default: bool) -> bool:
         value = self.get(name).strip().lower()
-        if value and value not in _FLAGS:
+        if value and value not in _TRUE + _FALSE:
             raise self._invalid(name, "true or false")
-        return _FLAGS.get(value, default)
+        return value in _TRUE if value else default
 
     def number(self, name: str, default: float) -> float:
         try:

@@ -2,8 +2,9 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
+from typing import Any
 
 # C0 and C1 controls except tab and newline, bidirectional overrides, and lone surrogates.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -36,6 +37,16 @@ def head_and_tail(text: str, limit: int) -> str:
     half = limit // 2
     left_out = len(text) - 2 * half
     return f"{text[:half]}\n[... {left_out:,} characters left out ...]\n{text[len(text) - half :]}"
+
+
+def map_strings(value: Any, change: Callable[[str], str], keys: bool = False) -> Any:
+    """Copy a JSON value with `change` applied to each string, and with `keys` to each key too."""
+    if isinstance(value, dict):
+        names = (map_strings(name, change) for name in value) if keys else value
+        return dict(zip(names, map_strings([*value.values()], change, keys), strict=True))
+    if isinstance(value, list | tuple):
+        return [map_strings(inner, change, keys) for inner in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def paragraphs(*parts: str | None) -> str:

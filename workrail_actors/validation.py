@@ -84,22 +84,13 @@ def error_summary(error: ValidationError) -> str:
     )
 
 
-def type_name(value: object) -> str:
-    match value:
-        case None:
-            return "null"
-        case bool():
-            return "boolean"
-        case int() | float():
-            return "number"
-        case str():
-            return "string"
-        case list():
-            return "array"
-        case _:
-            return "object"
-
-
+_TYPE_NAMES = (
+    (type(None), "null"),
+    (bool, "boolean"),
+    ((int, float), "number"),
+    (str, "string"),
+    (list, "array"),
+)
 _WANTED_TYPES = {
     "string_type": "text in quotes",
     "bool_type": "true or false, without quotes",
@@ -109,6 +100,11 @@ _WANTED_TYPES = {
     "dict_type": "an object",
     "model_type": "an object",
 }
+
+
+def type_name(value: object) -> str:
+    """The JSON name of a value's type."""
+    return next((name for kind, name in _TYPE_NAMES if isinstance(value, kind)), "object")
 
 
 class Mismatch(NamedTuple):
@@ -166,9 +162,8 @@ def _reword(detail: ErrorDetails, model: type[BaseModel], hints: Mapping[str, st
             cause = f"This repeats item {limits['first']}."
             return Mismatch((*path, limits["again"]), cause, "Remove one of them.")
         case kind if kind in _WANTED_TYPES:
-            return Mismatch(
-                path, f"{quoted} is of the wrong type.", f"Write {_WANTED_TYPES[kind]}."
-            )
+            wanted = _WANTED_TYPES[kind]
+            return Mismatch(path, f"{quoted} is of the wrong type.", f"Write {wanted}.")
         case _:
             wanted = detail["msg"].replace("Input should", "It must")
             return Mismatch(path, f"{quoted} is not allowed.", f"{wanted}.")

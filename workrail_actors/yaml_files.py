@@ -45,11 +45,9 @@ def line_of(document: Any, path: KeyPath) -> int:
     """The 1-based line of the deepest part of `path` that the document has."""
     line, node = 0, document
     for key in path:
-        if not isinstance(node, CommentedMap | CommentedSeq):
-            break
         # A key that came from a YAML merge (`<<`) has no position in this map.
-        position = (node.lc.data or {}).get(key)
-        if position is None:
+        positions = node.lc.data if isinstance(node, CommentedMap | CommentedSeq) else None
+        if not (position := (positions or {}).get(key)):
             break
         line, node = position[0], node[key]
     return line + 1

@@ -9,7 +9,7 @@ from tests.support.openapi import check_calls
 from tests.support.repository import GitServer, git
 from tests.support.shop import hand_off
 from tests.support.waiting import eventually
-from workrail_actors.forges.base import marked
+from workrail_actors.forges.markers import marked
 
 FIX = bash("echo new > app.py")
 CREATE = "/(pulls|merge_requests)$"

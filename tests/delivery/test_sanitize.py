@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from workrail_actors.delivery.sanitize import sanitize
-from workrail_actors.forges.base import marked_run, marker
+from workrail_actors.forges.markers import marked_run, marker
 
 PIECES = ["/close", "/", "\r", "\n", " ", "@", "all", "fixes", "#7", "```", "~~~~", "x", "\u202e"]
 

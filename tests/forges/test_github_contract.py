@@ -10,7 +10,7 @@ from tests.support.github import FakeGitHub, github_delivery
 from tests.support.openapi import check_calls, octokit_json
 from tests.support.waiting import eventually
 from tests.support.watching import SECRET, Watching, forge_trigger
-from workrail_actors.forges.base import parse_time
+from workrail_actors.forges.api import parse_time
 from workrail_actors.store import intake, trigger_state
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.forge import MAINTAINER, OPERATOR, STRANGER
 from tests.support.watching import SECRET, forge_trigger
-from workrail_actors.forges.base import marked
+from workrail_actors.forges.markers import marked
 from workrail_actors.store import trigger_state
 
 on_github = pytest.mark.parametrize("forge", ["github"], indirect=True)

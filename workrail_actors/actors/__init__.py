@@ -7,7 +7,6 @@ from workrail_actors.actors.logger import Logger
 from workrail_actors.actors.store import Store
 from workrail_actors.clock import Clock
 from workrail_actors.lock import Lock
-from workrail_actors.supervision.actor import ActorSpec
 from workrail_actors.supervision.tree import Tree
 
 
@@ -21,9 +20,6 @@ def start_tree(
     """Start a supervisor tree with the two actors that every process needs: Logger and Store."""
     tree = Tree(database, lock, on_fatal, clock)
     tree.start(
-        [
-            ActorSpec("logger", lambda new: Logger.start(new, tree.log, events_dir, tree.masker)),
-            ActorSpec("store", lambda new: Store.start(new, tree.store)),
-        ]
+        [Logger.spec("logger", tree.log, events_dir, tree.masker), Store.spec("store", tree.store)]
     )
     return tree

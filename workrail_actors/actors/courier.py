@@ -5,14 +5,10 @@ from functools import partial
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import deliveries
 from workrail_actors.store.database import RETRY_S, StoreUnavailable
-from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor, Wake
+from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 
 # The longest wait between checks, because wall-clock time jumps when a machine sleeps.
 CHECK_EVERY_S = 30
-
-
-def courier_spec(service: RunService) -> ActorSpec:
-    return ActorSpec("courier", lambda incarnation: Courier.start(incarnation, service))
 
 
 class Courier(SupervisedActor[Wake]):

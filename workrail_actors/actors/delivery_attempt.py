@@ -33,13 +33,9 @@ def attempt_spec(service: RunService, seq: int) -> ActorSpec:
         with service.store.reading() as db:
             delivery = deliveries.get(db, seq)
         failure = UserError(f"It kept crashing: {cause}")
-        retry_write(
-            partial(_record_outcome, service, delivery, failure), service.tree.stopping.wait
-        )
+        retry_write(lambda: _record_outcome(service, delivery, failure), service.tree.stopping.wait)
 
-    return ActorSpec(
-        name, lambda incarnation: DeliveryAttempt.start(incarnation, service, seq), give_up
-    )
+    return DeliveryAttempt.spec(name, service, seq, on_give_up=give_up)
 
 
 class DeliveryAttempt(SupervisedActor[Never]):
@@ -54,11 +50,8 @@ class DeliveryAttempt(SupervisedActor[Never]):
         # If interrupted, the delivery stays `sending`, and is retried at the next start.
         with self.waiting(), suppress(Cancelled, StoreUnavailable):
             if ctx.delivery.state == "sending":
-                outcome = self._attempt(ctx)
-                retry_write(
-                    partial(_record_outcome, service, ctx.delivery, outcome),
-                    self.incarnation.cancel.wait,
-                )
+                record = partial(_record_outcome, service, ctx.delivery, self._attempt(ctx))
+                retry_write(record, self.incarnation.cancel.wait)
         self.stop()
 
     def _attempt(self, ctx: DeliveryContext) -> Receipt | Exception:
@@ -100,22 +93,18 @@ class DeliveryAttempt(SupervisedActor[Never]):
                 service.put_in_inbox(text.short_message(ctx), run, ctx.delivery.id)
                 return Receipt("in the inbox")
             case DeliveryKind.CHAIN:
-                return self._start_chained_run(ctx)
+                admission = service.submit_after(chain.next_request(ctx), ctx.checkout)
+                if isinstance(admission, intake.QueueFull):
+                    raise TryLater(f"The queue is full, with {admission.depth} runs.")
+                return Receipt(f"run {admission.run.id[:8]}")
             case _:
                 assert_never(kind)
-
-    def _start_chained_run(self, ctx: DeliveryContext) -> Receipt:
-        admission = self._service.submit_after(chain.next_request(ctx), ctx.checkout)
-        if isinstance(admission, intake.QueueFull):
-            raise TryLater(f"The queue is full, with {admission.depth} runs.")
-        return Receipt(f"run {admission.run.id[:8]}")
 
 
 def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exception) -> None:
     """Store an attempt's outcome, end the run if nothing is left to deliver, and emit events."""
-    now, again_at = service.clock.now(), None
-    if isinstance(outcome, Exception):
-        again_at = retry_at(outcome, sent.attempts, now)
+    now = service.clock.now()
+    again_at = retry_at(outcome, sent.attempts, now) if isinstance(outcome, Exception) else None
     error = service.tree.masker.json(str(outcome))
 
     def record(db: Db) -> tuple[Run, list[Run]]:

@@ -45,13 +45,8 @@ class Poller(SupervisedActor[Poll | Wake]):
         super().__init__(incarnation)
         self._service, self._trigger, self._source = service, trigger, source
         self._since = since
-        self._connection = ForgeConnection(
-            source,
-            service.config.settings,
-            service.tree.masker,
-            incarnation.cancel,
-            service.clock.now,
-        )
+        settings, masker, now = service.config.settings, service.tree.masker, service.clock.now
+        self._connection = ForgeConnection(source, settings, masker, incarnation.cancel, now)
         self._last_error = ""
         self._hint_retries = iter(HINT_RETRIES_S)
 
@@ -72,9 +67,8 @@ class Poller(SupervisedActor[Poll | Wake]):
         except (HttpError, NoRoomInQueue, StoreUnavailable) as error:
             self._report(error)
         if isinstance(message, Poll):
-            self._service.tree.tell_later(
-                self.incarnation, self._source.poll_interval_seconds, Poll()
-            )
+            interval_s = self._source.poll_interval_seconds
+            self._service.tree.tell_later(self.incarnation, interval_s, Poll())
 
     def _poll(self, all_items: bool) -> None:
         service, trigger_id = self._service, self._trigger.id
@@ -86,24 +80,17 @@ class Poller(SupervisedActor[Poll | Wake]):
             # Store the start time first, so that events during a forge outage still count.
             stored = first = TriggerState(trigger_id, None, self._since)
             service.store.write(lambda db: trigger_state.save(db, first))
+        source, triggers, store = self._source, service.config.triggers, service.store
         poll = RepositoryPoll(
-            self._trigger,
-            self._source,
-            service.config.triggers,
-            self._connection,
-            service.store,
-            service.clock,
-            self._inherited,
+            self._trigger, source, triggers, self._connection, store, service.clock, self._inherited
         )
         watch = poll.current_watch(stored, self._since)
         if watch is not stored:
             service.store.write(lambda db: trigger_state.reset(db, watch))
         if watch.cursor is None:
-            baseline = poll.baseline(watch)
-            service.store.write(
-                lambda db: trigger_state.save_item_memories(
-                    db, trigger_id, self._source.kind, baseline
-                )
+            items = poll.baseline(watch)
+            store.write(
+                lambda db: trigger_state.save_item_memories(db, trigger_id, source.kind, items)
             )
         if not self._commit_all(poll.check_hinted(watch)):
             self._hint_retries = iter(HINT_RETRIES_S)
@@ -135,9 +122,8 @@ class Poller(SupervisedActor[Poll | Wake]):
     def _commit(self, result: ItemResult) -> None:
         service, masker, trigger_id = self._service, self._service.tree.masker, self._trigger.id
         decisions = tuple(replace(r, reason=masker.json(r.reason)) for r in result.decisions)
-        transaction = ItemTransaction(
-            trigger_id, replace(result, decisions=decisions), service.clock.now()
-        )
+        result = replace(result, decisions=decisions)
+        transaction = ItemTransaction(trigger_id, result, service.clock.now())
         service.submit(
             *transaction.requests,
             before=transaction.cancel_outdated_runs,
@@ -154,9 +140,8 @@ class Poller(SupervisedActor[Poll | Wake]):
         left = quota.remaining if quota else None
         trigger_state.save(db, replace(watch, cursor=cursor, polled_at=now, error=None, quota=left))
         trigger_state.prune_closed_items(db, watch.trigger_id, cursor)
-        trigger_state.prune_decisions(
-            db, watch.trigger_id, now, self._service.config.retention_days
-        )
+        retention_days = self._service.config.retention_days
+        trigger_state.prune_decisions(db, watch.trigger_id, now, retention_days)
 
     def _report(self, error: Exception) -> None:
         """Report each new error once, so that an outage does not fill the log."""
@@ -168,11 +153,7 @@ class Poller(SupervisedActor[Poll | Wake]):
         service.log.emit(PollFailed(message), None, trigger_id)
         with suppress(StoreUnavailable):
             service.store.write(lambda db: trigger_state.set_error(db, trigger_id, message))
-            if _needs_the_operator(error):
+            refused = isinstance(error, HttpError) and error.status in (401, 403, 404)
+            if refused and not isinstance(error, RateLimited):  # only the operator can fix it
                 topic = f"{utc_day(service.clock.now())} poll {trigger_id}"
                 service.notify(f"Trigger {trigger_id!r} cannot poll: {message}", topic=topic)
-
-
-def _needs_the_operator(error: Exception) -> bool:
-    limited = isinstance(error, RateLimited)
-    return isinstance(error, HttpError) and error.status in (401, 403, 404) and not limited

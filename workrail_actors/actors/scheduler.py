@@ -39,11 +39,8 @@ class Scheduler(SupervisedActor[Wake]):
         with service.store.reading() as db:
             stored = trigger_state.load(db, trigger_id)
         subject = subject_of(self._schedule)
-        watch = (
-            stored
-            if stored and stored.subject == subject
-            else TriggerState(trigger_id, subject, now)
-        )
+        is_current = stored and stored.subject == subject
+        watch = stored if stored and is_current else TriggerState(trigger_id, subject, now)
         if watch is not stored:
             service.store.write(lambda db: trigger_state.reset(db, watch))
         tick = next_tick(self._schedule, watch.cursor or watch.started_at)

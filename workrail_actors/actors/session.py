@@ -41,14 +41,10 @@ def session_spec(service: RunService, run_id: str) -> ActorSpec:
     def hang(timeout_s: float) -> None:
         detail = f"The run made no progress for {timeout_s:g} s, outside any model call or command."
         service.log.emit(AgentStuck("stall", detail), run_id)
-        retry_write(
-            partial(service.end, run_id, Ended(RunState.STUCK, "stall", detail)),
-            service.tree.stopping.wait,
-        )
+        end = partial(service.end, run_id, Ended(RunState.STUCK, "stall", detail))
+        retry_write(end, service.tree.stopping.wait)
 
-    return ActorSpec(
-        name, lambda incarnation: Session.start(incarnation, service, run_id), give_up, hang
-    )
+    return Session.spec(name, service, run_id, on_give_up=give_up, on_hang=hang)
 
 
 class Session(SupervisedActor[TakeTurn]):
@@ -123,15 +119,13 @@ class Session(SupervisedActor[TakeTurn]):
     def _save_outcome(self, outcome: Parked | Ended) -> None:
         service, run = self._service, self._run
         self._outcome_saved = True
-        change = (
-            partial(service.park, run, outcome)
-            if isinstance(outcome, Parked)
-            else partial(service.end, run.id, outcome)
-        )
         # If the write fails, the run stays `running`, and is resumed at the next start.
         with self.waiting(), suppress(StoreUnavailable):
             self._cleanup.close()
-            retry_write(change, self.incarnation.cancel.wait)
+            if isinstance(outcome, Parked):
+                retry_write(lambda: service.park(run, outcome), self.incarnation.cancel.wait)
+            else:
+                retry_write(lambda: service.end(run.id, outcome), self.incarnation.cancel.wait)
 
     def on_stop(self) -> None:
         if not self._outcome_saved:  # the stop came between two turns

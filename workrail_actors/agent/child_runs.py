@@ -55,11 +55,8 @@ def spawn_agent(
     journal.stage(lambda db: spending.add_time(db, run.id, max(c.active_s for c in children)))
     with ctx.store.reading() as db:
         results = [_result(db, child) for child in children]
-    answer = (
-        {"kind": "parallel", "results": results}
-        if call.agents
-        else {"kind": "single", **results[0]}
-    )
+    kind = "parallel" if call.agents else "single"
+    answer = {"kind": kind, **({"results": results} if call.agents else results[0])}
     return ToolResult(json.dumps(answer, ensure_ascii=False))
 
 

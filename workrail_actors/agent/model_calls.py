@@ -87,9 +87,8 @@ class ModelCaller:
         if isinstance(answer, Reply):
             journal.stage(lambda db: spending.count_turn(db, journal.run.id))
             names = tuple(call["name"] for call in calls_in(answer.content))
-            journal.announce(
-                LlmTurnCompleted(answer.stop_reason, round(cost, 6), names, **asdict(usage))
-            )
+            event = LlmTurnCompleted(answer.stop_reason, round(cost, 6), names, **asdict(usage))
+            journal.announce(event)
             return answer
         # A failed call's time is not counted, unless it streamed until the run's time ran out.
         if journal.uncounted_s < limit_s or not usage.total:

@@ -10,7 +10,7 @@ from typing import Any
 from workrail_actors.private_files import private_opener
 from workrail_actors.settings import Settings, read_text
 from workrail_actors.store.progress import StepRecord
-from workrail_actors.text import head_and_tail
+from workrail_actors.text import head_and_tail, paragraphs
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds, PathRule, real
 from workrail_actors.workspace.sandbox.files import open_file
 
@@ -133,25 +133,22 @@ def system_prompt(
     checks: Sequence[str] = (),
 ) -> str:
     recaps = "".join(f"\n{s.step_id}: {s.notes[:_RECAP_LENGTH]}\n" for s in steps[-_RECAPS:])
-    parts = [
+    return paragraphs(
         _PREAMBLE.format(bounds=bounds),
         f"<workrail_session_state>{recaps}</workrail_session_state>",
         f"## Agent Rules and Philosophy\n{soul}",
         f"## Workspace: {workspace}",
-    ]
-    if setup:
-        parts.append(_command_list("The host has already run here:", setup))
-    if checks:
-        parts.append(_command_list("The last step is accepted only if these pass:", checks))
-    if instructions:
-        parts += ["## Workspace Context (from AGENTS.md / CLAUDE.md)", *_within_limit(instructions)]
-    if reference_urls:
-        parts.append("## Reference documents\n" + "\n".join(f"- {url}" for url in reference_urls))
-    return "\n\n".join(parts)
+        _listed("The host has already run here:", "$", setup),
+        _listed("The last step is accepted only if these pass:", "$", checks),
+        "## Workspace Context (from AGENTS.md / CLAUDE.md)" if instructions else None,
+        *_within_limit(instructions),
+        _listed("## Reference documents", "-", reference_urls),
+    )
 
 
-def _command_list(heading: str, commands: Sequence[str]) -> str:
-    return "\n".join([heading, *(f"$ {command}" for command in commands)])
+def _listed(heading: str, bullet: str, entries: Sequence[object]) -> str:
+    """A list under its heading, or "" if it has no entries."""
+    return "\n".join([heading, *(f"{bullet} {entry}" for entry in entries)]) if entries else ""
 
 
 def _within_limit(instructions: Mapping[str, str]) -> list[str]:
@@ -185,21 +182,18 @@ def first_message(
     operator_messages: Sequence[str],
 ) -> str:
     """The first message of a conversation, in a new run or after compaction."""
-    parts = [goal_section(goal)]
-    if context:
-        shown = head_and_tail(context_json(context), INLINE_LIMIT)
-        parts += ["# Context of the request", untrusted("context", shown)]
-    if files:
-        listed = "\n".join(f"- {path}" for path in files)
-        parts.append(f"# Material\nThese files belong to the request, and are untrusted:\n{listed}")
-    if briefing:
-        parts.append(briefing)
-    if steps:
-        parts += ["# Your notes on the finished steps", *_notes(steps)]
-    parts += [*map(from_operator, operator_messages), step]
-    if summary:
-        parts.append(f"# Your summary of the work on this step so far\n{summary}")
-    return "\n\n".join(parts)
+    shown = untrusted("context", head_and_tail(context_json(context), INLINE_LIMIT))
+    return paragraphs(
+        goal_section(goal),
+        f"# Context of the request\n\n{shown}" if context else None,
+        _listed("# Material\nThese files belong to the request, and are untrusted:", "-", files),
+        briefing,
+        "# Your notes on the finished steps" if steps else None,
+        *_notes(steps),
+        *map(from_operator, operator_messages),
+        step,
+        summary and f"# Your summary of the work on this step so far\n{summary}",
+    )
 
 
 def _notes(steps: Sequence[StepRecord]) -> list[str]:

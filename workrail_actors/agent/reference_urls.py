@@ -18,10 +18,8 @@ def fetch_references(urls: Sequence[str], settings: Settings, cancel: Cancel) ->
     """Return each URL's text by file name. If a download fails, its text is the reason."""
     with ThreadPoolExecutor(4) as pool:
         texts = pool.map(partial(_fetch, settings=settings, cancel=cancel), urls)
-        return {
-            _file_name(n, url): text
-            for n, (url, text) in enumerate(zip(urls, texts, strict=True), 1)
-        }
+        names = (_file_name(number, url) for number, url in enumerate(urls, 1))
+        return dict(zip(names, texts, strict=True))
 
 
 def _file_name(number: int, url: str) -> str:
@@ -46,9 +44,8 @@ def _text_at(url: str, http: HttpClient) -> str:
         target = urljoin(url, reply.headers["Location"])
         # A redirect to another host could reach the operator's private network.
         if (host := urlsplit(target).hostname) != urlsplit(url).hostname:
-            raise HttpRefused(
-                f"it redirects to {host}, which referenceUrls does not name", reply.status
-            )
+            reason = f"it redirects to {host}, which referenceUrls does not name"
+            raise HttpRefused(reason, reply.status)
         url = target
     if reply.status != 200:
         raise HttpRefused(f"the server answered {reply.status}", reply.status)

@@ -128,10 +128,5 @@ class SpawnAgentTool(ChildRequest, Tool):
         return self
 
 
-_IN_ORDER: list[type[Tool]] = [
-    ContinueWorkflowTool,
-    ReportIssueTool,
-    *WORKSPACE_TOOLS.values(),
-    SpawnAgentTool,
-]
-TOOLS = {tool.name: tool for tool in _IN_ORDER}
+_IN_ORDER: list[type[Tool]] = [ContinueWorkflowTool, ReportIssueTool, *WORKSPACE_TOOLS.values()]
+TOOLS = {tool.name: tool for tool in _IN_ORDER} | {SpawnAgentTool.name: SpawnAgentTool}

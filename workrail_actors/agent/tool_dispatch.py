@@ -4,17 +4,11 @@ import json
 from functools import partial
 from typing import Any
 
-from workrail_actors.agent import limits
+from workrail_actors.agent import limits, run_tools
 from workrail_actors.agent.child_runs import spawn_agent
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.model_calls import ModelCaller
-from workrail_actors.agent.run_tools import (
-    TOOLS,
-    ContinueWorkflowTool,
-    ReportIssueTool,
-    SpawnAgentTool,
-)
 from workrail_actors.agent.steps import StepRunner
 from workrail_actors.cancel import Cancelled
 from workrail_actors.domain.request import Request
@@ -60,7 +54,7 @@ class ToolDispatcher:
         allowed = request.allowed_tools
         self._tools = {
             name: tool
-            for name, tool in TOOLS.items()
+            for name, tool in run_tools.TOOLS.items()
             if tool.always_offered or allowed is None or name in allowed
         }
         self.definitions = [tool.definition() for tool in self._tools.values()]
@@ -75,10 +69,13 @@ class ToolDispatcher:
 
     def _record_interruption(self, call: ContentBlock) -> None:
         """A repeatable call stays pending. The model is told of any other, which is not rerun."""
-        tool = TOOLS.get(call["name"])
+        tool = run_tools.TOOLS.get(call["name"])
         if not (tool and tool.repeatable):
             self._add_result(call, ToolResult(_INTERRUPTED, is_error=True))
             self.refuse_pending("Not run, as an earlier call of this reply was interrupted.")
+        self._commit_with_no_call_running()
+
+    def _commit_with_no_call_running(self) -> None:
         self._journal.update_state(in_flight=None)
         self._journal.commit()
 
@@ -104,14 +101,11 @@ class ToolDispatcher:
                 self.mark_next_call()
                 journal.commit()
             if self._ctx.cancel.is_set():
-                # The call never started, so it can be run after a restart.
-                journal.update_state(in_flight=None)
-                journal.commit()
+                self._commit_with_no_call_running()  # it never started, so a restart can run it
                 raise Cancelled
             result = self._run_and_log(call, answered)
             if isinstance(result, Parked):
-                journal.update_state(in_flight=None)
-                journal.commit()
+                self._commit_with_no_call_running()
                 return result
             self._add_result(call, result)
             self._detect_repeats(call, result)
@@ -120,12 +114,14 @@ class ToolDispatcher:
             self.mark_next_call()
             journal.commit()
 
+    def _is_over(self) -> bool:
+        return bool(self._step_runner.complete or self._journal.state.ending)
+
     def _run_and_log(self, call: ContentBlock, earlier: list[ContentBlock]) -> ToolResult | Parked:
         name, journal, clock = call["name"], self._journal, self._ctx.clock
         tool = self._tools.get(name)
         # Nothing may change the workspace after the checks have passed on it.
-        is_over = self._step_runner.complete or journal.state.ending
-        if is_over and not (tool and tool.only_reports):
+        if self._is_over() and not (tool and tool.only_reports):
             return ToolResult("Not run, as the run is over.", is_error=True)
         if tool is None:
             offered = ", ".join(self._tools)
@@ -163,11 +159,11 @@ class ToolDispatcher:
         if issubclass(tool, WorkspaceTool):
             return self._run_in_workspace(tool, call["input"])
         match arguments := tool.parse(call["input"]):
-            case ContinueWorkflowTool():
+            case run_tools.ContinueWorkflowTool():
                 return self._step_runner.submit(arguments, call["id"])
-            case ReportIssueTool():
+            case run_tools.ReportIssueTool():
                 return arguments.record(journal, ctx)
-            case SpawnAgentTool():
+            case run_tools.SpawnAgentTool():
                 return spawn_agent(
                     arguments, call["id"], self._request, self._workspace, journal, ctx
                 )
@@ -193,22 +189,13 @@ class ToolDispatcher:
         journal, digest = self._journal, limits.call_digest(call, result.text)
         # An accepted step is progress, even if the next step has the same text.
         advanced = journal.state.step_began_at == len(journal.messages) - 1
-        repeats = (
-            journal.state.repeats + 1 if digest == journal.state.last_call and not advanced else 1
-        )
+        same = digest == journal.state.last_call and not advanced
+        name, repeats = call["name"], journal.state.repeats + 1 if same else 1
         journal.update_state(last_call=digest, repeats=repeats)
-        if (
-            repeats < limits.REPEATS_WHEN_STUCK
-            or self._step_runner.complete
-            or journal.state.ending
-        ):
+        if repeats < limits.REPEATS_WHEN_STUCK or self._is_over():
             return
-        detail = (
-            f"The agent made the same {call['name']} call {repeats} times, with the same result."
-        )
-        journal.announce(
-            AgentStuck("repeated_tool_call", detail, call["name"], _arguments_summary(call))
-        )
+        detail = f"The agent made the same {name} call {repeats} times, with the same result."
+        journal.announce(AgentStuck("repeated_tool_call", detail, name, _arguments_summary(call)))
         if self._request.settings.agent_config.stuck_abort_policy == "abort":
             journal.update_state(ending=Ended(RunState.STUCK, "repeated_tool_call", detail))
         elif repeats == limits.REPEATS_WHEN_STUCK:

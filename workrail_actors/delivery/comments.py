@@ -1,6 +1,6 @@
 """Posts a run's status, comment or review on its issue or pull request."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 
 from workrail_actors.delivery import text
@@ -54,19 +54,12 @@ def post_review(ctx: DeliveryContext, clients: DeliveryClients, store: Database)
         posted = {finding.identity for finding in reviews.posted(db, trigger_id, number)}
     findings = {finding.identity: finding for finding in verdict.findings}
     new = [finding for identity, finding in findings.items() if identity not in posted]
-    to_inline = _inline_comment_maker(ctx, clients)
-    inline = {
-        finding: inline for finding in new[:MAX_INLINE_COMMENTS] if (inline := to_inline(finding))
-    }
+    inline = _inline_comments(ctx, clients, new[:MAX_INLINE_COMMENTS])
     body = text.review_body(ctx, verdict, len(findings) - len(new))
     draft = ctx.delivery.kind is DeliveryKind.DRAFT_REVIEW
-    url = clients.writer().review(
-        number,
-        ctx.proposal.head if ctx.proposal else None,
-        _with_findings(ctx, body, (finding for finding in new if finding not in inline)),
-        list(inline.values()),
-        draft=draft,
-    )
+    body = _with_findings(ctx, body, (finding for finding in new if finding not in inline))
+    head = ctx.proposal.head if ctx.proposal else None
+    url = clients.writer().review(number, head, body, list(inline.values()), draft=draft)
     if draft:  # its findings may never be submitted, so they are not recorded as posted
         return Receipt("draft review", url)
     return Receipt("review", url, lambda db: reviews.add_posted(db, trigger_id, number, new))
@@ -77,20 +70,16 @@ def _with_findings(ctx: DeliveryContext, body: str, findings: Iterable[Finding])
     return "\n\n".join([body, *listed])
 
 
-def _inline_comment_maker(
-    ctx: DeliveryContext, clients: DeliveryClients
-) -> Callable[[Finding], InlineComment | None]:
-    """Return a function that makes a finding an inline comment, if its line is in the diff."""
+def _inline_comments(
+    ctx: DeliveryContext, clients: DeliveryClients, findings: list[Finding]
+) -> dict[Finding, InlineComment]:
+    """An inline comment for each finding whose line is in the diff."""
     if not (proposal := ctx.proposal):
-        return lambda _: None
+        return {}
     changes = Changes.proposed(clients.clone().git, proposal.base, proposal.head)
     files, shown_lines = {file.path: file for file in changes.files}, cache(changes.shown_lines)
-
-    def to_inline(finding: Finding) -> InlineComment | None:
-        file = files.get(finding.path)
-        if not (file and (line := shown_lines(file).get(finding.line or 0))):
-            return None
-        return InlineComment(
+    return {
+        finding: InlineComment(
             text.finding_comment(ctx, finding, with_location=False),
             file.path,
             file.old_path,
@@ -98,5 +87,6 @@ def _inline_comment_maker(
             line.old_number,
             in_body=text.finding_comment(ctx, finding, with_location=True),
         )
-
-    return to_inline
+        for finding in findings
+        if (file := files.get(finding.path)) and (line := shown_lines(file).get(finding.line or 0))
+    }

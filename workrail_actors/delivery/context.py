@@ -145,10 +145,8 @@ class DeliveryClients(ExitStack):
             )
         # With both tokens, the source's pushes and posts the status. `delivery.token` posts reviews
         # and comments, since a draft review is visible only to its author.
-        kind = ctx.delivery.kind
-        use_delivery_token = target.token and not (
-            has_source and (kind.is_code or kind is DeliveryKind.STATUS)
-        )
+        is_for_source = ctx.delivery.kind.is_code or ctx.delivery.kind is DeliveryKind.STATUS
+        use_delivery_token = target.token and not (has_source and is_for_source)
         if use_delivery_token:
             access = access.model_copy(update={"token": target.token, "app_id": None})
         forge = self.enter_context(ForgeConnection(access, self.settings, ctx.masker, self._cancel))

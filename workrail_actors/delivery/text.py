@@ -36,10 +36,8 @@ def commit_message(ctx: DeliveryContext) -> str:
     handoff = ctx.handoff
     subject = one_line(handoff.subject or _goal(ctx), 100)
     message = ctx.text(paragraphs(subject, handoff.body or handoff.prose), 2000)
-    trailers = (
-        f"Worktrain-Session: {ctx.run.id}\nCo-authored-by: WorkTrain <worktrain@noreply.local>\n"
-    )
-    return paragraphs(message, trailers)
+    co_author = "Co-authored-by: WorkTrain <worktrain@noreply.local>"
+    return paragraphs(message, f"Worktrain-Session: {ctx.run.id}\n{co_author}\n")
 
 
 def pull_title(ctx: DeliveryContext) -> str:

@@ -7,12 +7,12 @@ import hashlib
 import hmac
 import html
 import json
-from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
+from workrail_actors.clock import iso_time
 from workrail_actors.delivery import text
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
 from workrail_actors.domain.delivery_settings import without_credentials
@@ -92,14 +92,13 @@ def notify(ctx: DeliveryContext, clients: DeliveryClients, now: float) -> Receip
     url = clients.settings.get("WORKTRAIN_NOTIFY_WEBHOOK")
     if not url.startswith(("http://", "https://")):
         raise UserError("WORKTRAIN_NOTIFY_WEBHOOK must be a URL that starts with https://.")
-    moment = datetime.fromtimestamp(run.ended_at or now, UTC).isoformat(timespec="milliseconds")
     body = {
         "event": "session_completed",
         "workflowId": run.workflow_id,
         "outcome": DELIVERY_FAILED if run.reason == DELIVERY_FAILED else tag,
         "detail": run.detail or run.reason,
         "goal": run.goal,
-        "timestamp": moment.replace("+00:00", "Z"),
+        "timestamp": iso_time(run.ended_at or now),
     }
     secret = clients.known_trigger.hmac_secret if clients.known_trigger else None
     return Receipt(f"HTTP {_post(ctx, clients, url, body | _ids(ctx), secret)}")

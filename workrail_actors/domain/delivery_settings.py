@@ -5,16 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    SecretStr,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+import pydantic
 
 from workrail_actors.domain.fields import ConfigBlock, Secret, Url, YamlFlag, YamlText
 from workrail_actors.domain.items import ForgeName, Origin
@@ -73,21 +64,23 @@ class OnComplete(ConfigBlock):
 class DeliveryTarget(ConfigBlock):
     """The `delivery:` block: where to post the result, and as whom."""
 
-    kind: Annotated[tuple[ConfiguredKind, ...], BeforeValidator(_split_words)] = ()
+    kind: Annotated[tuple[ConfiguredKind, ...], pydantic.BeforeValidator(_split_words)] = ()
     token: Secret | None = None
     login: YamlText | None = None
     forge: ForgeName | None = None
     url: Secret | None = None
 
-    @field_validator("url")
+    @pydantic.field_validator("url")
     @classmethod
-    def _web_address(cls, url: SecretStr, info: ValidationInfo) -> SecretStr:
+    def _web_address(
+        cls, url: pydantic.SecretStr, info: pydantic.ValidationInfo
+    ) -> pydantic.SecretStr:
         # Check only triggers.yml, which is read with a context. In a stored run the URL is masked.
         if info.context and not re.match(r"https?://[^/\s]+\S*$", url.get_secret_value()):
             raise ValueError("must be a URL that starts with https://, or a $VARIABLE with one")
         return url
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _slack_has_its_url(self) -> Self:
         if "slack_webhook" in self.kind and not self.url:
             raise ValueError("slack_webhook needs its address. Add url: $SLACK_WEBHOOK_URL")
@@ -98,16 +91,16 @@ class DeliverySettings(ConfigBlock):
     """A trigger's branch and delivery keys. Secrets are not stored, but read from the trigger."""
 
     branch_strategy: Strategy | None = None
-    base_branch: Annotated[YamlText, AfterValidator(_branch)] | None = None
-    branch_prefix: Annotated[YamlText, AfterValidator(_prefix)] = "worktrain/"
+    base_branch: Annotated[YamlText, pydantic.AfterValidator(_branch)] | None = None
+    branch_prefix: Annotated[YamlText, pydantic.AfterValidator(_prefix)] = "worktrain/"
     auto_commit: YamlFlag | None = None
-    auto_open_pr: YamlFlag = Field(default=False, alias="autoOpenPR")
+    auto_open_pr: YamlFlag = pydantic.Field(default=False, alias="autoOpenPR")
     secret_scan: YamlFlag = True
     delivery: DeliveryTarget = DeliveryTarget()
-    callback_url: Annotated[Url, PlainSerializer(without_credentials)] | None = None
+    callback_url: Annotated[Url, pydantic.PlainSerializer(without_credentials)] | None = None
     on_complete: OnComplete | None = None
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _can_commit(self) -> Self:
         if self.auto_open_pr and self.auto_commit is False:
             raise ValueError("autoOpenPR needs a commit. Remove autoCommit: false")

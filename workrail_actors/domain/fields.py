@@ -4,25 +4,16 @@ from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    SecretStr,
-    ValidationInfo,
-    model_validator,
-)
+import pydantic
 from pydantic.alias_generators import to_camel
 
 from workrail_actors.validation import without_nulls
 
 
-class ConfigBlock(BaseModel):
+class ConfigBlock(pydantic.BaseModel):
     """A block of camelCase keys. Unknown keys are ignored here; the loader warns of them."""
 
-    model_config = ConfigDict(
+    model_config = pydantic.ConfigDict(
         frozen=True,
         alias_generator=to_camel,
         validate_by_name=True,
@@ -31,22 +22,18 @@ class ConfigBlock(BaseModel):
         defer_build=True,
     )
 
-    @model_validator(mode="before")
+    @pydantic.model_validator(mode="before")
     @classmethod
     def _empty_means_absent(cls, block: Any) -> Any:
         return without_nulls(block, nulls=(None, ""))
 
 
 def _text(value: Any) -> Any:
-    match value:
-        case bool():
-            return str(value).lower()
-        case int() | float():
-            return str(value)
-        case dict() | list():
-            raise ValueError("must be text. Put the value in quotes if it starts with { or [")
-        case _:
-            return value
+    if isinstance(value, dict | list):
+        raise ValueError("must be text. Put the value in quotes if it starts with { or [")
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
 
 
 def _flag(value: Any) -> bool:
@@ -77,7 +64,7 @@ def _url(value: str) -> str:
     return value
 
 
-def _secret(value: Any, info: ValidationInfo) -> Any:
+def _secret(value: Any, info: pydantic.ValidationInfo) -> Any:
     """Replace `$NAME` with that variable, from the validation context's `settings`."""
     value = _text(value)
     if not (isinstance(value, str) and value.startswith("$")):
@@ -85,13 +72,12 @@ def _secret(value: Any, info: ValidationInfo) -> Any:
     name = value[1:].removeprefix("{").removesuffix("}")
     found = info.context["settings"].get(name) if info.context else None
     if not found:
-        raise ValueError(
-            f"the variable {name} is not set. Set it in the environment or in ~/.workrail/.env"
-        )
+        fix = "Set it in the environment or in ~/.workrail/.env"
+        raise ValueError(f"the variable {name} is not set. {fix}")
     return found
 
 
-def _path(value: Any, info: ValidationInfo) -> Path:
+def _path(value: Any, info: pydantic.ValidationInfo) -> Path:
     """Resolve a path against the validation context's `base`, the folder of triggers.yml."""
     try:
         path = Path(str(_text(value))).expanduser()
@@ -100,15 +86,17 @@ def _path(value: Any, info: ValidationInfo) -> Path:
     return info.context["base"] / path if info.context and "base" in info.context else path
 
 
-YamlText = Annotated[str, BeforeValidator(_text)]
-YamlFlag = Annotated[bool, BeforeValidator(_flag)]
-Count = Annotated[int, Field(gt=0), BeforeValidator(_number)]
-Amount = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
-Url = Annotated[YamlText, AfterValidator(_url)]
-Secret = Annotated[SecretStr, BeforeValidator(_secret)]
-ConfigPath = Annotated[Path, BeforeValidator(_path)]
+YamlText = Annotated[str, pydantic.BeforeValidator(_text)]
+YamlFlag = Annotated[bool, pydantic.BeforeValidator(_flag)]
+Count = Annotated[int, pydantic.Field(gt=0), pydantic.BeforeValidator(_number)]
+Amount = Annotated[
+    float, pydantic.Field(gt=0, allow_inf_nan=False), pydantic.BeforeValidator(_number)
+]
+Url = Annotated[YamlText, pydantic.AfterValidator(_url)]
+Secret = Annotated[pydantic.SecretStr, pydantic.BeforeValidator(_secret)]
+ConfigPath = Annotated[Path, pydantic.BeforeValidator(_path)]
 # A YAML list, or one scalar that is split on white space.
-Words = Annotated[tuple[YamlText, ...], BeforeValidator(_words)]
-Urls = Annotated[tuple[Url, ...], BeforeValidator(_words)]
+Words = Annotated[tuple[YamlText, ...], pydantic.BeforeValidator(_words)]
+Urls = Annotated[tuple[Url, ...], pydantic.BeforeValidator(_words)]
 # A YAML list, or one scalar that is one command.
-CommandList = Annotated[tuple[YamlText, ...], BeforeValidator(_one_or_more)]
+CommandList = Annotated[tuple[YamlText, ...], pydantic.BeforeValidator(_one_or_more)]

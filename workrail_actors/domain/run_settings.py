@@ -6,17 +6,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
+from workrail_actors.domain import fields
 from workrail_actors.domain.delivery_settings import DeliverySettings
-from workrail_actors.domain.fields import (
-    Amount,
-    CommandList,
-    ConfigBlock,
-    ConfigPath,
-    Count,
-    Urls,
-    YamlFlag,
-    YamlText,
-)
 
 Tier = Literal["lightweight", "mid", "heavy"]
 
@@ -39,20 +30,18 @@ def _variable(name: str) -> str:
 
 
 def _as_list(value: Any) -> Any:
-    if value is None:
-        return ()
-    return (value,) if isinstance(value, str) else value
+    return (value,) if isinstance(value, str) else () if value is None else value
 
 
 Paths = Annotated[tuple[Annotated[Path, AfterValidator(_absolute)], ...], BeforeValidator(_as_list)]
 Names = Annotated[tuple[Annotated[str, AfterValidator(_variable)], ...], BeforeValidator(_as_list)]
 
 
-class SandboxOptions(ConfigBlock):
+class SandboxOptions(fields.ConfigBlock):
     """The `sandbox:` block: what commands may access outside the workspace. It has no secrets."""
 
-    off: YamlFlag = False
-    network: YamlFlag = False
+    off: fields.YamlFlag = False
+    network: fields.YamlFlag = False
     read: Paths = ()
     write: Paths = ()
     env: Names = ()
@@ -80,27 +69,27 @@ def _model(name: str) -> str:
     return name
 
 
-class AgentConfig(ConfigBlock):
+class AgentConfig(fields.ConfigBlock):
     """The `agentConfig:` block: the model, and a run's limits."""
 
-    model: Annotated[YamlText, AfterValidator(_model)] | None = None
+    model: Annotated[fields.YamlText, AfterValidator(_model)] | None = None
     model_tier: Tier | None = None
-    max_session_minutes: Amount = 60
-    max_turns: Count = 200
-    max_output_tokens: Count = 8192
-    max_cost_usd: Amount = 10
-    max_subagent_depth: Count = 3
-    stall_timeout_seconds: Count = 120
+    max_session_minutes: fields.Amount = 60
+    max_turns: fields.Count = 200
+    max_output_tokens: fields.Count = 8192
+    max_cost_usd: fields.Amount = 10
+    max_subagent_depth: fields.Count = 3
+    stall_timeout_seconds: fields.Count = 120
     stuck_abort_policy: Literal["abort", "notify_only"] = "abort"
-    no_progress_abort_enabled: YamlFlag = False
+    no_progress_abort_enabled: fields.YamlFlag = False
 
 
 class RunSettings(DeliverySettings):
-    workspace_path: ConfigPath
-    soul_file: ConfigPath | None = None
-    reference_urls: Urls = ()
+    workspace_path: fields.ConfigPath
+    soul_file: fields.ConfigPath | None = None
+    reference_urls: fields.Urls = ()
     agent_config: AgentConfig = AgentConfig()
-    setup: CommandList = ()
-    checks: CommandList = ()
+    setup: fields.CommandList = ()
+    checks: fields.CommandList = ()
     sandbox: SandboxOptions = SandboxOptions()
     confirmations: Literal["pass", "ask"] = "pass"

@@ -1,18 +1,19 @@
 """A forge's JSON API: redirects, pages, ETags, rate limits, and what each failure means."""
 
 import json
-import time
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import urlencode, urljoin, urlsplit
 
 from workrail_actors.http import (
     MAX_REDIRECTS,
+    Gone,
     HttpClient,
     HttpError,
     HttpRefused,
@@ -28,13 +29,15 @@ FIRST_PAUSE_SECONDS = 60
 MAX_PAUSE_SECONDS = 3600
 
 
-class Credentials(Protocol):
+class Credentials(ABC):
     """The authentication headers for a request."""
 
+    @abstractmethod
     def headers(self) -> Mapping[str, str]: ...
 
     def renew(self) -> bool:
         """Called after a 401. Returns True if the next `headers` will carry a new token."""
+        return False
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,18 +53,12 @@ class ForgeApi:
     """Calls a forge's REST API. Not thread-safe. A path is relative to `root`, or a full URL."""
 
     def __init__(
-        self,
-        root: str,
-        credentials: Credentials,
-        http: HttpClient,
-        clock: Callable[[], float] = time.time,
+        self, root: str, credentials: Credentials, client: HttpClient, clock: Callable[[], float]
     ) -> None:
         self.root = root
         self.quota: Quota | None = None  # as of the last answer; not every forge has one
         self.clock_skew = 0.0  # how far the forge's clock is ahead of ours
-        self._credentials = credentials
-        self._http = http
-        self._clock = clock
+        self._credentials, self._http, self._clock = credentials, client, clock
         self._cache: OrderedDict[str, HttpResponse] = OrderedDict()
         self._cached_bytes = 0
         self._paused_until = 0.0
@@ -155,15 +152,10 @@ class ForgeApi:
             skew = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() - self._clock()
             # Date has whole seconds, so ignore a small difference.
             self.clock_skew = skew if abs(skew) > 3 else 0.0
-        remaining, reset = (
-            _rate_limit_header(reply, "Remaining"),
-            _rate_limit_header(reply, "Reset"),
-        )
+        remaining, limit, reset = _rate_limit_headers(reply)
         separate_quota = reply.headers.get("X-RateLimit-Resource", "core") != "core"
         if remaining is not None and reset is not None and not separate_quota:
-            self.quota = Quota(
-                remaining, _rate_limit_header(reply, "Limit"), reset - self.clock_skew
-            )
+            self.quota = Quota(remaining, limit, reset - self.clock_skew)
 
     def _failure(self, request: str, reply: HttpResponse) -> HttpError:
         if reply.status in (403, 429) and (pause := self._rate_limit_wait(reply)) is not None:
@@ -178,15 +170,14 @@ class ForgeApi:
             return TryLater(f"{message}. The token is wrong, expired or revoked.", 401)
         if reply.status == 408 or reply.status >= 500:
             return TryLater(message, reply.status)
-        return HttpRefused(message, reply.status, body)
+        return (Gone if reply.status in (404, 410) else HttpRefused)(message, reply.status, body)
 
     def _rate_limit_wait(self, reply: HttpResponse) -> float | None:
         """Seconds until the rate limit ends, or None if the response is a permission error."""
         if (seconds := reply.headers.get("Retry-After", "")).isdecimal():
             return int(seconds)
-        if _rate_limit_header(reply, "Remaining") == 0 and (
-            reset := _rate_limit_header(reply, "Reset")
-        ):
+        remaining, _, reset = _rate_limit_headers(reply)
+        if remaining == 0 and reset:
             return reset - self.clock_skew - self._clock()
         if reply.status == 429 or "rate limit" in reply.text.lower():
             pause, self._next_pause = self._next_pause, self._next_pause * 2
@@ -203,6 +194,14 @@ def iso(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
+def parse_time(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()
+
+
+def repository_id(repository: Any) -> Any:
+    return repository.get("id") if isinstance(repository, dict) else None
+
+
 def _origin(url: str) -> str:
     parts = urlsplit(url)
     default_port = ":443" if parts.scheme == "https" else ":80"
@@ -213,9 +212,10 @@ def _size(reply: HttpResponse) -> int:
     return len(reply.body) + 4096  # an allowance for the headers
 
 
-def _rate_limit_header(reply: HttpResponse, name: str) -> int | None:
-    value = reply.headers.get(f"X-RateLimit-{name}") or reply.headers.get(f"RateLimit-{name}", "")
-    return int(value) if value.isdecimal() else None
+def _rate_limit_headers(reply: HttpResponse) -> Iterator[int | None]:
+    for name in "RateLimit-Remaining", "RateLimit-Limit", "RateLimit-Reset":
+        value = reply.headers.get(f"X-{name}") or reply.headers.get(name, "")
+        yield int(value) if value.isdecimal() else None
 
 
 def _decode(reply: HttpResponse) -> Any:

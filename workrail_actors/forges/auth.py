@@ -3,13 +3,12 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Self
 from urllib.parse import quote
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.forges.api import ForgeApi, parsing_response
-from workrail_actors.http import HttpClient, HttpRefused, TryLater
+from workrail_actors.forges.api import Credentials, ForgeApi, parse_time, parsing_response
+from workrail_actors.http import Gone, HttpClient, HttpRefused, TryLater
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
 from workrail_actors.triggers.sources import ForgeAccess, GitHubAccess, GitLabAccess
@@ -88,28 +87,18 @@ class ForgeConnection:
         return self._login
 
     @property
-    def repository(self) -> ForgeRepository:
-        self._repository = self._repository or self._read_repository()
-        return self._repository
-
     @parsing_response()
-    def _read_repository(self) -> ForgeRepository:
-        try:
-            found = self.api.get(self.path)
-        except HttpRefused as error:
-            if not error.gone:
-                raise
-            raise HttpRefused(
-                f"{error}. The repository's name is wrong, or the token cannot see it.", 404
-            ) from error
-        name, clone_url = (
-            ("full_name", "clone_url")
-            if self.forge == "github"
-            else ("path_with_namespace", "http_url_to_repo")
-        )
-        return ForgeRepository(
-            found["id"], found[name], found.get(clone_url), found.get("default_branch")
-        )
+    def repository(self) -> ForgeRepository:
+        if not self._repository:
+            try:
+                found = self.api.get(self.path)
+            except Gone as error:
+                hint = "The repository's name is wrong, or the token cannot see it."
+                raise Gone(f"{error}. {hint}", 404) from error
+            name = found["full_name" if self.forge == "github" else "path_with_namespace"]
+            url = found.get("clone_url" if self.forge == "github" else "http_url_to_repo")
+            self._repository = ForgeRepository(found["id"], name, url, found.get("default_branch"))
+        return self._repository
 
 
 def _github_headers(token: str) -> dict[str, str]:
@@ -120,10 +109,9 @@ def _github_headers(token: str) -> dict[str, str]:
     }
 
 
-class _Token:
+class _Token(Credentials):
     def __init__(self, token: str, gitlab: bool) -> None:
-        self._token = token
-        self._gitlab = gitlab
+        self._token, self._gitlab = token, gitlab
 
     def token(self) -> str:
         return self._token
@@ -131,17 +119,12 @@ class _Token:
     def headers(self) -> Mapping[str, str]:
         return {"PRIVATE-TOKEN": self._token} if self._gitlab else _github_headers(self._token)
 
-    def renew(self) -> bool:
-        return False
 
-
-class _App:
+class _App(Credentials):
     """A GitHub App's JWT, which can only find the App's installation and request tokens."""
 
     def __init__(self, app_id: str, key: str, clock: Callable[[], float]) -> None:
-        self._app_id = app_id
-        self._key = key
-        self._clock = clock
+        self._app_id, self._key, self._clock = app_id, key, clock
 
     def headers(self) -> Mapping[str, str]:
         import jwt  # here, as it loads cryptography, which most users never need
@@ -151,22 +134,13 @@ class _App:
         claims = {"iss": self._app_id, "iat": now - 60, "exp": now + 480}
         return _github_headers(jwt.encode(claims, self._key, "RS256"))
 
-    def renew(self) -> bool:
-        return False
 
-
-class _Installation:
+class _Installation(Credentials):
     """A GitHub App's installation token, which is renewed before it expires after an hour."""
 
-    def __init__(
-        self, app: ForgeApi, repo: str, masker: Masker, clock: Callable[[], float]
-    ) -> None:
-        self._app = app
-        self._repo = repo
-        self._masker = masker
-        self._clock = clock
-        self._token = ""
-        self._slug = ""
+    def __init__(self, app: ForgeApi, repo: str, masker: Masker, now: Callable[[], float]) -> None:
+        self._app, self._repo, self._masker, self._clock = app, repo, masker, now
+        self._token = self._slug = ""
         self._renew_at = 0.0
 
     @property
@@ -186,7 +160,7 @@ class _Installation:
                 raise TryLater(f"{error}. Install the App on {self._repo}.", 401) from error
             self._masker.add([grant["token"]])
             self._token, self._slug = grant["token"], found["app_slug"]
-            expiry = datetime.fromisoformat(grant["expires_at"]).timestamp()
+            expiry = parse_time(grant["expires_at"])
             self._renew_at = expiry - self._app.clock_skew - RENEW_EARLY_SECONDS
         return self._token
 

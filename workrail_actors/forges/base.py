@@ -1,50 +1,27 @@
-"""What the GitHub and GitLab clients share: the reader, the writer, and the marker in each post.
+"""What the GitHub and GitLab clients share: the reader and the writer."""
 
-The marker is a hidden line. It tells WorkTrain's posts from the operator's when both use one
-account, and shows whether a post was made if the response was lost. Anyone can type one, so it
-proves nothing about the author.
-"""
-
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import islice
 from typing import Any, ClassVar
 
 from workrail_actors.domain.items import Item, ItemKind, Lookups, Person
 from workrail_actors.forges.api import parsing_response
 from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.http import HttpRefused
+from workrail_actors.forges.markers import marked, marker
+from workrail_actors.http import Gone
 
 # GitHub allows 65,536 characters, and GitLab more.
 MAX_BODY_CHARS = 64_000
-# Only a whole line matches, so that a reply which quotes the marker after "> " does not.
-_MARKER = re.compile(r"^<!-- worktrain:([\w-]+):[\w.:-]+ -->\r?$", re.MULTILINE | re.ASCII)
-
-
-def marker(run_id: str, purpose: str) -> str:
-    """`purpose`, such as `status` or `finding:3`, is letters, digits and `_.:-`."""
-    return f"<!-- worktrain:{run_id}:{purpose} -->"
-
-
-def marked(body: str, run_id: str, purpose: str) -> str:
-    return f"{body.rstrip()}\n\n{marker(run_id, purpose)}"
-
-
-def marked_run(body: str) -> str | None:
-    """The id of the run that posted this. Only the last marker counts: the model wrote the rest."""
-    runs: list[str] = _MARKER.findall(body)
-    return runs[-1] if runs else None
-
-
-def parse_time(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
 
 
 class ForgeReader(Lookups, ABC):
     """Reads a repository's items. It caches what it reads, so make a new one for each poll."""
+
+    # Seconds after an item's `updated_at` in which a new comment may not update it.
+    comment_lag_s: ClassVar[float]
 
     def __init__(self, connection: ForgeConnection) -> None:
         self._api, self._path = connection.api, connection.path
@@ -67,9 +44,7 @@ class ForgeReader(Lookups, ABC):
         if person not in self._writers:
             try:
                 self._writers[person] = self._can_write(person)
-            except HttpRefused as error:
-                if not error.gone:
-                    raise
+            except Gone:
                 self._writers[person] = False
         return self._writers[person]
 
@@ -83,20 +58,13 @@ class ForgeReader(Lookups, ABC):
 
     def _list_if_any(self, item: Item, path: str) -> list[Any]:
         """Like `_list`, but empty if the forge lacks the endpoint. Only for optional data."""
-        try:
+        with suppress(Gone):
             return self._list(item, path)
-        except HttpRefused as error:
-            if not error.gone:
-                raise
-            return []
+        return []
 
     @abstractmethod
     def item(self, kind: ItemKind, number: int) -> Item | None:
         """None if the number now belongs to another kind of item, or another repository."""
-
-    @abstractmethod
-    def comment_lag_s(self) -> float:
-        """Seconds after an item's `updated_at` in which a new comment may not update it."""
 
     @abstractmethod
     def _list_items(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
@@ -152,13 +120,7 @@ class ForgeWriter(ABC):
 
     @abstractmethod
     def review(
-        self,
-        number: int,
-        head: str | None,
-        body: str,
-        inline_comments: Sequence[InlineComment],
-        *,
-        draft: bool,
+        self, number: int, head: str | None, body: str, inline: list[InlineComment], *, draft: bool
     ) -> str:
         """Post a review that neither approves nor requests changes. Returns its URL."""
 
@@ -177,16 +139,10 @@ class ForgeWriter(ABC):
                 author = (post.get(person) or {}).get(login, "").casefold()
                 we = self._login or self.connection.login
                 # Only an App that is installed on the repository can post as a bot.
-                is_ours = author == we.casefold() if we else author.endswith("[bot]")
-                if is_ours:
+                if author == we.casefold() if we else author.endswith("[bot]"):
                     return post
         return None
 
-
-def with_unattached(body: str, unattached: Iterable[InlineComment]) -> str:
-    """A review's body, followed by the comments that could not be attached to their lines."""
-    return "\n\n".join([body, *(inline.in_body for inline in unattached)])
-
-
-def repository_id(repository: Any) -> Any:
-    return repository.get("id") if isinstance(repository, dict) else None
+    def _with_unattached(self, body: str, unattached: Iterable[InlineComment]) -> str:
+        """A review's body, followed by the comments that could not be attached to their lines."""
+        return "\n\n".join([body, *(comment.in_body for comment in unattached)])

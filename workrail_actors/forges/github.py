@@ -1,32 +1,15 @@
 """GitHub: reading items, posting pull requests, comments and reviews, and parsing webhooks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Literal
 from urllib.parse import quote
 
-from workrail_actors.domain.items import (
-    Change,
-    Comment,
-    EditsUnknown,
-    Head,
-    Hint,
-    Item,
-    ItemKind,
-    Person,
-)
-from workrail_actors.forges.api import parsing_response
-from workrail_actors.forges.base import (
-    ForgeReader,
-    ForgeWriter,
-    InlineComment,
-    PullRequest,
-    marked_run,
-    parse_time,
-    repository_id,
-    with_unattached,
-)
-from workrail_actors.http import HttpRefused, TryLater
+from workrail_actors.domain import items
+from workrail_actors.forges.api import parse_time, parsing_response, repository_id
+from workrail_actors.forges.base import ForgeReader, ForgeWriter, InlineComment, PullRequest
+from workrail_actors.forges.markers import marked_run
+from workrail_actors.http import Gone, HttpRefused, TryLater
 from workrail_actors.text import one_line
 
 _FOLDERS = {"issue": "issues", "pull": "pulls"}
@@ -38,10 +21,9 @@ _LAST_EDIT = """query($id: ID!) {
 
 
 class GitHubReader(ForgeReader):
-    def comment_lag_s(self) -> float:
-        return 5  # times are in whole seconds, and the item is updated just after the comment
+    comment_lag_s = 5  # times are in whole seconds, and the item is updated just after the comment
 
-    def _list_items(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
+    def _list_items(self, kind: items.ItemKind, since: float | None) -> Iterator[items.Item]:
         # No `since` is sent: with it the URL would change on every poll, and no ETag would match.
         state = "open" if since is None else "all"
         path = f"{self._path}/{_FOLDERS[kind]}"
@@ -52,23 +34,23 @@ class GitHubReader(ForgeReader):
                 yield _item(kind, json)
 
     @parsing_response()
-    def item(self, kind: ItemKind, number: int) -> Item | None:
+    def item(self, kind: items.ItemKind, number: int) -> items.Item | None:
         json = self._api.get(f"{self._path}/{_FOLDERS[kind]}/{number}")
         return None if json.get("pull_request") or json["number"] != number else _item(kind, json)
 
-    def _can_write(self, person: Person) -> bool:
+    def _can_write(self, person: items.Person) -> bool:
         path = f"{self._path}/collaborators/{quote(person.login, safe='')}/permission"
         return self._api.get(path)["permission"] in ("admin", "maintain", "write")
 
     @parsing_response()
-    def comments(self, item: Item) -> list[Comment]:
+    def comments(self, item: items.Item) -> list[items.Comment]:
         entries = self._list(item, f"{self._path}/issues/{item.number}/comments")
         comments = [_comment(item, "comment", json) for json in entries if json.get("body")]
         if item.kind == "pull":
             comments += self._review_comments(item)
         return sorted(comments, key=lambda comment: comment.created_at)
 
-    def _review_comments(self, item: Item) -> Iterator[Comment]:
+    def _review_comments(self, item: items.Item) -> Iterator[items.Comment]:
         path = f"{self._path}/pulls/{item.number}"
         inline = self._list_if_any(item, f"{path}/comments")
         reviews = self._list_if_any(item, f"{path}/reviews")
@@ -84,7 +66,9 @@ class GitHubReader(ForgeReader):
                 yield _comment(item, "inline", json | times)
 
     @parsing_response()
-    def changes(self, item: Item, what: Literal["label", "reviewer", "text"]) -> list[Change]:
+    def changes(
+        self, item: items.Item, what: Literal["label", "reviewer", "text"]
+    ) -> list[items.Change]:
         events = self._list(item, f"{self._path}/issues/{item.number}/events")
         events = sorted(events, key=lambda event: event.get("id", 0))
         changes = [change for change in map(_change, events) if change and change.what == what]
@@ -92,19 +76,16 @@ class GitHubReader(ForgeReader):
             changes += self._last_edit(item)
         return sorted(changes, key=lambda change: change.at)
 
-    def _last_edit(self, item: Item) -> list[Change]:
+    def _last_edit(self, item: items.Item) -> list[items.Change]:
         """The REST API does not show who edited a description, or when."""
         if not (node_id := item.json.get("node_id")):
-            raise EditsUnknown
+            raise items.EditsUnknown
         url = f"{self._api.root.removesuffix('/v3')}/graphql"
+        query = {"query": _LAST_EDIT, "variables": {"id": node_id}}
         try:
-            answer = self._api.send(
-                "POST", url, {"query": _LAST_EDIT, "variables": {"id": node_id}}
-            )
-        except HttpRefused as error:
-            if error.gone:  # no GraphQL endpoint: a missing item would get a 200
-                raise EditsUnknown from error
-            raise
+            answer = self._api.send("POST", url, query)
+        except Gone as error:  # no GraphQL endpoint: a missing item would get a 200
+            raise items.EditsUnknown from error
         if errors := answer.get("errors"):
             raise TryLater(f"GraphQL refused to show edits: {one_line(str(errors), 200)}", 200)
         node = answer["data"]["node"]
@@ -114,21 +95,21 @@ class GitHubReader(ForgeReader):
         # GraphQL leaves out the suffix that tells an App from the user of the same name.
         suffix = "[bot]" if editor and editor.get("__typename") == "Bot" else ""
         actor = editor and github_person({"login": editor["login"] + suffix})
-        return [Change("text", actor, parse_time(node["lastEditedAt"]))]
+        return [items.Change("text", actor, parse_time(node["lastEditedAt"]))]
 
     @parsing_response()
-    def head_since(self, item: Item) -> float | None:
+    def head_since(self, item: items.Item) -> float | None:
         """GitHub has no time for a pull request's push, so use its repository's last push."""
         pushed_at = (item.json["head"].get("repo") or {}).get("pushed_at")
         return parse_time(pushed_at) if pushed_at else None
 
 
-def github_person(json: Any) -> Person | None:
-    return Person(json["login"]) if json and json["login"] != "ghost" else None
+def github_person(json: Any) -> items.Person | None:
+    return items.Person(json["login"]) if json and json["login"] != "ghost" else None
 
 
-def _item(kind: ItemKind, json: Any) -> Item:
-    return Item(
+def _item(kind: items.ItemKind, json: Any) -> items.Item:
+    return items.Item(
         kind=kind,
         id=json["id"],
         number=json["number"],
@@ -147,14 +128,14 @@ def _item(kind: ItemKind, json: Any) -> Item:
     )
 
 
-def _head(head: Any, base: Any) -> Head:
+def _head(head: Any, base: Any) -> items.Head:
     fork = (head.get("repo") or {}).get("id") != base["repo"]["id"]
-    return Head(sha=head["sha"], branch=head["ref"], base_branch=base["ref"], fork=fork)
+    return items.Head(sha=head["sha"], branch=head["ref"], base_branch=base["ref"], fork=fork)
 
 
-def _comment(item: Item, stream: str, json: Any) -> Comment:
+def _comment(item: items.Item, stream: str, json: Any) -> items.Comment:
     line = json.get("line") or json.get("original_line")
-    return Comment(
+    return items.Comment(
         id=f"{stream}-{json['id']}",  # each kind of comment has its own ids
         url=json.get("html_url") or item.url,
         author=github_person(json.get("user")),
@@ -166,18 +147,18 @@ def _comment(item: Item, stream: str, json: Any) -> Comment:
     )
 
 
-def _change(json: Any) -> Change | None:
+def _change(json: Any) -> items.Change | None:
     event, at = json["event"], parse_time(json["created_at"])
     actor = github_person(json.get("actor"))
     match event:
         case "labeled" | "unlabeled":
-            return Change("label", actor, at, json["label"]["name"], event == "unlabeled")
+            return items.Change("label", actor, at, json["label"]["name"], event == "unlabeled")
         case "review_requested" | "review_request_removed" if json.get("requested_reviewer"):
             actor = github_person(json.get("review_requester")) or actor
             login = json["requested_reviewer"]["login"]
-            return Change("reviewer", actor, at, login, event != "review_requested")
+            return items.Change("reviewer", actor, at, login, event != "review_requested")
         case "renamed":
-            return Change("text", actor, at)
+            return items.Change("text", actor, at)
         case _:
             return None
 
@@ -193,12 +174,8 @@ class GitHubWriter(ForgeWriter):
 
     @parsing_response()
     def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
-        fields = {
-            "title": title,
-            "head": branch,
-            "base": base,
-            "body": self._with_marker(body, "pull"),
-        }
+        body = self._with_marker(body, "pull")
+        fields = {"title": title, "head": branch, "base": base, "body": body}
         return self._pull(self._api.send("POST", f"{self._path}/pulls", fields))
 
     def _pull(self, json: Any) -> PullRequest:
@@ -206,7 +183,7 @@ class GitHubWriter(ForgeWriter):
         return PullRequest(json["number"], json["html_url"], json["state"] == "open", ours)
 
     @parsing_response()
-    def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:
+    def put_comment(self, kind: items.ItemKind, number: int, purpose: str, body: str) -> str:
         path = f"{self._path}/issues/{number}/comments"
         fields = {"body": self._with_marker(body, purpose)}
         if not (comment := self._find_own_post(self._api.pages(path), purpose)):
@@ -217,44 +194,37 @@ class GitHubWriter(ForgeWriter):
 
     @parsing_response()
     def review(
-        self,
-        number: int,
-        head: str | None,
-        body: str,
-        inline_comments: Sequence[InlineComment],
-        *,
-        draft: bool,
+        self, number: int, head: str | None, body: str, inline: list[InlineComment], *, draft: bool
     ) -> str:
         path = f"{self._path}/pulls/{number}/reviews"
         if found := self._find_own_post(self._api.pages(path), "review"):
             return str(found["html_url"])
         comments = [
-            {"path": inline.path, "line": inline.line, "side": "RIGHT"}
-            | {"body": self._with_marker(inline.body, f"finding:{index}")}
-            for index, inline in enumerate(inline_comments)
+            {"path": comment.path, "line": comment.line, "side": "RIGHT"}
+            | {"body": self._with_marker(comment.body, f"finding:{index}")}
+            for index, comment in enumerate(inline)
         ]
         fields = {"body": self._with_marker(body, "review"), "comments": comments}
         fields |= ({} if draft else {"event": "COMMENT"}) | ({"commit_id": head} if head else {})
         try:
             return str(self._api.send("POST", path, fields)["html_url"])
         except HttpRefused as error:
-            if error.status != 422 or not (inline_comments or head):
+            if error.status != 422 or not (inline or head):
                 raise
         # GitHub does not say which line or commit it refused, so retry without any of them.
-        full_body = with_unattached(body, inline_comments)
+        body = self._with_unattached(body, inline)
         # A refused review is sometimes created anyway.
-        if leftover := self._find_own_post(self._api.pages(path), "review"):
-            self._api.send(
-                "PUT", f"{path}/{leftover['id']}", {"body": self._with_marker(full_body, "review")}
-            )
-        return self.review(number, None, full_body, (), draft=draft)
+        if stray := self._find_own_post(self._api.pages(path), "review"):
+            edit = {"body": self._with_marker(body, "review")}
+            self._api.send("PUT", f"{path}/{stray['id']}", edit)
+        return self.review(number, None, body, [], draft=draft)
 
 
-def github_hint(event: str | None, payload: Mapping[str, Any]) -> Hint | None:
+def github_hint(event: str | None, payload: Mapping[str, Any]) -> items.Hint | None:
     """The item that a webhook is about, or None. Raises ValueError for a malformed payload."""
     if event and event not in _ISSUE_EVENTS + _PULL_EVENTS:
         return None
-    hint = partial(Hint, repository=repository_id(payload.get("repository")))
+    hint = partial(items.Hint, repository=repository_id(payload.get("repository")))
     match payload:
         case {
             "action": "synchronize",

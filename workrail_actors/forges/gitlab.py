@@ -1,22 +1,14 @@
 """GitLab: reading items, posting merge requests, notes and reviews, and parsing webhooks."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, Literal
 
 from workrail_actors.domain.items import Change, Comment, Head, Hint, Item, ItemKind, Person
-from workrail_actors.forges.api import iso, parsing_response
-from workrail_actors.forges.base import (
-    ForgeReader,
-    ForgeWriter,
-    InlineComment,
-    PullRequest,
-    marked_run,
-    parse_time,
-    repository_id,
-    with_unattached,
-)
+from workrail_actors.forges.api import iso, parse_time, parsing_response, repository_id
+from workrail_actors.forges.base import ForgeReader, ForgeWriter, InlineComment, PullRequest
+from workrail_actors.forges.markers import marked_run
 from workrail_actors.http import HttpRefused
 
 _DEVELOPER_LEVEL = 30
@@ -26,14 +18,12 @@ _EDIT = re.compile(r"(<p>|<div>)?changed (the description|title)")
 
 
 class GitLabReader(ForgeReader):
-    def comment_lag_s(self) -> float:
-        return 65  # GitLab changes `updated_at` at most once a minute
+    comment_lag_s = 65  # GitLab changes `updated_at` at most once a minute
 
     def _list_items(self, kind: ItemKind, since: float | None) -> Iterator[Item]:
         # Rounded down, so that the URL and its ETag last for an hour.
-        which = (
-            {"state": "opened"} if since is None else {"updated_after": iso(since // 3600 * 3600)}
-        )
+        hour = None if since is None else iso(since // 3600 * 3600)
+        which = {"updated_after": hour} if hour else {"state": "opened"}
         path = f"{self._path}/{_FOLDERS[kind]}"
         for json in self._api.pages(path, order_by="updated_at", sort="desc", **which):
             if since is not None and parse_time(json["updated_at"]) < since:
@@ -58,11 +48,8 @@ class GitLabReader(ForgeReader):
     @parsing_response()
     def comments(self, item: Item) -> list[Comment]:
         """Without internal notes: what the agent reads may end up in a public post."""
-        return [
-            _comment(item, note)
-            for note in self._notes(item)
-            if not any(map(note.get, ("system", "internal", "confidential")))
-        ]
+        hidden = ("system", "internal", "confidential")
+        return [_comment(item, n) for n in self._notes(item) if not any(map(n.get, hidden))]
 
     @parsing_response()
     def changes(self, item: Item, what: Literal["label", "reviewer", "text"]) -> list[Change]:
@@ -90,9 +77,8 @@ class GitLabReader(ForgeReader):
 
 
 def gitlab_person(json: Any) -> Person | None:
-    return (
-        Person(json["username"], int(json["id"])) if json and json["username"] != "ghost" else None
-    )
+    known = json and json["username"] != "ghost"
+    return Person(json["username"], int(json["id"])) if known else None
 
 
 def _item(kind: ItemKind, json: Any) -> Item | None:
@@ -180,12 +166,10 @@ class GitLabWriter(ForgeWriter):
         ours = self._has_marker(json.get("description"), "pull")
         return PullRequest(json["iid"], json["web_url"], json["state"] == "opened", ours)
 
-    def _item_path(self, kind: ItemKind, number: int) -> str:
-        return f"{self._path}/{_FOLDERS[kind]}/{number}"
-
     @parsing_response()
     def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:
-        item, fields = self._item_path(kind, number), {"body": self._with_marker(body, purpose)}
+        item = f"{self._path}/{_FOLDERS[kind]}/{number}"
+        fields = {"body": self._with_marker(body, purpose)}
         url = self._api.get(item)["web_url"]
         if not (note := self._find_own_post(self._api.pages(f"{item}/notes"), purpose)):
             note = self._api.send("POST", f"{item}/notes", fields)
@@ -195,31 +179,24 @@ class GitLabWriter(ForgeWriter):
 
     @parsing_response()
     def review(
-        self,
-        number: int,
-        head: str | None,
-        body: str,
-        inline_comments: Sequence[InlineComment],
-        *,
-        draft: bool,
+        self, number: int, head: str | None, body: str, inline: list[InlineComment], *, draft: bool
     ) -> str:
         """GitLab has no review object: post a discussion for each inline comment, then a note."""
         if draft:
-            raise HttpRefused(
-                "GitLab does not support github_draft_review. Write kind: review.", 400
-            )
-        item = self._item_path("pull", number)
+            message = "GitLab does not support github_draft_review. Write kind: review."
+            raise HttpRefused(message, 400)
+        item = f"{self._path}/merge_requests/{number}"
         refs = self._api.get(item).get("diff_refs") or {}
         notes = list(self._api.pages(f"{item}/notes"))
         unattached = []
-        for index, inline in enumerate(inline_comments):
+        for index, comment in enumerate(inline):
             purpose = f"finding:{index}"
             if self._find_own_post(notes, purpose):
                 continue
             # After a newer push, the line numbers may point at other code.
-            if refs.get("head_sha") != head or not self._discuss(item, refs, inline, purpose):
-                unattached.append(inline)
-        return self.put_comment("pull", number, "review", with_unattached(body, unattached))
+            if refs.get("head_sha") != head or not self._discuss(item, refs, comment, purpose):
+                unattached.append(comment)
+        return self.put_comment("pull", number, "review", self._with_unattached(body, unattached))
 
     def _discuss(self, item: str, refs: Any, inline: InlineComment, purpose: str) -> bool:
         """Start a discussion on a line. Returns False if GitLab refuses the line."""

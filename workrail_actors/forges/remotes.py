@@ -65,6 +65,5 @@ def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> Forge
         api = f"https://api.{host}" if hosted else f"{root}/api/v3"
         return GitHubAccess(repo=name, base_url=api, token=token)
     except ValidationError:
-        raise UserError(
-            f"The `origin` remote's path, {name}, is not a {forge} repository."
-        ) from None
+        message = f"The `origin` remote's path, {name}, is not a {forge} repository."
+        raise UserError(message) from None

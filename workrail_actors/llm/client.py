@@ -15,15 +15,8 @@ import pydantic_core
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.http import ca_bundle, proxy_for
+from workrail_actors.llm import replies
 from workrail_actors.llm.models import BEDROCK
-from workrail_actors.llm.replies import (
-    CredentialsRejected,
-    Fault,
-    Reply,
-    ReplyAssembler,
-    Transient,
-    classify,
-)
 from workrail_actors.settings import Settings
 
 CONNECT_TIMEOUT_S = 10
@@ -75,8 +68,8 @@ class ModelClient:
         self._http_clients = ExitStack()
 
     def call(
-        self, model: str, body: Mapping[str, Any], into: ReplyAssembler, limit_s: float
-    ) -> Reply | Fault:
+        self, model: str, body: Mapping[str, Any], into: replies.ReplyAssembler, limit_s: float
+    ) -> replies.Reply | replies.Fault:
         """Make one attempt. A complete reply is returned even after a cancel: it was paid for."""
         provider, _, name = model.partition("/")
         try:
@@ -84,27 +77,27 @@ class ModelClient:
                 self._stream(provider, {"model": name, "stream": True, **body}, into, limit_s)
         except anthropic.APIStatusError as error:
             wait = error.response.headers.get("retry-after")
-            return classify(error.status_code, error.body, wait)
+            return replies.classify(error.status_code, error.body, wait)
         except (anthropic.APIConnectionError, httpx2.TransportError, OSError) as error:
             cause = error.__cause__ or error
-            fault: Fault = Transient(f"the connection failed: {type(cause).__name__}: {cause}")
+            fault: replies.Fault = replies.Transient(
+                f"the connection failed: {type(cause).__name__}: {cause}"
+            )
         except Exception as error:
             # Before any request is sent, these come from boto3's search for credentials.
-            unsent = provider == BEDROCK and self._socket is None
-            fault = (
-                CredentialsRejected(str(error))
-                if unsent
-                else Transient(f"a garbled reply: {error!r}")
-            )
+            if provider == BEDROCK and self._socket is None:
+                fault = replies.CredentialsRejected(str(error))
+            else:
+                fault = replies.Transient(f"a garbled reply: {error!r}")
         else:
             return into.reply()
-        return reply if isinstance(reply := into.reply(), Reply) else fault
+        return reply if isinstance(reply := into.reply(), replies.Reply) else fault
 
     def close(self) -> None:
         self._http_clients.close()
 
     def _stream(
-        self, provider: str, body: dict[str, Any], into: ReplyAssembler, limit_s: float
+        self, provider: str, body: dict[str, Any], into: replies.ReplyAssembler, limit_s: float
     ) -> None:
         deadline = time.monotonic() + limit_s
 

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from workrail_actors.store.transcripts import ContentBlock, Message
-from workrail_actors.text import head_and_tail
+from workrail_actors.text import head_and_tail, map_strings
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _SHORTEST_EXCERPT = 300
@@ -65,7 +65,8 @@ def abridged(messages: Sequence[Message], budget: int) -> list[Message]:
     limit = max(budget // max(len(messages), 1), _SHORTEST_EXCERPT)
     kept: list[Message] = []
     for message in reversed(messages):
-        content = [_shortened(b, limit) for b in message.content if "thinking" not in b["type"]]
+        blocks = [block for block in message.content if "thinking" not in block["type"]]
+        content = map_strings(blocks, lambda text: head_and_tail(text, limit))
         budget -= len(json.dumps(content))
         if budget < 0 and any(later.role == "assistant" for later in kept):
             break
@@ -74,15 +75,3 @@ def abridged(messages: Sequence[Message], budget: int) -> list[Message]:
     while kept and kept[-1].role != "assistant":
         kept.pop()
     return kept[::-1]
-
-
-def _shortened(value: Any, limit: int) -> Any:
-    match value:
-        case str():
-            return head_and_tail(value, limit)
-        case dict():
-            return {key: _shortened(inner, limit) for key, inner in value.items()}
-        case list():
-            return [_shortened(inner, limit) for inner in value]
-        case _:
-            return value

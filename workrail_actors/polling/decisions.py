@@ -112,10 +112,9 @@ def _failed_filter(filters: ForgeFilters, item: Item) -> _FailedFilter | None:
         return _FailedFilter(f"its author {item.author.login} is in excludeAuthors")
     if missing := [label for label in filters.label_filter if label.casefold() not in labels]:
         return _FailedFilter(f"it lacks the label {missing[0]!r} of labelFilter")
-    if filters.reviewer_login and filters.reviewer_login.casefold() not in casefolded(
-        item.reviewers
-    ):
-        reason = f"it does not request a review from {filters.reviewer_login}"
+    reviewer = filters.reviewer_login
+    if reviewer and reviewer.casefold() not in casefolded(item.reviewers):
+        reason = f"it does not request a review from {reviewer}"
         return _FailedFilter(reason, frozenset([Cause.LABELED]))
     if excluded := [label for label in filters.not_labels if label.casefold() in labels]:
         return _FailedFilter(f"it has the label {excluded[0]!r} of notLabels", frozenset(Cause))
@@ -135,9 +134,7 @@ class _Decider:
         item, inputs = self._item, self._inputs
         visible = visible_causes(item, inputs) - {Cause.LABELED, Cause.REQUESTED}
         if failed := _failed_filter(self._filters, item):
-            return Decision(failed.reason), failed.holds & (
-                visible | {action.cause for action in matching}
-            )
+            return Decision(failed.reason), failed.holds & (visible | {a.cause for a in matching})
         # The requester is whoever made the item match the filters, rather than its author.
         actions = [action for action in matching if self._wanted(action.cause)] or [
             attribute(cause, item, inputs, self._forge)
@@ -173,9 +170,8 @@ class _Decider:
         # A mention is an explicit request, so it fires on a draft too.
         if not exempt and (reason := filtered_out(self._filters, replace(self._item, draft=False))):
             return Decision(f"{display_name(comment.author)} wrote the mention, but {reason}")
-        return self._decide_action(
-            Action(Cause.MENTIONED, comment.author, comment.created_at, comment)
-        )
+        action = Action(Cause.MENTIONED, comment.author, comment.created_at, comment)
+        return self._decide_action(action)
 
     def why_nothing_fired(self) -> str:
         if self._item.kind != self._filters.kind:
@@ -190,10 +186,12 @@ class _Decider:
     def _decide_action(self, action: Action) -> Decision:
         actor, permissions = action.actor, self._permissions
         what = f"{display_name(actor)} {_PHRASES[action.cause]}"
-        if self._done_by_worktrain(action):
-            return Decision(
-                "WorkTrain pushed it" if action.cause is Cause.PUSHED else "WorkTrain opened it"
-            )
+        if action.cause is Cause.PUSHED and self._inputs.own_head:
+            return Decision("WorkTrain pushed it")
+        # Code owners are requested in the opener's name.
+        opening = action.cause in (Cause.OPENED, Cause.REQUESTED) and self._inputs.own_item
+        if opening and action.at - self._item.created_at <= TIMESTAMP_SLACK_S:
+            return Decision("WorkTrain opened it")
         if actor is None:
             return Decision(f"{what}, so their permissions cannot be checked")
         if matches_login(actor, self._filters.exclude_authors):
@@ -205,22 +203,10 @@ class _Decider:
         guest = None if permissions.trusted(actor) else actor.login
         if guest:
             if self._guest_runs[actor.login] >= GUEST_RUNS_A_DAY:
-                return Decision(
-                    f"{what}, but has used up the {GUEST_RUNS_A_DAY} runs a day that a guest gets"
-                )
-            self._guest_runs[actor.login] += 1
+                allowance = f"the {GUEST_RUNS_A_DAY} runs a day that a guest gets"
+                return Decision(f"{what}, but has used up {allowance}")
+            self._guest_runs[guest] += 1
         return Decision(what, action, permissions.comments_for(action, self._item), guest)
-
-    def _done_by_worktrain(self, action: Action) -> bool:
-        match action.cause:
-            case Cause.PUSHED:
-                return self._inputs.own_head
-            case Cause.OPENED | Cause.REQUESTED:  # code owners are requested in the opener's name
-                return (
-                    self._inputs.own_item and action.at - self._item.created_at <= TIMESTAMP_SLACK_S
-                )
-            case _:
-                return False
 
 
 def mentions(body: str, mention: str) -> bool:

@@ -28,10 +28,8 @@ def item_request(
     if mention:
         payload["comment"] = {"body": mention.body, "url": mention.url}
     request = request_of(trigger, payload, dedupe_key)
-    context = _variables(item, origin) | {
-        "event": decision.action.cause,
-        "requestedBy": origin.actor,
-    }
+    context = _variables(item, origin)
+    context |= {"event": decision.action.cause, "requestedBy": origin.actor}
     material = {}
     texts = {
         "mention": _format_comments([mention]) if mention else "",

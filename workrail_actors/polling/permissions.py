@@ -5,15 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from glob import escape
 
-from workrail_actors.domain.items import (
-    Cause,
-    Comment,
-    EditsUnknown,
-    Item,
-    ItemSnapshot,
-    Lookups,
-    Person,
-)
+from workrail_actors.domain import items
 from workrail_actors.polling.activity import (
     TIMESTAMP_SLACK_S,
     Action,
@@ -25,15 +17,13 @@ from workrail_actors.polling.activity import (
 from workrail_actors.triggers.sources import ForgeFilters
 
 
-def matches_login(person: Person, patterns: Iterable[str]) -> bool:
+def matches_login(person: items.Person, patterns: Iterable[str]) -> bool:
     """Whether a pattern matches the login. Only `*` is special, so `dependabot[bot]` is literal."""
-    login = person.login.casefold()
-    return any(
-        fnmatchcase(login, "*".join(map(escape, p.split("*")))) for p in casefolded(patterns)
-    )
+    globs = ("*".join(map(escape, pattern.split("*"))) for pattern in casefolded(patterns))
+    return any(fnmatchcase(person.login.casefold(), glob) for glob in globs)
 
 
-def display_name(person: Person | None) -> str:
+def display_name(person: items.Person | None) -> str:
     return person.login if person else "a deleted or unknown user"
 
 
@@ -42,47 +32,45 @@ class Permissions:
     """A trigger's permission checks, from `allowAuthors` and write access to the repository."""
 
     filters: ForgeFilters
-    forge: Lookups
+    forge: items.Lookups
 
-    def trusted(self, person: Person) -> bool:
+    def trusted(self, person: items.Person) -> bool:
         """Whether they have write permission, or `allowAuthors` lists their exact login."""
         by_name = person.login.casefold() in casefolded(self.filters.allow_authors)
         return by_name or self.forge.can_write(person)
 
-    def allowed(self, person: Person | None) -> bool:
+    def allowed(self, person: items.Person | None) -> bool:
         """Whether they may start a run. Someone allowed only by a wildcard is a guest."""
         return person is not None and (
             matches_login(person, self.filters.allow_authors) or self.trusted(person)
         )
 
-    def changed_after(self, action: Action, item: Item, inputs: DecisionInputs) -> str | None:
+    def changed_after(self, action: Action, item: items.Item, inputs: DecisionInputs) -> str | None:
         """Describe any untrusted edit or push since the action, which did not approve it."""
         if self.allowed(item.author):
             return None
         return self._edited_after(action, item, inputs) or self._pushed_after(action, item, inputs)
 
-    def _edited_after(self, action: Action, item: Item, inputs: DecisionInputs) -> str | None:
+    def _edited_after(self, action: Action, item: items.Item, inputs: DecisionInputs) -> str | None:
         seen, text = inputs.seen, snapshot_of(item).text
         try:
             edits = self.forge.changes(item, "text")
-        except EditsUnknown:
+        except items.EditsUnknown:
             before = _snapshot_before(action, inputs)
             unchanged = item.updated_at <= action.at or (before and before.text == text)
             return None if unchanged else "somebody may have edited it"
-        if (
-            seen
-            and seen.look.text != text
-            and not any(edit.at >= seen.look.updated_at - TIMESTAMP_SLACK_S for edit in edits)
-        ):
-            await_history(item, inputs, "edited it")
-            return "somebody may have edited it"
+        if seen and seen.look.text != text:
+            earliest = seen.look.updated_at - TIMESTAMP_SLACK_S
+            if not any(edit.at >= earliest for edit in edits):
+                await_history(item, inputs, "edited it")
+                return "somebody may have edited it"
         for edit in edits:
             if edit.at >= action.at and not self.allowed(edit.actor):
                 return f"{display_name(edit.actor)} edited it"
         return None
 
-    def _pushed_after(self, action: Action, item: Item, inputs: DecisionInputs) -> str | None:
-        if not (item.head and item.head.fork) or action.cause is Cause.PUSHED:
+    def _pushed_after(self, action: Action, item: items.Item, inputs: DecisionInputs) -> str | None:
+        if not (item.head and item.head.fork) or action.cause is items.Cause.PUSHED:
             return None
         if (before := _snapshot_before(action, inputs)) and before.head == item.head.sha:
             return None
@@ -93,7 +81,7 @@ class Permissions:
             return "its fork may have been pushed to" if doubt else None
         return "its fork was pushed to" if since >= action.at and since > item.created_at else None
 
-    def comments_for(self, action: Action, item: Item) -> tuple[Comment, ...]:
+    def comments_for(self, action: Action, item: items.Item) -> tuple[items.Comment, ...]:
         """The comments that the agent may read: earlier ones, the actor's and trusted users'."""
         return tuple(
             comment
@@ -103,7 +91,7 @@ class Permissions:
         )
 
 
-def _snapshot_before(action: Action, inputs: DecisionInputs) -> ItemSnapshot | None:
+def _snapshot_before(action: Action, inputs: DecisionInputs) -> items.ItemSnapshot | None:
     """The last snapshot, if it predates the action. On a tie it does, unless it recorded it."""
     if not (seen := inputs.seen):
         return None

@@ -11,10 +11,10 @@ from workrail_actors.clock import DAY_S, Clock
 from workrail_actors.domain.items import Hint, Item, ItemKind, ItemMemory, Origin
 from workrail_actors.forges.api import iso
 from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.forges.base import marked_run
 from workrail_actors.forges.github import GitHubReader
 from workrail_actors.forges.gitlab import GitLabReader
-from workrail_actors.http import HttpError, HttpRefused, RateLimited
+from workrail_actors.forges.markers import marked_run
+from workrail_actors.http import Gone, HttpError, RateLimited
 from workrail_actors.polling.activity import (
     DecisionInputs,
     HistoryLags,
@@ -110,10 +110,9 @@ class RepositoryPoll:
     def _kinds(self) -> list[ItemKind]:
         """A trigger on issues also follows the pull requests that it opens."""
         with self._store.reading() as db:
-            follows = self._source.kind == "issue" and trigger_state.has_pushed(
-                db, self._trigger.id
-            )
-        return ["issue", "pull"] if follows else [self._source.kind]
+            if self._source.kind == "issue" and trigger_state.has_pushed(db, self._trigger.id):
+                return ["issue", "pull"]
+        return [self._source.kind]
 
     def _is_this_repository(self, hint: Hint) -> bool:
         return hint.repository in (None, self._repository.id)
@@ -145,12 +144,8 @@ class RepositoryPoll:
             if seen and not hinted and self._nothing_new(item, seen):
                 return None
             inputs = self._inputs(db, item, watch, seen)
-        if (
-            seen
-            and not hinted
-            and seen.look.updated_at == item.updated_at
-            and seen.look != snapshot_of(item)
-        ):
+        same_second = seen and seen.look.updated_at == item.updated_at
+        if seen and same_second and not hinted and seen.look != snapshot_of(item):
             # Two states within one second, and the list may have the earlier: ask for the item.
             return self._fetch_and_examine(Hint(kind=item.kind, number=item.number), watch)
         if item.kind != self._source.kind and not inputs.follow_up:
@@ -160,26 +155,24 @@ class RepositoryPoll:
             now_seen, decided = decide(self._source, item, inputs, self.reader)
         except (HttpError, HistoryLags) as error:
             return self._failed(item.kind, item.number, error)
-        decisions = tuple(
-            self._with_request(item, inputs, now_seen, decision) for decision in decided
-        )
+        decisions = tuple(self._with_request(item, inputs, now_seen, one) for one in decided)
         closed = self._key(item) if seen and seen.look.open and not item.open else None
         return ItemResult(item.kind, item.number, decisions, now_seen, closed=closed)
 
     def _nothing_new(self, item: Item, seen: ItemMemory) -> bool:
         reads_comments = "comment" in self._source.wanted or item.kind != self._source.kind
-        unsure = seen.read_at < item.updated_at + self.reader.comment_lag_s()
+        unsure = seen.read_at < item.updated_at + self.reader.comment_lag_s
         return seen.look == snapshot_of(item) and not (reads_comments and unsure)
 
     def _failed(self, kind: ItemKind, number: int, error: HttpError | HistoryLags) -> ItemResult:
         """An error about one item delays only that item. An error about the forge is raised."""
-        if isinstance(error, HttpError) and (
-            isinstance(error, RateLimited) or error.status in (None, 401)
+        status = error.status if isinstance(error, HttpError) else None
+        if isinstance(error, RateLimited) or (
+            isinstance(error, HttpError) and status in (None, 401)
         ):
             raise error
-        if isinstance(error, HttpRefused) and error.gone:
+        if isinstance(error, Gone):
             return ItemResult(kind, number, (Decision(f"it is gone: {error}"),))
-        status = error.status if isinstance(error, HttpError) else None
         return ItemResult(kind, number, (Decision(str(error)),), waiting=True, status=status)
 
     def _inputs(

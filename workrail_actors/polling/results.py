@@ -8,7 +8,7 @@ from workrail_actors.polling.decisions import Decision
 from workrail_actors.store import intake, lifecycle, trigger_state
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Run, RunState
-from workrail_actors.store.trigger_state import DecisionRecord
+from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
 
 _SUPERSEDED = Ended(RunState.KILLED, "superseded", "A newer push replaced it before it started.")
 _CLOSED = Ended(
@@ -59,12 +59,15 @@ class ItemTransaction:
         result, run_ids = self._result, map(_run_id, admissions)
         for decision in result.decisions:
             run_id = next(run_ids) if decision.request else None
+            outcome: DecisionOutcome = (
+                "fired" if run_id else "waiting" if result.waiting else "skipped"
+            )
             record = DecisionRecord(
                 self._trigger_id,
                 result.kind,
                 result.number,
                 self._now,
-                "fired" if run_id else ("waiting" if result.waiting else "skipped"),
+                outcome,
                 decision.reason,
                 run_id,
                 decision.guest,

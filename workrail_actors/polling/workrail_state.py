@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workrail_actors.errors import UserError
-from workrail_actors.forges.base import parse_time
+from workrail_actors.forges.api import parse_time
 from workrail_actors.settings import read_text
 
 
@@ -21,8 +21,7 @@ def read_workrail_state(home: Path, trigger_id: str) -> WorkRailState | None:
     path = home / "polled-events" / f"{re.sub(r'[^A-Za-z0-9_-]', '_', trigger_id)}.json"
     try:
         state = json.loads(read_text(path))
-        return WorkRailState(
-            parse_time(state["lastPollAt"]), frozenset(map(str, state["processedIds"]))
-        )
+        item_ids = frozenset(map(str, state["processedIds"]))
+        return WorkRailState(parse_time(state["lastPollAt"]), item_ids)
     except (FileNotFoundError, UserError, LookupError, TypeError, ValueError):
         return None

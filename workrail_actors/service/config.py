@@ -162,10 +162,8 @@ def _secrets_in(value: Any) -> Iterator[str]:
 
 
 def _require_hmac_secrets(file: TriggerFile, host: str) -> None:
-    unsigned = [
-        t.id for t in file.triggers.values() if t.provider == "generic" and not t.hmac_secret
-    ]
-    if unsigned:
+    generic = (trigger for trigger in file.triggers.values() if trigger.provider == "generic")
+    if unsigned := [trigger.id for trigger in generic if not trigger.hmac_secret]:
         raise UserError(
             f"{file.path}: WORKRAIL_TRIGGER_HOST is {host}, so anyone who reaches it could start "
             f"{', '.join(unsigned)}. Give each an hmacSecret, or listen on 127.0.0.1."
@@ -177,11 +175,9 @@ def _skip_leaking_triggers(file: TriggerFile, settings: Settings, known: Masker)
     kept, problems = {}, list(file.problems)
     for trigger in file.triggers.values():
         # `setup` may be given secrets, but not the daemon's own.
-        exposed = trigger.sandbox.model_copy(
-            update={"env": (*trigger.sandbox.env, *trigger.sandbox.setup_env)}
-        )
+        env = (*trigger.sandbox.env, *trigger.sandbox.setup_env)
         try:
-            refuse_secrets(exposed, settings, known)
+            refuse_secrets(trigger.sandbox.model_copy(update={"env": env}), settings, known)
             kept[trigger.id] = trigger
         except UserError as error:
             message = f"{file.path}: trigger {trigger.id!r} is skipped: {error}"

@@ -58,6 +58,7 @@ def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
         retry = f" To run it again: worktrain session retry {run.id[:8]}"
         hint = retry if isinstance(order, Resume) else ""
         raise UserError(f"Run {run.id[:8]} has already ended ({run.state}).{hint}")
+    write, mask = service.store.write, service.tree.masker.json
     match order:
         case Kill():
             service.end(run.id, Ended(RunState.KILLED, "killed", "The operator killed it."))
@@ -66,23 +67,18 @@ def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
             trigger = service.config.triggers.get(run.trigger_id or "")
             configured = trigger.agent_config.max_cost_usd if trigger else 0
             _refuse_at_daily_cap(service, run)
-            service.store.write(lambda db: _resume(db, run.id, max_cost_usd, configured))
+            write(lambda db: _resume(db, run.id, max_cost_usd, configured))
             result = "will continue"
         case Approve(gate):
-            title = service.store.write(lambda db: _decide_approval(db, run.id, gate, True, ""))
+            title = write(lambda db: _decide_approval(db, run.id, gate, True, ""))
             result = f'is approved at "{title}", and will continue'
         case Reject(reason, gate):
-            reason = service.tree.masker.json(reason)
-            title = service.store.write(
-                lambda db: _decide_approval(db, run.id, gate, False, reason)
-            )
+            title = write(lambda db: _decide_approval(db, run.id, gate, False, mask(reason)))
             result = f'is sent back to the agent at "{title}"'
         case Tell(text):
             if not text.strip():
                 raise UserError("The message is empty.")
-            service.store.write(
-                lambda db: orders.add_message(db, run.id, service.tree.masker.json(text))
-            )
+            write(lambda db: orders.add_message(db, run.id, mask(text)))
             result = "gets your message at its next turn"
         case _:
             assert_never(order)
@@ -160,10 +156,8 @@ def _retry(service: RunService, run: Run) -> OrderResult:
     trigger = service.config.triggers.get(run.trigger_id or "")
     chained = "previousRun" in request.context
     changes = {"settings": trigger.run_settings} if trigger and not chained else {}
-    again = request.model_copy(
-        update=changes | {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
-    )
-    admission = _submit(service, again, earlier)
+    fresh = {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
+    admission = _submit(service, request.model_copy(update=changes | fresh), earlier)
     new = admission.run
     if isinstance(admission, intake.Duplicate):
         return OrderResult(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")

@@ -8,7 +8,6 @@ from workrail_actors.clock import utc_day
 from workrail_actors.domain.request import Request
 from workrail_actors.events import types as events
 from workrail_actors.events.queue import LogLine
-from workrail_actors.events.types import DeliveryPlanned
 from workrail_actors.service.config import Config
 from workrail_actors.store import checkouts, deliveries, inbox, intake, lifecycle, runs
 from workrail_actors.store.checkouts import Checkout
@@ -152,7 +151,7 @@ class RunService:
 
         finished, run, results, unchanged = self.store.write(apply)
         if run.state is RunState.DELIVERING:
-            self.log.about(run)(DeliveryPlanned(tuple(result.kind for result in results)))
+            self.log.about(run)(events.DeliveryPlanned(tuple(result.kind for result in results)))
         else:
             for result in results:
                 self.tree.cancel(attempt_name(result.seq))

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,30 +59,23 @@ class Database:
         """Borrow a read-only connection that sees one consistent snapshot."""
         # Limit the readers, as opening a connection costs far more than a read. The wait times out,
         # so that slow or nested readers cannot block the others forever.
-        has_slot = self._reader_slots.acquire(timeout=READER_WAIT_S)
-        try:
-            with self._reader() as db:
+        with ExitStack() as cleanup:
+            if self._reader_slots.acquire(timeout=READER_WAIT_S):
+                cleanup.callback(self._reader_slots.release)
+            try:
+                db = self._readers.pop()
+            except IndexError:
+                db = connect(self.path)
+                db.execute("PRAGMA query_only = ON")
+            db.execute("BEGIN")
+            try:
                 yield db
-        finally:
-            if has_slot:
-                self._reader_slots.release()
-
-    @contextmanager
-    def _reader(self) -> Iterator[Db]:
-        try:
-            db = self._readers.pop()
-        except IndexError:
-            db = connect(self.path)
-            db.execute("PRAGMA query_only = ON")
-        db.execute("BEGIN")
-        try:
-            yield db
-        finally:
-            db.rollback()
-            if len(self._readers) < READERS:
-                self._readers.append(db)
-            else:
-                db.close()
+            finally:
+                db.rollback()
+                if len(self._readers) < READERS:
+                    self._readers.append(db)
+                else:
+                    db.close()
 
     def write(self, change: Callable[[Db], T]) -> T:
         """Apply the change on the Store's thread, all or nothing, and return once it is on disk.
@@ -158,11 +151,15 @@ def _is_outage(error: Exception) -> bool:
     )
 
 
+def insert(db: Db, table: str, row: dict[str, object]) -> int:
+    """Insert a row, given by column name, and return its rowid."""
+    query = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+    return db.execute(query, [*row.values()]).lastrowid or 0
+
+
 def connect(path: Path) -> sqlite3.Connection:
     """Open a connection in autocommit mode, for use by one thread at a time."""
-    db = sqlite3.connect(
-        path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False
-    )
+    db = sqlite3.connect(path, BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
     db.row_factory = sqlite3.Row
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA foreign_keys = ON")
@@ -181,7 +178,10 @@ def prepare(path: Path, migrations: Path = MIGRATIONS) -> None:
                 return
             with FileLock(path.with_suffix(".migrating"), mode=0o600):
                 db.execute("PRAGMA journal_mode = WAL")
-                db.executescript("\n".join(_script(steps, _version(db, path, max(steps)))))
+                version = _version(db, path, max(steps))
+                sql = [file.read_text("utf-8") for n, file in steps.items() if n > version]
+                last = f"PRAGMA user_version = {max(steps)}; COMMIT;"
+                db.executescript("\n".join(["BEGIN IMMEDIATE;", *sql, last]))
     except (OSError, sqlite3.Error) as error:
         raise UserError(
             f"{path} cannot be opened: {error}. Check the disk and the file's permissions, "
@@ -197,9 +197,3 @@ def _version(db: sqlite3.Connection, path: Path, newest: int) -> int:
             "It was left as it is. Upgrade workrail-actors."
         )
     return version
-
-
-def _script(steps: dict[int, Path], version: int) -> Iterator[str]:
-    yield "BEGIN IMMEDIATE;"
-    yield from (file.read_text("utf-8") for number, file in steps.items() if number > version)
-    yield f"PRAGMA user_version = {max(steps)}; COMMIT;"

@@ -5,7 +5,6 @@ pending ─► sending ─► delivered
    └──────────┴───────────────┘
 """
 
-import sqlite3
 import uuid
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -36,12 +35,8 @@ class DeliveryKind(StrEnum):
     @property
     def is_result(self) -> bool:
         """Whether the run succeeds only once this is delivered. Other kinds are notifications."""
-        return self not in (
-            DeliveryKind.STATUS,
-            DeliveryKind.CALLBACK,
-            DeliveryKind.NOTIFY,
-            DeliveryKind.CHAIN,
-        )
+        kind = DeliveryKind
+        return self not in (kind.STATUS, kind.CALLBACK, kind.NOTIFY, kind.CHAIN)
 
     @property
     def is_code(self) -> bool:
@@ -65,17 +60,17 @@ class Delivery:
     delivered_at: float | None
 
 
-def _from_row(row: sqlite3.Row) -> Delivery:
-    return Delivery(**{**row, "kind": DeliveryKind(row["kind"])})
+def _select(db: Db, condition: str, *values: object) -> list[Delivery]:
+    rows = db.execute(f"SELECT * FROM deliveries WHERE {condition}", values)
+    return [Delivery(**{**row, "kind": DeliveryKind(row["kind"])}) for row in rows]
 
 
 def get(db: Db, seq: int) -> Delivery:
-    return _from_row(db.execute("SELECT * FROM deliveries WHERE seq = ?", [seq]).fetchone())
+    return _select(db, "seq = ?", seq)[0]
 
 
 def of_run(db: Db, run_id: str) -> list[Delivery]:
-    rows = db.execute("SELECT * FROM deliveries WHERE run_id = ? ORDER BY seq", [run_id])
-    return [_from_row(row) for row in rows]
+    return _select(db, "run_id = ? ORDER BY seq", run_id)
 
 
 def enqueue(db: Db, run_id: str, kind: DeliveryKind, due_at: float = 0) -> None:
@@ -90,20 +85,15 @@ def enqueue(db: Db, run_id: str, kind: DeliveryKind, due_at: float = 0) -> None:
 
 
 def sending(db: Db) -> list[Delivery]:
-    return [
-        _from_row(row) for row in db.execute("SELECT * FROM deliveries WHERE state = 'sending'")
-    ]
+    return _select(db, "state = 'sending'")
 
 
 def next_in_line(db: Db) -> list[Delivery]:
     """List the earliest pending deliveries that fit within MOST_AT_ONCE, due or not."""
     busy = [delivery.kind for delivery in sending(db)]
-    query = "SELECT * FROM deliveries WHERE state = 'pending' AND kind = ? ORDER BY due_at LIMIT ?"
-    return [
-        _from_row(row)
-        for kind in DeliveryKind
-        for row in db.execute(query, [kind, max(MOST_AT_ONCE - busy.count(kind), 0)])
-    ]
+    earliest = "state = 'pending' AND kind = ? ORDER BY due_at LIMIT ?"
+    room = {kind: max(MOST_AT_ONCE - busy.count(kind), 0) for kind in DeliveryKind}
+    return [delivery for kind in room for delivery in _select(db, earliest, kind, room[kind])]
 
 
 def begin_due(db: Db, now: float) -> list[int]:

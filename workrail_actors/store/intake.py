@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from workrail_actors.domain.request import Request
 from workrail_actors.store import lifecycle, runs
-from workrail_actors.store.database import Db
+from workrail_actors.store.database import Db, insert
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Run
 
@@ -37,38 +37,28 @@ Admission = Accepted | Duplicate | QueueFull
 def accept(db: Db, request: Request, now: float) -> Admission:
     """Create a queued run, unless it is a duplicate or the queue is full. See RunService.submit."""
     scope = request.trigger_id or ""
-    seen = db.execute(
-        "SELECT run_id FROM dedupe_keys WHERE scope = ? AND key = ?", [scope, request.dedupe_key]
-    ).fetchone()
-    if seen:
+    query = "SELECT run_id FROM dedupe_keys WHERE scope = ? AND key = ?"
+    if seen := db.execute(query, [scope, request.dedupe_key]).fetchone():
         return Duplicate(runs.get(db, seen["run_id"]))
     if not request.parent_id and (full := _full(db, request)):
         return full
     run_id = str(uuid.uuid4())
     seq = db.execute("SELECT coalesce(max(seq), 0) + 1 FROM runs").fetchone()[0]
     parent = runs.get(db, request.parent_id) if request.parent_id else None
-    root_id, depth = (parent.root_id, parent.depth + 1) if parent else (run_id, 0)
-    db.execute(
-        """INSERT INTO runs (seq, id, trigger_id, workflow_id, goal, workspace, parent_id, root_id,
-                             depth, rank, lane, item, state, created_at, max_cost_usd)
-           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?)""",
-        [
-            seq,
-            run_id,
-            request.trigger_id,
-            request.workflow_id,
-            request.goal[:GOAL_EXCERPT],
-            str(request.settings.workspace_path),
-            request.parent_id,
-            root_id,
-            depth,
-            parent.rank if parent else seq,
-            request.lane,
-            request.item,
-            now,
-            request.settings.agent_config.max_cost_usd,
-        ],
-    )
+    row = {
+        "seq": seq,
+        "id": run_id,
+        "goal": request.goal[:GOAL_EXCERPT],
+        "workspace": str(request.settings.workspace_path),
+        "root_id": parent.root_id if parent else run_id,
+        "depth": parent.depth + 1 if parent else 0,
+        "rank": parent.rank if parent else seq,
+        "state": "queued",
+        "created_at": now,
+        "max_cost_usd": request.settings.agent_config.max_cost_usd,
+    }
+    copied = request.model_dump(include={"trigger_id", "workflow_id", "parent_id", "lane", "item"})
+    insert(db, "runs", row | copied)
     db.execute("INSERT INTO requests VALUES (?, ?)", [run_id, request.model_dump_json()])
     if request.dedupe_key:
         db.execute("INSERT INTO dedupe_keys VALUES (?, ?, ?)", [scope, request.dedupe_key, run_id])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
-from workrail_actors.store.database import Db
+from workrail_actors.store.database import Db, insert
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,8 +136,8 @@ def last_unblocked(db: Db, node_id: int) -> tuple[int, str]:
 
 
 def create_run(db: Db, start: McpRunStart, result: NodeResult, now: float) -> Node:
-    seq = _insert(db, "mcp_runs", asdict(start) | {"started_at": now, "updated_at": now})
-    context = _insert(db, "mcp_contexts", {"body": result.context})
+    seq = insert(db, "mcp_runs", asdict(start) | {"started_at": now, "updated_at": now})
+    context = insert(db, "mcp_contexts", {"body": result.context})
     return _add_node(db, seq, context, result, now, {"notes": "", "artifacts": "[]"})
 
 
@@ -149,7 +149,7 @@ def record_submission(
         return existing
     context = parent.context_id
     if result.context != parent.context:
-        context = _insert(db, "mcp_contexts", {"body": result.context})
+        context = insert(db, "mcp_contexts", {"body": result.context})
     columns = asdict(submission) | {"parent": parent.id, "attempt": attempt}
     return _add_node(db, parent.run, context, result, now, columns)
 
@@ -169,25 +169,16 @@ def _add_node(
     node_id = max(newest + 1, int(now * 1000))
     identity = {"id": node_id, "run": seq, "context": context, "at": now}
     outcome = {"outcome": result.outcome, "state": result.state, "findings": result.findings}
-    _insert(db, "mcp_nodes", columns | identity | outcome)
+    insert(db, "mcp_nodes", columns | identity | outcome)
     if result.words:
-        _insert(db, "mcp_words", {"run": seq, "words": result.words})
+        insert(db, "mcp_words", {"run": seq, "words": result.words})
     _move_tip(db, seq, node_id, result.step_id, result.step_title, now)
     added = node(db, node_id)
     assert added
     return added
 
 
-def _move_tip(
-    db: Db, seq: int, tip: int, step_id: str | None, title: str | None, now: float
-) -> None:
-    db.execute(
-        """UPDATE mcp_runs SET tip = ?, step_id = ?, step_title = ?, updated_at = ?,
-           completed_at = ? WHERE seq = ?""",
-        [tip, step_id, title, now, None if step_id else now, seq],
-    )
-
-
-def _insert(db: Db, table: str, row: dict[str, object]) -> int:
-    query = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
-    return db.execute(query, [*row.values()]).lastrowid or 0
+def _move_tip(db: Db, seq: int, tip: int, step: str | None, title: str | None, now: float) -> None:
+    query = """UPDATE mcp_runs SET tip = ?, step_id = ?, step_title = ?, updated_at = ?,
+               completed_at = ? WHERE seq = ?"""
+    db.execute(query, [tip, step, title, now, None if step else now, seq])

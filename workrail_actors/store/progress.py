@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any, Literal
 
-from workrail_actors.store.database import Db
+from workrail_actors.store.database import Db, insert
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,20 +75,13 @@ def mark_started(db: Db, run_id: str, now: float) -> None:
 
 
 def add_step(db: Db, run_id: str, step: StepRecord) -> None:
-    artifacts = json.dumps(step.artifacts)
-    db.execute(
-        "INSERT INTO steps VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)",
-        [run_id, step.step_id, step.title, step.notes, artifacts, step.accepted, step.at],
-    )
+    insert(db, "steps", {"run_id": run_id, **asdict(step), "artifacts": json.dumps(step.artifacts)})
     db.execute("UPDATE runs SET steps_done = steps_done + ? WHERE id = ?", [step.accepted, run_id])
 
 
 def steps(db: Db, run_id: str) -> list[StepRecord]:
-    rows = db.execute(
-        """SELECT step_id, title, notes, artifacts, accepted, at FROM steps
-           WHERE run_id = ? ORDER BY seq""",
-        [run_id],
-    )
+    query = "SELECT step_id, title, notes, artifacts, accepted, at FROM steps WHERE run_id = ?"
+    rows = db.execute(f"{query} ORDER BY seq", [run_id])
     return [
         StepRecord(step_id, title, notes, tuple(json.loads(artifacts)), bool(accepted), at)
         for step_id, title, notes, artifacts, accepted, at in rows
@@ -101,15 +94,10 @@ def last_notes(steps: Sequence[StepRecord]) -> str:
 
 
 def add_check(db: Db, run_id: str, check: CheckRecord) -> None:
-    db.execute(
-        "INSERT INTO checks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", [run_id, *astuple(check)]
-    )
+    insert(db, "checks", {"run_id": run_id, **asdict(check)})
 
 
 def checks(db: Db, run_id: str) -> list[CheckRecord]:
-    rows = db.execute(
-        """SELECT source, step_id, command, exit_code, output, duration_ms, at FROM checks
-           WHERE run_id = ? ORDER BY seq""",
-        [run_id],
-    )
-    return [CheckRecord(*row) for row in rows]
+    query = """SELECT source, step_id, command, exit_code, output, duration_ms, at FROM checks
+               WHERE run_id = ? ORDER BY seq"""
+    return [CheckRecord(*row) for row in db.execute(query, [run_id])]

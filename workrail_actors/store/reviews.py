@@ -51,12 +51,9 @@ def _finding(given: dict[str, Any]) -> Finding:
 
 
 def posted(db: Db, trigger_id: str, number: int) -> list[Finding]:
-    rows = db.execute(
-        """SELECT severity, summary, path, line FROM posted_findings
-           WHERE trigger_id = ? AND number = ? ORDER BY rowid""",
-        [trigger_id, number],
-    )
-    return [Finding(*row) for row in rows]
+    query = """SELECT severity, summary, path, line FROM posted_findings
+               WHERE trigger_id = ? AND number = ? ORDER BY rowid"""
+    return [Finding(*row) for row in db.execute(query, [trigger_id, number])]
 
 
 def add_posted(db: Db, trigger_id: str, number: int, findings: Iterable[Finding]) -> None:

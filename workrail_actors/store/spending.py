@@ -29,10 +29,8 @@ class Usage:
 
 def charge(db: Db, run_id: str, usage: Usage, cost_usd: float, now: float) -> None:
     """Add a model call's cost to the run, to its ancestors and to the day's total."""
-    db.execute(
-        f"UPDATE runs SET cost_usd = cost_usd + :cost WHERE id IN ({_RUN_AND_ANCESTORS})",
-        {"run": run_id, "cost": cost_usd},
-    )
+    query = f"UPDATE runs SET cost_usd = cost_usd + :cost WHERE id IN ({_RUN_AND_ANCESTORS})"
+    db.execute(query, {"run": run_id, "cost": cost_usd})
     db.execute(
         """INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
                cost_usd = cost_usd + excluded.cost_usd,

@@ -43,33 +43,26 @@ def loop_state(db: Db, run_id: str) -> LoopState:
 
 
 def save_loop_state(db: Db, run_id: str, state: LoopState) -> None:
-    db.execute(
-        "INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", [run_id, json.dumps(asdict(state))]
-    )
+    body = json.dumps(asdict(state))
+    db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", [run_id, body])
 
 
 def append(db: Db, run_id: str, conversation: int, message: Message) -> None:
-    db.execute(
-        "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?)",
-        [run_id, conversation, message.role, json.dumps(message.content)],
-    )
+    row = [run_id, conversation, message.role, json.dumps(message.content)]
+    db.execute("INSERT INTO messages VALUES (NULL, ?, ?, ?, ?)", row)
 
 
 def messages(db: Db, run_id: str, conversation: int) -> list[Message]:
-    rows = db.execute(
-        "SELECT role, content FROM messages WHERE run_id = ? AND conversation = ? ORDER BY seq",
-        [run_id, conversation],
-    )
+    query = "SELECT role, content FROM messages WHERE run_id = ? AND conversation = ? ORDER BY seq"
+    rows = db.execute(query, [run_id, conversation])
     return [Message(role, json.loads(content)) for role, content in rows]
 
 
 def prune(db: Db, ended_before: float, limit: int) -> int:
     """Delete the transcripts of up to `limit` old runs, and return how many."""
-    old = db.execute(
-        """SELECT run_id FROM bookmarks CROSS JOIN runs ON runs.id = run_id
-           WHERE ended_at < ? LIMIT ?""",
-        [ended_before, limit],
-    ).fetchall()
+    query = """SELECT run_id FROM bookmarks CROSS JOIN runs ON runs.id = run_id
+               WHERE ended_at < ? LIMIT ?"""
+    old = db.execute(query, [ended_before, limit]).fetchall()
     for table in "messages", "bookmarks", "steering":
         db.executemany(f"DELETE FROM {table} WHERE run_id = ?", old)
     return len(old)

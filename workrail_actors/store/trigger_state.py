@@ -10,6 +10,7 @@ from workrail_actors.store.database import Db
 
 # How long closed items and our own pushes are remembered.
 MEMORY_S = 90 * DAY_S
+DecisionOutcome = Literal["fired", "skipped", "waiting"]
 _DECISION_COLUMNS = "trigger_id, kind, number, at, outcome, reason, run_id, guest"
 
 
@@ -77,10 +78,8 @@ def hints(db: Db, trigger_id: str) -> dict[int, Hint]:
 
 
 def push_hints(db: Db, trigger_id: str, head: str) -> list[Hint]:
-    rows = db.execute(
-        "SELECT body FROM hints WHERE trigger_id = ? AND head = ?", [trigger_id, head]
-    )
-    return [Hint.model_validate_json(row["body"]) for row in rows]
+    query = "SELECT body FROM hints WHERE trigger_id = ? AND head = ?"
+    return [Hint.model_validate_json(body) for (body,) in db.execute(query, [trigger_id, head])]
 
 
 def drop_hints(db: Db, seqs: Iterable[int]) -> None:
@@ -118,7 +117,7 @@ class DecisionRecord:
     kind: ItemKind | None
     number: int | None
     at: float
-    outcome: Literal["fired", "skipped", "waiting"]
+    outcome: DecisionOutcome
     reason: str
     run_id: str | None = None
     guest: str | None = None
@@ -147,12 +146,9 @@ def recent_decisions(
 
 def guest_runs(db: Db, trigger_id: str, since: float) -> dict[str, int]:
     """Count recent runs by login, for users whom only a wildcard in allowAuthors lets in."""
-    rows = db.execute(
-        """SELECT guest, count(*) FROM decisions
-           WHERE trigger_id = ? AND at > ? AND guest IS NOT NULL GROUP BY guest""",
-        [trigger_id, since],
-    )
-    return dict(map(tuple, rows))
+    query = """SELECT guest, count(*) FROM decisions
+               WHERE trigger_id = ? AND at > ? AND guest IS NOT NULL GROUP BY guest"""
+    return dict(map(tuple, db.execute(query, [trigger_id, since])))
 
 
 def prune_decisions(db: Db, trigger_id: str, now: float, retention_days: float) -> None:

@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from types import TracebackType
 from typing import Any, Generic, Literal, TypeVar
 
 import pykka
@@ -86,6 +85,11 @@ class SupervisedActor(pykka.ThreadingActor, Generic[M]):
         self.incarnation = incarnation
         incarnation.ref = self.actor_ref
 
+    @classmethod
+    def spec(cls, name: str, *args: Any, **callbacks: Callable[[Any], None]) -> ActorSpec:
+        """The spec that starts this actor with `args`. `callbacks` are those of ActorSpec."""
+        return ActorSpec(name, lambda incarnation: cls.start(incarnation, *args), **callbacks)
+
     def begin(self) -> None:
         """Load state from the store. Called at start-up and after every restart."""
 
@@ -125,13 +129,8 @@ class SupervisedActor(pykka.ThreadingActor, Generic[M]):
     def on_stop(self) -> None:
         self._exit(None)
 
-    def on_failure(
-        self,
-        exception_type: type[BaseException] | None,
-        exception_value: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._exit(exception_value)
+    def on_failure(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self._exit(error)
 
     def _exit(self, failure: BaseException | None) -> None:
         try:

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from types import TracebackType
 from typing import Any, Literal, assert_never
 
 import pykka
@@ -124,10 +123,7 @@ class Supervisor(pykka.ThreadingActor):
         self._core: list[str] = []
         self._stopped = False
 
-    def on_receive(self, message: Any) -> None:
-        self._handle(message)
-
-    def _handle(self, message: SupervisorMessage) -> None:
+    def on_receive(self, message: SupervisorMessage) -> None:
         if self._stopped:
             return
         match message:
@@ -200,16 +196,14 @@ class Supervisor(pykka.ThreadingActor):
                 self._begin(entry.successor)
             return
         entry.last_failure = cause = f"{type(failure).__name__}: {failure}"
-        respawn = plan_respawn(
-            entry.attempts, self._clock.monotonic() - incarnation.started_at, random.random()
-        )
+        lived_s = self._clock.monotonic() - incarnation.started_at
+        respawn = plan_respawn(entry.attempts, lived_s, random.random())
         if respawn:
             entry.phase, entry.attempts = "restarting", respawn.attempt
             entry.restarts += 1
             self._emit(ActorRestarted(name, cause, respawn.attempt))
-            self._timers.set(
-                incarnation, respawn.delay_s, partial(self._tell_self, Respawn(incarnation))
-            )
+            restart = partial(self._tell_self, Respawn(incarnation))
+            self._timers.set(incarnation, respawn.delay_s, restart)
             return
         entry.phase = "given_up"
         self._emit(ActorGivenUp(name, cause))
@@ -233,9 +227,7 @@ class Supervisor(pykka.ThreadingActor):
         """Stop all actors. Workers stop first, together, as they need the core to park runs."""
         self._stopped = True
         self._timers.stop()
-        workers = [
-            entry.incarnation for name, entry in self._entries.items() if name not in self._core
-        ]
+        workers = [e.incarnation for name, e in self._entries.items() if name not in self._core]
         for incarnation in workers:
             incarnation.stop()
         deadline = time.monotonic() + WORKERS_STOP_S
@@ -251,13 +243,8 @@ class Supervisor(pykka.ThreadingActor):
             self._lock.release()
         self.stop()
 
-    def on_failure(
-        self,
-        exception_type: type[BaseException] | None,
-        exception_value: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self._on_fatal(f"the supervisor crashed: {exception_value!r}")
+    def on_failure(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self._on_fatal(f"the supervisor crashed: {error!r}")
 
 
 def _in_background(action: Callable[[], None]) -> None:

@@ -22,7 +22,7 @@ def with_watchdog(core: Sequence[ActorSpec], tree: Tree, settings: Settings) -> 
     if not settings.get("NOTIFY_SOCKET"):
         return [*core]
     names = {actor.name for actor in tree.actors()} | {spec.name for spec in core}
-    return [*core, ActorSpec("watchdog", lambda new: Watchdog.start(new, tree, names, settings))]
+    return [*core, Watchdog.spec("watchdog", tree, names, settings)]
 
 
 class Watchdog(SupervisedActor[Ping]):

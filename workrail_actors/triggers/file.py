@@ -59,9 +59,8 @@ def search_path(settings: Settings, named: Path | None) -> list[Path]:
 def load_triggers(path: Path, settings: Settings, check_workflow: WorkflowCheck) -> TriggerFile:
     """Read the valid triggers, and list the problems. Raises UserError if the file is unusable."""
     if not path.is_file():
-        return TriggerFile(
-            path, {}, (TriggerProblem(f"{path} does not exist, so there are no triggers."),)
-        )
+        missing = TriggerProblem(f"{path} does not exist, so there are no triggers.")
+        return TriggerFile(path, {}, (missing,))
     text = read_text(path)
     lines = text.split("\n")
     document = _parse(path, text, lines)
@@ -89,9 +88,8 @@ def load_triggers(path: Path, settings: Settings, check_workflow: WorkflowCheck)
             found.append(TriggerProblem(message, name if problem.fatal else None))
         if trigger and not any(problem.fatal for problem in key_problems):
             if trigger.id in triggers:
-                raise UserError(
-                    f"{path}:{line('id')}: two triggers have the id {name!r}. Rename one."
-                )
+                place = f"{path}:{line('id')}"
+                raise UserError(f"{place}: two triggers have the id {name!r}. Rename one.")
             triggers[trigger.id] = trigger
     return TriggerFile(path, triggers, tuple(found))
 
@@ -116,9 +114,8 @@ def _read_trigger(
     entry: Any, path: Path, settings: Settings
 ) -> tuple[Trigger | None, list[KeyProblem]]:
     if not isinstance(entry, dict):
-        return None, [
-            KeyProblem([], "it must be `key: value` lines, with a space after each colon.")
-        ]
+        message = "it must be `key: value` lines, with a space after each colon."
+        return None, [KeyProblem([], message)]
     fields = dict(entry)
     source, provider = fields.pop("source", None), entry.get("provider")
     key_problems = list(problems.unknown_keys(fields, Trigger))
@@ -156,9 +153,8 @@ def _named_workspace(name: str, settings: Settings) -> _NamedWorkspace:
     if name not in settings.workspaces:
         raise UserError(f"{where} has no {name!r}.{did_you_mean(name, settings.workspaces)}")
     try:
-        return _NamedWorkspace.model_validate(
-            settings.workspaces[name], context={"base": settings.home}
-        )
+        block = settings.workspaces[name]
+        return _NamedWorkspace.model_validate(block, context={"base": settings.home})
     except ValidationError:
         raise UserError(f'under {where}, write "{name}": {{"path": "/abs/path"}}.') from None
 

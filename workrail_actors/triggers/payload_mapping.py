@@ -65,12 +65,10 @@ def should_dispatch(trigger: Trigger, payload: Mapping[str, Any]) -> bool:
 
 def why_unmet(condition: DispatchCondition, payload: Mapping[str, Any]) -> str:
     """Explain why a payload does not meet the trigger's dispatchCondition."""
-    value = _lookup(payload, condition.payload_path)
-    found = "missing" if value is _MISSING else repr(_as_text(value))
+    path = condition.payload_path
+    found = "missing" if (value := _lookup(payload, path)) is _MISSING else repr(_as_text(value))
     found = found if len(found) <= 200 else "something long"  # a cut could leave half a secret
-    return (
-        f"dispatchCondition wants {condition.payload_path} to be {condition.equals!r}, not {found}"
-    )
+    return f"dispatchCondition wants {path} to be {condition.equals!r}, not {found}"
 
 
 def request_of(trigger: Trigger, payload: Mapping[str, Any], dedupe_key: str | None) -> Request:

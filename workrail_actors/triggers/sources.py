@@ -6,15 +6,8 @@ from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self, get_args
 from zoneinfo import ZoneInfo, available_timezones
 
+import pydantic
 from cronsim import CronSim, CronSimError
-from pydantic import (
-    AfterValidator,
-    Field,
-    SecretStr,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
 
 from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Url, Words, YamlText
 from workrail_actors.domain.items import ForgeName, ItemKind
@@ -31,7 +24,7 @@ def _check_base_url(url: str) -> str:
     return url.rstrip("/")
 
 
-_BaseUrl = Annotated[Url, AfterValidator(_check_base_url)]
+_BaseUrl = Annotated[Url, pydantic.AfterValidator(_check_base_url)]
 
 
 class GitHubAccess(ConfigBlock):
@@ -45,23 +38,23 @@ class GitHubAccess(ConfigBlock):
     app_id: YamlText | None = None
     private_key: Secret | None = None
 
-    @field_validator("repo")
+    @pydantic.field_validator("repo")
     @classmethod
     def _owner_and_name(cls, repo: str) -> str:
         if not re.fullmatch(r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", repo, re.ASCII):
             raise ValueError(f"{repo!r} is not a repository. Write owner/name, such as acme/shop")
         return repo.removesuffix(".git")
 
-    @field_validator("base_url")
+    @pydantic.field_validator("base_url")
     @classmethod
     def _api_root(cls, url: str) -> str:
         if re.match(r"https?://(www\.)?github\.com(/|$)", url):
             raise ValueError("is only for GitHub Enterprise. Leave it out for github.com")
         return url
 
-    @field_validator("private_key")
+    @pydantic.field_validator("private_key")
     @classmethod
-    def _pem(cls, key: SecretStr, info: ValidationInfo) -> SecretStr:
+    def _pem(cls, key: pydantic.SecretStr, info: pydantic.ValidationInfo) -> pydantic.SecretStr:
         """The key itself, perhaps on one line with `\\n` for its breaks, or its file's path."""
         from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
@@ -76,9 +69,9 @@ class GitHubAccess(ConfigBlock):
                 "is neither a private key nor the path of one. "
                 "Give the .pem file that GitHub generated for the App"
             ) from None
-        return SecretStr(text)
+        return pydantic.SecretStr(text)
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _one_credential(self) -> Self:
         given = (self.token is not None, self.app_id is not None, self.private_key is not None)
         if given not in ((True, False, False), (False, True, True)):
@@ -98,17 +91,16 @@ class GitLabAccess(ConfigBlock):
     base_url: _BaseUrl = "https://gitlab.com"
     token: Secret
 
-    @field_validator("project_id")
+    @pydantic.field_validator("project_id")
     @classmethod
     def _id_or_path(cls, project: str) -> str:
         project = re.sub("(?i)%2f", "/", project)
         if not re.fullmatch(r"\d+|[\w.+-]+(/[\w.+-]+)+", project, re.ASCII):
-            raise ValueError(
-                f"{project!r} is not a project. Write its number, or its path, such as acme/shop"
-            )
+            fix = "Write its number, or its path, such as acme/shop"
+            raise ValueError(f"{project!r} is not a project. {fix}")
         return project
 
-    @field_validator("base_url")
+    @pydantic.field_validator("base_url")
     @classmethod
     def _host(cls, url: str) -> str:
         return url.removesuffix("/api/v4")
@@ -140,38 +132,34 @@ class ForgeFilters(ConfigBlock):
     def wanted(self) -> frozenset[ForgeEvent]:
         return frozenset(event for name, event in self.event_names().items() if name in self.events)
 
-    @field_validator("events", "exclude_authors", "allow_authors")
+    @pydantic.field_validator("events", "exclude_authors", "allow_authors")
     @classmethod
     def _no_commas(cls, words: tuple[str, ...]) -> tuple[str, ...]:
         """Treat commas and @ signs as separators: no event or login contains one."""
         return tuple(part for word in words for part in re.findall(r"[^,@\s]+", word))
 
-    @field_validator("mention")
+    @pydantic.field_validator("mention")
     @classmethod
     def _not_blank(cls, mention: str) -> str:
         if not mention.strip():
             raise ValueError('is blank. Write one such as "@worktrain"')
         return mention.strip()
 
-    @field_validator("reviewer_login")
+    @pydantic.field_validator("reviewer_login")
     @classmethod
     def _login(cls, login: str) -> str:
         if cls.kind == "issue":
             raise ValueError("has no meaning for issues, which have no reviewers. Remove it")
         return login.removeprefix("@")
 
-    @model_validator(mode="after")
+    @pydantic.model_validator(mode="after")
     def _can_fire(self) -> Self:
         if not self.wanted:
-            known = ", ".join(self.event_names())
-            raise ValueError(
-                f"events has no event that this provider supports. Choose from {known}"
-            )
+            fix = f"Choose from {', '.join(self.event_names())}"
+            raise ValueError(f"events has no event that this provider supports. {fix}")
         if "labeled" in self.wanted and not self.label_filter:
-            raise ValueError(
-                f"{self.event_prefix}.labeled needs to know the label. "
-                "Add it, such as labelFilter: worktrain"
-            )
+            fix = "Add it, such as labelFilter: worktrain"
+            raise ValueError(f"{self.event_prefix}.labeled needs to know the label. {fix}")
         return self
 
     def warnings(self) -> list[tuple[str, str]]:
@@ -219,7 +207,7 @@ class Schedule(ConfigBlock):
     cron: YamlText
     timezone: YamlText = "UTC"
 
-    @field_validator("cron")
+    @pydantic.field_validator("cron")
     @classmethod
     def _ticks(cls, cron: str) -> str:
         try:
@@ -231,22 +219,20 @@ class Schedule(ConfigBlock):
             ) from None
         return cron
 
-    @field_validator("timezone")
+    @pydantic.field_validator("timezone")
     @classmethod
     def _known(cls, name: str) -> str:
         try:
             ZoneInfo(name)
         except (KeyError, OSError, ValueError):
-            hint = did_you_mean(name, available_timezones())
-            raise ValueError(
-                f"{name!r} is not a time zone.{hint} Write a name such as Europe/Berlin"
-            ) from None
+            fix = f"{did_you_mean(name, available_timezones())} Write a name such as Europe/Berlin"
+            raise ValueError(f"{name!r} is not a time zone.{fix}") from None
         return name
 
 
 ForgeAccess = GitHubAccess | GitLabAccess
 ForgeSource = GitHubIssues | GitHubPulls | GitLabIssues | GitLabPulls
-TriggerSource = Annotated[ForgeSource | Schedule, Field(discriminator="provider")]
+TriggerSource = Annotated[ForgeSource | Schedule, pydantic.Field(discriminator="provider")]
 SOURCES: dict[str, type[ConfigBlock]] = {
     get_args(model.model_fields["provider"].annotation)[0]: model
     for model in get_args(ForgeSource | Schedule)

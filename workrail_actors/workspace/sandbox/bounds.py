@@ -64,9 +64,8 @@ class Bounds:
     def on_host(self, path: Path) -> Path:
         """Translate a path as commands see it into the path of the same file on the host."""
         rule = self.rule_for(path)
-        return (
-            rule.stand_in.joinpath(*path.parts[len(rule.path.parts) :]) if rule.stand_in else path
-        )
+        below = path.parts[len(rule.path.parts) :]
+        return rule.stand_in.joinpath(*below) if rule.stand_in else path
 
     def resolve(self, path: Path) -> Path:
         """Follow the symlinks in an absolute path as a sandboxed command would."""
@@ -100,7 +99,8 @@ def links_in(path: Path) -> list[Path]:
     while pending and len(links) < _MAX_LINKS:
         last = pending.pop()
         for step in (last, *last.parents):
-            if _is_link(step) and (link := real(step.parent) / step.name) not in links:
+            # Path.is_symlink raises in an unreadable folder.
+            if os.path.islink(step) and (link := real(step.parent) / step.name) not in links:  # noqa: PTH114
                 links.append(link)
                 pending.append(link.parent / link.readlink())
     return links
@@ -109,7 +109,3 @@ def links_in(path: Path) -> list[Path]:
 def _key(path: Path) -> tuple[str, ...]:
     # On a Mac, `.GIT/config` names the same file as `.git/config`.
     return tuple(map(str.casefold, path.parts)) if sys.platform == "darwin" else path.parts
-
-
-def _is_link(path: Path) -> bool:
-    return os.path.islink(path)  # noqa: PTH114 (Path.is_symlink raises in an unreadable folder)

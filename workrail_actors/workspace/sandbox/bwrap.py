@@ -51,12 +51,8 @@ def _file_system(bounds: Bounds) -> Iterator[str]:
             continue
         # A command could move a mount by renaming a writable folder above it. Mount points cannot
         # be renamed, so make each of those folders a mount point too.
-        renamable = list(
-            takewhile(
-                lambda folder: folder not in mounted and bounds.access(folder) is Access.WRITE,
-                rule.path.parents,
-            )
-        )
+        unmounted = takewhile(lambda folder: folder not in mounted, rule.path.parents)
+        renamable = list(takewhile(lambda folder: bounds.access(folder) is Access.WRITE, unmounted))
         for folder in reversed(renamable):
             yield from _bind(PathRule(folder, Access.WRITE))
         mounted.update([rule.path, *renamable])

@@ -69,19 +69,15 @@ def command_environment(
     """The variables for a command: a fixed allow-list, plus those that the trigger names."""
     home = operator_home(settings)
     found = {name: str(home / at) for name, at in _UNDER_HOME.items() if os.path.isdir(home / at)}  # noqa: PTH112
-    found |= {
-        name: settings.get(name)
-        for name in (*_BASIC_VARIABLES, *PATH_VARIABLES)
-        if settings.get(name)
-    }
+    found |= _values(settings, *_BASIC_VARIABLES, *PATH_VARIABLES)
     if setup or options.network or options.off:
         # A proxy URL that contains a password is passed only if the trigger names its variable.
         found |= {name: settings.get(name) for name in _PROXIES if "@" not in settings.get(name)}
     found = {name: value for name, value in found.items() if value and masker.text(value) == value}
     named = (*options.env, *options.setup_env) if setup else options.env
-    return (
-        {"PATH": os.defpath, "LANG": "C.UTF-8"}
-        | _UNATTENDED
-        | found
-        | {name: settings.get(name) for name in named if settings.get(name)}
-    )
+    defaults = {"PATH": os.defpath, "LANG": "C.UTF-8"} | _UNATTENDED
+    return defaults | found | _values(settings, *named)
+
+
+def _values(settings: Settings, *names: str) -> dict[str, str]:
+    return {name: value for name in names if (value := settings.get(name))}

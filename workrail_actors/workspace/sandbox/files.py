@@ -32,10 +32,8 @@ class Folder:
 
 def open_file(bounds: Bounds, path: Path) -> BinaryIO:
     """Open a regular file for reading. Raises PermissionError if the run may not read it."""
-    _require(bounds, path, Access.READ)
-    host = bounds.on_host(path)
-    with _open_folder(host.parent) as folder:
-        return open_in(folder, host.name or ".")
+    with _open_parent(bounds, path, Access.READ) as (folder, name):
+        return open_in(folder, name)
 
 
 def open_in(folder: int, name: str, mode: str = "rb") -> BinaryIO:
@@ -53,11 +51,9 @@ def open_in(folder: int, name: str, mode: str = "rb") -> BinaryIO:
 
 def replace_file(bounds: Bounds, path: Path, content: bytes) -> os.stat_result:
     """Write a file atomically, keeping its mode and creating missing parent folders."""
-    _require(bounds, path, Access.WRITE)
-    host = bounds.on_host(path)
-    with _open_folder(host.parent, create=True) as folder:
+    with _open_parent(bounds, path, Access.WRITE) as (folder, name):
         old = None
-        with suppress(FileNotFoundError), open_in(folder, host.name or ".", "r+b") as file:
+        with suppress(FileNotFoundError), open_in(folder, name, "r+b") as file:
             old = os.fstat(file.fileno())
         temporary = f".worktrain-{secrets.token_hex(6)}"
         fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
@@ -70,7 +66,7 @@ def replace_file(bounds: Bounds, path: Path, content: bytes) -> os.stat_result:
                     with suppress(PermissionError):
                         os.fchown(fd, old.st_uid, old.st_gid)
                 written = os.fstat(fd)
-            os.replace(temporary, host.name, src_dir_fd=folder, dst_dir_fd=folder)
+            os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
         except OSError:
             os.unlink(temporary, dir_fd=folder)
             raise
@@ -79,10 +75,8 @@ def replace_file(bounds: Bounds, path: Path, content: bytes) -> os.stat_result:
 
 def status_of(bounds: Bounds, path: Path) -> os.stat_result:
     """`lstat` a path. Raises PermissionError if the run may not read it."""
-    _require(bounds, path, Access.READ)
-    host = bounds.on_host(path)
-    with _open_folder(host.parent) as folder:
-        return os.lstat(host.name or ".", dir_fd=folder)
+    with _open_parent(bounds, path, Access.READ) as (folder, name):
+        return os.lstat(name, dir_fd=folder)
 
 
 def walk(bounds: Bounds, top: Path, need: Access = Access.READ) -> Iterator[Folder]:
@@ -118,26 +112,26 @@ def _list_folder(path: Path, fd: int) -> Folder:
 
 
 @contextmanager
-def _open_folder(folder: Path, *, create: bool = False) -> Iterator[int]:
-    """Open a folder one component at a time, so that no symlink is followed."""
-    fd = os.open("/", _PASS_THROUGH)
+def _open_parent(bounds: Bounds, path: Path, need: Access) -> Iterator[tuple[int, str]]:
+    """Check the run's access to a path, and yield its open folder and its name in that folder.
+
+    The folder is opened one component at a time, so that no symlink is followed. For a write,
+    missing folders are created.
+    """
+    if (access := bounds.access(path)) < need:
+        reason = "Read-only in this run" if access else "Outside the workspace and the sandbox"
+        raise PermissionError(errno.EACCES, reason)
+    host, fd = bounds.on_host(path), os.open("/", _PASS_THROUGH)
     try:
-        for name in folder.parts[1:]:
-            if create:
+        for name in host.parent.parts[1:]:
+            if need is Access.WRITE:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=fd)
             outer, fd = fd, os.open(name, _PASS_THROUGH, dir_fd=fd)
             os.close(outer)
-        yield fd
+        yield fd, host.name or "."
     finally:
         os.close(fd)
-
-
-def _require(bounds: Bounds, path: Path, need: Access) -> None:
-    access = bounds.access(path)
-    if access < need:
-        reason = "Read-only in this run" if access else "Outside the workspace and the sandbox"
-        raise PermissionError(errno.EACCES, reason)
 
 
 def _require_regular(status: os.stat_result) -> None:

@@ -70,7 +70,6 @@ def run_launcher(
     Returns the exit code, or None on a timeout. Raises Cancelled.
     """
     cancel.check()
-    pipe = subprocess.PIPE
     daemon_end, launcher_end = socket.socketpair()
     with (
         daemon_end,
@@ -80,8 +79,8 @@ def run_launcher(
             env=env,
             cwd="/",
             stdin=launcher_end.fileno(),
-            stdout=pipe,
-            stderr=pipe,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             start_new_session=True,
         ) as process,
         selectors.PollSelector() as pipes,

@@ -19,8 +19,7 @@ class CommandOutput:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._head = ""
-        self._tail = ""
+        self._head = self._tail = ""
         self._length = 0
         self._file: IO[bytes] | None = None
         self._bytes_left = KEPT
@@ -73,8 +72,7 @@ class Stream:
     """
 
     def __init__(self, output: CommandOutput, masker: Masker) -> None:
-        self._output = output
-        self._masker = masker
+        self._output, self._masker = output, masker
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._buffer = ""
         self.used = False

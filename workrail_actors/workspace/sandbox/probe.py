@@ -70,11 +70,10 @@ def _candidates(settings: Settings) -> dict[str, Backend | None]:
         return {Seatbelt.name: Seatbelt(tuple(filter(None, ports)))}
     program = shutil.which("bwrap", path=trusted_path(settings))
     package = importlib.util.find_spec("sandlock")
+    origin = package.origin if package else None
     return {
         Bubblewrap.name: Bubblewrap(program) if program else None,
-        Sandlock.name: Sandlock(Path(package.origin).parents[1])
-        if package and package.origin
-        else None,
+        Sandlock.name: Sandlock(Path(origin).parents[1]) if origin else None,
     }
 
 

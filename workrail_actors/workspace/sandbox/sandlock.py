@@ -41,12 +41,8 @@ class Sandlock:
         rules = [rule for rule in bounds.rules if os.path.lexists(rule.path)]
         hidden = {p for rule in rules if not rule.access for p in rule.path.parents}
         guarded = {p for r in bounds.rules if r.access < Access.WRITE for p in r.path.parents}
-        readable = [
-            p
-            for rule in rules
-            if rule.access
-            for p in _paths_except_hidden(rule.path, hidden, bounds)
-        ]
+        granted = (rule.path for rule in rules if rule.access)
+        readable = [p for path in granted for p in _paths_except_hidden(path, hidden, bounds)]
         # Landlock cannot grant a folder that holds a read-only path, so the broker writes there.
         writable = [r.path for r in rules if r.access is Access.WRITE and r.path not in guarded]
         job = {

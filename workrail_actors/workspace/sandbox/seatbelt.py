@@ -60,10 +60,8 @@ class Seatbelt:
                 )
             below = f"(subpath {_quoted(rule.path)})"
             yield f"({'allow' if rule.access else 'deny'} file-read-data file-read-xattr {below})"
-            if rule.access is Access.WRITE:
-                yield f"(allow file-write* network-bind network-outbound {below})"
-            else:
-                yield f"(deny file-write* network-bind network-outbound {below})"
+            write = "allow" if rule.access is Access.WRITE else "deny"
+            yield f"({write} file-write* network-bind network-outbound {below})"
         # Rules match by path, so renaming a folder would free its contents from their rules.
         for folder in sorted({p for rule in rules for p in (rule.path, *rule.path.parents)}):
             yield f"(deny file-write-unlink (literal {_quoted(folder)}))"

@@ -53,13 +53,8 @@ def toolchains(folders: tuple[Path, ...], home: Path) -> tuple[Path, ...]:
     """The paths that the programs in these `PATH` folders need. Never the whole of `home`."""
     programs = {*folders, *(target for folder in folders for target in _link_targets(folder))}
     needed = {part for folder in programs for part in _installation(folder, home)}
-    return tuple(
-        sorted(
-            path
-            for path in needed
-            if os.path.exists(path) and not home.is_relative_to(real(path))  # noqa: PTH110
-        )
-    )
+    existing = filter(os.path.exists, needed)
+    return tuple(sorted(path for path in existing if not home.is_relative_to(real(path))))
 
 
 def private_system_files() -> tuple[Path, ...]:
@@ -110,8 +105,7 @@ def _installation(folder: Path, home: Path) -> list[Path]:
     prefix = folder.parent
     if folder.name != "bin" or home.is_relative_to(real(prefix)) or is_system(folder):
         return [folder]
-    if prefix.name != ".local" and any(
-        os.path.lexists(prefix / marker) for marker in _INSTALLATION_MARKERS
-    ):
+    has_marker = any(os.path.lexists(prefix / marker) for marker in _INSTALLATION_MARKERS)
+    if has_marker and prefix.name != ".local":
         return [prefix]
     return [folder, *(prefix / name for name in _SIBLINGS_OF_BIN)]

@@ -77,9 +77,8 @@ class Glob(WorkspaceTool):
         start = literal[: literal.rfind("/") + 1]
         with call.resolved(os.path.join(self.path, start)) as top:  # noqa: PTH118
             try:
-                found = heapq.nsmallest(
-                    _MOST_PATHS + 1, self._find(call, top, self.pattern[len(start) :])
-                )
+                matches = self._find(call, top, self.pattern[len(start) :])
+                found = heapq.nsmallest(_MOST_PATHS + 1, matches)
             except FileNotFoundError:
                 if not start:
                     raise
@@ -325,9 +324,8 @@ def _read_gitignore(call: ToolContext, folder: Path) -> list[_IgnoreRule]:
     for line in map(str.rstrip, reversed(text.splitlines())):  # the last line is the strongest
         if line and not line.startswith("#"):
             with suppress(ToolFailure):
-                glob = _compile_glob(
-                    line.removeprefix("!").rstrip("/"), any_depth=True, braces=False
-                )
+                pattern = line.removeprefix("!").rstrip("/")
+                glob = _compile_glob(pattern, any_depth=True, braces=False)
                 rules.append(_IgnoreRule(prefix, glob, line.endswith("/"), line.startswith("!")))
     return rules
 

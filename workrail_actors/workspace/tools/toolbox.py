@@ -8,18 +8,12 @@ from typing import Any
 from workrail_actors.cancel import Cancel
 from workrail_actors.text import did_you_mean, head_and_tail, well_formed
 from workrail_actors.workspace.sandbox.commands import Sandbox
-from workrail_actors.workspace.tools.base import (
-    LONGEST_RESULT,
-    ToolContext,
-    ToolFailure,
-    ToolResult,
-    WorkspaceTool,
-)
+from workrail_actors.workspace.tools import base
 from workrail_actors.workspace.tools.bash import Bash
 from workrail_actors.workspace.tools.files import Edit, Read, Write
 from workrail_actors.workspace.tools.search import Glob, Grep
 
-WORKSPACE_TOOLS: dict[str, type[WorkspaceTool]] = {
+WORKSPACE_TOOLS: dict[str, type[base.WorkspaceTool]] = {
     tool.name: tool for tool in (Bash, Read, Write, Edit, Glob, Grep)
 }
 
@@ -38,21 +32,20 @@ class Toolbox:
 
     def call(
         self, name: str, arguments: Mapping[str, Any], *, timeout_s: float, cancel: Cancel
-    ) -> ToolResult:
+    ) -> base.ToolResult:
         """Run a tool, and return its result masked and shortened. Raises only Cancelled."""
         cancel.check()
-        call = ToolContext(
-            self._sandbox, self._read_versions, timeout_s, time.monotonic() + timeout_s, cancel
-        )
+        deadline = time.monotonic() + timeout_s
+        call = base.ToolContext(self._sandbox, self._read_versions, timeout_s, deadline, cancel)
         try:
             if name not in WORKSPACE_TOOLS:
                 hint = did_you_mean(name, WORKSPACE_TOOLS)
-                raise ToolFailure(f"There is no tool {name!r}.{hint}")
+                raise base.ToolFailure(f"There is no tool {name!r}.{hint}")
             result = WORKSPACE_TOOLS[name].parse(arguments).run(call)
         except TimeoutError:
             advice = "Use a simpler pattern or a narrower path."
-            result = ToolResult(f"{name} took too long. {advice}", is_error=True)
-        except (ToolFailure, OSError, UnicodeError) as error:
-            result = ToolResult(str(error), is_error=True)
+            result = base.ToolResult(f"{name} took too long. {advice}", is_error=True)
+        except (base.ToolFailure, OSError, UnicodeError) as error:
+            result = base.ToolResult(str(error), is_error=True)
         text = self._sandbox.masker.text(well_formed(result.text))
-        return ToolResult(head_and_tail(text, LONGEST_RESULT), result.is_error)
+        return base.ToolResult(head_and_tail(text, base.LONGEST_RESULT), result.is_error)

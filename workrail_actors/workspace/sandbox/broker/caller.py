@@ -32,8 +32,7 @@ class Caller:
     """The process that made a system call: its memory, file descriptors and status."""
 
     def __init__(self, context: HandlerCtx, cleanup: ExitStack) -> None:
-        self._context = context
-        self._cleanup = cleanup
+        self._context, self._cleanup = context, cleanup
         self.pid: int = context.pid
 
     def read(self, address: int, length: int) -> bytes:

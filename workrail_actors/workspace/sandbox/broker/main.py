@@ -39,37 +39,24 @@ def main() -> int:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
         signal.signal(number, signal.SIG_DFL)
     umask = os.umask(0)
-    responders = Writes(bounds, Path(os.environ["TMPDIR"])).responders() | {
-        "prlimit64": _own_limits_only
-    }
+    responders = Writes(bounds, Path(os.environ["TMPDIR"])).responders()
+    responders["prlimit64"] = _own_limits_only
     if not job["network"]:
         responders |= Loopback().responders()
     absent = () if IS_X86 else _ONLY_ON_X86
     # Confine the broker too, because sandlock binds sockets for the command at any path it asks.
     roots = [str(r.path) for r in bounds.rules if r.access is Access.WRITE and r.path.exists()]
     sandlock.confine(sandlock.Sandbox(fs_readable=["/"], fs_writable=[*job["writable"], *roots]))
+    script = f'umask {umask:o}; exec >{_STDOUT} 2>{_STDERR}; "$@"; exit'
+    handlers = [(name, SyscallHandler(r)) for name, r in responders.items() if name not in absent]
     result = sandlock.Sandbox(
         fs_readable=job["readable"],
         fs_writable=job["writable"],
         net_allow=["*"] if job["network"] else [],
         net_allow_bind=["*"],
-    ).run_with_handlers(
-        [
-            "/bin/sh",
-            "-c",
-            f'umask {umask:o}; exec >{_STDOUT} 2>{_STDERR}; "$@"; exit',
-            "sh",
-            *argv,
-        ],
-        [
-            (name, SyscallHandler(responder))
-            for name, responder in responders.items()
-            if name not in absent
-        ],
-    )
+    ).run_with_handlers(["/bin/sh", "-c", script, "sh", *argv], handlers)
     sys.stderr.write(result.error or result.stderr.decode(errors="replace"))
-    code: int = result.exit_code
-    return code
+    return int(result.exit_code)
 
 
 def _own_limits_only(

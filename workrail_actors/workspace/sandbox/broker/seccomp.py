@@ -38,9 +38,7 @@ def install_filter() -> None:
             (_RETURN, 0, 0, _ALLOW),
         ]
     instructions.append((_RETURN, 0, 0, _ALLOW))
-    code = ctypes.create_string_buffer(
-        b"".join(struct.pack("HBBI", *instruction) for instruction in instructions)
-    )
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
     program = struct.pack("HP", len(instructions), ctypes.addressof(code))
     check_errno(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     check_errno(libc.prctl(_PR_SET_SECCOMP, _MODE_FILTER, program, 0, 0))

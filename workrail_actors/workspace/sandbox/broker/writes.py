@@ -64,9 +64,7 @@ class Writes:
             "unlink": lambda c, path, *_: self._unlink(c, here, path, 0),
             "rmdir": lambda c, path, *_: self._unlink(c, here, path, _REMOVEDIR),
             "renameat2": self._rename,
-            "renameat": lambda c, old_at, old, new_at, new, *_: self._rename(
-                c, old_at, old, new_at, new, 0
-            ),
+            "renameat": lambda c, *rest: self._rename(c, *rest[:4], 0),
             "rename": lambda c, old, new, *_: self._rename(c, here, old, here, new, 0),
             "linkat": self._link,
             "link": lambda c, old, new, *_: self._link(c, here, old, here, new, 0),
@@ -133,9 +131,8 @@ class Writes:
     def _link(
         self, caller: Caller, old_at: int, old: int, new_at: int, new: int, flags: int, *_: int
     ) -> None:
-        source = self._file(
-            caller, old_at, old, flags & _EMPTY_PATH | (0 if flags & _FOLLOW else _NOFOLLOW)
-        )
+        flags = flags & _EMPTY_PATH | (0 if flags & _FOLLOW else _NOFOLLOW)
+        source = self._file(caller, old_at, old, flags)
         target = self._entry_at(caller, new_at, new)
         check_errno(libc.linkat(AT_FDCWD, source.encode(), target.folder, target.name, _FOLLOW))
 
