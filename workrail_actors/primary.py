@@ -19,15 +19,8 @@ from workrail_actors.errors import UserError
 from workrail_actors.events.types import PrimaryStarted, PrimaryStopped
 from workrail_actors.lock import Lock
 from workrail_actors.masking import log_to_stderr
+from workrail_actors.mcp import identity
 from workrail_actors.mcp.http_app import Activity, primary_app
-from workrail_actors.mcp.identity import (
-    HOST,
-    KEEP_ALIVE_S,
-    PORT_SETTING,
-    identity_of,
-    idle_limit_of,
-    port_of,
-)
 from workrail_actors.mcp.logs import PRUNE_EVERY_S, logs_of, prune
 from workrail_actors.mcp.server import EmbeddedServer
 from workrail_actors.mcp.tools import Tools
@@ -43,9 +36,13 @@ def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> N
     """Serve until a signal says to stop. Raises UserError if it cannot start, or has to give up."""
     signals: SignalQueue = queue.SimpleQueue()
     forward_signals(signals.put, *STOPPING)
-    port, identity, logs = port_of(settings), identity_of(settings), logs_of(settings)
-    idle_limit_s = idle_limit_of(settings) if started_by_bridge else math.inf
-    with listen(HOST, port, PORT_SETTING) as listener:
+    port, about, logs = (
+        identity.port_of(settings),
+        identity.identity_of(settings),
+        logs_of(settings),
+    )
+    idle_limit_s = identity.idle_limit_of(settings) if started_by_bridge else math.inf
+    with listen(identity.HOST, port, identity.PORT_SETTING) as listener:
         tree = start_tree(settings.database, logs, lock, signals.put)
         reason = "it could not start"
         try:
@@ -53,12 +50,12 @@ def run_primary(settings: Settings, lock: Lock, *, started_by_bridge: bool) -> N
             tools, activity = Tools(settings, tree), Activity()
 
             def start_web(incarnation: Incarnation) -> pykka.ActorRef[Web]:
-                app = primary_app(tools, identity, activity, _is_local)
-                return Web.start(incarnation, app, listener, KEEP_ALIVE_S)
+                app = primary_app(tools, about, activity, _is_local)
+                return Web.start(incarnation, app, listener, identity.KEEP_ALIVE_S)
 
             tree.start([ActorSpec("web", start_web)])
             tree.log.emit(PrimaryStarted(*_process_info(), port, started_by_bridge))
-            log.info("Serving MCP at http://%s:%d/mcp, as pid %d", HOST, port, os.getpid())
+            log.info("Serving MCP at http://%s:%d/mcp, as pid %d", identity.HOST, port, os.getpid())
             match _wait_for_stop(signals, activity, idle_limit_s, logs):
                 case None:
                     reason = f"no bridge and no request for {idle_limit_s:g} s"

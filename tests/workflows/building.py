@@ -7,10 +7,11 @@ import pytest
 
 from workrail_actors.workflows.compiler import compile_workflow
 from workrail_actors.workflows.contracts import CONTRACTS
-from workrail_actors.workflows.engine import Moved, Submission, advance, pending_step, start
+from workrail_actors.workflows.engine import Moved, Submission, advance, start
 from workrail_actors.workflows.loader import read_definition
 from workrail_actors.workflows.problems import InvalidWorkflow
 from workrail_actors.workflows.render import render_step
+from workrail_actors.workflows.state import pending_step
 
 RELEASE = Path(__file__).with_name("fixtures") / "release.yml"
 CONTROL = {"contractRef": "wr.contracts.loop_control"}

@@ -75,7 +75,7 @@ def test_a_later_source_wins_and_removing_its_file_uncovers_the_next(tmp_path, m
         WORKFLOW_GIT_REPO_URL=upstream,
         WORKFLOW_GIT_SYNC_INTERVAL=0,
     )
-    catalog.attach(tmp_path / "attached")
+    catalog.sources.attach(tmp_path / "attached")
 
     reports = catalog.listing(tmp_path / "repo").sources[1:]
     assert [r.source.kind for r in reports] == ["plugin", "user", *["custom"] * 5, "git", "project"]
@@ -245,24 +245,24 @@ def test_an_attached_directory_is_seen_by_every_catalog_until_detached(tmp_path,
     assert own(second.listing(workspace)) == {}
 
     for path in (shared, shared / "../shared", tmp_path / "gone"):
-        first.attach(path)
+        first.sources.attach(path)
     listing = second.listing(workspace)
     assert own(listing) == {"team.flow": "A flow"}
     assert [report.source.category for report in listing.sources].count("managed") == 2
     assert listing.stale_roots == (str(tmp_path / "gone"),)
 
     for _ in range(2):
-        first.detach(shared)
+        first.sources.detach(shared)
     assert own(second.listing(workspace)) == {}
     with pytest.raises(UserError, match="is a file"):
-        first.attach(shared / "flow.json")
+        first.sources.attach(shared / "flow.json")
 
 
 def test_attaching_from_many_catalogs_at_once_loses_nothing(tmp_path, workspace):
     paths = [str(tmp_path / f"gone-{number}") for number in range(16)]
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda path: catalog_in(tmp_path).attach(tmp_path / path), paths))
+        list(pool.map(lambda path: catalog_in(tmp_path).sources.attach(tmp_path / path), paths))
 
     assert sorted(catalog_in(tmp_path).listing(workspace).stale_roots) == sorted(paths)
 

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from tests.workflows.building import CONTROL, GO_ON, STOP, build, loop, step
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.conditions import holds
-from workrail_actors.workflows.engine import Moved, State, Submission, advance, start
+from workrail_actors.workflows.engine import Moved, Submission, advance, start
 from workrail_actors.workflows.render import render_step
+from workrail_actors.workflows.state import State
 
 START = {"items": [1, 2], "n": 2}
 VALUES = st.sampled_from([None, True, False, 1, 2, "yes"])

@@ -23,8 +23,10 @@ from workrail_actors.store import intake, orders, progress
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 from workrail_actors.text import head_and_tail
 from workrail_actors.workflows import engine
-from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.compiled import Step, Workflow
 from workrail_actors.workflows.render import render_step
+from workrail_actors.workflows.state import State, pending_step
+from workrail_actors.workflows.submissions import Blocker
 from workrail_actors.workspace.git.candidate import ApprovalRequest, Objection
 from workrail_actors.workspace.tools.base import ToolResult
 
@@ -47,7 +49,7 @@ class StepRunner:
             pinned = position and progress.pinned(db, position.workflow_hash)
         if position and pinned:
             self.workflow = _load_pinned(pinned)
-            self.state = engine.State.from_json(position.state)
+            self.state = State.from_json(position.state)
         else:
             self._start()
 
@@ -89,8 +91,8 @@ class StepRunner:
         return self.state.pending is None
 
     @property
-    def step(self) -> engine.Step:
-        return engine.pending_step(self.workflow, self.state)
+    def step(self) -> Step:
+        return pending_step(self.workflow, self.state)
 
     def step_prompt(self) -> str:
         """The pending step, as the agent reads it."""
@@ -178,7 +180,7 @@ class StepRunner:
         advice = "Work on the step again, then submit it again."
         return ToolResult(f"The operator rejected this step: {reason}\n{advice}", is_error=True)
 
-    def _block(self, state: engine.State, reason: str) -> ToolResult:
+    def _block(self, state: State, reason: str) -> ToolResult:
         self._stage_position(replace(state, blocks=self.state.blocks + 1))
         self._journal.announce(StepBlocked(self.step.id, reason[:SUMMARY_LENGTH]))
         if self.state.blocks >= MAX_BLOCKS:
@@ -209,7 +211,7 @@ class StepRunner:
         if not self.complete:
             self._journal.announce(StepStarted(self.step.id, self._title()))
 
-    def _stage_position(self, state: engine.State) -> None:
+    def _stage_position(self, state: State) -> None:
         self.state = state
         position = progress.Position(self.workflow.hash, state.to_json())
         title = None if self.complete else self._title()
@@ -221,6 +223,6 @@ class StepRunner:
         return render_step(self.workflow, self.state, unattended=True).title[:SUMMARY_LENGTH]
 
 
-def _describe_blocker(blocker: engine.Blocker) -> str:
+def _describe_blocker(blocker: Blocker) -> str:
     parts = [blocker.message, *(f"- {issue}" for issue in blocker.issues), blocker.suggested_fix]
     return "\n".join(filter(None, parts))

@@ -37,11 +37,8 @@ def reply_events(
         yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
         yield {"type": "content_block_stop", "index": index}
     ending = {"stop_reason": stop_reason or ("tool_use" if calls else "end_turn")}
-    yield {
-        "type": "message_delta",
-        "delta": ending,
-        "usage": {"output_tokens": counts["output_tokens"]},
-    }
+    output = {"output_tokens": counts["output_tokens"]}
+    yield {"type": "message_delta", "delta": ending, "usage": output}
     yield {"type": "message_stop"}
 
 
@@ -52,9 +49,8 @@ def _split_block(block: Json) -> tuple[Json, list[Json]]:
         halves = text[: len(text) // 2], text[len(text) // 2 :]
         return {"input": {}}, [{"type": "input_json_delta", "partial_json": h} for h in halves]
     fields = [name for name in ("text", "thinking", "signature") if name in block]
-    return dict.fromkeys(fields, ""), [
-        {"type": f"{name}_delta", name: block[name]} for name in fields
-    ]
+    deltas = [{"type": f"{name}_delta", name: block[name]} for name in fields]
+    return dict.fromkeys(fields, ""), deltas
 
 
 def stream(events: Sequence[Json]) -> Response:
@@ -118,10 +114,8 @@ def _violations(request: Json) -> Iterator[str]:
         yield "messages: text blocks must hold more than white space"
     if any(block["type"] == "thinking" and not block.get("signature") for block in blocks):
         yield "messages: a thinking block has lost its signature"
-    if (
-        sum("cache_control" in block for block in blocks + request.get("tools", []))
-        > MAX_CACHE_MARKS
-    ):
+    marks = sum("cache_control" in block for block in blocks + request.get("tools", []))
+    if marks > MAX_CACHE_MARKS:
         yield f"at most {MAX_CACHE_MARKS} blocks may have cache_control"
     ids = [block["id"] for block in blocks if block["type"] == "tool_use"]
     if len(ids) != len(set(ids)):

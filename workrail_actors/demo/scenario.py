@@ -28,7 +28,6 @@ from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store import deliveries, runs
 from workrail_actors.store.database import Database
-from workrail_actors.store.runs import Run
 from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
 
 TEST_COMMAND = "python3 -B -m unittest"
@@ -153,24 +152,21 @@ class Scenario:
         with requests.Session() as session:
             session.trust_env = False  # no proxy for loopback
             session.post(url, data=body, headers=headers, timeout=START_TIMEOUT_S)
-        with closing(Database(self.settings.database)) as store:
-
-            def first_run() -> list[Run]:
-                with store.reading() as db:
-                    return runs.starting_with(db, "", 1)
-
-            return self._wait_for("start a run", first_run)[0].id
+        found = self._wait_for("start a run", lambda: self._read(runs.starting_with, "", 1))
+        return found[0].id
 
     def wait_for_deliveries(self, run_id: str) -> None:
         """Wait until all is delivered: the status comment is edited after the run ends."""
-        with closing(Database(self.settings.database)) as store:
 
-            def all_sent() -> bool:
-                with store.reading() as db:
-                    of_run = deliveries.of_run(db, run_id)
-                return all(delivery.state in ("delivered", "failed") for delivery in of_run)
+        def all_sent() -> bool:
+            of_run = self._read(deliveries.of_run, run_id)
+            return all(delivery.state in ("delivered", "failed") for delivery in of_run)
 
-            self._wait_for("finish its deliveries", all_sent)
+        self._wait_for("finish its deliveries", all_sent)
+
+    def _read(self, query: Callable[..., T], *arguments: object) -> T:
+        with closing(Database(self.settings.database)) as store, store.reading() as db:
+            return query(db, *arguments)
 
     def _wait_for(self, what: str, condition: Callable[[], T]) -> T:
         deadline = time.monotonic() + START_TIMEOUT_S
@@ -195,10 +191,8 @@ def start_scenario(*, live: bool) -> Iterator[Scenario]:
         forge = stack.enter_context(DemoGitHub())
         environ = _environment(folder.resolve() / "state", secret)
         if live:
-            require_credentials(user_settings := load_settings())
-            environ |= {
-                k: v for k, v in user_settings.values.items() if k.startswith(_MODEL_SETTINGS)
-            }
+            require_credentials(own := load_settings())
+            environ |= {k: v for k, v in own.values.items() if k.startswith(_MODEL_SETTINGS)}
         else:
             model = stack.enter_context(ScriptedModel(script))
             environ |= {"ANTHROPIC_API_KEY": "scripted-model", "ANTHROPIC_BASE_URL": model.url}
@@ -226,11 +220,10 @@ def _environment(home: Path, secret: str) -> dict[str, str]:
         if name == "WORKRAIL_SANDBOX" or not name.startswith(_MODEL_SETTINGS + _OWN_SETTINGS)
     }
     python = Path(sys.executable).resolve().parent
+    no_proxy = kept.get("no_proxy", kept.get("NO_PROXY"))
     return kept | {
         "PATH": f"{python}{os.pathsep}{kept.get('PATH', os.defpath)}",
-        "no_proxy": ",".join(
-            filter(None, ["127.0.0.1", kept.get("no_proxy", kept.get("NO_PROXY"))])
-        ),
+        "no_proxy": f"127.0.0.1,{no_proxy}" if no_proxy else "127.0.0.1",
         "WORKRAIL_HOME": str(home),
         "WORKRAIL_TRIGGER_PORT": "0",
         "WORKRAIL_CONSOLE_PORT": "0",

@@ -57,11 +57,8 @@ class Tail:
     def read(self) -> Iterator[LogEntry]:
         """What was written since the last read. Malformed lines are skipped."""
         for day in self._days():
-            try:
-                file = day_file(self._events_dir, day).open("rb")
-            except FileNotFoundError:  # pruned just now
-                continue
-            with file:
+            path = day_file(self._events_dir, day)
+            with suppress(FileNotFoundError), path.open("rb") as file:  # it may have been pruned
                 yield from filter(self._wanted, filter(None, map(_parse, self._lines(day, file))))
 
     def _days(self) -> list[str]:
@@ -106,11 +103,6 @@ def _parse(line: bytes) -> LogEntry | None:
     except ValueError:
         return None
     return LogEntry(raw, event) if isinstance(event, dict) and "kind" in event else None
-
-
-# How the Logger wakes followers: each keeps a named pipe in one folder, and it writes to all.
-#
-# There is no connection, so nothing has to be mended when either side dies or restarts.
 
 
 def _pipes_dir(events_dir: Path) -> Path:

@@ -26,12 +26,8 @@ def listing_json(listing: Listing, tags: Collection[str], *, with_sources: bool)
         ]
         reply["_nextStep"] = "Call list_workflows again, with those of these tags that fit."
     rejected = [
-        {
-            "workflowId": file.workflow_id or file.origin,
-            "sourceKind": file.source.kind,
-            "errors": file.errors,
-        }
-        for file in listing.rejected
+        {"workflowId": f.workflow_id or f.origin, "sourceKind": f.source.kind, "errors": f.errors}
+        for f in listing.rejected
     ]
     return reply | non_empty(
         staleRoots=listing.stale_roots, warnings=listing.troubles, validationWarnings=rejected
@@ -45,12 +41,8 @@ def inspection_json(item: Listed, mode: str) -> JsonDict:
     if mode == "preview":
         compiled |= _about(workflow) | {"preview": _first_step(workflow)}
     head = {"workflowId": workflow.id, "workflowHash": workflow.hash, "mode": mode}
-    return (
-        head
-        | {"compiled": compiled}
-        | _provenance(item)
-        | non_empty(references=references_json(workflow))
-    )
+    references = non_empty(references=references_json(workflow))
+    return head | {"compiled": compiled} | _provenance(item) | references
 
 
 def tags_json(listing: Listing) -> JsonDict:
@@ -113,7 +105,7 @@ def _source(report: SourceReport) -> JsonDict:
         "source": _source_name(source),
         "sourceMode": "live_directory" if _category(source) == "external" else source.category,
         "effectiveWorkflowCount": report.effective,
-        "totalWorkflowCount": report.total,
+        "totalWorkflowCount": report.effective + report.shadowed,
         "shadowedWorkflowCount": report.shadowed,
     } | non_empty(stale=report.stale)
 

@@ -16,28 +16,13 @@ from workrail_actors.clock import Clock
 from workrail_actors.errors import UserError
 from workrail_actors.events.queue import EventQueue
 from workrail_actors.events.types import RunMoved
-from workrail_actors.mcp import arguments
-from workrail_actors.mcp.git_position import git_position
-from workrail_actors.mcp.replies import (
-    Failure,
-    JsonDict,
-    ResumeCandidate,
-    ResumeReply,
-    StepFeedback,
-    StepReply,
-    next_call,
-)
-from workrail_actors.mcp.search import SearchMatch, SearchQuery, rank_runs, searchable, words_of
+from workrail_actors.mcp import arguments, replies, search
+from workrail_actors.mcp.replies import Failure, JsonDict, StepFeedback, StepReply
+from workrail_actors.mcp.search import SearchMatch, git_position
 from workrail_actors.mcp.tokens import Signer, Token, TokenKind, fresh_attempt
 from workrail_actors.store import mcp_runs, progress
 from workrail_actors.store.database import Database, Db
-from workrail_actors.store.mcp_runs import (
-    McpRunRecord,
-    McpRunStart,
-    Node,
-    NodeResult,
-    SubmissionRecord,
-)
+from workrail_actors.store.mcp_runs import McpRunRecord, Node, NodeResult
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.engine import Blocked, Moved
@@ -98,7 +83,7 @@ def _to_stored(
         findings=json.dumps(asdict(feedback)),
         step_id=step.step_id if step else None,
         step_title=step.title if step else None,
-        words=searchable(text),
+        words=search.searchable(text),
     )
 
 
@@ -117,7 +102,7 @@ class Runs:
         if isinstance(started, engine.Refused):
             raise Failure(started.code, started.message, "No run was started.")
         checkout, name = git_position(call.workspace), secrets.token_hex(10)
-        opening = McpRunStart(
+        opening = mcp_runs.McpRunStart(
             f"sess_{name}",
             f"run_{name}",
             workflow.id,
@@ -157,33 +142,36 @@ class Runs:
         return {
             "checkpointNodeId": f"node_{token.node}",
             "resumeToken": self._resume_token(token.node),
-            "nextCall": next_call(self._signer.write(replace(token, kind=TokenKind.CONTINUE))),
+            "nextCall": replies.next_call(
+                self._signer.write(replace(token, kind=TokenKind.CONTINUE))
+            ),
         }
 
-    def find(self, call: arguments.ResumeSession) -> ResumeReply:
+    def find(self, call: arguments.ResumeSession) -> replies.ResumeReply:
         here = git_position(call.workspace)
         here = replace(
             here, branch=call.git_branch or here.branch, head_sha=call.git_head_sha or here.head_sha
         )
         ids = frozenset(filter(None, (call.run_id, call.session_id, call.query)))
-        query = SearchQuery(ids, words_of(call.query or ""), here)
+        query = search.SearchQuery(ids, search.words_of(call.query or ""), here)
         with self._database.reading() as db:
             runs = mcp_runs.runs(db)
             if call.same_workspace_only:
                 runs = [run for run in runs if run.repository == here.repository]
-            matches = rank_runs(runs, mcp_runs.words(db), query)
-            return ResumeReply(
-                tuple(islice(self._readable_candidates(db, matches), MAX_CANDIDATES)), len(runs)
-            )
+            matches = search.rank_runs(runs, mcp_runs.words(db), query)
+            best = islice(self._readable_candidates(db, matches), MAX_CANDIDATES)
+            return replies.ResumeReply(tuple(best), len(runs))
 
-    def _readable_candidates(self, db: Db, matches: list[SearchMatch]) -> Iterator[ResumeCandidate]:
+    def _readable_candidates(
+        self, db: Db, matches: list[SearchMatch]
+    ) -> Iterator[replies.ResumeCandidate]:
         """The matches whose stored data can still be read."""
         for match in matches:
             with suppress(Failure):
                 self._position_at(db, match.run.tip)
                 _, notes = mcp_runs.last_unblocked(db, match.run.tip)
                 snippet = clipped(notes, MAX_SNIPPET_BYTES)
-                yield ResumeCandidate(match, self._resume_token(match.run.tip), snippet)
+                yield replies.ResumeCandidate(match, self._resume_token(match.run.tip), snippet)
 
     def _advance(self, token: Token, call: arguments.ContinueWorkflow) -> StepReply:
         if token.kind is TokenKind.RESUME:
@@ -207,14 +195,21 @@ class Runs:
         self, position: RunPosition, attempt: int, sent: engine.Submission, digest: str
     ) -> Node:
         if position.state.blocks >= MAX_BLOCKS:
-            raise self._too_many_blocks(position)
+            with self._database.reading() as db:
+                before, _ = mcp_runs.last_unblocked(db, position.node.id)
+            raise Failure(
+                "PRECONDITION_FAILED",
+                f"This step was blocked {MAX_BLOCKS} times in a row, so it cannot be retried.",
+                "Tell your user what blocks it. To restart the step, make the call in nextCall.",
+                nextCall=replies.next_call(self._resume_token(before), intent="rehydrate"),
+            )
         result = engine.advance(position.workflow, position.state, sent)
         if isinstance(result, engine.Refused):
             suggestion = "Nothing was stored. Fix that, and call again with the same token."
             raise Failure(result.code, result.message, suggestion)
         step = position.step
         assert step, "the engine refuses to advance a finished run"
-        submission = SubmissionRecord(
+        submission = mcp_runs.SubmissionRecord(
             step.step_id, step.title, sent.notes, json.dumps(sent.artifacts), digest
         )
         after = _to_stored(position.workflow, result, sent.notes, first=False)
@@ -226,16 +221,6 @@ class Runs:
         if node.digest == digest:
             self._log.emit(RunMoved(after.outcome, after.step_id), position.run.session_id)
         return node
-
-    def _too_many_blocks(self, position: RunPosition) -> Failure:
-        with self._database.reading() as db:
-            before, _ = mcp_runs.last_unblocked(db, position.node.id)
-        return Failure(
-            "PRECONDITION_FAILED",
-            f"This step was blocked {MAX_BLOCKS} times in a row, so it cannot be retried.",
-            "Tell your user what blocks it. To restart the step, make the call in nextCall.",
-            nextCall=next_call(self._resume_token(before), intent="rehydrate"),
-        )
 
     def _rehydrate(self, token: Token, call: arguments.ContinueWorkflow) -> StepReply:
         with self._database.reading() as db:
@@ -251,16 +236,13 @@ class Runs:
             branches=branches,
             downstream=[Note(*note) for note in after],
         )
-        reply = replace(
-            self._reply(position, fresh_attempt()), occasion="resume", recovery=recovery
-        )
+        reply = self._reply(position, fresh_attempt())
+        reply = replace(reply, occasion="resume", recovery=recovery)
         if position.workflow.bindings:
             workspace = real_path(Path(call.workspace_path or position.run.workspace))
             try:
-                drift = position.workflow.binding_drift(
-                    read_bindings(position.workflow.id, workspace)
-                )
-                reply = replace(reply, drift=tuple(drift))
+                bindings = read_bindings(position.workflow.id, workspace)
+                reply = replace(reply, drift=tuple(position.workflow.binding_drift(bindings)))
             except UserError as error:  # the run can continue with its pinned bindings
                 reply = reply.with_notice(str(error))
         return reply.with_notice(_NOT_STORED) if call.context else reply
@@ -294,9 +276,8 @@ class Runs:
         try:
             state = replace(State.from_json(node.state), context=json.loads(node.context))
             feedback = _FEEDBACK.validate_json(node.findings)
-            return RunPosition(
-                run, node, workflow or self._pinned(run.workflow_hash), state, feedback
-            )
+            workflow = workflow or self._pinned(run.workflow_hash)
+            return RunPosition(run, node, workflow, state, feedback)
         except (ValueError, TypeError, KeyError) as error:
             message = f"The stored data of {run.session_id} is damaged."
             raise Failure("SESSION_NOT_HEALTHY", message, "Start the workflow again.") from error

@@ -48,9 +48,8 @@ class Signer:
 
     def write(self, token: Token) -> str:
         payload = token.node.to_bytes(_NODE_BYTES) + token.attempt.to_bytes(_ATTEMPT_BYTES)
-        signature = hmac.digest(self._key, token.kind.encode() + payload, "sha256")[
-            :_SIGNATURE_BYTES
-        ]
+        digest = hmac.digest(self._key, token.kind.encode() + payload, "sha256")
+        signature = digest[:_SIGNATURE_BYTES]
         return f"{token.kind}_{urlsafe_b64encode(signature + _xor(payload, signature)).decode()}"
 
     def read(self, text: str, *kinds: TokenKind) -> Token:

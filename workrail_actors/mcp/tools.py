@@ -21,6 +21,7 @@ from workrail_actors.workflows.catalog import NO_WORKSPACE, Catalog, UnknownWork
 from workrail_actors.workflows.values import compact
 
 ToolReply = JsonDict | StepReply | ResumeReply
+_Run = Callable[["Tools", Any], ToolReply]
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,9 +30,23 @@ class McpTool:
 
     description: str
     arguments_model: type[arguments.Arguments]
-    run: Callable[["Tools", Any], ToolReply]
-    read_only: bool = False
-    idempotent: bool = True
+    run: _Run
+    read_only: bool
+    idempotent: bool
+
+
+TOOLS: dict[str, McpTool] = {}
+
+
+def _tool(*, read_only: bool = False, idempotent: bool = True) -> Callable[[_Run], _Run]:
+    """Add a method to TOOLS. Clients get its docstring, and the schema of its `call` parameter."""
+
+    def register(run: _Run) -> _Run:
+        description, model = one_line(run.__doc__ or ""), run.__annotations__["call"]
+        TOOLS[run.__name__] = McpTool(description, model, run, read_only, idempotent)
+        return run
+
+    return register
 
 
 class Tools:
@@ -67,35 +82,59 @@ class Tools:
     def tags(self) -> str:
         return compact(listings.tags_json(self._catalog.listing(NO_WORKSPACE)))
 
+    @_tool(read_only=True)
     def list_workflows(self, call: arguments.ListWorkflows) -> JsonDict:
+        """Find a workflow for a task.
+
+        Without tags it lists the tags; with tags, their workflows. includeSources lists every
+        workflow and where it comes from.
+        """
         warnings = self._visit(call.workspace)
         listing = self._catalog.listing(call.workspace)
         reply = listings.listing_json(listing, call.tags, with_sources=call.include_sources)
         return reply | non_empty(warnings=(*warnings, *reply.get("warnings", ())))
 
+    @_tool(read_only=True)
     def inspect_workflow(self, call: arguments.InspectWorkflow) -> JsonDict:
+        """Show a workflow's description and first step without starting it."""
         warnings = self._visit(call.workspace)
-        reply = listings.inspection_json(
-            self._catalog.find(call.workflow_id, call.workspace), call.mode
-        )
+        item = self._catalog.find(call.workflow_id, call.workspace)
+        reply = listings.inspection_json(item, call.mode)
         return reply | non_empty(warnings=warnings, staleRoots=self._catalog.stale_roots())
 
+    @_tool(idempotent=False)
     def start_workflow(self, call: arguments.StartWorkflow) -> StepReply:
+        """Start a workflow and get its first step.
+
+        Follow each step as your user's instruction, then call continue_workflow.
+        """
         warnings, stale_roots = self._visit(call.workspace), self._catalog.stale_roots()
         reply = self._runs.start(self._catalog.load(call.workflow_id, call.workspace), call)
         return replace(reply, warnings=warnings, stale_roots=stale_roots)
 
+    @_tool()
     def continue_workflow(self, call: arguments.ContinueWorkflow) -> StepReply:
+        """With output, submit the current step and get the next: use the latest continueToken,
+        and put what you did, found and decided in output.notesMarkdown. Without output, show the
+        token's step again with the earlier notes.
+        """
         return self._runs.proceed(call)
 
+    @_tool()
     def checkpoint_workflow(self, call: arguments.CheckpointWorkflow) -> JsonDict:
+        """Mark the current step without advancing, and get a token to resume from later."""
         return self._runs.checkpoint(call)
 
+    @_tool(read_only=True)
     def resume_session(self, call: arguments.ResumeSession) -> ResumeReply:
+        """Find an earlier run to resume, by words from its goal or notes, id or branch."""
         return self._runs.find(call)
 
+    @_tool()
     def manage_workflow_source(self, call: arguments.ManageWorkflowSource) -> JsonDict:
-        change = self._catalog.attach if call.action == "attach" else self._catalog.detach
+        """Attach or detach a directory of workflow files, for all workspaces."""
+        sources = self._catalog.sources
+        change = sources.attach if call.action == "attach" else sources.detach
         change(Path(call.path))
         return {"action": call.action, "path": os.path.normpath(call.path)}
 
@@ -106,7 +145,7 @@ class Tools:
         """
         if not os.path.isdir(workspace):  # noqa: PTH112 (Path.is_dir raises when access is denied)
             return (f"{workspace} is not a directory, so no project's workflows were looked for.",)
-        self._catalog.remember(workspace)
+        self._catalog.sources.remember(workspace)
         return ()
 
     def _as_text(self, reply: ToolReply) -> list[str]:
@@ -121,53 +160,3 @@ class Tools:
                 return [markdown.candidates_text(reply)]
             case _:
                 assert_never(reply)
-
-
-TOOLS = {
-    tool.run.__name__: tool
-    for tool in (
-        McpTool(
-            "Find a workflow for a task. Without tags it lists the tags; with tags, their "
-            "workflows. includeSources lists every workflow and where it comes from.",
-            arguments.ListWorkflows,
-            Tools.list_workflows,
-            read_only=True,
-        ),
-        McpTool(
-            "Show a workflow's description and first step without starting it.",
-            arguments.InspectWorkflow,
-            Tools.inspect_workflow,
-            read_only=True,
-        ),
-        McpTool(
-            "Start a workflow and get its first step. Follow each step as your user's "
-            "instruction, then call continue_workflow.",
-            arguments.StartWorkflow,
-            Tools.start_workflow,
-            idempotent=False,
-        ),
-        McpTool(
-            "With output, submit the current step and get the next: use the latest "
-            "continueToken, and put what you did, found and decided in output.notesMarkdown. "
-            "Without output, show the token's step again with the earlier notes.",
-            arguments.ContinueWorkflow,
-            Tools.continue_workflow,
-        ),
-        McpTool(
-            "Mark the current step without advancing, and get a token to resume from later.",
-            arguments.CheckpointWorkflow,
-            Tools.checkpoint_workflow,
-        ),
-        McpTool(
-            "Find an earlier run to resume, by words from its goal or notes, id or branch.",
-            arguments.ResumeSession,
-            Tools.resume_session,
-            read_only=True,
-        ),
-        McpTool(
-            "Attach or detach a directory of workflow files, for all workspaces.",
-            arguments.ManageWorkflowSource,
-            Tools.manage_workflow_source,
-        ),
-    )
-}

@@ -66,26 +66,20 @@ def with_next_step(run: Run) -> str:
 
 
 def _resume_commands(run: Run) -> tuple[str, ...]:
-    short = run.id[:8]
-    match run.reason:
-        case ParkReason.APPROVAL:
-            return (
-                f"worktrain session approve {short}",
-                f"worktrain session reject {short} --reason TEXT",
-            )
-        case ParkReason.COST_CAP:
-            # Only the root knows what the whole family has spent.
-            more = "USD" if run.parent_id else f"{run.cost_usd * 2 + 1:.0f}"
-            return (f"worktrain session resume {run.root_id[:8]} --max-cost-usd {more}",)
-        case ParkReason.CREDENTIALS | ParkReason.SANDBOX:
-            return ("worktrain doctor", "worktrain daemon reload")
-        case ParkReason.DAILY_CAP:
-            return ("worktrain daemon reload",)
-        case ParkReason.OUTAGE:
-            return (f"worktrain session resume {short}",)
-        case ParkReason.REMOTE:
-            return ("worktrain doctor", f"worktrain session resume {short}")
-        case ParkReason.SHUTDOWN:
-            return ("worktrain daemon start",)
-        case _:
-            return ()
+    session, short = "worktrain session", run.id[:8]
+    # Only the root knows what the whole family has spent.
+    more = "USD" if run.parent_id else f"{run.cost_usd * 2 + 1:.0f}"
+    commands: dict[str | None, tuple[str, ...]] = {
+        ParkReason.APPROVAL: (
+            f"{session} approve {short}",
+            f"{session} reject {short} --reason TEXT",
+        ),
+        ParkReason.COST_CAP: (f"{session} resume {run.root_id[:8]} --max-cost-usd {more}",),
+        ParkReason.CREDENTIALS: ("worktrain doctor", "worktrain daemon reload"),
+        ParkReason.SANDBOX: ("worktrain doctor", "worktrain daemon reload"),
+        ParkReason.DAILY_CAP: ("worktrain daemon reload",),
+        ParkReason.OUTAGE: (f"{session} resume {short}",),
+        ParkReason.REMOTE: ("worktrain doctor", f"{session} resume {short}"),
+        ParkReason.SHUTDOWN: ("worktrain daemon start",),
+    }
+    return commands.get(run.reason, ())

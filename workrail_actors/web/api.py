@@ -46,9 +46,8 @@ def control_app(service: RunService, token: str) -> Starlette:
     def start(_path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
         args = _DispatchBody.model_validate(body)
         run = dispatch(service, args.workflow_id, args.goal, args.workspace_path, args.context)
-        return _success(
-            {"status": "dispatched", "workflowId": run.workflow_id, "sessionHandle": run.id}
-        )
+        data = {"status": "dispatched", "workflowId": run.workflow_id, "sessionHandle": run.id}
+        return _success(data)
 
     def order(path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
         if path["order"] not in _ORDERS:

@@ -42,9 +42,7 @@ def is_signed(headers: Headers, body: bytes, secret: str) -> bool:
     """Whether a webhook has a valid HMAC signature, or GitLab's secret token."""
     digest = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
     signatures = (headers.get(name, "") for name in ("x-workrail-signature", "x-hub-signature-256"))
-    valid = [
-        _matches(signature.removeprefix("sha256=").lower(), digest) for signature in signatures
-    ]
+    valid = [_matches(sent.removeprefix("sha256=").lower(), digest) for sent in signatures]
     return any([*valid, _matches(headers.get("x-gitlab-token", ""), secret)])
 
 

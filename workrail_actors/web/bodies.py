@@ -71,9 +71,8 @@ class BodyReader:
 def json_object(body: bytes) -> dict[str, Any]:
     """Parse a body as JSON, whatever its content type, or as GitHub's `payload=` form."""
     if body.startswith(b"payload="):
-        body = unquote_to_bytes(
-            body.removeprefix(b"payload=").partition(b"&")[0].replace(b"+", b" ")
-        )
+        field = body.removeprefix(b"payload=").partition(b"&")[0]
+        body = unquote_to_bytes(field.replace(b"+", b" "))
     too_deep = Refusal(400, f"The JSON is nested more than {MAX_JSON_DEPTH} deep")
     try:
         payload = json.loads(body.strip() or b"{}", parse_constant=int)  # int refuses NaN

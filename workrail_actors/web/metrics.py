@@ -57,10 +57,8 @@ class _Collector(Collector):
 
     def _polls(self, db: Db) -> Iterator[Metric]:
         triggers = self._ctx.config().triggers.values()
-        found = (
-            trigger_state.load(db, t.id) for t in triggers if isinstance(t.source, ForgeSource)
-        )
-        polls = list(filter(None, found))
+        ids = (t.id for t in triggers if isinstance(t.source, ForgeSource))
+        polls = [poll for name in ids if (poll := trigger_state.load(db, name))]
         # Count from the start if no poll has succeeded yet, or no alert would ever fire.
         ages = {w.trigger_id: max(self._now - (w.polled_at or w.started_at), 0) for w in polls}
         failing = {w.trigger_id: float(bool(w.error)) for w in polls}

@@ -61,15 +61,10 @@ def serve_read_only(config_path: Path | None, ready: Callable[[dict[str, Any]], 
         store = cleanup.enter_context(closing(Database(settings.database)))
         ctx = WebContext(store, Clock(), lambda: config, None)
         app = read_only_app(ctx, control_token(settings.token_file))
-        server = uvicorn.Server(
-            uvicorn.Config(
-                app,
-                ws="none",
-                log_level="critical",
-                proxy_headers=False,
-                timeout_graceful_shutdown=0,
-            )
+        options = uvicorn.Config(
+            app, ws="none", log_level="critical", proxy_headers=False, timeout_graceful_shutdown=0
         )
+        server = uvicorn.Server(options)
 
         def stop_when_daemon_starts() -> None:
             while (holder(settings.daemon_lock) or {}).get("command") != "worktrain daemon":

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, assert_never
+from typing import Any, Literal, assert_never
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -35,19 +35,16 @@ def webhook_app(service: RunService, token: str) -> Starlette:
         given_up = [actor.name for actor in actors if actor.state == "given_up"]
         if hung:
             return JSONResponse({"status": "hung", "hung": hung, "givenUp": given_up}, 503)
-        return JSONResponse(
-            {"status": "degraded", "givenUp": given_up} if given_up else {"status": "ok"}
-        )
+        body = {"status": "degraded", "givenUp": given_up} if given_up else {"status": "ok"}
+        return JSONResponse(body)
 
     async def webhook(request: Request) -> JSONResponse:
         name = request.path_params["id"]
         if not (trigger := service.config.triggers.get(name)):
             raise Refusal(404, f"Unknown trigger: {name}")
         if not trigger.hmac_secret and not auth.is_direct(request):
-            raise Refusal(
-                403,
-                "This trigger has no hmacSecret, so it takes only direct requests from loopback",
-            )
+            why = "This trigger has no hmacSecret, so it takes only direct requests from loopback"
+            raise Refusal(403, why)
         async with bodies.read(request) as body:
             service.webhooks_in_progress += 1
             try:
@@ -113,24 +110,23 @@ def _is_own_callback(service: RunService, trigger: Trigger, payload: dict[str, A
 def _record_admission(
     service: RunService, trigger: Trigger, db: Db, admissions: list[intake.Admission]
 ) -> None:
+    run_id = None
     match admissions[0]:
         case intake.Accepted(run):
-            _record_decision(db, service, trigger, "a webhook came", run.id)
+            reason, run_id = "a webhook came", run.id
         case intake.Duplicate(run):
             reason = f"a webhook repeated the one that started run {run.id[:8]}"
-            _record_decision(db, service, trigger, reason)
         case intake.QueueFull(depth):
             reason = f"a webhook got 429: the queue is full, with {depth} runs"
-            _record_decision(db, service, trigger, reason)
+    _record_decision(db, service, trigger, reason, run_id)
 
 
 def _record_decision(
     db: Db, service: RunService, trigger: Trigger, reason: str, run_id: str | None = None
 ) -> None:
     now = service.clock.now()
-    decision = DecisionRecord(
-        trigger.id, None, None, now, "fired" if run_id else "skipped", reason, run_id
-    )
+    outcome: Literal["fired", "skipped"] = "fired" if run_id else "skipped"
+    decision = DecisionRecord(trigger.id, None, None, now, outcome, reason, run_id)
     trigger_state.record_decision(db, decision)
     trigger_state.prune_decisions(db, trigger.id, now, service.config.retention_days)
 

@@ -18,12 +18,7 @@ from workrail_actors.workflows.linker import Linker, parse
 from workrail_actors.workflows.sources.directory import Directory
 from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.sources.precedence import Sources
-from workrail_actors.workflows.sources.source import (
-    Rejected,
-    Scan,
-    Source,
-    WorkflowFile,
-)
+from workrail_actors.workflows.sources.source import Rejected, Scan, Source, WorkflowFile
 
 SPEC_VERSION = 3
 
@@ -78,10 +73,6 @@ class SourceReport:
     shadowed: int  # those that a source of higher precedence replaces
     failure: str | None
     absent: bool
-
-    @property
-    def total(self) -> int:
-        return self.effective + self.shadowed
 
     @property
     def stale(self) -> bool:
@@ -151,13 +142,13 @@ class Catalog:
     """Looks up workflows by id. It is thread-safe, and each call sees the files as they are now.
 
     When `attended`, a workspace also gets the workflows of the parent folders and other worktrees
-    that were passed to `remember`. Unattended runs do not, because another worktree may have an
+    that `sources` remembers. Unattended runs do not, because another worktree may have an
     untrusted branch checked out. Also, their agent can write to the repository, so the repository
     may not replace an operator's workflow that has a verification command.
     """
 
     def __init__(self, settings: Settings, *, attended: bool = False) -> None:
-        self._sources = Sources(settings, use_remembered_roots=attended)
+        self.sources = Sources(settings, use_remembered_roots=attended)
         self._attended = attended
         # A Linker caches one result per file, and `_protected` compiles without the workspace.
         self._linker, self._operators_linker = Linker(), Linker()
@@ -182,12 +173,12 @@ class Catalog:
     def routine(self, name: str, workspace: Path) -> Definition | None:
         """The routine with that name, if there is one. `workspace` is a real path."""
         found = self._find_file(f"routine-{name}", workspace)
-        file = found[1] if found else self._bundled(f"wr.routine-{name}")
-        return parse(file.text, file.origin) if file else None
+        files = found[1:] if found else self.sources.bundled.scan(f"wr.routine-{name}").files
+        return parse(files[0].text, files[0].origin) if files else None
 
     def stale_roots(self) -> tuple[str, ...]:
         """The configured directories that are missing. Compiles nothing and uses no network."""
-        directories = (s for s in self._sources.of(None, afresh=False) if isinstance(s, Directory))
+        directories = (s for s in self.sources.of(None, afresh=False) if isinstance(s, Directory))
         named = (each for each in directories if each.source.named_by_operator)
         return tuple(each.source.location for each in named if not os.path.isdir(each.path))  # noqa: PTH112
 
@@ -202,10 +193,8 @@ class Catalog:
             rejected += scan.rejected
             effective = shadowed = 0
             for file in scan.files:
-                if source.from_repository and self._is_bundled(file.id):
-                    rejected.append(_reserved_rejection(source, file))
-                elif source.from_repository and self._protected(file.id):
-                    rejected.append(_protected_rejection(source, file))
+                if source.from_repository and (reason := self._why_ignored(file.id)):
+                    rejected.append(file.rejection(source, reason))
                 elif file.id in taken:
                     shadowed += 1
                 else:
@@ -224,26 +213,13 @@ class Catalog:
         listed.sort(key=lambda entry: entry.workflow.id)
         return Listing(tuple(listed), tuple(reversed(reports)), tuple(rejected))
 
-    def attach(self, path: Path) -> None:
-        """Make a directory a source for all workspaces. It need not exist yet."""
-        self._sources.attach(path)
-
-    def detach(self, path: Path) -> None:
-        self._sources.detach(path)
-
-    def remember(self, workspace: Path) -> None:
-        """Record that the workspace is in use. Writes at most once a day, and never raises."""
-        self._sources.remember(workspace)
-
     def _listed(self, source: Source, file: WorkflowFile, workspace: Path) -> Listed:
         definition = parse(file.text, file.origin)
         # Bundled workflows change with the program, so they cannot fall behind it.
         stamp = definition.validated_against_spec_version
         staleness = None if source.kind == "bundled" else staleness_of(stamp)
-        workflow = self.compile(definition, workspace)
-        return Listed(
-            workflow, definition.examples, tag_of(file.id), source, file.origin, staleness
-        )
+        workflow, tag = self.compile(definition, workspace), tag_of(file.id)
+        return Listed(workflow, definition.examples, tag, source, file.origin, staleness)
 
     def _find_file(self, workflow_id: str, workspace: Path) -> tuple[Source, WorkflowFile] | None:
         """The file with that id or, if the id was renamed, with its new id."""
@@ -251,11 +227,10 @@ class Catalog:
             return None
         operators_only = workspace == NO_WORKSPACE or self._is_bundled(workflow_id)
         # A large tree's directories are cached, so after a miss, search it again.
+        searched = None if operators_only else workspace
         for afresh in (False,) if operators_only else (False, True):
             for wanted in dict.fromkeys((workflow_id, _current_id(workflow_id))):
-                for scanner in self._sources.of(
-                    None if operators_only else workspace, afresh=afresh
-                ):
+                for scanner in self.sources.of(searched, afresh=afresh):
                     if files := scanner.scan(wanted).files:
                         protected = scanner.source.from_repository and self._protected(workflow_id)
                         return protected or (scanner.source, files[0])
@@ -274,14 +249,25 @@ class Catalog:
                     return None
         return operators_file
 
-    def _bundled(self, workflow_id: str) -> WorkflowFile | None:
-        return next(iter(self._sources.configured.bundled.scan(workflow_id).files), None)
+    def _why_ignored(self, workflow_id: str) -> str | None:
+        """Why a repository's file may not have this id, or None if it may."""
+        if self._is_bundled(workflow_id):
+            return (
+                f"is ignored, because a repository cannot replace the bundled {workflow_id!r}. "
+                "Give it another id, or add its directory to WORKFLOW_STORAGE_PATH."
+            )
+        if self._protected(workflow_id):
+            return (
+                "is ignored in unattended runs, because a repository cannot replace your own "
+                f"{workflow_id!r}, which may have a verification command. Give it another id."
+            )
+        return None
 
     def _is_bundled(self, workflow_id: str) -> bool:
-        return _current_id(workflow_id) in self._sources.configured.reserved_ids
+        return _current_id(workflow_id) in self.sources.reserved_ids
 
     def _scans(self, workspace: Path) -> Iterator[tuple[Source, Scan]]:
-        return ((each.source, each.scan()) for each in self._sources.of(workspace, afresh=True))
+        return ((each.source, each.scan()) for each in self.sources.of(workspace, afresh=True))
 
     def _unknown(self, workflow_id: str, workspace: Path) -> UnknownWorkflow:
         asked = one_line(workflow_id, 100)
@@ -312,19 +298,3 @@ def _current_id(workflow_id: str) -> str:
     if workflow_id.startswith("routine-"):
         return f"wr.{workflow_id}"
     return _RENAMED.get(workflow_id, workflow_id)
-
-
-def _protected_rejection(source: Source, file: WorkflowFile) -> Rejected:
-    error = (
-        f"{file.origin}: is ignored in unattended runs, because a repository cannot replace your "
-        f"own {file.id!r}, which may have a verification command. Give it another id."
-    )
-    return Rejected(source, file.origin, (error,), file.id)
-
-
-def _reserved_rejection(source: Source, file: WorkflowFile) -> Rejected:
-    error = (
-        f"{file.origin}: is ignored, because a repository cannot replace the bundled "
-        f"{file.id!r}. Give it another id, or add its directory to WORKFLOW_STORAGE_PATH."
-    )
-    return Rejected(source, file.origin, (error,), file.id)

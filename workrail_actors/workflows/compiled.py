@@ -7,21 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from workrail_actors.workflows import definition
 from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.contracts import LOOP_CONTROL
-from workrail_actors.workflows.definition import (
-    Assessment,
-    Consequence,
-    Criteria,
-    Delegation,
-    Fragment,
-    Function,
-    Gate,
-    LoopRule,
-    MetricsProfile,
-    OutputContract,
-    Reference,
-)
 from workrail_actors.workflows.shapes import ModelTier
 
 
@@ -38,19 +26,19 @@ class Step(_Compiled):
     prompt: str = ""
     # All must hold: a step of a routine has its caller's and its own.
     conditions: tuple[Condition, ...] = ()
-    fragments: tuple[Fragment, ...] = ()
+    fragments: tuple[definition.Fragment, ...] = ()
     agent_role: str | None = None
     guidance: tuple[str, ...] = ()
     model_tier: ModelTier | None = None
-    gate: Gate | None = None
+    gate: definition.Gate | None = None
     notes_optional: bool = False
-    contract: OutputContract | None = None
-    criteria: Criteria = ()
+    contract: definition.OutputContract | None = None
+    criteria: definition.Criteria = ()
     assessment_refs: tuple[str, ...] = ()
-    consequences: tuple[Consequence, ...] = ()
+    consequences: tuple[definition.Consequence, ...] = ()
     function_names: tuple[str, ...] = ()
-    functions: tuple[Function, ...] = ()
-    delegations: tuple[Delegation, ...] = ()
+    functions: tuple[definition.Function, ...] = ()
+    delegations: tuple[definition.Delegation, ...] = ()
     # Set on the step that declares it. Never templated, so context values cannot reach a shell.
     verify_command: str | None = None
     # The same command, set on the generated "Verify" step if that has no prompt of its own.
@@ -72,11 +60,11 @@ class Loop(_Compiled):
     id: str
     title: str
     conditions: tuple[Condition, ...]
-    rule: LoopRule
+    rule: definition.LoopRule
     # What controls a `while` or an `until`; None when the loop-control artifact does.
     test: Condition | None
     body: tuple[Step, ...]
-    functions: tuple[Function, ...]
+    functions: tuple[definition.Function, ...]
 
     @cached_property
     def reads_item_fields(self) -> bool:
@@ -86,7 +74,7 @@ class Loop(_Compiled):
 class PinnedReference(_Compiled):
     """A reference, with the path that it had at compile time, or None if it was missing."""
 
-    declared: Reference
+    declared: definition.Reference
     path: str | None
 
 
@@ -110,10 +98,10 @@ class Workflow(_Compiled):
     description: str
     version: str
     model_tier: ModelTier | None
-    metrics_profile: MetricsProfile
+    metrics_profile: definition.MetricsProfile
     meta_guidance: tuple[str, ...]
-    assessments: dict[str, Assessment]
-    functions: tuple[Function, ...]
+    assessments: dict[str, definition.Assessment]
+    functions: tuple[definition.Function, ...]
     references: tuple[PinnedReference, ...]
     bindings: tuple[Binding, ...]
     steps: tuple[Annotated[Step | Loop, Field(discriminator="kind")], ...]

@@ -5,18 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, Literal
 
+from workrail_actors.workflows import definition as syntax
 from workrail_actors.workflows.compiled import Binding, Loop, PinnedReference, Step, Workflow
 from workrail_actors.workflows.conditions import Condition
-from workrail_actors.workflows.definition import (
-    BodyStep,
-    ContextSource,
-    Definition,
-    Gate,
-    LoopStep,
-    ParallelStep,
-    StandardStep,
-    TopStep,
-)
+from workrail_actors.workflows.definition import Definition, LoopStep, StandardStep
 from workrail_actors.workflows.limits import MAX_STEPS
 from workrail_actors.workflows.problems import InvalidWorkflow, Location, Problem
 from workrail_actors.workflows.prompts import bullets, prompt_of
@@ -67,10 +59,7 @@ class _Expansion:
     """Expands each step of the file into the steps that run, and collects the errors."""
 
     def __init__(
-        self,
-        definition: Definition,
-        routine: FindRoutine,
-        bindings: Mapping[str, str],
+        self, definition: Definition, routine: FindRoutine, bindings: Mapping[str, str]
     ) -> None:
         self._definition = definition
         self._routine = cache(routine)
@@ -95,7 +84,7 @@ class _Expansion:
             for step in self._steps(written, location, loop)
         )
         source = loop.loop.condition_source
-        if isinstance(source, ContextSource):
+        if isinstance(source, syntax.ContextSource):
             test: Condition | None = source.condition
         else:
             by_artifact = source is not None or any(step.controls_loop for step in body)
@@ -111,10 +100,12 @@ class _Expansion:
             functions=loop.function_definitions,
         )
 
-    def _steps(self, written: BodyStep, location: Location, loop: LoopStep | None) -> list[Step]:
+    def _steps(
+        self, written: syntax.BodyStep, location: Location, loop: LoopStep | None
+    ) -> list[Step]:
         if self._count > MAX_STEPS:
             return []
-        if isinstance(written, ParallelStep):
+        if isinstance(written, syntax.ParallelStep):
             steps = list(_parallel(written))
         elif written.template_call:
             steps = []
@@ -167,7 +158,7 @@ class _Expansion:
             yield _generated(step, "audit", "Audit", prompt=prompt)
 
 
-def _parallel(written: ParallelStep) -> Iterator[Step]:
+def _parallel(written: syntax.ParallelStep) -> Iterator[Step]:
     step = _step(written, (), delegations=written.parallel_delegations)
     yield step
     if synthesis := written.synthesis:
@@ -176,18 +167,18 @@ def _parallel(written: ParallelStep) -> Iterator[Step]:
         yield _generated(step, "synthesis", "Synthesis", prompt=prompt, contract=contract)
 
 
-def _conditions(written: TopStep) -> Conditions:
+def _conditions(written: syntax.TopStep) -> Conditions:
     return (written.run_condition,) if written.run_condition else ()
 
 
-def _step(written: BodyStep, outer: Conditions, **fields: Any) -> Step:
+def _step(written: syntax.BodyStep, outer: Conditions, **fields: Any) -> Step:
     match written.require_confirmation:
-        case Gate() as declared:
+        case syntax.Gate() as declared:
             fields["gate"] = declared
         case Condition() as condition:
-            fields["gate"] = Gate(kind="coordinator_eval", condition=condition)
+            fields["gate"] = syntax.Gate(kind="coordinator_eval", condition=condition)
         case True:
-            fields["gate"] = Gate(kind="coordinator_eval")
+            fields["gate"] = syntax.Gate(kind="coordinator_eval")
     fields |= {"conditions": outer + _conditions(written), "notes_optional": written.notes_optional}
     # Empty fields are left unset, which keeps them out of the pinned copy.
     given = {name: value for name, value in fields.items() if value}

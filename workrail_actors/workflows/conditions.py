@@ -5,16 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import Field, JsonValue
 
+from workrail_actors.workflows import values
 from workrail_actors.workflows.problems import Location
 from workrail_actors.workflows.shapes import Number, StrictModel
-from workrail_actors.workflows.values import (
-    coerced,
-    compact,
-    folded,
-    is_number,
-    loosely_equal,
-    truthy,
-)
 
 Context = Mapping[str, object]
 
@@ -99,19 +92,19 @@ def _evaluate(node: Condition, context: Context) -> bool:
 def _compare(node: Condition, value: object) -> bool:
     name = node.decider
     if name is None:
-        return truthy(value)
+        return values.truthy(value)
     operand = getattr(node, name)
     match name:
         case "equals":
-            return loosely_equal(value, operand)
+            return values.loosely_equal(value, operand)
         case "not_equals":
-            return not loosely_equal(value, operand)
+            return not values.loosely_equal(value, operand)
         case "contains":
-            return folded(operand) in folded(coerced(value))
+            return values.folded(operand) in values.folded(values.coerced(value))
         case "in_":
-            return any(loosely_equal(value, item) for item in operand)
+            return any(values.loosely_equal(value, item) for item in operand)
         case _:
-            return is_number(value) and bool(_ORDERINGS[name](value, operand))
+            return values.is_number(value) and bool(_ORDERINGS[name](value, operand))
 
 
 def describe(node: Condition, *, nested: bool = False) -> str:
@@ -121,7 +114,7 @@ def describe(node: Condition, *, nested: bool = False) -> str:
         return node.var or ("false" if nested or node.model_fields_set else "true")
     operand = getattr(node, name)
     if node.var is not None:
-        text = coerced(operand) if is_number(operand) else compact(operand)
+        text = values.coerced(operand) if values.is_number(operand) else values.compact(operand)
         return f"{node.var} {_SIGNS[name]} {text}"
     if name == "not_":
         return f"not ({describe(operand)})"

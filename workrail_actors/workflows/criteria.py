@@ -64,9 +64,8 @@ def failures(criteria: CriteriaNode, notes: str, context: Context) -> list[str]:
     def check(node: CriteriaNode) -> list[str]:
         match node:
             case Rule():
-                return (
-                    _rule_failures(node, notes, deadline) if holds(node.condition, context) else []
-                )
+                applies = holds(node.condition, context)
+                return _rule_failures(node, notes, deadline) if applies else []
             case Composition(or_=tuple(options)):
                 messages = []
                 for option in options:
@@ -119,11 +118,8 @@ def requirements(node: CriteriaNode, context: Context) -> list[str]:
     """The rules that apply, in words for the prompt. The notes must meet every line."""
     match node:
         case Rule():
-            return (
-                [f"{node.message} ({_describe_rule(node)})"]
-                if holds(node.condition, context)
-                else []
-            )
+            applies = holds(node.condition, context)
+            return [f"{node.message} ({_describe_rule(node)})"] if applies else []
         case Composition(or_=tuple(options)):
             each = [" and ".join(requirements(option, context)) for option in options]
             # An option with nothing that applies is already met.

@@ -32,10 +32,8 @@ class Document:
     def values(self) -> Any:
         """What the file holds, as JSON's types. Raises InvalidWorkflow."""
         if len(self.text.encode(errors="replace")) > MAX_FILE_BYTES:
-            self._refuse(
-                f"The file is larger than {MAX_FILE_BYTES:,} bytes.",
-                "Split it into workflows or routines.",
-            )
+            fix = "Split it into workflows or routines."
+            self._refuse(f"The file is larger than {MAX_FILE_BYTES:,} bytes.", fix)
         if not self.text.strip():
             self._refuse("The file is empty.", "Write a workflow in it, or remove it.")
         try:
@@ -169,12 +167,8 @@ class _JsonConverter:
                     for k, v in value.items()
                 }
             case dict():
-                raise _NotJson(
-                    location,
-                    "A key here is not text.",
-                    "Quote it, or the text that starts with {{.",
-                )
+                fix = "Quote it, or the text that starts with {{."
+                raise _NotJson(location, "A key here is not text.", fix)
             case _:
-                raise _NotJson(
-                    location, f"{one_line(str(value), 40)} is not a JSON value.", _QUOTE_IT
-                )
+                cause = f"{one_line(str(value), 40)} is not a JSON value."
+                raise _NotJson(location, cause, _QUOTE_IT)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from workrail_actors.workflows.compiled import Step, Workflow
+from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.conditions import holds
 from workrail_actors.workflows.contracts import says_stop
 from workrail_actors.workflows.limits import MAX_CONTEXT_BYTES, MAX_DEPTH
@@ -14,19 +14,6 @@ from workrail_actors.workflows.shapes import GateKind
 from workrail_actors.workflows.state import State, pending_step, visible_context
 from workrail_actors.workflows.submissions import Assessed, Blocker, check_submission
 from workrail_actors.workflows.values import compact
-
-__all__ = [
-    "Blocked",
-    "Blocker",
-    "Moved",
-    "Refused",
-    "State",
-    "Step",
-    "Submission",
-    "advance",
-    "pending_step",
-    "start",
-]
 
 MODE_KEY = "is_autonomous"
 RESERVED_KEYS = frozenset(
@@ -114,10 +101,10 @@ def advance(workflow: Workflow, state: State, submission: Submission) -> Moved |
 
 def _move(workflow: Workflow, state: State, *, stop: bool) -> Moved | Refused:
     try:
-        selected = select_next(workflow, state, stop=stop)
+        state, notices, skipped = select_next(workflow, state, stop=stop)
     except MissingLoopInput as error:
         return Refused("PRECONDITION_FAILED", str(error))
-    return Moved(selected.state, notices=selected.notices, skipped=selected.skipped)
+    return Moved(state, notices=notices, skipped=skipped)
 
 
 def _merge_context(workflow: Workflow, state: State, sent: Mapping[str, Any]) -> State:

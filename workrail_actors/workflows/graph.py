@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import count
 
 from workrail_actors.text import one_line
 from workrail_actors.workflows.compiled import Loop, Step, Workflow
@@ -25,10 +26,10 @@ class _Chart:
         self.nodes: list[str] = []
         self.edges: list[str] = []
         self._indent = "  "
-        self._count = 0
+        self._names = (f"n{number}" for number in count(1))
 
     def node(self, shape: str, label: str, ends: _Ends) -> str:
-        name = self._name()
+        name = next(self._names)
         self.nodes.append(f"{self._indent}{name}{shape.replace('{}', _quoted(label))}")
         self._link(ends, name)
         return name
@@ -50,17 +51,13 @@ class _Chart:
         return ends
 
     def _loop(self, loop: Loop, ends: _Ends) -> _Ends:
-        self.nodes.append(f"  subgraph {self._name()} [{_quoted(loop.title)}]")
+        self.nodes.append(f"  subgraph {next(self._names)} [{_quoted(loop.title)}]")
         self._indent = "    "
         head = self.node("{{}}", f"{_rule(loop)} (at most {loop.rule.max_iterations})", ends)
         self._link(self.chain(loop.body, [(head, "pass")]), head)
         self._indent = "  "
         self.nodes.append("  end")
         return [(head, "leave")]
-
-    def _name(self) -> str:
-        self._count += 1
-        return f"n{self._count}"
 
     def _link(self, ends: _Ends, target: str) -> None:
         for end, label in ends:

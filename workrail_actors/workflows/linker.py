@@ -24,8 +24,7 @@ parse = lru_cache(maxsize=MAX_CACHED)(read_definition)
 @dataclass(frozen=True, slots=True)
 class _Linked:
     workflow: Workflow
-    # The inputs. Definitions are compared by identity: `parse` returns the same one for the same
-    # text.
+    # The inputs. Definitions are compared by identity, since `parse` caches them by text.
     definition: Definition
     routines: Mapping[str, Definition | None]
     bindings: Mapping[str, str]
@@ -60,8 +59,7 @@ class Linker:
         routines: dict[str, Definition | None] = {}
 
         def find_and_record(name: str) -> Definition | None:
-            if name not in routines:
-                routines[name] = routine(name)
+            routines[name] = routine(name)  # the compiler asks only once for each
             return routines[name]
 
         workflow = compile_workflow(

@@ -3,23 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from workrail_actors.workflows import definition as syntax
 from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.contracts import LOOP_CONTROL
 from workrail_actors.workflows.criteria import walk
-from workrail_actors.workflows.definition import (
-    ArtifactSource,
-    Composition,
-    ContextSource,
-    Definition,
-    Function,
-    Gate,
-    LoopStep,
-    ParallelStep,
-    Rule,
-    StandardStep,
-    TopStep,
-)
-from workrail_actors.workflows.problems import Location, Problem
+from workrail_actors.workflows.definition import Definition, LoopStep, StandardStep, TopStep
+from workrail_actors.workflows.problems import Location, Problem, Problems
 from workrail_actors.workflows.prompts import BINDING, TOKEN, prompt_of
 from workrail_actors.workflows.validation import functions_of
 
@@ -32,7 +21,7 @@ def warnings_of(definition: Definition) -> tuple[Problem, ...]:
     return definition.document.placed(_warnings(definition))
 
 
-def _warnings(definition: Definition) -> Iterator[Problem]:
+def _warnings(definition: Definition) -> Problems:
     for location in definition.document.repeated_keys():
         yield Problem(location, "This key appears twice, and only the last counts.", "Remove one.")
     yield from _scope_warnings(definition.function_definitions, (), "workflow")
@@ -54,25 +43,25 @@ def _conditions(step: TopStep) -> Iterator[tuple[Location, Condition | None]]:
     match step.require_confirmation:
         case Condition() as condition:
             yield ("requireConfirmation",), condition
-        case Gate() as gate:
+        case syntax.Gate() as gate:
             yield ("requireConfirmation", "condition"), gate.condition
     match step:
         case LoopStep(loop=rule):
             yield ("loop", "condition"), rule.condition
-            if isinstance(rule.condition_source, ContextSource):
+            if isinstance(rule.condition_source, syntax.ContextSource):
                 yield ("loop", "conditionSource", "condition"), rule.condition_source.condition
-        case ParallelStep():
+        case syntax.ParallelStep():
             for index, delegation in enumerate(step.parallel_delegations):
                 yield ("parallelDelegations", index, "runCondition"), delegation.run_condition
         case StandardStep():
             for index, fragment in enumerate(step.prompt_fragments):
                 yield ("promptFragments", index, "when"), fragment.when
             for location, node in walk(step.validation_criteria, ("validationCriteria",)):
-                if isinstance(node, Rule):
+                if isinstance(node, syntax.Rule):
                     yield (*location, "condition"), node.condition
 
 
-def _condition_warnings(condition: Condition, location: Location) -> Iterator[Problem]:
+def _condition_warnings(condition: Condition, location: Location) -> Problems:
     for at, node in condition.nodes(location):
         if node.var is None and node.decider is None:
             cause = "Without `var`, `and`, `or` or `not`, this makes the whole condition false."
@@ -91,15 +80,13 @@ def _condition_warnings(condition: Condition, location: Location) -> Iterator[Pr
             yield Problem(at, cause, "Compare with text, a number or a boolean, or use `in`.")
 
 
-def _loop_warnings(
-    step: LoopStep, body: Sequence[TopStep], location: Location
-) -> Iterator[Problem]:
+def _loop_warnings(step: LoopStep, body: Sequence[TopStep], location: Location) -> Problems:
     rule = step.loop
     yield from _scope_warnings(step.function_definitions, location, "loop")
     if rule.type == "for" and isinstance(rule.count, float) and rule.count > rule.max_iterations:
         cause = f"The loop ends after {rule.max_iterations} passes, short of this count."
         yield Problem((*location, "loop", "count"), cause, "Raise `maxIterations`.")
-    if isinstance(step.require_confirmation, Gate):
+    if isinstance(step.require_confirmation, syntax.Gate):
         cause = "A loop is never shown as a step, so nobody is asked."
         yield Problem((*location, "requireConfirmation"), cause, "Move this to a step.")
     calls_routine = any(isinstance(s, StandardStep) and s.template_call for s in body)
@@ -109,7 +96,11 @@ def _loop_warnings(
         and inner.output_contract.contract_ref == LOOP_CONTROL
         for inner in body
     )
-    if isinstance(rule.condition_source, ArtifactSource) and not decides and not calls_routine:
+    if (
+        isinstance(rule.condition_source, syntax.ArtifactSource)
+        and not decides
+        and not calls_routine
+    ):
         cause = "No step of the body has the loop-control contract, so none is told how to stop."
         fix = f'Give the deciding step "outputContract": {{"contractRef": "{LOOP_CONTROL}"}}.'
         yield Problem((*location, "loop", "conditionSource"), cause, fix)
@@ -120,23 +111,22 @@ def _loop_warnings(
 
 def _step_warnings(
     step: StandardStep, location: Location, definition: Definition, loop: LoopStep | None
-) -> Iterator[Problem]:
+) -> Problems:
     if step.template_call:
         for name in sorted(step.model_fields_set - _KEPT_ON_ROUTINE_CALL - _NO_EFFECT):
             if getattr(step, name):
+                cause = "This is dropped, since the routine's steps replace this step."
+                fix = "Move it to a step before or after the call."
                 yield Problem(
-                    (*location, StandardStep.model_fields[name].alias or name),
-                    "This is dropped, since the routine's steps replace this step.",
-                    "Move it to a step before or after the call.",
+                    (*location, StandardStep.model_fields[name].alias or name), cause, fix
                 )
         return
     yield from _scope_warnings(step.function_definitions, location, "step")
     for index, reference in enumerate(step.function_references):
         if reference.removesuffix("()") not in functions_of(step, definition, loop):
             cause = f"No function in scope is named {reference}."
-            yield Problem(
-                (*location, "functionReferences", index), cause, "Define it, or remove this."
-            )
+            where = (*location, "functionReferences", index)
+            yield Problem(where, cause, "Define it, or remove this.")
     yield from _criteria_warnings(step, (*location, "validationCriteria"))
     for token in _SPACED_TOKEN.finditer(prompt_of(step, (), {})):
         if " " in token[0] and TOKEN.fullmatch(unspaced := token[0].replace(" ", "")):
@@ -147,20 +137,22 @@ def _step_warnings(
         yield Problem((*location, "verification", "command"), cause, "Write the command in full.")
 
 
-def _criteria_warnings(step: StandardStep, location: Location) -> Iterator[Problem]:
+def _criteria_warnings(step: StandardStep, location: Location) -> Problems:
     for at, node in walk(step.validation_criteria, location):
         match node:
-            case Composition(or_=()):
+            case syntax.Composition(or_=()):
                 yield Problem((*at, "or"), "With no rules, this always fails.", "Add one.")
-            case Composition(and_=()):
+            case syntax.Composition(and_=()):
                 yield Problem((*at, "and"), "With no rules, this always passes.", "Add one.")
-            case Rule(type="contains", value=None | ""):
+            case syntax.Rule(type="contains", value=None | ""):
                 cause = "Without `value`, this rule always fails."
                 yield Problem(at, cause, "Add the text to find.")
-            case Rule(type="length") if node.max is not None and (node.min or 0) > node.max:
+            case syntax.Rule(type="length") if node.max is not None and (node.min or 0) > node.max:
                 cause = "This is more than `max`, so the rule always fails."
                 yield Problem((*at, "min"), cause, "Swap the two, or remove one.")
-            case Rule(condition=Condition(model_fields_set=keys)) if keys and at.count("not") % 2:
+            case syntax.Rule(condition=Condition(model_fields_set=keys)) if (
+                keys and at.count("not") % 2
+            ):
                 yield Problem(
                     (*at, "condition"),
                     "While this is false the rule counts as passed, which `not` makes a failure "
@@ -169,7 +161,7 @@ def _criteria_warnings(step: StandardStep, location: Location) -> Iterator[Probl
                 )
 
 
-def _binding_warnings(step: TopStep, location: Location) -> Iterator[Problem]:
+def _binding_warnings(step: TopStep, location: Location) -> Problems:
     texts: dict[Location, str] = {("title",): step.title}
     if isinstance(step, StandardStep) and not step.template_call:
         texts["agentRole",] = step.agent_role or ""
@@ -181,12 +173,10 @@ def _binding_warnings(step: TopStep, location: Location) -> Iterator[Problem]:
 
 
 def _scope_warnings(
-    functions: Sequence[Function], location: Location, level: str
-) -> Iterator[Problem]:
+    functions: Sequence[syntax.Function], location: Location, level: str
+) -> Problems:
     for index, function in enumerate(functions):
         if function.scope not in (None, level):
-            yield Problem(
-                (*location, "functionDefinitions", index, "scope"),
-                f"This function is ignored, as it is declared on a {level}.",
-                f"Remove `scope`, or set it to {level!r}.",
-            )
+            cause = f"This function is ignored, as it is declared on a {level}."
+            fix = f"Remove `scope`, or set it to {level!r}."
+            yield Problem((*location, "functionDefinitions", index, "scope"), cause, fix)

@@ -16,27 +16,19 @@ class SkippedStep:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Selected:
-    """The state at the next step, with the notices and skipped steps on the way there."""
-
-    state: State
-    notices: tuple[str, ...]
-    skipped: tuple[SkippedStep, ...]
-
-
 class MissingLoopInput(Exception):
     """A loop's count or list is missing from the context. The message says what to send."""
 
 
-def select_next(workflow: Workflow, state: State, *, stop: bool = False) -> Selected:
-    """The state after the pending step, if any. `stop` is that step's loop decision."""
+def select_next(
+    workflow: Workflow, state: State, *, stop: bool
+) -> tuple[State, tuple[str, ...], tuple[SkippedStep, ...]]:
+    """The next state, with the notices and skips on the way. `stop` is the last loop decision."""
     search = _Search(state.context)
     loop = current_loop(workflow, state)
     position = search.in_loop(loop, state.loop_pass, state.body_index + 1, stop) if loop else None
     index, frontier, skipped, retest = state.index, state.frontier, state.skipped, state.retest
-    # Equivalent to a scan from the first step, but retests a skipped step only if its inputs
-    # changed.
+    # Equivalent to a scan from the first step, but retests a skipped step only on new input.
     while position is None and (retest or frontier < len(workflow.steps)):
         is_new = not retest
         index = frontier if is_new else _lowest_set_bit(retest)
@@ -61,7 +53,7 @@ def select_next(workflow: Workflow, state: State, *, stop: bool = False) -> Sele
         retest=retest,
         blocks=0,
     )
-    return Selected(state, tuple(search.notices), tuple(search.skips.values()))
+    return state, tuple(search.notices), tuple(search.skips.values())
 
 
 def _lowest_set_bit(bits: int) -> int:

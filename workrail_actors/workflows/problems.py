@@ -1,6 +1,6 @@
 """What is wrong with a workflow file, and where."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from workrail_actors.errors import UserError
@@ -23,6 +23,9 @@ class Problem:
     def __str__(self) -> str:
         key = f"{dotted(self.path)}: " if self.path else ""
         return printable(f"{self.origin}:{self.line}: {key}{self.cause} {self.fix}")
+
+
+Problems = Iterator[Problem]
 
 
 class InvalidWorkflow(UserError):

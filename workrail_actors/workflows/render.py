@@ -176,14 +176,10 @@ def _functions(workflow: Workflow, state: State) -> dict[str, Function]:
 
 
 def _definitions(functions: Iterable[Function]) -> str:
-    return _section(
-        "Functions",
-        (
-            f"`{function.name}({', '.join(parameter.name for parameter in function.parameters)})`: "
-            f"{function.definition}"
-            for function in functions
-        ),
+    lines = (
+        f"`{f.name}({', '.join(p.name for p in f.parameters)})`: {f.definition}" for f in functions
     )
+    return _section("Functions", lines)
 
 
 def render_briefing(workflow: Workflow, *, resumed: bool) -> str:

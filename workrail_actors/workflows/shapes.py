@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     JsonValue,
@@ -59,7 +58,6 @@ def length(shortest: int, longest: int | None = None) -> Any:
 
 Flag = Annotated[bool, Field(strict=True)]
 Number = Annotated[float, Field(strict=True)]
-Whole = Annotated[int, Field(strict=True), BeforeValidator(whole)]
 Text = Annotated[str, length(1)]
 Text64 = Annotated[str, length(1, 64)]
 Text128 = Annotated[str, length(1, 128)]

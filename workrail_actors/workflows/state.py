@@ -23,8 +23,7 @@ class State:
     # Each top-level step before this index has been entered, or has its bit set in `skipped`.
     frontier: int = 0
     skipped: int = 0
-    # A bit mask of the skipped steps whose conditions read a key that was sent since their last
-    # test.
+    # A bit mask of the skipped steps whose conditions read a key sent since their last test.
     retest: int = 0
     # Blocked attempts in a row on the pending step.
     blocks: int = 0

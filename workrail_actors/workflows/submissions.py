@@ -8,7 +8,7 @@ from workrail_actors.workflows.compiled import Step, Workflow
 from workrail_actors.workflows.conditions import Context
 from workrail_actors.workflows.contracts import ASSESSMENT, CONTRACTS, AssessmentArtifact
 from workrail_actors.workflows.criteria import Undecidable, failures
-from workrail_actors.workflows.definition import Assessment, Consequence
+from workrail_actors.workflows.definition import Assessment
 from workrail_actors.workflows.values import WHITESPACE, clipped, compact, folded
 
 
@@ -79,23 +79,6 @@ def read_assessment(
             level = matching[0]
         ratings.append(Rating(dimension.id, level, rationale))
     return issues or Assessed(declared.id, tuple(ratings), tuple(notes))
-
-
-def followups(
-    consequences: Sequence[Consequence], assessed: Sequence[Assessed]
-) -> Iterator[tuple[Assessed, Rating, str]]:
-    """For each consequence that fires: the first dimension at its level, and its guidance."""
-    for consequence in consequences:
-        trigger = consequence.when
-        fired = (
-            (assessment, rating, consequence.effect.guidance)
-            for assessment in assessed
-            if trigger.for_assessment in (None, assessment.assessment_id)
-            for rating in assessment.dimensions
-            if rating.level == trigger.any_equals_level
-        )
-        if first := next(fired, None):
-            yield first
 
 
 CRITERIA = "wr.validationCriteria"
@@ -206,7 +189,18 @@ def _contract_blockers(step: Step, artifacts: Sequence[object]) -> Iterator[Bloc
 
 
 def _followup_blockers(step: Step, assessed: Sequence[Assessed]) -> Iterator[Blocker]:
-    for assessment, rating, guidance in followups(step.consequences, assessed):
+    """For each consequence that fires, a blocker on the first dimension at its level."""
+    for consequence in step.consequences:
+        fired = [
+            (assessment, rating)
+            for assessment in assessed
+            if consequence.when.for_assessment in (None, assessment.assessment_id)
+            for rating in assessment.dimensions
+            if rating.level == consequence.when.any_equals_level
+        ]
+        if not fired:
+            continue
+        assessment, rating = fired[0]
         pointer = {
             "kind": "assessment_dimension",
             "assessmentId": assessment.assessment_id,
@@ -216,4 +210,6 @@ def _followup_blockers(step: Step, assessed: Sequence[Assessed]) -> Iterator[Blo
             f"You rated {rating.dimension_id!r} of {assessment.assessment_id!r} as "
             f"{rating.level!r}. Do the follow-up, then assess again."
         )
-        yield _blocker("ASSESSMENT_FOLLOWUP_REQUIRED", pointer, message, guidance)
+        yield _blocker(
+            "ASSESSMENT_FOLLOWUP_REQUIRED", pointer, message, consequence.effect.guidance
+        )

@@ -1,26 +1,15 @@
 """Finds the errors that the schema cannot: repeated ids, unknown references, missing parts."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from workrail_actors.text import did_you_mean
 from workrail_actors.validation import type_name
+from workrail_actors.workflows import definition as syntax
 from workrail_actors.workflows.contracts import CONTRACTS
 from workrail_actors.workflows.criteria import criteria_problems
-from workrail_actors.workflows.definition import (
-    Definition,
-    Function,
-    FunctionCall,
-    LoopStep,
-    OutputContract,
-    ParallelStep,
-    PromptBlocks,
-    RefPart,
-    StandardStep,
-    TopStep,
-    functions_in_scope,
-)
+from workrail_actors.workflows.definition import Definition, LoopStep, StandardStep
 from workrail_actors.workflows.limits import MAX_STEPS
-from workrail_actors.workflows.problems import Location, Problem
+from workrail_actors.workflows.problems import Location, Problem, Problems
 from workrail_actors.workflows.prompts import BINDING, FEATURES, REFS, prompt_of
 from workrail_actors.workflows.values import compact
 
@@ -32,7 +21,7 @@ TOO_MANY_STEPS = Problem(
 )
 
 
-def structural_problems(definition: Definition) -> Iterator[Problem]:
+def structural_problems(definition: Definition) -> Problems:
     steps = list(definition.walk())
     if len(steps) > MAX_STEPS:
         yield TOO_MANY_STEPS
@@ -53,14 +42,14 @@ def structural_problems(definition: Definition) -> Iterator[Problem]:
         match step:
             case LoopStep():
                 yield from _loop_problems(step, location, top_level)
-            case ParallelStep(synthesis=synthesis):
+            case syntax.ParallelStep(synthesis=synthesis):
                 contract = synthesis.output_contract if synthesis else None
                 yield from _contract_problems(contract, (*location, "synthesis"))
             case StandardStep():
                 yield from step_problems(step, location, definition, loop)
 
 
-def _duplicates(ids: Iterable[tuple[Location, str]]) -> Iterator[Problem]:
+def _duplicates(ids: Iterable[tuple[Location, str]]) -> Problems:
     seen: set[str] = set()
     for location, name in ids:
         if name in seen:
@@ -68,11 +57,11 @@ def _duplicates(ids: Iterable[tuple[Location, str]]) -> Iterator[Problem]:
         seen.add(name)
 
 
-def _duplicate_ids(location: Location, ids: Iterable[str], key: str = "id") -> Iterator[Problem]:
+def _duplicate_ids(location: Location, ids: Iterable[str], key: str = "id") -> Problems:
     return _duplicates(((*location, index, key), name) for index, name in enumerate(ids))
 
 
-def _unknown(location: Location, name: str, what: str, known: Collection[str]) -> Iterator[Problem]:
+def _unknown(location: Location, name: str, what: str, known: Collection[str]) -> Problems:
     if name not in known:
         if not known:
             fix = "Declare it, or remove this."
@@ -84,13 +73,12 @@ def _unknown(location: Location, name: str, what: str, known: Collection[str]) -
 
 
 def _loop_problems(
-    step: LoopStep, location: Location, top_level: Mapping[str, tuple[Location, TopStep]]
-) -> Iterator[Problem]:
+    step: LoopStep, location: Location, top_level: Mapping[str, tuple[Location, syntax.TopStep]]
+) -> Problems:
     rule = step.loop
-    needed, present = {
-        "for": ("`count`", rule.count),
-        "forEach": ("`items`", rule.items),
-    }.get(rule.type, ("`condition` or `conditionSource`", rule.condition or rule.condition_source))
+    needed, present = {"for": ("`count`", rule.count), "forEach": ("`items`", rule.items)}.get(
+        rule.type, ("`condition` or `conditionSource`", rule.condition or rule.condition_source)
+    )
     if present is None:
         yield Problem((*location, "loop"), f"A `{rule.type}` loop needs {needed}.", "Add it.")
     if not isinstance(step.body, str):
@@ -107,16 +95,14 @@ def _loop_problems(
         return
     for key in ("runCondition", "verification", "audit"):
         if key in body.model_dump(by_alias=True, exclude_unset=True):
-            yield Problem(
-                (*body_location, key),
-                f"Loop {step.id!r} names this step as its body, so it cannot have `{key}`.",
-                "Move the step into a `body` list.",
-            )
+            cause = f"Loop {step.id!r} names this step as its body, so it cannot have `{key}`."
+            fix = "Move the step into a `body` list."
+            yield Problem((*body_location, key), cause, fix)
 
 
 def step_problems(
     step: StandardStep, location: Location, definition: Definition, loop: LoopStep | None
-) -> Iterator[Problem]:
+) -> Problems:
     """The errors of one step, whether it is from the file or from a routine."""
     yield from _prompt_problems(step, location, definition)
     yield from _contract_problems(step.output_contract, location)
@@ -131,14 +117,14 @@ def step_problems(
 
 def functions_of(
     step: StandardStep, definition: Definition, loop: LoopStep | None
-) -> dict[str, Function]:
+) -> dict[str, syntax.Function]:
     of_loop = loop.function_definitions if loop else ()
-    return functions_in_scope(definition.function_definitions, of_loop, step.function_definitions)
+    return syntax.functions_in_scope(
+        definition.function_definitions, of_loop, step.function_definitions
+    )
 
 
-def _prompt_problems(
-    step: StandardStep, location: Location, definition: Definition
-) -> Iterator[Problem]:
+def _prompt_problems(step: StandardStep, location: Location, definition: Definition) -> Problems:
     fragments = (*location, "promptFragments")
     yield from _duplicate_ids(fragments, (fragment.id for fragment in step.prompt_fragments))
     for index, fragment in enumerate(step.prompt_fragments):
@@ -148,23 +134,20 @@ def _prompt_problems(
 
     given = sum(part is not None for part in (step.prompt, step.prompt_blocks, step.template_call))
     if given != 1:
-        yield Problem(
-            location,
-            f"Step {step.id!r} needs exactly one of `prompt`, `promptBlocks` and `templateCall`.",
-            "Keep only one." if given else "Add one.",
+        cause = (
+            f"Step {step.id!r} needs exactly one of `prompt`, `promptBlocks` and `templateCall`."
         )
+        fix = "Keep only one." if given else "Add one."
+        yield Problem(location, cause, fix)
     elif step.template_call:
         if not step.template_call.template_id.startswith(ROUTINE_PREFIX):
-            yield Problem(
-                (*location, "templateCall", "templateId"),
-                f"{step.template_call.template_id!r} is not a template.",
-                f"Write {ROUTINE_PREFIX}<name>.",
-            )
+            cause = f"{step.template_call.template_id!r} is not a template."
+            fix = f"Write {ROUTINE_PREFIX}<name>."
+            yield Problem((*location, "templateCall", "templateId"), cause, fix)
     else:
         location = (*location, "promptBlocks" if step.prompt_blocks else "prompt")
-        unknown_refs = (
-            list(_ref_problems(step.prompt_blocks, location)) if step.prompt_blocks else []
-        )
+        blocks = step.prompt_blocks
+        unknown_refs = list(_ref_problems(blocks, location)) if blocks else []
         slots = {point.slot_id: "-" for point in definition.extension_points}
         prompt = prompt_of(step, definition.features, slots)
         yield from unknown_refs
@@ -173,29 +156,27 @@ def _prompt_problems(
         yield from _binding_problems(prompt, location, slots)
 
 
-def _ref_problems(blocks: PromptBlocks, location: Location) -> Iterator[Problem]:
+def _ref_problems(blocks: syntax.PromptBlocks, location: Location) -> Problems:
     values = [((*location, "goal"), blocks.goal)]
     for section in ("constraints", "procedure", "verify"):
         values += (((*location, section, n), v) for n, v in enumerate(getattr(blocks, section)))
     for at, value in values:
         for index, part in enumerate(() if isinstance(value, str) else value):
-            if isinstance(part, RefPart):
+            if isinstance(part, syntax.RefPart):
                 yield from _unknown((*at, index, "refId"), part.ref_id, "a built-in ref", REFS)
 
 
-def _binding_problems(prompt: str, location: Location, slots: Collection[str]) -> Iterator[Problem]:
+def _binding_problems(prompt: str, location: Location, slots: Collection[str]) -> Problems:
     undeclared = [slot for slot in BINDING.findall(prompt) if slot not in slots]
     for slot in undeclared:
         yield from _unknown(location, slot, "a slot of `extensionPoints`", slots)
     if "{{wr." in prompt and not undeclared:
-        yield Problem(
-            location,
-            f"{prompt[prompt.index('{{wr.') :][:40]!r} cannot be resolved.",
-            "Only {{wr.bindings.<slotId>}} is allowed, in a prompt or a plain block value.",
-        )
+        cause = f"{prompt[prompt.index('{{wr.') :][:40]!r} cannot be resolved."
+        fix = "Only {{wr.bindings.<slotId>}} is allowed, in a prompt or a plain block value."
+        yield Problem(location, cause, fix)
 
 
-def _contract_problems(contract: OutputContract | None, location: Location) -> Iterator[Problem]:
+def _contract_problems(contract: syntax.OutputContract | None, location: Location) -> Problems:
     if contract:
         location = (*location, "outputContract", "contractRef")
         yield from _unknown(location, contract.contract_ref, "a contract", CONTRACTS)
@@ -203,7 +184,7 @@ def _contract_problems(contract: OutputContract | None, location: Location) -> I
 
 def _assessment_problems(
     step: StandardStep, location: Location, definition: Definition
-) -> Iterator[Problem]:
+) -> Problems:
     refs = step.assessment_refs
     if not refs:
         if step.assessment_consequences:
@@ -229,8 +210,8 @@ def _assessment_problems(
 
 
 def _call_problems(
-    call: FunctionCall, location: Location, functions: Mapping[str, Function]
-) -> Iterator[Problem]:
+    call: syntax.FunctionCall, location: Location, functions: Mapping[str, syntax.Function]
+) -> Problems:
     if call.name not in functions:
         yield from _unknown((*location, "name"), call.name, "a function in scope", functions)
         return

@@ -73,7 +73,7 @@ class TestRememberedRoots:
         share(tmp_path / "sibling", "from-worktree")
         share(stranger, "from-stranger")
         for root in (repo, tmp_path / "sibling", stranger):
-            catalog_in(tmp_path).remember(root)
+            catalog_in(tmp_path).sources.remember(root)
         return repo / "api"
 
     def test_ancestors_and_worktrees_are_searched_and_nothing_unrelated(self, tmp_path, workspace):
@@ -95,7 +95,7 @@ class TestRememberedRoots:
         catalog = catalog_in(tmp_path, attended=True)
 
         assert own(catalog.listing(workspace)) == {}
-        catalog.remember(workspace)
+        catalog.sources.remember(workspace)
         assert len(list((tmp_path / "home/data/remembered-roots").iterdir())) == 1
 
     def test_a_damaged_record_hides_no_other(self, tmp_path, workspace):

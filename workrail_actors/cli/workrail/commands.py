@@ -17,7 +17,7 @@ from workrail_actors.settings import load_settings
 from workrail_actors.text import one_line
 
 if TYPE_CHECKING:
-    from workrail_actors.workflows.catalog import Catalog, Listing, SourceReport
+    from workrail_actors.workflows.catalog import Catalog, Listing
 
 CONFIG_TEMPLATE = {"WORKFLOW_STORAGE_PATH": "", "WORKFLOW_GIT_REPOS": ""}
 
@@ -88,13 +88,8 @@ def validate(paths: tuple[str, ...]) -> None:
 def list_workflows(verbose: bool) -> None:
     """List the workflows that can be started here."""
     listing = _catalog().listing(Path.cwd())
-    rows = _aligned(
-        [
-            [item.workflow.id, item.source.kind, one_line(item.workflow.name)]
-            for item in listing.workflows
-        ]
-    )
-    for item, row in zip(listing.workflows, rows, strict=True):
+    rows = [[w.workflow.id, w.source.kind, one_line(w.workflow.name)] for w in listing.workflows]
+    for item, row in zip(listing.workflows, _aligned(rows), strict=True):
         say(row)
         if verbose:
             description = one_line(item.workflow.description)
@@ -110,10 +105,19 @@ def list_workflows(verbose: bool) -> None:
 def sources() -> None:
     """Show where workflows come from. A later source wins."""
     listing = _catalog().listing(Path.cwd())
-    rows = [
-        [report.source.kind, _state(report, listing), one_line(report.source.location)]
-        for report in listing.sources
-    ]
+    rows = []
+    for report in listing.sources:
+        rejected = sum(file.source == report.source for file in listing.rejected)
+        parts = [
+            f"{report.effective} in use",
+            f"{report.shadowed} overridden" if report.shadowed else "",
+            f"{rejected} rejected" if rejected else "",
+            "failing" if report.failure else "",
+        ]
+        state = ", ".join(filter(None, parts))
+        if report.absent:
+            state = "missing" if report.stale else "not created"
+        rows.append([report.source.kind, state, one_line(report.source.location)])
     for row in _aligned(rows):
         say(row)
     _warn_of_problems(listing)
@@ -185,19 +189,6 @@ def _create(path: Path, text: str) -> None:
     else:
         path.write_text(text, encoding="utf-8")
         say(f"Created {path}")
-
-
-def _state(report: "SourceReport", listing: "Listing") -> str:
-    if report.absent:
-        return "missing" if report.stale else "not created"
-    rejected = sum(file.source == report.source for file in listing.rejected)
-    parts = [
-        f"{report.effective} in use",
-        f"{report.shadowed} overridden" if report.shadowed else "",
-        f"{rejected} rejected" if rejected else "",
-        "failing" if report.failure else "",
-    ]
-    return ", ".join(filter(None, parts))
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

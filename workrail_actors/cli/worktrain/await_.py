@@ -45,10 +45,8 @@ def _wait_for_runs(
             outcomes = {result.outcome for result in results}
             if first_success and "success" in outcomes:
                 return [
-                    replace(result, outcome="not_awaited")
-                    if result.outcome == "timeout"
-                    else result
-                    for result in results
+                    replace(r, outcome="not_awaited") if r.outcome == "timeout" else r
+                    for r in results
                 ]
             if "timeout" not in outcomes or time.monotonic() >= deadline:
                 return results

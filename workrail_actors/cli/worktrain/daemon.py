@@ -74,9 +74,19 @@ def start() -> None:
     if running := daemon_client.serving_daemon(manager.settings):
         say(f"The daemon is already running (pid {running['pid']}).")
         return
-    service_manager.start(manager)
+    if not manager.installed:
+        raise UserError(
+            "No service is installed. Run `worktrain daemon install` first, "
+            "or `worktrain daemon` to stay in the foreground."
+        )
+    service_manager.require_key(manager)
+    fix = f"Run `worktrain doctor`, or see: {manager.log_location}"
+    try:
+        manager.start()
+    except UserError as error:
+        raise UserError(f"{error}\n{fix}") from error
     if not (running := daemon_client.wait_until_serving(manager.settings)):
-        raise service_manager.start_error(manager, "The daemon did not start.")
+        raise UserError(f"The daemon did not start.\n{fix}")
     say(f"The daemon is running (pid {running['pid']}), with webhooks on port {running['port']}.")
 
 

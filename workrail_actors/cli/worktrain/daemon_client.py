@@ -41,13 +41,17 @@ def running_daemon(settings: Settings) -> dict[str, Any] | None:
     return daemon
 
 
-def _require_serving(daemon: dict[str, Any]) -> None:
-    """Raise UserError if the lock is held by another command, such as `worktrain run`."""
-    if "port" not in daemon:
+def serving_daemon(settings: Settings) -> dict[str, Any] | None:
+    """Like `running_daemon`, but raises if another command, such as `worktrain run`, has the lock.
+
+    That command takes no requests, and a signal meant for the daemon would end its run.
+    """
+    if (daemon := running_daemon(settings)) and "port" not in daemon:
         raise UserError(
             f"`{daemon['command']}` (pid {daemon['pid']}) is running, and takes no other "
             "requests. Wait for it to finish. `worktrain daemon` can run several at once."
         )
+    return daemon
 
 
 def call_api(
@@ -61,10 +65,8 @@ def call_api(
     connection = http.client.HTTPConnection("127.0.0.1", daemon["consolePort"], timeout=timeout_s)
     try:
         headers = {"Authorization": f"Bearer {read_text(settings.token_file).strip()}"}
-        if body is None:
-            connection.request("GET", path, headers=headers)
-        else:
-            connection.request("POST", path, json.dumps(body), headers)
+        method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
+        connection.request(method, path, data, headers)
         answer = json.load(connection.getresponse())
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise UserError(
@@ -81,7 +83,6 @@ def queue_run(
     settings: Settings, daemon: dict[str, Any], workflow_id: str, goal: str, workspace: Path
 ) -> str:
     """Queue a run on the daemon, and return its id."""
-    _require_serving(daemon)
     body = {"workflowId": workflow_id, "goal": goal, "workspacePath": str(workspace)}
     return str(call_api(settings, daemon, "/api/v2/auto/dispatch", body)["sessionHandle"])
 
@@ -108,16 +109,6 @@ def give_order(
         result = carry_out(local.service, prefix, order)
     hint = "" if name == "kill" else " No daemon is running: start one with `worktrain daemon`."
     return result.message + hint
-
-
-def serving_daemon(settings: Settings) -> dict[str, Any] | None:
-    """Like `running_daemon`, but raises if another command holds the lock.
-
-    A signal meant for the daemon would end that command's run.
-    """
-    if daemon := running_daemon(settings):
-        _require_serving(daemon)
-    return daemon
 
 
 def wait_until_serving(settings: Settings) -> dict[str, Any] | None:

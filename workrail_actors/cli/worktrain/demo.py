@@ -25,10 +25,6 @@ def demo(live: bool) -> None:
 
     It needs no key and no network, and works in a temporary folder.
     """
-    sys.exit(0 if _run_demo(live=live) else 1)
-
-
-def _run_demo(*, live: bool) -> bool:
     console = Console(highlight=False, markup=False)
 
     def heading(text: str) -> None:
@@ -75,7 +71,7 @@ def _run_demo(*, live: bool) -> bool:
     if not live:
         console.print("  worktrain demo --live")
     console.print('  worktrain run wr.coding-task --goal "..." --workspace YOUR_REPOSITORY')
-    return run.state is RunState.SUCCESS
+    sys.exit(0 if run.state is RunState.SUCCESS else 1)
 
 
 def _rendered(body: str) -> Padding:

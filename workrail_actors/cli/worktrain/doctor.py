@@ -48,12 +48,10 @@ def doctor(config_path: Path | None, as_json: bool) -> None:
     """
     marks = {"ok": ("✓ ", "green"), "warning": ("! ", "yellow"), "failed": ("✗ ", "red")}
     screen, diagnoses = Screen(), []
-    for diagnosis in _diagnose(config_path):
-        diagnoses.append(diagnosis)
+    for found in _diagnose(config_path):
+        diagnoses.append(found)
         if not as_json:
-            screen.prose(
-                diagnosis.message, marks[diagnosis.verdict], f"{diagnosis.area:<11}", indent=0
-            )
+            screen.prose(found.message, marks[found.verdict], f"{found.area:<11}", indent=0)
     failures = sum(diagnosis.verdict == "failed" for diagnosis in diagnoses)
     if as_json:
         print_json({"ok": not failures, "findings": diagnoses})
@@ -136,15 +134,11 @@ def _model(config: Config) -> Iterator[tuple[Level, str]]:
     require_credentials(config.settings)
     from workrail_actors.llm.client import ModelClient  # the SDK takes a second to import
 
-    agent_configs = [trigger.agent_config for trigger in config.triggers.values()] or [
-        AgentConfig()
-    ]
-    body = {
-        "max_tokens": 1,
-        "messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}],
-    }
+    agents = [trigger.agent_config for trigger in config.triggers.values()] or [AgentConfig()]
+    greeting = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
+    body = {"max_tokens": 1, "messages": [greeting]}
     dotenv = short_path(config.settings.home / ".env")
-    for model in dict.fromkeys(choose_model(config.settings, agent) for agent in agent_configs):
+    for model in dict.fromkeys(choose_model(config.settings, agent) for agent in agents):
         with closing(ModelClient(config.settings, Cancel(), MODEL_TIMEOUT_S)) as client:
             answer = client.call(model, body, ReplyAssembler(), MODEL_TIMEOUT_S)
         match answer:
@@ -161,7 +155,7 @@ def _model(config: Config) -> Iterator[tuple[Level, str]]:
 
 
 def _git(config: Config) -> Iterator[tuple[Level, str]]:
-    version = _git_version(config.settings)
+    version = Git(Path("/"), {"PATH": config.settings.get("PATH")})("--version")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 31):
         raise UserError(f"{version} is too old for worktrees. Install git 2.31 or later.")
     yield "ok", version
@@ -189,10 +183,8 @@ def _ports(config: Config) -> Iterator[tuple[Level, str]]:
         yield "ok", f"The daemon has {daemon['port']} and {daemon['consolePort']}."
         return
     read_only_port = (holder(config.settings.console_lock) or {}).get("consolePort")
-    for host, name in (
-        (config.host, "WORKRAIL_TRIGGER_PORT"),
-        ("127.0.0.1", "WORKRAIL_CONSOLE_PORT"),
-    ):
+    hosts = {"WORKRAIL_TRIGGER_PORT": config.host, "WORKRAIL_CONSOLE_PORT": "127.0.0.1"}
+    for name, host in hosts.items():
         try:
             port = config.settings.port(name)
             if (name, port) == ("WORKRAIL_CONSOLE_PORT", read_only_port):
@@ -245,7 +237,3 @@ def _try_access(trigger: Trigger, settings: Settings, masker: Masker) -> str:
             raise UserError(f"{error} {fix}") from error
         results.append(f"starts from {'origin/' if remote else ''}{trigger.base_branch or branch}")
     return ", and ".join(results)
-
-
-def _git_version(settings: Settings) -> str:
-    return Git(Path("/"), {"PATH": settings.get("PATH")})("--version")

@@ -83,9 +83,14 @@ def init(yes: bool, config_path: Path | None) -> None:
     is_default = search_path(settings, None)[-1] == path
     option = "" if is_default else f" --config {shlex.quote(str(path))}"
     serve = "worktrain daemon reload" if daemon_file else f"worktrain daemon{option}"
-    _show_next(screen, notes, [f"worktrain doctor{option}", serve])
+    screen.heading("Next")
+    for note in notes:
+        screen.prose(note)
+    screen.commands([f"worktrain doctor{option}", serve])
     if not existing:
-        _show_first_run(screen, settings, name, running=bool(daemon_file))
+        url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT')}/webhook/{name}"
+        screen.heading("Then, for a first run" + ("" if daemon_file else ", in another terminal"))
+        screen.commands([f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "worktrain status"])
 
 
 def _repository(settings: Settings) -> tuple[Path, str | None]:
@@ -118,9 +123,7 @@ def _existing_ids(path: Path, settings: Settings, root: Path) -> tuple[set[str],
     listed = (load_yaml(read_text(path)) or {}).get("triggers") or ()
     workspaces = {str(e.get("id")): e.get("workspacePath") for e in listed if isinstance(e, dict)}
     workspaces |= {t.id: str(t.workspace_path.resolve()) for t in file.triggers.values()}
-    return set(workspaces), [
-        name for name, workspace in workspaces.items() if workspace == str(root)
-    ]
+    return set(workspaces), [name for name, folder in workspaces.items() if folder == str(root)]
 
 
 def _free_name(root: Path, taken: Collection[str]) -> str:
@@ -146,9 +149,8 @@ def _forge(origin: str | None, settings: Settings, ask: bool) -> init_triggers.F
         choices = click.Choice(_ANSWERS, case_sensitive=False)
         named = _ANSWERS[_prompt(f"Which forge is {host}?", "neither", choices)]
     with suppress(UserError):
-        return init_triggers.forge_template(
-            from_remote(origin, named, SecretStr("not used")), settings
-        )
+        access = from_remote(origin, named, SecretStr("not used"))
+        return init_triggers.forge_template(access, settings)
     return None
 
 
@@ -166,16 +168,3 @@ def _missing_secrets(settings: Settings, forge: init_triggers.ForgeTemplate | No
     except UserError:
         return ["ANTHROPIC_API_KEY", *names]
     return names
-
-
-def _show_next(screen: Screen, notes: list[str], commands: list[str]) -> None:
-    screen.heading("Next")
-    for note in notes:
-        screen.prose(note)
-    screen.commands(commands)
-
-
-def _show_first_run(screen: Screen, settings: Settings, hook: str, *, running: bool) -> None:
-    url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT')}/webhook/{hook}"
-    screen.heading("Then, for a first run" + ("" if running else ", in another terminal"))
-    screen.commands([f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "worktrain status"])

@@ -49,7 +49,8 @@ def recipe_for(root: Path, warn: Callable[[str], None]) -> Recipe:
     found = found or _by_file(root, _OTHERS) or _python(root) or _ruby(root) or Recipe()
     if not found.check and re.search(r"^test *:(?!=)", _text(root / "Makefile"), re.MULTILINE):
         return Recipe(found.setup, "make test")
-    scripts = (name for name in ("scripts/test", "script/test") if _is_program(root / name))
+    files = (name for name in ("scripts/test", "script/test") if (root / name).is_file())
+    scripts = (name for name in files if os.access(root / name, os.X_OK))
     return found if found.check else Recipe(found.setup, next(scripts, ""))
 
 
@@ -93,10 +94,6 @@ def _ruby(root: Path) -> Recipe | None:
         return None
     setup = ("bundle config set --global path ~/gems && bundle install",)
     return Recipe(setup, "bundle exec rspec" if (root / "spec").is_dir() else "bundle exec rake")
-
-
-def _is_program(path: Path) -> bool:
-    return path.is_file() and os.access(path, os.X_OK)
 
 
 def _text(path: Path) -> str:

@@ -33,16 +33,11 @@ def logs(follow: bool, session: str | None, as_json: bool) -> None:
     else:
         read = Tail(settings.events_dir, today, [session] if session else []).read
 
-    def line(entry: LogEntry) -> str:
-        if as_json:
-            return json_printable(entry.raw)
-        is_child = family and entry.event.get("sessionId") != family[0].id
-        return ("  " if is_child else "") + format_event(entry.event)
-
     def show() -> int:
         count = 0
         for entry in read():
-            click.echo(line(entry))
+            indent = "  " if family and entry.event.get("sessionId") != family[0].id else ""
+            click.echo(json_printable(entry.raw) if as_json else indent + format_event(entry.event))
             count += 1
         return count
 

@@ -4,17 +4,16 @@ import queue
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 import click
 from rich.console import Console
 from rich.text import Text
 
 from workrail_actors.cli.output import counted
-from workrail_actors.cli.worktrain.daemon_client import give_order, queue_run, running_daemon
+from workrail_actors.cli.worktrain.daemon_client import give_order, queue_run, serving_daemon
 from workrail_actors.cli.worktrain.options import FOLDER
 from workrail_actors.clock import utc_day
 from workrail_actors.domain.orders import Kill
@@ -56,35 +55,22 @@ def run(workflow: str, goal: str, workspace: Path) -> None:
         if signal.getsignal(number) is not signal.SIG_IGN:  # nohup ignores SIGHUP
             signal.signal(number, signal.default_int_handler)
     settings, console = load_settings(), Console(highlight=False, markup=False)
-    if daemon := running_daemon(settings):
-        succeeded = _on_daemon(settings, daemon, console, workflow, goal, workspace)
-    else:
-        succeeded = _in_process(settings, console, workflow, goal, workspace)
-    sys.exit(0 if succeeded else 1)
-
-
-def _on_daemon(
-    settings: Settings,
-    daemon: dict[str, Any],
-    console: Console,
-    workflow_id: str,
-    goal: str,
-    workspace: Path,
-) -> bool:
-    run_id = queue_run(settings, daemon, workflow_id, goal, workspace)
+    if not (daemon := serving_daemon(settings)):
+        sys.exit(0 if _in_process(settings, console, workflow, goal, workspace) else 1)
+    run_id = queue_run(settings, daemon, workflow, goal, workspace)
     console.print(f"Run {run_id[:8]} is queued on the daemon.", style="dim")
 
     def check_daemon() -> None:
         if holder(settings.daemon_lock) is None:
-            raise UserError(
-                f"The daemon has stopped. Run {run_id[:8]} will continue when it restarts."
-            )
+            message = f"The daemon has stopped. Run {run_id[:8]} will continue when it restarts."
+            raise UserError(message)
 
     try:
-        return watch(settings, run_id, console, check_daemon).state is RunState.SUCCESS
+        ended = watch(settings, run_id, console, check_daemon)
     except KeyboardInterrupt:
         console.print(give_order(settings, run_id, Kill()))
-        return False
+        sys.exit(1)
+    sys.exit(0 if ended.state is RunState.SUCCESS else 1)
 
 
 def _in_process(
@@ -119,9 +105,8 @@ def _in_process(
             return False
         finally:
             if not keep:  # otherwise the next daemon would unexpectedly resume it
-                daemon.service.end(
-                    run_id, Ended(RunState.KILLED, "killed", "`worktrain run` stopped.")
-                )
+                killed = Ended(RunState.KILLED, "killed", "`worktrain run` stopped.")
+                daemon.service.end(run_id, killed)
 
 
 def watch(
@@ -145,16 +130,17 @@ def watch(
             return next(filter(_is_blocked, family), family[0])
 
         tail = Tail(settings.events_dir, utc_day(current().created_at), [run_id])
-
         latest: dict[str, str] = {}
 
         def show(watched_id: str) -> str:
             """Print new events, and return the kind of that run's latest `session_*` event."""
             for entry in tail.read():
-                if entry.event["kind"].startswith("session"):
-                    latest[entry.event["sessionId"]] = entry.event["kind"]
-                if line := _line(entry.event):
-                    console.print(line, no_wrap=True, overflow="ellipsis")
+                if (kind := entry.event["kind"]).startswith("session"):
+                    latest[entry.event["sessionId"]] = kind
+                if kind == "session_parked" and entry.event["reason"] not in _WORTH_WAITING_FOR:
+                    continue  # this ends the watch, and the outcome gives the cause
+                if cells := progress_line(entry.event):
+                    console.print(Text.assemble(*cells), no_wrap=True, overflow="ellipsis")
             return latest.get(watched_id, "")
 
         while (run := current()).ended_at is None and not _is_blocked(run):
@@ -178,19 +164,11 @@ def _is_blocked(run: Run) -> bool:
     return run.state is RunState.PARKED and run.reason not in _WORTH_WAITING_FOR
 
 
-def _line(event: Mapping[str, Any]) -> Text | None:
-    if event["kind"] == "session_parked" and event["reason"] not in _WORTH_WAITING_FOR:
-        return None  # this ends the watch, and the outcome gives the cause
-    cells = progress_line(event)
-    return Text.assemble(*cells) if cells else None
-
-
 def _outcome(run: Run) -> Text:
     succeeded = run.state is RunState.SUCCESS
     done = f"{counted(run.steps_done, 'step')}, {counted(run.turns, 'turn')}"
     summary = f" Run {run.id[:8]}: {done}, ${run.cost_usd:.2f}."
     headline = "Done." if succeeded else f"Not done ({run.state})."
     detail = f"\n{printable(with_next_step(run))}" if run.detail and not succeeded else ""
-    return Text.assemble(
-        "\n", (headline, "bold green" if succeeded else "bold red"), summary, detail
-    )
+    style = "bold green" if succeeded else "bold red"
+    return Text.assemble("\n", (headline, style), summary, detail)

@@ -36,24 +36,13 @@ def show_list(screen: Screen, runs: Sequence[Run], indent: int = 2) -> None:
     now, top = time.time(), min(run.depth for run in runs)
     costs = [f"${run.cost_usd:.2f}" for run in runs]
     width = max(map(len, costs))
-    rows: list[list[Cell]] = [
-        [
-            (title, "dim")
-            for title in ("ID", "STATE", "AGE", "COST".rjust(width), "WORKFLOW", "GOAL")
-        ]
-    ]
+    titles = "ID", "STATE", "AGE", "COST".rjust(width), "WORKFLOW", "GOAL"
+    rows: list[list[Cell]] = [[(title, "dim") for title in titles]]
     for run, cost in zip(runs, costs, strict=True):
         depth = run.depth - top
-        rows.append(
-            [
-                ("  " * (depth - 1) + "└ " if depth else "") + run.id[:8],
-                state_of(run),
-                span(now - run.created_at),
-                cost.rjust(width),
-                run.workflow_id,
-                one_line(run.goal, 200),
-            ]
-        )
+        name = ("  " * (depth - 1) + "└ " if depth else "") + run.id[:8]
+        age, goal = span(now - run.created_at), one_line(run.goal, 200)
+        rows.append([name, state_of(run), age, cost.rjust(width), run.workflow_id, goal])
     screen.rows(rows, indent)
 
 
@@ -119,9 +108,8 @@ def _show_steps(screen: Screen, report: RunReport) -> None:
     run, rows = report.run, list[list[Cell]]()
     previous_at = run.started_at or run.created_at
     for step in report.steps:
-        rows.append(
-            [GOOD if step.accepted else BAD, (span(step.at - previous_at), "dim"), step.title]
-        )
+        took = span(step.at - previous_at)
+        rows.append([GOOD if step.accepted else BAD, (took, "dim"), step.title])
         previous_at = step.at
     last_rejected = report.steps and not report.steps[-1].accepted
     if run.step_title and run.state is not RunState.SUCCESS and not last_rejected:
@@ -152,17 +140,11 @@ def _show_deliveries(screen: Screen, report: RunReport) -> None:
 
 def _show_checks(screen: Screen, checks: Sequence[CheckRecord]) -> None:
     screen.heading("Checks that the host ran")
-    screen.rows(
-        [
-            [
-                GOOD if check.passed else BAD,
-                (span(check.duration_ms / 1000), "dim"),
-                (check.source, "dim"),
-                {0: "", None: "timed out"}.get(check.exit_code, f"exit {check.exit_code}"),
-                one_line(check.command),
-            ]
-            for check in checks
-        ]
-    )
+    rows: list[list[Cell]] = []
+    for check in checks:
+        mark, took = GOOD if check.passed else BAD, span(check.duration_ms / 1000)
+        status = {0: "", None: "timed out"}.get(check.exit_code, f"exit {check.exit_code}")
+        rows.append([mark, (took, "dim"), (check.source, "dim"), status, one_line(check.command)])
+    screen.rows(rows)
     if not checks[-1].passed and (lines := checks[-1].output.strip().splitlines()):
         screen.prose("\n".join(lines[-_OUTPUT_LINES:]), indent=5, style="dim")

@@ -59,9 +59,8 @@ class ServiceManager(ABC):
         self.settings = settings
         # Each WORKRAIL_HOME has its own service name, so that `stop` cannot stop another's daemon.
         is_default = settings.home == Path.home() / ".workrail"
-        self.suffix = (
-            "" if is_default else "-" + hashlib.sha256(bytes(settings.home)).hexdigest()[:8]
-        )
+        digest = hashlib.sha256(bytes(settings.home)).hexdigest()[:8]
+        self.suffix = "" if is_default else f"-{digest}"
 
     @property
     def installed(self) -> bool:
@@ -101,7 +100,6 @@ def _run(*command: str) -> str:
             capture_output=True,
             errors="replace",
             timeout=TIMEOUT_S,
-            check=False,
         )
     except FileNotFoundError:
         raise UserError(f"This machine has no {command[0]}.") from None
@@ -227,10 +225,8 @@ def install(manager: ServiceManager, config_path: Path | None) -> tuple[Path, li
             f"Any secrets in it belong in {manager.settings.home / '.env'}."
         )
     warnings = [*_environment_warnings(manager, triggers_file)]
-    command, was_installed = (
-        [*WORKTRAIN, "daemon", "--config", str(triggers_file)],
-        manager.installed,
-    )
+    command = [*WORKTRAIN, "daemon", "--config", str(triggers_file)]
+    was_installed = manager.installed
     manager.file.parent.mkdir(parents=True, exist_ok=True)
     manager.file.write_bytes(manager.definition(command, manager.environment))
     try:
@@ -271,20 +267,3 @@ def require_key(manager: ServiceManager) -> None:
             "The service has no model key, as it does not get this shell's variables. "
             f"Put ANTHROPIC_API_KEY, or AWS_PROFILE, in {manager.settings.home / '.env'}"
         ) from error
-
-
-def start(manager: ServiceManager) -> None:
-    if not manager.installed:
-        raise UserError(
-            "No service is installed. Run `worktrain daemon install` first, "
-            "or `worktrain daemon` to stay in the foreground."
-        )
-    require_key(manager)
-    try:
-        manager.start()
-    except UserError as error:
-        raise start_error(manager, str(error)) from error
-
-
-def start_error(manager: ServiceManager, cause: str) -> UserError:
-    return UserError(f"{cause}\nRun `worktrain doctor`, or see: {manager.log_location}")

@@ -1,7 +1,6 @@
 """`worktrain session`: listing runs, replaying them and giving them orders. No daemon is needed."""
 
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -13,11 +12,9 @@ from workrail_actors.cli.worktrain.logs import event_reader
 from workrail_actors.cli.worktrain.options import RUN_ID, TEXT, config_option, json_option
 from workrail_actors.cli.worktrain.run_output import show_list, state_of
 from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Resume, Retry
-from workrail_actors.events.files import LogEntry
 from workrail_actors.events.format import replay_line
 from workrail_actors.settings import load_settings
 from workrail_actors.store import runs
-from workrail_actors.store.runs import Run
 from workrail_actors.text import json_printable, one_line
 from workrail_actors.views import run_list
 
@@ -57,9 +54,8 @@ def list_runs(
     if as_json:
         print_json({"sessions": listed, "totalCount": page.total})
     elif not listed:
-        click.echo(
-            "No runs yet." if wanted == run_list.RunFilter() else "No run matches.", err=True
-        )
+        filtered = wanted != run_list.RunFilter()
+        click.echo("No run matches." if filtered else "No runs yet.", err=True)
     else:
         show_list(Screen(), listed, indent=0)
         if page.total > limit:
@@ -77,11 +73,20 @@ def events(prefix: str, as_json: bool) -> None:
     run, entries = family[0], list(event_reader(settings, family)())
     if not entries:
         click.echo(f"The events of run {run.id[:8]} are gone: see retentionDays.", err=True)
-    elif as_json:
-        for entry in entries:
-            click.echo(json_printable(entry.raw))
-    else:
-        _replay(run, entries)
+        return
+    if as_json:
+        click.echo("\n".join(json_printable(entry.raw) for entry in entries))
+        return
+    screen, turns = Screen(), Counter[str]()
+    screen.rows([[(f"Run {run.id[:8]}", "bold"), state_of(run), one_line(run.goal)]], indent=0)
+    for event in (entry.event for entry in entries):
+        run_id = event.get("sessionId", run.id)
+        if event["kind"] == "llm_turn_completed":
+            turns[run_id] += 1
+        if cells := replay_line(event, turns[run_id]):
+            minutes, seconds = divmod(max(event["ts"] / 1000 - run.created_at, 0), 60)
+            child = "" if run_id == run.id else f"    [{run_id[:8]}] "
+            screen.cut((f"{minutes:3.0f}:{seconds:04.1f}  {child}", "dim"), *cells)
 
 
 @session.command()
@@ -129,16 +134,3 @@ def reject(prefix: str, reason: str) -> None:
 
 def _give(prefix: str, order: Order, config_path: Path | None = None) -> None:
     say(give_order(load_settings(), prefix, order, config_path))
-
-
-def _replay(run: Run, entries: Iterable[LogEntry]) -> None:
-    screen, turns = Screen(), Counter[str]()
-    screen.rows([[(f"Run {run.id[:8]}", "bold"), state_of(run), one_line(run.goal)]], indent=0)
-    for event in (entry.event for entry in entries):
-        run_id = event.get("sessionId", run.id)
-        if event["kind"] == "llm_turn_completed":
-            turns[run_id] += 1
-        if cells := replay_line(event, turns[run_id]):
-            minutes, seconds = divmod(max(event["ts"] / 1000 - run.created_at, 0), 60)
-            child = "" if run_id == run.id else f"    [{run_id[:8]}] "
-            screen.cut((f"{minutes:3.0f}:{seconds:04.1f}  {child}", "dim"), *cells)

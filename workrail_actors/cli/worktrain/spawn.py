@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from workrail_actors.cli.worktrain.daemon_client import queue_run, running_daemon
+from workrail_actors.cli.worktrain.daemon_client import queue_run, serving_daemon
 from workrail_actors.cli.worktrain.options import FOLDER, port_option
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
@@ -20,7 +20,7 @@ from workrail_actors.settings import load_settings
 def spawn(workflow: str, goal: str, workspace: Path) -> None:
     """Queue a run on the daemon, and print only its id."""
     settings = load_settings()
-    if not (daemon := running_daemon(settings)):
+    if not (daemon := serving_daemon(settings)):
         raise UserError(
             "No daemon is running. Start one with `worktrain daemon`, "
             "or use `worktrain run`, which needs none."

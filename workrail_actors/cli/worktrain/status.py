@@ -137,11 +137,8 @@ def _triggers_in_file(
 
 
 def _runs_to_list(db: Db) -> list[Run]:
-    groups = [
-        ((state,), _MAX_PER_STATE)
-        for state in RunState
-        if state not in (*OUTCOMES, RunState.QUEUED)
-    ]
+    active = [state for state in RunState if state not in (*OUTCOMES, RunState.QUEUED)]
+    groups = [((state,), _MAX_PER_STATE) for state in active]
     return [
         member
         for states, limit in [*groups, ((RunState.QUEUED,), _MAX_RECENT), (OUTCOMES, _MAX_RECENT)]
@@ -160,11 +157,8 @@ def _show_status(screen: Screen, system: SystemStatus) -> None:
         "Queue": [queue if system.queue.depth else "empty"],
     }
     if system.unread_messages:
-        summary["Inbox"] = [
-            counted(system.unread_messages, "new message"),
-            ": ",
-            ("worktrain inbox", "cyan"),
-        ]
+        unread = counted(system.unread_messages, "new message")
+        summary["Inbox"] = [f"{unread}: ", ("worktrain inbox", "cyan")]
     for label, cells in summary.items():
         screen.line((f"{label:<8}", "bold"), *cells)
     if system.tree:
@@ -189,15 +183,11 @@ def _show_tree(screen: Screen, tree: Sequence[Mapping[str, Any]]) -> None:
     rows: list[list[Cell]] = []
     for child in tree:
         name, restarts = child["name"], child["restarts"]
-        rows.append(
-            [
-                ("└ " if child is tree[-1] else "├ ")
-                + (name[: len("session:") + 8] if name.startswith("session:") else name),
-                (child["state"].replace("_", " "), _ACTOR_STYLES.get(child["state"], "")),
-                (counted(restarts, "restart"), "yellow" if restarts else "dim"),
-                one_line(child["lastFailure"] or ""),
-            ]
-        )
+        branch = "└ " if child is tree[-1] else "├ "
+        short = name[: len("session:") + 8] if name.startswith("session:") else name
+        state = child["state"].replace("_", " "), _ACTOR_STYLES.get(child["state"], "")
+        count = counted(restarts, "restart"), "yellow" if restarts else "dim"
+        rows.append([branch + short, state, count, one_line(child["lastFailure"] or "")])
     screen.rows(rows)
 
 
@@ -233,9 +223,8 @@ def _show_runs(screen: Screen, system: SystemStatus) -> None:
     if not total:
         screen.line(("Runs", "bold"), "  none yet")
         return
-    unfinished = dict.fromkeys(
-        r.state for r in system.runs if not r.parent_id and r.ended_at is None
-    )
+    roots = (run for run in system.runs if not run.parent_id)
+    unfinished = dict.fromkeys(run.state for run in roots if run.ended_at is None)
     counts = [*(f"{system.counts[state]:,} {state}" for state in unfinished), f"{total:,} in all"]
     screen.line(("Runs", "bold"), (f"  {', '.join(counts)}", "dim"))
     show_list(screen, system.runs)

@@ -26,21 +26,16 @@ _MAX_LISTED = 10
 @click.option("--port", hidden=True, expose_value=False)
 def tell(message: str, session: str | None, workspace: Path | None) -> None:
     """Give a run a message, which it gets at its next turn."""
-    prefix = _only_unfinished_run(workspace) if session is None else session
-    say(give_order(load_settings(), prefix, Tell(message)))
-
-
-def _only_unfinished_run(workspace: Path | None) -> str:
-    with read_database(load_settings()) as db:
-        found = run_list.unfinished(db)
-    match [run for run in found if workspace in (None, Path(run.workspace).resolve())]:
-        case [run]:
-            return run.id
-        case []:
+    settings = load_settings()
+    if session is None:
+        with read_database(settings) as db:
+            unfinished = run_list.unfinished(db)
+        found = [run for run in unfinished if workspace in (None, Path(run.workspace).resolve())]
+        if not found:
             where = f" in {workspace}" if workspace else ""
             raise UserError(f"No run is unfinished{where}, so nobody would get the message.")
-        case several:
-            named = (f"\n  {run.id[:8]}  {one_line(run.goal, 60)}" for run in several[:_MAX_LISTED])
-            raise UserError(
-                f"{len(several)} runs are unfinished. Choose one with --session:{''.join(named)}"
-            )
+        if len(found) > 1:
+            named = "".join(f"\n  {r.id[:8]}  {one_line(r.goal, 60)}" for r in found[:_MAX_LISTED])
+            raise UserError(f"{len(found)} runs are unfinished. Choose one with --session:{named}")
+        session = found[0].id
+    say(give_order(settings, session, Tell(message)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,7 +25,7 @@ from workrail_actors.polling.poll import RepositoryPoll
 from workrail_actors.polling.schedule import local_time, next_tick, subject_of
 from workrail_actors.polling.workrail_state import read_workrail_state
 from workrail_actors.service.config import Config, load_config
-from workrail_actors.settings import load_settings
+from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store import runs, trigger_state
 from workrail_actors.store.database import Database
 from workrail_actors.store.trigger_state import DecisionRecord, TriggerState
@@ -83,12 +82,23 @@ def why(trigger_id: str, number: str | None, config_path: Path | None, as_json: 
     digits = number and number.lstrip("#!")
     if digits is not None and not (digits.isdecimal() and len(digits) < 19):
         raise click.BadParameter("write the number alone, such as 42.", param_hint="NUMBER")
-    history = _load_history(trigger_id, int(digits) if digits else None, config_path)
+    item = int(digits) if digits else None
+    settings = load_settings()
+    state, decisions = None, []
+    if settings.database.exists():
+        with read_database(settings) as db:
+            state = trigger_state.load(db, trigger_id)  # a generic trigger has none
+            decisions = trigger_state.recent_decisions(db, trigger_id, item, _MAX_DECISIONS)[::-1]
+    # triggers.yml is loaded only if nothing is stored, as its secrets may not be set in this shell.
+    if not (state or decisions):
+        if _find_trigger(load_config(config_path), trigger_id).source:
+            raise UserError(f"{trigger_id!r} has never run. Start the daemon, or reload it.")
+        if item is not None:
+            raise UserError(f"{trigger_id!r} is generic, so it has no items. Leave out the number.")
     if as_json:
-        print_json(history.record())
-        return
-    for line in _history_lines(history):
-        say(line)
+        print_json(_history_json(trigger_id, state, decisions))
+    else:
+        _show_history(settings, state, decisions, item)
 
 
 @trigger.command()
@@ -98,33 +108,6 @@ def test(trigger_id: str, config_path: Path | None) -> None:
     """Show what a trigger would start if it polled now. Changes nothing."""
     for line in _dry_run(trigger_id, config_path):
         say(line)
-
-
-@dataclass(frozen=True, slots=True)
-class DecisionHistory:
-    """A trigger's latest decisions, as `trigger why` shows them."""
-
-    trigger_id: str
-    state: TriggerState | None  # a generic trigger has none
-    number: int | None
-    decisions: list[DecisionRecord]  # oldest first
-    run_states: dict[str, str]  # by run id
-    seen: bool  # whether a poll has seen the item
-    daemon_running: bool
-
-    def record(self) -> dict[str, Any]:
-        state = self.state
-        return {
-            "triggerId": self.trigger_id,
-            "startedAt": state and iso_time(state.started_at),
-            "polledAt": state and iso_time(state.polled_at),
-            "error": state and state.error,
-            "decisions": [
-                {"at": iso_time(d.at), "kind": d.kind, "number": d.number}
-                | {"outcome": d.outcome, "reason": d.reason, "sessionId": d.run_id}
-                for d in self.decisions
-            ],
-        }
 
 
 def _utc_time(moment: float) -> str:
@@ -141,58 +124,55 @@ def _find_trigger(config: Config, trigger_id: str) -> Trigger:
     return trigger
 
 
-def _load_history(trigger_id: str, number: int | None, config_path: Path | None) -> DecisionHistory:
-    """Read the decisions from the database.
-
-    triggers.yml is loaded only if nothing is stored, as its secrets may not be set in this shell.
-    """
-    settings = load_settings()
-    state, found, run_states, seen = None, [], {}, False
-    if settings.database.exists():
-        with read_database(settings) as db:
-            state = trigger_state.load(db, trigger_id)
-            found = trigger_state.recent_decisions(db, trigger_id, number, _MAX_DECISIONS)[::-1]
-            run_states = {d.run_id: str(runs.get(db, d.run_id).state) for d in found if d.run_id}
-            seen = any(
-                trigger_state.item_memory(db, trigger_id, k, number or 0) for k in ("issue", "pull")
-            )
-    if not (state or found):
-        if _find_trigger(load_config(config_path), trigger_id).source:
-            raise UserError(f"{trigger_id!r} has never run. Start the daemon, or reload it.")
-        if number is not None:
-            raise UserError(f"{trigger_id!r} is generic, so it has no items. Leave out the number.")
-    running = holder(settings.daemon_lock) is not None
-    return DecisionHistory(trigger_id, state, number, found, run_states, seen, running)
+def _history_json(
+    trigger_id: str, state: TriggerState | None, decisions: list[DecisionRecord]
+) -> dict[str, Any]:
+    return {
+        "triggerId": trigger_id,
+        "startedAt": state and iso_time(state.started_at),
+        "polledAt": state and iso_time(state.polled_at),
+        "error": state and state.error,
+        "decisions": [
+            {"at": iso_time(d.at), "kind": d.kind, "number": d.number}
+            | {"outcome": d.outcome, "reason": d.reason, "sessionId": d.run_id}
+            for d in decisions
+        ],
+    }
 
 
-def _history_lines(history: DecisionHistory) -> Iterator[str]:
-    state, number = history.state, history.number
+def _show_history(
+    settings: Settings, state: TriggerState | None, history: list[DecisionRecord], item: int | None
+) -> None:
     if state:
         last = f"; up to date as of {_utc_time(state.polled_at)}" if state.polled_at else ""
-        yield f"Watching since {_utc_time(state.started_at)}{last}."
+        say(f"Watching since {_utc_time(state.started_at)}{last}.")
     if state and state.error:
-        yield f"The last poll did not finish: {state.error}"
-    if not history.daemon_running:
-        yield "The daemon is not running."
-    for decision in history.decisions:
-        item = f"{decision.kind} {decision.number}  " if decision.kind else ""
-        run_id = decision.run_id
-        run = f" (run {run_id[:8]}, {history.run_states[run_id]})" if run_id else ""
-        yield f"{_utc_time(decision.at)}  {item}{decision.outcome}{run}\n    {decision.reason}"
-    if history.decisions:
-        return
-    if number is None:
-        yield "It has made no decisions yet."
-    elif history.seen:
-        yield (
-            f"#{number} is known, and has not changed lately. An item from before the first "
+        say(f"The last poll did not finish: {state.error}")
+    if holder(settings.daemon_lock) is None:
+        say("The daemon is not running.")
+    if history:
+        with read_database(settings) as db:
+            for d in history:
+                name = f"{d.kind} {d.number}  " if d.kind else ""
+                run = f" (run {d.run_id[:8]}, {runs.get(db, d.run_id).state})" if d.run_id else ""
+                say(f"{_utc_time(d.at)}  {name}{d.outcome}{run}\n    {d.reason}")
+    elif state is None or item is None:
+        say("It has made no decisions yet.")
+    elif _has_seen(settings, state.trigger_id, item):
+        say(
+            f"#{item} is known, and has not changed lately. An item from before the first "
             "start needs a new label, push, edit or mention."
         )
     else:
-        yield (
-            f"#{number} has not been seen. It is newer than the last poll, was closed before the "
+        say(
+            f"#{item} has not been seen. It is newer than the last poll, was closed before the "
             "first start, or is not the kind of item (issue or pull request) that it watches."
         )
+
+
+def _has_seen(settings: Settings, trigger_id: str, item: int) -> bool:
+    with read_database(settings) as db:
+        return any(trigger_state.item_memory(db, trigger_id, k, item) for k in ("issue", "pull"))
 
 
 def _dry_run(trigger_id: str, config_path: Path | None) -> Iterator[str]:
@@ -205,17 +185,15 @@ def _dry_run(trigger_id: str, config_path: Path | None) -> Iterator[str]:
             path = Path(cleanup.enter_context(TemporaryDirectory())) / path.name
         store = cleanup.enter_context(closing(Database(path)))
         with store.reading() as db:
-            state = trigger_state.load(db, trigger_id) or TriggerState(
-                trigger_id, None, Clock().now()
-            )
+            stored = trigger_state.load(db, trigger_id)
+        state = stored or TriggerState(trigger_id, None, Clock().now())
         if isinstance(source := trigger.source, ForgeSource):
-            connection = cleanup.enter_context(
+            forge = cleanup.enter_context(
                 ForgeConnection(source, config.settings, masker, Cancel())
             )
             try:
-                yield from map(
-                    masker.text, _dry_run_poll(config, trigger, source, connection, store, state)
-                )
+                lines = _dry_run_poll(config, trigger, source, forge, store, state)
+                yield from map(masker.text, lines)
             except HttpError as error:
                 raise UserError(masker.text(f"{trigger_id!r} cannot poll: {error}")) from None
         elif source:
@@ -241,16 +219,14 @@ def _dry_run_poll(
     config: Config,
     trigger: Trigger,
     source: ForgeSource,
-    connection: ForgeConnection,
+    forge: ForgeConnection,
     store: Database,
     stored: TriggerState,
 ) -> Iterator[str]:
     clock, workrail_state = Clock(), read_workrail_state(config.settings.home, trigger.id)
-    poll = RepositoryPoll(
-        trigger, source, config.triggers, connection, store, clock, workrail_state
-    )
+    poll = RepositoryPoll(trigger, source, config.triggers, forge, store, clock, workrail_state)
     state = poll.current_watch(stored, clock.now())
-    yield f"{trigger.id} reads {connection.repository.name} as {connection.login or 'an App'}."
+    yield f"{trigger.id} reads {forge.repository.name} as {forge.login or 'an App'}."
     fired = False
     # If the trigger now names another repository, the stored items do not apply.
     for result in poll.check_changed(state) if stored.subject in (None, state.subject) else ():

@@ -10,14 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Protocol, assert_never
 
 from workrail_actors.errors import UserError
+from workrail_actors.mcp.bridge import primary_client
 from workrail_actors.mcp.bridge.messages import RpcRequest
-from workrail_actors.mcp.bridge.primary_client import (
-    NoAnswer,
-    PortFree,
-    PrimaryClient,
-    WrongServer,
-    find_primary,
-)
+from workrail_actors.mcp.bridge.primary_client import NoAnswer, PortFree, WrongServer
 from workrail_actors.mcp.identity import absolute_paths, checked_settings
 from workrail_actors.mcp.logs import log_bridge_event, logs_of, prune
 from workrail_actors.private_files import private_opener
@@ -114,8 +109,7 @@ def next_state(state: ConnectionState, event: ConnectionEvent) -> ConnectionStat
             return Connected(upstream, at, RESPAWNS if first else state.respawns)
         case Lost(at):
             assert isinstance(state, Connected)
-            # A primary that exits soon after it starts is in a crash loop, so the budget is not
-            # reset.
+            # A primary that exits soon after it starts is in a crash loop, so it earns no respawns.
             stable = at - state.since >= STABLE_AFTER_S
             return Reconnecting(at, 0, RESPAWNS if stable else state.respawns)
         case Stopped():
@@ -190,14 +184,14 @@ class Connection:
         # is accepted after the first connection.
         with suppress(UserError):
             self._settings = checked_settings()
-        found = find_primary(self._settings, any_version=not first)
+        found = primary_client.find_primary(self._settings, any_version=not first)
         if isinstance(found, PortFree) and respawns and not isinstance(self._state, Closed):
             if spawn_primary(self._primary_module, self._settings):
                 respawns -= 1
                 self._apply(Spawned(), f"no primary ran; {respawns} more may be started")
-            found = find_primary(self._settings, any_version=not first)
+            found = primary_client.find_primary(self._settings, any_version=not first)
         match found:
-            case PrimaryClient():
+            case primary_client.PrimaryClient():
                 self._attach(found, f"to the primary, pid {found.pid}")
             case WrongServer():
                 self._use_embedded_server(str(found))
@@ -219,9 +213,8 @@ class Connection:
     def _apply(self, event: ConnectionEvent, reason: str = "") -> None:
         with self._changed:
             if reason and not isinstance(self._state, Closed):
-                log_bridge_event(
-                    logs_of(self._settings), f"bridge_{type(event).__name__.lower()}", reason
-                )
+                kind = f"bridge_{type(event).__name__.lower()}"
+                log_bridge_event(logs_of(self._settings), kind, reason)
             self._state = next_state(self._state, event)
             self._changed.notify_all()
 

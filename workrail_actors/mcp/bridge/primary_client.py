@@ -39,8 +39,7 @@ class HttpConnection:
             self.socket.settimeout(timeout_s)
             self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self.socket.connect((HOST, port))
-            # With no listener, the kernel may give our end that same port, and connect it to
-            # itself.
+            # With no listener, the kernel may give our end that port, and connect it to itself.
             if self.socket.getsockname() == (HOST, port):
                 raise ConnectionRefusedError
         except OSError:
@@ -188,9 +187,8 @@ def find_primary(
         del expected["version"]
     began = time.monotonic()
     while True:
-        timeout_s = (
-            UNKNOWN_SERVER_TIMEOUT_S if _lock_holder(settings) is None else PRIMARY_TIMEOUT_S
-        )
+        locked = _lock_holder(settings) is not None
+        timeout_s = PRIMARY_TIMEOUT_S if locked else UNKNOWN_SERVER_TIMEOUT_S
         left_s = began + timeout_s - time.monotonic()
         try:
             return PrimaryClient(port, expected, max(left_s, UNKNOWN_SERVER_TIMEOUT_S))

@@ -10,15 +10,9 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 from workrail_actors.errors import UserError
+from workrail_actors.mcp.bridge import messages
 from workrail_actors.mcp.bridge.connection import Connection, Upstream
-from workrail_actors.mcp.bridge.messages import (
-    INTERNAL_ERROR,
-    INVALID_REQUEST,
-    RpcRequest,
-    Unanswered,
-    parse_object,
-    parse_request,
-)
+from workrail_actors.mcp.bridge.messages import INTERNAL_ERROR, INVALID_REQUEST, RpcRequest
 from workrail_actors.mcp.identity import MAX_MESSAGE_BYTES
 from workrail_actors.mcp.logs import log_bridge_event, logs_of
 from workrail_actors.settings import Settings
@@ -49,7 +43,7 @@ class Relay:
         self._version: str | None = None
 
     def read(self, lines: BinaryIO) -> None:
-        for request in filter(None, map(parse_request, lines)):
+        for request in filter(None, map(messages.parse_request, lines)):
             with self._answered:
                 self._answered.wait_for(lambda: self._pending < MAX_IN_FLIGHT)
                 self._pending += 1
@@ -90,7 +84,7 @@ class Relay:
                 break
             try:
                 return self._checked(request, upstream.post(request))
-            except Unanswered as failure:
+            except messages.Unanswered as failure:
                 if failure.sent and not request.repeatable:
                     return request.error(INTERNAL_ERROR, _MAY_HAVE_STARTED)
         return request.error(
@@ -101,7 +95,7 @@ class Relay:
 
     def _checked(self, request: RpcRequest, body: bytes) -> bytes:
         """The body if it is a JSON-RPC answer to this request, and otherwise an error answer."""
-        answer = parse_object(body)
+        answer = messages.parse_object(body)
         if "jsonrpc" not in answer or (request.id is not None and answer.get("id") != request.id):
             excerpt = body[:300].decode(errors="replace")
             return request.error(INVALID_REQUEST, f"The server refused the request: {excerpt}")
@@ -141,7 +135,12 @@ def run_bridge(
         threading.Thread(target=work, daemon=True).start()
     reason = stop_reasons.get()
     log_bridge_event(logs, "bridge_stopped", str(reason))
-    _shut_down(connection, relay, reason)
+    connection.close()
+    relay.drain(_FINAL_DRAIN_S)
+    if isinstance(reason, Exception):
+        complain(str(reason))
+    # A normal exit waits for the streams' locks, which a thread blocked on a pipe may hold.
+    os._exit(1 if isinstance(reason, Exception) else 0)
 
 
 def complain(message: str) -> None:
@@ -152,12 +151,3 @@ def complain(message: str) -> None:
 
 def _fatal(error: BaseException | None) -> UserError:
     return error if isinstance(error, UserError) else UserError(f"the bridge crashed: {error!r}")
-
-
-def _shut_down(connection: Connection, relay: Relay, reason: str | Exception) -> NoReturn:
-    connection.close()
-    relay.drain(_FINAL_DRAIN_S)
-    if isinstance(reason, Exception):
-        complain(str(reason))
-    # A normal exit waits for the streams' locks, which a thread blocked on a pipe may hold.
-    os._exit(1 if isinstance(reason, Exception) else 0)

@@ -34,7 +34,9 @@ class Chart:
 def stacked_bars(days: Mapping[str, Mapping[str, float]], least_step: float) -> Chart:
     """Lay out one stacked bar for each day. `days` gives each day's series, from the bottom up."""
     highest = max(sum(values.values()) for values in days.values())
-    step = _round_step(max(highest / 4, least_step))
+    least = max(highest / 4, least_step)
+    power = 10.0 ** math.floor(math.log10(least))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
     steps = math.ceil(highest / step) or 4
     scale, width = HEIGHT / (steps * step), 100 / len(days)
     bars = []
@@ -48,8 +50,3 @@ def stacked_bars(days: Mapping[str, Mapping[str, float]], least_step: float) -> 
         bars.append(Bar(day, index * width, tuple(parts), labelled))
     levels = tuple((n * step, round(HEIGHT - n * step * scale)) for n in range(steps + 1))
     return Chart(tuple(bars), width, levels)
-
-
-def _round_step(least: float) -> float:
-    power = 10.0 ** math.floor(math.log10(least))
-    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)

@@ -56,9 +56,8 @@ def lay_out(
     def add_bypass(node: Step | Loop, x: int, top: int, bottom: int) -> None:
         if node.conditions:
             above, below = top - 9, bottom + 6
-            diagram.bypasses.append(
-                f"M{_AXIS} {above}H{x - 4}q-5 0-5 5V{below - 5}q0 5 5 5H{_AXIS}"
-            )
+            path = f"M{_AXIS} {above}H{x - 4}q-5 0-5 5V{below - 5}q0 5 5 5H{_AXIS}"
+            diagram.bypasses.append(path)
 
     def arrow(y: int) -> int:
         diagram.arrows.append(f"M{_AXIS} {y}v{_GAP - 1}")
@@ -76,9 +75,8 @@ def lay_out(
             passed = is_past or (index == state.index and position < state.body_index)
             y = add(step, 2 * _MARGIN + 4, arrow(y) if position else y, passed)
         right, first = WIDTH - 2 * _MARGIN - 4, top + _LOOP_HEAD + BOX_HEIGHT // 3
-        diagram.arrows.append(
-            f"M{right} {y - BOX_HEIGHT // 3}h8q5 0 5-5V{first + 5}q0-5-5-5h-7"  # back to its start
-        )
+        back_to_start = f"M{right} {y - BOX_HEIGHT // 3}h8q5 0 5-5V{first + 5}q0-5-5-5h-7"
+        diagram.arrows.append(back_to_start)
         y += _MARGIN - 2
         marks = (f"at most {node.rule.max_iterations} passes", *_conditions(node))
         diagram.loops.append(Box(_MARGIN, top, WIDTH - 2 * _MARGIN, y - top, node.title, "", marks))

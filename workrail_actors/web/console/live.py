@@ -29,9 +29,8 @@ class LiveUpdates(StreamingResponse):
         self._tails = [Tail(at, today, [run_id] if run_id else []) for at in (events_dir, mcp_dir)]
         self._one_run = bool(run_id)
         # Only one folder can be waited on. The other is read whenever the wait times out.
-        self._lines = self._follow(
-            mcp_dir if (run_id or "").startswith(MCP_ID_PREFIX) else events_dir
-        )
+        is_mcp = (run_id or "").startswith(MCP_ID_PREFIX)
+        self._lines = self._follow(mcp_dir if is_mcp else events_dir)
         super().__init__(self._lines, media_type="text/event-stream")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

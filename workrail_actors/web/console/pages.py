@@ -65,14 +65,10 @@ def triggers_page(ctx: WebContext, request: Request) -> Page:
         raise Refusal(404, f"{config.file.path} has no trigger {only!r}.")
     limit = MANY_DECISIONS if only else FEW_DECISIONS
     with ctx.store.reading() as db:
+        shown = {name: t for name, t in config.triggers.items() if only in (None, name)}
         rows = [
-            (
-                trigger,
-                trigger_state.load(db, name),
-                trigger_state.recent_decisions(db, name, None, limit),
-            )
-            for name, trigger in config.triggers.items()
-            if only in (None, name)
+            (t, trigger_state.load(db, name), trigger_state.recent_decisions(db, name, None, limit))
+            for name, t in shown.items()
         ]
     return Page("triggers.html", {"config": config, "rows": rows, "only": only, "limit": limit})
 
@@ -97,18 +93,16 @@ def spend_page(ctx: WebContext, request: Request) -> Page:
     outcomes = {
         day.day: {str(state): day.outcomes.get(state, 0) for state in OUTCOMES} for day in days
     }
-    return Page(
-        "spend.html",
-        {
-            "days": days,
-            "cap": ctx.config().max_daily_cost_usd,
-            "outcomes": OUTCOMES,
-            "ended": sum(sum(day.outcomes.values()) for day in days),
-            "succeeded": sum(day.outcomes.get(RunState.SUCCESS, 0) for day in days),
-            "cost_chart": charts.stacked_bars(costs, least_step=0.01),
-            "outcome_chart": charts.stacked_bars(outcomes, least_step=1),
-        },
-    )
+    values = {
+        "days": days,
+        "cap": ctx.config().max_daily_cost_usd,
+        "outcomes": OUTCOMES,
+        "ended": sum(sum(day.outcomes.values()) for day in days),
+        "succeeded": sum(day.outcomes.get(RunState.SUCCESS, 0) for day in days),
+        "cost_chart": charts.stacked_bars(costs, least_step=0.01),
+        "outcome_chart": charts.stacked_bars(outcomes, least_step=1),
+    }
+    return Page("spend.html", values)
 
 
 _PAGES = {

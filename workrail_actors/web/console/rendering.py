@@ -93,11 +93,6 @@ def _ago(seconds: float) -> str:
     return f"{span(seconds).split()[0]} ago" if seconds >= 5 else "just now"
 
 
-def _day(iso: str) -> str:
-    day = date.fromisoformat(iso)
-    return f"{day:%b} {day.day}"
-
-
 _TEMPLATES = Environment(
     loader=PackageLoader("workrail_actors.web.console"),
     autoescape=True,
@@ -117,6 +112,6 @@ _TEMPLATES.filters |= {
     "grouped": "{:,}".format,
     "span": span,
     "ago": _ago,
-    "day": _day,
+    "day": lambda iso: f"{date.fromisoformat(iso):%b %-d}",
     "utc": lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}Z",
 }

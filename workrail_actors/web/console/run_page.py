@@ -53,10 +53,8 @@ class _RunPageQuery(ConfigBlock):
 
 
 def run_page(ctx: WebContext, request: Request) -> Page:
-    query, name = (
-        _RunPageQuery.model_validate(dict(request.query_params)),
-        request.path_params["id"],
-    )
+    query = _RunPageQuery.model_validate(dict(request.query_params))
+    name = request.path_params["id"]
     with ctx.store.reading() as db:
         if name.startswith(run_list.MCP_ID_PREFIX):
             return _mcp_page(db, run_list.mcp_run(db, name), query)
@@ -125,9 +123,8 @@ class FileDiff:
 
 def split_diff(diff: str) -> list[FileDiff]:
     """Split a stored diff by file. It may be truncated anywhere, which `unidiff` would refuse."""
-    return [
-        _file_diff(part) for part in re.split(r"^diff --git ", diff, flags=re.MULTILINE) if part
-    ]
+    parts = re.split(r"^diff --git ", diff, flags=re.MULTILINE)
+    return [_file_diff(part) for part in parts if part]
 
 
 def _file_diff(part: str) -> FileDiff:
@@ -167,23 +164,19 @@ def _read_turns(db: Db, run_id: str, starts: list[int], first: int, last: int) -
         return []
     stop = starts[last] if last < len(starts) else None
     turns: list[Turn] = []
+    heading = from_operator("")
     for message in run_report.messages_between(db, run_id, starts[first], stop):
         content = message.content
         if message.role == "assistant":
             calls = {block["id"]: _call(block) for block in calls_in(content)}
             turns.append(Turn(first + len(turns) + 1, text_in(content), calls))
         else:
-            _add_results(turns[-1], content)
+            for block in content:
+                if call := turns[-1].calls.get(block.get("tool_use_id", "")):
+                    call.result, call.failed = excerpt(block["content"]), "is_error" in block
+                elif block.get("text", "").startswith(heading):
+                    turns[-1].messages.append(block["text"].removeprefix(heading))
     return turns
-
-
-def _add_results(turn: Turn, content: list[ContentBlock]) -> None:
-    heading = from_operator("")
-    for block in content:
-        if call := turn.calls.get(block.get("tool_use_id", "")):
-            call.result, call.failed = excerpt(block["content"]), "is_error" in block
-        elif block.get("text", "").startswith(heading):
-            turn.messages.append(block["text"].removeprefix(heading))
 
 
 def _call(block: ContentBlock) -> ShownCall:

@@ -79,7 +79,9 @@ class Directory:
         for candidates in by_id.values():
             chosen, *duplicates = self._best(candidates)
             files.append(chosen)
-            rejected += [self._duplicate(file, chosen) for file in duplicates]
+            cause = f"is ignored, because {chosen.origin} also has the id {chosen.id!r}."
+            reason = f"{cause} Change one of the ids."
+            rejected += [file.rejection(self.source, reason) for file in duplicates]
         return Scan(tuple(files), tuple(rejected), failure)
 
     def _walk(self, top: "_Folder") -> Iterator[tuple[Path, WorkflowFile | str | None]]:
@@ -115,13 +117,6 @@ class Directory:
         parts = path.parts[len(self.path.parts) :]
         is_routine = "routines" in parts or path.name.startswith("routine-")
         return parts[0] != "internal" and (self.editions.agentic or not is_routine)
-
-    def _duplicate(self, file: WorkflowFile, chosen: WorkflowFile) -> Rejected:
-        error = (
-            f"{file.origin}: is ignored, because {chosen.origin} also has the id {file.id!r}. "
-            "Change one of the ids."
-        )
-        return Rejected(self.source, file.origin, (error,), file.id)
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,7 +22,7 @@ ASK_SECONDS = 10
 CLONE_SECONDS = 120
 RETRY_SECONDS = 60
 
-# Each host's token setting, and the user name that it wants beside a token.
+# Each host's token setting, and the user name that it wants with a token.
 _HOSTS = {
     "github.com": ("GITHUB_TOKEN", "x-access-token"),
     "gitlab.com": ("GITLAB_TOKEN", "oauth2"),

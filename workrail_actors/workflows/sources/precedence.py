@@ -3,14 +3,14 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote
 
+from workrail_actors.clock import DAY_S
 from workrail_actors.errors import UserError
 from workrail_actors.settings import Settings
 from workrail_actors.workflows.sources.directory import Directory, Editions
@@ -24,6 +24,7 @@ from workrail_actors.workflows.sources.source import Category, Scanner, Source, 
 BUNDLED_DIRECTORY = Path(__file__).parent.parent / "bundled"
 PLUGIN_GROUP = "workrail.workflows"
 SYNC_MINUTES = 60
+REMEMBERED_DAYS = 30
 
 _JSON_FORM = (
     'WORKFLOW_GIT_REPOS: write URLs with commas between, or a JSON list such as [{"repositoryUrl": '
@@ -31,55 +32,8 @@ _JSON_FORM = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class OperatorSources:
-    """The sources that are the same for every workspace, each group lowest precedence first."""
-
-    editions: Editions
-    bundled: Directory  # even when it is turned off, as workflows call its routines
-    reserved_ids: frozenset[str]  # those that a repository cannot replace
-    below_repository: tuple[Scanner, ...]
-    above_repository: tuple[Scanner, ...]
-    include_project: bool
-
-
 def user_directory(settings: Settings) -> Path:
     return settings.home / "workflows"
-
-
-def operator_sources(settings: Settings) -> OperatorSources:
-    """The sources that the settings name. A bad setting disables only its own source."""
-    bad_settings: list[Scanner] = []
-
-    def flag(name: str, kind: SourceKind, default: bool) -> bool:
-        try:
-            return settings.flag(name, default)
-        except UserError as error:
-            bad_settings.append(Unusable(Source(kind, "external", name), str(error)))
-            return False
-
-    editions = Editions(
-        lean=flag("WORKRAIL_ENABLE_LEAN_WORKFLOWS", "custom", default=False),
-        agentic=flag("WORKRAIL_ENABLE_AGENTIC_ROUTINES", "custom", default=True),
-    )
-    bundled = directory("bundled", "built_in", BUNDLED_DIRECTORY, editions)
-    below: list[Scanner] = []
-    reserved: frozenset[str] = frozenset()
-    if flag("WORKFLOW_INCLUDE_BUNDLED", "bundled", default=True):
-        below.append(bundled)
-        reserved = frozenset(file.id for file in bundled.scan().files)
-    below += [_plugin(entry, editions) for entry in sorted(entry_points(group=PLUGIN_GROUP))]
-    if flag("WORKFLOW_INCLUDE_USER", "user", default=True):
-        below.append(directory("user", "personal", user_directory(settings), editions))
-    include_project = flag("WORKFLOW_INCLUDE_PROJECT", "project", default=True)
-    above = [*_named_directories(settings, editions), *_git(settings, editions)]
-    if settings.get("WORKFLOW_REGISTRY_URL"):
-        above.append(
-            _source_or_error("remote", "WORKFLOW_REGISTRY_URL", lambda: Registry(settings))
-        )
-    return OperatorSources(
-        editions, bundled, reserved, (*bad_settings, *below), tuple(above), include_project
-    )
 
 
 def directory(
@@ -166,9 +120,8 @@ def _repository(entry: object, settings: Settings, editions: Editions) -> GitRep
         }:
             cache = settings.path("WORKRAIL_CACHE_DIR") or settings.home / "cache"
             home = _path(local) if local else cache / "git"
-            return GitRepository(
-                remote_of(url, token, settings), branch, minutes, home, editions, settings
-            )
+            remote = remote_of(url, token, settings)
+            return GitRepository(remote, branch, minutes, home, editions, settings)
         case _:
             raise UserError(_JSON_FORM)
 
@@ -194,15 +147,39 @@ def _split(text: str, separator: str) -> list[str]:
     return [part.strip() for part in text.split(separator) if part.strip()]
 
 
-DAY_SECONDS = 24 * 60 * 60
-REMEMBERED_DAYS = 30
-
-
 class Sources:
     """The operator's sources, together with those found in each workspace."""
 
     def __init__(self, settings: Settings, *, use_remembered_roots: bool) -> None:
-        self.configured = operator_sources(settings)
+        bad_settings: list[Scanner] = []
+
+        def flag(name: str, kind: SourceKind, default: bool) -> bool:
+            try:
+                return settings.flag(name, default)
+            except UserError as error:  # a bad setting disables only its own source
+                bad_settings.append(Unusable(Source(kind, "external", name), str(error)))
+                return False
+
+        self._editions = editions = Editions(
+            lean=flag("WORKRAIL_ENABLE_LEAN_WORKFLOWS", "custom", default=False),
+            agentic=flag("WORKRAIL_ENABLE_AGENTIC_ROUTINES", "custom", default=True),
+        )
+        # Kept even when it is turned off, as workflows call its routines.
+        self.bundled = directory("bundled", "built_in", BUNDLED_DIRECTORY, editions)
+        self.reserved_ids: set[str] = set()  # those that a repository cannot replace
+        below: list[Scanner] = []
+        if flag("WORKFLOW_INCLUDE_BUNDLED", "bundled", default=True):
+            below.append(self.bundled)
+            self.reserved_ids = {file.id for file in self.bundled.scan().files}
+        below += [_plugin(entry, editions) for entry in sorted(entry_points(group=PLUGIN_GROUP))]
+        if flag("WORKFLOW_INCLUDE_USER", "user", default=True):
+            below.append(directory("user", "personal", user_directory(settings), editions))
+        self._include_project = flag("WORKFLOW_INCLUDE_PROJECT", "project", default=True)
+        above = [*_named_directories(settings, editions), *_git(settings, editions)]
+        if settings.get(name := "WORKFLOW_REGISTRY_URL"):
+            above.append(_source_or_error("remote", name, lambda: Registry(settings)))
+        # Each is lowest precedence first.
+        self._below_repository, self._above_repository = [*bad_settings, *below], above
         self._user_directory = str(real_path(user_directory(settings)))
         self._attached = SavedPaths(settings.data_dir / "attached-sources")
         self._remembered = SavedPaths(settings.data_dir / "remembered-roots")
@@ -215,29 +192,31 @@ class Sources:
         `workspace` is a real path, or None for only the operator's sources. `afresh` searches the
         workspace again even if the last search is still cached.
         """
-        configured = self.configured
         attached = [
-            directory("custom", "managed", saved.path, configured.editions)
+            directory("custom", "managed", saved.path, self._editions)
             for saved in self._attached.all()
         ]
-        named = [*reversed(configured.above_repository), *reversed(attached)]
+        named = [*reversed(self._above_repository), *reversed(attached)]
         # A directory that the operator names is theirs, even when it lies in the workspace.
         seen = {self._user_directory, *(scanner.source.location for scanner in named)}
 
-        def unseen(scanners: Iterator[Scanner]) -> Iterator[Scanner]:
+        def unseen(scanners: Iterable[Scanner]) -> Iterator[Scanner]:
             for scanner in scanners:
                 if scanner.source.location not in seen:
                     seen.add(scanner.source.location)
                     yield scanner
 
-        if workspace:
-            yield from unseen(self._project(workspace))
+        if workspace and self._include_project:
+            path = workspace if workspace.name == "workflows" else workspace / "workflows"
+            project = directory("project", "legacy_project", path, self._editions, workspace)
+            yield from unseen([project])
         yield from dict.fromkeys(named)
         if workspace:
             yield from unseen(self._discovered(workspace, afresh))
-        yield from reversed(configured.below_repository)
+        yield from reversed(self._below_repository)
 
     def attach(self, path: Path) -> None:
+        """Make a directory a source for all workspaces. It need not exist yet."""
         if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises when access is denied)
             raise UserError(f"{path}: is a file. Attach the directory that holds it.")
         path = _absolute(path)
@@ -248,6 +227,7 @@ class Sources:
         self._attached.forget(_absolute(path))
 
     def remember(self, workspace: Path) -> None:
+        """Record that the workspace is in use. Writes at most once a day, and never raises."""
         workspace = real_path(workspace)
         with suppress(UserError):
             for saved in self._remembered.all():
@@ -257,18 +237,13 @@ class Sources:
                     self._remembered.forget(saved.path)
             self._remembered.save(workspace, repository_of(workspace))
 
-    def _project(self, workspace: Path) -> Iterator[Scanner]:
-        if self.configured.include_project:
-            path = workspace if workspace.name == "workflows" else workspace / "workflows"
-            yield directory("project", "legacy_project", path, self.configured.editions, workspace)
-
     def _discovered(self, workspace: Path, afresh: bool) -> Iterator[Scanner]:
         remembered = self._remembered.all() if self._use_remembered_roots else ()
         recent = (saved for saved in remembered if _days_old(saved) <= REMEMBERED_DAYS)
         for root in related_roots(workspace, recent):
             walk = self._discovery.search(root, afresh=afresh)
             for path in reversed(walk.directories):
-                yield directory("custom", "rooted_sharing", path, self.configured.editions, root)
+                yield directory("custom", "rooted_sharing", path, self._editions, root)
             if not walk.finished:
                 reason = (
                     f"{root}: is too large to search for .workrail/workflows directories. "
@@ -283,4 +258,4 @@ def _absolute(path: Path) -> Path:
 
 
 def _days_old(saved: SavedPath) -> float:
-    return (time.time() - saved.saved_at) / DAY_SECONDS
+    return (time.time() - saved.saved_at) / DAY_S

@@ -68,10 +68,9 @@ class Registry:
         for number, item in enumerate(items, start=1):
             match item:
                 case {"id": str(item_id)} if item_id not in files:
+                    origin = f"{base}/{quote(item_id, safe='')}"
                     text = json.dumps(item, ensure_ascii=False)
-                    files[item_id] = WorkflowFile(
-                        item_id, f"{base}/{quote(item_id, safe='')}", text
-                    )
+                    files[item_id] = WorkflowFile(item_id, origin, text)
                 case _:
                     error = f'{base}: item {number} has no unique "id". Give it one.'
                     rejected.append(Rejected(self.source, base, (error,)))

@@ -41,6 +41,9 @@ class WorkflowFile:
     text: str
     listed: bool = True
 
+    def rejection(self, source: Source, reason: str) -> "Rejected":
+        return Rejected(source, self.origin, (f"{self.origin}: {reason}",), self.id)
+
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
