@@ -105,7 +105,7 @@ def _source(report: SourceReport) -> JsonDict:
         "source": _source_name(source),
         "sourceMode": "live_directory" if _category(source) == "external" else source.category,
         "effectiveWorkflowCount": report.effective,
-        "totalWorkflowCount": report.effective + report.shadowed,
+        "totalWorkflowCount": report.total,
         "shadowedWorkflowCount": report.shadowed,
     } | non_empty(stale=report.stale)
 

@@ -75,6 +75,10 @@ class SourceReport:
     absent: bool
 
     @property
+    def total(self) -> int:
+        return self.effective + self.shadowed
+
+    @property
     def stale(self) -> bool:
         return self.absent and self.source.named_by_operator
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError
 
 from workrail_actors.validation import mismatches, schema_of
-from workrail_actors.workflows.shapes import Some, StrictModel, Text, Text64, Text512, length, whole
+from workrail_actors.workflows.shapes import Some, StrictModel, Text, Text64, length, whole
 from workrail_actors.yaml_files import dotted
 
 _Whole = BeforeValidator(whole)
@@ -176,7 +176,7 @@ class CoordinatorSignal(Artifact):
 
 class ReasonedLevel(StrictModel):
     level: Text
-    rationale: Text512 | None = None
+    rationale: Annotated[str, length(1, 512)] | None = None
 
 
 SubmittedLevel = Annotated[

@@ -1,31 +1,18 @@
 """The workflow file format, as pydantic models. The JSON Schema is generated from them."""
 
-from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Discriminator, Field, JsonValue, PrivateAttr, Tag
+from pydantic import AfterValidator, Discriminator, Field, JsonValue, PrivateAttr, Tag
+from pydantic_core import PydanticCustomError, to_jsonable_python
 
+from workrail_actors.workflows import shapes
 from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.document import Document
 from workrail_actors.workflows.limits import MAX_PASSES
 from workrail_actors.workflows.problems import Location
-from workrail_actors.workflows.shapes import (
-    Flag,
-    GateKind,
-    JsonObject,
-    ModelTier,
-    Number,
-    Some,
-    StrictModel,
-    Text,
-    Text64,
-    Text128,
-    Text256,
-    Text512,
-    Text4096,
-    Unique,
-    length,
-)
+from workrail_actors.workflows.shapes import Number, Some, StrictModel, Text, Text64, length
 
 _NUMBER = "(0|[1-9][0-9]*)"
 _LABEL = f"({_NUMBER}|[0-9]*[a-zA-Z-][0-9a-zA-Z-]*)"
@@ -50,6 +37,28 @@ PATTERN_HINTS = {
     FUNCTION_REFERENCE: "the form name()",
 }
 
+
+def _refuse_repeats(items: Sequence[object]) -> Sequence[object]:
+    first: dict[str, int] = {}
+    for index, item in enumerate(items):
+        key = json.dumps(to_jsonable_python(item), sort_keys=True)
+        if first.setdefault(key, index) != index:
+            raise PydanticCustomError(
+                "repeat", "Item {again} repeats item {first}", {"again": index, "first": first[key]}
+            )
+    return items
+
+
+T = TypeVar("T")
+Unique = Annotated[
+    tuple[T, ...], AfterValidator(_refuse_repeats), Field(json_schema_extra={"uniqueItems": True})
+]
+Flag = Annotated[bool, Field(strict=True)]
+Text128 = Annotated[str, length(1, 128)]
+Text256 = Annotated[str, length(1, 256)]
+Text512 = Annotated[str, length(1, 512)]
+Text4096 = Annotated[str, length(1, 4096)]
+JsonObject = dict[str, JsonValue]
 StepId = Annotated[str, Field(pattern=STEP_ID), length(3, 64)]
 Identifier = Annotated[str, Field(pattern=IDENTIFIER)]
 
@@ -116,7 +125,7 @@ class TemplateCall(StrictModel):
 class Gate(StrictModel):
     """A confirmation. Unattended, `human_approval` parks the run until a person decides."""
 
-    kind: GateKind
+    kind: shapes.GateKind
     condition: Condition | None = None
 
 
@@ -279,7 +288,7 @@ class StandardStep(_AnyStep):
     function_references: tuple[Annotated[str, Field(pattern=FUNCTION_REFERENCE)], ...] = ()
     function_definitions: tuple[Function, ...] = ()
     function_calls: tuple[FunctionCall, ...] = ()
-    model_tier: ModelTier | None = None
+    model_tier: shapes.ModelTier | None = None
     ask_for_files: Flag = False
     has_validation: Flag = False
 
@@ -294,7 +303,7 @@ class Delegation(StrictModel):
         default_factory=dict, description="From this run's context key to the child's."
     )
     args: dict[str, str] = Field(default_factory=dict)
-    model_tier: ModelTier | None = None
+    model_tier: shapes.ModelTier | None = None
     allowed_tools: Some[Text] = ()
 
 
@@ -423,7 +432,7 @@ class Definition(StrictModel):
     examples: Annotated[Unique[Annotated[str, length(10, 120)]], length(1, 6)] = ()
     recommended_preferences: Preferences | None = None
     validated_against_spec_version: Annotated[int, Field(strict=True, ge=1)] | None = None
-    model_tier: ModelTier | None = None
+    model_tier: shapes.ModelTier | None = None
     metrics_profile: MetricsProfile = "none"
     features: Unique[Text128] = ()
     assessments: tuple[Assessment, ...] = ()

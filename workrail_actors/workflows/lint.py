@@ -7,7 +7,7 @@ from workrail_actors.workflows import definition as syntax
 from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.contracts import LOOP_CONTROL
 from workrail_actors.workflows.criteria import walk
-from workrail_actors.workflows.definition import Definition, LoopStep, StandardStep, TopStep
+from workrail_actors.workflows.definition import Definition, LoopStep, Rule, StandardStep, TopStep
 from workrail_actors.workflows.problems import Location, Problem, Problems
 from workrail_actors.workflows.prompts import BINDING, TOKEN, prompt_of
 from workrail_actors.workflows.validation import functions_of
@@ -57,7 +57,7 @@ def _conditions(step: TopStep) -> Iterator[tuple[Location, Condition | None]]:
             for index, fragment in enumerate(step.prompt_fragments):
                 yield ("promptFragments", index, "when"), fragment.when
             for location, node in walk(step.validation_criteria, ("validationCriteria",)):
-                if isinstance(node, syntax.Rule):
+                if isinstance(node, Rule):
                     yield (*location, "condition"), node.condition
 
 
@@ -96,11 +96,7 @@ def _loop_warnings(step: LoopStep, body: Sequence[TopStep], location: Location) 
         and inner.output_contract.contract_ref == LOOP_CONTROL
         for inner in body
     )
-    if (
-        isinstance(rule.condition_source, syntax.ArtifactSource)
-        and not decides
-        and not calls_routine
-    ):
+    if isinstance(rule.condition_source, syntax.ArtifactSource) and not (decides or calls_routine):
         cause = "No step of the body has the loop-control contract, so none is told how to stop."
         fix = f'Give the deciding step "outputContract": {{"contractRef": "{LOOP_CONTROL}"}}.'
         yield Problem((*location, "loop", "conditionSource"), cause, fix)
@@ -117,9 +113,8 @@ def _step_warnings(
             if getattr(step, name):
                 cause = "This is dropped, since the routine's steps replace this step."
                 fix = "Move it to a step before or after the call."
-                yield Problem(
-                    (*location, StandardStep.model_fields[name].alias or name), cause, fix
-                )
+                key = StandardStep.model_fields[name].alias or name
+                yield Problem((*location, key), cause, fix)
         return
     yield from _scope_warnings(step.function_definitions, location, "step")
     for index, reference in enumerate(step.function_references):
@@ -144,15 +139,13 @@ def _criteria_warnings(step: StandardStep, location: Location) -> Problems:
                 yield Problem((*at, "or"), "With no rules, this always fails.", "Add one.")
             case syntax.Composition(and_=()):
                 yield Problem((*at, "and"), "With no rules, this always passes.", "Add one.")
-            case syntax.Rule(type="contains", value=None | ""):
+            case Rule(type="contains", value=None | ""):
                 cause = "Without `value`, this rule always fails."
                 yield Problem(at, cause, "Add the text to find.")
-            case syntax.Rule(type="length") if node.max is not None and (node.min or 0) > node.max:
+            case Rule(type="length") if node.max is not None and (node.min or 0) > node.max:
                 cause = "This is more than `max`, so the rule always fails."
                 yield Problem((*at, "min"), cause, "Swap the two, or remove one.")
-            case syntax.Rule(condition=Condition(model_fields_set=keys)) if (
-                keys and at.count("not") % 2
-            ):
+            case Rule(condition=Condition(model_fields_set=keys)) if keys and at.count("not") % 2:
                 yield Problem(
                     (*at, "condition"),
                     "While this is false the rule counts as passed, which `not` makes a failure "

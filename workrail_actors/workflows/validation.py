@@ -76,9 +76,9 @@ def _loop_problems(
     step: LoopStep, location: Location, top_level: Mapping[str, tuple[Location, syntax.TopStep]]
 ) -> Problems:
     rule = step.loop
-    needed, present = {"for": ("`count`", rule.count), "forEach": ("`items`", rule.items)}.get(
-        rule.type, ("`condition` or `conditionSource`", rule.condition or rule.condition_source)
-    )
+    needs = {"for": ("`count`", rule.count), "forEach": ("`items`", rule.items)}
+    test = rule.condition or rule.condition_source
+    needed, present = needs.get(rule.type, ("`condition` or `conditionSource`", test))
     if present is None:
         yield Problem((*location, "loop"), f"A `{rule.type}` loop needs {needed}.", "Add it.")
     if not isinstance(step.body, str):
@@ -119,9 +119,8 @@ def functions_of(
     step: StandardStep, definition: Definition, loop: LoopStep | None
 ) -> dict[str, syntax.Function]:
     of_loop = loop.function_definitions if loop else ()
-    return syntax.functions_in_scope(
-        definition.function_definitions, of_loop, step.function_definitions
-    )
+    of_workflow = definition.function_definitions
+    return syntax.functions_in_scope(of_workflow, of_loop, step.function_definitions)
 
 
 def _prompt_problems(step: StandardStep, location: Location, definition: Definition) -> Problems:
@@ -134,11 +133,9 @@ def _prompt_problems(step: StandardStep, location: Location, definition: Definit
 
     given = sum(part is not None for part in (step.prompt, step.prompt_blocks, step.template_call))
     if given != 1:
-        cause = (
-            f"Step {step.id!r} needs exactly one of `prompt`, `promptBlocks` and `templateCall`."
-        )
+        keys = "`prompt`, `promptBlocks` and `templateCall`"
         fix = "Keep only one." if given else "Add one."
-        yield Problem(location, cause, fix)
+        yield Problem(location, f"Step {step.id!r} needs exactly one of {keys}.", fix)
     elif step.template_call:
         if not step.template_call.template_id.startswith(ROUTINE_PREFIX):
             cause = f"{step.template_call.template_id!r} is not a template."
