@@ -85,7 +85,7 @@ def test_a_run_at_its_cap_is_resumed_by_the_command_that_status_gives(site):
     *_, cause, command = words(worktrain(site, "status"))
     worktrain(site, *command.split()[1:])
 
-    assert cause.endswith("of its $0.001 (maxCostUsd).")
+    assert cause.endswith("of $0.001 (maxCostUsd).")
     assert site.ended(run.id).state == "success"
 
 
