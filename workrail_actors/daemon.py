@@ -239,7 +239,7 @@ def run_daemon(config_path: Path | None) -> None:
 
 
 def restart_pollers(service: RunService) -> None:
-    """Start a new Poller or Scheduler for each trigger that has a source, and stop the old ones."""
+    """Start a new Poller or Cron for each trigger that has a source, and stop the old ones."""
     now = service.clock.now()
     specs = {
         poller_name(trigger.id): _poller_spec(service, trigger, trigger.source, now)
@@ -256,9 +256,9 @@ def _poller_spec(
 ) -> ActorSpec:
     def start(incarnation: Incarnation) -> pykka.ActorRef[Any]:
         if isinstance(source, Schedule):
-            from workrail_actors.actors.scheduler import Scheduler
+            from workrail_actors.actors.cron import Cron
 
-            return Scheduler.start(incarnation, service, trigger, source)
+            return Cron.start(incarnation, service, trigger, source)
         # Imported late, so that a daemon that polls no forge never loads the HTTP client.
         from workrail_actors.actors.poller import Poller
 

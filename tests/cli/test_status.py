@@ -15,9 +15,9 @@ from tests.support.model import Hold, advance, bash
 from tests.support.waiting import eventually
 from workrail_actors.actors.web import ServerDied
 from workrail_actors.demo.model import call
-from workrail_actors.store import deliveries, spending, trigger_state
+from workrail_actors.store import deliveries, trigger_state, usage_totals
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
-from workrail_actors.store.spending import Usage
+from workrail_actors.store.usage_totals import Usage
 
 DONE = Ended(RunState.SUCCESS, "end_turn")
 WORKTRAIN_SCRIPT = Path(sys.executable).with_name("worktrain")
@@ -92,7 +92,7 @@ def test_with_the_daemon_down_status_shows_polls_queue_spend_and_why_runs_wait(s
     trigger_state.save(db, trigger_state.TriggerState("poll", "a/b", 0, 0, now - 7200, "HTTP 401"))
     add_run(db, at=now - 3 * 86400)
     parked = add_run(db, at=now, then=Parked(ParkReason.CREDENTIALS, "The key was refused."))
-    spending.charge(db, parked.id, Usage(), 1.5, now)
+    usage_totals.charge(db, parked.id, Usage(), 1.5, now)
 
     lines, record = words(worktrain(site, "status")), as_json(site, "status")
 

@@ -15,7 +15,7 @@ from workrail_actors.domain.run_settings import AgentConfig
 from workrail_actors.llm.models import choose_model
 from workrail_actors.llm.pricing import cost_usd
 from workrail_actors.settings import Settings
-from workrail_actors.store.spending import Usage
+from workrail_actors.store.usage_totals import Usage
 
 AWS = {"AWS_PROFILE": "work", "ANTHROPIC_API_KEY": "also-set"}
 

@@ -163,9 +163,9 @@ def test_ten_blocks_end_the_retries_and_the_error_shows_the_way_out(agent):
     refusal = agent.go(answer, notes="Valid now.")
 
     assert refusal["code"] == "PRECONDITION_FAILED"
-    afresh = agent.call("continue_workflow", **refusal["details"]["nextCall"]["params"])
-    assert "already went on" not in afresh["pending"]["prompt"]
-    assert at(agent.go(afresh, notes="Valid now.")) == "step-2"
+    rescan = agent.call("continue_workflow", **refusal["details"]["nextCall"]["params"])
+    assert "already went on" not in rescan["pending"]["prompt"]
+    assert at(agent.go(rescan, notes="Valid now.")) == "step-2"
 
 
 def test_an_assessment_asks_for_its_follow_up_and_then_comes_back_as_stored(agent):

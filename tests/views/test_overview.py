@@ -2,9 +2,9 @@ import pytest
 
 from tests.support.history import add_run, open_db
 from workrail_actors.clock import DAY_S
-from workrail_actors.store import spending
+from workrail_actors.store import usage_totals
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
-from workrail_actors.store.spending import Usage
+from workrail_actors.store.usage_totals import Usage
 from workrail_actors.views import overview, run_list, run_report
 from workrail_actors.views.overview import Queue, Spend
 from workrail_actors.views.run_list import RunFilter
@@ -45,8 +45,8 @@ def test_totals_go_by_the_utc_day_and_count_a_child_with_its_root(db):
     waiting = add_run(db, at=2 * DAY_S)
     add_run(db, at=2 * DAY_S, then=FAILED)
     child = add_run(db, at=2 * DAY_S, then=DONE, parent_id=waiting.id)
-    spending.charge(db, first.id, Usage(1, 2), 0.5, DAY_S - 1)
-    spending.charge(db, child.id, Usage(10, 20), 2, 2 * DAY_S)
+    usage_totals.charge(db, first.id, Usage(1, 2), 0.5, DAY_S - 1)
+    usage_totals.charge(db, child.id, Usage(10, 20), 2, 2 * DAY_S)
     now = 2 * DAY_S + 7
 
     assert [(d.day, d.spend.cost_usd, d.outcomes) for d in overview.by_day(db, now, 3)] == [

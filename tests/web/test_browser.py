@@ -149,10 +149,10 @@ def test_a_run_whose_child_is_at_the_cost_cap_is_resumed_under_a_higher_one(page
     expect(page.get_by_role("heading", name="Parked: cost cap")).to_be_visible()
 
     button(page, "Resume").click()
-    button(page, "Go on").click()
+    button(page, "Continue").click()
     expect(page.locator("#resume output")).to_contain_text("cannot continue under a cap of $10")
     page.get_by_label("A new cost cap").fill("75.5")
-    button(page, "Go on").click()
+    button(page, "Continue").click()
 
     expect(page.locator("#state")).to_have_text("Success")
     assert site.run(run_id).max_cost_usd == 75.5

@@ -15,7 +15,7 @@ from tests.support.watching import Watching
 from workrail_actors.demo.model import call
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import load_settings
-from workrail_actors.store import runs, spending
+from workrail_actors.store import runs, usage_totals
 from workrail_actors.store.runs import Ended, RunState
 from workrail_actors.web.console.charts import HEIGHT, stacked_bars
 from workrail_actors.web.console.rendering import markdown
@@ -142,7 +142,7 @@ def test_spend_and_outcomes_are_charted_by_day(site):
     now, db = site.start_here().service.clock.now(), open_db(site)
     for outcome in RunState.SUCCESS, RunState.SUCCESS, RunState.ERROR:
         run = add_run(db, at=now - 86_400, then=Ended(outcome, "why"))
-        spending.charge(db, run.id, spending.Usage(1000), 1.5, run.created_at)
+        usage_totals.charge(db, run.id, usage_totals.Usage(1000), 1.5, run.created_at)
 
     page = text(site, "/spend?days=7")
 

@@ -1,6 +1,7 @@
 """The Web actor: serves an ASGI app. Its socket outlives it, so a restart refuses no connection."""
 
 import asyncio
+import logging
 import socket
 import threading
 from concurrent.futures import Future
@@ -39,6 +40,15 @@ def listen(host: str, port: int, setting: str) -> socket.socket:
     # Accepted sockets inherit this. asyncio sets it only on sockets that it made itself.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _is_not_shutdown_noise(record: logging.LogRecord) -> bool:
+    """Requests in progress are cancelled at shutdown, and uvicorn would log each as a crash."""
+    cancelled = record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError)
+    return not (cancelled or "timeout graceful shutdown" in str(record.msg))
+
+
+logging.getLogger("uvicorn.error").addFilter(_is_not_shutdown_noise)
 
 
 class Web(SupervisedActor[ServerDied]):

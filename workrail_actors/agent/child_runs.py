@@ -16,7 +16,7 @@ from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.run_tools import ChildRequest, SpawnAgentTool
 from workrail_actors.cancel import Cancelled
 from workrail_actors.domain.request import Request
-from workrail_actors.store import intake, progress, runs, spending, transcripts
+from workrail_actors.store import intake, progress, runs, transcripts, usage_totals
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Parked, ParkReason, Run, RunState
 from workrail_actors.text import head_and_tail
@@ -52,7 +52,7 @@ def spawn_agent(
     if any(child.ended_at is None for child in children):
         return Parked(ParkReason.CHILDREN, f"Waiting for {len(children)} child run(s).")
     # The children ran in parallel, so the parent is charged the time of the slowest.
-    journal.stage(lambda db: spending.add_time(db, run.id, max(c.active_s for c in children)))
+    journal.stage(lambda db: usage_totals.add_time(db, run.id, max(c.active_s for c in children)))
     with ctx.store.reading() as db:
         results = [_result(db, child) for child in children]
     kind = "parallel" if call.agents else "single"

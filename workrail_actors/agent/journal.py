@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.events.types import Event
-from workrail_actors.store import spending, transcripts
+from workrail_actors.store import transcripts, usage_totals
 from workrail_actors.store.database import Db, StoreUnavailable, retry_write
 from workrail_actors.store.runs import Run
 from workrail_actors.store.transcripts import Message
@@ -61,7 +61,7 @@ class Journal:
             for change in changes:
                 change(db)
             transcripts.save_loop_state(db, self.run.id, state)
-            spending.add_time(db, self.run.id, seconds)
+            usage_totals.add_time(db, self.run.id, seconds)
 
         self.persist(partial(self._ctx.store.write, apply))
         self.discount_time()

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from workrail_actors.agent import limits, prompt
+from workrail_actors.agent import caps, prompt
 from workrail_actors.agent.checks import CheckRunner
 from workrail_actors.agent.compaction import begin_conversation, summarise_step
 from workrail_actors.agent.context import AgentContext
@@ -135,7 +135,7 @@ class Agent:
 
     def _check_progress(self) -> Ended | None:
         run = self._caller.spent().run
-        if not limits.makes_no_progress(self._config, run):
+        if not caps.makes_no_progress(self._config, run):
             return None
         detail = f"The run finished no step in {run.turns} turns."
         self._journal.emit(AgentStuck("no_progress", detail))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from workrail_actors.agent import limits
+from workrail_actors.agent import caps
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.domain.run_settings import AgentConfig
@@ -22,9 +22,9 @@ from workrail_actors.llm.replies import (
     TooLong,
     Transient,
 )
-from workrail_actors.store import runs, spending
+from workrail_actors.store import runs, usage_totals
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
-from workrail_actors.store.spending import Usage
+from workrail_actors.store.usage_totals import Usage
 
 
 class ModelCaller:
@@ -37,15 +37,15 @@ class ModelCaller:
     def close(self) -> None:
         self._client.close()
 
-    def spent(self) -> limits.Spent:
+    def spent(self) -> caps.Spent:
         with self._ctx.store.reading() as db:
             run = runs.get(db, self._journal.run.id)
             root = runs.get(db, run.root_id) if run.parent_id else run
-            today_usd = spending.spent_on_day(db, self._ctx.clock.now())
-            return limits.Spent(run, root, spending.time_used(db, run.id), today_usd)
+            today_usd = usage_totals.spent_on_day(db, self._ctx.clock.now())
+            return caps.Spent(run, root, usage_totals.time_used(db, run.id), today_usd)
 
     def seconds_left(self) -> float:
-        return limits.seconds_left(self._config, self.spent()) - self._journal.uncounted_s
+        return caps.seconds_left(self._config, self.spent()) - self._journal.uncounted_s
 
     def ask(self, model: str, body: Mapping[str, Any]) -> Reply | TooLong | Parked | Ended:
         """Call the model, with retries. The cost is staged, to be committed with the reply."""
@@ -74,18 +74,18 @@ class ModelCaller:
         ctx, journal = self._ctx, self._journal
         ctx.cancel.check()
         spent, now = self.spent(), ctx.clock.now()
-        if stop := limits.limit_reached(self._config, spent, ctx.max_daily_cost_usd(), now):
+        if stop := caps.limit_reached(self._config, spent, ctx.max_daily_cost_usd(), now):
             if isinstance(stop, Ended):
                 journal.emit(AgentStuck("timeout_imminent", stop.detail))
             return stop
-        limit_s, assembler = limits.seconds_left(self._config, spent), ReplyAssembler()
+        limit_s, assembler = caps.seconds_left(self._config, spent), ReplyAssembler()
         journal.emit(LlmTurnStarted(len(body["messages"]), model.partition("/")[2]))
         with ctx.waiting():
             answer = self._client.call(model, body, assembler, limit_s)
         usage = assembler.usage
         cost = self._charge(model, usage)
         if isinstance(answer, Reply):
-            journal.stage(lambda db: spending.count_turn(db, journal.run.id))
+            journal.stage(lambda db: usage_totals.count_turn(db, journal.run.id))
             names = tuple(call["name"] for call in calls_in(answer.content))
             event = LlmTurnCompleted(answer.stop_reason, round(cost, 6), names, **asdict(usage))
             journal.announce(event)
@@ -104,7 +104,9 @@ class ModelCaller:
         if not usage.total:
             return 0
         cost, now = cost_usd(model, usage), self._ctx.clock.now()
-        self._journal.stage(lambda db: spending.charge(db, self._journal.run.id, usage, cost, now))
+        self._journal.stage(
+            lambda db: usage_totals.charge(db, self._journal.run.id, usage, cost, now)
+        )
         return cost
 
     def _wait(self, error: str, delay_s: float) -> None:

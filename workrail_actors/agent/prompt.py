@@ -74,7 +74,7 @@ Every reply must call a tool. Plain text reaches nobody, and echoing it does not
 Never wait for an answer or a confirmation. Choose the safest sensible course and note why."""
 
 REMINDER = (
-    "The workflow is not finished, and nobody reads plain replies. Go on with the current step "
+    "The workflow is not finished, and nobody reads plain replies. Continue with the current step "
     "using your tools, and submit it with `continue_workflow`."
 )
 ASK_FOR_SUMMARY = (

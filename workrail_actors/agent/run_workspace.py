@@ -15,7 +15,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.git import Git, Remote
 from workrail_actors.private_files import private_folder, private_opener
 from workrail_actors.settings import Settings
-from workrail_actors.store import checkouts, reviews
+from workrail_actors.store import checkouts, review_findings
 from workrail_actors.store.checkouts import Checkout, Proposal
 from workrail_actors.store.database import Db, retry_write
 from workrail_actors.store.runs import Run
@@ -143,7 +143,7 @@ class RunWorkspace:
         request, ctx = self._request, self._ctx
         number = item_number(request.origin, request.context)
         with ctx.store.reading() as db:
-            earlier = reviews.posted(db, request.trigger_id or "", number) if number else []
+            earlier = review_findings.posted(db, request.trigger_id or "", number) if number else []
             proposal = checkouts.proposal(db, self._run.root_id)
         material = {}
         if earlier:

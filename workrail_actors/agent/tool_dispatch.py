@@ -4,7 +4,7 @@ import json
 from functools import partial
 from typing import Any
 
-from workrail_actors.agent import limits, run_tools
+from workrail_actors.agent import caps, run_tools
 from workrail_actors.agent.child_runs import spawn_agent
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
@@ -186,19 +186,19 @@ class ToolDispatcher:
             journal.announce(ToolError(call["name"], result.text[:SUMMARY_LENGTH]))
 
     def _detect_repeats(self, call: ContentBlock, result: ToolResult) -> None:
-        journal, digest = self._journal, limits.call_digest(call, result.text)
+        journal, digest = self._journal, caps.call_digest(call, result.text)
         # An accepted step is progress, even if the next step has the same text.
         advanced = journal.state.step_began_at == len(journal.messages) - 1
         same = digest == journal.state.last_call and not advanced
         name, repeats = call["name"], journal.state.repeats + 1 if same else 1
         journal.update_state(last_call=digest, repeats=repeats)
-        if repeats < limits.REPEATS_WHEN_STUCK or self._is_over():
+        if repeats < caps.REPEATS_WHEN_STUCK or self._is_over():
             return
         detail = f"The agent made the same {name} call {repeats} times, with the same result."
         journal.announce(AgentStuck("repeated_tool_call", detail, name, _arguments_summary(call)))
         if self._request.settings.agent_config.stuck_abort_policy == "abort":
             journal.update_state(ending=Ended(RunState.STUCK, "repeated_tool_call", detail))
-        elif repeats == limits.REPEATS_WHEN_STUCK:
+        elif repeats == caps.REPEATS_WHEN_STUCK:
             self._ctx.notify(f"The run may be stuck. {detail}")
 
 

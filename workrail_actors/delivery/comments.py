@@ -8,10 +8,10 @@ from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, R
 from workrail_actors.domain.items import ItemKind
 from workrail_actors.errors import UserError
 from workrail_actors.forges.base import InlineComment
-from workrail_actors.store import reviews
+from workrail_actors.store import review_findings
 from workrail_actors.store.database import Database
 from workrail_actors.store.deliveries import DeliveryKind
-from workrail_actors.store.reviews import Finding
+from workrail_actors.store.review_findings import Finding
 from workrail_actors.workspace.git.changes import Changes
 
 # GitLab allows 60 new notes a minute.
@@ -51,7 +51,7 @@ def post_review(ctx: DeliveryContext, clients: DeliveryClients, store: Database)
         raise UserError("A review cannot be posted on an issue. Write delivery.kind: comment.")
     trigger_id = ctx.run.trigger_id or ""
     with store.reading() as db:
-        posted = {finding.identity for finding in reviews.posted(db, trigger_id, number)}
+        posted = {finding.identity for finding in review_findings.posted(db, trigger_id, number)}
     findings = {finding.identity: finding for finding in verdict.findings}
     new = [finding for identity, finding in findings.items() if identity not in posted]
     inline = _inline_comments(ctx, clients, new[:MAX_INLINE_COMMENTS])
@@ -62,7 +62,9 @@ def post_review(ctx: DeliveryContext, clients: DeliveryClients, store: Database)
     url = clients.writer().review(number, head, body, list(inline.values()), draft=draft)
     if draft:  # its findings may never be submitted, so they are not recorded as posted
         return Receipt("draft review", url)
-    return Receipt("review", url, lambda db: reviews.add_posted(db, trigger_id, number, new))
+    return Receipt(
+        "review", url, lambda db: review_findings.add_posted(db, trigger_id, number, new)
+    )
 
 
 def _with_findings(ctx: DeliveryContext, body: str, findings: Iterable[Finding]) -> str:

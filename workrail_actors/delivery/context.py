@@ -20,7 +20,7 @@ from workrail_actors.git import Git
 from workrail_actors.http import HttpClient
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
-from workrail_actors.store import checkouts, deliveries, intake, progress, reviews, runs
+from workrail_actors.store import checkouts, deliveries, intake, progress, review_findings, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import Delivery, DeliveryKind
 from workrail_actors.text import one_line
@@ -51,7 +51,7 @@ class DeliveryContext:
     steps: list[progress.StepRecord]
     checks: list[progress.CheckRecord]
     results: list[Delivery]
-    verdict: reviews.Verdict | None
+    verdict: review_findings.Verdict | None
     masker: Masker
 
     @classmethod
@@ -66,7 +66,7 @@ class DeliveryContext:
             progress.steps(db, run_id),
             progress.checks(db, run_id),
             [other for other in deliveries.of_run(db, run_id) if other.kind.is_result],
-            reviews.verdict(db, run_id),
+            review_findings.verdict(db, run_id),
             masker,
         )
 

@@ -4,7 +4,7 @@ import re
 
 from workrail_actors.delivery.context import DeliveryContext
 from workrail_actors.store.progress import CheckRecord
-from workrail_actors.store.reviews import Finding, Verdict
+from workrail_actors.store.review_findings import Finding, Verdict
 from workrail_actors.store.runs import ParkReason, RunState
 from workrail_actors.text import one_line, paragraphs
 

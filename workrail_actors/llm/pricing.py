@@ -4,7 +4,7 @@ import genai_prices
 from genai_prices.data_snapshot import get_snapshot
 
 from workrail_actors.llm.models import BEDROCK
-from workrail_actors.store.spending import Usage
+from workrail_actors.store.usage_totals import Usage
 
 
 def cost_usd(model: str, usage: Usage) -> float:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workrail_actors.llm.conversation import CHARS_PER_TOKEN
-from workrail_actors.store.spending import Usage
 from workrail_actors.store.transcripts import ContentBlock
+from workrail_actors.store.usage_totals import Usage
 
 _TOO_LONG = re.compile(r"(prompt|input) is too long|exceeds? (the )?context (limit|window)", re.I)
 _NO_FUNDS = re.compile(r"credit balance|usage limit|organization has been disabled", re.I)

@@ -8,7 +8,7 @@ queued ─► running ─► delivering ─► an outcome
 from collections.abc import Collection
 
 from workrail_actors.domain.delivery_settings import REVIEWS, DeliverySettings
-from workrail_actors.store import checkouts, deliveries, reviews, runs
+from workrail_actors.store import checkouts, deliveries, review_findings, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
@@ -95,7 +95,7 @@ def complete(db: Db, run_id: str, success: Ended, now: float, *, notify: bool) -
         return []
     if run.ended_at is not None or not (kinds := _result_kinds(db, run)):
         return end(db, run_id, success, now, notify=notify)
-    if any(kind in REVIEWS for kind in kinds) and not reviews.verdict(db, run_id):
+    if any(kind in REVIEWS for kind in kinds) and not review_findings.verdict(db, run_id):
         detail = "The agent submitted no wr.review_verdict artifact, so there is no review to post."
         return end(db, run_id, Ended(RunState.ERROR, "no_review", detail), now, notify=notify)
     _queue_results(db, run, kinds, now)

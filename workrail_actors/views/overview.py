@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from workrail_actors.clock import DAY_S, utc_day
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import RunState
-from workrail_actors.store.spending import Usage
+from workrail_actors.store.usage_totals import Usage
 
 OUTCOMES = (RunState.SUCCESS, RunState.ERROR, RunState.TIMEOUT, RunState.STUCK, RunState.KILLED)
 _SPEND = "cost_usd, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens"

@@ -17,7 +17,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.domain.orders import Order, Tell
-from workrail_actors.service.orders import carry_out, dispatch
+from workrail_actors.service.operator_orders import carry_out, dispatch
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import runs
 from workrail_actors.store.runs import RunState

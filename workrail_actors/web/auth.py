@@ -1,6 +1,5 @@
 """Authentication: webhook signatures, the control token, origin checks and console sign-in."""
 
-import hashlib
 import hmac
 import ipaddress
 import os
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -38,15 +37,7 @@ TICKET_S = 600
 PASS_S = 30 * DAY_S
 
 
-def is_signed(headers: Headers, body: bytes, secret: str) -> bool:
-    """Whether a webhook has a valid HMAC signature, or GitLab's secret token."""
-    digest = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
-    signatures = (headers.get(name, "") for name in ("x-workrail-signature", "x-hub-signature-256"))
-    valid = [_matches(sent.removeprefix("sha256=").lower(), digest) for sent in signatures]
-    return any([*valid, _matches(headers.get("x-gitlab-token", ""), secret)])
-
-
-def _matches(header: str, expected: str) -> bool:
+def header_equals(header: str, expected: str) -> bool:
     # Starlette decodes headers as Latin-1, so this restores the bytes that were sent.
     return hmac.compare_digest(header.encode("latin-1", "replace"), expected.encode())
 
@@ -83,7 +74,7 @@ def control_token(path: Path) -> str:
 
 
 def require_token(request: Request, token: str) -> None:
-    if not _matches(request.headers.get("authorization", ""), f"Bearer {token}"):
+    if not header_equals(request.headers.get("authorization", ""), f"Bearer {token}"):
         raise Refusal(
             401,
             "Send `Authorization: Bearer TOKEN`, with the token in ~/.workrail/control.token",

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from workrail_actors.service.run_service import session_name
-from workrail_actors.store import spending, trigger_state
+from workrail_actors.store import trigger_state, usage_totals
 from workrail_actors.store.database import Db
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.views import overview
@@ -47,7 +47,7 @@ class _Collector(Collector):
         )
 
     def _spend(self, db: Db) -> Iterator[Metric]:
-        total, today = overview.total_spend(db), spending.spent_on_day(db, self._now)
+        total, today = overview.total_spend(db), usage_totals.spent_on_day(db, self._now)
         tokens = {kind.removesuffix("_tokens"): n for kind, n in asdict(total.usage).items()}
         cap = self._ctx.config().max_daily_cost_usd
         yield _counter("tokens", "Tokens billed.", "kind", tokens)

@@ -1,11 +1,14 @@
 """The webhook port: `/webhook/<id>` and `/health`."""
 
+import hashlib
+import hmac
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal, assert_never
 
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
@@ -68,7 +71,7 @@ def _receive(
 ) -> dict[str, Any]:
     """Verify, parse and store a webhook. It returns only once the request is on disk."""
     secret = trigger.hmac_secret
-    if secret and not auth.is_signed(request.headers, body, secret.get_secret_value()):
+    if secret and not _is_signed(request.headers, body, secret.get_secret_value()):
         raise Refusal(401, "Invalid signature")
     payload = json_object(body)
     if request.headers.get("x-github-event") == "ping":
@@ -161,3 +164,13 @@ def _receive_from_forge(
     service.store.write(lambda db: trigger_state.add_hint(db, trigger.id, hint))
     service.tree.tell(poller_name(trigger.id), Wake())
     return {"number": hint.number}
+
+
+def _is_signed(headers: Headers, body: bytes, secret: str) -> bool:
+    """Whether a webhook has a valid HMAC signature, or GitLab's secret token."""
+    digest = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
+    signatures = (headers.get(name, "") for name in ("x-workrail-signature", "x-hub-signature-256"))
+    valid = [
+        auth.header_equals(sent.removeprefix("sha256=").lower(), digest) for sent in signatures
+    ]
+    return any([*valid, auth.header_equals(headers.get("x-gitlab-token", ""), secret)])

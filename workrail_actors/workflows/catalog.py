@@ -182,7 +182,7 @@ class Catalog:
 
     def stale_roots(self) -> tuple[str, ...]:
         """The configured directories that are missing. Compiles nothing and uses no network."""
-        directories = (s for s in self.sources.of(None, afresh=False) if isinstance(s, Directory))
+        directories = (s for s in self.sources.of(None, rescan=False) if isinstance(s, Directory))
         named = (each for each in directories if each.source.named_by_operator)
         return tuple(each.source.location for each in named if not os.path.isdir(each.path))  # noqa: PTH112
 
@@ -232,9 +232,9 @@ class Catalog:
         operators_only = workspace == NO_WORKSPACE or self._is_bundled(workflow_id)
         # A large tree's directories are cached, so after a miss, search it again.
         searched = None if operators_only else workspace
-        for afresh in (False,) if operators_only else (False, True):
+        for rescan in (False,) if operators_only else (False, True):
             for wanted in dict.fromkeys((workflow_id, _current_id(workflow_id))):
-                for scanner in self.sources.of(searched, afresh=afresh):
+                for scanner in self.sources.of(searched, rescan=rescan):
                     if files := scanner.scan(wanted).files:
                         protected = scanner.source.from_repository and self._protected(workflow_id)
                         return protected or (scanner.source, files[0])
@@ -271,7 +271,7 @@ class Catalog:
         return _current_id(workflow_id) in self.sources.reserved_ids
 
     def _scans(self, workspace: Path) -> Iterator[tuple[Source, Scan]]:
-        return ((each.source, each.scan()) for each in self.sources.of(workspace, afresh=True))
+        return ((each.source, each.scan()) for each in self.sources.of(workspace, rescan=True))
 
     def _unknown(self, workflow_id: str, workspace: Path) -> UnknownWorkflow:
         asked = one_line(workflow_id, 100)

@@ -164,7 +164,7 @@ def test_a_bad_setting_is_named_at_once(desk, name, value):
     ("module", "unwanted"),
     [
         (
-            "cli.workrail.server",
+            "cli.serving",
             {"click", "mcp", "pydantic", "pykka", "sqlite3", "ssl", "subprocess"},
         ),
         ("primary", {"anthropic"}),

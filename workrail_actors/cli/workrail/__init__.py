@@ -6,7 +6,7 @@ import sys
 def main() -> None:
     # Imported here: editors run the bare command, which must not wait for click or the engine.
     if sys.argv[1:] in ([], ["start"]):
-        from workrail_actors.cli.workrail.server import serve
+        from workrail_actors.cli.serving import serve
 
         serve()
     else:

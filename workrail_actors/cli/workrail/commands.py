@@ -36,7 +36,7 @@ def workrail() -> None:
 @workrail.command()
 def start() -> None:
     """Serve MCP on stdio, or over HTTP if WORKRAIL_TRANSPORT is http."""
-    from workrail_actors.cli.workrail.server import serve
+    from workrail_actors.cli.serving import serve
 
     serve()
 

@@ -100,7 +100,7 @@ def give_order(
         return str(call_api(settings, daemon, path, asdict(order))["message"])
 
     from workrail_actors.daemon import Daemon
-    from workrail_actors.service.orders import carry_out
+    from workrail_actors.service.operator_orders import carry_out
 
     needs_triggers = isinstance(order, Resume | Retry)  # these use the trigger's current settings
     with Daemon(

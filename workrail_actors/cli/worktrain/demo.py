@@ -21,7 +21,7 @@ from workrail_actors.text import printable
 @click.command()
 @click.option("--live", is_flag=True, help="Use the real model, with your key. Capped at $1.")
 def demo(live: bool) -> None:
-    """Watch an agent fix a bug, from webhook to proof.
+    """Watch an agent fix a bug, from the webhook to the pull request.
 
     It needs no key and no network, and works in a temporary folder.
     """

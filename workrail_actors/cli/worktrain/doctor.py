@@ -41,7 +41,7 @@ _Check = Callable[[Config], Iterator[tuple[Level, str]]]
 @config_option
 @json_option
 def doctor(config_path: Path | None, as_json: bool) -> None:
-    """Check the set-up, and give a fix for each failure.
+    """Check the configuration, and give a fix for each failure.
 
     It signs in to each trigger's forge, and makes one model call of a few tokens. The exit status
     is 1 if anything failed.

@@ -62,7 +62,7 @@ def init(yes: bool, config_path: Path | None) -> None:
         init_triggers.add_entries(path, init_triggers.render_entries(name, root, recipe, forge))
         found = [
             ("Forge", " on ".join(forge.address.values()) if forge else "none found"),
-            ("Set-up", "\n".join(recipe.setup) or "none"),
+            ("Setup", "\n".join(recipe.setup) or "none"),
             ("Checks", recipe.check or "none found"),
         ]
         if not recipe.check:

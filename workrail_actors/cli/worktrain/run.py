@@ -78,7 +78,7 @@ def _in_process(
 ) -> bool:
     from workrail_actors.daemon import Daemon
     from workrail_actors.llm.models import require_credentials
-    from workrail_actors.service.orders import dispatch
+    from workrail_actors.service.operator_orders import dispatch
     from workrail_actors.signals import SignalQueue
 
     require_credentials(settings)

@@ -139,7 +139,7 @@ def _show_deliveries(screen: Screen, report: RunReport) -> None:
 
 
 def _show_checks(screen: Screen, checks: Sequence[CheckRecord]) -> None:
-    screen.heading("Checks that the host ran")
+    screen.heading("Checks run by WorkTrain")
     rows: list[list[Cell]] = []
     for check in checks:
         mark, took = GOOD if check.passed else BAD, span(check.duration_ms / 1000)

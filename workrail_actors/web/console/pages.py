@@ -12,7 +12,7 @@ from starlette.staticfiles import StaticFiles
 
 from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.service.run_service import session_name
-from workrail_actors.store import runs, spending, trigger_state
+from workrail_actors.store import runs, trigger_state, usage_totals
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.views import overview, run_list
 from workrail_actors.views.overview import OUTCOMES
@@ -46,7 +46,7 @@ def runs_page(ctx: WebContext, request: Request) -> Page:
             "slots_used": len(runs.running_ids(db)),
             "gates": overview.awaiting_approval(db),
             "queue": overview.queue(db, now),
-            "spent": spending.spent_on_day(db, now),
+            "spent": usage_totals.spent_on_day(db, now),
             "config": config,
             "workflow_ids": sorted(named | {run.workflow_id for run in found}),
         }

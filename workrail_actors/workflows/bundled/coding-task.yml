@@ -99,7 +99,7 @@ steps:
       Notes: what you found and fixed, the final results, and any risk that remains.
 
   - id: handoff
-    title: Hand over the result
+    title: Describe the result
     prompt: |
       Run `git status --short`, and remove anything that you left there by accident. Then write
       notes for the person who asked, who has seen none of your work. Begin with the outcome.

@@ -43,9 +43,9 @@ class Discovery:
         self._walks: dict[Path, Walk] = {}
         self._subfolders = StatCache(_list_subfolders, max_entries=200_000)
 
-    def search(self, root: Path, *, afresh: bool) -> Walk:
+    def search(self, root: Path, *, rescan: bool) -> Walk:
         walk = self._walks.get(root)
-        if afresh or walk is None or time.monotonic() >= walk.reuse_until:
+        if rescan or walk is None or time.monotonic() >= walk.reuse_until:
             walk = self._walks[root] = self._walk(root)
         return walk
 

@@ -186,10 +186,10 @@ class Sources:
         self._use_remembered_roots = use_remembered_roots
         self._discovery = Discovery()
 
-    def of(self, workspace: Path | None, *, afresh: bool) -> Iterator[Scanner]:
+    def of(self, workspace: Path | None, *, rescan: bool) -> Iterator[Scanner]:
         """The sources, highest precedence first. Lazy, so that an early match skips the rest.
 
-        `workspace` is a real path, or None for only the operator's sources. `afresh` searches the
+        `workspace` is a real path, or None for only the operator's sources. `rescan` searches the
         workspace again even if the last search is still cached.
         """
         attached = [
@@ -212,7 +212,7 @@ class Sources:
             yield from unseen([project])
         yield from dict.fromkeys(named)
         if workspace:
-            yield from unseen(self._discovered(workspace, afresh))
+            yield from unseen(self._discovered(workspace, rescan))
         yield from reversed(self._below_repository)
 
     def attach(self, path: Path) -> None:
@@ -237,11 +237,11 @@ class Sources:
                     self._remembered.forget(saved.path)
             self._remembered.save(workspace, repository_of(workspace))
 
-    def _discovered(self, workspace: Path, afresh: bool) -> Iterator[Scanner]:
+    def _discovered(self, workspace: Path, rescan: bool) -> Iterator[Scanner]:
         remembered = self._remembered.all() if self._use_remembered_roots else ()
         recent = (saved for saved in remembered if _days_old(saved) <= REMEMBERED_DAYS)
         for root in related_roots(workspace, recent):
-            walk = self._discovery.search(root, afresh=afresh)
+            walk = self._discovery.search(root, rescan=rescan)
             for path in reversed(walk.directories):
                 yield directory("custom", "rooted_sharing", path, self._editions, root)
             if not walk.finished:

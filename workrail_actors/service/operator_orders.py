@@ -11,7 +11,7 @@ from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.errors import UserError
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import checkouts, intake, lifecycle, orders, runs, spending
+from workrail_actors.store import checkouts, intake, lifecycle, orders, runs, usage_totals
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
 from workrail_actors.views.advice import advise, resumable
@@ -89,7 +89,7 @@ def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
 def _refuse_at_daily_cap(service: RunService, run: Run) -> None:
     with service.store.reading() as db:
         family = runs.family(db, runs.get(db, run.root_id))
-        spent = spending.spent_on_day(db, service.clock.now())
+        spent = usage_totals.spent_on_day(db, service.clock.now())
     capped = next((member for member in family if member.reason == ParkReason.DAILY_CAP), None)
     if capped and spent >= service.config.max_daily_cost_usd:
         raise UserError(f"Run {run.id[:8]} cannot continue yet. {capped.detail}")

@@ -1,4 +1,4 @@
-"""The Scheduler: queues a run each time a trigger's cron schedule is due."""
+"""Cron: queues a run each time a trigger's cron schedule is due."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from workrail_actors.triggers.trigger import Trigger
 MAX_SLEEP_S = 30
 
 
-class Scheduler(SupervisedActor[Wake]):
+class Cron(SupervisedActor[Wake]):
     def __init__(
         self, incarnation: Incarnation, service: RunService, trigger: Trigger, schedule: Schedule
     ) -> None:

@@ -1,7 +1,8 @@
 """Bare `workrail`: the MCP server, as a stdio bridge or as the primary.
 
-A bridge starts a primary by running this module. The primary takes most of a second to import,
-so it is imported only when this process is sure to serve.
+A bridge starts a primary by running this module, so its name must not change: the bridge may be
+from an earlier release. The primary takes most of a second to import, so it is imported only when
+this process is sure to serve.
 """
 
 import gc
