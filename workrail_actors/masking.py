@@ -1,4 +1,7 @@
-"""Masking secrets in everything that is stored, shown, sent or logged."""
+"""Masking secrets in everything that is stored, shown, sent or logged.
+
+What the agent writes to a file or runs is never masked.
+"""
 
 import logging
 import re
@@ -33,6 +36,9 @@ class Masker:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
         return text
+
+    def secrets_in(self, text: str) -> list[str]:
+        return [secret for secret in self._secrets if secret in text]
 
     def json(self, value: Any) -> Any:
         """Copy a JSON value, with every string masked and made valid for UTF-8."""

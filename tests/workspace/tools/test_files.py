@@ -21,7 +21,11 @@ def edited(host, content, old, new, **more):
 
 def test_read_numbers_lines_and_hides_a_bom_and_carriage_returns(host):
     put(host.workspace / "file", b"\xef\xbb\xbfone\r\ntwo\r\nthr\xe9e")
-    assert host.tools()("Read", filePath="file").text == "1\tone\n2\ttwo\n3\tthr\ufffde"
+    assert host.tools()("Read", filePath="file").text == (
+        "1\tone\n2\ttwo\n3\tthr\ufffde\n"
+        "[\ufffd stands for bytes that are not UTF-8. Edit only ASCII text.]\n"
+        "[No newline at the end of the file.]"
+    )
 
 
 def test_read_pages_through_a_long_file_without_a_gap(host):
@@ -35,7 +39,7 @@ def test_read_pages_through_a_long_file_without_a_gap(host):
 
 
 def test_a_long_line_is_cut_after_its_secrets_are_masked(host):
-    put(host.workspace / "file", "x" * 1990 + SECRET + "y" * 500_000 + "\nnext")
+    put(host.workspace / "file", "x" * 1990 + SECRET + "y" * 500_000 + "\nnext\n")
     assert host.tools()("Read", filePath="file").text.endswith("[secret]yy [... line cut]\n2\tnext")
 
 
@@ -76,7 +80,9 @@ def test_write_makes_folders_and_keeps_a_files_mode(host):
     [
         (b"\xef\xbb\xbfa\r\nb\r\n", "a\nc\n", b"\xef\xbb\xbfa\r\nc\r\n"),
         (b"a\r\nb\r\n", "a\r\nc\n", b"a\r\nc\n"),
-        (b"a\nb\nc\r\n", "a\nc\n", b"a\nc\n"),
+        (b"a\rx\r\nb\r\n", "a\rx\nc\n", b"a\rx\r\nc\r\n"),
+        (b"\x1b[0m\x0c\nb\n", "\x1b[0m\x0c\nc\n", b"\x1b[0m\x0c\nc\n"),
+        (b"\xef\xbb\xbf" * 2 + b"a", "\ufeffb", b"\xef\xbb\xbf" * 2 + b"b"),
     ],
 )
 def test_write_keeps_the_line_ends_and_bom_that_read_hides(host, old, content, expected):
@@ -102,6 +108,14 @@ def test_a_file_must_be_read_and_unchanged_before_it_is_changed(host):
         (b"a\r\nb\r\n", "a", "c\nd", b"c\r\nd\r\nb\r\n"),
         (b"a\r\nb\r\n", "a\r\nb", "c", b"c\r\n"),
         (b"a\r\nb\r\nc\nd\n", "c\nd", "e\nf", b"a\r\nb\r\ne\nf\n"),
+        (b"a\r\nb\r\nc\n", "c", "d\ne", b"a\r\nb\r\nd\ne\n"),
+        (b"a\nb\nc\r\n", "c", "d\ne", b"a\nb\nd\r\ne\r\n"),
+        (b"a\r\nb\nc\r\n", "a\nb\n", "", b"c\r\n"),
+        (b"a\rb\r", "a\nb", "c\nd\ne", b"c\rd\re\r"),
+        (b"M\xfcller\n", "ller", "ller AG", b"M\xfcller AG\n"),
+        (b"\xc3\xa9 a \xff", "é a", "é b", b"\xc3\xa9 b \xff"),
+        (f"a {SECRET}".encode(), "a ", "b ", f"b {SECRET}".encode()),
+        (b"a", "a", "keys[secret]", b"keys[secret]"),
         (b"caf\xe9 a\n", " a", r" \1 $&", b"caf\xe9 \\1 $&\n"),
     ],
 )

@@ -32,11 +32,21 @@ class ToolFailure(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class SeenFile:
+    """How much the agent has seen of one version of a file."""
+
+    version: tuple[int, ...]
+    lines: int = 0  # how many, from the top and without a gap
+    to_the_end: bool = False
+    cut_line: int | None = None  # a line that was too long to show
+
+
+@dataclass(frozen=True, slots=True)
 class ToolContext:
     """The sandbox and the limits of one call to a workspace tool."""
 
     sandbox: Sandbox
-    read_versions: dict[Path, tuple[int, ...]]  # the version of each file when the agent read it
+    seen_files: dict[Path, SeenFile]
     timeout_s: float
     deadline: float
     cancel: Cancel

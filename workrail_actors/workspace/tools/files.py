@@ -2,18 +2,20 @@
 
 import codecs
 import os
-import re
+import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 from pydantic import AliasChoices, Field
 
-from workrail_actors.text import well_formed
 from workrail_actors.workspace.sandbox.files import open_file, replace_file
+from workrail_actors.workspace.tools import rewriting
 from workrail_actors.workspace.tools.base import (
     PAGE,
+    SeenFile,
     ToolContext,
     ToolFailure,
     ToolResult,
@@ -22,7 +24,7 @@ from workrail_actors.workspace.tools.base import (
 
 _LONGEST_LINE = 2_000  # characters shown
 _LONGEST_READ = 1 << 16  # bytes of one line held in memory
-_LARGEST_EDIT = 16 << 20
+_CUT = " [... line cut]"
 # Workflows spell it both ways, and so do models.
 _PATH_KEYS = ("filePath", "file_path")
 _FILE_PATH = AliasChoices(*_PATH_KEYS)
@@ -40,26 +42,43 @@ class Read(WorkspaceTool):
 
     def run(self, call: ToolContext) -> ToolResult:
         with call.resolved(self.path) as path, open_file(call.sandbox.bounds, path) as file:
-            call.read_versions[path] = _version(os.fstat(file.fileno()))
-            if is_binary(file):
-                raise ToolFailure(f"{self.path} is not UTF-8 text. Inspect it with Bash.")
-            return ToolResult(self._page(call, file))
+            _require_text(file, self.path)
+            version = _version(os.fstat(file.fileno()))
+            seen = call.seen_files.get(path)
+            if not seen or seen.version != version:
+                seen = SeenFile(version)
+            page, call.seen_files[path] = self._page(call, file, seen)
+        return ToolResult(page)
 
-    def _page(self, call: ToolContext, file: BinaryIO) -> str:
+    def _page(self, call: ToolContext, file: BinaryIO, seen: SeenFile) -> tuple[str, SeenFile]:
+        """The lines that were asked for, and what the agent has seen once it has them."""
         shown: list[str] = []
-        number, room = 0, PAGE
+        notes: list[str] = []
+        number, room, not_utf8 = 0, PAGE, False
         for number, line in enumerate(_lines(call, file), 1):
             if number <= self.offset:
                 continue
-            text = line.decode("utf-8-sig" if number == 1 else "utf-8", "replace").rstrip("\r\n")
+            text = line.decode("utf-8-sig" if number == 1 else "utf-8", "replace")
+            text = text.removesuffix("\r\n").removesuffix("\n")
             text = f"{number}\t{clip_line(call, text, _LONGEST_LINE)}"
             room -= len(text) + 1
             if room < 0 or len(shown) == self.limit:
-                shown.append(f"[More follows: continue with offset {number - 1}.]")
+                notes.append(f"[More follows: continue with offset {number - 1}.]")
                 break
             shown.append(text)
+            not_utf8 |= "\ufffd" in text and "\ufffd".encode() not in line
+            if len(text) > _LONGEST_LINE and text.endswith(_CUT):
+                seen = replace(seen, cut_line=seen.cut_line or number)
+            elif not line.endswith(b"\n"):
+                notes.append("[No newline at the end of the file.]")
+        else:
+            seen = replace(seen, to_the_end=seen.to_the_end or self.offset <= seen.lines)
+        if self.offset <= seen.lines:
+            seen = replace(seen, lines=max(seen.lines, self.offset + len(shown)))
+        if not_utf8:
+            notes.insert(0, "[\ufffd stands for bytes that are not UTF-8. Edit only ASCII text.]")
         empty = f"(the file ends at line {number})" if number else "(empty file)"
-        return "\n".join(shown) or empty
+        return "\n".join(shown + notes) or empty, seen
 
 
 class Write(WorkspaceTool):
@@ -72,12 +91,18 @@ class Write(WorkspaceTool):
     content: str
 
     def run(self, call: ToolContext) -> ToolResult:
-        content = well_formed(self.content).encode()
-        with call.resolved(self.path) as path:
-            with suppress(FileNotFoundError), _open_if_unchanged(call, path) as file:
-                content = _match_line_endings(file.read(_LONGEST_READ), content)
-            _save(call, path, content)
-        return ToolResult(f"Wrote {len(content):,} bytes to {call.display_path(path)}.")
+        with call.resolved(self.path) as path, _naming(call, path):
+            content = rewriting.encoded(self.content)
+            try:
+                old, status = _load(call, path)
+            except FileNotFoundError:
+                status = None
+            else:
+                content = rewriting.overwritten(old, self.content, call.sandbox.masker)
+                _require_seen_whole(call.seen_files[path])
+            call.seen_files[path] = SeenFile(_save(call, path, content), to_the_end=True)
+        name = call.display_path(path)
+        return ToolResult(f"Wrote {len(content):,} bytes to {name}.{_hard_link_note(status)}")
 
 
 class Edit(WorkspaceTool):
@@ -94,37 +119,20 @@ class Edit(WorkspaceTool):
     def run(self, call: ToolContext) -> ToolResult:
         if self.old_string == self.new_string:
             raise ToolFailure("old_string and new_string are the same, so nothing would change.")
-        with call.resolved(self.path) as path:
-            with _open_if_unchanged(call, path) as file:
-                content = file.read(_LARGEST_EDIT + 1)
-            # Edit the bytes, so that everything outside the match, such as a BOM, is unchanged.
-            edited, count = self._replace(content)
-            _save(call, path, edited)
+        with call.resolved(self.path) as path, _naming(call, path):
+            old, status = _load(call, path)
+            content, count = rewriting.edited(
+                old,
+                self.old_string,
+                self.new_string,
+                call.sandbox.masker,
+                replace_all=self.replace_all,
+            )
+            # Lines may have moved, so a partial read has to start again from the top.
+            version = _save(call, path, content)
+            call.seen_files[path] = replace(call.seen_files[path], version=version, lines=0)
         places = "1 place" if count == 1 else f"{count} places"
-        return ToolResult(f"Edited {call.display_path(path)} in {places}.")
-
-    def _replace(self, content: bytes) -> tuple[bytes, int]:
-        old, new = (well_formed(text).encode() for text in (self.old_string, self.new_string))
-        # Read shows no carriage returns, so the model cannot be expected to send them.
-        if b"\r" not in old:
-            as_crlf = old.replace(b"\n", b"\r\n")
-            crlf = as_crlf in content if b"\n" in old else _is_mostly_crlf(content)
-            if crlf:
-                old, new = as_crlf, re.sub(rb"\r?\n", b"\r\n", new)
-        count = content.count(old)
-        if len(content) + max(0, count * (len(new) - len(old))) > _LARGEST_EDIT:
-            raise ToolFailure(f"Edit handles files up to {_LARGEST_EDIT >> 20} MiB. Use Bash.")
-        if not count:
-            raise ToolFailure(
-                f"old_string is not in {self.path}. Copy it exactly, with its indentation "
-                "and without line numbers."
-            )
-        if count > 1 and not self.replace_all:
-            raise ToolFailure(
-                f"old_string occurs {count} times in {self.path}. "
-                "Include more of the text around it, or set replace_all."
-            )
-        return content.replace(old, new), count
+        return ToolResult(f"Edited {call.display_path(path)} in {places}.{_hard_link_note(status)}")
 
 
 def is_binary(file: BinaryIO) -> bool:
@@ -134,7 +142,7 @@ def is_binary(file: BinaryIO) -> bool:
 def clip_line(call: ToolContext, line: str, limit: int) -> str:
     """Mask a line, then shorten it. The other order could let half of a secret through."""
     line = call.sandbox.masker.text(line)
-    return line if len(line) <= limit else f"{line[:limit]} [... line cut]"
+    return line if len(line) <= limit else line[:limit] + _CUT
 
 
 def _lines(call: ToolContext, file: BinaryIO) -> Iterator[bytes]:
@@ -147,36 +155,61 @@ def _lines(call: ToolContext, file: BinaryIO) -> Iterator[bytes]:
         starts_line = piece.endswith(b"\n")
 
 
-def _is_mostly_crlf(content: bytes) -> bool:
-    return content.count(b"\r\n") * 2 > content.count(b"\n")
-
-
-def _match_line_endings(old: bytes, new: bytes) -> bytes:
-    """Give new content the old file's line endings and BOM, which Read does not show."""
-    if _is_mostly_crlf(old) and b"\r" not in new:
-        new = new.replace(b"\n", b"\r\n")
-    bom = codecs.BOM_UTF8
-    return bom + new.removeprefix(bom) if old.startswith(bom) else new
-
-
 def _version(status: os.stat_result) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _open_if_unchanged(call: ToolContext, path: Path) -> BinaryIO:
-    file = open_file(call.sandbox.bounds, path)
-    if call.read_versions.get(path) == _version(os.fstat(file.fileno())):
-        return file
-    file.close()
-    state = (
-        "has changed since you read it" if path in call.read_versions else "has not been read yet"
-    )
-    raise ToolFailure(f"{call.display_path(path)} {state}. Read it, then try again.")
+def _require_text(file: BinaryIO, name: str) -> None:
+    utf16 = os.pread(file.fileno(), 2, 0) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    if utf16 or is_binary(file):
+        cause = "starts with a UTF-16 or UTF-32 BOM" if utf16 else "has NUL bytes"
+        raise ToolFailure(f"{name} is not UTF-8 text: it {cause}. Use Bash.")
 
 
-def _save(call: ToolContext, path: Path, content: bytes) -> None:
-    if ".git" in call.display_path(path).casefold().split("/"):
+@contextmanager
+def _naming(call: ToolContext, path: Path) -> Iterator[None]:
+    """Start each refusal in the block with the name of the file."""
+    try:
+        yield
+    except ToolFailure as error:
+        raise ToolFailure(f"{call.display_path(path)} was not written. {error}") from error
+
+
+def _load(call: ToolContext, path: Path) -> tuple[bytes, os.stat_result]:
+    """The bytes of a file that is about to be changed, if the agent has read this version."""
+    with open_file(call.sandbox.bounds, path) as file:
+        _require_text(file, "It")
+        status, seen = os.fstat(file.fileno()), call.seen_files.get(path)
+        if not seen or seen.version != _version(status):
+            state = "has changed since you read it" if seen else "has not been read yet"
+            raise ToolFailure(f"The file {state}. Read it, then try again.")
+        if status.st_size > rewriting.LARGEST_FILE:
+            raise ToolFailure(rewriting.TOO_LARGE)
+        if stat.S_IMODE(status.st_mode) > 0o777:
+            raise ToolFailure("It would lose its setuid, setgid or sticky bit. Use Bash.")
+        return file.read(status.st_size), status
+
+
+def _require_seen_whole(seen: SeenFile) -> None:
+    if seen.cut_line:
         raise ToolFailure(
-            f"{call.display_path(path)} belongs to git. Change a repository with git itself."
+            f"Read cut line {seen.cut_line}, so the rest of it would be lost. {rewriting.USE_EDIT}"
         )
-    call.read_versions[path] = _version(replace_file(call.sandbox.bounds, path, content))
+    if not seen.to_the_end:
+        raise ToolFailure(
+            "You have read only part of it, so the rest would be lost. "
+            f"Read on from offset {seen.lines}, or change it with Edit."
+        )
+
+
+def _save(call: ToolContext, path: Path, content: bytes) -> tuple[int, ...]:
+    """Write the file, and return its new version."""
+    if ".git" in call.display_path(path).casefold().split("/"):
+        raise ToolFailure("It belongs to git. Change a repository with git itself.")
+    return _version(replace_file(call.sandbox.bounds, path, content))
+
+
+def _hard_link_note(old: os.stat_result | None) -> str:
+    # Writing through the link could change a file outside the run, such as in a package cache.
+    linked = old and old.st_nlink > 1
+    return " It was a hard link: its other names keep the old content." if linked else ""

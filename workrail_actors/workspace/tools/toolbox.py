@@ -28,7 +28,7 @@ class Toolbox:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
-        self._read_versions: dict[Path, tuple[int, ...]] = {}
+        self._seen_files: dict[Path, base.SeenFile] = {}
 
     def call(
         self, name: str, arguments: Mapping[str, Any], *, timeout_s: float, cancel: Cancel
@@ -36,7 +36,7 @@ class Toolbox:
         """Run a tool, and return its result masked and shortened. Raises only Cancelled."""
         cancel.check()
         deadline = time.monotonic() + timeout_s
-        call = base.ToolContext(self._sandbox, self._read_versions, timeout_s, deadline, cancel)
+        call = base.ToolContext(self._sandbox, self._seen_files, timeout_s, deadline, cancel)
         try:
             if name not in WORKSPACE_TOOLS:
                 hint = did_you_mean(name, WORKSPACE_TOOLS)
