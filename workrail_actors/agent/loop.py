@@ -160,6 +160,7 @@ class Agent:
         content = [b if "thinking" in b["type"] else masker.json(b) for b in reply.content]
         if any("thinking" not in block["type"] for block in content):
             journal.append(Message("assistant", content))
+        self._dispatcher.keep_unmasked(conversation.calls_in(reply.content))
         journal.update_state(tokens=reply.usage.total)
         if reply.stop_reason == "refusal":
             journal.update_state(

@@ -1,6 +1,7 @@
 """Running the tool calls of a model's reply. Each result is stored before the next call starts."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,17 +23,31 @@ from workrail_actors.events.types import (
     ToolError,
 )
 from workrail_actors.llm.conversation import CHARS_PER_TOKEN, latest_calls, result_message
+from workrail_actors.masking import MASK
 from workrail_actors.store.runs import Ended, Parked, RunState
 from workrail_actors.store.transcripts import ContentBlock
+from workrail_actors.text import paragraphs
 from workrail_actors.workspace.sandbox.commands import Sandbox
 from workrail_actors.workspace.tools.base import Tool, ToolFailure, ToolResult, WorkspaceTool
-from workrail_actors.workspace.tools.toolbox import Toolbox
+from workrail_actors.workspace.tools.toolbox import WORKSPACE_TOOLS, Toolbox
 
 COMMAND_TIMEOUT_S = 300
 _CALLED_SUMMARY_LENGTH = 80
 _INTERRUPTED = (
     "This call was interrupted because the host stopped. Its outcome is unknown: it may have done "
     "all, part or none of its work. Check what it did before you repeat it."
+)
+_ONLY_MASKED = (
+    f"Not run: the run was paused, and a call of this reply was stored with {MASK} in place of "
+    "text that may equal a secret. Send the calls again, with the text that you meant."
+)
+_RAN_UNMASKED = (
+    "[This call was given exactly the text that you sent. Part of it equals a secret, so you now "
+    f"see {MASK} there, as you will in files and output. Never copy {MASK}: write the real text.]"
+)
+_RAN_WITH_MASK = (
+    f"[This call was given the literal text {MASK}. If you copied that from masked text, it is not "
+    "the real value: correct what the call did.]"
 )
 
 
@@ -58,6 +73,11 @@ class ToolDispatcher:
             if tool.always_offered or allowed is None or name in allowed
         }
         self.definitions = [tool.definition() for tool in self._tools.values()]
+        self._unmasked: list[ContentBlock] = []
+
+    def keep_unmasked(self, calls: list[ContentBlock]) -> None:
+        """Keep a new reply's calls as the model sent them, in memory only, to run them."""
+        self._unmasked = calls
 
     def recover(self) -> None:
         """Deal with the call, if any, that was running when the run last stopped."""
@@ -97,6 +117,11 @@ class ToolDispatcher:
             if not pending:
                 return None
             call = pending[0]
+            if self._has_only_masked_form(call):
+                self.refuse_pending(_ONLY_MASKED)
+                self.mark_next_call()
+                journal.commit()
+                return None
             if journal.state.in_flight != call["id"]:
                 self.mark_next_call()
                 journal.commit()
@@ -116,6 +141,14 @@ class ToolDispatcher:
 
     def _is_over(self) -> bool:
         return bool(self._step_runner.complete or self._journal.state.ending)
+
+    def _has_only_masked_form(self, call: ContentBlock) -> bool:
+        """Whether a call from before a park or a restart would write or run the mask.
+
+        The other tools only store their arguments, so they are always given the masked ones.
+        """
+        resumed = not self._unmasked
+        return resumed and call["name"] in WORKSPACE_TOOLS and MASK in json.dumps(call["input"])
 
     def _run_and_log(self, call: ContentBlock, earlier: list[ContentBlock]) -> ToolResult | Parked:
         name, journal, clock = call["name"], self._journal, self._ctx.clock
@@ -157,7 +190,10 @@ class ToolDispatcher:
         if tool.once_per_reply and any(other["name"] == tool.name for other in earlier):
             raise ToolFailure(f"Refused: read the result of your first {tool.name} before another.")
         if issubclass(tool, WorkspaceTool):
-            return self._run_in_workspace(tool, call["input"])
+            sent = (self._unmasked[len(earlier)] if self._unmasked else call)["input"]
+            result = self._run_in_workspace(tool, sent)
+            note = _masking_note(sent, call["input"], result)
+            return replace(result, text=paragraphs(result.text, note))
         match arguments := tool.parse(call["input"]):
             case run_tools.ContinueWorkflowTool():
                 return self._step_runner.submit(arguments, call["id"])
@@ -200,6 +236,14 @@ class ToolDispatcher:
             journal.update_state(ending=Ended(RunState.STUCK, "repeated_tool_call", detail))
         elif repeats == caps.REPEATS_WHEN_STUCK:
             self._ctx.notify(f"The run may be stuck. {detail}")
+
+
+def _masking_note(sent: dict[str, Any], stored: dict[str, Any], result: ToolResult) -> str | None:
+    """Explain a mask in a call. From now on the model sees only the stored form of its call."""
+    masks_sent = json.dumps(sent).count(MASK)
+    if masks_sent and not result.is_error:
+        return _RAN_WITH_MASK
+    return _RAN_UNMASKED if json.dumps(stored).count(MASK) > masks_sent else None
 
 
 def _arguments_summary(call: ContentBlock) -> str:

@@ -1,5 +1,6 @@
 import pytest
 
+from workrail_actors.masking import Masker
 from workrail_actors.workspace.git.secret_scan import credential_in
 
 
@@ -23,4 +24,21 @@ from workrail_actors.workspace.git.secret_scan import credential_in
     ],
 )
 def test_a_credential_is_told_from_code_that_only_speaks_of_one(line, what):
-    assert credential_in(line) == what
+    assert credential_in(line, Masker()) == what
+
+
+@pytest.mark.parametrize(
+    ("secret", "line", "caught"),
+    [
+        ("development", 'mode = "development"', False),
+        ("Production", "# Production settings", False),
+        ("development", "development = ghp_" + "a1" * 18, True),
+        ("swordfish", 'DB_PASSWORD="swordfish"', True),
+        ("hunter2hunter2", "x = hunter2hunter2", True),
+        ("kQzXwVbNmRtP", "x = kQzXwVbNmRtP", True),
+        ("qzkxwvbnmrtpaeio", "x = qzkxwvbnmrtpaeio", True),
+        ("correct-horse-battery", "x = correct-horse-battery", True),
+    ],
+)
+def test_a_secret_of_the_host_is_caught_unless_it_is_used_as_an_ordinary_word(secret, line, caught):
+    assert bool(credential_in(line, Masker([secret]))) == caught

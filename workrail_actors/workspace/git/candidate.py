@@ -79,8 +79,7 @@ def _refuse_filtered(worktree: Worktree, changes: Changes) -> None:
 
 def _refuse_credentials(changes: Changes, masker: Masker) -> None:
     for path, line in changes.added_lines():
-        known = masker.text(line.text) != line.text
-        if what := "one of the host's secrets" if known else credential_in(line.text):
+        if what := credential_in(line.text, masker):
             raise UserError(
                 f"{one_line(path)}:{line.number} seems to hold {what}. Remove it: read a real one "
                 "from the environment, and in a test or an example use a plain placeholder."

@@ -2,6 +2,8 @@
 
 import re
 
+from workrail_actors.masking import Masker
+
 _SHAPES = {
     "a GitHub token": r"\b(gh[pousr]_[A-Za-z0-9_]{30}|github_pat_\w{40})",
     "a GitLab token": r"\bglpat-[\w-]{20}",
@@ -17,8 +19,15 @@ _SHAPES = {
 _PATTERNS = {
     name: re.compile(shape, re.VERBOSE if "\n" in shape else 0) for name, shape in _SHAPES.items()
 }
+# A setting such as NODE_ENV=development counts as a secret once it is in `setupEnv`. Generated
+# tokens are longer than a word, or have digits, punctuation or mixed case.
+_WORD = re.compile("[A-Za-z][a-z]{1,14}|[A-Z]{2,15}")
+_ASSIGNED_TO_CREDENTIAL = r"""(?i:passw(or)?d|secret|token|api.?key)["']?\s{0,9}[:=]\s{0,9}["']?"""
 
 
-def credential_in(line: str) -> str | None:
-    """What the line seems to hold, in words."""
+def credential_in(line: str, masker: Masker) -> str | None:
+    """What kind of credential the line seems to hold, in words, or None."""
+    for secret in masker.secrets_in(line):
+        if not _WORD.fullmatch(secret) or re.search(_ASSIGNED_TO_CREDENTIAL + secret, line):
+            return "one of the host's secrets"
     return next((name for name, pattern in _PATTERNS.items() if pattern.search(line)), None)
