@@ -203,7 +203,7 @@ class Sandbox:
         roots = [
             path for path in writable if path == self.workspace or os.path.lexists(path / "HEAD")
         ]
-        sweep = git_disarm.disarm(bounds, roots, self._scratch.began_ns)
+        sweep = git_disarm.disarm(bounds, roots, self._scratch.began_ns, real(self._settings.home))
         if sweep.folders_seen > _SMALL_WORKSPACE:
             self._next_sweep = time.monotonic() + _SWEEP_INTERVAL_S
         return sweep.set_aside

@@ -13,7 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from workrail_actors.workspace.sandbox.bounds import Access, Bounds
+from workrail_actors.git import Git
+from workrail_actors.workspace.sandbox.bounds import ROOT, Access, Bounds, real
 from workrail_actors.workspace.sandbox.files import Folder, open_in, walk
 
 _MAX_FILE_BYTES = 1 << 20
@@ -38,8 +39,11 @@ class Sweep:
     folders_seen: int
 
 
-def disarm(bounds: Bounds, roots: list[Path], since_ns: int) -> Sweep:
-    """Rename files under `roots` that changed after `since_ns` and can make git run a program."""
+def disarm(bounds: Bounds, roots: list[Path], since_ns: int, state: Path) -> Sweep:
+    """Rename files under `roots` that changed after `since_ns` and can make git run a program.
+
+    `state` is the daemon's folder, which holds what this run and others write.
+    """
     set_aside, seen = [], 0
     for root in roots:
         try:
@@ -51,6 +55,8 @@ def disarm(bounds: Bounds, roots: list[Path], since_ns: int) -> Sweep:
             for name, status in folder.folders.items():
                 _make_listable(Path(name), status, folder.fd, since_ns)
             for name in list(_dangerous_names(folder, since_ns)):
+                if name == ".git" and _is_users_own(folder, bounds, state):
+                    continue
                 if bounds.access(folder.path / name) is Access.WRITE and _set_aside(folder, name):
                     set_aside.append(folder.path / name)
             if folder.path.name == ".git":
@@ -69,6 +75,41 @@ def _dangerous_names(folder: Folder, since_ns: int) -> Iterator[str]:
     for suspect in suspects:
         if suspect in names and _is_dangerous(folder.fd, names[suspect], since_ns):
             yield names[suspect]
+
+
+def _is_users_own(folder: Folder, bounds: Bounds, state: Path) -> bool:
+    """Whether the `.git` file here is that of a worktree or submodule which the user has added.
+
+    It is if it leads to a git folder that the run cannot write, and that folder points back at it.
+    """
+    try:
+        prefix, _, target = os.fsdecode(_content(folder.fd, ".git")).partition("gitdir: ")
+        target = target.rstrip("\r\n")
+        git_dir = real(folder.path / target)
+        # Only the two spellings that git writes. Any other could pass through a link of the run's.
+        if prefix or target not in (str(git_dir), os.path.relpath(git_dir, folder.path)):
+            return False
+        if _is_within_reach(git_dir, bounds, state):
+            return False
+        if (git_dir / "gitdir").is_file():  # a worktree
+            back = os.fsdecode((git_dir / "gitdir").read_bytes()).rstrip("\r\n")
+            return Path(os.path.normpath(git_dir / back)) == folder.path / ".git"
+        git = Git.for_reading(ROOT, Path(os.devnull))
+        top = git.ask("config", "--file", str(git_dir / "config"), "--get", "core.worktree")
+        return top is not None and Path(os.path.normpath(git_dir / top)) == folder.path
+    except (OSError, ValueError):
+        return False
+
+
+def _is_within_reach(git_dir: Path, bounds: Bounds, state: Path) -> bool:
+    """Whether a run can write in this folder. Under `state`, a closed path may be another run's."""
+    access = bounds.access(git_dir)
+    inside = (rule for rule in bounds.rules if rule.path.is_relative_to(git_dir))
+    return (
+        access is Access.WRITE
+        or any(rule.access is Access.WRITE for rule in inside)
+        or (access is Access.NONE and git_dir.is_relative_to(state))
+    )
 
 
 def _is_dangerous(folder: int, name: str, since_ns: int) -> bool:
