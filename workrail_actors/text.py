@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -47,6 +47,12 @@ def map_strings(value: Any, change: Callable[[str], str], keys: bool = False) ->
     if isinstance(value, list | tuple):
         return [map_strings(inner, change, keys) for inner in value]
     return change(value) if isinstance(value, str) else value
+
+
+def some_of(names: Sequence[str], limit: int = 20) -> str:
+    """List the first few names on one printable line, and count the rest."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(one_line, names[:limit])) + rest
 
 
 def paragraphs(*parts: str | None) -> str:

@@ -11,6 +11,7 @@ from workrail_actors.clock import DAY_S, utc_day
 from workrail_actors.errors import UserError
 from workrail_actors.events.files import day_file, logged_days
 from workrail_actors.git import Git
+from workrail_actors.service import backups
 from workrail_actors.service.run_service import RunService, session_name
 from workrail_actors.store import checkouts, deliveries, intake, runs, transcripts
 from workrail_actors.store.checkouts import Checkout, Fate
@@ -40,6 +41,7 @@ class Janitor(SupervisedActor[Wake]):
         service = self._service
         with self.waiting():
             all_gone = self._remove_scratch_folders()
+            all_gone &= backups.compare_ended(service, self.incarnation.cancel)
             if service.clock.monotonic() >= self._next_prune:
                 self._next_prune = service.clock.monotonic() + PRUNE_EVERY_S
                 with suppress(StoreUnavailable, Cancelled):
@@ -77,6 +79,7 @@ class Janitor(SupervisedActor[Wake]):
             self.incarnation.cancel.check()
             some = requests[start : start + _RUNS_AT_A_TIME]
             service.store.write(partial(intake.prune_payloads, run_ids=some))
+        backups.drop_old(service, before, self.incarnation.cancel)
         for checkout in old:
             self._prune_worktree(checkout)
 

@@ -9,6 +9,7 @@ from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.errors import UserError
 from workrail_actors.events.types import AgentStuck, SessionResumed, SessionStarted
+from workrail_actors.service import backups
 from workrail_actors.service.run_service import RunService, session_name
 from workrail_actors.store import intake, runs
 from workrail_actors.store.database import StoreUnavailable, retry_write
@@ -125,6 +126,8 @@ class Session(SupervisedActor[TakeTurn]):
             if isinstance(outcome, Parked):
                 retry_write(lambda: service.park(run, outcome), self.incarnation.cancel.wait)
             else:
+                # Before the end is stored, which lets the next run in the folder start.
+                backups.compare(service, run, self.incarnation.cancel)
                 retry_write(lambda: service.end(run.id, outcome), self.incarnation.cancel.wait)
 
     def on_stop(self) -> None:

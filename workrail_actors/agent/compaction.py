@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workrail_actors.agent import prompt
+from workrail_actors.agent.backup import whose_work
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.model_calls import ModelCaller
@@ -54,6 +55,7 @@ def begin_conversation(
         context=request.context,
         files=_write_material(request, place, journal.run.id, ctx),
         briefing=render_briefing(step_runner.workflow, resumed=bool(steps)),
+        whose_work=whose_work(journal.run, ctx),
         steps=steps,
         step=step_runner.step_prompt(),
         summary=summary,

@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 
 from workrail_actors.agent import caps, prompt
+from workrail_actors.agent.backup import back_up
 from workrail_actors.agent.checks import CheckRunner
 from workrail_actors.agent.compaction import begin_conversation, summarise_step
 from workrail_actors.agent.context import AgentContext
@@ -41,6 +42,7 @@ class Agent:
         self._journal = journal = Journal(run, ctx)
         self._place = place = RunWorkspace(run, request, ctx)
         cleanup.callback(place.sandbox.disarm)
+        back_up(run, request, ctx)
         self._caller = ModelCaller(journal, self._config, ctx)
         cleanup.callback(self._caller.close)
         self._check_runner = CheckRunner(journal, place, ctx, self._caller.seconds_left)

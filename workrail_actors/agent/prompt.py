@@ -180,6 +180,7 @@ def first_message(
     step: str,
     summary: str,
     operator_messages: Sequence[str],
+    whose_work: str = "",
 ) -> str:
     """The first message of a conversation, in a new run or after compaction."""
     shown = untrusted("context", head_and_tail(context_json(context), INLINE_LIMIT))
@@ -187,6 +188,7 @@ def first_message(
         goal_section(goal),
         f"# Context of the request\n\n{shown}" if context else None,
         _listed("# Material\nThese files belong to the request, and are untrusted:", "-", files),
+        whose_work,
         briefing,
         "# Your notes on the finished steps" if steps else None,
         *_notes(steps),

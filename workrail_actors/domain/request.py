@@ -24,7 +24,7 @@ class Request(BaseModel):
     material: dict[str, str] = Field(default_factory=dict)
     # A second request with this key, for the same trigger, starts no second run.
     dedupe_key: str | None = None
-    # Runs that share a lane, or an item, go one at a time and in order.
+    # Runs that share a lane, or an item, go one at a time.
     lane: str | None = None
     item: str | None = None
     queue_limit: int | None = None

@@ -155,9 +155,12 @@ def _retry(service: RunService, run: Run) -> OrderResult:
     # Use the trigger's current settings: the operator has often fixed it since.
     trigger = service.config.triggers.get(run.trigger_id or "")
     chained = "previousRun" in request.context
-    changes = {"settings": trigger.run_settings} if trigger and not chained else {}
-    fresh = {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
-    admission = _submit(service, request.model_copy(update=changes | fresh), earlier)
+    changes: dict[str, Any] = {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
+    if trigger:
+        changes["lane"] = trigger.lane
+    if trigger and not chained:
+        changes["settings"] = trigger.run_settings
+    admission = _submit(service, request.model_copy(update=changes), earlier)
     new = admission.run
     if isinstance(admission, intake.Duplicate):
         return OrderResult(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")

@@ -77,7 +77,8 @@ class RunService:
         Secrets are masked before anything is stored, and each result is announced after the commit.
         `before` and `after` run in the same transaction. If either raises, nothing is stored.
         """
-        masked, now = [request.masked(self.tree.masker) for request in requests], self.clock.now()
+        masked = [intake.with_lane(request.masked(self.tree.masker)) for request in requests]
+        now = self.clock.now()
 
         def create(db: Db) -> list[intake.Admission]:
             if before:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workrail_actors.domain.request import Request
-from workrail_actors.store import lifecycle, runs
+from workrail_actors.store import lanes, runs
 from workrail_actors.store.database import Db, insert
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Run
@@ -32,6 +32,16 @@ class QueueFull:
 
 
 Admission = Accepted | Duplicate | QueueFull
+
+
+def with_lane(request: Request) -> Request:
+    """Set a serial request's lane: its folder if it works in place, and otherwise its trigger."""
+    if not request.lane:
+        return request
+    settings = request.settings
+    in_place = settings.strategy(request.origin) == "none"
+    lane = lanes.of_folder(settings.workspace_path) if in_place else request.trigger_id
+    return request.model_copy(update={"lane": lane})
 
 
 def accept(db: Db, request: Request, now: float) -> Admission:
@@ -62,7 +72,7 @@ def accept(db: Db, request: Request, now: float) -> Admission:
     db.execute("INSERT INTO requests VALUES (?, ?)", [run_id, request.model_dump_json()])
     if request.dedupe_key:
         db.execute("INSERT INTO dedupe_keys VALUES (?, ?, ?)", [scope, request.dedupe_key, run_id])
-    lifecycle.mark_if_ready(db, seq)
+    lanes.join(db, runs.get(db, run_id))
     return Accepted(runs.get(db, run_id))
 
 

@@ -8,7 +8,7 @@ queued ─► running ─► delivering ─► an outcome
 from collections.abc import Collection
 
 from workrail_actors.domain.delivery_settings import REVIEWS, DeliverySettings
-from workrail_actors.store import checkouts, deliveries, review_findings, runs
+from workrail_actors.store import checkouts, deliveries, lanes, review_findings, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
@@ -17,21 +17,6 @@ DELIVERY_FAILED = "delivery_failed"
 _REQUEUE = "UPDATE runs SET state = 'queued', reason = NULL, detail = NULL, resume_at = NULL"
 # How long other deliveries wait for the pull request, so that they can include its link.
 WAIT_FOR_LINK_S = 10
-
-
-def mark_if_ready(db: Db, seq: int) -> None:
-    """Flag a run as ready to start, if no earlier unfinished run shares its lane or its item.
-
-    With a stored flag, finding the next run costs the same however long the lane is.
-    """
-    db.execute(
-        """UPDATE runs AS this SET ready = 1 WHERE seq = ?
-           AND NOT EXISTS (SELECT 1 FROM runs
-                           WHERE lane = this.lane AND seq < this.seq AND ended_at IS NULL)
-           AND NOT EXISTS (SELECT 1 FROM runs
-                           WHERE item = this.item AND seq < this.seq AND ended_at IS NULL)""",
-        [seq],
-    )
 
 
 def start_next(db: Db, cap: int, now: float, only_root: str | None = None) -> list[str]:
@@ -63,6 +48,7 @@ def park(db: Db, run_id: str, parked: Parked, *, notify: bool = False) -> bool:
         [parked.reason, parked.detail, parked.resume_at, run_id],
     ).rowcount
     _wake_if_children_ended(db, run_id)
+    lanes.reconsider(db, runs.get(db, run_id).root_id)
     if changed and parked.reason is ParkReason.APPROVAL:
         _queue_notifications(db, runs.get(db, run_id), notify=notify)
     elif changed and parked.reason not in (ParkReason.CHILDREN, ParkReason.SHUTDOWN):
@@ -72,9 +58,11 @@ def park(db: Db, run_id: str, parked: Parked, *, notify: bool = False) -> bool:
 
 def resume(db: Db, run_id: str) -> None:
     db.execute(f"{_REQUEUE} WHERE id = ? AND state = 'parked'", [run_id])
+    lanes.reconsider(db, runs.get(db, run_id).root_id)
 
 
 def resume_all(db: Db, reasons: Collection[ParkReason]) -> None:
+    """Resume the runs parked for causes that stop all runs alike. They have kept their lanes."""
     query = f"{_REQUEUE} WHERE state = 'parked' AND reason = ?"
     db.executemany(query, [[reason] for reason in reasons])
 
@@ -101,7 +89,7 @@ def complete(db: Db, run_id: str, success: Ended, now: float, *, notify: bool) -
     _queue_results(db, run, kinds, now)
     # Free the lane but not the item: the next run on it needs this one's push or findings.
     db.execute("UPDATE runs SET state = 'delivering', lane = NULL WHERE id = ?", [run_id])
-    _unblock_next(db, run)
+    lanes.leave(db, run)
     return []
 
 
@@ -149,21 +137,15 @@ def end(db: Db, run_id: str, ended: Ended, now: float, *, notify: bool = False) 
            WHERE id = ?""",
         [(how.outcome, how.reason, how.detail, now, member.id) for member, how in endings],
     )
-    _unblock_next(db, run)
+    lanes.leave(db, run)
     for delivery in deliveries.of_run(db, run_id):
         if delivery.kind.is_result and delivery.state == "pending":
             deliveries.mark_undelivered(db, delivery, delivery.error or ended.detail, None)
     _queue_notifications(db, runs.get(db, run_id), notify=notify)
     if run.parent_id:
         _wake_if_children_ended(db, run.parent_id)
+        lanes.reconsider(db, run.root_id)
     return [runs.get(db, member.id) for member, _ in endings]
-
-
-def _unblock_next(db: Db, run: Run) -> None:
-    for column, value in ("lane", run.lane), ("item", run.item):
-        query = f"SELECT min(seq) FROM runs WHERE {column} = ? AND ended_at IS NULL"
-        if following := db.execute(query, [value]).fetchone()[0]:
-            mark_if_ready(db, following)
 
 
 def _wake_if_children_ended(db: Db, run_id: str) -> None:

@@ -4,9 +4,13 @@ import sqlite3
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 from workrail_actors.errors import UserError
 from workrail_actors.store.database import Db
+
+# What a run waits for while it is not in line for its lane.
+Aside = Literal["item", "operator"]
 
 
 class RunState(StrEnum):
@@ -56,7 +60,7 @@ class Ended:
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """A row of `runs`. Runs that share a `lane` or an `item` execute one at a time."""
+    """A row of `runs`. Runs that share a `lane` or an `item` execute one at a time: see `lanes`."""
 
     seq: int
     id: str
@@ -71,6 +75,7 @@ class Run:
     lane: str | None
     item: str | None
     ready: bool
+    aside: Aside | None
     state: RunState
     reason: str | None
     detail: str | None

@@ -79,6 +79,6 @@ def request_of(trigger: Trigger, payload: Mapping[str, Any], dedupe_key: str | N
         context=context_of(trigger, payload),
         settings=trigger.run_settings,
         dedupe_key=dedupe_key,
-        lane=trigger.id if trigger.concurrency_mode == "serial" else None,
+        lane=trigger.lane,
         queue_limit=trigger.queue_limit,
     )

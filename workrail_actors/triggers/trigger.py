@@ -52,6 +52,11 @@ class Trigger(RunSettings):
         return RunSettings.model_construct(**fields)
 
     @property
+    def lane(self) -> str | None:
+        """The lane that its requests ask for. `intake.with_lane` may make it their folder."""
+        return self.id if self.concurrency_mode == "serial" else None
+
+    @property
     def queue_limit(self) -> int | None:
         """How many of its runs may be unfinished at once."""
         bounded = self.provider == "generic" and self.concurrency_mode == "serial"

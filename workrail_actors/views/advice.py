@@ -1,9 +1,13 @@
 """Why a run failed or waits, and what the operator can do about it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from workrail_actors.domain.backup import Backup, Loss
+from workrail_actors.store import backups, lanes, runs
+from workrail_actors.store.database import Db
 from workrail_actors.store.runs import ParkReason, Run, RunState
+from workrail_actors.text import one_line, some_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +60,66 @@ def advise(run: Run, descendants: Sequence[Run] = ()) -> Advice | None:
     inspect = () if run.state is RunState.KILLED else (f"worktrain session events {short}",)
     action = f"status {run.root_id[:8]}" if run.parent_id else f"session retry {short}"
     return Advice(cause, _FIXES.get(run.reason or "", ""), (*inspect, f"worktrain {action}"))
+
+
+@dataclass(frozen=True, slots=True)
+class HeldUp:
+    """A run that cannot continue until a parked one does, and how to get that one going."""
+
+    run_id: str
+    parked_id: str
+    advice: Advice
+
+
+def held_up(db: Db, run: Run) -> HeldUp | None:
+    """Name the parked run that this one waits behind, if there is one."""
+    if not (parked := lanes.parked_ahead(db, run)):
+        return None
+    short, why = parked.id[:8], advise(parked, runs.family(db, parked)[1:])
+    assert why  # a parked run always has advice
+    cause = f"It waits behind run {short}, which is parked. {why.cause}"
+    return HeldUp(
+        run.id, parked.id, Advice(cause, "", (*why.commands, f"worktrain session kill {short}"))
+    )
+
+
+def all_held_up(db: Db, listed: Iterable[Run]) -> list[HeldUp]:
+    """Select the root runs that wait behind a parked one."""
+    waiting = (run for run in listed if not (run.parent_id or run.ready))
+    return [held for run in waiting if (held := held_up(db, run))]
+
+
+@dataclass(frozen=True, slots=True)
+class BackupReport:
+    """The backup of a run that works in place, and what was lost of it."""
+
+    ref: str
+    commit: str
+    lost: tuple[str, ...] | None  # None until it has been compared, or if that failed
+    advice: Advice | None
+
+
+def backup_report(db: Db, root_id: str) -> BackupReport | None:
+    if not (backup := backups.get(db, root_id)):
+        return None
+    loss = backups.loss(db, root_id)
+    lost = loss.files if loss and not loss.problem else None
+    return BackupReport(
+        backup.ref, backup.commit, lost, advise_on_loss(root_id, backup, loss or Loss())
+    )
+
+
+def advise_on_loss(run_id: str, backup: Backup, loss: Loss) -> Advice | None:
+    """Say which of the user's uncommitted files were lost, and how to restore them."""
+    work = f"Your uncommitted work in {one_line(backup.top)}"
+    if loss.problem:
+        cause = f"{work} could not be compared with its backup: {loss.problem}."
+    elif loss.files:
+        cause = f"{work} was changed or removed during the run: {some_of(loss.files)}."
+    else:
+        return None
+    fix = f"It was saved as {backup.ref}. To put it back, over what those files hold now:"
+    return Advice(cause, fix, (f"worktrain session restore {run_id[:8]}",))
 
 
 def with_next_step(run: Run) -> str:

@@ -8,7 +8,7 @@ from workrail_actors.clock import iso_time
 from workrail_actors.text import camel_case
 
 # Fields that only the Router needs.
-_PRIVATE = frozenset({"seq", "rank", "ready", "lane"})
+_PRIVATE = frozenset({"seq", "rank", "ready", "aside", "lane"})
 
 
 def as_record(value: Any) -> Any:

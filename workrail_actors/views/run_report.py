@@ -11,7 +11,14 @@ from workrail_actors.store.orders import Approval
 from workrail_actors.store.progress import CheckRecord, StepRecord
 from workrail_actors.store.runs import Run
 from workrail_actors.store.transcripts import Message
-from workrail_actors.views.advice import Advice, advise
+from workrail_actors.views.advice import (
+    Advice,
+    BackupReport,
+    HeldUp,
+    advise,
+    backup_report,
+    held_up,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +33,8 @@ class RunReport:
     deliveries: tuple[Delivery, ...]
     descendants: tuple[Run, ...]  # each after its parent
     advice: Advice | None
+    held_up: HeldUp | None
+    backup: BackupReport | None
 
 
 def report(db: Db, run: Run) -> RunReport:
@@ -44,6 +53,8 @@ def report(db: Db, run: Run) -> RunReport:
         tuple(deliveries.of_run(db, run.id)),
         descendants,
         advise(run, descendants),
+        held_up(db, run),
+        backup_report(db, run.root_id),
     )
 
 

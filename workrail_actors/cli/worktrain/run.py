@@ -12,9 +12,11 @@ import click
 from rich.console import Console
 from rich.text import Text
 
+from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import counted
 from workrail_actors.cli.worktrain.daemon_client import give_order, queue_run, serving_daemon
 from workrail_actors.cli.worktrain.options import FOLDER
+from workrail_actors.cli.worktrain.restore import await_loss
 from workrail_actors.clock import utc_day
 from workrail_actors.domain.orders import Kill
 from workrail_actors.errors import UserError
@@ -66,11 +68,12 @@ def run(workflow: str, goal: str, workspace: Path) -> None:
             raise UserError(message)
 
     try:
-        ended = watch(settings, run_id, console, check_daemon)
+        succeeded = watch(settings, run_id, console, check_daemon).state is RunState.SUCCESS
     except KeyboardInterrupt:
         console.print(give_order(settings, run_id, Kill()))
-        sys.exit(1)
-    sys.exit(0 if ended.state is RunState.SUCCESS else 1)
+        succeeded = False
+    await_loss(settings, run_id, check_daemon)
+    sys.exit(0 if succeeded else 1)
 
 
 def _in_process(
@@ -78,6 +81,7 @@ def _in_process(
 ) -> bool:
     from workrail_actors.daemon import Daemon
     from workrail_actors.llm.models import require_credentials
+    from workrail_actors.service.backups import compare_ended
     from workrail_actors.service.operator_orders import dispatch
     from workrail_actors.signals import SignalQueue
 
@@ -107,6 +111,8 @@ def _in_process(
             if not keep:  # otherwise the next daemon would unexpectedly resume it
                 killed = Ended(RunState.KILLED, "killed", "`worktrain run` stopped.")
                 daemon.service.end(run_id, killed)
+                # There is no Janitor in this process to do the comparison.
+                await_loss(settings, run_id, lambda: compare_ended(daemon.service, Cancel()))
 
 
 def watch(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from workrail_actors.cli.output import Screen, counted, short_path
+from workrail_actors.cli.worktrain.restore import show_loss
 from workrail_actors.clock import span
 from workrail_actors.events.format import BAD, GOOD, Cell
 from workrail_actors.store.progress import CheckRecord, last_notes
@@ -75,7 +76,8 @@ def show_report(screen: Screen, report: RunReport) -> None:
     if notes and run.ended_at:
         screen.heading("The agent's last notes")
         screen.prose(head_and_tail(notes, _TEXT_LENGTH))
-    if advice := report.advice:
+    show_loss(screen, report.backup)
+    if advice := report.held_up.advice if report.held_up else report.advice:
         screen.heading("Cause")
         screen.prose(advice.cause)
         if advice.commands:

@@ -10,6 +10,7 @@ from workrail_actors.cli.worktrain.daemon_client import give_order
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.logs import event_reader
 from workrail_actors.cli.worktrain.options import RUN_ID, TEXT, config_option, json_option
+from workrail_actors.cli.worktrain.restore import restore
 from workrail_actors.cli.worktrain.run_output import show_list, state_of
 from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Resume, Retry
 from workrail_actors.events.format import replay_line
@@ -29,6 +30,9 @@ def session() -> None:
 
     An ID may be shortened to any unique prefix.
     """
+
+
+session.add_command(restore)
 
 
 @session.command("list")

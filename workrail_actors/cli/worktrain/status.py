@@ -23,7 +23,7 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import one_line
 from workrail_actors.views import overview, run_list, run_report
-from workrail_actors.views.advice import Advice, advise
+from workrail_actors.views.advice import Advice, HeldUp, advise, all_held_up
 from workrail_actors.views.overview import OUTCOMES, Day, PollStatus, Queue
 from workrail_actors.views.run_list import RunFilter
 
@@ -85,6 +85,7 @@ class SystemStatus:
     max_daily_cost_usd: float
     unread_messages: int
     runs: list[Run]  # unfinished ones, then the latest; each with its descendants after it
+    held_up: list[HeldUp]  # those of `runs` that wait behind a parked run
 
 
 def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
@@ -93,7 +94,7 @@ def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
     with read_database(settings) as db:
         polls, counts, queue = overview.polls(db), overview.counts(db), overview.queue(db, now)
         [today], listed = overview.by_day(db, now, 1), _runs_to_list(db)
-        unread = overview.unread_messages(db)
+        unread, held_up = overview.unread_messages(db), all_held_up(db, listed)
     tree, problems, triggers = [], [], None
     if daemon and "port" in daemon:
         try:
@@ -114,7 +115,7 @@ def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
         problems += file_problems
     cap = settings.max_daily_cost_usd
     return SystemStatus(
-        daemon, tree, file, triggers, problems, counts, queue, today, cap, unread, listed
+        daemon, tree, file, triggers, problems, counts, queue, today, cap, unread, listed, held_up
     )
 
 
@@ -236,3 +237,10 @@ def _show_runs(screen: Screen, system: SystemStatus) -> None:
         screen.line()
         screen.prose(f"{', '.join(ids)}: {advice.cause}", ("‖ ", "yellow"))
         screen.commands(advice.commands, indent=4)
+    behind: dict[str, list[str]] = {}
+    for held in system.held_up:
+        behind.setdefault(held.parked_id[:8], []).append(held.run_id[:8])
+    for parked, ids in behind.items():
+        screen.line()
+        text = f"{', '.join(ids)}: Waiting behind run {parked}, which is parked."
+        screen.prose(text, ("‖ ", "yellow"))

@@ -15,6 +15,7 @@ from workrail_actors.service.run_service import session_name
 from workrail_actors.store import runs, trigger_state, usage_totals
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.views import overview, run_list
+from workrail_actors.views.advice import all_held_up
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.api import RunQuery
 from workrail_actors.web.auth import SignIn, errors_as_refusals
@@ -38,8 +39,10 @@ def runs_page(ctx: WebContext, request: Request) -> Page:
     named = {trigger.workflow_id for trigger in config.triggers.values()}
     with ctx.store.reading() as db:
         found, total = run_list.all_runs(db, query.run_filter, query.limit, query.offset)
+        held_up = all_held_up(db, (run for run in found if isinstance(run, Run)))
         values = {
             "query": query,
+            "behind": {held.run_id: held.parked_id for held in held_up},
             "total": total,
             "families": [runs.family(db, r) if isinstance(r, Run) else [r] for r in found],
             "counts": overview.counts(db),
