@@ -109,6 +109,20 @@ def test_worktrain_run_prints_what_was_lost(site, model, on_daemon, interrupted)
     assert restores(site, output)
 
 
+def test_work_done_while_a_run_waits_for_its_first_reply_is_saved_too(site):
+    (site.workspace / "notes.txt").unlink()
+    site.start()
+    run_id = site.submit("Tidy", hold := Hold(), bash(WIPE))
+    hold.wait_until_reached()
+    site.stop()
+    (site.workspace / "notes.txt").write_text(MINE["notes.txt"])
+
+    site.start()
+
+    site.ended(run_id)
+    assert restores(site, messages(site)[0])
+
+
 def test_a_run_does_not_start_without_its_backup(site, model):
     git(site.workspace, "update-ref", "refs/worktrain/before", "HEAD")  # in the way of the folder
     site.trigger(branchStrategy="none", setup=WIPE)

@@ -6,7 +6,7 @@ from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.prompt import untrusted
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
-from workrail_actors.store import backups
+from workrail_actors.store import backups, transcripts
 from workrail_actors.store.database import retry_write
 from workrail_actors.store.runs import Run
 from workrail_actors.text import some_of
@@ -16,12 +16,15 @@ from workrail_actors.workspace.sandbox.bounds import real
 
 def back_up(run: Run, request: Request, ctx: AgentContext) -> None:
     """Make the backup, if this is the start of a root run in place. Raises UserError."""
-    in_place = request.settings.strategy(request.origin) == "none"
-    if not in_place or run.parent_id or run.started_at is not None:
+    if request.settings.strategy(request.origin) != "none" or run.parent_id:
         return
     with ctx.store.reading() as db:
-        if backups.get(db, run.id):
-            return
+        earlier, state = backups.get(db, run.id), transcripts.loop_state(db, run.id)
+    # A run can be parked for hours before its first reply, as at the daily cap, while the user
+    # works on. It has changed nothing yet, so its backup is made again.
+    has_only_waited = state.conversation and not (run.turns or request.settings.setup)
+    if (earlier or run.started_at is not None) and not has_only_waited:
+        return
     workspace, settings = real(request.settings.workspace_path), ctx.settings
     # The run can read the repository's objects, so the daemon's secrets must stay out of them.
     hidden = [real(settings.home), real(settings.data_dir)]
@@ -29,14 +32,16 @@ def back_up(run: Run, request: Request, ctx: AgentContext) -> None:
     with ctx.waiting():
         try:
             saved = backup.save(workspace, ref, hidden, settings, ctx.cancel)
+            if earlier and not saved:
+                backup.drop(earlier, settings, ctx.cancel)
         except (UserError, OSError) as error:
             raise UserError(
                 f"The uncommitted work in {workspace} cannot be backed up, so the run did not "
                 f"start: {error}. Fix that, or have git ignore the file, and retry."
             ) from error
-        if saved:
-            add = partial(backups.add, run_id=run.id, backup=saved)
-            retry_write(partial(ctx.store.write, add), ctx.cancel.wait)
+        if saved or earlier:
+            put = partial(backups.put, run_id=run.id, backup=saved)
+            retry_write(partial(ctx.store.write, put), ctx.cancel.wait)
 
 
 def whose_work(run: Run, ctx: AgentContext) -> str:

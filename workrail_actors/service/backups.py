@@ -54,4 +54,4 @@ def drop_old(service: RunService, ended_before: float, cancel: Cancel) -> None:
     for run_id, saved in old.items():
         with suppress(UserError):  # such as a locked ref: the next pass tries again
             backup.drop(saved, service.config.settings, cancel)
-            service.store.write(partial(backups.remove, run_id=run_id))
+            service.store.write(partial(backups.put, run_id=run_id, backup=None))

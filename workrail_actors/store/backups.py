@@ -8,9 +8,12 @@ from workrail_actors.domain.backup import Backup, Loss
 from workrail_actors.store.database import Db
 
 
-def add(db: Db, run_id: str, backup: Backup) -> None:
-    body = json.dumps(asdict(backup))
-    db.execute("INSERT INTO backups (run_id, body) VALUES (?, ?)", [run_id, body])
+def put(db: Db, run_id: str, backup: Backup | None) -> None:
+    """Store, replace or, with None, remove the run's backup."""
+    db.execute("DELETE FROM backups WHERE run_id = ?", [run_id])
+    if backup:
+        body = json.dumps(asdict(backup))
+        db.execute("INSERT INTO backups (run_id, body) VALUES (?, ?)", [run_id, body])
 
 
 def get(db: Db, run_id: str) -> Backup | None:
@@ -43,10 +46,6 @@ def past_retention(db: Db, ended_before: float) -> dict[str, Backup]:
     query = """SELECT run_id, body FROM backups CROSS JOIN runs ON runs.id = run_id
                WHERE loss IS NOT NULL AND NOT keep AND ended_at < ?"""
     return {run_id: Backup(**_fields(body)) for run_id, body in db.execute(query, [ended_before])}
-
-
-def remove(db: Db, run_id: str) -> None:
-    db.execute("DELETE FROM backups WHERE run_id = ?", [run_id])
 
 
 def _fields(body: str) -> dict[str, Any]:

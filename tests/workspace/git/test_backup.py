@@ -151,6 +151,17 @@ def test_only_work_below_the_workspace_that_is_neither_ignored_nor_hidden_is_sav
     assert survives(top / "web", lambda web: (web / "page").unlink()) == ["web/page"]
 
 
+@pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none", "--shared"])
+def test_a_sparse_clone_that_lacks_objects(tmp_path, option):
+    origin = repository(tmp_path / "origin", **{"app.py": "old\n", "left/out": "old\n"})
+    git(origin, "commit", "-qm", "More", "--allow-empty")
+    git(origin, "config", "uploadpack.allowFilter", "true")
+    source = origin if option == "--shared" else origin.as_uri()
+    git(tmp_path, "clone", "-q", "--sparse", option, source, top := tmp_path.resolve() / "clone")
+    put(top / "app.py", "mine\n")
+    assert survives(top) == ["app.py"]
+
+
 def test_a_linked_worktree(top):
     git(top, "worktree", "add", "-q", linked := top.with_name("linked"))
     git(linked, "add", put(linked / "app.py", "mine\n"))

@@ -35,7 +35,10 @@ def restore(prefix: str) -> None:
             "uncommitted work, and is dropped after retentionDays if nothing was lost."
         )
     if not loss:
-        raise UserError(f"Run {run_id[:8]} may still be working. Wait for its end, or kill it.")
+        raise UserError(
+            f"Run {run_id[:8]} may still be working. The daemon finds what was lost once it has "
+            "ended: wait for that, or kill the run, and check that the daemon is running."
+        )
     names = saved.files if loss.problem else loss.files
     try:
         backup.restore(saved, names, settings)
