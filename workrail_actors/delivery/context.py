@@ -14,8 +14,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.base import ForgeWriter
-from workrail_actors.forges.github import GitHubWriter
-from workrail_actors.forges.gitlab import GitLabWriter
+from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.git import Git
 from workrail_actors.http import HttpClient
 from workrail_actors.masking import Masker
@@ -153,5 +152,5 @@ class DeliveryClients(ExitStack):
         origin = ctx.request.origin
         if origin and origin.repository_id != forge.repository.id:
             raise UserError(f"The trigger's source is no longer {origin.repository}. Restore it.")
-        writer = GitHubWriter if forge.forge == "github" else GitLabWriter
+        writer = DRIVERS[forge.forge].writer
         return writer(forge, ctx.run.id, target.login if use_delivery_token else None)

@@ -2,6 +2,7 @@
 
 from workrail_actors.delivery import text
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
+from workrail_actors.domain.forges import FORGES
 from workrail_actors.domain.items import item_name
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
@@ -40,8 +41,7 @@ def deliver_code(
         clone.push(remote, commit, branch)
     pull = pull or _open_pull(ctx, writer, branch, checkout.base_branch)
     forge = writer.connection.forge
-    noun = "pull request" if forge == "github" else "merge request"
-    name = f"{noun} {item_name(forge, 'pull', pull.number)}"
+    name = f"{FORGES[forge].pull_noun} {item_name(forge, 'pull', pull.number)}"
     return Receipt(name if pull.ours else f"commit {commit[:8]} on {name}", pull.url)
 
 

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import pydantic
 
 from workrail_actors.domain.fields import ConfigBlock, Secret, Url, YamlFlag, YamlText
-from workrail_actors.domain.items import ForgeName, Origin
+from workrail_actors.domain.forges import FORGES, ForgeName
+from workrail_actors.domain.items import Origin
 
 Strategy = Literal["none", "worktree", "read-only"]
 ConfiguredKind = Literal[
@@ -137,8 +138,10 @@ class DeliverySettings(ConfigBlock):
         if "issues" in provider:
             for kind in (kind for kind in kinds if kind in _ON_PULLS):
                 yield "delivery", f"{kind} cannot be posted on an issue. Write kind: comment."
-        if provider == "gitlab_poll" and "github_draft_review" in kinds:
-            yield "delivery", "GitLab does not support github_draft_review. Write kind: review."
+        forge = next((one for one in FORGES.values() if one.pulls_provider == provider), None)
+        if forge and not forge.has_draft_reviews and "github_draft_review" in kinds:
+            problem = f"{forge.title} does not support github_draft_review."
+            yield "delivery", f"{problem} Write kind: review."
 
 
 def item_number(origin: Origin | None, context: Mapping[str, Any]) -> int | None:

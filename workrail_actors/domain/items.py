@@ -7,7 +7,8 @@ from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
-ForgeName = Literal["github", "gitlab"]
+from workrail_actors.domain.forges import FORGES, ForgeName
+
 # A merge request is a "pull" too.
 ItemKind = Literal["issue", "pull"]
 
@@ -42,13 +43,12 @@ class Origin(_Stored):
     @property
     def pull_ref(self) -> str:
         """The ref of a pull request's head in the base repository. It exists for forks too."""
-        folder = "pull" if self.forge == "github" else "merge-requests"
-        return f"refs/{folder}/{self.number}/head"
+        return f"{FORGES[self.forge].pull_refs}/{self.number}/head"
 
 
 def item_name(forge: ForgeName, kind: ItemKind, number: int) -> str:
     """`#12`, or `!12` for a GitLab merge request."""
-    return f"{'!' if (forge, kind) == ('gitlab', 'pull') else '#'}{number}"
+    return f"{FORGES[forge].pull_sign if kind == 'pull' else '#'}{number}"
 
 
 @dataclass(frozen=True, slots=True)

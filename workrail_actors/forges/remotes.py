@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr, ValidationError
 
 from workrail_actors.domain.delivery_settings import without_credentials
-from workrail_actors.domain.items import ForgeName
+from workrail_actors.domain.forges import FORGES, ForgeName
 from workrail_actors.errors import UserError
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.triggers.sources import ForgeAccess, GitHubAccess, GitLabAccess
@@ -52,7 +52,7 @@ def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> Forge
             "delivery.token needs the workspace to have an `origin` remote on a forge. "
             "Add one with `git remote add origin URL`."
         )
-    forge = named or next((name for name in ("github", "gitlab") if name in host), None)
+    forge = named or next((name for name in FORGES if name in host), None)
     if not forge:
         raise UserError(f"{host} may be GitHub or GitLab. Say which, as in delivery.forge: gitlab.")
     web = parts.scheme in ("http", "https")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from textwrap import indent
 from typing import Any
 
+from workrail_actors.domain.forges import FORGES, ITEM_VARIABLES
 from workrail_actors.domain.items import Comment, Item, Origin, item_name
 from workrail_actors.domain.request import Request
 from workrail_actors.forges.api import iso
@@ -49,10 +50,8 @@ def item_request(
 
 
 def _variables(item: Item, origin: Origin) -> dict[str, Any]:
-    merge_request = origin.forge == "gitlab" and item.kind == "pull"
-    prefix, number, author = (
-        ("mr", "Iid", "AuthorUsername") if merge_request else ("item", "Number", "AuthorLogin")
-    )
+    names = FORGES[origin.forge].pull_variables if item.kind == "pull" else ITEM_VARIABLES
+    prefix, number, author = names
     variables = {
         f"{prefix}Id": item.id,
         f"{prefix}{number}": item.number,

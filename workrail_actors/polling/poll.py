@@ -11,8 +11,7 @@ from workrail_actors.clock import DAY_S, Clock
 from workrail_actors.domain.items import Hint, Item, ItemKind, ItemMemory, Origin
 from workrail_actors.forges.api import iso
 from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.forges.github import GitHubReader
-from workrail_actors.forges.gitlab import GitLabReader
+from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.forges.markers import marked_run
 from workrail_actors.http import Gone, HttpError, RateLimited
 from workrail_actors.polling.activity import (
@@ -54,7 +53,7 @@ class RepositoryPoll:
         self._inherited = inherited
         self._trigger, self._source, self._triggers = trigger, source, triggers
         self._connection, self._store, self._clock = connection, store, clock
-        self.reader = (GitHubReader if source.forge == "github" else GitLabReader)(connection)
+        self.reader = DRIVERS[source.forge].reader(connection)
         self._check_quota()
         self._repository = connection.repository
         self._repository_key = f"{urlsplit(source.base_url).netloc}/{self._repository.id}"

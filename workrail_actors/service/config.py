@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from pydantic import BaseModel, SecretStr
 
 from workrail_actors.agent.prompt import default_soul_file
+from workrail_actors.domain.forges import FORGES
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings, load_settings
@@ -41,8 +42,7 @@ _SECRET_VARIABLES = (
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
     "AWS_BEARER_TOKEN_BEDROCK",
-    "GITHUB_TOKEN",
-    "GITLAB_TOKEN",
+    *(forge.token_variable for forge in FORGES.values()),
     "BITBUCKET_TOKEN",
     "GIT_TOKEN",
     "WORKFLOW_GIT_AUTH_TOKEN",

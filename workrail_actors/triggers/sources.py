@@ -10,7 +10,8 @@ import pydantic
 from cronsim import CronSim, CronSimError
 
 from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Url, Words, YamlText
-from workrail_actors.domain.items import ForgeName, ItemKind
+from workrail_actors.domain.forges import FORGES, Forge, ForgeName
+from workrail_actors.domain.items import ItemKind
 from workrail_actors.errors import UserError
 from workrail_actors.settings import read_text
 from workrail_actors.text import did_you_mean
@@ -27,7 +28,17 @@ def _check_base_url(url: str) -> str:
 _BaseUrl = Annotated[Url, pydantic.AfterValidator(_check_base_url)]
 
 
-class GitHubAccess(ConfigBlock):
+class _Access(ConfigBlock):
+    """A repository on a forge, and the credential to reach it with."""
+
+    forge: ClassVar[ForgeName]
+
+    @property
+    def description(self) -> Forge:
+        return FORGES[self.forge]
+
+
+class GitHubAccess(_Access):
     """A repository on GitHub, and either a token or an App to reach it with."""
 
     forge: ClassVar[ForgeName] = "github"
@@ -37,6 +48,10 @@ class GitHubAccess(ConfigBlock):
     token: Secret | None = None
     app_id: YamlText | None = None
     private_key: Secret | None = None
+
+    @property
+    def repository(self) -> str:
+        return self.repo
 
     @pydantic.field_validator("repo")
     @classmethod
@@ -82,7 +97,7 @@ class GitHubAccess(ConfigBlock):
         return self
 
 
-class GitLabAccess(ConfigBlock):
+class GitLabAccess(_Access):
     """A project on GitLab, and a token to reach it with."""
 
     forge: ClassVar[ForgeName] = "gitlab"
@@ -90,6 +105,10 @@ class GitLabAccess(ConfigBlock):
     project_id: YamlText
     base_url: _BaseUrl = "https://gitlab.com"
     token: Secret
+
+    @property
+    def repository(self) -> str:
+        return self.project_id
 
     @pydantic.field_validator("project_id")
     @classmethod

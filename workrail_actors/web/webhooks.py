@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from workrail_actors.domain.forges import FORGES
 from workrail_actors.events.types import TriggerSkipped
 from workrail_actors.service.run_service import RunService, poller_name
 from workrail_actors.store import intake, runs, trigger_state
@@ -26,7 +27,9 @@ from workrail_actors.web import auth
 from workrail_actors.web.api import steer_route
 from workrail_actors.web.bodies import BodyReader, Refusal, json_object, on_refusal
 
-_DELIVERY_IDS = ("x-github-delivery", "idempotency-key")
+_DELIVERY_IDS = (*(h for f in FORGES.values() for h in f.delivery_headers), "idempotency-key")
+_SIGNATURES = (*(h for f in FORGES.values() for h in f.signature_headers), "x-workrail-signature")
+_SECRETS = tuple(header for forge in FORGES.values() for header in forge.secret_headers)
 
 
 def webhook_app(service: RunService, token: str) -> Starlette:
@@ -137,26 +140,22 @@ def _record_decision(
 def _receive_from_forge(
     service: RunService, trigger: Trigger, headers: Mapping[str, str], payload: Mapping[str, Any]
 ) -> dict[str, Any] | None:
-    """Store a GitHub or GitLab webhook for a polling trigger. Return None for any other webhook.
+    """Store a forge's webhook for a polling trigger. Return None for any other webhook.
 
     Deciding whether to fire takes calls to the forge, which waits only seconds for a response. So
     the trigger's Poller decides later.
     """
-    # Headers are not signed, so recognise a forge's payload without them too.
-    sent_by = {
-        "github": "x-github-event" in headers or {"sender", "repository"} <= payload.keys(),
-        "gitlab": "x-gitlab-event" in headers or "object_kind" in payload,
-    }
-    if not isinstance(trigger.source, ForgeSource) or not any(sent_by.values()):
+    if not isinstance(trigger.source, ForgeSource):
         return None
-    from workrail_actors.forges.github import github_hint
-    from workrail_actors.forges.gitlab import gitlab_hint
+    from workrail_actors.forges.drivers import DRIVERS  # here, as it imports `requests`
 
-    if not sent_by[trigger.source.forge]:
+    driver = DRIVERS[trigger.source.forge]
+    if not driver.sent(headers, payload):
+        if not any(other.sent(headers, payload) for other in DRIVERS.values()):
+            return None
         raise Refusal(400, f"This trigger watches {trigger.source.forge}, not the sender's forge")
     try:
-        github, event = trigger.source.forge == "github", headers.get("x-github-event")
-        hint = github_hint(event, payload) if github else gitlab_hint(payload)
+        hint = driver.hint(headers, payload)
     except ValueError:
         raise Refusal(400, "The payload does not name its item") from None
     if hint is None:
@@ -167,10 +166,9 @@ def _receive_from_forge(
 
 
 def _is_signed(headers: Headers, body: bytes, secret: str) -> bool:
-    """Whether a webhook has a valid HMAC signature, or GitLab's secret token."""
+    """Whether a webhook has a valid HMAC signature, or the secret itself as GitLab sends it."""
     digest = hmac.new(secret.encode(), body, hashlib.sha256).hexdigest()
-    signatures = (headers.get(name, "") for name in ("x-workrail-signature", "x-hub-signature-256"))
-    valid = [
-        auth.header_equals(sent.removeprefix("sha256=").lower(), digest) for sent in signatures
-    ]
-    return any([*valid, auth.header_equals(headers.get("x-gitlab-token", ""), secret)])
+    signatures = (headers.get(name, "").removeprefix("sha256=").lower() for name in _SIGNATURES)
+    valid = [auth.header_equals(signature, digest) for signature in signatures]
+    valid += [auth.header_equals(headers.get(name, ""), secret) for name in _SECRETS]
+    return any(valid)

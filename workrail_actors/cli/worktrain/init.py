@@ -16,7 +16,7 @@ from workrail_actors.cli.output import Screen, short_path, warn
 from workrail_actors.cli.worktrain import init_triggers
 from workrail_actors.cli.worktrain.init_recipes import Recipe, recipe_for
 from workrail_actors.cli.worktrain.options import config_option
-from workrail_actors.domain.items import ForgeName
+from workrail_actors.domain.forges import FORGES, ForgeName
 from workrail_actors.errors import UserError
 from workrail_actors.forges.remotes import from_remote, host_of
 from workrail_actors.git import Git
@@ -30,10 +30,8 @@ from workrail_actors.yaml_files import load_yaml
 _DOTENV = """\
 # Secrets, as NAME=value. The daemon reads them here, also when it runs as a service.
 # ANTHROPIC_API_KEY=
-# GITHUB_TOKEN=
-# GITLAB_TOKEN=
-"""
-_ANSWERS: dict[str, ForgeName | None] = {"github": "github", "gitlab": "gitlab", "neither": None}
+""" + "".join(f"# {forge.token_variable}=\n" for forge in FORGES.values())
+_ANSWERS: dict[str, ForgeName | None] = {**{name: name for name in FORGES}, "neither": None}
 
 
 @click.command()
@@ -145,7 +143,7 @@ def _forge(origin: str | None, settings: Settings, ask: bool) -> init_triggers.F
     if not (origin and (host := host_of(origin))):
         return None
     named = None
-    if ask and "github" not in host and "gitlab" not in host:
+    if ask and not any(name in host for name in FORGES):
         choices = click.Choice(_ANSWERS, case_sensitive=False)
         named = _ANSWERS[_prompt(f"Which forge is {host}?", "neither", choices)]
     with suppress(UserError):
@@ -162,7 +160,7 @@ def _prompt(question: str, default: str, choices: click.Choice[str] | None = Non
 
 
 def _missing_secrets(settings: Settings, forge: init_triggers.ForgeTemplate | None) -> list[str]:
-    names = [forge.token_name] if forge and not forge.has_token else []
+    names = [forge.description.token_variable] if forge and not forge.has_token else []
     try:
         require_credentials(settings)
     except UserError:

@@ -14,7 +14,7 @@ import jinja2
 from ruamel.yaml.error import YAMLError
 
 from workrail_actors.cli.worktrain.init_recipes import Recipe
-from workrail_actors.domain.items import ForgeName
+from workrail_actors.domain.forges import Forge
 from workrail_actors.errors import UserError
 from workrail_actors.private_files import private_opener
 from workrail_actors.settings import Settings
@@ -26,10 +26,6 @@ _HEADER = """\
 # After a change: worktrain doctor, then worktrain daemon reload
 triggers:
 """
-_NAMES = {
-    "github": ("github_issues_poll", "github_prs_poll", "pull_request"),
-    "gitlab": ("gitlab_issues_poll", "gitlab_poll", "merge_request"),
-}
 _EMPTY_LIST = re.compile(r"^(\ufeff?triggers:)[ \t]*\[[ \t]*]", re.MULTILINE)
 
 
@@ -37,26 +33,16 @@ _EMPTY_LIST = re.compile(r"^(\ufeff?triggers:)[ \t]*\[[ \t]*]", re.MULTILINE)
 class ForgeTemplate:
     """What triggers.yml.jinja needs to know about the forge."""
 
-    name: ForgeName
+    description: Forge
     address: Mapping[str, str]  # keys of `source`
-    token_name: str
     has_token: bool
-    issues_provider: str
-    pulls_provider: str
-    pull_event: str
-
-    @property
-    def pull(self) -> str:
-        return self.pull_event.replace("_", " ")
 
 
 def forge_template(access: ForgeAccess, settings: Settings) -> ForgeTemplate:
     keys = {"repo", "project_id", "base_url"}
     address = access.model_dump(include=keys, exclude_defaults=True)
-    token = f"{access.forge.upper()}_TOKEN"
-    return ForgeTemplate(
-        access.forge, address, token, bool(settings.get(token)), *_NAMES[access.forge]
-    )
+    forge = access.description
+    return ForgeTemplate(forge, address, bool(settings.get(forge.token_variable)))
 
 
 def render_entries(name: str, root: Path, recipe: Recipe, forge: ForgeTemplate | None) -> str:
