@@ -5,40 +5,15 @@ import time
 from pathlib import Path
 
 import pytest
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 
+from tests.support.connections import as_app, connect
 from tests.support.forge import OPERATOR, Answer, route
 from tests.support.github import FakeGitHub
-from tests.support.gitlab import FakeGitLab
 from tests.support.waiting import eventually, tool
 from workrail_actors.cancel import Cancel, Cancelled
-from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.http import HttpClient, HttpRefused, RateLimited, TryLater
 from workrail_actors.masking import MASK, Masker
 from workrail_actors.settings import Settings
-from workrail_actors.triggers.sources import GitHubAccess
-
-
-def connect(access, masker=None, cancel=None, clock=time.time, **values):
-    settings = Settings(Path("unused"), values)
-    return ForgeConnection(access, settings, masker or Masker(), cancel or Cancel(), clock)
-
-
-@pytest.fixture(scope="module")
-def app_key():
-    return rsa.generate_private_key(65537, 2048)
-
-
-def as_app(github, key):
-    github.app_public_key = key.public_key()
-    pem = key.private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.TraditionalOpenSSL,
-        serialization.NoEncryption(),
-    )
-    keys = {"token": None, "appId": int(github.app_id), "privateKey": pem.decode()}
-    return GitHubAccess.model_validate(github.source() | keys)
 
 
 def test_a_connection_knows_its_account_and_repository(forge):
@@ -73,7 +48,7 @@ def test_an_unchanged_page_does_not_hide_a_new_one_behind_it(github):
 
 
 def test_a_write_to_a_renamed_repository_keeps_its_method_and_body():
-    class Echo(FakeGitLab):
+    class Echo(FakeGitHub):
         @route("POST", "{repo}/echo")
         def echo(self, call):
             return call.json
@@ -151,9 +126,9 @@ def test_a_spent_quota_lasts_until_its_reset_even_if_the_clocks_differ(github):
     assert caught.value.until == pytest.approx(github.reset - 600, abs=60)
 
 
-def test_an_apps_token_is_renewed_before_it_expires_and_when_it_is_revoked(github, app_key):
+def test_an_apps_token_is_renewed_before_it_expires_and_when_it_is_revoked(github):
     masker = Masker()
-    link = connect(as_app(github, app_key), masker, clock=github.now)
+    link = connect(as_app(github), masker, clock=github.now)
     tokens = [link.token(), link.token()]
     github.skew += 3300
     tokens.append(link.token())
@@ -166,11 +141,11 @@ def test_an_apps_token_is_renewed_before_it_expires_and_when_it_is_revoked(githu
     assert link.login == github.app_login
 
 
-def test_an_app_that_is_not_installed_is_not_taken_for_a_missing_item(github, app_key):
+def test_an_app_that_is_not_installed_is_not_taken_for_a_missing_item(github):
     github.fail("GET", "/installation", Answer(404, {"message": "Not Found"}))
 
     with pytest.raises(TryLater, match="Install the App on acme/shop"):
-        connect(as_app(github, app_key)).api.get("/user")
+        connect(as_app(github)).api.get("/user")
 
 
 def test_a_forge_that_hangs_is_given_up_on_or_cancelled(github):

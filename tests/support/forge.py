@@ -139,6 +139,7 @@ class FakeForge:
         self.token = "dummy-forge-token"
         self.tokens = {self.token: OPERATOR}
         self.writers = {MAINTAINER, OPERATOR}
+        self.scopes = None  # of the token, where the forge shows them
         self.items = []
         self.calls = []
         self.faults = []
@@ -340,7 +341,9 @@ class FakeForge:
                 if repository in self.old_names:
                     query = f"?{urlencode(call.query)}" if call.query else ""
                     location = {"Location": self.url + self.by_id(call.path) + query}
-                    return Answer(301 if method == "GET" else 307, {"message": "Moved"}, location)
+                    if method != "GET":
+                        return self.moved_write(location)
+                    return Answer(301, {"message": "Moved"}, location)
                 if repository not in (self.name, str(self.repository_id)):
                     break
             try:

@@ -5,6 +5,7 @@ import hmac
 import json
 import re
 import uuid
+from types import MappingProxyType
 from urllib.parse import urlencode
 
 import jwt
@@ -21,6 +22,9 @@ class FakeGitHub(GitHubShapes, FakeForge):
     app_id = "77"
     app_login = "acme-agent[bot]"
     app_public_key = None  # set it to install the App
+    app_permissions = MappingProxyType(
+        dict.fromkeys(["contents", "issues", "pull_requests"], "write")
+    )
 
     @property
     def api_url(self):
@@ -55,6 +59,9 @@ class FakeGitHub(GitHubShapes, FakeForge):
 
     def by_id(self, path):
         return re.sub("/repos/[^/]+/[^/]+", f"/repositories/{self.repository_id}", path)
+
+    def moved_write(self, location):
+        return Answer(307, {"message": "Moved"}, location)
 
     def authenticate(self, call):
         token = call.headers.get("Authorization", "").removeprefix("Bearer ")
@@ -103,11 +110,15 @@ class FakeGitHub(GitHubShapes, FakeForge):
     def grant_token(self, call):
         token = f"dummy-installation-token-{next(self.ids)}"
         self.tokens[token] = self.app_login
-        return Answer(201, {"token": token, "expires_at": iso(self.now() + 3600)})
+        grant = {"token": token, "expires_at": iso(self.now() + 3600)}
+        return Answer(201, grant | {"permissions": dict(self.app_permissions)})
 
     @route("GET", "{repo}")
     def get_repository(self, call):
-        return self.repository_json()
+        """`permissions` is the account's role. It ignores the token's limits, and any App."""
+        role = {"admin": False, "push": call.user in self.writers, "pull": True}
+        scopes = {} if self.scopes is None else {"X-OAuth-Scopes": ", ".join(self.scopes)}
+        return Answer(200, self.repository_json() | {"permissions": role}, scopes)
 
     @route("GET", "{repo}/collaborators/([^/]+)/permission")
     def get_permission(self, call, login):

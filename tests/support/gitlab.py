@@ -75,6 +75,9 @@ class FakeGitLab(FakeForge):
     def by_id(self, path):
         return re.sub("/projects/[^/]+", f"/projects/{self.repository_id}", path)
 
+    def moved_write(self, location):
+        return Answer(405, {"message": "Non GET methods are not allowed for moved projects"})
+
     def authenticate(self, call):
         return self.tokens.get(call.headers.get("PRIVATE-TOKEN"))
 
@@ -141,6 +144,15 @@ class FakeGitLab(FakeForge):
     @route("GET", "/user")
     def get_user(self, call):
         return self.user_json(call.user)
+
+    @route("GET", "/users")
+    def list_users(self, call):
+        known = {*self.writers, *self.user_ids}
+        return [self.user_json(login) for login in known if login == call.query["username"].lower()]
+
+    @route("GET", "/personal_access_tokens/self")
+    def get_token(self, call):
+        return {"id": 1, "active": True, "scopes": ["api"] if self.scopes is None else self.scopes}
 
     @route("GET", "{repo}")
     def get_project(self, call):

@@ -62,12 +62,36 @@ def _invalid(message):
 
 class WritableGitHub(Writable, FakeGitHub):
     pull_ref = "refs/pull/{}/head"
+    has_drafts = True
 
     @route("POST", "{repo}/pulls")
     def create_pull(self, call):
         fields = [call.json[key] for key in ("head", "base", "title", "body")]
-        pull = self.open_from(call, *fields)
-        return Answer(201, self.pull_json(pull)) if pull else _invalid("It already exists")
+        if call.json.get("draft") and not self.has_drafts:
+            return _invalid("Draft pull requests are not supported in this repository.")
+        if not (pull := self.open_from(call, *fields)):
+            return _invalid("It already exists")
+        pull.draft = call.json.get("draft", False)
+        return Answer(201, self.pull_json(pull))
+
+    @route("POST", r"{repo}/issues/(\d+)/labels")
+    def add_labels(self, call, number):
+        item, names = self.find(number), call.json["labels"]
+        if any(len(name) > 50 for name in names):
+            return _invalid("name is too long (maximum is 50 characters)")
+        self.label(item, *(name for name in names if name not in item.labels), by=call.user)
+        return [self.label_json(name) for name in item.labels]
+
+    @route("POST", r"{repo}/pulls/(\d+)/requested_reviewers")
+    def add_reviewers(self, call, number):
+        pull, logins = self.find(number, pull=True), call.json.get("reviewers", [])
+        if pull.author in logins:
+            return _invalid("Review cannot be requested from pull request author.")
+        if not self.writers.issuperset(logins):
+            return _invalid("Reviews may only be requested from collaborators.")
+        for login in set(logins) - set(pull.reviewers):
+            self.request_review(pull, login, call.user)
+        return Answer(201, self.pull_json(pull))
 
     @route("POST", r"{repo}/issues/(\d+)/comments")
     def create_comment(self, call, number):
@@ -104,6 +128,7 @@ class WritableGitHub(Writable, FakeGitHub):
 
 class WritableGitLab(Writable, FakeGitLab):
     pull_ref = "refs/merge-requests/{}/head"
+    branch_lag = 0  # how many times a pushed branch is still unknown to the API
 
     def item_json(self, item):
         refs = {"base_sha": "b" * 40, "start_sha": "b" * 40, "head_sha": item.head}
@@ -115,11 +140,26 @@ class WritableGitLab(Writable, FakeGitLab):
 
     @route("POST", "{repo}/merge_requests")
     def create_pull(self, call):
+        if self.branch_lag:
+            self.branch_lag -= 1
+            return Answer(400, {"message": {"source_branch": ["does not exist"]}})
         keys = "source_branch", "target_branch", "title", "description"
         if not (pull := self.open_from(call, *(call.json[key] for key in keys))):
             return Answer(409, {"message": ["Another open merge request already exists"]})
+        pull.draft = pull.title.startswith("Draft:")
         self.run_quick_actions(pull, pull.body)
         return Answer(201, self.item_json(pull))
+
+    @route("PUT", r"{repo}/merge_requests/(\d+)")
+    def update_pull(self, call, number):
+        """As on GitLab, what is not accepted is dropped without an error."""
+        pull = self.find(number, pull=True)
+        names = [name for name in call.json.get("add_labels", "").split(",") if 0 < len(name) < 256]
+        self.label(pull, *(name for name in names if name not in pull.labels), by=call.user)
+        if "reviewer_ids" in call.json:
+            members = {self.user_id(login): login for login in self.writers}
+            pull.reviewers = [members[id_] for id_ in call.json["reviewer_ids"] if id_ in members]
+        return self.item_json(pull)
 
     @route("POST", f"{ITEM}/notes")
     def create_note(self, call, folder, number):

@@ -70,7 +70,7 @@ def _open_one(pulls: list[PullRequest]) -> PullRequest | None:
 def _open_pull(ctx: DeliveryContext, writer: ForgeWriter, branch: str, base: str) -> PullRequest:
     title, body = text.pull_title(ctx), text.pull_body(ctx)
     try:
-        return writer.open_pull(branch, base, title, body)
+        return writer.open_pull(branch, base, title, body, draft=False)
     except HttpRefused as error:
         # An earlier request that timed out may have created it after all.
         if error.status in (409, 422) and (pull := _open_one(writer.pulls_from(branch))):

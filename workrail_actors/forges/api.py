@@ -67,6 +67,10 @@ class ForgeApi:
     def get(self, path: str, **query: str | int) -> Any:
         return _decode(self._get(self._url(path, query)))
 
+    def header(self, path: str, name: str) -> str | None:
+        """One header of the response to a GET."""
+        return self._request("GET", self._url(path, {}), {}, None).headers.get(name)
+
     def pages(self, path: str, **query: str | int) -> Iterator[Any]:
         """Yield every entry of a paginated list, fetching each page only when it is needed."""
         query["per_page"] = PAGE_SIZE

@@ -87,6 +87,14 @@ class ForgeConnection:
         return self._login
 
     @property
+    def app_permissions(self) -> Mapping[str, str] | None:
+        """A GitHub App's permissions, such as `contents: write`. None for a plain token."""
+        if not isinstance(self._credentials, _Installation):
+            return None
+        self.token()
+        return self._credentials.permissions
+
+    @property
     @parsing_response()
     def repository(self) -> ForgeRepository:
         if not self._repository:
@@ -142,6 +150,7 @@ class _Installation(Credentials):
         self._app, self._repo, self._masker, self._clock = app, repo, masker, now
         self._token = self._slug = ""
         self._renew_at = 0.0
+        self.permissions: Mapping[str, str] = {}
 
     @property
     def login(self) -> str:
@@ -160,6 +169,7 @@ class _Installation(Credentials):
                 raise TryLater(f"{error}. Install the App on {self._repo}.", 401) from error
             self._masker.add([grant["token"]])
             self._token, self._slug = grant["token"], found["app_slug"]
+            self.permissions = grant.get("permissions") or {}
             expiry = parse_time(grant["expires_at"])
             self._renew_at = expiry - self._app.clock_skew - RENEW_EARLY_SECONDS
         return self._token

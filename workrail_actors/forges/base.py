@@ -5,16 +5,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from workrail_actors.domain.items import Item, ItemKind, Lookups, Person
 from workrail_actors.forges.api import parsing_response
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.markers import marked, marker
-from workrail_actors.http import Gone
+from workrail_actors.http import Gone, HttpError
 
 # GitHub allows 65,536 characters, and GitLab more.
 MAX_BODY_CHARS = 64_000
+TokenAction = Literal["push", "open pull requests", "comment", "change workflow files"]
 
 
 class ForgeReader(Lookups, ABC):
@@ -94,6 +95,15 @@ class InlineComment:
     in_body: str  # added to the review's body instead if the forge refuses the line
 
 
+@dataclass(frozen=True, slots=True)
+class Right:
+    """Whether a token may do one thing that a delivery needs."""
+
+    action: TokenAction
+    granted: bool | None  # None if the forge does not say
+    permission: str  # what to give the token, in the forge's words: "the `api` scope"
+
+
 class ForgeWriter(ABC):
     """Posts one run's pull request, comments and review. Methods raise HttpError.
 
@@ -112,7 +122,39 @@ class ForgeWriter(ABC):
         """The branch's pull requests, open or closed, leaving out those from forks."""
 
     @abstractmethod
-    def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest: ...
+    def open_pull(
+        self, branch: str, base: str, title: str, body: str, *, draft: bool
+    ) -> PullRequest: ...
+
+    def label_and_request_reviews(
+        self, number: int, labels: Iterable[str], reviewers: Iterable[str]
+    ) -> list[str]:
+        """Add labels and reviewers to a pull request. Returns a sentence for each that failed.
+
+        They are sent one by one, since a forge refuses a whole list for one bad name.
+        """
+        additions = [("label", name, self._add_label) for name in labels]
+        additions += [("reviewer", name, self._add_reviewer) for name in reviewers]
+        failures = []
+        for noun, name, add in additions:
+            try:
+                with parsing_response():
+                    add(number, name)
+            except HttpError as error:
+                failures.append(f"The {noun} {name} was not added: {str(error).rstrip('.')}.")
+        return failures
+
+    @abstractmethod
+    def _add_label(self, number: int, name: str) -> None:
+        """Raises HttpError unless the pull request then has the label."""
+
+    @abstractmethod
+    def _add_reviewer(self, number: int, name: str) -> None:
+        """Raises HttpError unless the user, or the `org/team`, is then asked to review."""
+
+    @abstractmethod
+    def rights(self) -> list[Right]:
+        """What the API says that the token may do. It writes nothing."""
 
     @abstractmethod
     def put_comment(self, kind: ItemKind, number: int, purpose: str, body: str) -> str:

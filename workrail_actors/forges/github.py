@@ -7,7 +7,14 @@ from urllib.parse import quote
 
 from workrail_actors.domain import items
 from workrail_actors.forges.api import parse_time, parsing_response, repository_id
-from workrail_actors.forges.base import ForgeReader, ForgeWriter, InlineComment, PullRequest
+from workrail_actors.forges.base import (
+    ForgeReader,
+    ForgeWriter,
+    InlineComment,
+    PullRequest,
+    Right,
+    TokenAction,
+)
 from workrail_actors.forges.markers import marked_run
 from workrail_actors.http import Gone, HttpRefused, TryLater
 from workrail_actors.text import one_line
@@ -18,6 +25,13 @@ _PULL_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comm
 _LAST_EDIT = """query($id: ID!) {
   node(id: $id) { ... on Comment { lastEditedAt editor { __typename login } } }
 }"""
+# For each action, the keys of an App's permissions that allow it, and the name in GitHub's form.
+_PERMISSIONS: dict[TokenAction, tuple[tuple[str, ...], str]] = {
+    "push": (("contents",), "the Contents permission (read and write)"),
+    "open pull requests": (("pull_requests",), "the Pull requests permission (read and write)"),
+    "comment": (("issues", "pull_requests"), "the Issues permission (read and write)"),
+    "change workflow files": (("workflows",), "the Workflows permission (read and write)"),
+}
 
 
 class GitHubReader(ForgeReader):
@@ -173,10 +187,53 @@ class GitHubWriter(ForgeWriter):
         return [self._pull(json) for json in found if json["head"]["ref"] == branch]
 
     @parsing_response()
-    def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
-        body = self._with_marker(body, "pull")
-        fields = {"title": title, "head": branch, "base": base, "body": body}
-        return self._pull(self._api.send("POST", f"{self._path}/pulls", fields))
+    def open_pull(
+        self, branch: str, base: str, title: str, body: str, *, draft: bool
+    ) -> PullRequest:
+        fields = {"title": title, "head": branch, "base": base, "draft": draft}
+        fields["body"] = self._with_marker(body, "pull")
+        try:
+            return self._pull(self._api.send("POST", f"{self._path}/pulls", fields))
+        except HttpRefused as error:
+            # Some plans have no drafts in private repositories.
+            if not (draft and "Draft pull requests are not supported" in str(error.body)):
+                raise
+        return self.open_pull(branch, base, f"Draft: {title}", body, draft=False)
+
+    def _add_label(self, number: int, name: str) -> None:
+        self._api.send("POST", f"{self._path}/issues/{number}/labels", {"labels": [name]})
+
+    def _add_reviewer(self, number: int, name: str) -> None:
+        team = name.partition("/")[2]
+        fields = {"team_reviewers": [team]} if team else {"reviewers": [name]}
+        pull = self._api.send("POST", f"{self._path}/pulls/{number}/requested_reviewers", fields)
+        asked = [user["login"].casefold() for user in pull["requested_reviewers"]]
+        if not team and name.casefold() not in asked:
+            raise HttpRefused("GitHub ignored the name", 422)
+
+    @parsing_response()
+    def rights(self) -> list[Right]:
+        if (granted := self.connection.app_permissions) is not None:
+            return [
+                Right(action, any(granted.get(key) == "write" for key in keys), permission)
+                for action, (keys, permission) in _PERMISSIONS.items()
+            ]
+        # `permissions` is the account's role, whatever the token is limited to. With an App's
+        # token, which has no login, it is all false.
+        repository = self._api.get(self._path)
+        if self.connection.login and repository.get("permissions", {}).get("push") is False:
+            return [Right("push", False, "an account with the Write role in the repository")]
+        # Only a classic token has scopes. A fine-grained one cannot read its own permissions.
+        if (header := self._api.header(self._path, "X-OAuth-Scopes")) is None:
+            return [Right(action, None, name) for action, (_, name) in _PERMISSIONS.items()]
+        scopes = header.replace(",", " ").split()
+        writes = "repo" in scopes or ("public_repo" in scopes and not repository["private"])
+        return [
+            Right("push", writes, "the `repo` scope"),
+            Right("open pull requests", writes, "the `repo` scope"),
+            Right("comment", writes, "the `repo` scope"),
+            Right("change workflow files", "workflow" in scopes, "the `workflow` scope"),
+        ]
 
     def _pull(self, json: Any) -> PullRequest:
         ours = self._has_marker(json.get("body"), "pull")

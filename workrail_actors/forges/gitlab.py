@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 from workrail_actors.domain.items import Change, Comment, Head, Hint, Item, ItemKind, Person
 from workrail_actors.forges.api import iso, parse_time, parsing_response, repository_id
-from workrail_actors.forges.base import ForgeReader, ForgeWriter, InlineComment, PullRequest
+from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.forges.base import ForgeReader, ForgeWriter, InlineComment, PullRequest, Right
 from workrail_actors.forges.markers import marked_run
-from workrail_actors.http import HttpRefused
+from workrail_actors.http import HttpRefused, TryLater
 
 _DEVELOPER_LEVEL = 30
 _FOLDERS = {"issue": "issues", "pull": "merge_requests"}
@@ -147,6 +148,11 @@ def _changes(note: Any) -> Iterator[Change]:
 class GitLabWriter(ForgeWriter):
     author = ("author", "username")
 
+    def __init__(self, connection: ForgeConnection, run_id: str, login: str | None) -> None:
+        super().__init__(connection, run_id, login)
+        # After a rename, GitLab redirects reads of the old path but answers writes with 405.
+        self._path = f"/projects/{connection.repository.id}"
+
     @parsing_response()
     def pulls_from(self, branch: str) -> list[PullRequest]:
         found = self._api.pages(f"{self._path}/merge_requests", source_branch=branch, state="all")
@@ -157,10 +163,52 @@ class GitLabWriter(ForgeWriter):
         ]
 
     @parsing_response()
-    def open_pull(self, branch: str, base: str, title: str, body: str) -> PullRequest:
+    def open_pull(
+        self, branch: str, base: str, title: str, body: str, *, draft: bool
+    ) -> PullRequest:
+        title = f"Draft: {title}" if draft else title  # the API has no field for it
         fields = {"source_branch": branch, "target_branch": base, "title": title}
         fields["description"] = self._with_marker(body, "pull")
-        return self._pull(self._api.send("POST", f"{self._path}/merge_requests", fields))
+        try:
+            return self._pull(self._api.send("POST", f"{self._path}/merge_requests", fields))
+        except HttpRefused as error:
+            # The API learns of a push from a background job, which can take a minute.
+            if error.status == 400 and re.search(r"source_branch\W+does not exist", str(error)):
+                raise TryLater(
+                    f"GitLab does not show the pushed branch {branch} yet", 400
+                ) from None
+            raise
+
+    def _add_label(self, number: int, name: str) -> None:
+        pull = self._api.send("PUT", f"{self._path}/merge_requests/{number}", {"add_labels": name})
+        if name not in pull["labels"]:
+            raise HttpRefused("GitLab ignored it", 400)
+
+    def _add_reviewer(self, number: int, name: str) -> None:
+        if not (users := self._api.get("/users", username=name)):
+            raise HttpRefused("GitLab has no such user", 404)
+        path, new = f"{self._path}/merge_requests/{number}", users[0]["id"]
+        # The list replaces the reviewers, and GitLab silently drops any that it does not accept.
+        ids = [user["id"] for user in self._api.get(path).get("reviewers") or ()]
+        if new not in ids:
+            pull = self._api.send("PUT", path, {"reviewer_ids": [*ids, new]})
+            if new not in (user["id"] for user in pull["reviewers"]):
+                reason = "the user cannot see the project, or the plan allows one reviewer"
+                raise HttpRefused(reason, 400)
+
+    @parsing_response()
+    def rights(self) -> list[Right]:
+        try:
+            scopes = self._api.get("/personal_access_tokens/self")["scopes"]
+        except HttpRefused:  # before GitLab 15.5, or another kind of token
+            scopes = None
+        writes = None if scopes is None else "api" in scopes
+        # The scope is not enough to push: the account's role decides too.
+        return [
+            Right("push", None, "the `api` scope and the Developer role"),
+            Right("open pull requests", writes, "the `api` scope"),
+            Right("comment", writes, "the `api` scope"),
+        ]
 
     def _pull(self, json: Any) -> PullRequest:
         ours = self._has_marker(json.get("description"), "pull")

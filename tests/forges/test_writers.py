@@ -1,0 +1,144 @@
+"""The GitHub and GitLab writers, against the rules that the real services are known to have."""
+
+import pytest
+
+from tests.support.connections import as_app, connect
+from tests.support.forge import MAINTAINER, OPERATOR, STRANGER, Answer
+from tests.support.openapi import check_calls
+from tests.support.repository import Repository
+from tests.support.writable_forges import WritableGitHub, WritableGitLab
+from workrail_actors.forges.github import GitHubWriter
+from workrail_actors.forges.gitlab import GitLabWriter
+from workrail_actors.http import TryLater
+
+
+def serving(kind, tmp_path):
+    with kind() as forge:
+        forge.repo = Repository(tmp_path, tmp_path / "clone")
+        forge.repo.push("topic", {"app.py": "new\n"})
+        yield forge
+
+
+@pytest.fixture(params=[WritableGitHub, WritableGitLab], ids=["github", "gitlab"])
+def either(request, tmp_path):
+    yield from serving(request.param, tmp_path)
+
+
+@pytest.fixture
+def hub(tmp_path):
+    yield from serving(WritableGitHub, tmp_path)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    yield from serving(WritableGitLab, tmp_path)
+
+
+def writer(forge, run_id="run1", access=None):
+    kind = GitHubWriter if isinstance(forge, WritableGitHub) else GitLabWriter
+    return kind(connect(access or forge.access()), run_id, None)
+
+
+def open_pull(posting, draft=False):
+    return posting.open_pull("topic", "main", "Say new", "Like so.", draft=draft)
+
+
+def rights(forge, access=None):
+    return {right.action: right.granted for right in writer(forge, access=access).rights()}
+
+
+@pytest.mark.parametrize("draft", [True, False])
+def test_a_pull_request_is_a_draft_only_if_asked(either, draft):
+    open_pull(writer(either), draft)
+
+    assert either.pulls[0].draft is draft
+
+
+def test_where_github_has_no_drafts_the_title_says_it(hub):
+    hub.has_drafts = False
+
+    open_pull(writer(hub), draft=True)
+
+    assert hub.pulls[0].title == "Draft: Say new"
+
+
+def test_refused_labels_and_reviewers_are_named_and_the_others_are_added(either):
+    posting, long = writer(either), "x" * 300
+    either.writers.add("wanda")
+    either.user_id(STRANGER)
+    number = open_pull(posting).number
+
+    failures = posting.label_and_request_reviews(
+        number, [long, "needs review"], [MAINTAINER, STRANGER, "nobody", "wanda"]
+    )
+
+    (pull,) = either.pulls
+    assert (pull.labels, pull.reviewers) == (["needs review"], [MAINTAINER, "wanda"])
+    assert [failure.split()[2] for failure in failures] == [long, STRANGER, "nobody"]
+
+
+def test_a_team_is_asked_to_review_as_githubs_description_says(hub):
+    posting = writer(hub)
+
+    assert not posting.label_and_request_reviews(open_pull(posting).number, ["a"], ["acme/core"])
+
+    assert hub.called("POST", "reviewers$")[0].json == {"team_reviewers": ["core"]}
+    assert {"issues/add-labels", "pulls/request-reviewers"} <= check_calls(hub)
+
+
+def test_a_branch_that_gitlab_does_not_show_yet_is_worth_a_retry(lab):
+    lab.branch_lag = 1
+
+    with pytest.raises(TryLater, match="does not show the pushed branch topic yet"):
+        open_pull(writer(lab))
+
+    assert open_pull(writer(lab)).ours
+
+
+def test_writes_reach_a_renamed_repository(either):
+    access, issue = either.access(), either.open_issue()
+    either.rename("acme/store")
+    posting = writer(either, access=access)
+
+    open_pull(posting)
+    posting.put_comment("issue", issue.number, "status", "Done.")
+
+    assert len(either.pulls) == len(issue.comments) == 1
+
+
+@pytest.mark.parametrize(
+    ("scopes", "push", "workflows"),
+    [(None, None, None), ([], False, False), (["repo"], True, False), (["workflow"], False, True)],
+)
+def test_a_github_tokens_rights_are_known_only_from_its_scopes(hub, scopes, push, workflows):
+    hub.scopes = scopes
+
+    found = rights(hub)
+
+    assert (found["push"], found["change workflow files"]) == (push, workflows)
+
+
+def test_no_scope_lets_an_account_push_that_may_only_read(hub):
+    hub.scopes = ["repo"]
+    hub.writers.remove(OPERATOR)
+
+    assert rights(hub)["push"] is False
+
+
+def test_an_apps_rights_are_its_permissions(hub):
+    hub.app_permissions = {"contents": "read", "pull_requests": "write"}
+
+    assert rights(hub, as_app(hub)) == {
+        "push": False,
+        "open pull requests": True,
+        "comment": True,
+        "change workflow files": False,
+    }
+
+
+def test_a_gitlab_token_needs_the_api_scope_if_gitlab_shows_scopes(lab):
+    lab.scopes = ["read_api", "write_repository"]
+    assert rights(lab)["open pull requests"] is False
+
+    lab.fail("GET", "/self$", Answer(404))
+    assert rights(lab)["open pull requests"] is None
