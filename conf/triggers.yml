@@ -6,7 +6,7 @@
 # A root key that starts with x- is ignored, so it can hold settings that triggers share.
 x-shop: &shop
   workspacePath: ~/src/shop
-  # Each run has a worktree of its own, so your checkout is never touched.
+  # Each run has a clone of its own, so your checkout is never touched.
   branchStrategy: worktree
   # Runs before the agent, with network access. Later commands have none.
   setup:

@@ -6,7 +6,10 @@ from hypothesis import settings
 from tests.support.github import FakeGitHub
 from tests.support.gitlab import FakeGitLab
 from tests.support.model import Model
+from tests.support.sandboxes import BACKENDS, backend
+from tests.support.shop import Shop
 from tests.support.site import Site
+from tests.support.writable_forges import WritableGitHub, WritableGitLab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -42,3 +45,32 @@ def forge(request):
     """A test for one forge alone says so with `parametrize("forge", [NAME], indirect=True)`."""
     with FORGES[request.param]() as forge:
         yield forge
+
+
+@pytest.fixture(params=[WritableGitHub, WritableGitLab], ids=["github", "gitlab"])
+def either(request, site):
+    """A shop on each forge in turn."""
+    return Shop(site, site.cleanup.enter_context(request.param()))
+
+
+@pytest.fixture
+def hub(site):
+    return Shop(site, site.cleanup.enter_context(WritableGitHub()))
+
+
+@pytest.fixture
+def lab(site):
+    return Shop(site, site.cleanup.enter_context(WritableGitLab()))
+
+
+@pytest.fixture
+def shop(site):
+    """With a remote, and no forge."""
+    return Shop(site)
+
+
+@pytest.fixture(params=BACKENDS)
+def each_backend(request, site):
+    """Run the test's daemon under each sandbox in turn."""
+    backend(request.param)
+    site.env["WORKRAIL_SANDBOX"] = request.param

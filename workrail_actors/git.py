@@ -3,7 +3,9 @@
 Hooks and file monitors are always off: even the user's own may name a script that a run can change.
 """
 
+import io
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -46,6 +48,12 @@ _ENVIRONMENT = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "LC_ALL": "C",  # some of git's messages are matched
 }
+_ISOLATED_CONFIG = {"core.attributesFile": os.devnull, "core.excludesFile": os.devnull}
+_ISOLATED_ENVIRONMENT = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+}
 # Of git's own variables, we pass on only those that say how to reach a remote, or where the user's
 # config is. Others, such as the GIT_DIR of a hook that started us, would change the repository.
 _INHERITED = ("GIT_SSH", "GIT_SSL", "GIT_ASKPASS", "GIT_EXEC_PATH", "GIT_CONFIG_GLOBAL")
@@ -53,6 +61,9 @@ _CREDENTIAL_HELPER = (
     '!f() { printf "username=%s\\npassword=%s\\n" '
     '"$WORKTRAIN_GIT_USER" "$WORKTRAIN_GIT_TOKEN"; }; f'
 )
+_SCP_LIKE = re.compile(r"^(?:[^@/]+@)?([^:/]+):(?!//)/?")
+# Subdomains, for the API or for ssh on port 443, that count as the forge's own host.
+_SAME_HOST = re.compile(r"^(api|ssh|altssh|www)\.(?=git(hub|lab)\.com$|[\w-]+\.ghe\.com$)")
 
 
 class GitFailed(UserError):
@@ -96,36 +107,15 @@ class Git:
         """The system's git, for a quick question about a repository. It overrides no setting."""
         return cls(cwd, {"PATH": SYSTEM_PATH, "HOME": str(home)}, timeout_s=10)
 
-    @classmethod
-    def of(cls, checkout: Path, settings: Settings, cancel: Cancel) -> Self:
-        """For the repository of the user's checkout. Raises UserError if it is none."""
-        git = cls.for_user(checkout, settings, cancel)
-        try:
-            common = git("rev-parse", "--path-format=absolute", "--git-common-dir")
-        except GitFailed as error:
-            raise UserError(
-                f"{checkout} must be a git repository for a run to get a worktree of it: {error}. "
-                "Clone the repository there, or write branchStrategy: none."
-            ) from error
-        return git.using(GIT_COMMON_DIR=common)
+    def isolated(self, git_dir: Path) -> Self:
+        """Git in one of the daemon's own repositories, with none of the user's settings."""
+        git = replace(self, cwd=Path("/"), config=tuple((_CONFIG | _ISOLATED_CONFIG).items()))
+        kept = {name: self.environment[name] for name in ("PATH", *_ENVIRONMENT)}
+        return replace(git, environment=kept | _ISOLATED_ENVIRONMENT | {"GIT_DIR": str(git_dir)})
 
     @property
-    def common(self) -> Path:
-        return Path(self.environment["GIT_COMMON_DIR"])
-
-    def filters(self) -> set[str]:
-        """The names of the filters that the user has configured, such as `lfs`."""
-        keys = self("config", "--list", "--name-only").splitlines()
-        return {key[7:].rpartition(".")[0] for key in keys if key.startswith("filter.")}
-
-    def over(self, files: Path, index: Path) -> Self:
-        """For the files of a worktree, with an index that the agent cannot reach."""
-        off = {"clean": "", "smudge": "", "process": "", "required": "false"}
-        config = [(f"filter.{name}.{key}", off[key]) for name in self.filters() for key in off]
-        git = replace(self.configured(*config), cwd=files)
-        return git.using(
-            GIT_DIR=str(self.common), GIT_WORK_TREE=str(files), GIT_INDEX_FILE=str(index)
-        )
+    def has_lfs(self) -> bool:
+        return shutil.which("git-lfs", path=self.environment["PATH"]) is not None
 
     def using(self, **variables: str) -> Self:
         return replace(self, environment={**self.environment, **variables})
@@ -172,6 +162,35 @@ class Git:
         """Run a command that was given `-z`, and return the fields of its output."""
         return self(*arguments, stdin=stdin).split("\0")[:-1]
 
+    def commit_id(self, name: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+
+    def is_ancestor(self, commit: str, of: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", commit, of) is not None
+
+    def config_entries(self, *options: str) -> list[ConfigEntry]:
+        """The configuration that git finds by itself, in order. A bare key means true."""
+        entries = replace(self, config=()).names("config", "-z", *options, "--list")
+        return [
+            (key, value if has else "true")
+            for key, has, value in (e.partition("\n") for e in entries)
+        ]
+
+    def read_files(self, commit: str, paths: Sequence[str]) -> dict[str, bytes]:
+        """The content of those files that the commit has. Links within the commit are followed."""
+        paths = [path for path in paths if "\n" not in path]
+        request = "".join(f"{commit}:{path}\n" for path in paths)
+        answer = self("cat-file", "--batch", "--follow-symlinks", stdin=request) if paths else ""
+        stream, contents = io.BytesIO(os.fsencode(answer)), {}
+        for path in paths:
+            *kind, size = stream.readline().split()
+            if size.isdigit():
+                content = stream.read(int(size))
+                stream.readline()
+                if kind[-1] == b"blob":
+                    contents[path] = content
+        return contents
+
     def _run(
         self, arguments: Sequence[str], env: Mapping[str, str], stdin: bytes, output: IO[bytes]
     ) -> None:
@@ -199,6 +218,29 @@ class Git:
             lines = os.fsdecode(errors).splitlines()
             said = one_line(" ".join(line for line in lines if not line.startswith("hint:")))
             raise GitFailed(f"git {arguments[0]}: {said[-1000:].rstrip('.')}")
+
+
+def has_commits_in(folder: Path) -> bool:
+    """Whether the folder is the top of a repository with a commit, or a tracked folder in one."""
+    if not any(os.path.lexists(above / ".git") for above in (folder, *folder.resolve().parents)):
+        return False
+    git = Git.for_reading(folder, Path.home()).configured(("safe.directory", "*"))
+    return git.ask("cat-file", "-e", "HEAD:./") is not None
+
+
+def as_url(address: str) -> str:
+    """A remote's address as a URL, also if it is written as `user@host:path`."""
+    return _SCP_LIKE.sub(r"ssh://\1/", address)
+
+
+def host_of(address: str) -> str:
+    """The host of a remote's address; empty for a path on this machine."""
+    return _SAME_HOST.sub("", urlsplit(as_url(address)).hostname or "")
+
+
+def public_address(address: str) -> str:
+    """A remote's address without the credentials that an HTTP one may hold."""
+    return re.sub(r"^(https?://)[^/]*@", r"\1", address)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -31,6 +31,8 @@ CONFIG_KEYS = (
     "WORKRAIL_TRIGGER_PORT",
     "WORKTRAIN_NOTIFY_WEBHOOK",
 )
+# A workspace that can hold no files, and so has only the operator's workflows.
+NO_WORKSPACE = Path(os.devnull)
 DEFAULT_PORTS = {
     "WORKRAIL_TRIGGER_PORT": 3200,
     "WORKRAIL_CONSOLE_PORT": 3456,
@@ -73,6 +75,11 @@ class Settings:
     @property
     def token_file(self) -> Path:
         return self.home / "control.token"
+
+    @property
+    def scratch_dir(self) -> Path:
+        """Holds the scratch folder of each unfinished root run, named by its id."""
+        return self.home / "runs"
 
     @property
     def events_dir(self) -> Path:

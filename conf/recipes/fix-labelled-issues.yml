@@ -6,7 +6,7 @@ triggers:
   - id: fix
     provider: github_issues_poll  # GitLab: gitlab_issues_poll
     workflowId: wr.coding-task
-    workspacePath: ~/src/shop  # a clone; runs get worktrees of their own
+    workspacePath: ~/src/shop  # optional; each run gets a clone of its own
     goalTemplate: "Resolve issue #{{$.number}}: {{$.title}}"  # GitLab: $.iid
     setup: npm ci  # has network, and runs before the agent
     checks: npm test  # must pass, or no pull request is opened

@@ -5,7 +5,7 @@ triggers:
   - id: review
     provider: gitlab_poll
     workflowId: wr.mr-review
-    workspacePath: ~/src/shop  # a clone; each run gets its own read-only worktree
+    workspacePath: ~/src/shop  # optional; each run gets a clone of its own
     goalTemplate: "Review merge request !{{$.iid}}: {{$.title}}"
     concurrencyMode: parallel  # one merge request still has one run at a time
     delivery:

@@ -5,7 +5,7 @@ triggers:
   - id: review
     provider: github_prs_poll
     workflowId: wr.mr-review
-    workspacePath: ~/src/shop  # a clone; each run gets its own read-only worktree
+    workspacePath: ~/src/shop  # optional; each run gets a clone of its own
     goalTemplate: "Review pull request #{{$.number}}: {{$.title}}"
     concurrencyMode: parallel  # one pull request still has one run at a time
     delivery:

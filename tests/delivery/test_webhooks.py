@@ -55,6 +55,7 @@ def test_a_callback_is_signed_and_repeated_under_one_id_until_it_is_taken(shop, 
     first, second = receiver.calls
     assert first.json == second.json
     assert second.json == {
+        "sessionWorkspacePath": str(site.state / "worktrees" / run_id),
         "_tag": "success",
         "workflowId": "one-step",
         "stopReason": "end_turn",

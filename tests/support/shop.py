@@ -3,9 +3,9 @@
 import json
 
 from tests.support.model import advance
-from tests.support.repository import Repository
+from tests.support.repository import Repository, git
 from tests.support.waiting import eventually
-from workrail_actors.store import checkouts, deliveries
+from workrail_actors.store import clones, deliveries
 
 HANDOFF = {
     "commitType": "fix",
@@ -20,6 +20,12 @@ HANDOFF = {
 def hand_off(**changes):
     """A move that submits the step with a handoff: the commit's and pull request's wording."""
     return advance(f"Mended.\n\n```json\n{json.dumps(HANDOFF | changes)}\n```")
+
+
+def committed(site, run_id):
+    """The changes of the commit that a run left in the user's checkout."""
+    branch = f"worktrain/{run_id}"
+    return git(site.workspace, "show", "--name-status", "--format=", branch).splitlines()
 
 
 def verdict(*findings, summary="It mostly works."):
@@ -84,7 +90,7 @@ class Shop:
         return {one.kind: one for one in self.site.query(deliveries.of_run, run_id)}
 
     def checkout(self, run_id):
-        return self.site.query(checkouts.get, run_id)
+        return self.site.query(clones.get, run_id)
 
     def settled(self, run_id):
         """Wait until the run has ended and no delivery is pending, and return the run."""

@@ -213,7 +213,7 @@ class Machine:
 def read_the_change(request):
     """A move that prints the proposed file and the diff, and then tries to write."""
     diff = next(word for word in said(request).split() if word.endswith("change.diff"))
-    return bash(f"cat app.py {diff}; touch app.py 2>/dev/null || echo read-only")
+    return bash(f"cat app.py {diff}; touch app.py && echo writable")
 
 
 def check_pull_requests(machine):
@@ -249,7 +249,7 @@ def check_worktree_run(machine):
 
 def check_review(machine):
     seen = results(machine.model.last("review"))[-1]["content"]
-    assert (seen.split()[0], seen.split()[-1]) == ("proposed", "read-only")
+    assert (seen.split()[0], seen.split()[-1]) == ("proposed", "writable")
     assert "-old\n+proposed" in seen
     pull = machine.items["review"]
     assert len(machine.forge.posts(pull, "review")) == 1

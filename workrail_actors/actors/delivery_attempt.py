@@ -16,7 +16,7 @@ from workrail_actors.store.database import Db, StoreUnavailable, retry_write
 from workrail_actors.store.deliveries import Delivery, DeliveryKind
 from workrail_actors.store.runs import Run
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
-from workrail_actors.workspace.git.clone import Unreachable
+from workrail_actors.workspace.git.upstream import Unreachable
 
 # The operator is told at this attempt, after about a minute of failures.
 _NOTIFY_AT_ATTEMPT = 6

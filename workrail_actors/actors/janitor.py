@@ -1,25 +1,27 @@
 """The Janitor: removes finished runs' scratch folders, and whatever is older than retentionDays."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from workrail_actors.agent.run_workspace import scratch_folders
 from workrail_actors.cancel import Cancelled
 from workrail_actors.clock import DAY_S, utc_day
 from workrail_actors.errors import UserError
 from workrail_actors.events.files import day_file, logged_days
 from workrail_actors.git import Git
+from workrail_actors.private_files import remove_path
+from workrail_actors.repositories import pruning
+from workrail_actors.repositories.clones import open_clone
 from workrail_actors.service import backups
 from workrail_actors.service.run_service import RunService, session_name
-from workrail_actors.store import checkouts, deliveries, intake, runs, transcripts
-from workrail_actors.store.checkouts import Checkout, Fate
+from workrail_actors.store import clones, deliveries, intake, runs, transcripts
+from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import StoreUnavailable
-from workrail_actors.store.deliveries import Delivery, DeliveryKind
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
-from workrail_actors.workspace.git.clone import Clone
-from workrail_actors.workspace.git.worktree import Worktree, remove_folder
+from workrail_actors.workspace.git.clone import RunClone
+from workrail_actors.workspace.git.mirror import collect_garbage, mirrors_folder
+from workrail_actors.workspace.locks import lock_for
 
 PRUNE_EVERY_S = 3600
 _RECHECK_S = 1
@@ -52,13 +54,14 @@ class Janitor(SupervisedActor[Wake]):
     def _remove_scratch_folders(self) -> bool:
         """Return False if one is still in use: a run ends a moment before its Session stops."""
         service = self._service
-        folders = {path.name: path for path in scratch_folders(service.config.settings).glob("*")}
+        folders = {path.name: path for path in service.config.settings.scratch_dir.glob("*")}
         with service.store.reading() as db:
             finished = runs.ended_among(db, folders)
         live = {actor.name for actor in service.tree.actors()}
         unused = [run_id for run_id in finished if session_name(run_id) not in live]
         for run_id in unused:
-            remove_folder(folders[run_id])
+            self._free_space(run_id)
+            remove_path(folders[run_id])
         return unused == finished
 
     def _prune(self, before: float) -> None:
@@ -74,42 +77,42 @@ class Janitor(SupervisedActor[Wake]):
         ):
             pass
         with service.store.reading() as db:
-            old, requests = checkouts.past_retention(db, before), intake.prunable(db, before)
+            old, requests = clones.past_retention(db, before), intake.prunable(db, before)
         for start in range(0, len(requests), _RUNS_AT_A_TIME):
             self.incarnation.cancel.check()
             some = requests[start : start + _RUNS_AT_A_TIME]
             service.store.write(partial(intake.prune_payloads, run_ids=some))
         backups.drop_old(service, before, self.incarnation.cancel)
-        for checkout in old:
-            self._prune_worktree(checkout)
+        for stored in old:
+            self._prune_clone(stored)
+        if (mirrors := mirrors_folder(settings)).exists():
+            with suppress(UserError):
+                collect_garbage(self._git(), mirrors)
 
-    def _prune_worktree(self, checkout: Checkout) -> None:
+    def _free_space(self, run_id: str) -> None:
+        with self._service.store.reading() as db:
+            stored = clones.get(db, run_id)
+        if stored and not stored.fate:
+            with suppress(UserError, OSError, Cancelled), self._opened(stored) as clone:
+                pruning.free_space(clone)
+
+    def _prune_clone(self, stored: CloneRecord) -> None:
         service = self._service
         with service.store.reading() as db:
-            run, sent = runs.get(db, checkout.run_id), deliveries.of_run(db, checkout.run_id)
+            run, sent = runs.get(db, stored.run_id), deliveries.of_run(db, stored.run_id)
         try:
-            clone = Clone(
-                Git.of(Path(checkout.repository), service.config.settings, self.incarnation.cancel)
-            )
-            fate = _remove_if_delivered(Worktree(clone, checkout), sent)
-        except UserError:  # such as a repository that was moved: what cannot be compared stays
+            with self._opened(stored) as clone:
+                fate = pruning.remove_if_delivered(clone, stored, sent)
+        except (UserError, OSError):  # what cannot be compared stays
             fate = "kept"
-        service.store.write(lambda db: checkouts.set_fate(db, run.id, fate))
-        if fate == "kept" and checkout.path.exists():
-            service.notify(f"{checkout.path} is kept, as its work was never delivered.", run)
+        service.store.write(lambda db: clones.set_fate(db, run.id, fate))
+        if fate == "kept" and stored.path.exists():
+            service.notify(f"{stored.path} is kept, as it holds work that is nowhere else.", run)
 
+    @contextmanager
+    def _opened(self, stored: CloneRecord) -> Iterator[RunClone]:
+        with lock_for(stored.path).held(self.incarnation.cancel):
+            yield open_clone(stored, self._git(), self._service.store)
 
-def _remove_if_delivered(worktree: Worktree, sent: Sequence[Delivery]) -> Fate:
-    """Remove an old run's worktree, unless it holds work that exists nowhere else."""
-    checkout, clone = worktree.checkout, worktree.clone
-    if any(delivery.kind.is_result and delivery.state != "delivered" for delivery in sent):
-        return "kept"
-    writable = checkout.branch and worktree.exists
-    if writable and worktree.snapshot() != clone.tree_of(checkout.commit_id or checkout.start):
-        return "kept"
-    worktree.remove()
-    # A commit that was not pushed lives on in its branch.
-    local = any(delivery.kind is DeliveryKind.COMMIT for delivery in sent)
-    if checkout.branch and not (local and checkout.branch == worktree.local_branch):
-        clone.set_branch(worktree.local_branch, None)
-    return "removed"
+    def _git(self) -> Git:
+        return Git.for_user(Path("/"), self._service.config.settings, self.incarnation.cancel)

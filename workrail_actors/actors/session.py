@@ -15,7 +15,7 @@ from workrail_actors.store import intake, runs
 from workrail_actors.store.database import StoreUnavailable, retry_write
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
-from workrail_actors.workspace.git.clone import Unreachable
+from workrail_actors.workspace.git.upstream import Unreachable
 from workrail_actors.workspace.sandbox.probe import NoSandbox
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from workrail_actors.workspace.sandbox.bounds import real
 
 def back_up(run: Run, request: Request, ctx: AgentContext) -> None:
     """Make the backup, if this is the start of a root run in place. Raises UserError."""
-    if request.settings.strategy(request.origin) != "none" or run.parent_id:
+    if not (folder := request.in_place_folder) or run.parent_id:
         return
     with ctx.store.reading() as db:
         earlier, state = backups.get(db, run.id), transcripts.loop_state(db, run.id)
@@ -25,7 +25,7 @@ def back_up(run: Run, request: Request, ctx: AgentContext) -> None:
     has_only_waited = state.conversation and not (run.turns or request.settings.setup)
     if (earlier or run.started_at is not None) and not has_only_waited:
         return
-    workspace, settings = real(request.settings.workspace_path), ctx.settings
+    workspace, settings = real(folder), ctx.settings
     # The run can read the repository's objects, so the daemon's secrets must stay out of them.
     hidden = [real(settings.home), real(settings.data_dir)]
     ref = f"refs/worktrain/before/{run.id}"

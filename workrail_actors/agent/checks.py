@@ -5,7 +5,7 @@ from typing import Literal
 
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
-from workrail_actors.agent.run_workspace import RunWorkspace
+from workrail_actors.agent.run_workspace import RunWorkspace, SetupFailed
 from workrail_actors.events.types import SUMMARY_LENGTH, CheckCompleted
 from workrail_actors.store import progress
 from workrail_actors.store.progress import CheckRecord
@@ -20,23 +20,32 @@ class CheckRunner:
     def __init__(
         self,
         journal: Journal,
-        place: RunWorkspace,
+        run_workspace: RunWorkspace,
         ctx: AgentContext,
         seconds_left: Callable[[], float],
     ) -> None:
-        self._journal, self.place, self._ctx = journal, place, ctx
+        self._journal, self._run_workspace, self._ctx = journal, run_workspace, ctx
         self._seconds_left = seconds_left
-        self.workspace = place.sandbox.workspace
 
-    def set_up(self, commands: Sequence[str]) -> str | None:
-        """Run the setup commands that have not passed yet. Returns the first failure, if any."""
+    def set_up(self, commands: Sequence[str]) -> None:
+        """Make the workspace ready for a new run. Raises SetupFailed."""
+        if self._run_workspace.has_clone:
+            self._run_workspace.prepare(self._run_setup)
+            return
+        # In place there is no starting afresh, so after a crash no command is repeated.
         for command in commands[self._journal.state.setup_done :]:
-            if not (check := self._run("setup", command, None)).passed:
-                return _describe_failure(check)
+            self._run_setup([command])
             self._journal.update_state(setup_done=self._journal.state.setup_done + 1)
-            # Commit now: after a crash, setup must not run again on untrusted code.
             self._journal.commit()
-        return None
+
+    def restore_workspace(self) -> bool:
+        """Make the clone again if it was removed. Returns whether unsaved work was lost with it."""
+        return self._run_workspace.prepare(self._run_setup)
+
+    def _run_setup(self, commands: Sequence[str]) -> None:
+        for command in commands:
+            if not (check := self._run("setup", command, None)).passed:
+                raise SetupFailed(_describe_failure(check))
 
     def verify(
         self, step_id: str | None, verification: str | None, checks: Sequence[str]
@@ -54,11 +63,10 @@ class CheckRunner:
     ) -> CheckRecord:
         ctx, journal = self._ctx, self._journal
         began = ctx.clock.monotonic()
-        with ctx.waiting(), self.place.host_command():
-            finished = self.place.sandbox.run(
+        with ctx.waiting():
+            finished = self._run_workspace.workspace.run_command(
                 f"set -e\n{command}",  # every line of the command has to pass
-                timeout_s=max(min(TIMEOUT_S, self._seconds_left()), 1),
-                cancel=ctx.cancel,
+                max(min(TIMEOUT_S, self._seconds_left()), 1),
                 setup=source == "setup",
             )
         took_ms = int((ctx.clock.monotonic() - began) * 1000)

@@ -29,7 +29,7 @@ _SUMMARY_BUDGETS = (240_000, 60_000, 12_000)
 def begin_conversation(
     journal: Journal,
     request: Request,
-    place: RunWorkspace,
+    run_workspace: RunWorkspace,
     step_runner: StepRunner,
     ctx: AgentContext,
     *,
@@ -41,11 +41,11 @@ def begin_conversation(
         steps = progress.steps(db, journal.run.id)
         operator_messages = orders.read_messages(db, journal.run.id)
     system = prompt.system_prompt(
-        bounds=place.sandbox.describe(),
+        bounds=" ".join([run_workspace.workspace.describe(), *run_workspace.missing]),
         steps=steps,
         soul=prompt.read_soul(request.settings.soul_file or prompt.default_soul_file(ctx.settings)),
-        workspace=place.sandbox.workspace,
-        instructions=prompt.read_instructions(request.settings.workspace_path),
+        workspace=run_workspace.workspace.path,
+        instructions=run_workspace.files.instructions(),
         reference_urls=request.settings.reference_urls,
         setup=request.settings.setup,
         checks=request.settings.checks,
@@ -53,7 +53,7 @@ def begin_conversation(
     opening = prompt.first_message(
         goal=request.goal,
         context=request.context,
-        files=_write_material(request, place, journal.run.id, ctx),
+        files=_write_material(request, run_workspace, journal.run.id, ctx),
         briefing=render_briefing(step_runner.workflow, resumed=bool(steps)),
         whose_work=whose_work(journal.run, ctx),
         steps=steps,
@@ -70,7 +70,7 @@ def begin_conversation(
 
 
 def _write_material(
-    request: Request, place: RunWorkspace, run_id: str, ctx: AgentContext
+    request: Request, run_workspace: RunWorkspace, run_id: str, ctx: AgentContext
 ) -> list[Path]:
     """Save the request's attachments, and text too long for the prompt, as files to read."""
     whole = {"goal.txt": request.goal, "context.json": prompt.context_json(request.context)}
@@ -82,8 +82,10 @@ def _write_material(
         with ctx.waiting():
             references = fetch_references(urls, ctx.settings, ctx.cancel)
     return [
-        place.put_material(f"{run_id[:8]}-{name}", text)
-        for name, text in (request.material | place.material | references | too_long).items()
+        run_workspace.workspace.put_material(f"{run_id[:8]}-{name}", text)
+        for name, text in (
+            request.material | run_workspace.material | references | too_long
+        ).items()
     ]
 
 

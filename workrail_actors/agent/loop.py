@@ -9,7 +9,7 @@ from workrail_actors.agent.compaction import begin_conversation, summarise_step
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.model_calls import ModelCaller
-from workrail_actors.agent.run_workspace import RunWorkspace
+from workrail_actors.agent.run_workspace import RunWorkspace, SetupFailed
 from workrail_actors.agent.steps import StepRunner
 from workrail_actors.agent.tool_dispatch import ToolDispatcher
 from workrail_actors.domain.request import Request
@@ -40,15 +40,21 @@ class Agent:
         self._request, self._ctx = request, ctx
         self._config = request.settings.agent_config
         self._journal = journal = Journal(run, ctx)
-        self._place = place = RunWorkspace(run, request, ctx)
-        cleanup.callback(place.sandbox.disarm)
+        self._run_workspace = run_workspace = RunWorkspace(run, request, ctx)
+        cleanup.callback(run_workspace.workspace.close)
         back_up(run, request, ctx)
         self._caller = ModelCaller(journal, self._config, ctx)
         cleanup.callback(self._caller.close)
-        self._check_runner = CheckRunner(journal, place, ctx, self._caller.seconds_left)
-        self._step_runner = StepRunner(journal, request, self._check_runner, ctx)
+        self._check_runner = CheckRunner(journal, run_workspace, ctx, self._caller.seconds_left)
+        self._step_runner = StepRunner(journal, request, run_workspace, self._check_runner, ctx)
         self._dispatcher = ToolDispatcher(
-            journal, request, place.sandbox, self._step_runner, self._caller, ctx
+            journal,
+            request,
+            run_workspace.workspace,
+            self._check_runner,
+            self._step_runner,
+            self._caller,
+            ctx,
         )
         if run.started_at is None:
             now = ctx.clock.now()
@@ -57,6 +63,12 @@ class Agent:
 
     def turn(self) -> Parked | Ended | None:
         """Take one turn. Returns None while there is more to do. Raises Cancelled."""
+        try:
+            return self._turn()
+        except SetupFailed as error:
+            return Ended(RunState.ERROR, "setup_failed", str(error))
+
+    def _turn(self) -> Parked | Ended | None:
         journal = self._journal
         if not journal.state.conversation and (ended := self._set_up()):
             return ended
@@ -83,9 +95,7 @@ class Agent:
 
     def _set_up(self) -> Ended | None:
         settings = self._request.settings
-        if failure := self._check_runner.set_up(settings.setup):
-            return Ended(RunState.ERROR, "setup_failed", failure)
-        self._place.after_setup()
+        self._check_runner.set_up(settings.setup)
         if not self._step_runner.complete:
             self._begin_conversation()
             return None
@@ -109,7 +119,7 @@ class Agent:
         begin_conversation(
             self._journal,
             self._request,
-            self._place,
+            self._run_workspace,
             self._step_runner,
             self._ctx,
             model=self._model(),

@@ -11,20 +11,11 @@ from workrail_actors.private_files import private_opener
 from workrail_actors.settings import Settings, read_text
 from workrail_actors.store.progress import StepRecord
 from workrail_actors.text import head_and_tail, paragraphs
-from workrail_actors.workspace.sandbox.bounds import Access, Bounds, PathRule, real
-from workrail_actors.workspace.sandbox.files import open_file
 
 INSTRUCTIONS_LIMIT = 32 * 1024  # bytes
 INLINE_LIMIT = 16_000  # characters of goal or context; more goes into a file
 NOTES_LIMIT = 60_000
 _RECAPS, _RECAP_LENGTH = 3, 800  # the system prompt repeats the start of the latest steps' notes
-_INSTRUCTION_FILES = (
-    ".claude/CLAUDE.md",
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "AGENTS.md",
-    ".github/AGENTS.md",
-)
 
 DEFAULT_SOUL = """\
 - Work the way this codebase already does: its patterns, its names, its tools.
@@ -96,23 +87,6 @@ def read_soul(path: Path) -> str:
         with suppress(OSError), open(path, "x", encoding="utf-8", opener=private_opener) as file:
             file.write(DEFAULT_SOUL)
         return DEFAULT_SOUL
-
-
-def read_instructions(workspace: Path) -> dict[str, str]:
-    """Read the workspace's instruction files, such as AGENTS.md.
-
-    A symlink out of the workspace is not followed, as an earlier run could have planted it.
-    """
-    found: dict[str, str] = {}
-    inside = Bounds((PathRule(real(workspace), Access.READ),), network=False)
-    for name in _INSTRUCTION_FILES:
-        if not (workspace / name).exists():
-            continue
-        with suppress(OSError), open_file(inside, real(workspace / name)) as file:
-            text = file.read(INSTRUCTIONS_LIMIT + 4).decode("utf-8-sig", errors="replace")
-            if text.strip() and text not in found.values():  # one is often a link to another
-                found[name] = text
-    return found
 
 
 def untrusted(source: str, text: str) -> str:

@@ -9,6 +9,7 @@ from workrail_actors.agent.checks import CheckRunner
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.run_tools import ContinueWorkflowTool
+from workrail_actors.agent.run_workspace import RunWorkspace
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
 from workrail_actors.events.types import (
@@ -19,7 +20,7 @@ from workrail_actors.events.types import (
     StepSkipped,
     StepStarted,
 )
-from workrail_actors.store import intake, orders, progress
+from workrail_actors.store import clones, intake, orders, progress
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 from workrail_actors.text import head_and_tail
 from workrail_actors.workflows import engine
@@ -39,11 +40,16 @@ class StepRunner:
     """Holds a run's position in its workflow, and accepts, blocks or parks each submission."""
 
     def __init__(
-        self, journal: Journal, request: Request, check_runner: CheckRunner, ctx: AgentContext
+        self,
+        journal: Journal,
+        request: Request,
+        run_workspace: RunWorkspace,
+        check_runner: CheckRunner,
+        ctx: AgentContext,
     ) -> None:
         """Load the stored position, or pin and start the workflow. Raises UserError."""
         self._journal, self._request, self._ctx = journal, request, ctx
-        self._check_runner = check_runner
+        self._run_workspace, self._check_runner = run_workspace, check_runner
         with ctx.store.reading() as db:
             position = progress.position(db, journal.run.id)
             pinned = position and progress.pinned(db, position.workflow_hash)
@@ -56,7 +62,7 @@ class StepRunner:
     def _start(self) -> None:
         request, run = self._request, self._journal.run
         with self._ctx.waiting():
-            workflow = self._ctx.catalog.load(run.workflow_id, request.settings.workspace_path)
+            workflow = self._run_workspace.files.load_workflow(run.workflow_id, self._ctx.catalog)
         if workflow.runs_commands and not self._parent_has_bash():
             raise UserError(
                 f"The workflow {workflow.id} has verification commands, so an agent without Bash "
@@ -64,7 +70,7 @@ class StepRunner:
             )
         variables = (request.context if request.parent_id else {}) | {
             "goal": head_and_tail(request.goal, prompt.INLINE_LIMIT),
-            "workspacePath": str(self._check_runner.workspace),
+            "workspacePath": str(self._run_workspace.workspace.path),
             "is_autonomous": "true",
             "triggerSource": "daemon",
         }
@@ -128,20 +134,25 @@ class StepRunner:
     def _accept(
         self, moved: engine.Moved, submission: engine.Submission, call_id: str
     ) -> ToolResult | Parked:
+        run_id = self._journal.run.id
         # These commands come from the pinned workflow and the trigger, and from nowhere else.
         checks = self._request.settings.checks if moved.state.pending is None else ()
         if failure := self._check_runner.verify(self.step.id, self.step.verify_command, checks):
             # As with any other refusal, the context that was sent carries into the next attempt.
             return self._block(replace(self.state, context=moved.state.context), failure)
-        seal = None if moved.state.pending else self._check_runner.place.seal(submission.notes)
-        if isinstance(seal, Objection):
-            return self._block(replace(self.state, context=moved.state.context), seal.reason)
-        if seal:
-            self._journal.stage(seal.store)
+        last = moved.state.pending is None
+        candidate = self._run_workspace.make_candidate(submission.notes) if last else None
+        if isinstance(candidate, Objection):
+            return self._block(replace(self.state, context=moved.state.context), candidate.reason)
+        if candidate:
+            self._journal.stage(lambda db: clones.set_tree(db, run_id, candidate.tree))
+            self._journal.stage(lambda db: clones.set_diff(db, run_id, candidate.diff))
         if moved.gate and (not_approved := self._pass_gate(moved.gate, submission.notes, call_id)):
             return not_approved
-        if seal and seal.question and (not_approved := self._ask_operator(seal.question)):
+        approval = candidate.approval if candidate else None
+        if approval and (not_approved := self._ask_operator(approval)):
             return not_approved
+        self._run_workspace.checkpoint(f"After the step {self.step.id}")
         self._record(submission, accepted=True)
         if moved.state.pending:
             self._journal.announce(StepAdvanced(moved.state.pending))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from workrail_actors.agent import caps, run_tools
+from workrail_actors.agent.checks import CheckRunner
 from workrail_actors.agent.child_runs import spawn_agent
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
@@ -27,12 +28,17 @@ from workrail_actors.masking import MASK
 from workrail_actors.store.runs import Ended, Parked, RunState
 from workrail_actors.store.transcripts import ContentBlock
 from workrail_actors.text import paragraphs
-from workrail_actors.workspace.sandbox.commands import Sandbox
 from workrail_actors.workspace.tools.base import Tool, ToolFailure, ToolResult, WorkspaceTool
-from workrail_actors.workspace.tools.toolbox import WORKSPACE_TOOLS, Toolbox
+from workrail_actors.workspace.tools.toolbox import WORKSPACE_TOOLS
+from workrail_actors.workspace.workspace import Workspace
 
 COMMAND_TIMEOUT_S = 300
 _CALLED_SUMMARY_LENGTH = 80
+_RESTORED = (
+    "Not run. The workspace was removed, and the host has made it again from the last checkpoint. "
+    "It has your files as of the last accepted step or pause, as uncommitted changes. Later "
+    "changes, your own commits and ignored files are gone. See `git status`, and redo what is lost."
+)
 _INTERRUPTED = (
     "This call was interrupted because the host stopped. Its outcome is unknown: it may have done "
     "all, part or none of its work. Check what it did before you repeat it."
@@ -58,14 +64,15 @@ class ToolDispatcher:
         self,
         journal: Journal,
         request: Request,
-        sandbox: Sandbox,
+        workspace: Workspace,
+        check_runner: CheckRunner,
         step_runner: StepRunner,
         caller: ModelCaller,
         ctx: AgentContext,
     ) -> None:
         self._journal, self._request, self._ctx = journal, request, ctx
         self._step_runner, self._caller = step_runner, caller
-        self._workspace, self._toolbox = sandbox.workspace, Toolbox(sandbox)
+        self._workspace, self._check_runner = workspace, check_runner
         allowed = request.allowed_tools
         self._tools = {
             name: tool
@@ -189,6 +196,8 @@ class ToolDispatcher:
         journal, ctx = self._journal, self._ctx
         if tool.once_per_reply and any(other["name"] == tool.name for other in earlier):
             raise ToolFailure(f"Refused: read the result of your first {tool.name} before another.")
+        if not tool.only_reports and self._check_runner.restore_workspace():
+            raise ToolFailure(_RESTORED)
         if issubclass(tool, WorkspaceTool):
             sent = (self._unmasked[len(earlier)] if self._unmasked else call)["input"]
             result = self._run_in_workspace(tool, sent)
@@ -201,13 +210,13 @@ class ToolDispatcher:
                 return arguments.record(journal, ctx)
             case run_tools.SpawnAgentTool():
                 return spawn_agent(
-                    arguments, call["id"], self._request, self._workspace, journal, ctx
+                    arguments, call["id"], self._request, self._workspace.path, journal, ctx
                 )
             case _:
                 raise NotImplementedError(tool.name)
 
     def _run_in_workspace(self, tool: type[WorkspaceTool], arguments: dict[str, Any]) -> ToolResult:
-        call = partial(self._toolbox.call, tool.name, arguments, cancel=self._ctx.cancel)
+        call = partial(self._workspace.call_tool, tool.name, arguments)
         if tool.time_limit == "stall":
             return call(timeout_s=self._request.settings.agent_config.stall_timeout_seconds)
         limit_s = min(COMMAND_TIMEOUT_S, max(round(self._caller.seconds_left()), 1))

@@ -8,6 +8,7 @@ from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, R
 from workrail_actors.domain.items import ItemKind
 from workrail_actors.errors import UserError
 from workrail_actors.forges.base import InlineComment
+from workrail_actors.repositories.clones import history_of
 from workrail_actors.store import review_findings
 from workrail_actors.store.database import Database
 from workrail_actors.store.deliveries import DeliveryKind
@@ -54,7 +55,7 @@ def post_review(ctx: DeliveryContext, clients: DeliveryClients, store: Database)
         posted = {finding.identity for finding in review_findings.posted(db, trigger_id, number)}
     findings = {finding.identity: finding for finding in verdict.findings}
     new = [finding for identity, finding in findings.items() if identity not in posted]
-    inline = _inline_comments(ctx, clients, new[:MAX_INLINE_COMMENTS])
+    inline = _inline_comments(ctx, clients, store, new[:MAX_INLINE_COMMENTS])
     body = text.review_body(ctx, verdict, len(findings) - len(new))
     draft = ctx.delivery.kind is DeliveryKind.DRAFT_REVIEW
     body = _with_findings(ctx, body, (finding for finding in new if finding not in inline))
@@ -73,12 +74,13 @@ def _with_findings(ctx: DeliveryContext, body: str, findings: Iterable[Finding])
 
 
 def _inline_comments(
-    ctx: DeliveryContext, clients: DeliveryClients, findings: list[Finding]
+    ctx: DeliveryContext, clients: DeliveryClients, store: Database, findings: list[Finding]
 ) -> dict[Finding, InlineComment]:
     """An inline comment for each finding whose line is in the diff."""
     if not (proposal := ctx.proposal):
         return {}
-    changes = Changes.proposed(clients.clone().git, proposal.base, proposal.head)
+    git = history_of(proposal, ctx.checkout, ctx.run.workspace, clients.repository.git, store)
+    changes = Changes.proposed(git, proposal.base, proposal.head)
     files, shown_lines = {file.path: file for file in changes.files}, cache(changes.shown_lines)
     return {
         finding: InlineComment(

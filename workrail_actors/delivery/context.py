@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 from workrail_actors.cancel import Cancel
@@ -15,18 +14,17 @@ from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.base import ForgeWriter
 from workrail_actors.forges.drivers import DRIVERS
-from workrail_actors.git import Git
 from workrail_actors.http import HttpClient
 from workrail_actors.masking import Masker
+from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.settings import Settings
-from workrail_actors.store import checkouts, deliveries, intake, progress, review_findings, runs
+from workrail_actors.store import clones, deliveries, intake, progress, review_findings, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import Delivery, DeliveryKind
 from workrail_actors.text import one_line
 from workrail_actors.triggers.sources import ForgeAccess
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workflows.handoff import Handoff, read_handoff
-from workrail_actors.workspace.git.clone import Clone
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +43,8 @@ class DeliveryContext:
     delivery: Delivery
     run: runs.Run
     request: Request
-    checkout: checkouts.Checkout | None
-    proposal: checkouts.Proposal | None
+    checkout: clones.CloneRecord | None
+    proposal: clones.Proposal | None
     steps: list[progress.StepRecord]
     checks: list[progress.CheckRecord]
     results: list[Delivery]
@@ -60,8 +58,8 @@ class DeliveryContext:
             delivery,
             runs.get(db, run_id),
             intake.request_of(db, run_id),
-            checkouts.get(db, run_id),
-            checkouts.proposal(db, run_id),
+            clones.get(db, run_id),
+            clones.proposal(db, run_id),
             progress.steps(db, run_id),
             progress.checks(db, run_id),
             [other for other in deliveries.of_run(db, run_id) if other.kind.is_result],
@@ -119,6 +117,7 @@ class DeliveryClients(ExitStack):
         super().__init__()
         self.settings, self.known_trigger = settings, trigger
         self._ctx, self._cancel = ctx, cancel
+        self.repository = RunRepository(ctx.request.settings, settings, ctx.masker, cancel)
 
     @property
     def trigger(self) -> Trigger:
@@ -127,16 +126,13 @@ class DeliveryClients(ExitStack):
             raise UserError(f"The trigger {name!r} is not loaded. Restore it, and reload.")
         return self.known_trigger
 
-    def clone(self) -> Clone:
-        return Clone(Git.of(Path(self._ctx.run.workspace), self.settings, self._cancel))
-
     def http(self) -> HttpClient:
         return self.enter_context(closing(HttpClient(self.settings, self._cancel)))
 
     def writer(self) -> ForgeWriter:
         trigger, ctx = self.trigger, self._ctx
         target, has_source = trigger.delivery, isinstance(trigger.source, ForgeAccess)
-        access = remotes.access_for(trigger, None if has_source else self.clone().origin_url())
+        access = remotes.access_for(trigger, None if has_source else self.repository.origin_url)
         if not access:
             raise UserError(
                 f"The trigger {trigger.id!r} has no token for its forge. "

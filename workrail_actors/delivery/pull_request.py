@@ -1,19 +1,22 @@
 """Delivering a change: as a commit, as a push to an open pull request, or as a new one."""
 
+from functools import partial
+
 from workrail_actors.delivery import text
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
 from workrail_actors.domain.forges import FORGES
 from workrail_actors.domain.items import item_name
 from workrail_actors.errors import UserError
-from workrail_actors.forges import remotes
 from workrail_actors.forges.base import ForgeWriter, PullRequest
-from workrail_actors.git import Remote
 from workrail_actors.http import HttpRefused
-from workrail_actors.store import checkouts, trigger_state
+from workrail_actors.repositories.clones import open_clone
+from workrail_actors.store import clones, trigger_state
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.deliveries import DeliveryKind
-from workrail_actors.workspace.git.clone import Clone
-from workrail_actors.workspace.git.worktree import Worktree
+from workrail_actors.workspace.git.checkout import UserCheckout
+from workrail_actors.workspace.git.clone import RunClone
+from workrail_actors.workspace.git.record import RESULT_REF
+from workrail_actors.workspace.locks import lock_for
 
 
 def deliver_code(
@@ -22,11 +25,10 @@ def deliver_code(
     checkout, kind = ctx.checkout, ctx.delivery.kind
     assert checkout
     assert checkout.branch
-    clone = clients.clone()
-    branch, commit = checkout.branch, _commit(ctx, checkout, clone, store, now)
+    clone = open_clone(checkout, clients.repository.git, store)
+    branch, commit = checkout.branch, _commit(ctx, checkout, clone, clients, store, now)
     if kind is DeliveryKind.COMMIT:
-        clone.set_branch(branch, commit)
-        return Receipt(f"commit {commit[:8]} on the local branch {branch}")
+        return _add_local_branch(ctx, clone, commit, clients.repository.checkout)
     writer = clients.writer()
     if branch in (checkout.base_branch, writer.connection.repository.default_branch):
         raise UserError(f"{branch} is the base branch, which is never pushed to.")
@@ -36,9 +38,8 @@ def deliver_code(
         pull = _open_one(pulls)
         if kind is DeliveryKind.PUSH and not pull:
             raise UserError(f"The pull request was closed, so {commit[:12]} was not pushed.")
-        url = remotes.https_url(writer.connection, clone.origin_url())
-        remote = Remote(url, writer.connection.token()) if url else Remote("origin")
-        clone.push(remote, commit, branch)
+        upstream = clients.repository.upstream(writer.connection)
+        clone.record.push(upstream, commit, checkout.start, branch)
     pull = pull or _open_pull(ctx, writer, branch, checkout.base_branch)
     forge = writer.connection.forge
     name = f"{FORGES[forge].pull_noun} {item_name(forge, 'pull', pull.number)}"
@@ -46,21 +47,45 @@ def deliver_code(
 
 
 def _commit(
-    ctx: DeliveryContext, checkout: checkouts.Checkout, clone: Clone, store: Database, now: float
+    ctx: DeliveryContext,
+    stored: clones.CloneRecord,
+    clone: RunClone,
+    clients: DeliveryClients,
+    store: Database,
+    now: float,
 ) -> str:
-    """Made once and stored, so that every attempt pushes the same one."""
-    assert checkout.tree
-    if not (commit := checkout.commit_id):
-        commit = clone.commit(checkout.tree, checkout.start, text.commit_message(ctx))
+    """Make the commit once and store it, so that every attempt delivers the same one."""
+    assert stored.tree
+    if not (commit := stored.commit_id):
+        message, config = text.commit_message(ctx), clients.repository.user_config
+        commit = clone.record.commit(stored.tree, stored.start, message, config)
 
         def record(db: Db) -> None:
-            checkouts.set_commit(db, checkout.run_id, commit)
+            clones.set_commit(db, stored.run_id, commit)
             if ctx.delivery.kind is not DeliveryKind.COMMIT:
                 trigger_state.record_push(db, commit, ctx.run.trigger_id or "", now)
 
         store.write(record)
-    Worktree(clone, checkout).rest_on(commit)
+    clone.record.keep(RESULT_REF, commit)
+    with lock_for(stored.path).held(clone.record.git.cancel):
+        clone.show_commit(commit)
     return commit
+
+
+def _add_local_branch(
+    ctx: DeliveryContext, clone: RunClone, commit: str, checkout: UserCheckout | None
+) -> Receipt:
+    record, branch, run_id = clone.record, clone.spec.branch, ctx.run.id
+    assert branch
+    if not checkout:
+        return Receipt(f"commit {commit[:8]}. To get it: git fetch {record.path} result:{branch}")
+    record.copy_lfs_objects(checkout.git_dir)
+    # A chained run continues a branch, unless the user has moved it or checked it out since.
+    for name in dict.fromkeys((branch, ctx.request.settings.branch_prefix + run_id)):
+        if checkout.add_branch(name, commit, record.path, replaces=clone.spec.start):
+            save = partial(clones.set_branch, run_id=run_id, branch=name)
+            return Receipt(f"commit {commit[:8]} on the local branch {name}", record=save)
+    raise UserError(f"{checkout.top} has a branch {name} of your own. Rename it, and retry.")
 
 
 def _open_one(pulls: list[PullRequest]) -> PullRequest | None:

@@ -114,6 +114,7 @@ class DeliverySettings(ConfigBlock):
 
     @property
     def commits(self) -> bool:
+        """Whether a commit is asked for. A run with a clone also makes one unless told not to."""
         return self.auto_commit or self.auto_open_pr
 
     @property
@@ -123,9 +124,8 @@ class DeliverySettings(ConfigBlock):
     def strategy(self, origin: Origin | None) -> Strategy:
         if self.branch_strategy:
             return self.branch_strategy
-        if self.commits:
-            return "worktree"
-        return "read-only" if origin and origin.kind == "pull" else "none"
+        reviews = origin and origin.kind == "pull" and not self.commits
+        return "read-only" if reviews else "worktree"
 
     def delivery_warnings(self, provider: str) -> Iterator[tuple[str, str]]:
         """Yield a key and a warning for each delivery that this provider cannot make."""

@@ -1,5 +1,6 @@
 """A request for a run, from a webhook, a poll, a schedule, a command or a parent run."""
 
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -32,6 +33,18 @@ class Request(BaseModel):
     parent_id: str | None = None
     model_tier: Tier | None = None
     allowed_tools: tuple[str, ...] | None = None
+
+    @property
+    def location(self) -> str:
+        """What the run works on, to show: the user's folder, or else the repository."""
+        repository = self.settings.repository or (self.origin and self.origin.repository)
+        return str(self.settings.workspace_path or repository or "")
+
+    @property
+    def in_place_folder(self) -> Path | None:
+        """The user's folder, if the run works there and not in a clone."""
+        in_place = self.settings.strategy(self.origin) == "none"
+        return self.settings.workspace_path if in_place else None
 
     def masked(self, masker: Masker) -> Self:
         """A copy that is safe to store: no secrets, and no characters that UTF-8 cannot encode."""

@@ -84,8 +84,19 @@ class AgentConfig(fields.ConfigBlock):
     no_progress_abort_enabled: fields.YamlFlag = False
 
 
+def _repository(address: str) -> str:
+    if re.match(r"https?://[^/]*@|\w+://[^/]*:[^/]*@", address):
+        raise ValueError("must hold no user or password. Put the token in delivery.token")
+    if not re.fullmatch(
+        r"((https?|ssh|git|file)://|/|(\w[\w.-]*@)?\w[\w.-]*:(?![:/]/|:)).+", address
+    ):
+        raise ValueError("must be an address to clone, such as https://github.com/acme/shop.git")
+    return address
+
+
 class RunSettings(DeliverySettings):
-    workspace_path: fields.ConfigPath
+    workspace_path: fields.ConfigPath | None = None
+    repository: Annotated[fields.YamlText, AfterValidator(_repository)] | None = None
     soul_file: fields.ConfigPath | None = None
     reference_urls: fields.Urls = ()
     agent_config: AgentConfig = AgentConfig()

@@ -1,6 +1,5 @@
 """Matching a git remote to a forge: where a trigger delivers, and where git may use its token."""
 
-import re
 from urllib.parse import urlsplit
 
 from pydantic import SecretStr, ValidationError
@@ -9,12 +8,9 @@ from workrail_actors.domain.delivery_settings import without_credentials
 from workrail_actors.domain.forges import FORGES, ForgeName
 from workrail_actors.errors import UserError
 from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.git import as_url, host_of
 from workrail_actors.triggers.sources import ForgeAccess, GitHubAccess, GitLabAccess
 from workrail_actors.triggers.trigger import Trigger
-
-_SCP_LIKE = re.compile(r"^(?:[^@/]+@)?([^:/]+):(?!//)/?")
-# Subdomains, for the API or for ssh on port 443, that count as the forge's own host.
-_SAME_HOST = re.compile(r"^(api|ssh|altssh|www)\.(?=git(hub|lab)\.com$|[\w-]+\.ghe\.com$)")
 
 
 def access_for(trigger: Trigger, origin_url: str | None) -> ForgeAccess | None:
@@ -36,17 +32,9 @@ def https_url(connection: ForgeConnection, origin_url: str | None) -> str | None
     return without_credentials(url) if secure and host_of(url) == host else None
 
 
-def _as_url(remote: str) -> str:
-    return _SCP_LIKE.sub(r"ssh://\1/", remote)
-
-
-def host_of(remote: str) -> str:
-    return _SAME_HOST.sub("", urlsplit(_as_url(remote)).hostname or "")
-
-
 def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> ForgeAccess:
     """Work out the forge and repository from a remote's URL. `named` is `delivery.forge`."""
-    host, parts = host_of(remote), urlsplit(_as_url(remote))
+    host, parts = host_of(remote), urlsplit(as_url(remote))
     if not host:
         raise UserError(
             "delivery.token needs the workspace to have an `origin` remote on a forge. "

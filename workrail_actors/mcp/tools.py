@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, assert_never
 
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UnknownWorkflow, UserError
 from workrail_actors.events.types import ToolCrashed
 from workrail_actors.mcp import arguments, listings, markdown
 from workrail_actors.mcp.identity import layout_of
 from workrail_actors.mcp.replies import Failure, JsonDict, ResumeReply, StepReply, non_empty
 from workrail_actors.mcp.runs import Runs
-from workrail_actors.settings import Settings
+from workrail_actors.settings import NO_WORKSPACE, Settings
 from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.supervision.tree import Tree
 from workrail_actors.text import one_line
-from workrail_actors.workflows.catalog import NO_WORKSPACE, Catalog, UnknownWorkflow
+from workrail_actors.workflows.catalog import Catalog
 from workrail_actors.workflows.values import compact
 
 ToolReply = JsonDict | StepReply | ResumeReply

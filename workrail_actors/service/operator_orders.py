@@ -11,7 +11,7 @@ from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.errors import UserError
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import checkouts, intake, lifecycle, orders, runs, usage_totals
+from workrail_actors.store import clones, intake, lifecycle, orders, runs, usage_totals
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
 from workrail_actors.views.advice import advise, resumable
@@ -32,13 +32,13 @@ def dispatch(
     if not goal.strip():
         raise UserError("The goal is empty. Say what the run is to achieve.")
     service.config.catalog.load(workflow_id, workspace)
-    settings = RunSettings(workspace_path=workspace)
+    settings = RunSettings(workspace_path=workspace, branch_strategy="none")
     request = Request(workflow_id=workflow_id, goal=goal, context=dict(context), settings=settings)
     return _submit(service, request).run
 
 
 def _submit(
-    service: RunService, request: Request, earlier: checkouts.Checkout | None = None
+    service: RunService, request: Request, earlier: clones.CloneRecord | None = None
 ) -> intake.Accepted | intake.Duplicate:
     admission = service.submit_after(request, earlier)
     if isinstance(admission, intake.QueueFull):
@@ -146,8 +146,8 @@ def _retry(service: RunService, run: Run) -> OrderResult:
         state = "succeeded" if run.ended_at else f"is still {run.state}"
         raise UserError(f"Run {short} {state}. Only one that failed or was killed can be retried.")
     with service.store.reading() as db:
-        request, checkout = intake.request_of(db, run.id), checkouts.get(db, run.id)
-        earlier = checkouts.get(db, checkout.previous_id or "") if checkout else None
+        request, checkout = intake.request_of(db, run.id), clones.get(db, run.id)
+        earlier = clones.get(db, checkout.previous_id or "") if checkout else None
         if intake.is_pruned(db, run.id):
             raise UserError(
                 f"Run {short} is older than retentionDays, so its request is gone. Send it again."

@@ -9,8 +9,8 @@ from workrail_actors.domain.request import Request
 from workrail_actors.events import types as events
 from workrail_actors.events.queue import LogLine
 from workrail_actors.service.config import Config
-from workrail_actors.store import checkouts, deliveries, inbox, intake, lifecycle, runs
-from workrail_actors.store.checkouts import Checkout
+from workrail_actors.store import clones, deliveries, inbox, intake, lifecycle, runs
+from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.supervision.actor import Wake
@@ -93,12 +93,12 @@ class RunService:
             self._announce(request, admission)
         return admissions
 
-    def submit_after(self, request: Request, earlier: Checkout | None) -> intake.Admission:
+    def submit_after(self, request: Request, earlier: CloneRecord | None) -> intake.Admission:
         """Submit a run that continues with the files and the branch of an earlier one, if any."""
 
         def continue_earlier(db: Db, admissions: list[intake.Admission]) -> None:
             if earlier and isinstance(admissions[0], intake.Accepted):
-                checkouts.add(db, earlier.continued_by(admissions[0].run.id))
+                clones.add(db, earlier.continued_by(admissions[0].run.id))
 
         return self.submit(request, after=continue_earlier)[0]
 

@@ -38,9 +38,8 @@ def with_lane(request: Request) -> Request:
     """Set a serial request's lane: its folder if it works in place, and otherwise its trigger."""
     if not request.lane:
         return request
-    settings = request.settings
-    in_place = settings.strategy(request.origin) == "none"
-    lane = lanes.of_folder(settings.workspace_path) if in_place else request.trigger_id
+    folder = request.in_place_folder
+    lane = lanes.of_folder(folder) if folder else request.trigger_id
     return request.model_copy(update={"lane": lane})
 
 
@@ -59,7 +58,7 @@ def accept(db: Db, request: Request, now: float) -> Admission:
         "seq": seq,
         "id": run_id,
         "goal": request.goal[:GOAL_EXCERPT],
-        "workspace": str(request.settings.workspace_path),
+        "workspace": request.location,
         "root_id": parent.root_id if parent else run_id,
         "depth": parent.depth + 1 if parent else 0,
         "rank": parent.rank if parent else seq,

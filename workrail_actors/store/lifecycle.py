@@ -8,7 +8,7 @@ queued ─► running ─► delivering ─► an outcome
 from collections.abc import Collection
 
 from workrail_actors.domain.delivery_settings import REVIEWS, DeliverySettings
-from workrail_actors.store import checkouts, deliveries, lanes, review_findings, runs
+from workrail_actors.store import clones, deliveries, lanes, review_findings, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
@@ -117,7 +117,7 @@ def redeliver(db: Db, run_id: str) -> bool:
                WHERE id = ?""",
             [run_id],
         )
-        checkouts.set_fate(db, run_id, None)
+        clones.set_fate(db, run_id, None)
     elif not (undelivered and run.state is RunState.SUCCESS):
         return False
     deliveries.make_due(db, undelivered)
@@ -169,9 +169,9 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
     if run.parent_id:
         return []
     settings, follow_up = _delivery_settings(db, run.id)
-    checkout = checkouts.get(db, run.id)
+    checkout = clones.get(db, run.id)
     kinds = [DeliveryKind(kind) for kind in settings.delivery_kinds]
-    if not (settings.commits and checkout and checkout.tree):
+    if settings.auto_commit is False or not (checkout and checkout.tree):
         return kinds
     if follow_up:
         return [DeliveryKind.PUSH, *kinds]
@@ -180,7 +180,7 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
 
 def ended_without_change(db: Db, run_id: str) -> bool:
     """Whether the run should have committed, changed nothing, and has no item to say so on."""
-    checkout = checkouts.get(db, run_id)
+    checkout = clones.get(db, run_id)
     if not checkout or checkout.tree or runs.get(db, run_id).item:
         return False
     return _delivery_settings(db, run_id)[0].commits

@@ -106,11 +106,12 @@ class SupervisedActor(pykka.ThreadingActor, Generic[M]):
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Suspend hang detection around long work that has its own timeout."""
-        self.incarnation.deadline = None
+        was_watched, self.incarnation.deadline = self.incarnation.deadline is not None, None
         try:
             yield
         finally:
-            self.touch()
+            if was_watched:  # and not inside another such block
+                self.touch()
 
     def on_receive(self, message: Any) -> None:
         self.incarnation.thread_id = threading.get_ident()

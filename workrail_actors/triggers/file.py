@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from ruamel.yaml.error import YAMLError
 
 from workrail_actors.domain.fields import ConfigBlock, ConfigPath
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UnknownWorkflow, UserError
+from workrail_actors.git import has_commits_in
 from workrail_actors.masking import SHORTEST_SECRET
-from workrail_actors.settings import Settings, read_text
+from workrail_actors.settings import NO_WORKSPACE, Settings, read_text
 from workrail_actors.text import did_you_mean
 from workrail_actors.triggers import problems
 from workrail_actors.triggers.problems import KeyProblem
@@ -143,9 +144,24 @@ def _read_trigger(
         fields["soulFile"] = entry.get("soulFile") or workspace.soul_file
     try:
         context = {"settings": settings, "base": path.parent}
-        return Trigger.model_validate(fields, context=context), key_problems
+        return _with_default_strategy(Trigger.model_validate(fields, context=context)), key_problems
     except ValidationError as error:
         return None, key_problems + [problems.invalid(details, entry) for details in error.errors()]
+
+
+def _with_default_strategy(trigger: Trigger) -> Trigger:
+    """A run gets a clone by default. A folder with no commits has none to give, so it is used."""
+    reviews = isinstance(trigger.source, ForgeSource) and trigger.source.kind == "pull"
+    folder = trigger.workspace_path
+    if (
+        trigger.branch_strategy
+        or trigger.commits
+        or reviews
+        or not folder
+        or has_commits_in(folder)
+    ):
+        return trigger
+    return trigger.model_copy(update={"branch_strategy": "none"})
 
 
 def _named_workspace(name: str, settings: Settings) -> _NamedWorkspace:
@@ -183,7 +199,7 @@ def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[KeyProbl
     except UserError as error:
         yield KeyProblem(["soulFile"], str(error))
     # Path.is_dir raises for an overlong name, or a folder that we may not enter.
-    if not os.path.isdir(trigger.workspace_path):  # noqa: PTH112
+    if trigger.workspace_path and not os.path.isdir(trigger.workspace_path):  # noqa: PTH112
         yield KeyProblem(
             ["workspacePath"],
             f"its workspace {trigger.workspace_path} is not an accessible directory. "
@@ -194,7 +210,12 @@ def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[KeyProbl
     for keys, id_ in (["workflowId"], trigger.workflow_id), (["onComplete", "workflowId"], chained):
         try:
             if id_:
-                check_workflow(id_, trigger.workspace_path)
+                check_workflow(id_, trigger.workspace_path or NO_WORKSPACE)
+        except UnknownWorkflow as error:
+            # It may be on the base branch, and not pulled yet. A near miss is a typing mistake.
+            fetched = trigger.branch_strategy != "none" and not error.has_suggestion
+            hint = "\nIts runs will look for it on the base branch, and fail if it is not there."
+            yield KeyProblem(keys, f"{error}{hint if fetched else ''}", fatal=not fetched)
         except UserError as error:
             yield KeyProblem(keys, str(error))
         except Exception as error:  # a plug-in source may raise anything

@@ -1,12 +1,12 @@
 """One entry of triggers.yml."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from workrail_actors.domain.fields import ConfigBlock, Count, Secret, YamlText
 from workrail_actors.domain.run_settings import RunSettings
-from workrail_actors.triggers.sources import TriggerSource
+from workrail_actors.triggers.sources import ForgeSource, TriggerSource
 
 DEFAULT_GOAL = "Autonomous task"
 DEFAULT_QUEUE_DEPTH = 10
@@ -45,6 +45,16 @@ class Trigger(RunSettings):
     dispatch_condition: DispatchCondition | None = None
     concurrency_mode: Literal["serial", "parallel"] = "serial"
     max_queue_depth: Count | None = None
+
+    @model_validator(mode="after")
+    def _names_its_repository(self) -> Self:
+        if self.workspace_path and self.repository:
+            raise ValueError("workspacePath and repository both say what to work on. Remove one")
+        if not self.workspace_path and self.branch_strategy == "none":
+            raise ValueError("branchStrategy: none works in a folder. Add workspacePath")
+        if not (self.workspace_path or self.repository or isinstance(self.source, ForgeSource)):
+            raise ValueError("workspacePath is missing. Add it, or `repository: URL`")
+        return self
 
     @property
     def run_settings(self) -> RunSettings:

@@ -7,8 +7,8 @@ from typing import Any
 from workrail_actors.clock import iso_time
 from workrail_actors.text import camel_case
 
-# Fields that only the Router needs.
-_PRIVATE = frozenset({"seq", "rank", "ready", "aside", "lane"})
+# Fields that only the daemon needs.
+_PRIVATE = frozenset({"seq", "rank", "ready", "aside", "lane", "source_json"})
 
 
 def as_record(value: Any) -> Any:

@@ -1,10 +1,11 @@
 """Everything that the operator is shown about one run."""
 
 import json
+import shlex
 from dataclasses import dataclass
 
-from workrail_actors.store import checkouts, deliveries, orders, progress, runs
-from workrail_actors.store.checkouts import Checkout
+from workrail_actors.store import clones, deliveries, orders, progress, runs
+from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import Delivery
 from workrail_actors.store.orders import Approval
@@ -29,12 +30,13 @@ class RunReport:
     steps: tuple[StepRecord, ...]
     checks: tuple[CheckRecord, ...]
     approvals: tuple[Approval, ...]
-    checkout: Checkout | None
+    checkout: CloneRecord | None
     deliveries: tuple[Delivery, ...]
     descendants: tuple[Run, ...]  # each after its parent
     advice: Advice | None
     held_up: HeldUp | None
     backup: BackupReport | None
+    get_work: str | None  # the command that fetches its files, if they were not delivered
 
 
 def report(db: Db, run: Run) -> RunReport:
@@ -42,6 +44,7 @@ def report(db: Db, run: Run) -> RunReport:
     row = db.execute("SELECT body FROM requests WHERE run_id = ?", [run.id]).fetchone()
     request = json.loads(row["body"])
     descendants = tuple(runs.family(db, run)[1:])
+    clone, sent = clones.get(db, run.root_id), tuple(deliveries.of_run(db, run.id))
     return RunReport(
         run,
         request["goal"],
@@ -49,13 +52,26 @@ def report(db: Db, run: Run) -> RunReport:
         tuple(progress.steps(db, run.id)),
         tuple(progress.checks(db, run.id)),
         tuple(orders.approvals(db, run.id)),
-        checkouts.get(db, run.root_id),
-        tuple(deliveries.of_run(db, run.id)),
+        clone,
+        sent,
         descendants,
         advise(run, descendants),
         held_up(db, run),
         backup_report(db, run.root_id),
+        _command_to_get_work(run, clone, sent),
     )
+
+
+def _command_to_get_work(
+    run: Run, clone: CloneRecord | None, sent: tuple[Delivery, ...]
+) -> str | None:
+    delivered = any(each.kind.is_code and each.state == "delivered" for each in sent)
+    if not clone or run.parent_id or run.ended_at is None or delivered:
+        return None
+    ref = "result" if clone.commit_id else "checkpoint"
+    if not (clone.record_path / "refs/heads" / ref).exists():
+        return None
+    return shlex.join(["git", "fetch", str(clone.record_path), f"{ref}:rescued/{run.id[:8]}"])
 
 
 def turn_starts(db: Db, run_id: str) -> list[int]:

@@ -171,7 +171,7 @@ def _get_triggers(ctx: WebContext, _request: Request) -> Any:
             "id": trigger.id,
             "provider": trigger.provider,
             "workflowId": trigger.workflow_id,
-            "workspacePath": str(trigger.workspace_path),
+            "workspacePath": trigger.workspace_path and str(trigger.workspace_path),
             "goal": trigger.goal or trigger.goal_template or "",
             "sandboxOff": trigger.sandbox.off,
         }

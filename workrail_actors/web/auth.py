@@ -1,4 +1,4 @@
-"""Authentication: webhook signatures, the control token, origin checks and console sign-in."""
+"""Who may use the daemon: the control token, origin checks and console sign-in."""
 
 import hmac
 import ipaddress

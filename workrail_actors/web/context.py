@@ -19,7 +19,9 @@ class WebContext:
     tree: Tree | None  # None in the read-only console, when no daemon runs
 
     def workspaces(self) -> list[Path]:
-        return sorted({trigger.workspace_path for trigger in self.config().triggers.values()})
+        return sorted(
+            {t.workspace_path for t in self.config().triggers.values() if t.workspace_path}
+        )
 
     def workflows(self) -> list[Listed]:
         """List the workflows that are available in any trigger's workspace."""

@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from workrail_actors.errors import UserError
-from workrail_actors.settings import Settings
+from workrail_actors.errors import UnknownWorkflow, UserError
+from workrail_actors.settings import NO_WORKSPACE, Settings
 from workrail_actors.text import nearest, one_line, printable
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.definition import Definition
@@ -127,8 +127,6 @@ def tag_of(workflow_id: str) -> Tag:
 
 
 MAX_HINTS = 5
-# A workspace with no files, for looking only in the operator's sources.
-NO_WORKSPACE = Path(os.devnull)
 
 _RENAMED = {
     "coding-task-workflow-agentic": "wr.coding-task",
@@ -136,10 +134,6 @@ _RENAMED = {
     "bug-investigation-agentic": "wr.bug-investigation",
 }
 _PLAUSIBLE_ID = re.compile(r"\w[\w.-]*")
-
-
-class UnknownWorkflow(UserError):
-    """No source has the id."""
 
 
 class Catalog:
@@ -295,7 +289,7 @@ class Catalog:
                 advice = f"Did you mean {file.id!r}?"
                 break
         lines = [f"No workflow has the id {asked!r}. {advice}", *hints[:MAX_HINTS]]
-        return UnknownWorkflow(printable("\n".join(lines)))
+        return UnknownWorkflow(printable("\n".join(lines)), has_suggestion=bool(close))
 
 
 def _current_id(workflow_id: str) -> str:

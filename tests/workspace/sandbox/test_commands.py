@@ -345,13 +345,6 @@ def test_root_is_told_that_its_commands_cannot_write_another_users_workspace(hos
     host.output("touch new")
 
 
-def test_a_read_only_workspace_is_writable_only_for_setup(host):
-    host.output("echo deps > installed", read_only=True, setup=True)
-    output = host.output("cat installed; touch new; rm installed; touch ~/ok", read_only=True)
-    assert "deps" in output
-    assert [path.name for path in host.workspace.iterdir()] == ["installed"]
-
-
 def test_ordinary_file_work_behaves_as_it_does_outside(host):
     host.make_checkout()  # so that the workspace holds something read-only
     script = """set -e; umask 027; mkdir -p $PWD/a/b/; cd a; echo 1 > b/f; echo 2 >> b/f

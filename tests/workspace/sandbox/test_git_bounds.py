@@ -48,11 +48,6 @@ def test_the_agent_can_commit(host, workspace):
     assert git(workspace, "log", "--format=%an: %s", "-1") == "WorkTrain: Work\n"
 
 
-def test_a_read_only_run_can_read_history_but_not_add_to_it(host, workspace):
-    command = "git status -s && git log --format=%s && ! git commit -qm x --allow-empty 2>/dev/null"
-    assert host.output(command, workspace=workspace, read_only=True) == "Start\n"
-
-
 @pytest.mark.parametrize(
     "attempt",
     [

@@ -179,14 +179,13 @@ def test_a_symlink_swapped_in_by_a_concurrent_run_is_never_followed(host):
     assert [file.name for file in outside.iterdir()] == ["note"]
 
 
-def test_protected_files_git_and_a_read_only_workspace_cannot_be_written(host):
+def test_protected_files_and_git_cannot_be_written(host):
     host.make_checkout()
     triggers = put(host.workspace / "triggers.yml", "triggers: []")
     call = host.tools(protected=[triggers])
     for name in ("triggers.yml", ".git/config", ".git/hooks/pre-commit", ".git/commondir"):
         call("Read", filePath=name)
         assert call("Write", filePath=name, content="x").is_error
-    assert "Read-only" in host.tools(read_only=True)("Write", filePath="new", content="x").text
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -20,16 +20,17 @@ from workrail_actors.domain.run_settings import AgentConfig
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.git import Git, Remote
+from workrail_actors.git import Git
 from workrail_actors.http import HttpError
 from workrail_actors.llm.models import choose_model, require_credentials
 from workrail_actors.llm.replies import CredentialsRejected, Invalid, ReplyAssembler, Transient
 from workrail_actors.lock import holder
 from workrail_actors.masking import Masker
+from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.service.config import Config, load_config
-from workrail_actors.settings import Settings
+from workrail_actors.settings import NO_WORKSPACE, Settings
 from workrail_actors.triggers.trigger import Trigger
-from workrail_actors.workspace.git.clone import Clone, Unreachable
+from workrail_actors.workspace.git.upstream import Unreachable
 
 MODEL_TIMEOUT_S = 30
 Level = Literal["ok", "warning", "failed"]
@@ -120,7 +121,9 @@ def _state(config: Config) -> Iterator[tuple[Level, str]]:
 
 def _workflows(config: Config) -> Iterator[tuple[Level, str]]:
     """Count the workflows. A trigger's missing workflow was already reported under `config`."""
-    workspaces = {trigger.workspace_path for trigger in config.triggers.values()} or {Path.cwd()}
+    workspaces = {t.workspace_path or NO_WORKSPACE for t in config.triggers.values()} or {
+        Path.cwd()
+    }
     listings = [config.catalog.listing(workspace) for workspace in sorted(workspaces)]
     ids = {entry.workflow.id for listing in listings for entry in listing.workflows}
     yield "ok", f"{counted(len(ids), 'workflow')} can be started."
@@ -156,8 +159,8 @@ def _model(config: Config) -> Iterator[tuple[Level, str]]:
 
 def _git(config: Config) -> Iterator[tuple[Level, str]]:
     version = Git(Path("/"), {"PATH": config.settings.get("PATH")})("--version")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 31):
-        raise UserError(f"{version} is too old for worktrees. Install git 2.31 or later.")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 32):
+        raise UserError(f"{version} is too old. Install git 2.32 or later.")
     yield "ok", version
 
 
@@ -209,31 +212,32 @@ def _try_access(trigger: Trigger, settings: Settings, masker: Masker) -> str:
 
     Returns an empty string if it needs neither. Raises UserError if one cannot be reached.
     """
-    reviews = getattr(trigger.source, "kind", None) == "pull" and not trigger.branch_strategy
-    clone = None
-    if reviews or trigger.strategy(None) != "none" or trigger.delivery.token:
-        clone = Clone(Git.of(trigger.workspace_path, settings, Cancel()))
-    origin_url = clone.origin_url() if clone else None
-    remote, results = Remote("origin") if origin_url else None, []
+    repository = RunRepository(trigger, settings, masker, Cancel())
+    clones = trigger.branch_strategy != "none"
+    origin_url = repository.origin_url if clones or trigger.delivery.token else None
+    results, upstream = [], None
     if access := remotes.access_for(trigger, origin_url):
         try:
             with ForgeConnection(access, settings, masker, Cancel()) as forge:
                 results.append(f"signs in to {forge.repository.name} as {forge.login}")
-                if url := remotes.https_url(forge, origin_url):
-                    remote = Remote(url, forge.token())
+                upstream = repository.upstream(forge) if clones else None
         except HttpError as error:
             fix = "Check the trigger's token and address, and the network."
             raise UserError(f"{str(error).rstrip('.')}. {fix}") from error
-    if clone:
+    if clones:
+        upstream = upstream or repository.upstream(None)
         try:
-            branch = clone.default_branch(remote) if remote or not trigger.base_branch else None
+            default_branch, _ = upstream.head()
         except Unreachable as error:
+            where = f"in {trigger.workspace_path}" if trigger.workspace_path else "for that address"
             fix = (
                 "Give the token permission to read and write the repository's code."
-                if remote and remote.token
-                else f"Make `git fetch` work in {trigger.workspace_path} without a prompt, "
+                if upstream.remote.token
+                else f"Make `git fetch` work {where} without a prompt, "
                 "or give the trigger the forge's token as delivery.token."
             )
             raise UserError(f"{error} {fix}") from error
-        results.append(f"starts from {'origin/' if remote else ''}{trigger.base_branch or branch}")
+        if not (branch := trigger.base_branch or default_branch):
+            raise UserError("The repository has no default branch. Name one as baseBranch.")
+        results.append(f"starts from {'' if upstream.is_checkout else 'origin/'}{branch}")
     return ", and ".join(results)

@@ -18,13 +18,13 @@ from workrail_actors.cli.worktrain.init_recipes import Recipe, recipe_for
 from workrail_actors.cli.worktrain.options import config_option
 from workrail_actors.domain.forges import FORGES, ForgeName
 from workrail_actors.errors import UserError
-from workrail_actors.forges.remotes import from_remote, host_of
-from workrail_actors.git import Git
+from workrail_actors.forges.remotes import from_remote
+from workrail_actors.git import host_of
 from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings, read_text
 from workrail_actors.triggers.file import load_triggers, search_path
-from workrail_actors.workspace.git.clone import Clone
+from workrail_actors.workspace.git.checkout import UserCheckout
 from workrail_actors.yaml_files import load_yaml
 
 _DOTENV = """\
@@ -94,15 +94,14 @@ def init(yes: bool, config_path: Path | None) -> None:
 def _repository(settings: Settings) -> tuple[Path, str | None]:
     """The root of the current git repository, and the URL of its `origin`."""
     try:
-        git = Git.of(Path.cwd(), settings, Cancel())
-        root = Path(git("rev-parse", "--show-toplevel"))
+        checkout = UserCheckout(Path.cwd(), settings, Cancel())
     except UserError as error:
         raise UserError(
             f"Run `worktrain init` in a git repository. Here, {error.__cause__ or error}."
         ) from error
-    if not git.ask("rev-parse", "--verify", "--quiet", "HEAD"):
-        raise UserError(f"{root} has no commit yet, and runs start from one. Commit first.")
-    return root, Clone(git).origin_url()
+    if not checkout.git.commit_id("HEAD"):
+        raise UserError(f"{checkout.top} has no commit yet, and runs start from one. Commit first.")
+    return checkout.top, checkout.origin_url
 
 
 def _file_in_use(settings: Settings, named: Path | None, daemon_file: str | None) -> Path:
@@ -120,7 +119,9 @@ def _existing_ids(path: Path, settings: Settings, root: Path) -> tuple[set[str],
     # Read the YAML too, to include triggers that are skipped, such as for a missing token.
     listed = (load_yaml(read_text(path)) or {}).get("triggers") or ()
     workspaces = {str(e.get("id")): e.get("workspacePath") for e in listed if isinstance(e, dict)}
-    workspaces |= {t.id: str(t.workspace_path.resolve()) for t in file.triggers.values()}
+    workspaces |= {
+        t.id: str(t.workspace_path.resolve()) for t in file.triggers.values() if t.workspace_path
+    }
     return set(workspaces), [name for name, folder in workspaces.items() if folder == str(root)]
 
 

@@ -85,6 +85,9 @@ def show_report(screen: Screen, report: RunReport) -> None:
         if advice.fix:
             screen.prose(advice.fix)
         screen.commands(advice.commands)
+    if report.get_work:
+        screen.heading("To get its files as a branch, in a clone of the repository")
+        screen.commands([report.get_work])
 
 
 def _summary(report: RunReport) -> dict[str, str]:
@@ -98,7 +101,7 @@ def _summary(report: RunReport) -> dict[str, str]:
         "Parent": run.parent_id,
         "Workspace": short_path(run.workspace),
         "Branch": checkout and checkout.branch,
-        "Worktree": short_path(checkout.path) if checkout and checkout.fate != "removed" else None,
+        "Folder": short_path(checkout.path) if checkout and checkout.path.exists() else None,
         "Accepted": f"{accepted:%Y-%m-%d %H:%M:%S %Z}, {span(time.time() - run.created_at)} ago",
         "Work": f"{counted(run.turns, 'turn')} in {span(run.active_s)}",
         "Cost": f"{spent}, children included" if report.descendants else spent,

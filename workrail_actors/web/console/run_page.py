@@ -13,7 +13,7 @@ from starlette.requests import Request
 from workrail_actors.agent.prompt import from_operator
 from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.llm.conversation import calls_in, text_in
-from workrail_actors.store import checkouts, intake, orders, progress, runs
+from workrail_actors.store import clones, intake, orders, progress, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
 from workrail_actors.store.transcripts import ContentBlock
@@ -74,7 +74,7 @@ def _daemon_page(db: Db, run: runs.Run, query: _RunPageQuery) -> Page:
         case "checks":
             entries = report.checks[paging.first : paging.last]
         case "changes":
-            entries = split_diff(checkouts.diff(db, run.id) or "")
+            entries = split_diff(clones.diff(db, run.id) or "")
     position = progress.position(db, run.id)  # none until it has started
     status = "current" if run.state == "running" else "failed" if run.ended_at else "waiting"
     values = {

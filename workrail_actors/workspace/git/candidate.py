@@ -1,20 +1,29 @@
-"""Looking over a run's files once its checks have passed: it is these that get committed."""
+"""The candidate: the files that a run would deliver, and the reasons for which it may not."""
 
 import hashlib
 from dataclasses import dataclass
 
-from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
-from workrail_actors.store import checkouts
-from workrail_actors.store.database import Db
 from workrail_actors.text import head_and_tail, one_line
-from workrail_actors.workflows.handoff import read_handoff
 from workrail_actors.workspace.git.changes import Changes
+from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.secret_scan import credential_in
-from workrail_actors.workspace.git.worktree import Worktree
 
-DIFF_KEPT = 500_000
+MAX_STORED_DIFF = 500_000
+# These encrypt, so a file that skipped them would be published. They count even if not configured.
+_ENCRYPTING_FILTERS = ("git-crypt", "crypt")
+
+
+@dataclass(frozen=True, slots=True)
+class CommitRules:
+    """What to put into a candidate, and what to refuse."""
+
+    named_files: tuple[str, ...]  # the handoff's `filesChanged`
+    commits: bool  # if not, only the diff is wanted, and nothing is refused
+    secret_scan: bool
+    pushes: bool
+    user_filters: frozenset[str]  # the git filters that the user has configured
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,45 +44,45 @@ class ApprovalRequest:
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    run_id: str
-    tree: str | None
+    tree: str | None  # None if no file has changed
     diff: str
-    question: ApprovalRequest | None = None
-
-    def store(self, db: Db) -> None:
-        checkouts.set_tree(db, self.run_id, self.tree)
-        checkouts.set_diff(db, self.run_id, self.diff)
+    approval: ApprovalRequest | None = None
 
 
-def make_candidate(
-    worktree: Worktree, request: Request, notes: str, masker: Masker
-) -> Candidate | Objection | None:
-    settings, checkout = request.settings, worktree.checkout
+def make_candidate(clone: RunClone, rules: CommitRules, masker: Masker) -> Candidate | Objection:
     try:
-        tree = worktree.snapshot(read_handoff(notes).files)
-        changes = Changes(worktree.clone.git, checkout.start, tree)
-        if settings.commits:
-            _refuse_filtered(worktree, changes)
-        if settings.commits and settings.secret_scan:
+        tree = clone.snapshot(rules.named_files, strict=rules.commits)
+        changes = Changes(clone.record.git, clone.spec.start, tree)
+        if rules.commits:
+            _refuse_filtered(clone, changes, rules.user_filters)
+        if rules.commits and rules.secret_scan:
             _refuse_credentials(changes, masker)
-        diff = kept_diff(changes.patch(), masker)
+        diff = stored_diff(changes.patch(), masker)
     except UserError as error:
         reason = masker.json(f"The change cannot be committed. {error}")
-        return Objection(reason) if settings.commits else None
-    pushes = settings.auto_open_pr or (request.origin and request.origin.follow_up)
-    question = _ci_question(changes, masker) if pushes else None
-    return Candidate(checkout.run_id, tree if changes.files else None, diff, question)
+        return Objection(reason) if rules.commits else Candidate(None, "")
+    clone.record.keep("refs/candidate", tree)
+    approval = _ci_approval(changes, masker) if rules.pushes else None
+    return Candidate(tree if changes.files else None, diff, approval)
 
 
-def kept_diff(patch: str, masker: Masker) -> str:
-    return head_and_tail(masker.json(patch), DIFF_KEPT)
+def stored_diff(patch: str, masker: Masker) -> str:
+    return head_and_tail(masker.json(patch), MAX_STORED_DIFF)
 
 
-def _refuse_filtered(worktree: Worktree, changes: Changes) -> None:
-    if paths := worktree.filtered([file.path for file in changes.files if not file.deleted]):
+def _refuse_filtered(clone: RunClone, changes: Changes, user_filters: frozenset[str]) -> None:
+    written = [file.path for file in changes.files if not file.deleted]
+    for path, name in clone.files.filters_of(written).items():
+        if name == "lfs" and clone.record.git.has_lfs:
+            continue
+        if name == "lfs":
+            cause = "has to be stored in Git LFS, and git-lfs is not installed on the host"
+        elif name in user_filters or name.startswith(_ENCRYPTING_FILTERS):
+            cause = f"needs a git filter ({one_line(name)}), and the host runs none but LFS"
+        else:
+            continue
         raise UserError(
-            f"{one_line(paths[0])} needs a git filter, such as LFS or git-crypt, and the host "
-            "runs none. Undo the change to that file, and say so in your notes."
+            f"{one_line(path)} {cause}. Undo the change to that file, and say so in your notes."
         )
 
 
@@ -86,13 +95,13 @@ def _refuse_credentials(changes: Changes, masker: Masker) -> None:
             )
 
 
-def _ci_question(changes: Changes, masker: Masker) -> ApprovalRequest | None:
+def _ci_approval(changes: Changes, masker: Masker) -> ApprovalRequest | None:
     if not (files := [file for file in changes.files if file.is_ci]):
         return None
     paths = [path for file in files for path in (file.old_path, file.path)]
     names = one_line(", ".join(dict.fromkeys(paths)), 200)
     return ApprovalRequest(
-        hashlib.sha256(ascii(files).encode()).hexdigest(),
+        hashlib.sha256(ascii(files).encode()).hexdigest(),  # stored, so `Changed` keeps its form
         masker.text(f"A change to CI configuration ({names})"),
-        kept_diff(changes.patch("--text", "--", *paths), masker),
+        stored_diff(changes.patch("--text", "--", *paths), masker),
     )

@@ -1,145 +1,248 @@
-"""The operator's repository, as far as runs share it: its remote, its objects and its branches."""
+"""A run's private clone: making it, saving its files as checkpoints, and making it again."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from workrail_actors.domain.delivery_settings import is_branch_name
 from workrail_actors.errors import UserError
-from workrail_actors.git import Git, GitFailed, Remote
+from workrail_actors.git import Git
+from workrail_actors.private_files import private_folder, remove_path, replace_private_file
+from workrail_actors.workspace.git.git_folder import config_of, write_git_folder
+from workrail_actors.workspace.git.mirror import Source
+from workrail_actors.workspace.git.record import RunRecord
+from workrail_actors.workspace.git.snapshot import TrackedFolder
 
-# Our own ref, so that no fetch moves the operator's, or meets their locks.
-_FETCHED = "refs/worktrain/fetched"
-_IDENTITY = {"NAME": "WorkTrain", "EMAIL": "worktrain@noreply.local"}
-_locks: dict[Path, threading.Lock] = {}
+# Files in the record, beside git's own.
+_READY = "ready"  # exists once setup has run and the agent's files are in place
+_LEFTOVERS = "leftovers.json"  # what setup or a check wrote: path to `_version`
+_UNSAVED = "unsaved"  # exists if the agent may have changed a file since the last checkpoint
+_INSTALLED = "installed.json"  # the topmost paths that setup created
 
 
-class Unreachable(UserError):
-    """The remote did not answer, or did not let us in. It may another time."""
+@dataclass(frozen=True, slots=True)
+class CloneSpec:
+    """All that is needed to make a run's clone."""
+
+    folder: Path
+    record: Path
+    source: Source
+    base_branch: str
+    base: str
+    start: str  # the commit that the agent works on: the base, or the head of a pull request
+    branch: str | None  # None for a review, whose changes are thrown away
 
 
-class Clone:
-    def __init__(self, git: Git) -> None:
-        self.git = git
+class RunClone:
+    """The folder that a run and its children work in. Callers hold its `FolderLock`."""
+
+    def __init__(self, spec: CloneSpec, git: Git) -> None:
+        self.spec = spec
+        self.record = RunRecord(git, spec.record, spec.source)
+        self.files = TrackedFolder(spec.folder, self.record)
+        self.saved_config = spec.record / "agents-config"  # its `.git/config`, while it is parked
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the agent can work here: the folder was set up, and has not been removed."""
+        folder = self.spec.folder
+        if not ((self.record.path / _READY).exists() and folder.is_dir()):
+            return False
+        if os.path.lexists(folder / ".git"):
+            return True
+        # The agent may delete its `.git`. If most of the rest is gone too, the folder was removed.
+        names = self.record.git.names("ls-tree", "-z", "--name-only", self.spec.start)
+        return sum(os.path.lexists(folder / name) for name in names) * 2 > len(names)
+
+    def create(self, commit: str) -> None:
+        """Make the folder anew, at the commit on which setup is to run."""
+        for name in _READY, _LEFTOVERS, _INSTALLED, self.saved_config.name, "index", "modules":
+            remove_path(self.record.path / name)
+        remove_path(self.spec.folder)
+        private_folder(self.spec.folder.parent)
+        self.spec.folder.mkdir()
+        self._check_out(commit)
+
+    def finish_setup(self, setup_commit: str, *, setup_ran: bool) -> None:
+        """Put the agent's files in place: those of `start`, or of the last checkpoint.
+
+        They may be a stranger's or a model's, so setup must never run in this folder again.
+        """
+        if setup_ran:
+            self._save(_INSTALLED, self.files.untracked_roots())
+        if setup_commit != self.spec.start:
+            self._check_out(self.spec.start)
+        if checkpoint := self.record.last_checkpoint:
+            self.files.restore(checkpoint)
+            self.record.copy_lfs_objects(self.spec.folder / ".git")
+        remove_path(self.record.path / _UNSAVED)
+        self.mark_ready()
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        return (self.record.path / _UNSAVED).exists()
+
+    def note_unsaved_work(self) -> None:
+        (self.record.path / _UNSAVED).touch()
+
+    def mark_ready(self) -> None:
+        self._save(_READY, True)
+
+    def _check_out(self, commit: str) -> None:
+        earlier = self.files.submodules() if self.files.index.exists() else []
+        self.files.check_out(commit)
+        self.write_git_folder(commit)
+        _check_out_submodules(self.files, earlier)
+
+    def write_git_folder(self, head: str) -> None:
+        spec = self.spec
+        names = (f"heads/{spec.base_branch}", f"remotes/origin/{spec.base_branch}")
+        write_git_folder(
+            self.files, head, spec.branch, {f"refs/{name}": spec.base for name in names}
+        )
+
+    def show_commit(self, commit: str) -> None:
+        """Put the clone's branch and index at a commit, and leave its files as they are."""
+        if self.is_ready:
+            self.write_git_folder(commit)
+            index = str(self.spec.folder / ".git/index")
+            self.files.git.using(GIT_INDEX_FILE=index)("read-tree", commit)
+
+    @property
+    def borrowed_folders(self) -> list[Path]:
+        """What the clone's git has to read outside the folder."""
+        mirrors = {Path(source.mirror) for source in self.spec.source.with_submodules()}
+        return [mirror / name for mirror in sorted(mirrors) for name in ("objects", "lfs/objects")]
+
+    def original_configs(self) -> dict[Path, bytes]:
+        """Each `.git/config` that the host wrote, relative to the folder, with its content."""
+        folders = _all_folders(self.files)
+        return {f.path.relative_to(self.spec.folder) / ".git/config": config_of(f) for f in folders}
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
-        """Git fails where it meets a locked ref, or another's half-made worktree."""
-        lock = _locks.setdefault(self.git.common, threading.Lock())
-        while not lock.acquire(timeout=0.1):
-            self.git.cancel.check()
+    def recording_leftovers(self) -> Iterator[None]:
+        """Wrap a command of the host's: what it writes is not the agent's work."""
+        agents = self._agents_changes().keys()
         try:
             yield
         finally:
-            lock.release()
+            with suppress(UserError):  # the command removed the folder
+                self.set_leftovers(self._all_changes().keys() - agents)
 
-    def origin_url(self) -> str | None:
-        return self.git.ask("remote", "get-url", "origin")
+    def set_leftovers(self, paths: Collection[str]) -> None:
+        self._save(_LEFTOVERS, {path: self._version(path) for path in paths})
 
-    def default_branch(self, remote: Remote | None) -> str:
-        """With no remote, the branch that the operator is on."""
-        if remote:
-            listing = self._reach(remote, "ls-remote", "--symref", "--", remote.address, "HEAD")
-            head = listing.removeprefix("ref: ").partition("\t")[0]
-        else:
-            head = self.git.ask("symbolic-ref", "HEAD") or ""
-        if not head.startswith("refs/heads/"):
-            raise UserError("The repository has no default branch. Name one as baseBranch.")
-        return head.removeprefix("refs/heads/")
+    def snapshot(self, wanted: Collection[str] = (), *, strict: bool = False) -> str:
+        """The tree of the agent's work. It lacks ignored files, and leftovers unless `wanted`.
 
-    def tip(self, remote: Remote | None, branch: str) -> str:
-        """The commit that the branch is at now."""
-        if not is_branch_name(branch):
-            raise UserError(f"{branch!r} cannot be the name of a git branch.")
-        ref = f"refs/heads/{branch}"
-        if not (found := self._fetch(remote, ref) if remote else self._commit(ref)):
-            where = "The remote" if remote else str(self.git.cwd)
+        It also lacks nested repositories and edits in submodules. With `strict`, those raise
+        UserError.
+        """
+        if wanted and (leftovers := self._load(_LEFTOVERS, {})):
+            self._save(_LEFTOVERS, {p: v for p, v in leftovers.items() if p not in wanted})
+        changes = self._agents_changes()
+        if not self.is_ready:  # or every file would count as deleted
+            raise UserError(f"{self.spec.folder} has just been removed.")
+        if strict:
+            self._refuse_what_cannot_be_committed(changes)
+        inner = tuple(f"{each.path}/" for each in self.spec.source.submodules)
+        return self.files.write_tree(
+            {
+                path: letter
+                for path, letter in changes.items()
+                if not (path.endswith("/") or path.startswith(inner))
+            }
+        )
+
+    def checkpoint(self, message: str) -> None:
+        if self.spec.branch and self.is_ready:
+            self.record.add_checkpoint(self.snapshot(), self.spec.start, message)
+            remove_path(self.record.path / _UNSAVED)
+
+    def remove_installed(self) -> None:
+        """Free the space that setup took. The run's own files stay."""
+        if (installed := self._load(_INSTALLED, [])) and self.is_ready:
+            self.files.clean(installed, keep=self.snapshot())
+        remove_path(self.record.path / _INSTALLED)
+
+    def _refuse_what_cannot_be_committed(self, changes: dict[str, str]) -> None:
+        if nested := [path for path in changes if path.endswith("/")]:
             raise UserError(
-                f"{where} has no branch {branch!r} with a commit on it. "
-                "Check the trigger's baseBranch, and that the branch was not deleted."
+                f"{nested[0]} is a git repository of its own, which cannot be committed. "
+                "Remove it, or its .git folder."
             )
-        return found
-
-    def fetch_head(self, remote: Remote | None, pull_ref: str, sha: str) -> str:
-        """Exactly this commit, though the forge's ref may be behind it or ahead of it."""
-        if not (len(sha) in (40, 64) and set(sha) <= set("0123456789abcdef")):
-            raise UserError(f"The forge gave {sha!r} as the pull's head, which is no commit id.")
-        for source in pull_ref, sha:
-            if remote and not self._commit(sha):
-                self._fetch(remote, source)
-        if not self._commit(sha):
-            raise UserError(
-                f"The remote does not have {sha[:8]} under {pull_ref}. A newer push may have "
-                "replaced it. If not, check that the workspace is a clone of that repository."
-            )
-        return sha
-
-    def tree_of(self, commit: str) -> str:
-        return self.git("rev-parse", f"{commit}^{{tree}}")
-
-    def commit(self, tree: str, parent: str, message: str) -> str:
-        """Under the operator's git identity, if any: a forge may insist on a known one."""
-        git = self.git
-        if not git.ask("config", "user.email"):
-            roles = "AUTHOR", "COMMITTER"
-            git = git.using(**{f"GIT_{r}_{k}": v for r in roles for k, v in _IDENTITY.items()})
-        return git("commit-tree", "--no-gpg-sign", "-p", parent, tree, stdin=message)
-
-    def set_branch(self, branch: str, commit: str | None) -> None:
-        """None deletes it. A run may have turned its branch, or the branch's log, into a link."""
-        ref = f"refs/heads/{branch}"
-        with self.alone():
-            if (log := self.git.common / "logs" / ref).is_symlink():
-                log.unlink()
-            self.git("update-ref", "--no-deref", *((ref, commit) if commit else ("-d", ref)))
-
-    def push(self, remote: Remote, commit: str, branch: str) -> None:
-        """Never by force. Raises UserError if the remote refuses, and Unreachable."""
-        try:
-            self._reach(
-                remote,
-                *("push", "--no-verify", "--no-follow-tags", "--no-signed"),
-                *("--recurse-submodules=no", "--", remote.address),
-                f"{commit}:refs/heads/{branch}",
-            )
-        except Unreachable as error:
-            if "[remote rejected]" in str(error):
-                raise UserError(f"The remote refused the push. {error}") from error
-            if "[rejected]" not in str(error):
-                raise
-            # An earlier attempt may have got through, and somebody may have built on it since.
-            tip = self.tip(remote, branch)
-            if self.git.ask("merge-base", "--is-ancestor", commit, tip) is None:
+        fetched = {each.path for each in self.files.submodules()}
+        for submodule in self.files.gitlinks().keys() - changes.keys():
+            inside = [path for path in changes if path.startswith(f"{submodule}/")]
+            if submodule not in fetched and not (self.spec.folder / submodule / ".git").exists():
+                inside = [
+                    f"{submodule}/{at.name}" for at in (self.spec.folder / submodule).iterdir()
+                ]
+            if inside:
                 raise UserError(
-                    f"Somebody pushed to {branch} meanwhile, and we never force a push. "
-                    f"Ask again, or cherry-pick {commit[:12]} in {self.git.cwd}."
-                ) from error
-
-    def _commit(self, name: str) -> str | None:
-        return self.git.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
-
-    def _fetch(self, remote: Remote, source: str) -> str | None:
-        """None if the remote has no such thing."""
-        with self.alone():
-            # Only a daemon that was killed in mid-fetch can have left this.
-            (self.git.common / f"{_FETCHED}.lock").unlink(missing_ok=True)
-            try:
-                self._reach(
-                    remote,
-                    *("fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head"),
-                    *("--no-recurse-submodules", "--refmap=", "--", remote.address),
-                    f"+{source}:{_FETCHED}",
+                    f"{inside[0]} is inside the submodule {submodule}, which is another "
+                    "repository, so a change there cannot be delivered. Undo it, and say in your "
+                    "notes what that repository needs."
                 )
-            except Unreachable as error:
-                missing = ("couldn't find remote ref", "not our ref", "unadvertised object")
-                if any(sign in str(error) for sign in missing):
-                    return None
-                raise
-            return self._commit(_FETCHED)
 
-    def _reach(self, remote: Remote, *arguments: str) -> str:
+    def _all_changes(self) -> dict[str, str]:
+        changes: dict[str, str] = {}
+        for each in _all_folders(self.files):
+            prefix = "".join(f"{part}/" for part in each.path.relative_to(self.spec.folder).parts)
+            changes |= {prefix + path: letter for path, letter in each.changed_paths().items()}
+        return changes
+
+    def _agents_changes(self) -> dict[str, str]:
+        """A leftover becomes the agent's work once the agent changes it."""
+        leftovers = self._load(_LEFTOVERS, {})
+        return {
+            path: letter
+            for path, letter in self._all_changes().items()
+            if leftovers.get(path) != self._version(path)
+        }
+
+    def _version(self, path: str) -> str:
+        """Something that changes whenever the file is written."""
+        if path.endswith("/"):
+            return "repository"
         try:
-            return self.git.signed_in(remote)(*arguments)
-        except GitFailed as error:
-            raise Unreachable(f"{error}.") from error
+            status = (self.spec.folder / path).lstat()
+        except OSError:
+            return "deleted"
+        return f"{status.st_mode} {status.st_size} {status.st_mtime_ns}"
+
+    def _load(self, name: str, default: Any) -> Any:
+        path = self.record.path / name
+        return json.loads(path.read_bytes()) if path.exists() else default
+
+    def _save(self, name: str, value: Any) -> None:
+        replace_private_file(self.record.path / name, json.dumps(value).encode())
+
+
+def _check_out_submodules(folder: TrackedFolder, already: Collection[object]) -> None:
+    for submodule in folder.submodules():
+        inner = folder.submodule(submodule)
+        if submodule not in already and _is_plain_folder(inner.path, folder.path):
+            remove_path(inner.path)
+            inner.path.mkdir()
+            inner.record.create(submodule.commit)
+            inner.check_out(submodule.commit)
+            write_git_folder(inner, submodule.commit, None, {})
+            _check_out_submodules(inner, ())
+
+
+def _all_folders(folder: TrackedFolder) -> Iterator[TrackedFolder]:
+    """The folder, and each submodule below it that is still in its place."""
+    yield folder
+    for submodule in folder.submodules():
+        inner = folder.submodule(submodule)
+        if inner.index.exists() and _is_plain_folder(inner.path, folder.path):
+            yield from _all_folders(inner)
+
+
+def _is_plain_folder(path: Path, top: Path) -> bool:
+    """Whether `path` is a folder with no link on the way to it from `top`."""
+    return path.is_dir() and Path(os.path.realpath(path)) == top.resolve() / path.relative_to(top)

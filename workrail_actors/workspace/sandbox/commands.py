@@ -28,7 +28,7 @@ from workrail_actors.workspace.sandbox.environment import (
 from workrail_actors.workspace.sandbox.files import status_of
 from workrail_actors.workspace.sandbox.launcher import Backend, Launch, run_launcher, under_keeper
 from workrail_actors.workspace.sandbox.output import CommandOutput, Stream
-from workrail_actors.workspace.sandbox.policy import TMP, SandboxPolicy
+from workrail_actors.workspace.sandbox.policy import TMP, CloneAccess, SandboxPolicy
 from workrail_actors.workspace.sandbox.scratch import Scratch
 
 CANNOT_START = 126  # as a shell reports it
@@ -66,7 +66,7 @@ class Sandbox:
         settings: Settings,
         masker: Masker,
         protected: Sequence[Path] = (),
-        read_only: bool = False,
+        clone: CloneAccess | None = None,
     ) -> None:
         if backend is None and not options.off:
             raise ValueError("only `sandbox: off` runs without a backend")
@@ -77,7 +77,7 @@ class Sandbox:
         self._settings = settings
         self._scratch_root = scratch
         self._policy = SandboxPolicy(
-            options, workspace.absolute(), settings, masker, protected, read_only
+            options, workspace.absolute(), settings, masker, protected, clone
         )
         self._next_sweep = 0.0
         refuse_secrets(options, settings, masker)
@@ -129,20 +129,19 @@ class Sandbox:
 
     def describe(self) -> str:
         """Describe the bounds for the system prompt, identically for all runs of a trigger."""
-        options, read_only = self._options, self._policy.read_only
+        options = self._options
         lifetime = "What a command starts ends with it, so start and use a server in one command."
         if not self._backend:
-            limit = " Do not change the workspace." if read_only else ""
-            return f"Commands run on the operator's machine with no sandbox.{limit} {lifetime}"
+            return f"Commands run on the operator's machine with no sandbox. {lifetime}"
         tmp = "/tmp" if self._backend.mounts else "$TMPDIR"
-        writable = [f"$HOME and {tmp} (both private to this run)", *map(str, options.write)]
+        private = f"$HOME and {tmp} (both private to this run)"
+        writable = ["the workspace", private, *map(str, options.write)]
         readable = ["system toolchains", *map(str, options.read)]
-        (readable if read_only else writable).insert(0, "the workspace")
         network = "is open" if options.network else "is closed, so nothing can be downloaded"
+        git = "" if self._policy.clone else ", and git's hooks and config cannot be changed"
         return (
             f"Your tools run in a sandbox: you can write {', '.join(writable)}; you can read "
-            f"{', '.join(readable)}; all else is closed. The network {network}, and git's "
-            f"hooks and config cannot be changed. {lifetime}"
+            f"{', '.join(readable)}; all else is closed. The network {network}{git}. {lifetime}"
         )
 
     @cached_property
@@ -176,7 +175,8 @@ class Sandbox:
             stdout.close()
             stderr.close()
             text = output.close()
-            due = self._backend and time.monotonic() >= self._next_sweep
+            # Nobody else uses a run's own clone meanwhile, so that is swept only at the end.
+            due = self._backend and not self._policy.clone and time.monotonic() >= self._next_sweep
             set_aside = self._sweep(bounds) if due else ()
         if set_aside:
             names = self.masker.text(well_formed(", ".join(map(str, set_aside))))[:500]

@@ -20,15 +20,15 @@ class Repository:
     common: Path  # holds objects, refs, config and hooks; differs from `own` in a linked worktree
     config: tuple[tuple[Path, str, str], ...]  # file, key, value
 
-    def rules(self, access: Access) -> list[PathRule]:
-        """What to open for `git status`, `diff` and `log`, and with WRITE for `commit`."""
-        rules = [PathRule(self.common, Access.READ), PathRule(self.own, access)]
+    def rules(self) -> list[PathRule]:
+        """What to open for `git status`, `diff`, `log` and `commit`."""
+        rules = [PathRule(self.common, Access.READ), PathRule(self.own, Access.WRITE)]
         if self.own != self.common:
             rules += [
                 PathRule(self.own.parent, Access.NONE),
-                PathRule(self.common / "objects", access),
+                PathRule(self.common / "objects", Access.WRITE),
             ]
-        return rules + [PathRule(path, access) for path in self._branch_files()]
+        return rules + [PathRule(path, Access.WRITE) for path in self._branch_files()]
 
     def guarded(self) -> Iterator[tuple[Path, bool]]:
         """All that git runs or takes orders from, and whether each is a folder."""

@@ -30,6 +30,14 @@ _GIT_CREDENTIALS = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
+class CloneAccess:
+    """For a workspace that is the run's own clone, whose `.git` it may therefore change."""
+
+    borrowed: Sequence[Path]  # the history that its git reads
+    checkout: Path | None  # the user's, which stays closed even under a readable folder
+
+
+@dataclass(frozen=True, slots=True)
 class SandboxPolicy:
     """Computes a run's `Bounds`. `protected` lists paths that the run must never change."""
 
@@ -38,7 +46,7 @@ class SandboxPolicy:
     settings: Settings
     masker: Masker
     protected: Sequence[Path]
-    read_only: bool
+    clone: CloneAccess | None
 
     def check(self) -> None:
         """Raise UserError for settings that no backend could make safe."""
@@ -48,7 +56,7 @@ class SandboxPolicy:
                 f"The workspace {self.workspace} holds your keys and settings, which the agent "
                 "must not reach. Use a project's own folder as the workspace."
             )
-        if not self.read_only and _writable_only_as_root(workspace):
+        if _writable_only_as_root(workspace):
             raise UserError(
                 f"The workspace {self.workspace} belongs to another user. Commands get none of "
                 "root's privileges, so they could not write there. Run the daemon as that user, "
@@ -75,32 +83,32 @@ class SandboxPolicy:
         `mounts` says whether the backend can mount one path over another.
         """
         options, workspace = self.options, real(self.workspace)
-        access = Access.READ if self.read_only and not setup else Access.WRITE
         if options.off:
-            return Bounds([PathRule(ROOT, Access.WRITE), PathRule(workspace, access)], network=True)
+            return Bounds([PathRule(ROOT, Access.WRITE)], network=True)
         network = setup or options.network
         tools = self._tool_paths(env, network)
         readable = self._trusted([*options.read, *(options.setup_read if setup else ())])
         writable = self._trusted(options.write)
-        repository = (
-            find_repository(workspace, self._home()) if scratch.began_in_repository else None
-        )
+        shared = scratch.began_in_repository and not self.clone
+        repository = find_repository(workspace, self._home()) if shared else None
+        hidden = [*private_system_files(), *self._homes_to_hide()]
+        if self.clone and self.clone.checkout:
+            hidden.append(real(self.clone.checkout))
+        borrowed = self.clone.borrowed if self.clone else ()
         rules = [
             *(PathRule(real(path), Access.READ) for path in tools),
-            *(
-                PathRule(path, Access.NONE)
-                for path in (*private_system_files(), *self._homes_to_hide())
-            ),
+            *(PathRule(path, Access.NONE) for path in hidden),
             *(PathRule(real(path), Access.READ) for path in readable),
             *(PathRule(real(path), Access.WRITE) for path in writable),
             *(PathRule(path, Access.NONE) for path in self._state_folders()),
-            PathRule(workspace, access),
-            *(repository.rules(access) if repository else ()),
+            PathRule(workspace, Access.WRITE),
+            *(repository.rules() if repository else ()),
+            *(PathRule(real(path), Access.READ) for path in borrowed),
             PathRule(scratch.home, Access.WRITE),
             PathRule(scratch.output, Access.READ),
         ]
         rules += self._read_only_rules(Bounds(rules), repository, scratch)
-        named = (*tools, *readable, *writable, self.workspace)
+        named = (*tools, *readable, *writable, *borrowed, self.workspace)
         aliases = {link for path in named for link in links_in(path)}
         if mounts and not Bounds(rules).access(TMP):
             rules = _private_tmp(rules, aliases, scratch) + rules

@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from workrail_actors.private_files import remove_path, replace_private_file
 from workrail_actors.workspace.sandbox.bounds import real
 
 # Garbage collection and branch tracking are off, as they write to read-only parts of `.git`.
@@ -43,15 +43,16 @@ class Scratch:
         # The start is recorded as a symlink, because creating one is atomic and succeeds only once.
         record = root / "began"
         if not record.is_symlink():
-            for name in ("home", "tmp", "output"):
-                (root / name).mkdir(mode=0o700, exist_ok=True)
-            (root / "home/.config/git").mkdir(parents=True, exist_ok=True)
-            for name, text in ((".gitconfig", _GITCONFIG), (".config/git/ignore", _GITIGNORE)):
-                with suppress(FileExistsError), (root / "home" / name).open("x") as file:
-                    file.write(text)
+            _fill(root)
             with suppress(FileExistsError):
                 record.symlink_to("repository" if os.path.lexists(workspace / ".git") else "folder")
         return cls(root, record.lstat().st_ctime_ns, record.readlink().name == "repository")
+
+    def clear(self) -> None:
+        """Make the home and the temporary folder new again."""
+        remove_path(self.home)
+        remove_path(self.tmp)
+        _fill(self.root)
 
     @property
     def home(self) -> Path:
@@ -70,7 +71,14 @@ class Scratch:
         """Save `content` in a file that commands cannot change, and return its path."""
         path = self.root / f"copy-{hashlib.sha256(content).hexdigest()[:16]}"
         if not path.exists():
-            with tempfile.NamedTemporaryFile(dir=self.root, delete=False) as draft:
-                draft.write(content)
-            Path(draft.name).replace(path)
+            replace_private_file(path, content)
         return path
+
+
+def _fill(root: Path) -> None:
+    for name in ("home", "tmp", "output"):
+        (root / name).mkdir(mode=0o700, exist_ok=True)
+    (root / "home/.config/git").mkdir(parents=True, exist_ok=True)
+    for name, text in ((".gitconfig", _GITCONFIG), (".config/git/ignore", _GITIGNORE)):
+        with suppress(FileExistsError), (root / "home" / name).open("x") as file:
+            file.write(text)

@@ -1,4 +1,4 @@
-"""The worktrees of runs: where each began, and what was made in it."""
+"""The clones of runs: where each began, and what was made in it. The table is `checkouts`."""
 
 from dataclasses import astuple, dataclass
 from pathlib import Path
@@ -10,12 +10,12 @@ Fate = Literal["removed", "kept"]
 
 
 @dataclass(frozen=True, slots=True)
-class Checkout:
-    """A run's worktree: where it is, what it started from, and what was committed."""
+class CloneRecord:
+    """A root run's clone: where it is, what it started from, and what was committed."""
 
     run_id: str
-    folder: str  # the worktree
-    repository: str  # the operator's own checkout
+    folder: str
+    repository: str  # the user's checkout; empty if the trigger has none
     base_branch: str
     base: str
     start: str
@@ -24,14 +24,20 @@ class Checkout:
     tree: str | None = None
     commit_id: str | None = None
     fate: Fate | None = None
+    source_json: str | None = None  # a `Source`
 
     @property
     def path(self) -> Path:
         return Path(self.folder)
 
-    def continued_by(self, run_id: str) -> "Checkout":
+    @property
+    def record_path(self) -> Path:
+        """The host's repository with the run's checkpoints and its commit."""
+        return self.path.parents[1] / "checkpoints" / f"{self.run_id}.git"
+
+    def continued_by(self, run_id: str) -> "CloneRecord":
         folder, start = str(self.path.with_name(run_id)), self.commit_id or self.start
-        return Checkout(
+        return CloneRecord(
             run_id,
             folder,
             self.repository,
@@ -50,32 +56,40 @@ class Proposal:
     base_branch: str
     base: str
     head: str
+    mirror: str | None = None  # where the commits are, if not in the run's own history
 
 
-def add(db: Db, checkout: Checkout) -> None:
-    db.execute("INSERT INTO checkouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(checkout))
-    if checkout.start != checkout.base:
-        proposed = Proposal(checkout.base_branch, checkout.base, checkout.start)
-        add_proposal(db, checkout.run_id, proposed)
+def add(db: Db, clone: CloneRecord) -> None:
+    db.execute("INSERT INTO checkouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(clone))
+    if clone.start != clone.base:
+        add_proposal(db, clone.run_id, Proposal(clone.base_branch, clone.base, clone.start))
 
 
 def add_proposal(db: Db, run_id: str, proposed: Proposal) -> None:
-    db.execute("INSERT INTO proposals VALUES (?, ?, ?, ?)", [run_id, *astuple(proposed)])
+    db.execute("INSERT INTO proposals VALUES (?, ?, ?, ?, ?)", [run_id, *astuple(proposed)])
 
 
 def proposal(db: Db, run_id: str) -> Proposal | None:
-    query = "SELECT base_branch, base, head FROM proposals WHERE run_id = ?"
+    query = "SELECT base_branch, base, head, mirror FROM proposals WHERE run_id = ?"
     row = db.execute(query, [run_id]).fetchone()
     return Proposal(*row) if row else None
 
 
-def get(db: Db, run_id: str) -> Checkout | None:
+def get(db: Db, run_id: str) -> CloneRecord | None:
     row = db.execute("SELECT * FROM checkouts WHERE run_id = ?", [run_id]).fetchone()
-    return Checkout(**row) if row else None
+    return CloneRecord(**row) if row else None
 
 
 def is_our_branch(db: Db, branch: str) -> bool:
     return bool(db.execute("SELECT 1 FROM checkouts WHERE branch = ?", [branch]).fetchone())
+
+
+def set_source(db: Db, run_id: str, source: str) -> None:
+    db.execute("UPDATE checkouts SET source_json = ? WHERE run_id = ?", [source, run_id])
+
+
+def set_branch(db: Db, run_id: str, branch: str) -> None:
+    db.execute("UPDATE checkouts SET branch = ? WHERE run_id = ?", [branch, run_id])
 
 
 def set_tree(db: Db, run_id: str, tree: str | None) -> None:
@@ -96,8 +110,8 @@ def diff(db: Db, run_id: str) -> str | None:
     return row["body"] if row else None
 
 
-def past_retention(db: Db, ended_before: float) -> list[Checkout]:
-    """List old worktrees, except those that an unfinished chained run may still have to copy."""
+def past_retention(db: Db, ended_before: float) -> list[CloneRecord]:
+    """List old clones, except those that an unfinished chained run may still have to copy."""
     rows = db.execute(
         """SELECT checkouts.* FROM checkouts CROSS JOIN runs ON runs.id = run_id
            WHERE fate IS NULL AND ended_at < ? AND run_id NOT IN (
@@ -105,7 +119,7 @@ def past_retention(db: Db, ended_before: float) -> list[Checkout]:
                WHERE fate IS NULL AND previous_id IS NOT NULL AND ended_at IS NULL)""",
         [ended_before],
     )
-    return [Checkout(**row) for row in rows]
+    return [CloneRecord(**row) for row in rows]
 
 
 def set_fate(db: Db, run_id: str, fate: Fate | None) -> None:

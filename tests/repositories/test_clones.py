@@ -1,23 +1,18 @@
-"""Where a run works, what of it is committed, and what becomes of its worktree."""
+"""Where a run works, what of it is committed, and what becomes of its clone."""
 
 import json
 
 from tests.support.clock import FakeClock
 from tests.support.model import Hold, advance, bash, results, said
 from tests.support.repository import git
-from tests.support.shop import Shop, hand_off
+from tests.support.shop import Shop, committed, hand_off
 from tests.support.waiting import eventually
 from workrail_actors.clock import DAY_S
 from workrail_actors.demo.model import call
-from workrail_actors.store import checkouts, inbox
+from workrail_actors.store import clones, inbox
 from workrail_actors.supervision.actor import Wake
 
 FIX = bash("echo new > app.py")
-
-
-def committed(site, run_id):
-    branch = f"worktrain/{run_id}"
-    return git(site.workspace, "show", "--name-status", "--format=", branch).splitlines()
 
 
 def test_a_run_starts_from_the_remotes_fresh_default_and_leaves_the_checkout_alone(site):
@@ -40,7 +35,7 @@ def test_a_run_starts_from_the_remotes_fresh_default_and_leaves_the_checkout_alo
     assert git(site.workspace, "status", "-s").splitlines() == ["M  app.py", "?? draft.txt"]
     assert git(site.state / "worktrees" / run_id, "status", "-s") == ""
     assert shop.repo.branches() == ["trunk"]
-    assert "-old\n+new" in site.query(checkouts.diff, run_id)
+    assert "-old\n+new" in site.query(clones.diff, run_id)
 
 
 def test_a_repository_with_no_remote_starts_from_its_own_branch(shop, site):
@@ -163,7 +158,7 @@ def test_parallel_runs_on_one_repository_each_get_their_own_commit(shop, site):
     assert not site.events("actor_restarted")
 
 
-def test_a_child_works_in_its_roots_worktree_and_delivers_nothing(shop, site):
+def test_a_child_works_in_its_roots_clone_and_delivers_nothing(shop, site):
     shop.on_webhooks(autoCommit=True, delivery={"kind": "cli_inbox"})
     site.start_here()
     site.model.plan("Help", FIX, advance())
@@ -214,7 +209,7 @@ def test_a_workspace_that_is_no_repository_is_named_with_the_fix(site):
     assert "must be a git repository" in site.finish("Fix").detail
 
 
-def test_a_run_goes_on_in_its_worktree_after_a_restart(shop, site):
+def test_a_run_goes_on_in_its_clone_after_a_restart(shop, site):
     shop.on_webhooks(autoCommit=True)
     daemon = site.start_here()
     working = Hold()
@@ -228,7 +223,7 @@ def test_a_run_goes_on_in_its_worktree_after_a_restart(shop, site):
     assert committed(site, run_id) == ["M\tapp.py"]
 
 
-def test_old_worktrees_are_pruned_and_undelivered_work_never_is(shop, site):
+def test_old_clones_are_pruned_and_undelivered_work_never_is(shop, site):
     site.configure(retentionDays=1)
     shop.on_webhooks(autoCommit=True)
     site.trigger("pr", workflowId="one-step", autoOpenPR=True)
@@ -253,6 +248,6 @@ def test_old_worktrees_are_pruned_and_undelivered_work_never_is(shop, site):
     assert left == {failed, undelivered}
     assert committed(site, delivered) == ["M\tapp.py"]
     assert unchanged not in git(site.workspace, "branch")
-    assert len(git(site.workspace, "worktree", "list").splitlines()) == 3
+    assert {path.stem for path in (site.state / "checkpoints").iterdir()} == left
     told = json.dumps([n.message for n in site.query(lambda db: inbox.listing(db, unread_only=0))])
     assert "It changed no file" in told

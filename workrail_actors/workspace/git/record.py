@@ -1,0 +1,125 @@
+"""A run's record: the host's own repository, with the run's checkpoints and its commit.
+
+It borrows history from the mirror. No run can read it, and it obeys none of the user's git
+settings, so neither can change what is committed.
+"""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from workrail_actors.errors import UserError
+from workrail_actors.git import Git
+from workrail_actors.private_files import private_folder
+from workrail_actors.workspace.git.mirror import Source, init_bare
+from workrail_actors.workspace.git.upstream import Upstream
+
+CHECKPOINT_REF = "refs/heads/checkpoint"
+RESULT_REF = "refs/heads/result"
+_DEFAULT_AUTHOR = {"user.name": "WorkTrain", "user.email": "worktrain@noreply.local"}
+_IDENTITY_KEYS = (*_DEFAULT_AUTHOR, "author.name", "author.email")
+_IDENTITY_KEYS += ("committer.name", "committer.email")
+_LFS_OBJECTS = "lfs/objects"
+_LFS_FILTER = (
+    ("filter.lfs.process", "git-lfs filter-process"),
+    ("filter.lfs.required", "true"),
+    # The filter takes files from the mirror only. A run can write `.lfsconfig`, and so could
+    # otherwise make the host call any address.
+    ("lfs.url", "file:///dev/null"),
+    ("lfs.skipdownloaderrors", "true"),
+)
+
+
+class RunRecord:
+    """The repository at `path`. `git` runs commands in it."""
+
+    def __init__(self, git: Git, path: Path, source: Source) -> None:
+        self.path, self.source = path, source
+        self.git = git.isolated(path).configured(
+            ("core.fsync", "committed,reference"),
+            ("core.fsyncMethod", "batch"),
+            ("checkout.workers", "0"),
+            *(_LFS_FILTER if git.has_lfs else ()),
+        )
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "objects/info/alternates").exists()
+
+    def create(self, commit: str) -> None:
+        """Create it, unless it exists. `commit` is any commit of its history."""
+        if not self.exists:
+            private_folder(self.path)
+            init_bare(self.git, "sha256" if len(commit) == 64 else "sha1")
+            borrow_history(self.path, self.source)
+
+    def inherit(self, earlier: "RunRecord") -> None:
+        """Take over the last checkpoint and the commit of the run that this one continues."""
+        refspec = "+refs/heads/*:refs/heads/*"
+        self.git("fetch", "--quiet", "--no-tags", "--update-shallow", str(earlier.path), refspec)
+        earlier.copy_lfs_objects(self.path)
+
+    @property
+    def last_checkpoint(self) -> str | None:
+        return self.git.commit_id(CHECKPOINT_REF)
+
+    def add_checkpoint(self, tree: str, start: str, message: str) -> None:
+        """Add a commit of `tree` after the last checkpoint, unless that holds the same files."""
+        parent = self.last_checkpoint or start
+        if tree != self.tree_of(parent):
+            self.keep(CHECKPOINT_REF, self.commit(tree, parent, message, {}))
+
+    def tree_of(self, commit: str) -> str:
+        return self.git("rev-parse", f"{commit}^{{tree}}")
+
+    def commit(self, tree: str, parent: str, message: str, user_config: Mapping[str, str]) -> str:
+        """Commit under the user's git identity if there is one: a forge may require a known one."""
+        identity = {key: user_config[key] for key in _IDENTITY_KEYS if user_config.get(key)}
+        git = self.git.configured(*(_DEFAULT_AUTHOR | identity).items())
+        return git("commit-tree", "-p", parent, tree, stdin=message)
+
+    def keep(self, ref: str, object_id: str) -> None:
+        """Point a ref at a commit or a tree, so that `git gc` spares it."""
+        (self.path / f"{ref}.lock").unlink(missing_ok=True)  # left by a git that was killed
+        self.git("update-ref", ref, object_id)
+
+    def push(self, upstream: Upstream, commit: str, start: str, branch: str) -> None:
+        """Push a commit with its new LFS files, never by force. Raises UserError, Unreachable."""
+        if objects := self._new_lfs_objects(start, commit):
+            upstream.lfs(
+                self.path, self.source.lfs_config, "push", "--object-id", "origin", *objects
+            )
+        if upstream.push(self.path, commit, branch):
+            return
+        # An earlier attempt may have got through, and somebody may have built on it since.
+        upstream.fetch(self.path, f"refs/heads/{branch}", "refs/fetched")
+        if not self.git.is_ancestor(commit, "refs/fetched"):
+            raise UserError(
+                f"Somebody pushed to {branch} meanwhile, and we never force a push. Ask again, or "
+                f"run `git fetch {self.path} result` and cherry-pick {commit[:12]}."
+            )
+
+    def copy_lfs_objects(self, git_dir: Path) -> None:
+        """Give another repository the LFS files that the run added."""
+        for file in (self.path / _LFS_OBJECTS).glob("*/*/*"):
+            relative = file.relative_to(self.path)
+            if not any((Path(at) / relative).exists() for at in (self.source.mirror, git_dir)):
+                (git_dir / relative).parent.mkdir(parents=True, exist_ok=True)
+                Path(shutil.copy(file, git_dir / "lfs/incoming")).replace(git_dir / relative)
+
+    def _new_lfs_objects(self, start: str, commit: str) -> list[str]:
+        stored = {file.name for file in (self.path / _LFS_OBJECTS).glob("*/*/*")}
+        if not stored:
+            return []
+        listing = self.git("lfs", "ls-files", "--long", start, commit)
+        return sorted(stored.intersection(line.partition(" ")[0] for line in listing.splitlines()))
+
+
+def borrow_history(git_dir: Path, source: Source) -> None:
+    """Let a new repository read the mirror's objects, without copying them."""
+    mirror = Path(source.mirror)
+    if (mirror / "shallow").exists():
+        shutil.copy(mirror / "shallow", git_dir)
+    (git_dir / "objects/info").mkdir(parents=True, exist_ok=True)
+    (git_dir / "objects/info/alternates").write_bytes(os.fsencode(f"{mirror}/objects\n"))

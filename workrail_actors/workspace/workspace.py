@@ -1,0 +1,190 @@
+"""`Workspace`: everything that touches a run's files or runs its commands.
+
+Its arguments and results are plain data. It knows nothing of the store, the forge or the model.
+"""
+
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from workrail_actors.cancel import Cancel
+from workrail_actors.domain.run_settings import SandboxOptions
+from workrail_actors.errors import UserError
+from workrail_actors.git import Git
+from workrail_actors.masking import Masker
+from workrail_actors.private_files import private_opener
+from workrail_actors.settings import Settings
+from workrail_actors.workspace.git.candidate import (
+    Candidate,
+    CommitRules,
+    Objection,
+    make_candidate,
+)
+from workrail_actors.workspace.git.clone import CloneSpec, RunClone
+from workrail_actors.workspace.locks import lock_for
+from workrail_actors.workspace.sandbox.commands import Finished, Sandbox
+from workrail_actors.workspace.sandbox.files import open_file, replace_file
+from workrail_actors.workspace.sandbox.launcher import Backend
+from workrail_actors.workspace.sandbox.policy import CloneAccess
+from workrail_actors.workspace.sandbox.scratch import Scratch
+from workrail_actors.workspace.tools.base import ToolResult
+from workrail_actors.workspace.tools.toolbox import Toolbox
+
+_MAX_CONFIG_BYTES = 1 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class WorkspaceSpec:
+    """Where a run works, and within which bounds. A run and its children have the same one."""
+
+    folder: Path
+    scratch: Path
+    sandbox: SandboxOptions
+    protected: tuple[Path, ...]  # files that configure runs, which no run may change
+    clone: CloneSpec | None = None  # None for a run that works in place
+    checkout: Path | None = None  # the user's, which a run with a clone must not see
+
+
+class Workspace:
+    """One agent's handle on its folder. Any method may raise Cancelled."""
+
+    def __init__(
+        self,
+        spec: WorkspaceSpec,
+        backend: Backend | None,
+        settings: Settings,
+        masker: Masker,
+        cancel: Cancel,
+    ) -> None:
+        """Open the workspace. Raises UserError if its bounds cannot be enforced."""
+        self._spec, self._masker, self._cancel = spec, masker, cancel
+        self._lock = lock_for(spec.folder)
+        self._clone = access = None
+        if spec.clone:
+            self._clone = RunClone(spec.clone, Git.for_user(Path("/"), settings, cancel))
+            access = CloneAccess(self._clone.borrowed_folders, spec.checkout)
+        self._sandbox = Sandbox(
+            backend,
+            spec.sandbox,
+            workspace=spec.folder,
+            scratch=spec.scratch,
+            settings=settings,
+            masker=masker,
+            protected=spec.protected,
+            clone=access,
+        )
+        self._toolbox = Toolbox(self._sandbox)
+        self.path = self._sandbox.workspace
+        if self._clone:
+            self._join(self._clone)
+
+    def describe(self) -> str:
+        """The workspace's bounds, for the system prompt."""
+        return self._sandbox.describe()
+
+    @property
+    def is_ready(self) -> bool:
+        """False for a clone that is yet to be made, or whose folder was removed."""
+        if self._clone:
+            return self._clone.is_ready
+        if not self.path.is_dir():
+            raise UserError(f"The workspace {self._spec.folder} is gone. Restore it, and retry.")
+        return True
+
+    def begin_setup(self, commit: str) -> bool:
+        """Make the clone anew at `commit`. Returns whether unsaved work was lost."""
+        assert self._clone
+        with self._lock.held(self._cancel):
+            lost = self._clone.has_unsaved_work
+            # Setup has the network and may have secrets, so it gets nothing that the agent wrote.
+            Scratch.open(self._spec.scratch, self.path).clear()
+            self._clone.create(commit)
+            return lost
+
+    def finish_setup(self, commit: str, *, setup_ran: bool) -> None:
+        assert self._clone
+        with self._lock.held(self._cancel):
+            self._clone.finish_setup(commit, setup_ran=setup_ran)
+
+    def call_tool(self, name: str, arguments: Mapping[str, Any], timeout_s: float) -> ToolResult:
+        with self._lock.shared(self._cancel):
+            if self._clone:
+                self._clone.note_unsaved_work()
+            return self._toolbox.call(name, arguments, timeout_s=timeout_s, cancel=self._cancel)
+
+    def run_command(self, command: str, timeout_s: float, *, setup: bool = False) -> Finished:
+        """Run one of the host's commands. What it writes does not count as the agent's work."""
+        # While child runs work side by side, there is no telling who wrote a file.
+        clone = self._clone if setup or len(self._lock.users) == 1 else None
+        with (
+            self._lock.held(self._cancel) if clone else self._lock.shared(self._cancel),
+            clone.recording_leftovers() if clone and clone.spec.branch else nullcontext(),
+        ):
+            return self._sandbox.run(command, timeout_s=timeout_s, cancel=self._cancel, setup=setup)
+
+    def put_material(self, name: str, text: str) -> Path:
+        """Save text in a file that the agent can read and cannot change."""
+        path = Scratch.open(self._spec.scratch, self.path).output / name.replace("/", "_")
+        with open(path, "w", encoding="utf-8", opener=private_opener) as file:
+            file.write(self._masker.json(text))
+        return path
+
+    def checkpoint(self, message: str) -> None:
+        """Save the clone's files in its record, unless a child run's command is still running."""
+        if self._clone and not self._lock.in_use:
+            with self._lock.held(self._cancel):
+                self._clone.checkpoint(message)
+
+    def make_candidate(self, rules: CommitRules) -> Candidate | Objection:
+        """Take the files that are to be committed, and look them over."""
+        assert self._clone
+        with self._lock.held(self._cancel):
+            return make_candidate(self._clone, rules, self._masker)
+
+    def close(self) -> None:
+        """Save a checkpoint, and leave nothing in the folder that the user's git would run."""
+        if not self._clone:
+            self._sandbox.disarm()
+            return
+        # The run may have been cancelled, and this has to be done all the same.
+        git = replace(self._clone.record.git, cancel=Cancel())
+        clone = RunClone(self._clone.spec, git)
+        self._lock.users.discard(self)
+        if self._lock.in_use:
+            return  # a sibling is at work, and will do this
+        with self._lock.held(git.cancel), suppress(UserError, OSError):
+            try:
+                clone.checkpoint("Work in progress")
+            finally:
+                if not self._lock.users and clone.is_ready:
+                    self._disarm(clone)
+
+    def _disarm(self, clone: RunClone) -> None:
+        """Put the host's own git configs back. The agent's is kept for when the run goes on."""
+        bounds, config = self._sandbox.bounds, self.path / ".git/config"
+        originals = {
+            self.path / path: content
+            for path, content in clone.original_configs().items()
+            if (self.path / path).parent.is_dir()
+        }
+        with suppress(OSError), open_file(bounds, config) as file:
+            if (content := file.read(_MAX_CONFIG_BYTES)) != originals.get(config):
+                clone.saved_config.write_bytes(content)
+        self._write_files(dict.fromkeys(originals, b""))
+        self._sandbox.disarm()
+        self._write_files(originals)
+
+    def _join(self, clone: RunClone) -> None:
+        self._lock.users.add(self)
+        if clone.saved_config.exists():
+            with self._lock.held(self._cancel), suppress(FileNotFoundError):
+                if clone.is_ready:
+                    self._write_files({self.path / ".git/config": clone.saved_config.read_bytes()})
+                clone.saved_config.unlink()
+
+    def _write_files(self, contents: Mapping[Path, bytes]) -> None:
+        for path, content in contents.items():
+            with suppress(OSError):  # the run has put a link in the way, which the sweep renames
+                replace_file(self._sandbox.bounds, path, content)
