@@ -9,6 +9,7 @@ from workrail_actors.agent.run_workspace import RunWorkspace, SetupFailed
 from workrail_actors.events.types import SUMMARY_LENGTH, CheckCompleted
 from workrail_actors.store import progress
 from workrail_actors.store.progress import CheckRecord
+from workrail_actors.workspace.check_script import check_script
 
 TIMEOUT_S = 1800
 OUTPUT_KEPT = 6000
@@ -65,7 +66,7 @@ class CheckRunner:
         began = ctx.clock.monotonic()
         with ctx.waiting():
             finished = self._run_workspace.workspace.run_command(
-                f"set -e\n{command}",  # every line of the command has to pass
+                f"set -e\n{command}" if source == "setup" else check_script(command),
                 max(min(TIMEOUT_S, self._seconds_left()), 1),
                 setup=source == "setup",
             )
