@@ -3,6 +3,8 @@ import signal
 import pytest
 from hypothesis import settings
 
+from tests.support.gitea import Gitea
+from tests.support.gitea_server import running_gitea
 from tests.support.github import FakeGitHub
 from tests.support.gitlab import FakeGitLab
 from tests.support.model import Model
@@ -38,6 +40,18 @@ FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
 def github():
     with FakeGitHub() as forge:
         yield forge
+
+
+@pytest.fixture(scope="session")
+def gitea_server():
+    with running_gitea() as server:
+        yield server
+
+
+@pytest.fixture
+def gitea(gitea_server, site):
+    """A new repository on the real Gitea. The site's workspace is a clone of it."""
+    return site.cleanup.enter_context(Gitea(gitea_server, site.root, site.workspace))
 
 
 @pytest.fixture(params=FORGES)

@@ -23,13 +23,15 @@ TOKEN = SecretStr("dummy-forge-token")
             "acme/shop",
         ),
         ("ssh://git@gitlab.example:2222/a/b/shop.git", "https://gitlab.example", "a/b/shop"),
+        ("git@codeberg.org:acme/shop.git", "https://codeberg.org", "acme/shop"),
+        ("http://gitea.example:3000/git/acme/shop", "http://gitea.example:3000/git", "acme/shop"),
     ],
 )
 def test_the_forge_is_read_from_the_remotes_url(remote, root, name):
     access = from_remote(remote, None, TOKEN)
 
     assert access.base_url == root
-    assert (access.repo if access.forge == "github" else access.project_id) == name
+    assert access.repository == name
 
 
 @pytest.mark.parametrize(

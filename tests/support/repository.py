@@ -28,7 +28,7 @@ class Repository:
         self.push(default, files or {"app.py": "old\n"}, onto=None)
         git(root, "clone", str(self.bare), str(clone))
 
-    def push(self, ref, files, onto="main"):
+    def push(self, ref, files, onto="main", to="origin"):
         """Commit the files on top of `onto`, force-push to `ref`, and return the commit's id."""
         if onto:
             git(self._other, "fetch", "origin", onto)
@@ -39,7 +39,7 @@ class Repository:
         git(self._other, "add", ".")
         git(self._other, "commit", "--message", "Change")
         whole = ref if ref.startswith("refs/") else f"refs/heads/{ref}"
-        git(self._other, "push", "origin", f"+HEAD:{whole}")
+        git(self._other, "push", to, f"+HEAD:{whole}")
         return git(self._other, "rev-parse", "HEAD")
 
     def branches(self):

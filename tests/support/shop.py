@@ -1,4 +1,4 @@
-"""A site whose workspace is a clone of a repository on a fake forge."""
+"""A site whose workspace is a clone of a repository on a forge."""
 
 import json
 
@@ -38,7 +38,8 @@ def verdict(*findings, summary="It mostly works."):
 class Shop:
     def __init__(self, site, forge=None, **repository):
         self.site, self.forge, self.model = site, forge, site.model
-        self.repo = Repository(site.root, site.workspace, **repository)
+        # A real forge brings its own repository.
+        self.repo = (forge and forge.repo) or Repository(site.root, site.workspace, **repository)
         site.workflow("one-step", "Do it.")
         if forge:
             forge.repo = self.repo

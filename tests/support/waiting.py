@@ -16,6 +16,13 @@ def eventually(condition, timeout=60):
     return result
 
 
+def next_second():
+    """Wait for a new second, and return it: forges keep whole seconds."""
+    start = int(time.time()) + 1
+    eventually(lambda: time.time() >= start)
+    return start
+
+
 def lacking(reason):
     """Skip the test, or fail it if REQUIRE_TEST_TOOLS is set, as it is by `.ci/run`."""
     if os.environ.get("REQUIRE_TEST_TOOLS"):

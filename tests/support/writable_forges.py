@@ -25,9 +25,9 @@ class Writable:
             ref = self.pull_ref.format(self.next_number({"head": ""}))
             return self.open_pull(head=self.repo.push(ref, files, onto), **fields)
 
-    def amend(self, pull, files):
+    def amend(self, pull, files, by=None):
         ref = self.pull_ref.format(pull.number)
-        self.push(pull, self.repo.push(ref, files, onto=ref))
+        self.push(pull, self.repo.push(ref, files, onto=ref), by)
 
     def shown_lines(self, pull, path):
         """Map each new line number that the diff shows to whether that line was added."""
@@ -41,7 +41,7 @@ class Writable:
     def open_from(self, call, branch, base, title, body):
         """Open a pull request from a branch. Returns None if the branch already has an open one."""
         assert len(title) <= 255
-        if any(pull.open and pull.branch == branch for pull in self.pulls):
+        if any(pull.open and not pull.fork and pull.branch == branch for pull in self.pulls):
             return None
         return self.open_pull(
             title, body, call.user, self.repo.tip(branch), branch=branch, base=base

@@ -25,7 +25,9 @@ def trigger(site, monkeypatch):
 @pytest.mark.parametrize("recipe", sorted(RECIPES.glob("*.yml")), ids=lambda path: path.stem)
 def test_each_recipe_is_valid_without_a_warning(site, trigger, recipe):
     (site.home / "src" / "shop").mkdir(parents=True)
-    (site.state / ".env").write_text("GITHUB_TOKEN=dummy-token\nGITLAB_TOKEN=dummy-token\n")
+    (site.state / ".env").write_text(
+        "".join(f"{name}_TOKEN=dummy-token\n" for name in ("GITHUB", "GITLAB", "GITEA"))
+    )
     shutil.copytree(RECIPES / "workflows", site.state / "workflows", dirs_exist_ok=True)
 
     result = trigger("validate", "--config", str(recipe))

@@ -6,7 +6,7 @@ Code outside `forges/` looks a difference up here, and never compares a forge's 
 from dataclasses import dataclass
 from typing import Literal
 
-ForgeName = Literal["github", "gitlab"]
+ForgeName = Literal["github", "gitlab", "gitea"]
 # The names of an item's facts in a run's context: their prefix, its number and its author.
 ITEM_VARIABLES = ("item", "Number", "AuthorLogin")
 
@@ -19,6 +19,7 @@ class Forge:
     title: str
     issues_provider: str
     pulls_provider: str
+    aliases: tuple[str, ...] = ()  # other words in a host's name that mean this forge
     pull_noun: str = "pull request"
     pull_sign: str = "#"  # in front of a pull request's number
     pull_refs: str = "refs/pull"
@@ -59,4 +60,20 @@ FORGES: dict[ForgeName, Forge] = {
         has_draft_reviews=False,
         secret_headers=("x-gitlab-token",),
     ),
+    "gitea": Forge(
+        name="gitea",
+        title="Gitea",
+        issues_provider="gitea_issues_poll",
+        pulls_provider="gitea_prs_poll",
+        aliases=("forgejo", "codeberg"),
+        has_draft_reviews=False,
+        signature_headers=("x-gitea-signature", "x-forgejo-signature"),
+        delivery_headers=("x-gitea-delivery", "x-forgejo-delivery"),
+    ),
 }
+FORGE_WORDS = {word: f.name for f in FORGES.values() for word in (f.name, *f.aliases)}
+
+
+def forge_of_host(host: str) -> ForgeName | None:
+    """The forge that a host's name suggests, as `gitlab.example.com` does."""
+    return next((name for word, name in FORGE_WORDS.items() if word in host), None)

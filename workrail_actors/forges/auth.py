@@ -7,11 +7,12 @@ from typing import Self
 from urllib.parse import quote
 
 from workrail_actors.cancel import Cancel
+from workrail_actors.domain.forges import ForgeName
 from workrail_actors.forges.api import Credentials, ForgeApi, parse_time, parsing_response
 from workrail_actors.http import Gone, HttpClient, HttpRefused, TryLater
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
-from workrail_actors.triggers.sources import ForgeAccess, GitHubAccess, GitLabAccess
+from workrail_actors.triggers.sources import ForgeAccess, GiteaAccess, GitHubAccess, GitLabAccess
 
 # A token that is given to git must stay valid through a long fetch or push.
 RENEW_EARLY_SECONDS = 600
@@ -43,6 +44,8 @@ class ForgeConnection:
             root = f"{access.base_url}/api/v4"
             # The prefix of the repository's API paths.
             self.path = f"/projects/{quote(access.project_id, safe='')}"
+        elif isinstance(access, GiteaAccess):
+            root, self.path = f"{access.base_url}/api/v1", f"/repos/{access.repo}"
         else:
             root, self.path = access.base_url, f"/repos/{access.repo}"
         if isinstance(access, GitHubAccess) and access.app_id and access.private_key:
@@ -54,7 +57,7 @@ class ForgeConnection:
             assert access.token  # validation requires either a token or an App
             token = access.token.get_secret_value().strip()
             masker.add([token])
-            self._credentials = _Token(token, gitlab=self.forge == "gitlab")
+            self._credentials = _Token(token, _TOKEN_HEADERS[self.forge])
         self.api = ForgeApi(root, self._credentials, self._http, clock)
         # Not cached_property: on Python 3.11 its lock is shared, so a slow forge would block all.
         self._login: str | None = None
@@ -78,7 +81,7 @@ class ForgeConnection:
         """The account that WorkTrain posts as. None if `token` is an App's, which cannot ask."""
         if isinstance(self._credentials, _Installation):
             return self._credentials.login
-        key = "login" if self.forge == "github" else "username"
+        key = "username" if self.forge == "gitlab" else "login"
         try:
             self._login = self._login or str(self.api.get("/user")[key])
         except HttpRefused as error:
@@ -103,8 +106,8 @@ class ForgeConnection:
             except Gone as error:
                 hint = "The repository's name is wrong, or the token cannot see it."
                 raise Gone(f"{error}. {hint}", 404) from error
-            name = found["full_name" if self.forge == "github" else "path_with_namespace"]
-            url = found.get("clone_url" if self.forge == "github" else "http_url_to_repo")
+            name = found["path_with_namespace" if self.forge == "gitlab" else "full_name"]
+            url = found.get("http_url_to_repo" if self.forge == "gitlab" else "clone_url")
             self._repository = ForgeRepository(found["id"], name, url, found.get("default_branch"))
         return self._repository
 
@@ -117,15 +120,22 @@ def _github_headers(token: str) -> dict[str, str]:
     }
 
 
+_TOKEN_HEADERS: dict[ForgeName, Callable[[str], Mapping[str, str]]] = {
+    "github": _github_headers,
+    "gitlab": lambda token: {"PRIVATE-TOKEN": token},
+    "gitea": lambda token: {"Authorization": f"token {token}"},
+}
+
+
 class _Token(Credentials):
-    def __init__(self, token: str, gitlab: bool) -> None:
-        self._token, self._gitlab = token, gitlab
+    def __init__(self, token: str, headers: Callable[[str], Mapping[str, str]]) -> None:
+        self._token, self._headers = token, headers
 
     def token(self) -> str:
         return self._token
 
     def headers(self) -> Mapping[str, str]:
-        return {"PRIVATE-TOKEN": self._token} if self._gitlab else _github_headers(self._token)
+        return self._headers(self._token)
 
 
 class _App(Credentials):

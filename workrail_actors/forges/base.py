@@ -1,7 +1,7 @@
-"""What the GitHub and GitLab clients share: the reader and the writer."""
+"""What the forges' clients share: the reader and the writer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -54,8 +54,11 @@ class ForgeReader(Lookups, ABC):
         if item is not self._listed_item:
             self._lists, self._listed_item = {}, item
         if path not in self._lists:
-            self._lists[path] = list(self._api.pages(path, **query))
+            self._lists[path] = self._fetch_list(path, query)
         return self._lists[path]
+
+    def _fetch_list(self, path: str, query: Mapping[str, str]) -> list[Any]:
+        return list(self._api.pages(path, **query))
 
     def _list_if_any(self, item: Item, path: str) -> list[Any]:
         """Like `_list`, but empty if the forge lacks the endpoint. Only for optional data."""
@@ -119,7 +122,7 @@ class ForgeWriter(ABC):
 
     @abstractmethod
     def pulls_from(self, branch: str) -> list[PullRequest]:
-        """The branch's pull requests, open or closed, leaving out those from forks."""
+        """The branch's open pull requests, and at least the run's closed ones. None from forks."""
 
     @abstractmethod
     def open_pull(

@@ -6,7 +6,7 @@ from typing import Any
 
 from workrail_actors.domain.forges import ForgeName
 from workrail_actors.domain.items import Hint
-from workrail_actors.forges import github, gitlab
+from workrail_actors.forges import gitea, github, gitlab
 from workrail_actors.forges.base import ForgeReader, ForgeWriter
 
 _Headers = Mapping[str, str]
@@ -38,4 +38,5 @@ DRIVERS: dict[ForgeName, Driver] = {
         lambda headers, body: "x-gitlab-event" in headers or "object_kind" in body,
         lambda _headers, body: gitlab.gitlab_hint(body),
     ),
+    "gitea": Driver(gitea.GiteaReader, gitea.GiteaWriter, gitea.is_gitea_webhook, gitea.gitea_hint),
 }

@@ -5,11 +5,11 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr, ValidationError
 
 from workrail_actors.domain.delivery_settings import without_credentials
-from workrail_actors.domain.forges import FORGES, ForgeName
+from workrail_actors.domain.forges import FORGES, ForgeName, forge_of_host
 from workrail_actors.errors import UserError
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.git import as_url, host_of
-from workrail_actors.triggers.sources import ForgeAccess, GitHubAccess, GitLabAccess
+from workrail_actors.triggers.sources import ForgeAccess, GiteaAccess, GitHubAccess, GitLabAccess
 from workrail_actors.triggers.trigger import Trigger
 
 
@@ -40,9 +40,10 @@ def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> Forge
             "delivery.token needs the workspace to have an `origin` remote on a forge. "
             "Add one with `git remote add origin URL`."
         )
-    forge = named or next((name for name in FORGES if name in host), None)
+    forge = named or forge_of_host(host)
     if not forge:
-        raise UserError(f"{host} may be GitHub or GitLab. Say which, as in delivery.forge: gitlab.")
+        fix = f"Set delivery.forge to one of {', '.join(FORGES)}."
+        raise UserError(f"The name {host} does not show which forge it is. {fix}")
     web = parts.scheme in ("http", "https")
     root = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if web else f"https://{host}"
     name = parts.path.strip("/").removesuffix(".git")
@@ -50,6 +51,10 @@ def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> Forge
     try:
         if forge == "gitlab":
             return GitLabAccess(project_id=name, base_url=root, token=token)
+        if forge == "gitea":  # its site may be in a folder, as in https://HOST/git/acme/shop
+            segments = name.split("/")
+            site = "/".join([root, *segments[:-2]])
+            return GiteaAccess(repo="/".join(segments[-2:]), base_url=site, token=token)
         api = f"https://api.{host}" if hosted else f"{root}/api/v3"
         return GitHubAccess(repo=name, base_url=api, token=token)
     except ValidationError:

@@ -25,6 +25,13 @@ def _check_base_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def _check_repo(repo: str) -> str:
+    if not re.fullmatch(r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", repo, re.ASCII):
+        raise ValueError(f"{repo!r} is not a repository. Write owner/name, such as acme/shop")
+    return repo.removesuffix(".git")
+
+
+_Repo = Annotated[YamlText, pydantic.AfterValidator(_check_repo)]
 _BaseUrl = Annotated[Url, pydantic.AfterValidator(_check_base_url)]
 
 
@@ -43,7 +50,7 @@ class GitHubAccess(_Access):
 
     forge: ClassVar[ForgeName] = "github"
 
-    repo: YamlText
+    repo: _Repo
     base_url: _BaseUrl = "https://api.github.com"
     token: Secret | None = None
     app_id: YamlText | None = None
@@ -52,13 +59,6 @@ class GitHubAccess(_Access):
     @property
     def repository(self) -> str:
         return self.repo
-
-    @pydantic.field_validator("repo")
-    @classmethod
-    def _owner_and_name(cls, repo: str) -> str:
-        if not re.fullmatch(r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", repo, re.ASCII):
-            raise ValueError(f"{repo!r} is not a repository. Write owner/name, such as acme/shop")
-        return repo.removesuffix(".git")
 
     @pydantic.field_validator("base_url")
     @classmethod
@@ -123,6 +123,28 @@ class GitLabAccess(_Access):
     @classmethod
     def _host(cls, url: str) -> str:
         return url.removesuffix("/api/v4")
+
+
+class GiteaAccess(_Access):
+    """A repository on a Gitea or Forgejo site, and a token to reach it with."""
+
+    forge: ClassVar[ForgeName] = "gitea"
+
+    repo: _Repo
+    base_url: _BaseUrl
+    token: Secret
+
+    @property
+    def repository(self) -> str:
+        return self.repo
+
+    @pydantic.field_validator("base_url")
+    @classmethod
+    def _site_root(cls, url: str, info: pydantic.ValidationInfo) -> str:
+        if (repo := info.data.get("repo")) and url.removesuffix(".git").endswith(f"/{repo}"):
+            site = url.rpartition(f"/{repo}")[0]
+            raise ValueError(f"is the repository's address. Write the site's, {site}")
+        return url.removesuffix("/api/v1")
 
 
 class ForgeFilters(ConfigBlock):
@@ -221,6 +243,18 @@ class GitLabPulls(GitLabAccess, ForgeFilters):
     event_prefix = "merge_request"
 
 
+class GiteaIssues(GiteaAccess, ForgeFilters):
+    provider: Literal["gitea_issues_poll"]
+    kind: ClassVar[ItemKind] = "issue"
+    event_prefix = "issues"
+
+
+class GiteaPulls(GiteaAccess, ForgeFilters):
+    provider: Literal["gitea_prs_poll"]
+    kind: ClassVar[ItemKind] = "pull"
+    event_prefix = "pull_request"
+
+
 class Schedule(ConfigBlock):
     provider: Literal["schedule"]
     cron: YamlText
@@ -249,8 +283,8 @@ class Schedule(ConfigBlock):
         return name
 
 
-ForgeAccess = GitHubAccess | GitLabAccess
-ForgeSource = GitHubIssues | GitHubPulls | GitLabIssues | GitLabPulls
+ForgeAccess = GitHubAccess | GitLabAccess | GiteaAccess
+ForgeSource = GitHubIssues | GitHubPulls | GitLabIssues | GitLabPulls | GiteaIssues | GiteaPulls
 TriggerSource = Annotated[ForgeSource | Schedule, pydantic.Field(discriminator="provider")]
 SOURCES: dict[str, type[ConfigBlock]] = {
     get_args(model.model_fields["provider"].annotation)[0]: model

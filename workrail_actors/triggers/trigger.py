@@ -17,6 +17,8 @@ Provider = Literal[
     "github_prs_poll",
     "gitlab_issues_poll",
     "gitlab_poll",
+    "gitea_issues_poll",
+    "gitea_prs_poll",
     "schedule",
 ]
 

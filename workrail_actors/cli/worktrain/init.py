@@ -16,7 +16,7 @@ from workrail_actors.cli.output import Screen, short_path, warn
 from workrail_actors.cli.worktrain import init_triggers
 from workrail_actors.cli.worktrain.init_recipes import Recipe, recipe_for
 from workrail_actors.cli.worktrain.options import config_option
-from workrail_actors.domain.forges import FORGES, ForgeName
+from workrail_actors.domain.forges import FORGE_WORDS, FORGES, ForgeName, forge_of_host
 from workrail_actors.errors import UserError
 from workrail_actors.forges.remotes import from_remote
 from workrail_actors.git import host_of
@@ -31,7 +31,7 @@ _DOTENV = """\
 # Secrets, as NAME=value. The daemon reads them here, also when it runs as a service.
 # ANTHROPIC_API_KEY=
 """ + "".join(f"# {forge.token_variable}=\n" for forge in FORGES.values())
-_ANSWERS: dict[str, ForgeName | None] = {**{name: name for name in FORGES}, "neither": None}
+_ANSWERS: dict[str, ForgeName | None] = {**FORGE_WORDS, "neither": None}
 
 
 @click.command()
@@ -144,7 +144,7 @@ def _forge(origin: str | None, settings: Settings, ask: bool) -> init_triggers.F
     if not (origin and (host := host_of(origin))):
         return None
     named = None
-    if ask and not any(name in host for name in FORGES):
+    if ask and not forge_of_host(host):
         choices = click.Choice(_ANSWERS, case_sensitive=False)
         named = _ANSWERS[_prompt(f"Which forge is {host}?", "neither", choices)]
     with suppress(UserError):

@@ -7,7 +7,10 @@ from typing import Self
 
 from workrail_actors.git import Git
 
-_CI = re.compile(r"\.github/(workflows|actions)/|\.gitlab/ci/|(.*/)?[^/]*\.gitlab-ci\.ya?ml$", re.I)
+_CI = re.compile(
+    r"\.(github|gitea|forgejo)/(workflows|actions)/|\.gitlab/ci/|(.*/)?[^/]*\.gitlab-ci\.ya?ml$",
+    re.I,
+)
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 
 
