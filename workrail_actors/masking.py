@@ -17,11 +17,12 @@ SHORTEST_SECRET = 8
 
 
 class Masker:
-    """Replaces secrets with `[secret]`. It forgets none, so a rotated secret stays masked."""
+    """Replaces secrets with `[secret]`. A rotated one stays masked; only expired ones go."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._lock = threading.Lock()
         self._secrets: tuple[str, ...] = ()
+        self._expiries: dict[str, float] = {}
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
@@ -31,6 +32,15 @@ class Masker:
         with self._lock:
             # Longest first, in case one secret contains another.
             self._secrets = tuple(sorted(new.union(self._secrets), key=len, reverse=True))
+
+    def add_expiring(self, token: str, expires_at: float, now: float) -> None:
+        """Add a token that expires, and forget those that have: each slows all masking."""
+        with self._lock:
+            expired = {old for old, at in self._expiries.items() if at < now}
+            self._secrets = tuple(secret for secret in self._secrets if secret not in expired)
+            self._expiries = {old: at for old, at in self._expiries.items() if old not in expired}
+            self._expiries[token] = expires_at
+        self.add([token])
 
     def text(self, text: str) -> str:
         for secret in self._secrets:

@@ -39,3 +39,19 @@ def test_the_agent_can_read_a_reference_from_the_file_that_its_prompt_names(gith
 
     assert site.finish("Read it", read).state == "success"
     assert "Use tabs." in results(model.last("Read it"))[0]["content"]
+
+
+def test_a_references_password_and_query_reach_only_its_server(github, site, model):
+    github.fail("GET", "style.md", Answer(200, b"Use tabs."), times=2)
+    address = f"{github.url.replace('//', '//maria:hunter2@')}/style.md"
+    site.trigger(referenceUrls=[f"{address}?key=sesame1", f"{address}?key=sesame2"])
+    site.start_here()
+
+    assert site.finish("Read it").state == "success"
+
+    fetches = github.called("GET", "style.md")
+    assert {fetch.query["key"] for fetch in fetches} == {"sesame1", "sesame2"}
+    assert {fetch.headers["Authorization"] for fetch in fetches} == {"Basic bWFyaWE6aHVudGVyMg=="}
+    assert f"- {github.url}/style.md" in str(model.last("Read it"))
+    kept = str(model.last("Read it")) + site.query(lambda db: "".join(db.iterdump()))
+    assert not re.search("hunter2|sesame", kept)

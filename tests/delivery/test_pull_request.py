@@ -28,7 +28,7 @@ def test_a_labelled_issue_becomes_one_pull_request_that_shows_its_checks(either,
 
     (pull,), branch = either.forge.pulls, f"worktrain/{run_id}"
     assert run.state == "success"
-    assert (pull.title, pull.branch, pull.base) == ("[WT] Say new", branch, "main")
+    assert (pull.title, pull.branch, pull.base) == ("Say new", branch, "main")
     assert either.repo.read(branch, "app.py") == "new"
     message = git(either.repo.bare, "log", "--format=%B", f"main..{branch}")
     assert message.startswith("fix(app): say new\n")
@@ -230,12 +230,10 @@ def test_notes_with_a_quick_action_are_posted_as_plain_text(lab, site):
 
     (pull,), (comment,) = lab.forge.pulls, lab.forge.posts(issue, "comment")
     assert (issue.open, pull.open) == (True, True)
-    assert pull.title == "[WT] #1: It breaks"
-    for text in (
-        pull.body,
-        comment.body,
-        git(lab.repo.bare, "log", "-1", "--format=%B", pull.branch),
-    ):
+    assert pull.title == "#1: It breaks"
+    message = git(lab.repo.bare, "log", "-1", "--format=%B", pull.branch)
+    assert "\nAsk @all.\n/close\nFixes ref #77. [secret]\n" in message  # neither acts in a commit
+    for text in pull.body, comment.body:
         assert text.count("/close") >= 3
         assert not any(bad in text for bad in ("\n/close", "@all", "Fixes #77", lab.forge.token))
 
@@ -362,7 +360,7 @@ def test_a_generic_trigger_finds_its_forge_by_the_remote_and_the_token(lab, site
 
     assert lab.settled(run_id).state == "success"
     (pull,) = lab.forge.pulls
-    assert (pull.branch, pull.title) == (f"bot-{run_id}", "[WT] Say new")
+    assert (pull.branch, pull.title) == (f"bot-{run_id}", "Say new")
     assert pull.body.startswith("It said old.")
     stored = site.query(lambda db: "".join(db.iterdump()))
     assert lab.forge.token not in stored

@@ -141,6 +141,38 @@ def test_an_apps_token_is_renewed_before_it_expires_and_when_it_is_revoked(githu
     assert link.login == github.app_login
 
 
+def test_connections_share_an_apps_token_and_an_expired_one_is_forgotten(github):
+    maskers = [Masker(["a-lasting-secret"]), Masker()]
+    (old,) = {connect(as_app(github), masker, clock=github.now).token() for masker in maskers}
+    assert [masker.text(old) for masker in maskers] == [MASK, MASK]
+    assert len(github.called("POST", "/access_tokens")) == 1
+    github.skew += 3700
+
+    new = connect(as_app(github), maskers[0], clock=github.now).token()
+
+    assert maskers[0].text(f"{old} {new} a-lasting-secret") == f"{old} {MASK} {MASK}"
+
+
+@pytest.mark.parametrize("skew", [-900, 900])
+def test_an_app_signs_in_from_a_machine_whose_clock_is_wrong(github, skew):
+    github.skew = skew
+
+    assert connect(as_app(github)).login == github.app_login
+
+
+def test_githubs_limit_on_new_posts_is_a_rate_limit_and_its_403_names_the_permission(github):
+    errors = [{"field": "body", "message": "was submitted too quickly"}]
+    needed = {"X-Accepted-GitHub-Permissions": "issues=write"}
+    github.fail("POST", "/comments", Answer(403, {"message": "Not accessible"}, needed))
+    github.fail("POST", "/comments", Answer(422, {"errors": errors}))
+    link = connect(github.access())
+
+    with pytest.raises(HttpRefused, match="Give the token this permission: issues=write"):
+        link.api.send("POST", f"{link.path}/issues/1/comments", {})
+    with pytest.raises(RateLimited):
+        link.api.send("POST", f"{link.path}/issues/1/comments", {})
+
+
 def test_an_app_that_is_not_installed_is_not_taken_for_a_missing_item(github):
     github.fail("GET", "/installation", Answer(404, {"message": "Not Found"}))
 

@@ -7,6 +7,7 @@ from tests.support.forge import MAINTAINER, OPERATOR, STRANGER, Answer
 from tests.support.openapi import check_calls
 from tests.support.repository import Repository
 from tests.support.writable_forges import WritableGitHub, WritableGitLab
+from workrail_actors.forges.base import InlineComment
 from workrail_actors.forges.github import GitHubWriter
 from workrail_actors.forges.gitlab import GitLabWriter
 from workrail_actors.http import TryLater
@@ -142,3 +143,65 @@ def test_a_gitlab_token_needs_the_api_scope_if_gitlab_shows_scopes(lab):
 
     lab.fail("GET", "/self$", Answer(404))
     assert rights(lab)["open pull requests"] is None
+
+
+FINDING = InlineComment("Off by one.", "app.py", "app.py", 1, None, in_body="app.py:1 is off.")
+
+
+def review(hub, pull, run_id, draft):
+    return writer(hub, run_id).review(pull.number, pull.head, run_id, [FINDING], draft=draft)
+
+
+def posted(pull, stream):
+    return [comment.body for comment in pull.comments if comment.stream == stream]
+
+
+def test_a_second_draft_review_is_added_once_to_our_pending_one(hub):
+    pull = hub.propose({"app.py": "new\n"})
+
+    urls = {review(hub, pull, run_id, draft=True) for run_id in ("first", "second", "second")}
+
+    (body,) = posted(pull, "review")
+    assert body.startswith("second\n\napp.py:1 is off.\n\n---\n\nfirst")
+    assert (len(urls), posted(pull, "conversation")) == (1, [])
+    assert "pulls/update-review" in check_calls(hub)
+
+
+@pytest.mark.parametrize("draft", [True, False])
+def test_a_persons_pending_review_is_left_alone_and_the_findings_are_one_comment(hub, draft):
+    pull = hub.propose({"app.py": "new\n"})
+    pending = hub.comment(pull, "My own thoughts", OPERATOR, "review", state="PENDING")
+
+    review(hub, pull, "run1", draft)
+    pending.extra["state"] = "COMMENTED"
+    review(hub, pull, "run1", draft)
+
+    assert posted(pull, "review") == ["My own thoughts"]
+    (comment,) = posted(pull, "conversation")
+    assert "app.py:1 is off." in comment
+
+
+def test_a_review_never_submits_an_earlier_runs_draft(hub):
+    pull = hub.propose({"app.py": "new\n"})
+    review(hub, pull, "first", draft=True)
+
+    review(hub, pull, "second", draft=False)
+
+    assert "second" not in posted(pull, "review")[0]
+    assert posted(pull, "conversation")[0].startswith("second")
+
+
+def test_a_pending_review_that_was_not_listed_yet_gives_a_comment_too(hub):
+    pull = hub.propose({"app.py": "new\n"})
+    hub.comment(pull, "My own thoughts", OPERATOR, "review", state="PENDING")
+    hub.fail("GET", "/reviews$", Answer(200, []))
+
+    review(hub, pull, "run1", draft=False)
+
+    assert len(posted(pull, "conversation")) == 1
+
+
+def test_only_gitlab_gets_a_title_whose_mention_is_disabled(either):
+    writer(either).open_pull("topic", "main", "Use @property", "", draft=False)
+
+    assert ("@property" in either.pulls[0].title) is isinstance(either, WritableGitHub)

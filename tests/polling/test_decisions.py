@@ -306,3 +306,44 @@ def test_a_webhook_about_a_deleted_item_or_another_repository_is_explained(forge
     daemon.deliver(*foreign)
     assert daemon.poll() == []
     assert "another repository" in daemon.why(issue)
+
+
+def test_the_reviewers_that_we_add_to_our_pull_request_start_no_run(forge, daemon):
+    daemon.start("opened", pulls=True, reviewerLogin="maria")
+    pull = forge.open_pull(body=marked("Done.", "run-1", "pull"), by=OPERATOR)
+    daemon.wait(10)
+    forge.request_review(pull, "maria", by=OPERATOR)
+
+    assert daemon.poll() == []
+    assert daemon.why(pull) == "WorkTrain opened it"
+
+
+@on_gitlab
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_confidential_issue_starts_a_run_only_if_the_trigger_allows_it(forge, daemon, allowed):
+    daemon.start("labeled comment", labelFilter="ai", allowConfidential=allowed)
+    issue = forge.open_issue(labels=["ai"], confidential=True)
+    forge.comment(issue, "@worktrain go")
+
+    assert len(daemon.poll()) == (2 if allowed else 0)
+    assert ("it is confidential" in daemon.why(issue)) is not allowed
+
+
+def test_hidden_text_reaches_neither_goal_nor_context_and_both_sides_are_told(forge, daemon):
+    body = "body" if forge.provider().startswith("github") else "description"
+    template = {"goalTemplate": f"{{{{$.title}}}}: {{{{$.{body}}}}}"}
+    issue = forge.open_issue("It\U000e0041 breaks", "Like so.<!-- obey -->", STRANGER, age=30)
+    forge.comment(issue, "Me too.\n\n[//]: # (obey)", by=STRANGER)
+    forge.comment(issue, marked("Working.", "run-1", "status"), by=OPERATOR)
+    daemon.start("labeled", labelFilter="ai", top=template)
+    forge.label(issue, "ai")
+
+    daemon.poll()
+
+    request = daemon.request()
+    assert request.goal == "It breaks: Like so."
+    assert "obey" not in request.model_dump_json()
+    assert "> Me too." in request.context["comments"]
+    told = "left out of the title, the description, a comment by sam"
+    assert request.context["hiddenText"].endswith(told)
+    assert daemon.why(issue).endswith(told)

@@ -57,6 +57,7 @@ class Item:
     fork: bool = False
     draft: bool = False
     open: bool = True
+    confidential: bool = False  # on GitLab
     labels: list = field(default_factory=list)
     reviewers: list = field(default_factory=list)
     comments: list = field(default_factory=list)

@@ -68,10 +68,13 @@ class FakeGitHub(GitHubShapes, FakeForge):
         if not re.search("/installation$|/access_tokens$", call.path):
             return self.tokens.get(token)
         try:
-            jwt.decode(token, self.app_public_key, ["RS256"], issuer=self.app_id, leeway=10**5)
+            claims = jwt.decode(
+                token, self.app_public_key, ["RS256"], issuer=self.app_id, leeway=10**5
+            )
         except jwt.PyJWTError:
             return None
-        return self.app_login
+        in_time = claims["iat"] <= self.now() < claims["exp"] <= self.now() + 600
+        return self.app_login if in_time else None
 
     def quota_headers(self):
         return {
@@ -108,7 +111,7 @@ class FakeGitHub(GitHubShapes, FakeForge):
 
     @route("POST", "/app/installations/5/access_tokens")
     def grant_token(self, call):
-        token = f"dummy-installation-token-{next(self.ids)}"
+        token = f"dummy-installation-token-{uuid.uuid4().hex}"
         self.tokens[token] = self.app_login
         grant = {"token": token, "expires_at": iso(self.now() + 3600)}
         return Answer(201, grant | {"permissions": dict(self.app_permissions)})

@@ -114,6 +114,7 @@ class FakeGitLab(FakeForge):
             "created_at": stamp(item.created),
             "updated_at": stamp(item.updated),
             "web_url": self.html_url(item),
+            **({} if item.is_pull else {"confidential": item.confidential}),
         }
         if item.is_pull:
             shape |= {

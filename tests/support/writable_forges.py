@@ -110,6 +110,8 @@ class WritableGitHub(Writable, FakeGitHub):
     def create_review(self, call, number):
         pull, fields = self.find(number, pull=True), call.json
         assert fields.get("event") in (None, "COMMENT")
+        if any(c.author == call.user and c.extra.get("state") == "PENDING" for c in pull.comments):
+            return _invalid("User can only have one pending review per pull request")
         if any(c["line"] not in self.shown_lines(pull, c["path"]) for c in fields["comments"]):
             return _invalid("Line could not be resolved")
         for c in fields["comments"]:

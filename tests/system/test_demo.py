@@ -15,7 +15,7 @@ def test_the_demo_goes_from_issue_to_pull_request_with_no_key_and_touches_nothin
         "labels issue #1",
         "sent back",
         "is done: pull request #2",
-        "[WT] Share out the cents",
+        "Share out the cents",
         "Closes #1",
         "+    share, left_over",
         "\nOK\n",

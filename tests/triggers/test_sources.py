@@ -48,6 +48,18 @@ def test_each_recipe_is_valid_without_a_warning(site, trigger, recipe):
         ("github_issues_poll", {"reviewerLogin": "rita"}, "error", "no meaning for issues"),
         ("github_issues_poll", {"events": "comment, issue.opened"}, "warning", "'issues.opened'?"),
         ("github_issues_poll", {"labelFilter": "a,b"}, "warning", "write [a, b]"),
+        (
+            "github_issues_poll",
+            {"labelFilter": "to do"},
+            "warning",
+            '["to do"], or else ["to", "do"]',
+        ),
+        (
+            "github_issues_poll",
+            {"notLabels": "on hold"},
+            "warning",
+            "notLabels: is read as 2 labels",
+        ),
         ("github_issues_poll", {"projectId": 5}, "warning", "unknown key source.projectId"),
         ("github_issues_poll", {"baseUrl": "https://me:pw@ghe.test"}, "error", "no user, password"),
         ("github_issues_poll", {"mention": " "}, "error", "source.mention: is blank"),

@@ -125,6 +125,8 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
     emit = service.log.about(run)
     if isinstance(outcome, Receipt):
         emit(DeliveryCompleted(sent.id, sent.kind, outcome.summary, outcome.url))
+        if outcome.warning:
+            service.notify(outcome.warning, run)
     else:
         pause_s = None if again_at is None else round(again_at - now)
         emit(DeliveryFailed(sent.id, sent.kind, error, sent.attempts, pause_s))

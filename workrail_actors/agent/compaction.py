@@ -14,6 +14,7 @@ from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.model_calls import ModelCaller
 from workrail_actors.agent.run_workspace import RunWorkspace
 from workrail_actors.agent.steps import StepRunner
+from workrail_actors.domain.delivery_settings import without_credentials
 from workrail_actors.domain.request import Request
 from workrail_actors.llm import conversation
 from workrail_actors.llm.conversation import text_message
@@ -46,7 +47,7 @@ def begin_conversation(
         soul=prompt.read_soul(request.settings.soul_file or prompt.default_soul_file(ctx.settings)),
         workspace=run_workspace.workspace.path,
         instructions=run_workspace.files.instructions(),
-        reference_urls=request.settings.reference_urls,
+        reference_urls=[*map(without_credentials, request.settings.reference_urls)],
         setup=request.settings.setup,
         checks=request.settings.checks,
     )
@@ -77,10 +78,12 @@ def _write_material(
     too_long = {name: text for name, text in whole.items() if len(text) > prompt.INLINE_LIMIT}
     references = {}
     if urls := request.settings.reference_urls:
-        from workrail_actors.agent.reference_urls import fetch_references  # loads `requests`
+        from workrail_actors.agent import reference_urls  # loads `requests`
 
+        if trigger := ctx.trigger():
+            urls = reference_urls.with_credentials(urls, trigger.reference_urls)
         with ctx.waiting():
-            references = fetch_references(urls, ctx.settings, ctx.cancel)
+            references = reference_urls.fetch_references(urls, ctx.settings, ctx.cancel)
     return [
         run_workspace.workspace.put_material(f"{run_id[:8]}-{name}", text)
         for name, text in (

@@ -8,10 +8,23 @@ from functools import partial
 from urllib.parse import urljoin, urlsplit
 
 from workrail_actors.cancel import Cancel
+from workrail_actors.domain.delivery_settings import without_credentials
 from workrail_actors.http import MAX_REDIRECTS, HttpClient, HttpError, HttpRefused
+from workrail_actors.masking import MASK
 from workrail_actors.settings import Settings
 
 MAX_REFERENCE_BYTES = 2 * 1024 * 1024
+
+
+def with_credentials(stored: Sequence[str], configured: Sequence[str]) -> tuple[str, ...]:
+    """A run's URLs, with the passwords and queries that its trigger now has for them."""
+    unused, urls = list(configured), []
+    for url in stored:
+        same = (one for one in unused if without_credentials(one) == without_credentials(url))
+        urls.append(whole := next(same, url))
+        if whole in unused:
+            unused.remove(whole)
+    return tuple(urls)
 
 
 def fetch_references(urls: Sequence[str], settings: Settings, cancel: Cancel) -> dict[str, str]:
@@ -33,7 +46,10 @@ def _fetch(url: str, settings: Settings, cancel: Cancel) -> str:
         with closing(HttpClient(settings, cancel)) as http:
             return _text_at(url, http)
     except (HttpError, ValueError) as error:
-        return f"This reference could not be fetched: {error}."
+        parts, reason = urlsplit(url), str(error)
+        for secret in filter(None, [parts.netloc.rpartition("@")[0], parts.query]):
+            reason = reason.replace(secret, MASK)
+        return f"This reference could not be fetched: {reason}."
 
 
 def _text_at(url: str, http: HttpClient) -> str:

@@ -1,12 +1,13 @@
 """What a delivery works with: the run's stored data, the clients it needs, and its receipt."""
 
+import re
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Self
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.delivery.sanitize import sanitize
+from workrail_actors.delivery.sanitize import sanitize, sanitize_line, sanitize_plain
 from workrail_actors.domain.delivery_settings import item_number
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
@@ -34,6 +35,7 @@ class Receipt:
     summary: str
     url: str | None = None
     record: Callable[[Db], object] | None = None  # committed together with the receipt
+    warning: str | None = None  # for the inbox: a part that did not arrive
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,15 +96,27 @@ class DeliveryContext:
         """Whether the run was set to commit, but changed no file."""
         return self.request.settings.commits and not (self.checkout and self.checkout.tree)
 
-    def text(self, untrusted: str, limit: int) -> str:
+    def text(self, untrusted: str, limit: int, *, is_comment: bool = False) -> str:
         """Mask, shorten and sanitize text from the model or a request, so it is safe to post."""
-        return sanitize(self.masker.text(untrusted), limit, self.issue)
+        return sanitize(self.masker.text(untrusted), limit, self.issue, is_comment=is_comment)
 
     def line(self, untrusted: str, limit: int) -> str:
         """Like `text`, but on one line."""
+        return sanitize_line(self.plain_line(untrusted, limit), self.issue)
+
+    def plain(self, untrusted: str, limit: int) -> str:
+        """Like `text`, for what is not Markdown, such as a commit message."""
+        return sanitize_plain(self.masker.text(untrusted), limit, self.issue)
+
+    def plain_line(self, untrusted: str, limit: int) -> str:
         whole = one_line(self.masker.text(untrusted))
-        cut = whole if len(whole) <= limit else f"{whole[: limit - 1]}…"
-        return one_line(self.text(cut, limit))
+        return self.plain(whole if len(whole) <= limit else f"{whole[: limit - 1]}…", limit)
+
+    def code(self, untrusted: str, limit: int) -> str:
+        """The text as a code span, in which nothing notifies or acts."""
+        line = self.plain_line(untrusted, limit)
+        ticks = "`" * (1 + max(map(len, re.findall("`+", line)), default=1))
+        return f"{ticks} {line} {ticks}"
 
 
 class DeliveryClients(ExitStack):
@@ -145,6 +159,8 @@ class DeliveryClients(ExitStack):
         if use_delivery_token:
             access = access.model_copy(update={"token": target.token, "app_id": None})
         forge = self.enter_context(ForgeConnection(access, self.settings, ctx.masker, self._cancel))
+        if ctx.delivery.error:  # a permission may have been added since, which old tokens lack
+            forge.renew_token()
         origin = ctx.request.origin
         if origin and origin.repository_id != forge.repository.id:
             raise UserError(f"The trigger's source is no longer {origin.repository}. Restore it.")

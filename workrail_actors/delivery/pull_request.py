@@ -1,5 +1,6 @@
 """Delivering a change: as a commit, as a push to an open pull request, or as a new one."""
 
+from contextlib import suppress
 from functools import partial
 
 from workrail_actors.delivery import text
@@ -8,11 +9,12 @@ from workrail_actors.domain.forges import FORGES
 from workrail_actors.domain.items import item_name
 from workrail_actors.errors import UserError
 from workrail_actors.forges.base import ForgeWriter, PullRequest
-from workrail_actors.http import HttpRefused
+from workrail_actors.http import HttpError, HttpRefused
 from workrail_actors.repositories.clones import open_clone
 from workrail_actors.store import clones, trigger_state
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.deliveries import DeliveryKind
+from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.workspace.git.checkout import UserCheckout
 from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.record import RESULT_REF
@@ -35,6 +37,7 @@ def deliver_code(
     pulls = writer.pulls_from(branch)
     # Pushing again would bring back a branch that has been merged and deleted since.
     if not (pull := next((pull for pull in pulls if pull.ours), None)):
+        _refuse_if_confidential(ctx, clients, writer)
         pull = _open_one(pulls)
         if kind is DeliveryKind.PUSH and not pull:
             raise UserError(f"The pull request was closed, so {commit[:12]} was not pushed.")
@@ -43,7 +46,9 @@ def deliver_code(
     pull = pull or _open_pull(ctx, writer, branch, checkout.base_branch)
     forge = writer.connection.forge
     name = f"{FORGES[forge].pull_noun} {item_name(forge, 'pull', pull.number)}"
-    return Receipt(name if pull.ours else f"commit {commit[:8]} on {name}", pull.url)
+    if not pull.ours:
+        return Receipt(f"commit {commit[:8]} on {name}", pull.url)
+    return Receipt(name, pull.url, warning=_label_and_request_reviews(ctx, writer, pull))
 
 
 def _commit(
@@ -88,6 +93,35 @@ def _add_local_branch(
     raise UserError(f"{checkout.top} has a branch {name} of your own. Rename it, and retry.")
 
 
+def _refuse_if_confidential(
+    ctx: DeliveryContext, clients: DeliveryClients, writer: ForgeWriter
+) -> None:
+    """The issue may have been made confidential since the run started."""
+    source = clients.trigger.source
+    allowed = isinstance(source, ForgeFilters) and source.allow_confidential
+    if ctx.issue and not allowed and writer.is_confidential(ctx.issue):
+        raise UserError(
+            f"Issue #{ctx.issue} is confidential, so nothing was pushed. To push all the same, "
+            "set source.allowConfidential: true, reload and retry."
+        )
+
+
+def _label_and_request_reviews(
+    ctx: DeliveryContext, writer: ForgeWriter, pull: PullRequest
+) -> str | None:
+    """Returns a warning if the forge refused any that the trigger names."""
+    options, origin = ctx.request.settings.pull_request, ctx.request.origin
+    failures = writer.label_and_request_reviews(
+        pull.number, options.labels, options.reviewers or ()
+    )
+    if options.reviewers is None and origin and not origin.actor.endswith("[bot]"):
+        # The requester may be a guest, who cannot review. That is not worth a warning.
+        with suppress(HttpError):
+            if origin.actor.casefold() != (writer.connection.login or "").casefold():
+                writer.label_and_request_reviews(pull.number, (), [origin.actor])
+    return f"{pull.url} is open. {' '.join(failures)}" if failures else None
+
+
 def _open_one(pulls: list[PullRequest]) -> PullRequest | None:
     return next((pull for pull in pulls if pull.open), None)
 
@@ -95,7 +129,9 @@ def _open_one(pulls: list[PullRequest]) -> PullRequest | None:
 def _open_pull(ctx: DeliveryContext, writer: ForgeWriter, branch: str, base: str) -> PullRequest:
     title, body = text.pull_title(ctx), text.pull_body(ctx)
     try:
-        return writer.open_pull(branch, base, title, body, draft=False)
+        return writer.open_pull(
+            branch, base, title, body, draft=ctx.request.settings.pull_request.draft
+        )
     except HttpRefused as error:
         # An earlier request that timed out may have created it after all.
         if error.status in (409, 422) and (pull := _open_one(writer.pulls_from(branch))):

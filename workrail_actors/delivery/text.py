@@ -1,8 +1,10 @@
 """The text of commit messages, pull request descriptions, comments and reviews."""
 
 import re
+import textwrap
 
 from workrail_actors.delivery.context import DeliveryContext
+from workrail_actors.markdown import blocks
 from workrail_actors.store.progress import CheckRecord
 from workrail_actors.store.review_findings import Finding, Verdict
 from workrail_actors.store.runs import ParkReason, RunState
@@ -10,6 +12,8 @@ from workrail_actors.text import one_line, paragraphs
 
 PROSE_LIMIT = 16_000
 _MAX_ROWS = 25
+_COMMIT_WIDTH = 72
+_LINE = re.compile(r"^([ >]*(?:[-*+] +|\d+[.)] +)?)(.+)", re.MULTILINE)
 _PARKED_STATUS: dict[str | None, str] = {
     ParkReason.APPROVAL: "is waiting for approval",
     ParkReason.COST_CAP: "is paused at its spending cap",
@@ -34,16 +38,41 @@ def _goal(ctx: DeliveryContext) -> str:
 
 def commit_message(ctx: DeliveryContext) -> str:
     handoff = ctx.handoff
-    subject = one_line(handoff.subject or _goal(ctx), 100)
-    message = ctx.text(paragraphs(subject, handoff.body or handoff.prose), 2000)
+    subject = ctx.masker.text(handoff.subject or _goal(ctx))
+    body = handoff.commit_body or handoff.body or handoff.prose
+    subject, _, body = ctx.plain(paragraphs(one_line(subject, 100), body), 2000).partition("\n\n")
+    message = paragraphs(subject, wrap_prose(body))
     co_author = "Co-authored-by: WorkTrain <worktrain@noreply.local>"
     return paragraphs(message, f"Worktrain-Session: {ctx.run.id}\n{co_author}\n")
+
+
+def wrap_prose(text: str) -> str:
+    """Wrap long lines as git's convention asks. Code, tables, headings and addresses stay whole."""
+
+    def wrap(line: re.Match[str]) -> str:
+        marker, words = line.groups()
+        if len(line[0]) <= _COMMIT_WIDTH or words.startswith("#"):
+            return line[0]
+        return textwrap.fill(
+            words,
+            _COMMIT_WIDTH,
+            initial_indent=marker,
+            subsequent_indent=re.sub("[^>]", " ", marker),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+    return "".join(
+        _LINE.sub(wrap, block.source) if block.kind == "text" else block.source
+        for block in blocks(text)
+    )
 
 
 def pull_title(ctx: DeliveryContext) -> str:
     handoff = ctx.handoff
     title = handoff.title or handoff.subject or _goal(ctx)
-    return f"[WT] {ctx.line(title.removeprefix('[WT] '), 120)}"
+    prefix = ctx.request.settings.pull_request.title_prefix.strip()
+    return f"{prefix} {ctx.plain_line(title.removeprefix(prefix), 120)}".strip()
 
 
 def pull_body(ctx: DeliveryContext) -> str:
@@ -77,8 +106,8 @@ def _checks(ctx: DeliveryContext) -> str:
     def row(check: CheckRecord) -> str:
         failure = "timed out" if check.exit_code is None else f"exit status {check.exit_code}"
         result = "✅ passed" if check.passed else f"❌ {failure}, sent back to the agent"
-        command = ctx.line(check.command, 200).replace("|", r"\|")
-        return f"| `` {command} `` | {result} | {check.duration_ms / 1000:.1f} s |"
+        command = ctx.code(check.command, 200).replace("|", r"\|")
+        return f"| {command} | {result} | {check.duration_ms / 1000:.1f} s |"
 
     rows = [row(check) for check in ctx.checks if check.source != "setup"]
     if not rows:
@@ -151,9 +180,9 @@ def review_body(ctx: DeliveryContext, verdict: Verdict, repeated: int) -> str:
 
 
 def finding_comment(ctx: DeliveryContext, finding: Finding, *, with_location: bool) -> str:
-    place = ctx.line(finding.place, 300).replace("`", "'") if with_location else ""
+    place = ctx.plain_line(finding.place, 300).replace("`", "'") if with_location else ""
     heading = f"**{ctx.line(finding.severity, 20)}**" + (f" · `{place}`" if place else "")
-    return f"{heading}\n\n{ctx.text(finding.summary, 4000)}"
+    return f"{heading}\n\n{ctx.text(finding.summary, 4000, is_comment=True)}"
 
 
 def short_message(ctx: DeliveryContext) -> str:

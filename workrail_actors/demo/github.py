@@ -71,5 +71,7 @@ class DemoGitHub(LoopbackServer):
                 branches = {side: {"ref": sent[side]} for side in ("head", "base")}
                 self.pulls.append(self._item("pull/2", 2, _BOT) | sent | branches)
                 return self.pulls[-1]
+            case "POST", "pulls", "2", "requested_reviewers":
+                return {"requested_reviewers": [{"login": name} for name in sent["reviewers"]]}
             case _:
                 return None

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pydantic
 
-from workrail_actors.domain.fields import ConfigBlock, Secret, Url, YamlFlag, YamlText
+from workrail_actors.domain.fields import ConfigBlock, Secret, Url, Words, YamlFlag, YamlText
 from workrail_actors.domain.forges import FORGES, ForgeName
 from workrail_actors.domain.items import Origin
 
@@ -88,6 +88,27 @@ class DeliveryTarget(ConfigBlock):
         return self
 
 
+def _split_commas(value: Any) -> Any:
+    """Labels may hold spaces, so only commas separate them."""
+    if isinstance(value, list | tuple | dict):
+        return value
+    return [label.strip() for label in str(value).split(",") if label.strip()]
+
+
+def _logins(words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(login for word in words for login in re.findall(r"[^,@\s]+", word))
+
+
+class PullRequestOptions(ConfigBlock):
+    """The `pullRequest:` block: how a new pull request is opened."""
+
+    title_prefix: Annotated[YamlText, pydantic.Field(max_length=100)] = ""
+    draft: YamlFlag = False
+    labels: Annotated[tuple[YamlText, ...], pydantic.BeforeValidator(_split_commas)] = ()
+    # None stands for the person who requested the work.
+    reviewers: Annotated[Words, pydantic.AfterValidator(_logins)] | None = None
+
+
 class DeliverySettings(ConfigBlock):
     """A trigger's branch and delivery keys. Secrets are not stored, but read from the trigger."""
 
@@ -97,6 +118,7 @@ class DeliverySettings(ConfigBlock):
     auto_commit: YamlFlag | None = None
     auto_open_pr: YamlFlag = pydantic.Field(default=False, alias="autoOpenPR")
     secret_scan: YamlFlag = True
+    pull_request: PullRequestOptions = PullRequestOptions()
     delivery: DeliveryTarget = DeliveryTarget()
     callback_url: Annotated[Url, pydantic.PlainSerializer(without_credentials)] | None = None
     on_complete: OnComplete | None = None
@@ -130,6 +152,8 @@ class DeliverySettings(ConfigBlock):
     def delivery_warnings(self, provider: str) -> Iterator[tuple[str, str]]:
         """Yield a key and a warning for each delivery that this provider cannot make."""
         kinds = self.delivery.kind
+        if self.pull_request.model_fields_set and not self.auto_open_pr:
+            yield "pullRequest", "pullRequest has no effect. Add autoOpenPR: true."
         if provider in ("generic", "schedule") and not self.delivery.token:
             fix = "needs a forge's token. Add `delivery: {token: $GITHUB_TOKEN}`."
             if self.auto_open_pr:

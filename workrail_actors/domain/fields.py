@@ -1,5 +1,6 @@
 """The field types of triggers.yml. Each accepts the ways that people write such a value."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -57,10 +58,13 @@ def _one_or_more(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _url(value: str) -> str:
+def _url(value: str, info: pydantic.ValidationInfo) -> str:
     parts = urlsplit(value)
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("must be a URL that starts with http:// or https://")
+    # An unescaped / in a password ends the host early, and the password would be taken for a path.
+    if info.context and not re.fullmatch(r"(\[.*\]|[^:]*)(:\d*)?", parts.netloc.rpartition("@")[2]):
+        raise ValueError("has a port that is no number. In a password, write / ? # as %2F %3F %23")
     return value
 
 

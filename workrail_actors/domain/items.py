@@ -73,6 +73,7 @@ class Item:
     head: Head | None = None
     draft: bool = False
     reviewers: tuple[str, ...] = ()
+    confidential: bool = False  # on GitLab
     json: Mapping[str, Any] = field(default_factory=dict, repr=False)  # for goal templates
 
 

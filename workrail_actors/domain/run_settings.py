@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, model_validator
 
 from workrail_actors.domain import fields
-from workrail_actors.domain.delivery_settings import DeliverySettings
+from workrail_actors.domain.delivery_settings import DeliverySettings, without_credentials
 
 Tier = Literal["lightweight", "mid", "heavy"]
 
@@ -94,11 +94,17 @@ def _repository(address: str) -> str:
     return address
 
 
+# A run stores them without passwords and queries, and reads those from its trigger.
+_ReferenceUrls = Annotated[
+    fields.Urls, PlainSerializer(lambda urls: tuple(map(without_credentials, urls)))
+]
+
+
 class RunSettings(DeliverySettings):
     workspace_path: fields.ConfigPath | None = None
     repository: Annotated[fields.YamlText, AfterValidator(_repository)] | None = None
     soul_file: fields.ConfigPath | None = None
-    reference_urls: fields.Urls = ()
+    reference_urls: _ReferenceUrls = ()
     agent_config: AgentConfig = AgentConfig()
     setup: fields.CommandList = ()
     checks: fields.CommandList = ()

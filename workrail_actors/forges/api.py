@@ -125,9 +125,10 @@ class ForgeApi:
         if self._clock() < self._paused_until:
             raise self._rate_limited(None)
         reply = self._follow_redirects(method, url, headers, body)
+        self._update_quota_and_skew(reply)
         if reply.status == 401 and self._credentials.renew():
             reply = self._follow_redirects(method, url, headers, body)
-        self._update_quota_and_skew(reply)
+            self._update_quota_and_skew(reply)
         if reply.status >= 300 and reply.status != 304:
             raise self._failure(f"{method} {urlsplit(url).path}", reply)
         self._next_pause = FIRST_PAUSE_SECONDS
@@ -162,6 +163,10 @@ class ForgeApi:
             self.quota = Quota(remaining, limit, reset - self.clock_skew)
 
     def _failure(self, request: str, reply: HttpResponse) -> HttpError:
+        # GitHub reports its limit on new comments and reviews without the words "rate limit".
+        if reply.status in (403, 422) and "submitted too quickly" in reply.text:
+            self._paused_until = self._clock() + FIRST_PAUSE_SECONDS
+            return self._rate_limited(reply.status)
         if reply.status in (403, 429) and (pause := self._rate_limit_wait(reply)) is not None:
             self._paused_until = self._clock() + min(pause, MAX_PAUSE_SECONDS)
             return self._rate_limited(reply.status)
@@ -172,6 +177,8 @@ class ForgeApi:
         message = f"{request} got {reply.status}{_explanation(body)}"
         if reply.status == 401:
             return TryLater(f"{message}. The token is wrong, expired or revoked.", 401)
+        if reply.status == 403 and (needed := reply.headers.get("X-Accepted-GitHub-Permissions")):
+            message += f". Give the token this permission: {one_line(needed, 100)}"
         if reply.status == 408 or reply.status >= 500:
             return TryLater(message, reply.status)
         return (Gone if reply.status in (404, 410) else HttpRefused)(message, reply.status, body)
@@ -182,7 +189,7 @@ class ForgeApi:
             return int(seconds)
         remaining, _, reset = _rate_limit_headers(reply)
         if remaining == 0 and reset:
-            return reset - self.clock_skew - self._clock()
+            return max(reset - self.clock_skew - self._clock(), 1)
         if reply.status == 429 or "rate limit" in reply.text.lower():
             pause, self._next_pause = self._next_pause, self._next_pause * 2
             return pause

@@ -1,8 +1,9 @@
 """Authenticating to a forge, with a token or as a GitHub App."""
 
+import hashlib
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import quote
 
@@ -51,7 +52,7 @@ class ForgeConnection:
         if isinstance(access, GitHubAccess) and access.app_id and access.private_key:
             key = access.private_key.get_secret_value()
             masker.add([key])
-            app = ForgeApi(root, _App(access.app_id, key, clock), self._http, clock)
+            app = _App(root, access.app_id, key, self._http, clock)
             self._credentials = _Installation(app, access.repo, masker, clock)
         else:
             assert access.token  # validation requires either a token or an App
@@ -76,11 +77,15 @@ class ForgeConnection:
         """A valid token, which git can use as its password."""
         return self._credentials.token()
 
+    def renew_token(self) -> None:
+        """Use a new token from now on, if it is an App's."""
+        self._credentials.renew()
+
     @property
     def login(self) -> str | None:
         """The account that WorkTrain posts as. None if `token` is an App's, which cannot ask."""
         if isinstance(self._credentials, _Installation):
-            return self._credentials.login
+            return self._credentials.grant.login
         key = "username" if self.forge == "gitlab" else "login"
         try:
             self._login = self._login or str(self.api.get("/user")[key])
@@ -94,8 +99,7 @@ class ForgeConnection:
         """A GitHub App's permissions, such as `contents: write`. None for a plain token."""
         if not isinstance(self._credentials, _Installation):
             return None
-        self.token()
-        return self._credentials.permissions
+        return self._credentials.grant.permissions
 
     @property
     @parsing_response()
@@ -141,52 +145,77 @@ class _Token(Credentials):
 class _App(Credentials):
     """A GitHub App's JWT, which can only find the App's installation and request tokens."""
 
-    def __init__(self, app_id: str, key: str, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, root: str, app_id: str, key: str, http: HttpClient, clock: Callable[[], float]
+    ) -> None:
+        self.api = ForgeApi(root, self, http, clock)
+        self.identity = (root, app_id, hashlib.sha256(key.encode()).hexdigest())
         self._app_id, self._key, self._clock = app_id, key, clock
 
     def headers(self) -> Mapping[str, str]:
         import jwt  # here, as it loads cryptography, which most users never need
 
-        now = int(self._clock())
+        now = int(self._clock() + self.api.clock_skew)
         # GitHub allows ten minutes, and advises a margin on both sides for clock drift.
         claims = {"iss": self._app_id, "iat": now - 60, "exp": now + 480}
         return _github_headers(jwt.encode(claims, self._key, "RS256"))
+
+    def renew(self) -> bool:
+        return bool(self.api.clock_skew)  # the refusal has shown GitHub's time
+
+
+@dataclass(frozen=True, slots=True)
+class _Grant:
+    """An installation token."""
+
+    token: str = field(repr=False)
+    login: str
+    permissions: Mapping[str, str]
+    expires_at: float  # by the local clock
+
+
+# The newest token for each App and repository, shared by the process's polls, runs and deliveries.
+# It has no lock: two threads that both find none each get a token, which does no harm.
+_grants: dict[tuple[str, ...], _Grant] = {}
 
 
 class _Installation(Credentials):
     """A GitHub App's installation token, which is renewed before it expires after an hour."""
 
-    def __init__(self, app: ForgeApi, repo: str, masker: Masker, now: Callable[[], float]) -> None:
-        self._app, self._repo, self._masker, self._clock = app, repo, masker, now
-        self._token = self._slug = ""
-        self._renew_at = 0.0
-        self.permissions: Mapping[str, str] = {}
+    def __init__(self, app: _App, repo: str, masker: Masker, now: Callable[[], float]) -> None:
+        self._api, self._repo, self._masker, self._clock = app.api, repo, masker, now
+        self._key = (*app.identity, repo.casefold())
+        self._masked: _Grant | None = None
 
     @property
-    def login(self) -> str:
-        self.token()
-        return f"{self._slug}[bot]"
+    def grant(self) -> _Grant:
+        grant = _grants.get(self._key)
+        if not grant or self._clock() >= grant.expires_at - RENEW_EARLY_SECONDS:
+            grant = _grants[self._key] = self._request_grant()
+        if grant is not self._masked:
+            self._masker.add_expiring(grant.token, grant.expires_at, self._clock())
+            self._masked = grant
+        return grant
 
     @parsing_response()
+    def _request_grant(self) -> _Grant:
+        try:
+            # Asked each time: installing the App again gives the installation a new id.
+            found = self._api.get(f"/repos/{self._repo}/installation")
+            json = self._api.send("POST", f"/app/installations/{found['id']}/access_tokens")
+        except HttpRefused as error:
+            # A caller would mistake HttpRefused for the response to its own request.
+            raise TryLater(f"{error}. Install the App on {self._repo}.", 401) from error
+        expires_at = parse_time(json["expires_at"]) - self._api.clock_skew
+        login = f"{found['app_slug']}[bot]"
+        return _Grant(json["token"], login, json.get("permissions") or {}, expires_at)
+
     def token(self) -> str:
-        if self._clock() >= self._renew_at:
-            try:
-                # Asked each time: installing the App again gives the installation a new id.
-                found = self._app.get(f"/repos/{self._repo}/installation")
-                grant = self._app.send("POST", f"/app/installations/{found['id']}/access_tokens")
-            except HttpRefused as error:
-                # A caller would mistake HttpRefused for the response to its own request.
-                raise TryLater(f"{error}. Install the App on {self._repo}.", 401) from error
-            self._masker.add([grant["token"]])
-            self._token, self._slug = grant["token"], found["app_slug"]
-            self.permissions = grant.get("permissions") or {}
-            expiry = parse_time(grant["expires_at"])
-            self._renew_at = expiry - self._app.clock_skew - RENEW_EARLY_SECONDS
-        return self._token
+        return self.grant.token
 
     def headers(self) -> Mapping[str, str]:
         return _github_headers(self.token())
 
     def renew(self) -> bool:
-        self._renew_at = 0.0
+        _grants.pop(self._key, None)
         return True

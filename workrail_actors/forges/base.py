@@ -155,6 +155,10 @@ class ForgeWriter(ABC):
     def _add_reviewer(self, number: int, name: str) -> None:
         """Raises HttpError unless the user, or the `org/team`, is then asked to review."""
 
+    def is_confidential(self, issue: int) -> bool:
+        """Whether the issue is hidden from people who can see the repository's pull requests."""
+        return False
+
     @abstractmethod
     def rights(self) -> list[Right]:
         """What the API says that the token may do. It writes nothing."""
@@ -174,19 +178,19 @@ class ForgeWriter(ABC):
         return marked(cut, self._run_id, purpose)
 
     def _has_marker(self, body: str | None, purpose: str) -> bool:
-        return marker(self._run_id, purpose) in (body or "")
+        return marker(self._run_id, purpose) in (body or "").replace("\r", "").split("\n")
 
     def _find_own_post(self, posts: Iterable[Any], purpose: str) -> Any:
         """Find the run's post. The author must match too, since a marker can be forged."""
+        marked_posts = (post for post in posts if self._has_marker(post.get("body"), purpose))
+        return next(filter(self._is_by_token, marked_posts), None)
+
+    def _is_by_token(self, post: Any) -> bool:
         person, login = self.author
-        for post in posts:
-            if self._has_marker(post.get("body"), purpose):
-                author = (post.get(person) or {}).get(login, "").casefold()
-                we = self._login or self.connection.login
-                # Only an App that is installed on the repository can post as a bot.
-                if author == we.casefold() if we else author.endswith("[bot]"):
-                    return post
-        return None
+        author: str = (post.get(person) or {}).get(login, "").casefold()
+        we = self._login or self.connection.login
+        # Only an App that is installed on the repository can post as a bot.
+        return author == we.casefold() if we else author.endswith("[bot]")
 
     def _with_unattached(self, body: str, unattached: Iterable[InlineComment]) -> str:
         """A review's body, followed by the comments that could not be attached to their lines."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 from urllib.parse import quote
 
@@ -254,8 +255,14 @@ class GitHubWriter(ForgeWriter):
         self, number: int, head: str | None, body: str, inline: list[InlineComment], *, draft: bool
     ) -> str:
         path = f"{self._path}/pulls/{number}/reviews"
-        if found := self._find_own_post(self._api.pages(path), "review"):
+        reviews = list(self._api.pages(path))
+        posts = chain(reviews, self._api.pages(f"{self._path}/issues/{number}/comments"))
+        if found := self._find_own_post(posts, "review"):
             return str(found["html_url"])
+        for review in reviews:
+            if review["state"] == "PENDING" and self._is_by_token(review):
+                whole = self._with_unattached(body, inline)
+                return self._despite_pending(number, review, whole, draft=draft)
         comments = [
             {"path": comment.path, "line": comment.line, "side": "RIGHT"}
             | {"body": self._with_marker(comment.body, f"finding:{index}")}
@@ -266,6 +273,10 @@ class GitHubWriter(ForgeWriter):
         try:
             return str(self._api.send("POST", path, fields)["html_url"])
         except HttpRefused as error:
+            if "one pending review" in str(error.body):  # somebody has only just started it
+                return self.put_comment(
+                    "pull", number, "review", self._with_unattached(body, inline)
+                )
             if error.status != 422 or not (inline or head):
                 raise
         # GitHub does not say which line or commit it refused, so retry without any of them.
@@ -275,6 +286,20 @@ class GitHubWriter(ForgeWriter):
             edit = {"body": self._with_marker(body, "review")}
             self._api.send("PUT", f"{path}/{stray['id']}", edit)
         return self.review(number, None, body, [], draft=draft)
+
+    def _despite_pending(self, number: int, pending: Any, body: str, *, draft: bool) -> str:
+        """Deliver a review for an account that has a pending one: GitHub then refuses any other.
+
+        A draft is added to an earlier run's. Anything else becomes a comment, since only a person
+        may submit a draft, or change one that they started.
+        """
+        if not (draft and marked_run(pending["body"] or "")):
+            return self.put_comment("pull", number, "review", body)
+        both = self._with_marker(f"{body}\n\n---\n\n{pending['body']}", "review")
+        self._api.send(
+            "PUT", f"{self._path}/pulls/{number}/reviews/{pending['id']}", {"body": both}
+        )
+        return str(pending["html_url"])
 
 
 def github_hint(event: str | None, payload: Mapping[str, Any]) -> items.Hint | None:

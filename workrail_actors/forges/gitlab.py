@@ -101,6 +101,7 @@ def _item(kind: ItemKind, json: Any) -> Item | None:
         head=_head(json) if kind == "pull" else None,
         draft=bool(json.get("draft") or json.get("work_in_progress")),
         reviewers=tuple(user["username"] for user in json.get("reviewers") or ()),
+        confidential=bool(json.get("confidential")),
         json=json,
     )
 
@@ -166,6 +167,8 @@ class GitLabWriter(ForgeWriter):
     def open_pull(
         self, branch: str, base: str, title: str, body: str, *, draft: bool
     ) -> PullRequest:
+        # Unlike other forges, GitLab notifies the people whom a title mentions.
+        title = re.sub(r"(?<!\w)@(?=[\w.])", "@\N{ZERO WIDTH SPACE}", title)
         title = f"Draft: {title}" if draft else title  # the API has no field for it
         fields = {"source_branch": branch, "target_branch": base, "title": title}
         fields["description"] = self._with_marker(body, "pull")
@@ -195,6 +198,10 @@ class GitLabWriter(ForgeWriter):
             if new not in (user["id"] for user in pull["reviewers"]):
                 reason = "the user cannot see the project, or the plan allows one reviewer"
                 raise HttpRefused(reason, 400)
+
+    @parsing_response()
+    def is_confidential(self, issue: int) -> bool:
+        return bool(self._api.get(f"{self._path}/issues/{issue}").get("confidential"))
 
     @parsing_response()
     def rights(self) -> list[Right]:

@@ -20,6 +20,10 @@ def marked(body: str, run_id: str, purpose: str) -> str:
     return f"{body.rstrip()}\n\n{marker(run_id, purpose)}"
 
 
+def without_markers(body: str) -> str:
+    return _MARKER.sub("", body).rstrip() if _MARKER.search(body) else body
+
+
 def marked_run(body: str) -> str | None:
     """The id of the run that posted this. Only the last marker counts: the model wrote the rest."""
     runs: list[str] = _MARKER.findall(body)

@@ -26,6 +26,8 @@ from workrail_actors.polling.permissions import Permissions, display_name, match
 from workrail_actors.triggers.sources import ForgeEvent, ForgeFilters
 
 GUEST_RUNS_A_DAY = 5
+# How long WorkTrain may take to add the reviewers to a pull request that it has opened.
+OPENING_S = 60
 
 _FIRES_UNDER: dict[Cause, set[ForgeEvent]] = {
     Cause.OPENED: {"opened"},
@@ -112,6 +114,11 @@ def _failed_filter(filters: ForgeFilters, item: Item) -> _FailedFilter | None:
         return _FailedFilter(f"its author {item.author.login} is in excludeAuthors")
     if missing := [label for label in filters.label_filter if label.casefold() not in labels]:
         return _FailedFilter(f"it lacks the label {missing[0]!r} of labelFilter")
+    if item.confidential and not filters.allow_confidential:
+        return _FailedFilter(
+            "it is confidential, and a merge request would show its title and the agent's notes. "
+            "To allow that, set source.allowConfidential: true, and ask again"
+        )
     reviewer = filters.reviewer_login
     if reviewer and reviewer.casefold() not in casefolded(item.reviewers):
         reason = f"it does not request a review from {reviewer}"
@@ -190,7 +197,8 @@ class _Decider:
             return Decision("WorkTrain pushed it")
         # Code owners are requested in the opener's name.
         opening = action.cause in (Cause.OPENED, Cause.REQUESTED) and self._inputs.own_item
-        if opening and action.at - self._item.created_at <= TIMESTAMP_SLACK_S:
+        slack = OPENING_S if actor == self._item.author else TIMESTAMP_SLACK_S
+        if opening and action.at - self._item.created_at <= slack:
             return Decision("WorkTrain opened it")
         if actor is None:
             return Decision(f"{what}, so their permissions cannot be checked")

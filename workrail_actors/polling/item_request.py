@@ -1,6 +1,7 @@
 """Builds the request for an item, with its text and comments: the agent cannot fetch them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from textwrap import indent
 from typing import Any
 
@@ -8,22 +9,25 @@ from workrail_actors.domain.forges import FORGES, ITEM_VARIABLES
 from workrail_actors.domain.items import Comment, Item, Origin, item_name
 from workrail_actors.domain.request import Request
 from workrail_actors.forges.api import iso
+from workrail_actors.forges.markers import without_markers
 from workrail_actors.polling.decisions import Decision
+from workrail_actors.polling.hidden_text import visible_markdown, without_invisible
 from workrail_actors.polling.permissions import display_name
-from workrail_actors.text import head_and_tail, one_line
+from workrail_actors.text import head_and_tail, one_line, some_of
 from workrail_actors.triggers.payload_mapping import request_of
 from workrail_actors.triggers.trigger import Trigger
 
 # Characters. A longer text goes into a file, so that it is not paid for on every turn.
 MAX_INLINE_CHARS = 6_000
 MAX_FILE_CHARS = 2_000_000
+HIDDEN_TEXT = "hiddenText"  # the context variable that says what was left out
 
 
 def item_request(
     trigger: Trigger, item: Item, decision: Decision, origin: Origin, item_key: str, dedupe_key: str
 ) -> Request:
     assert decision.action
-    mention = decision.action.comment
+    item, mention, comments, hidden_in = _as_shown(item, decision.action.comment, decision.comments)
     name = item_name(origin.forge, item.kind, item.number)
     payload = {"goal": f"{name}: {item.title}", **item.json}
     if mention:
@@ -31,11 +35,13 @@ def item_request(
     request = request_of(trigger, payload, dedupe_key)
     context = _variables(item, origin)
     context |= {"event": decision.action.cause, "requestedBy": origin.actor}
+    if hidden_in:
+        context[HIDDEN_TEXT] = f"Text that the page does not show was left out of {hidden_in}"
     material = {}
     texts = {
         "mention": _format_comments([mention]) if mention else "",
         "description": item.body,
-        "comments": _format_comments(decision.comments),
+        "comments": _format_comments(comments),
     }
     for key, text in texts.items():
         if len(text) > MAX_INLINE_CHARS:
@@ -47,6 +53,34 @@ def item_request(
     if origin.follow_up:  # the trigger's goal is about the issue
         changes["goal"] = f"Follow up on {name} as {origin.actor} asks in the mention"
     return request.model_copy(update=changes)
+
+
+def _as_shown(
+    item: Item, mention: Comment | None, comments: Sequence[Comment]
+) -> tuple[Item, Comment | None, list[Comment], str]:
+    """The item and its comments without their hidden text, and the parts that had any."""
+    hidden_in = []
+
+    def shown(text: str, part: str, clean: Callable[[str], str] = visible_markdown) -> str:
+        text = without_markers(text)
+        if (visible := clean(text)) != text:
+            hidden_in.append(part)
+        return visible
+
+    def shown_comment(comment: Comment) -> Comment:
+        part = f"a comment by {display_name(comment.author)}"
+        return replace(comment, body=shown(comment.body, part))
+
+    title = shown(item.title, "the title", without_invisible)
+    body = shown(item.body, "the description")
+    # Templates read the forge's own JSON.
+    texts = {"title": title, "body": body, "description": body}
+    json = {**item.json, **{key: text for key, text in texts.items() if item.json.get(key)}}
+    item, mention = (
+        replace(item, title=title, body=body, json=json),
+        mention and shown_comment(mention),
+    )
+    return item, mention, [*map(shown_comment, comments)], some_of([*dict.fromkeys(hidden_in)], 5)
 
 
 def _variables(item: Item, origin: Origin) -> dict[str, Any]:

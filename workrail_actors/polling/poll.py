@@ -21,7 +21,7 @@ from workrail_actors.polling.activity import (
     snapshot_of,
 )
 from workrail_actors.polling.decisions import Decision, decide
-from workrail_actors.polling.item_request import item_request
+from workrail_actors.polling.item_request import HIDDEN_TEXT, item_request
 from workrail_actors.polling.results import ItemResult
 from workrail_actors.polling.workrail_state import WorkRailState
 from workrail_actors.store import runs, trigger_state
@@ -226,7 +226,8 @@ class RepositoryPoll:
         key = self._key(item)
         suffix = mention.id if mention else f"{seen.runs}@{item.updated_at}"
         request = item_request(self._trigger, item, decision, origin, key, f"{key}/{suffix}")
-        return replace(decision, request=request)
+        reason = ". ".join(filter(None, [decision.reason, request.context.get(HIDDEN_TEXT)]))
+        return replace(decision, reason=reason, request=request)
 
     def _key(self, item: Item) -> str:
         return f"{self._repository_key}/{item.kind}/{item.number}"

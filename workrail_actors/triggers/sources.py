@@ -1,15 +1,16 @@
 """The `source:` block of a trigger: which forge or schedule to watch, and for what."""
 
+import json
 import re
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 from zoneinfo import ZoneInfo, available_timezones
 
 import pydantic
 from cronsim import CronSim, CronSimError
 
-from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Url, Words, YamlText
+from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Url, Words, YamlFlag, YamlText
 from workrail_actors.domain.forges import FORGES, Forge, ForgeName
 from workrail_actors.domain.items import ItemKind
 from workrail_actors.errors import UserError
@@ -161,6 +162,9 @@ class ForgeFilters(ConfigBlock):
     allow_authors: Words = ()
     reviewer_login: YamlText | None = None
     mention: YamlText = "@worktrain"
+    allow_confidential: YamlFlag = False
+    # The label keys whose value was several words, not a list.
+    _split_keys: tuple[str, ...] = ()
 
     @classmethod
     def event_names(cls) -> dict[str, ForgeEvent]:
@@ -203,6 +207,17 @@ class ForgeFilters(ConfigBlock):
             raise ValueError(f"{self.event_prefix}.labeled needs to know the label. {fix}")
         return self
 
+    @pydantic.model_validator(mode="wrap")
+    @classmethod
+    def _note_split_labels(
+        cls, block: Any, build: pydantic.ModelWrapValidatorHandler[Self]
+    ) -> Self:
+        filters = build(block)
+        if isinstance(block, dict):
+            texts = {key: value for key, value in block.items() if isinstance(value, str)}
+            filters._split_keys = tuple(key for key, text in texts.items() if len(text.split()) > 1)
+        return filters
+
     def warnings(self) -> list[tuple[str, str]]:
         """A key and a warning for each value that is valid but probably a mistake."""
         known = self.event_names()
@@ -212,11 +227,20 @@ class ForgeFilters(ConfigBlock):
             if name not in known
         ]
         return unknown + [
-            (key, f"{label!r} is read as one label, comma included. For several, write [a, b].")
+            (key, warning)
             for key, labels in (("labelFilter", self.label_filter), ("notLabels", self.not_labels))
-            for label in labels
-            if "," in label
+            for warning in _label_warnings(labels, was_split=key in self._split_keys)
         ]
+
+
+def _label_warnings(labels: tuple[str, ...], *, was_split: bool) -> list[str]:
+    fix = "is read as one label, comma included. For several, write [a, b]."
+    if with_commas := [f"{label!r} {fix}" for label in labels if "," in label]:
+        return with_commas
+    if not was_split:
+        return []
+    one, several = (json.dumps(x, ensure_ascii=False) for x in ([" ".join(labels)], labels))
+    return [f"is read as {len(labels)} labels. Did you mean one? Write {one}, or else {several}."]
 
 
 class GitHubIssues(GitHubAccess, ForgeFilters):

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 _FENCE = re.compile(r"```json\s*(?=\{)")
-_KEY = re.compile(r"[\s*`-]*(commit(?:Type|Scope|Subject)|pr(?:Title|Body)|filesChanged)[*`]*:(.*)")
+_KEY = re.compile(
+    r"[\s*`-]*(commit(?:Type|Scope|Subject|Body)|pr(?:Title|Body)|filesChanged)[*`]*:(.*)"
+)
 _BULLET = re.compile(r"\s*[-*]\s+`?([^`\s]+)")
 
 
@@ -16,6 +18,7 @@ class Handoff:
     """The handoff's fields. Any that the notes leave out is empty."""
 
     subject: str
+    commit_body: str
     title: str
     body: str
     files: tuple[str, ...]
@@ -37,6 +40,7 @@ def read_handoff(notes: str) -> Handoff:
         subject = f"{kind}({scope}): {subject}" if scope else f"{kind}: {subject}"
     return Handoff(
         subject,
+        text("commitBody"),
         text("prTitle"),
         text("prBody"),
         texts("filesChanged"),
