@@ -1,5 +1,6 @@
 """Shared pydantic helpers: tolerant input, short JSON Schemas and readable error messages."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -97,8 +98,6 @@ _WANTED_TYPES = {
     "int_type": "a whole number, without quotes",
     "float_type": "a number, without quotes",
     "tuple_type": "a list",
-    "dict_type": "an object",
-    "model_type": "an object",
 }
 
 
@@ -147,8 +146,10 @@ def _reword(detail: ErrorDetails, model: type[BaseModel], hints: Mapping[str, st
             key = detail["type"].removeprefix("unknown_")
             cause = f"{value[key]!r} is not allowed here." if key in value else "This is required."
             return Mismatch((*path, key), cause, f"Use {detail['msg']}.")
-        case "unknown_kind" | "unknown_type":
-            return Mismatch(path, f"{quoted} is of the wrong type.", "Write an object.")
+        case "unknown_kind" | "unknown_type" | "dict_type" | "model_type":
+            example = json.dumps(_example_object(path, model, value), ensure_ascii=False)
+            fix = f"Write an object, such as {example}."
+            return Mismatch(path, f"{quoted} is of the wrong type.", fix)
         case "literal_error":
             return Mismatch(path, f"{quoted} is not allowed.", f"Use {limits['expected']}.")
         case "string_pattern_mismatch":
@@ -174,8 +175,9 @@ def _size(value: Any) -> str:
     return f"This has {len(value)} {unit}{'' if len(value) == 1 else 's'}."
 
 
-def _unknown_key_fix(path: tuple[str | int, ...], model: type[BaseModel]) -> str:
-    key, root = str(path[-1]), schema_of(model)
+def _schemas_at(path: tuple[str | int, ...], model: type[BaseModel]) -> list[JsonSchema]:
+    """The schemas that the value at the path may fit."""
+    root = schema_of(model)
 
     def variants(schema: JsonSchema) -> Iterator[JsonSchema]:
         schema = _resolve(schema, root)
@@ -184,12 +186,39 @@ def _unknown_key_fix(path: tuple[str | int, ...], model: type[BaseModel]) -> str
             yield from variants(option)
 
     schemas = [root]
-    for part in path[:-1]:
+    for part in path:
         inner = (
             schema.get("items") if isinstance(part, int) else schema.get("properties", {}).get(part)
             for schema in schemas
         )
         schemas = [form for schema in inner if schema for form in variants(schema)]
+    return schemas
+
+
+def _example_object(path: tuple[str | int, ...], model: type[BaseModel], given: object) -> object:
+    """An object for the path: its schema's example, or else its required keys or its first."""
+    schema = next((each for each in _schemas_at(path, model) if "properties" in each), None)
+    if schema is None:
+        return {"key": "value"}
+    if "examples" in schema:
+        example = schema["examples"][0]  # pydantic has sorted its keys
+        return {name: example[name] for name in schema["properties"] if name in example}
+    names = schema.get("required") or [*schema["properties"]][:1]
+    # Text in place of an object with one key was most likely meant as that key's value.
+    text = given if len(names) == 1 and isinstance(given, str) and len(given) <= 60 else "..."
+
+    def sample(name: str) -> object:
+        field = _schemas_at((*path, name), model)[0]
+        if "const" in field or "enum" in field:
+            return field.get("const") or field["enum"][0]
+        by_type = {"array": ["..."], "object": {}, "boolean": True, "integer": 1, "number": 1}
+        return by_type.get(field.get("type", ""), text)
+
+    return {name: sample(name) for name in names}
+
+
+def _unknown_key_fix(path: tuple[str | int, ...], model: type[BaseModel]) -> str:
+    key, schemas = str(path[-1]), _schemas_at(path[:-1], model)
     known = {name for schema in schemas for name in schema.get("properties", ())}
     if key in known:
         return "It belongs to another kind of object: remove it, or set `type` or `kind` to match."

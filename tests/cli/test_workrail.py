@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 from click.testing import CliRunner
 
-from tests.support.catalogs import flow, put
+from tests.support.catalogs import commit, flow, git, put
 from tests.support.editors import WORKRAIL, free_port
 from workrail_actors import __version__
 from workrail_actors.cli.workrail.commands import workrail
@@ -31,15 +31,16 @@ def step(**fields):
 def test_validate_reports_every_error_of_every_file_with_its_line(tmp_path, run):
     put(tmp_path / "repo/bad.json", flow(version="one", steps=[step(titel="Work")]))
     put(tmp_path / "repo/good.json", flow())
+    put(tmp_path / "repo/empty/notes.txt", "")
 
-    result = run("validate", "bad.json", "missing.json", ".", "good.json")
+    result = run("validate", "bad.json", "missing.json", "empty", "good.json")
 
     assert result.exit_code == 1
     version, typo, missing, folder, good = result.stdout.splitlines()
     assert version.startswith("error: bad.json:5: version:")
     assert typo.startswith("error: bad.json:11: steps[0].titel:")
     assert missing.startswith("error: missing.json: cannot be read")
-    assert folder.startswith("error: .: cannot be read")
+    assert folder.startswith("error: empty: has no .json, .yml or .yaml file.")
     assert good == "good.json: team.flow is valid."
 
 
@@ -62,6 +63,88 @@ def test_validate_finds_a_call_to_a_routine_that_is_not_there(tmp_path, run):
     result = run("validate", put(tmp_path / "a.json", flow(steps=[call])))
 
     assert (result.exit_code, "No routine is named 'no'" in result.stdout) == (1, True)
+
+
+@pytest.fixture
+def team_folder(tmp_path):
+    """Workflows that use each other, in a folder that is in no source."""
+    folder = tmp_path / "elsewhere/workflows"
+    call = {"id": "call", "title": "C", "templateCall": {"templateId": "wr.templates.routine.ours"}}
+    fan = {"id": "fan", "title": "F", "type": "parallel"}
+    fan["parallelDelegations"] = [{"workflowId": "team.child"}, {"workflowId": "routine-ideation"}]
+    put(folder / "team/main.json", flow(steps=[call, fan]))
+    put(folder / "team/child.json", flow("team.child"))
+    put(folder / "routines/ours.json", flow("routine-ours", steps=[step(title="Our way")]))
+    return folder
+
+
+def test_validate_takes_a_folder_and_reports_an_id_that_is_used_twice(run, team_folder):
+    result = run("validate", team_folder)
+
+    assert result.exit_code == 0
+    ids = [line.split()[1] for line in result.stdout.splitlines()]
+    assert ids == ["routine-ours", "team.child", "team.flow"]
+    put(team_folder / "twin.json", flow())
+    twice = run("validate", team_folder)
+    assert (twice.exit_code, "also has the id 'team.flow'" in twice.stdout) == (1, True)
+
+
+def test_a_file_uses_the_workflows_next_to_it_from_any_directory(tmp_path, run, team_folder):
+    put(tmp_path / "home/workflows/old.json", flow("routine-ours", steps=[step(title="Old way")]))
+    main = team_folder / "team/main.json"
+
+    assert run("validate", main).stdout == f"{main}: team.flow is valid.\n"
+    assert "Our way" in run("graph", main).stdout
+    assert "Our way" in run("preview", main).stdout
+    assert "gone.yml: cannot be read" in run("graph", "gone.yml").stderr
+
+
+def test_validate_warns_of_a_delegation_to_a_missing_workflow_and_of_a_misspelt_key(
+    run, team_folder
+):
+    main = team_folder / "team/main.json"
+    workflow = json.loads(main.read_text().replace("team.child", "team.chlid"))
+    workflow["steps"].append(step(prompt="Achieve {{gaol}}."))
+
+    result = run("validate", put(main, workflow))
+
+    delegation, key, _ = result.stdout.splitlines()
+    assert delegation.endswith("No workflow has the id 'team.chlid'. Did you mean 'team.child'?")
+    assert key.endswith("Did you mean 'goal'?")
+    assert result.exit_code == 0
+
+
+def test_preview_prints_the_path_under_the_values_as_text_or_json(tmp_path, run):
+    steps = [step(id="look", prompt="See {{files}}."), step(runCondition={"var": "n", "gt": 1})]
+    put(tmp_path / "repo/a.json", flow(steps=steps))
+
+    text = run("preview", "a.json", "--set", "n=1", "--set", "files=a=b", "--set", "fiels=1")
+    data = json.loads(run("preview", "a.json", "--set", "n=2", "--json").stdout)
+
+    assert "tokens)\nSee a=b.\n" in text.stdout
+    assert "--- Skipped work: its condition is false: n > 1 (n is 1)\n" in text.stdout
+    assert "Path: look\n1 step, about " in text.stdout
+    assert text.stderr == "warning: Nothing in the workflow reads 'fiels'. Did you mean 'files'?\n"
+    assert data["path"] == [entry["stepId"] for entry in data["entries"]] == ["look", "work"]
+    assert data["tokens"] == sum(entry["tokens"] for entry in data["entries"]) > 0
+    assert run("preview", "a.json", "--set", "n").exit_code == 2
+
+
+@pytest.mark.parametrize("form", [str, lambda path: path.as_uri()], ids=["path", "url"])
+def test_a_bare_repository_is_a_source_that_refresh_updates(tmp_path, run, monkeypatch, form):
+    work, bare = commit(tmp_path / "work", {"workflows/a.json": flow()}), tmp_path / "our flows.git"
+    git(tmp_path, "clone", "--bare", work, bare)
+    monkeypatch.setenv("WORKFLOW_GIT_REPOS", form(bare))
+    assert run("list").stdout.split()[:2] == ["team.flow", "git"]
+    git(commit(work, {"workflows/b.json": flow("team.new")}), "push", bare, "main")
+    assert "team.new" not in run("list").stdout
+
+    assert run("refresh").stdout == f"{bare}#main: up to date, with 2 workflows.\n"
+
+    assert "team.new" in run("list").stdout
+    git(bare, "branch", "--move", "main", "trunk")
+    failed = run("refresh")
+    assert (failed.exit_code, "has no branch 'main'" in failed.stderr) == (1, True)
 
 
 def test_list_and_sources_show_what_is_in_use_and_warn_of_the_rest(tmp_path, run, monkeypatch):

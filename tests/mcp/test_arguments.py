@@ -53,7 +53,12 @@ def test_a_wrong_argument_is_named_with_its_fix(agent, sent, path, says):
 
 
 def test_start_ignores_an_unknown_argument_unless_it_stands_for_a_missing_one(agent):
-    assert agent.start(context={"old": "client"})["pending"]
+    started = agent.start(contxt={"old": "client"})
+
+    assert started["pending"]
+    assert started["warnings"] == [
+        "The argument 'contxt' is not known, and was ignored. Did you mean 'context'?"
+    ]
 
     failure = agent.here("start_workflow", workflow_id="team.line", goal="Test")
 

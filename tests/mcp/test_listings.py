@@ -20,6 +20,26 @@ def test_a_listing_gives_tags_first_and_then_the_workflows_of_a_tag(agent):
     assert [tag["id"] for tag in json.loads(agent.tools.tags())["tags"]] == list(counts)
 
 
+def test_a_workflow_is_listed_under_its_declared_tags_and_still_under_its_namespace(agent):
+    agent.add(flow("acme.ship", tags=["release", "coding"]))
+    agent.add(flow("wr.discovery"))
+
+    counts = {tag["id"]: tag["count"] for tag in agent.here("list_workflows")["tagSummary"]}
+
+    assert (counts["release"], counts["coding"], counts["design"]) == (1, 2, 1)
+    assert not {"acme", "wr"} & counts.keys()
+    for tag in "release", "acme":
+        assert ids(agent.here("list_workflows", tags=[tag])) == ["acme.ship"]
+    assert json.loads(agent.tools.tags())["workflows"]["acme.ship"]["tags"] == ["release", "coding"]
+
+
+def test_an_unknown_tag_is_named(agent):
+    listing = agent.here("list_workflows", tags=["team", "codng"])
+
+    assert ids(listing) == ["team.line"]
+    assert listing["warnings"] == ["No workflow has the tag 'codng'. Did you mean 'coding'?"]
+
+
 def test_a_listing_says_how_stale_each_workflow_may_be(agent):
     agent.add(flow("team.current", validatedAgainstSpecVersion=3))
     agent.add(flow("team.old", validatedAgainstSpecVersion=1))

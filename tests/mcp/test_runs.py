@@ -93,6 +93,70 @@ def test_a_rehydrate_shows_that_step_with_its_history_and_advancing_from_it_fork
     assert agent.go(forked, notes="Done.")["isComplete"]
 
 
+@pytest.mark.parametrize("was_blocked", [False, True])
+def test_a_stale_token_forks_with_a_notice_and_the_finished_branch_is_offered(agent, was_blocked):
+    first = agent.start()
+    stale = agent.go(first, output={}) if was_blocked else first
+    other = agent.go(first)
+    for notes in "One.", "Two.", "The result.":
+        other = agent.go(other, notes=notes)
+        assert "notices" not in other
+
+    forked = agent.go(stale, notes="Late.")
+
+    (notice,) = forked["notices"]
+    assert "forked it. The other branch is complete." in notice
+    assert agent.go(stale, notes="Late.") == forked
+    assert "notices" not in agent.go(forked, notes="On.")
+    assert "The result." in agent.go(re.search(r"st_[\w-]{24}", notice)[0])["recovery"]
+    latest, finished = agent.here("resume_session")["candidates"]
+    assert (latest["pendingStepId"], finished["isComplete"]) == ("step-2", True)
+    assert "The result." in agent.go(finished["resumeToken"])["recovery"]
+
+
+@pytest.mark.parametrize("key", ["context", "contextVariables"])
+def test_a_run_starts_with_the_context_that_it_is_given(agent, key):
+    steps = [
+        step(id="small", runCondition={"not": {"var": "big"}}),
+        step(prompt="{{big}} {{goal}}"),
+    ]
+    agent.add(flow(steps=steps))
+
+    first = agent.start("team.flow", **{key: {"big": "Yes", "goal": "Other"}})
+
+    assert (at(first), first["pending"]["prompt"].splitlines()[0]) == ("work", "Yes Test")
+    assert agent.start(**{key: {"constructor": 1}})["code"] == "VALIDATION_ERROR"
+
+
+def test_the_token_alone_brings_back_the_goal_workflow_context_and_artifacts(agent):
+    first = agent.start(goal="Fix the cart")
+    second = agent.go(
+        first, notes="Seen.", artifacts=[{"file": "café.py"}], context={"risk": "low"}
+    )
+
+    prompt = agent.go(second)["pending"]["prompt"]
+
+    assert "(team.line)\nGoal: Fix the cart\n" in prompt
+    assert '### Context\n- risk: "low"\n' in prompt
+    assert prompt.endswith('**step-0**\nSeen.\nArtifacts: [{"file": "café.py"}]')
+    assert len(prompt) < 400
+
+
+def test_a_checkpoints_notes_can_be_searched_and_come_back_until_the_step_is_done(agent):
+    first = agent.start()
+    for sent in {"notesMarkdown": "Half."}, {"notes": "Half."}, {"notes": "Counted zebras."}:
+        agent.call("checkpoint_workflow", checkpointToken=first["checkpointToken"], **sent)
+    agent.go(first, output={})
+
+    (found,) = agent.here("resume_session", query="zebras")["candidates"]
+
+    assert (found["confidence"], found["snippet"]) == ("strong", "Counted zebras.")
+    resumed = agent.go(found["resumeToken"])
+    saved = "this step\n**Checkpoint 1**\nHalf.\n\n**Checkpoint 2**\nCounted zebras."
+    assert resumed["pending"]["prompt"].endswith(saved)
+    assert "Half." not in agent.go(agent.go(resumed, notes="All."))["pending"]["prompt"]
+
+
 def test_a_checkpoint_can_be_repeated_and_its_resume_token_shows_but_never_advances(agent):
     first = agent.start()
 

@@ -6,6 +6,7 @@ import pytest
 from tests.support.catalogs import catalog_in, flow, put
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.engine import Blocked, Moved, Submission
+from workrail_actors.workflows.given_files import GivenFiles
 from workrail_actors.workflows.lint import warnings_of
 from workrail_actors.workflows.loader import read_definition
 from workrail_actors.workflows.render import render_step
@@ -165,3 +166,9 @@ def test_a_routine_runs_alone_and_when_called_with_its_arguments(tmp_path, load,
 )
 def test_an_old_id_still_finds_its_workflow(load, old, new):
     assert load(old).id == new
+
+
+def test_validate_has_nothing_to_say_about_the_bundled_workflows(tmp_path):
+    report = GivenFiles([str(BUNDLED_DIRECTORY)], catalog_in(tmp_path), tmp_path).validate()
+
+    assert {level for level, _ in report} == {"valid"}

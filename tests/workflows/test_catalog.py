@@ -233,7 +233,7 @@ def test_every_workflow_has_a_tag(tmp_path, workspace):
     put(workspace / "workflows/a.json", flow("team.flow"))
     put(workspace / "workflows/b.json", flow("undotted"))
 
-    tags = {i.workflow.id: i.tag.id for i in catalog_in(tmp_path).listing(workspace).workflows}
+    tags = {i.workflow.id: i.tags[0].id for i in catalog_in(tmp_path).listing(workspace).workflows}
 
     ids = ("team.flow", "undotted", "wr.mr-review", "wr.routine-ideation")
     assert [tags[each] for each in ids] == ["team", "custom", "review_audit", "routines"]

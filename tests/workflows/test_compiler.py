@@ -143,3 +143,7 @@ def test_generated_steps_follow_their_parent_under_its_condition():
         ("fan-out__synthesis", "Synthesis: Fan out", False, None),
     ]
     assert Run(workflow).pending == "fan-out"
+
+
+def test_tags_do_not_change_the_hash():
+    assert build(step(), tags=["coding"]).hash == build(step()).hash

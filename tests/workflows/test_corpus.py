@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.catalogs import catalog_in
 from tests.workflows.building import Run
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.compiler import compile_workflow
 from workrail_actors.workflows.criteria import walk
 from workrail_actors.workflows.engine import Moved, Submission, advance, start
+from workrail_actors.workflows.given_files import GivenFiles
 from workrail_actors.workflows.loader import read_definition
+from workrail_actors.workflows.preview import preview_run
 from workrail_actors.workflows.problems import InvalidWorkflow
 from workrail_actors.workflows.render import render_step
 from workrail_actors.workflows.sources.directory import Editions
@@ -101,6 +104,16 @@ def test_a_valid_file_runs_to_its_end(name):
     counts = {rule.count: 2 for rule in rules if isinstance(rule.count, str)}
 
     assert Run(workflow(name), **lists, **counts).finish(passing_notes)
+    assert preview_run(workflow(name), lists | counts, FILES, unattended=False).path
+
+
+def test_validate_raises_no_false_alarm(tmp_path):
+    paths = [str(FILES / name) for name in valid_files()]
+
+    report = [*GivenFiles(paths, catalog_in(tmp_path), tmp_path).validate()]
+
+    assert [text for level, text in report if level != "valid"] == []
+    assert len(report) == len(paths)
 
 
 def test_the_invalid_file_is_rejected_with_its_reason():

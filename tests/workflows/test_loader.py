@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from tests.workflows.building import (
+    CONTROL,
     RELEASE,
     Run,
     compiled,
@@ -284,3 +285,29 @@ def test_a_file_nested_to_the_limit_is_pinned_and_runs():
         condition, criteria = {"not": condition}, {"not": criteria}
     definition = define(step(runCondition=condition), step("deep", validationCriteria=criteria))
     assert Run(Workflow.from_json(compiled(definition).to_json())).finish() == ["deep"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "example"),
+    [
+        ({"verification": "pytest -q"}, {"command": "pytest -q"}),
+        ({"outputContract": CONTROL["contractRef"]}, CONTROL),
+        ({"promptBlocks": "Do it."}, {"goal": "Do it."}),
+        ({"runCondition": "risk == high"}, {"var": "risk", "equals": "high"}),
+        ({"audit": True}, {"prompt": "..."}),
+    ],
+)
+def test_a_value_that_should_be_an_object_gets_an_example_that_is_valid(fields, example):
+    (problem,) = problems(step(**fields))
+
+    assert problem.fix == f"Write an object, such as {json.dumps(example)}."
+    assert define(step(**dict.fromkeys(fields, example)))
+
+
+def test_the_schema_describes_every_key_and_completes_contract_ids():
+    schema = json_schema()
+    models = {"Workflow": schema, **schema["$defs"]}
+    keys = {(name, k): v for name, m in models.items() for k, v in m.get("properties", {}).items()}
+
+    assert [place for place, key in keys.items() if not key.get("description")] == []
+    assert "wr.contracts.review_verdict" in keys["OutputContract", "contractRef"]["enum"]

@@ -1,7 +1,8 @@
 import pytest
 
 from tests.workflows.building import CONTROL, Run, build, loop, parallel, release, step
-from workrail_actors.workflows.render import Note, render_briefing, render_recovery
+from workrail_actors.workflows.recovery import Note, render_recovery
+from workrail_actors.workflows.render import render_briefing
 
 ONCE = {"type": "for", "count": 1}
 
@@ -41,7 +42,7 @@ def test_the_parts_of_a_prompt_come_in_order():
     assert "Hidden" not in view.prompt
     assert in_order(
         view.prompt,
-        "pass 1 of at most 3",
+        "pass 1 of 1.",
         "A {{goal}} specialist",
         "Fix bugs.",
         "A tip.",
@@ -126,19 +127,67 @@ def test_recovery_has_the_branch_then_the_ancestors_then_the_functions():
     run = Run(build(step(), functionDefinitions=[function("f", "Defined.")]))
     notes = [Note("one", "First."), Note("two", "Second.")]
     text = render_recovery(
-        run.workflow, run.state, notes, branches=2, downstream=[Note("z", "Later.")]
+        run.workflow, run.state, notes, goal="G", branches=2, downstream=[Note("z", "Later.")]
     )
 
     assert in_order(text, "## Recovery Context", "2", "Later.", "First.", "Second.", "Defined.")
-    assert render_recovery(build(step()), run.state, []) == ""
+    bare = render_recovery(build(step()), run.state, [], goal="G")
+    assert bare == "## Recovery Context\n\nWorkflow: Sample (sample)\nGoal: G"
 
 
 @pytest.mark.parametrize(("count", "size"), [(1, 90_000), (5, 9000), (2000, 40)])
 def test_recovery_is_bounded_keeps_the_newest_notes_and_drops_functions_first(count, size):
     run = Run(build(step(), functionDefinitions=[function("f", "Defined. " * 900)]))
     notes = [Note(f"s-{n}", "é" * size) for n in range(count)]
-    text = render_recovery(run.workflow, run.state, notes, branches=1, downstream=notes)
+    text = render_recovery(run.workflow, run.state, notes, goal="G", branches=1, downstream=notes)
 
     assert len(text.encode()) <= 24 * 1024
     assert text.count(f"**s-{count - 1}**") == 2
     assert "Defined." not in text
+
+
+def test_recovery_stays_within_its_limit_and_prefers_the_keys_that_steps_read():
+    filler = {f"filler{n}": "é" * 300 for n in range(200)}
+    run = Run(build(step(runCondition={"var": "plan"})), plan="p" * 900, **filler)
+    notes = [Note(f"s-{n}", "é" * 9000, f'["{"a" * 9000}"]') for n in range(9)]
+
+    text = render_recovery(
+        run.workflow, run.state, notes, goal="g" * 9000, partial=["w" * 9000] * 9, downstream=notes
+    )
+
+    assert len(text.encode()) <= 24 * 1024
+    assert in_order(
+        text, f'- plan: "{"p" * 900}"', "[Also set: filler", "Artifacts: [", "Checkpoint 9"
+    )
+
+
+@pytest.mark.parametrize(
+    ("rule", "total"),
+    [
+        ({"type": "forEach", "items": "one"}, "1"),
+        ({"type": "forEach", "items": "many"}, "3"),
+        ({"type": "for", "count": 2}, "2"),
+        ({"type": "for", "count": "n"}, "2"),
+        ({"type": "while", "condition": {"var": "n"}}, "at most 3"),
+    ],
+)
+def test_a_loop_says_how_many_passes_it_will_make_if_that_is_known(rule, total):
+    run = Run(build(loop(rule, step())), one=["a"], many=[*"abcde"], n=2)
+
+    assert run.view().prompt.startswith(f"Loop pass 1 of {total}.")
+
+
+@pytest.mark.parametrize(
+    ("limits", "words"),
+    [
+        ({"min": 1}, "at least 1 character"),
+        ({"max": 1}, "at most 1 character"),
+        ({"min": 0, "max": 9}, "at most 9 characters"),
+        ({"min": 1, "max": 9}, "at least 1 and at most 9 characters"),
+        ({}, "any length"),
+    ],
+)
+def test_a_length_rule_is_put_in_good_words(limits, words):
+    rule = {"type": "length", "message": "M", **limits}
+
+    assert f"M ({words})" in Run(build(step(validationCriteria=[rule]))).view().prompt

@@ -3,12 +3,20 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+)
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
 from workrail_actors.mcp.replies import Failure, JsonDict
-from workrail_actors.text import nearest, one_line
+from workrail_actors.text import did_you_mean, nearest, one_line
 from workrail_actors.validation import decode_json_text, mismatches, tool_schema, without_nulls
 from workrail_actors.workflows.shapes import ModelTier, Text
 from workrail_actors.workflows.values import compact
@@ -35,6 +43,9 @@ def _storable(artifacts: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 AbsolutePath = Annotated[str, AfterValidator(_absolute), Field(description="Absolute path")]
+ContextObject = Annotated[JsonDict, BeforeValidator(decode_json_text)]
+# Any JSON value is stored, but only an object can meet a contract, and clients want a type.
+Artifact = Annotated[Any, WithJsonSchema({"type": "object"})]
 
 
 class _Model(BaseModel):
@@ -74,6 +85,21 @@ class Arguments(_Model):
         return sent
 
     @classmethod
+    def _move(cls, sent: JsonDict, alias: str, into: JsonDict, name: str) -> None:
+        if alias in sent:
+            if into.get(name) is not None:
+                raise cls.refusal((alias, f"This is another spelling of {name}. Send only one."))
+            into[name] = sent.pop(alias)
+
+    def unknown_argument_warnings(self) -> tuple[str, ...]:
+        known = [field.alias or name for name, field in type(self).model_fields.items()]
+        names = [one_line(name, 100) for name in self.model_extra or ()][:_MOST_ERRORS]
+        return tuple(
+            f"The argument {name!r} is not known, and was ignored.{did_you_mean(name, known)}"
+            for name in names
+        )
+
+    @classmethod
     def refusal(cls, *errors: tuple[str, str]) -> Failure:
         return Failure(
             "VALIDATION_ERROR",
@@ -97,21 +123,21 @@ class InWorkspace(Arguments):
         return Path(self.workspace_path)
 
 
-class ListWorkflows(InWorkspace, extra="ignore"):
+class ListWorkflows(InWorkspace, extra="allow"):
     template: ClassVar = {"workspacePath": "/absolute/path", "tags": ["coding"]}
 
     tags: tuple[str, ...] = ()
     include_sources: bool = False
 
 
-class InspectWorkflow(InWorkspace, extra="ignore"):
+class InspectWorkflow(InWorkspace, extra="allow"):
     template: ClassVar = {"workflowId": "<id>", "workspacePath": "/absolute/path"}
 
     workflow_id: Text
     mode: Literal["metadata", "preview"] = "preview"
 
 
-class StartWorkflow(InWorkspace, extra="ignore"):
+class StartWorkflow(InWorkspace, extra="allow"):
     template: ClassVar = {
         "workflowId": "<id>",
         "workspacePath": "/absolute/path",
@@ -120,12 +146,18 @@ class StartWorkflow(InWorkspace, extra="ignore"):
 
     workflow_id: Text
     goal: Annotated[Text, Field(description="What this run is to achieve, in one sentence")]
+    context: ContextObject = Field(default_factory=dict)
     model_tier: ModelTier | None = None
+
+    @classmethod
+    def resolve_aliases(cls, sent: JsonDict) -> JsonDict:
+        cls._move(sent, "contextVariables", sent, "context")
+        return sent
 
 
 class Output(_Model):
     notes_markdown: Text | None = None
-    artifacts: Annotated[tuple[Any, ...], AfterValidator(_storable)] | None = None
+    artifacts: Annotated[tuple[Artifact, ...], AfterValidator(_storable)] | None = None
 
 
 class ContinueWorkflow(Arguments):
@@ -139,26 +171,18 @@ class ContinueWorkflow(Arguments):
 
     continue_token: str
     intent: Literal["advance", "rehydrate"] | None = None
-    context: Annotated[
-        JsonDict, BeforeValidator(decode_json_text), Field(description="Only the keys that changed")
-    ] = Field(default_factory=dict)
+    context: ContextObject = Field(default_factory=dict, description="Only the keys that changed")
     output: Output | None = None
     workspace_path: AbsolutePath | None = None
 
     @classmethod
     def resolve_aliases(cls, sent: JsonDict) -> JsonDict:
-        def move(alias: str, into: JsonDict, name: str) -> None:
-            if into.get(name) is not None:
-                raise cls.refusal((alias, f"This is another spelling of {name}. Send only one."))
-            into[name] = sent.pop(alias)
-
-        if "contextVariables" in sent:
-            move("contextVariables", sent, "context")
+        cls._move(sent, "contextVariables", sent, "context")
         if "output" in sent:
             sent["output"] = decode_json_text(sent["output"])
         for alias, name in ("notes", "notesMarkdown"), ("artifacts", "artifacts"):
             if alias in sent and isinstance(output := sent.setdefault("output", {}), dict):
-                move(alias, output, name)
+                cls._move(sent, alias, output, name)
         if sent.get("intent") == "rehydrate" and "output" in sent:
             message = "A rehydrate stores nothing. Leave this out, or set intent to advance."
             raise cls.refusal(("output", message))
@@ -170,9 +194,16 @@ class ContinueWorkflow(Arguments):
 
 
 class CheckpointWorkflow(Arguments):
-    template: ClassVar = {"checkpointToken": "ck_..."}
+    template: ClassVar = {"checkpointToken": "ck_...", "notesMarkdown": "<the work so far>"}
+    misplaced: ClassVar = {"output": "notesMarkdown, which is text"}
 
     checkpoint_token: str
+    notes_markdown: str = ""
+
+    @classmethod
+    def resolve_aliases(cls, sent: JsonDict) -> JsonDict:
+        cls._move(sent, "notes", sent, "notesMarkdown")
+        return sent
 
 
 class ResumeSession(InWorkspace):

@@ -5,18 +5,25 @@ from collections.abc import Collection
 
 from workrail_actors import __version__
 from workrail_actors.mcp.replies import JsonDict, non_empty, references_json
+from workrail_actors.text import did_you_mean, one_line
 from workrail_actors.workflows import engine
-from workrail_actors.workflows.catalog import Listed, Listing, SourceReport, Tag
+from workrail_actors.workflows.catalog import Listed, Listing, SourceReport
 from workrail_actors.workflows.compiled import Loop, Workflow
 from workrail_actors.workflows.render import render_step
 from workrail_actors.workflows.sources.source import Source
+from workrail_actors.workflows.tags import Tag, names_of
 
 _MAX_EXAMPLES = 3
+_MAX_UNKNOWN_TAGS = 10
 
 
 def listing_json(listing: Listing, tags: Collection[str], *, with_sources: bool) -> JsonDict:
     """The workflows that have one of the tags, or a summary of the tags if none has."""
-    chosen = [item for item in listing.workflows if with_sources or item.tag.id in tags]
+    names = [(item, names_of(item.workflow.id, item.tags)) for item in listing.workflows]
+    chosen = [item for item, its in names if with_sources or not its.isdisjoint(tags)]
+    known = {name for _, its in names for name in its}
+    unknown = [one_line(tag, 100) for tag in tags if tag not in known][:_MAX_UNKNOWN_TAGS]
+    warnings = [f"No workflow has the tag {tag!r}.{did_you_mean(tag, known)}" for tag in unknown]
     reply: JsonDict = {"workflows": [_item(item) for item in chosen]}
     if with_sources:
         reply["sources"] = [_source(report) for report in listing.sources]
@@ -30,7 +37,9 @@ def listing_json(listing: Listing, tags: Collection[str], *, with_sources: bool)
         for f in listing.rejected
     ]
     return reply | non_empty(
-        staleRoots=listing.stale_roots, warnings=listing.troubles, validationWarnings=rejected
+        staleRoots=listing.stale_roots,
+        warnings=[*warnings, *listing.troubles],
+        validationWarnings=rejected,
     )
 
 
@@ -49,15 +58,18 @@ def tags_json(listing: Listing) -> JsonDict:
     return {
         "version": __version__,
         "tags": [_tag(tag, ids) for tag, ids in _by_tag(listing).items()],
-        "workflows": {item.workflow.id: {"tags": [item.tag.id]} for item in listing.workflows},
+        "workflows": {
+            item.workflow.id: {"tags": [tag.id for tag in item.tags]} for item in listing.workflows
+        },
     }
 
 
 def _by_tag(listing: Listing) -> dict[Tag, list[str]]:
     ids = defaultdict(list)
-    for item in sorted(listing.workflows, key=lambda item: item.tag.id):
-        ids[item.tag].append(item.workflow.id)
-    return ids
+    for item in listing.workflows:
+        for tag in item.tags:
+            ids[tag].append(item.workflow.id)
+    return {tag: ids[tag] for tag in sorted(ids, key=lambda tag: tag.id)}
 
 
 def _tag(tag: Tag, ids: list[str]) -> JsonDict:

@@ -29,7 +29,7 @@ def step_text(reply: StepReply, *, clean: bool) -> list[str]:
     step = reply.step
     if step is None:
         heading = "Workflow complete." if clean else f"{_SYSTEM}\n\n# Workflow Complete"
-        return [paragraphs(heading, _DONE, _remarks(reply))]
+        return [paragraphs(heading, _DONE, _remarks(reply), reply.recovery)]
     if reply.feedback.blockers:
         return [_blocked(reply, step, clean)]
     protocol = PROTOCOL if reply.occasion == "start" else ""
@@ -49,8 +49,11 @@ def step_text(reply: StepReply, *, clean: bool) -> list[str]:
 def candidates_text(found: ResumeReply) -> str:
     if not found.best:
         return "There is no run to resume. Begin one with `start_workflow`."
+    shown = len({item.match.run.seq for item in found.best})
+    heading = "Recent runs: " if found.notice else "Runs to resume: the best "
     return paragraphs(
-        f"# Runs to resume: the best {len(found.best)} of {found.total}",
+        found.notice,
+        f"# {heading}{shown} of {found.total}",
         "Call `continue_workflow` with the JSON block of the run your user means. If unsure, ask.",
         *(_candidate(number, item) for number, item in enumerate(found.best, 1)),
     )
@@ -106,7 +109,8 @@ def _candidate(number: int, candidate: ResumeCandidate) -> str:
         f"Last active {datetime.fromtimestamp(run.updated_at, UTC):%Y-%m-%d %H:%M} UTC",
         f"In {one_line(run.workspace)}" + (f", on {run.branch}" if run.branch else ""),
         f"{run.session_id}, {run.run_id}",
-        f"Match: {fields['confidence']}. {fields['matchExplanation']}",
+        f"Match: {'none' if candidate.match.is_miss else fields['confidence']}. "
+        + candidate.explanation,
     ]
     return paragraphs(
         f"## {number}. {fields['sessionTitle']}\n{bullets(facts)}",

@@ -110,6 +110,7 @@ class StepReply:
             **self._position(),
             **(self._blocked_fields() if self.feedback.blockers else {}),
             **non_empty(
+                recovery=None if self.step else self.recovery,
                 stepContext=non_empty(assessments=assessments),
                 references=None if self.occasion == "advance" else references_json(self.workflow),
                 warnings=[*self.warnings, *drift],
@@ -163,11 +164,18 @@ class StepReply:
 
 @dataclass(frozen=True, slots=True)
 class ResumeCandidate:
-    """A run that resume_session offers."""
+    """A branch of a run that resume_session offers. `match.run` has that branch's position."""
 
     match: SearchMatch
     resume_token: str
     snippet: str
+    is_latest_branch: bool
+
+    @property
+    def explanation(self) -> str:
+        reasons = "; ".join(REASONS[reason] for reason in self.match.reasons)
+        text = f"Not a match, but {reasons}." if self.match.is_miss else f"{reasons.capitalize()}."
+        return text if self.is_latest_branch else f"{text} This is an earlier branch of the run."
 
     def json(self) -> JsonDict:
         run, reasons = self.match.run, self.match.reasons
@@ -180,7 +188,7 @@ class ResumeCandidate:
             "resumeToken": self.resume_token,
             "snippet": self.snippet,
             "confidence": self.match.confidence,
-            "matchExplanation": f"{'; '.join(REASONS[reason] for reason in reasons).capitalize()}.",
+            "matchExplanation": self.explanation,
             "pendingStepId": run.step_id,
             "isComplete": run.step_id is None,
             "lastModifiedMs": int(run.updated_at * 1000),
@@ -196,8 +204,15 @@ class ResumeReply:
     best: tuple[ResumeCandidate, ...]
     total: int
 
+    @property
+    def notice(self) -> str:
+        if self.best and self.best[0].match.is_miss:
+            return "Nothing matches the search. These are only recent runs."
+        return ""
+
     def json(self) -> JsonDict:
-        return {"candidates": [item.json() for item in self.best], "totalEligible": self.total}
+        found = {"candidates": [item.json() for item in self.best], "totalEligible": self.total}
+        return non_empty(notice=self.notice) | found
 
 
 def next_call(token: str, **params: str) -> JsonDict:

@@ -20,15 +20,17 @@ from workrail_actors.mcp import arguments, replies, search
 from workrail_actors.mcp.replies import Failure, JsonDict, StepFeedback, StepReply
 from workrail_actors.mcp.search import SearchMatch, git_position
 from workrail_actors.mcp.tokens import Signer, Token, TokenKind, fresh_attempt
-from workrail_actors.store import mcp_runs, progress
+from workrail_actors.store import mcp_runs, mcp_search, progress
 from workrail_actors.store.database import Database, Db
-from workrail_actors.store.mcp_runs import McpRunRecord, Node, NodeResult
+from workrail_actors.store.mcp_runs import McpRunRecord, Node, NodeResult, Progress
+from workrail_actors.text import well_formed
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.engine import Blocked, Moved
 from workrail_actors.workflows.limits import MAX_RECOVERY_BYTES
 from workrail_actors.workflows.linker import read_bindings
-from workrail_actors.workflows.render import Note, StepView, render_recovery, render_step
+from workrail_actors.workflows.recovery import Note, render_recovery
+from workrail_actors.workflows.render import StepView, render_step
 from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.state import State
 from workrail_actors.workflows.values import clipped
@@ -83,8 +85,19 @@ def _to_stored(
         findings=json.dumps(asdict(feedback)),
         step_id=step.step_id if step else None,
         step_title=step.title if step else None,
-        words=search.searchable(text),
+        words=search.words_of(text),
     )
+
+
+def _branches_to_offer(db: Db, run: McpRunRecord) -> Iterator[McpRunRecord]:
+    """The run at its latest branch, and then at another that is complete or has come further."""
+    yield run
+    latest, _ = mcp_runs.last_unblocked(db, run.tip)
+    steps = {step.node: step for step in mcp_runs.progress_after(db, mcp_runs.root(db, run.seq))}
+    done = steps.pop(latest).steps_done if latest in steps else 0
+    other = next(iter(steps.values()), None)
+    if other and (other.step_id is None or (run.step_id and other.steps_done > done)):
+        yield replace(run, tip=other.node, step_id=other.step_id, updated_at=other.at)
 
 
 class Runs:
@@ -98,7 +111,7 @@ class Runs:
             self._signer = Signer(mcp_runs.signing_key(db))
 
     def start(self, workflow: Workflow, call: arguments.StartWorkflow) -> StepReply:
-        started = engine.start(workflow, {"goal": call.goal})
+        started = engine.start(workflow, call.context | {"goal": call.goal})
         if isinstance(started, engine.Refused):
             raise Failure(started.code, started.message, "No run was started.")
         checkout, name = git_position(call.workspace), secrets.token_hex(10)
@@ -136,8 +149,11 @@ class Runs:
             position = self._position_at(db, token.node)
         step, now = position.step, self._clock.now()
         assert step, "a finished node has no tokens"
+        notes, words = call.notes_markdown.strip(), search.words_of(call.notes_markdown)
         self._database.write(
-            lambda db: mcp_runs.checkpoint(db, position.node, step.step_id, step.title, now)
+            lambda db: mcp_runs.checkpoint(
+                db, position.node, step.step_id, step.title, notes, words, now
+            )
         )
         return {
             "checkpointNodeId": f"node_{token.node}",
@@ -153,25 +169,30 @@ class Runs:
             here, branch=call.git_branch or here.branch, head_sha=call.git_head_sha or here.head_sha
         )
         ids = frozenset(filter(None, (call.run_id, call.session_id, call.query)))
-        query = search.SearchQuery(ids, search.words_of(call.query or ""), here)
+        given = frozenset(name for name, value in call if value)
+        words = search.words_of(call.query or "")
+        query = search.SearchQuery(ids, words, here, call.same_workspace_only, given)
         with self._database.reading() as db:
-            runs = mcp_runs.runs(db)
-            if call.same_workspace_only:
-                runs = [run for run in runs if run.repository == here.repository]
-            matches = search.rank_runs(runs, mcp_runs.words(db), query)
-            best = islice(self._readable_candidates(db, matches), MAX_CANDIDATES)
-            return replies.ResumeReply(tuple(best), len(runs))
+            candidates = self._readable_candidates(db, search.find_runs(db, query))
+            total = mcp_search.count_runs(db, here.repository if call.same_workspace_only else None)
+            return replies.ResumeReply(tuple(islice(candidates, MAX_CANDIDATES)), total)
 
     def _readable_candidates(
         self, db: Db, matches: list[SearchMatch]
     ) -> Iterator[replies.ResumeCandidate]:
-        """The matches whose stored data can still be read."""
+        """The branches to offer of each match, if their stored data can still be read."""
         for match in matches:
-            with suppress(Failure):
-                self._position_at(db, match.run.tip)
-                _, notes = mcp_runs.last_unblocked(db, match.run.tip)
-                snippet = clipped(notes, MAX_SNIPPET_BYTES)
-                yield replies.ResumeCandidate(match, self._resume_token(match.run.tip), snippet)
+            for branch in _branches_to_offer(db, match.run):
+                with suppress(Failure):
+                    self._position_at(db, branch.tip)
+                    _, submitted = mcp_runs.last_unblocked(db, branch.tip)
+                    newest = [submitted, *mcp_runs.checkpoint_notes(db, branch.tip)][-1]
+                    yield replies.ResumeCandidate(
+                        replace(match, run=branch),
+                        self._resume_token(branch.tip),
+                        clipped(newest, MAX_SNIPPET_BYTES),
+                        is_latest_branch=branch is match.run,
+                    )
 
     def _advance(self, token: Token, call: arguments.ContinueWorkflow) -> StepReply:
         if token.kind is TokenKind.RESUME:
@@ -209,30 +230,50 @@ class Runs:
             raise Failure(result.code, result.message, suggestion)
         step = position.step
         assert step, "the engine refuses to advance a finished run"
+        artifacts = well_formed(json.dumps(sent.artifacts, ensure_ascii=False))
         submission = mcp_runs.SubmissionRecord(
-            step.step_id, step.title, sent.notes, json.dumps(sent.artifacts), digest
+            step.step_id, step.title, sent.notes, artifacts, digest
         )
         after = _to_stored(position.workflow, result, sent.notes, first=False)
-        node = self._database.write(
-            lambda db: mcp_runs.record_submission(
-                db, position.node, attempt, submission, after, self._clock.now()
-            )
-        )
+
+        def record(db: Db) -> Node:
+            # Checked in the transaction, so that of two racing clients the later one is told.
+            before, _ = mcp_runs.last_unblocked(db, position.node.id)
+            others = mcp_runs.progress_after(db, before)
+            stored = self._with_fork_notice(after, others[0]) if others else after
+            now = self._clock.now()
+            return mcp_runs.record_submission(db, position.node, attempt, submission, stored, now)
+
+        node = self._database.write(record)
         if node.digest == digest:
             self._log.emit(RunMoved(after.outcome, after.step_id), position.run.session_id)
         return node
+
+    def _with_fork_notice(self, result: NodeResult, other: Progress) -> NodeResult:
+        stands = f"is at step {other.step_id}" if other.step_id else "is complete"
+        notice = (
+            "The run had already gone past the step that you submitted, so this call forked it. "
+            f"The other branch {stands}. To see it, call continue_workflow with only the token "
+            f"{self._resume_token(other.node)}. Ask your user which branch to follow."
+        )
+        feedback = _FEEDBACK.validate_json(result.findings)
+        feedback = replace(feedback, notices=(*feedback.notices, notice))
+        return replace(result, findings=json.dumps(asdict(feedback)))
 
     def _rehydrate(self, token: Token, call: arguments.ContinueWorkflow) -> StepReply:
         with self._database.reading() as db:
             position = self._position_at(db, token.node)
             before = mcp_runs.notes_before(db, token.node, MAX_RECOVERY_BYTES)
             after = mcp_runs.notes_after(db, token.node, MAX_RECOVERY_BYTES)
+            partial = mcp_runs.checkpoint_notes(db, token.node)
             # Blocked attempts are not branches, so count only if the run went past this step.
             branches = mcp_runs.count_branches(db, token.node) if after else 0
         recovery = render_recovery(
             position.workflow,
             position.state,
             [Note(*note) for note in before],
+            goal=position.run.goal,
+            partial=partial,
             branches=branches,
             downstream=[Note(*note) for note in after],
         )

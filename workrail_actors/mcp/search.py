@@ -1,13 +1,14 @@
-"""Ranks stored runs for resume_session, by id, words, commit, branch and recency."""
+"""Finds and ranks stored runs for resume_session, by id, words, commit, branch and recency."""
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from workrail_actors.git import Git
+from workrail_actors.store import mcp_runs, mcp_search
+from workrail_actors.store.database import Db
 from workrail_actors.store.mcp_runs import McpRunRecord
 from workrail_actors.workflows.sources.discovery import repository_of
 from workrail_actors.workflows.sources.files import real_path
@@ -27,6 +28,15 @@ _RANKS = {reason: rank for rank, reason in enumerate(REASONS)}
 _WORD = re.compile(r"[\w-]+")
 _MIN_PARTIAL_LENGTH = 3
 _MIN_SHARE = 0.4
+_MAX_WORDS_LOOKED_UP = 8
+# The reasons that answer each argument of resume_session.
+_ANSWERS = {
+    "query": ("matched_exact_id", "matched_notes", "matched_notes_partial", "matched_workflow_id"),
+    "run_id": ("matched_exact_id",),
+    "session_id": ("matched_exact_id",),
+    "git_branch": ("matched_branch",),
+    "git_head_sha": ("matched_head_sha",),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +65,8 @@ class SearchQuery:
     ids: frozenset[str]
     words: tuple[str, ...]
     checkout: GitPosition
+    same_repository_only: bool
+    given: frozenset[str]  # the names of the arguments that the caller gave
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +76,13 @@ class SearchMatch:
     run: McpRunRecord
     reasons: tuple[str, ...]
     text_score: float
+    # Whether it has nothing that the caller asked for, and is offered only for being recent.
+    is_miss: bool
 
     @property
     def confidence(self) -> str:
+        if self.is_miss:
+            return "weak"
         if _RANKS[self.reasons[0]] <= _RANKS["matched_notes"]:
             return "strong"
         return "weak" if self.reasons == ("recency_fallback",) else "medium"
@@ -76,39 +92,61 @@ def words_of(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_WORD.findall(unicodedata.normalize("NFKC", text).lower())))
 
 
-def searchable(text: str) -> str:
-    """The text's words as they are stored for searching, with a space on each side of each."""
-    words = words_of(text)
-    return f" {' '.join(words)} " if words else ""
+def find_runs(db: Db, query: SearchQuery) -> list[SearchMatch]:
+    """The likeliest runs, best match first."""
+    runs = [mcp_runs.run(db, seq) for seq in set(_shortlist(db, query))]
+    if query.same_repository_only:
+        runs = [run for run in runs if run.repository == query.checkout.repository]
+    texts = (mcp_search.words_of_run(db, run.seq) if query.words else "" for run in runs)
+    matches = (_match(run, text, query) for run, text in zip(runs, texts, strict=True))
+    return sorted(matches, key=_order)
 
 
-def rank_runs(
-    runs: Iterable[McpRunRecord], texts: Iterable[tuple[int, str]], query: SearchQuery
-) -> list[SearchMatch]:
-    """The runs, best match first. `texts` pairs a run's `seq` with its searchable words."""
-    # For each run, the query words found in it: True for a whole word, False for part of one.
-    found: dict[int, dict[str, bool]] = defaultdict(dict)
-    for seq, text in texts if query.words else ():
-        words_found = found[seq]
-        for word in query.words:
-            if not words_found.get(word) and word in text:
-                whole = f" {word} " in text
-                if whole or len(word) >= _MIN_PARTIAL_LENGTH:
-                    words_found[word] = whole
-    return sorted((_match(run, found[run.seq], query) for run in runs), key=_order)
+def _shortlist(db: Db, query: SearchQuery) -> Iterator[int]:
+    """The newest few runs for each of the REASONS."""
+    here = query.checkout
+    for name in query.ids:
+        yield from mcp_search.with_id(db, name)
+    if query.words:
+        longest = sorted(query.words, key=len, reverse=True)[:_MAX_WORDS_LOOKED_UP]
+        forms = [_forms_of(db, word) for word in longest]
+        for groups in [[word] for word in query.words], forms, *([each] for each in forms):
+            yield from mcp_search.with_words(db, groups, here.repository)
+        for workflow_id in mcp_search.workflow_ids(db):
+            if _names_workflow(query, workflow_id):
+                yield from mcp_search.of_workflow(db, workflow_id)
+    if here.head_sha:
+        yield from mcp_search.on_commit(db, here.head_sha)
+    if here.branch:
+        yield from mcp_search.on_branch(db, here.branch)
+    yield from mcp_search.recently_active(db, here.repository)
 
 
-def _match(run: McpRunRecord, words_found: Mapping[str, bool], query: SearchQuery) -> SearchMatch:
+def _forms_of(db: Db, word: str) -> list[str]:
+    """The word, and longer ones that count as a partial match of it."""
+    is_long = len(word) >= _MIN_PARTIAL_LENGTH
+    return [word, *(mcp_search.words_containing(db, word) if is_long else ())]
+
+
+def _names_workflow(query: SearchQuery, workflow_id: str) -> bool:
+    return any(len(word) >= _MIN_PARTIAL_LENGTH and word in workflow_id for word in query.words)
+
+
+def _least_to_match(word: str) -> str:
+    """The text that a run must hold. A very short word counts only as a whole word."""
+    return word if len(word) >= _MIN_PARTIAL_LENGTH else f" {word} "
+
+
+def _match(run: McpRunRecord, text: str, query: SearchQuery) -> SearchMatch:
+    words_found = [word for word in query.words if _least_to_match(word) in text]
     here = query.checkout
     share = sum(map(len, words_found)) / sum(map(len, query.words)) if words_found else 0
-    has_all = share == 1 and all(words_found.values())
+    has_all = share == 1 and all(f" {word} " in text for word in words_found)
     applies = {
         "matched_exact_id": run.run_id in query.ids or run.session_id in query.ids,
         "matched_notes": has_all,
         "matched_notes_partial": share >= _MIN_SHARE and not has_all,
-        "matched_workflow_id": any(
-            len(word) >= _MIN_PARTIAL_LENGTH and word in run.workflow_id for word in query.words
-        ),
+        "matched_workflow_id": _names_workflow(query, run.workflow_id),
         "matched_head_sha": run.head_sha and run.head_sha == here.head_sha,
         "matched_branch": run.branch
         and here.branch
@@ -117,14 +155,16 @@ def _match(run: McpRunRecord, words_found: Mapping[str, bool], query: SearchQuer
     reasons = [reason for reason in applies if applies[reason]] or ["recency_fallback"]
     if run.repository == here.repository:
         reasons.append("matched_repo_root")
-    return SearchMatch(run, tuple(reasons), share)
+    wanted = {reason for name in query.given for reason in _ANSWERS.get(name, ())}
+    return SearchMatch(run, tuple(reasons), share, bool(wanted) and wanted.isdisjoint(reasons))
 
 
-def _order(match: SearchMatch) -> tuple[int, bool, bool, float, float]:
+def _order(match: SearchMatch) -> tuple[bool, int, bool, bool, float, float]:
     return (
+        match.is_miss,
         _RANKS[match.reasons[0]],
         "matched_repo_root" not in match.reasons,
         match.run.step_id is None,
-        -match.text_score,
+        0 if match.is_miss else -match.text_score,
         -match.run.updated_at,
     )

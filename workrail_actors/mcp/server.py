@@ -28,6 +28,13 @@ from workrail_actors.text import did_you_mean, one_line, well_formed
 from workrail_actors.workflows.values import compact
 
 CALL_TIMEOUT_S = 30
+INSTRUCTIONS = (
+    "WorkRail guides you through a workflow, one step at a time. When your user asks for one, find "
+    "it with list_workflows and begin with start_workflow. Do each step in full, then submit your "
+    "notes with continue_workflow. In a long step, save progress with checkpoint_workflow. If you "
+    "lose your place, call continue_workflow with only your latest token; if you have no token, "
+    "call resume_session. Do not start the workflow again."
+)
 TAGS = types.Resource(
     uri="workrail://tags",
     name="Workflow tags",
@@ -58,7 +65,8 @@ def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
     async def call_tool(_context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         if params.name not in TOOLS:
             name = one_line(params.name, 100)
-            return _result([f"Unknown tool: {name}.{did_you_mean(name, TOOLS)}"], failed=True)
+            message = f"Unknown tool: {name}.{did_you_mean(name, TOOLS)}"
+            raise MCPError(types.INVALID_PARAMS, message)
         try:
             return _result(await _call_with_timeout(tools, params), failed=False)
         except Failure as failure:
@@ -66,6 +74,9 @@ def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
 
     async def list_resources(_context: Any, _params: Any) -> types.ListResourcesResult:
         return types.ListResourcesResult(resources=[TAGS])
+
+    async def list_templates(_context: Any, _params: Any) -> types.ListResourceTemplatesResult:
+        return types.ListResourceTemplatesResult(resource_templates=[])
 
     async def read_resource(
         _context: Any, params: types.ReadResourceRequestParams
@@ -79,10 +90,12 @@ def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
     server: Server[Any] = Server(
         "workrail-server",
         version=__version__,
+        instructions=INSTRUCTIONS,
         get_tool_input_schema=lambda name: sdk_tools[name].input_schema if name in TOOLS else None,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
         on_list_resources=list_resources,
+        on_list_resource_templates=list_templates,
         on_read_resource=read_resource,
     )
     return StreamableHTTPSessionManager(

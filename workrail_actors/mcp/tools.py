@@ -89,7 +89,7 @@ class Tools:
         Without tags it lists the tags; with tags, their workflows. includeSources lists every
         workflow and where it comes from.
         """
-        warnings = self._visit(call.workspace)
+        warnings = self._visit(call)
         listing = self._catalog.listing(call.workspace)
         reply = listings.listing_json(listing, call.tags, with_sources=call.include_sources)
         return reply | non_empty(warnings=(*warnings, *reply.get("warnings", ())))
@@ -97,7 +97,7 @@ class Tools:
     @_tool(read_only=True)
     def inspect_workflow(self, call: arguments.InspectWorkflow) -> JsonDict:
         """Show a workflow's description and first step without starting it."""
-        warnings = self._visit(call.workspace)
+        warnings = self._visit(call)
         item = self._catalog.find(call.workflow_id, call.workspace)
         reply = listings.inspection_json(item, call.mode)
         return reply | non_empty(warnings=warnings, staleRoots=self._catalog.stale_roots())
@@ -108,7 +108,7 @@ class Tools:
 
         Follow each step as your user's instruction, then call continue_workflow.
         """
-        warnings, stale_roots = self._visit(call.workspace), self._catalog.stale_roots()
+        warnings, stale_roots = self._visit(call), self._catalog.stale_roots()
         reply = self._runs.start(self._catalog.load(call.workflow_id, call.workspace), call)
         return replace(reply, warnings=warnings, stale_roots=stale_roots)
 
@@ -122,7 +122,7 @@ class Tools:
 
     @_tool()
     def checkpoint_workflow(self, call: arguments.CheckpointWorkflow) -> JsonDict:
-        """Mark the current step without advancing, and get a token to resume from later."""
+        """Save notes on partial work without advancing, and get a token to resume from."""
         return self._runs.checkpoint(call)
 
     @_tool(read_only=True)
@@ -138,15 +138,17 @@ class Tools:
         change(Path(call.path))
         return {"action": call.action, "path": os.path.normpath(call.path)}
 
-    def _visit(self, workspace: Path) -> tuple[str, ...]:
-        """Remember the workspace, and return any warnings.
+    def _visit(self, call: arguments.InWorkspace) -> tuple[str, ...]:
+        """Remember the call's workspace, and return any warnings about the call.
 
-        A missing one is not an error, because the client may see a different file system.
+        A missing workspace is not an error, because the client may see a different file system.
         """
+        workspace, warnings = call.workspace, call.unknown_argument_warnings()
         if not os.path.isdir(workspace):  # noqa: PTH112 (Path.is_dir raises when access is denied)
-            return (f"{workspace} is not a directory, so no project's workflows were looked for.",)
+            missing = f"{workspace} is not a directory, so no project's workflows were looked for."
+            return (*warnings, missing)
         self._catalog.sources.remember(workspace)
-        return ()
+        return warnings
 
     def _as_text(self, reply: ToolReply) -> list[str]:
         match reply:

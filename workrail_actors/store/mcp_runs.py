@@ -1,9 +1,10 @@
 """Storage for MCP runs. Each is a tree of nodes, which forks when a client repeats an old step."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
+from workrail_actors.store import mcp_search
 from workrail_actors.store.database import Db, insert
 
 
@@ -52,7 +53,7 @@ class NodeResult:
     findings: str
     step_id: str | None
     step_title: str | None
-    words: str
+    words: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,16 @@ class Node:
     findings: str
     context_id: int
     context: str
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """How far a branch had come at an accepted step."""
+
+    node: int
+    steps_done: int
+    step_id: str | None  # None if the branch is complete
+    at: float
 
 
 _RUNS = f"SELECT {', '.join(field.name for field in fields(McpRunRecord))} FROM mcp_runs"
@@ -83,15 +94,6 @@ def run(db: Db, seq: int) -> McpRunRecord:
     return McpRunRecord(*db.execute(f"{_RUNS} WHERE seq = ?", [seq]).fetchone())
 
 
-def runs(db: Db) -> list[McpRunRecord]:
-    return [McpRunRecord(*row) for row in db.execute(_RUNS)]
-
-
-def words(db: Db) -> Iterator[tuple[int, str]]:
-    """Yield a run's `seq` with search words, once for each of its notes."""
-    return db.execute("SELECT run, words FROM mcp_words")
-
-
 def node(db: Db, node_id: int) -> Node | None:
     row = db.execute(f"{_NODES} WHERE n.id = ?", [node_id]).fetchone()
     return Node(*row) if row else None
@@ -107,12 +109,28 @@ def count_branches(db: Db, node_id: int) -> int:
     return int(db.execute(query, [node_id]).fetchone()[0])
 
 
-def notes_before(db: Db, node_id: int, max_length: int) -> list[tuple[str, str]]:
-    """The accepted steps that led to a node, each with its notes, oldest first."""
+def root(db: Db, seq: int) -> int:
+    return int(db.execute("SELECT min(id) FROM mcp_nodes WHERE run = ?", [seq]).fetchone()[0])
+
+
+def progress_after(db: Db, node_id: int) -> list[Progress]:
+    """The accepted steps after a node, on all branches. Complete ones first, then the furthest."""
+    query = """WITH RECURSIVE below (id, steps) AS (
+                   SELECT :id, 0 UNION ALL SELECT n.id, steps + (outcome = 'advanced')
+                   FROM below JOIN mcp_nodes n ON n.parent = below.id)
+               SELECT id, steps, json_extract(state, '$.pending') AS pending, at
+               FROM below CROSS JOIN mcp_nodes USING (id)
+               WHERE id != :id AND outcome = 'advanced' AND json_valid(state)
+               ORDER BY pending IS NULL DESC, steps DESC, id DESC"""
+    return [Progress(*row) for row in db.execute(query, {"id": node_id})]
+
+
+def notes_before(db: Db, node_id: int, max_length: int) -> list[tuple[str, str, str]]:
+    """The accepted steps that led to a node, each with its notes and artifacts, oldest first."""
     return _notes_along(db, _UPWARD, node_id, max_length)
 
 
-def notes_after(db: Db, node_id: int, max_length: int) -> list[tuple[str, str]]:
+def notes_after(db: Db, node_id: int, max_length: int) -> list[tuple[str, str, str]]:
     """The same for the steps after it, taking the newest branch at each fork."""
     downward = """WITH RECURSIVE path (id) AS (
                       SELECT max(id) FROM mcp_nodes WHERE parent = ? UNION ALL
@@ -121,10 +139,19 @@ def notes_after(db: Db, node_id: int, max_length: int) -> list[tuple[str, str]]:
     return _notes_along(db, downward, node_id, max_length)
 
 
-def _notes_along(db: Db, path: str, node_id: int, max_length: int) -> list[tuple[str, str]]:
-    query = f"""{path} SELECT step_id, substr(notes, 1, ?) FROM path CROSS JOIN mcp_nodes USING (id)
-                WHERE outcome = 'advanced' ORDER BY id"""
-    return [(step_id, notes) for step_id, notes in db.execute(query, [node_id, max_length])]
+def _notes_along(db: Db, path: str, node_id: int, max_length: int) -> list[tuple[str, str, str]]:
+    query = f"""{path} SELECT step_id, substr(notes, 1, ?), substr(artifacts, 1, ?)
+                FROM path CROSS JOIN mcp_nodes USING (id) WHERE outcome = 'advanced' ORDER BY id"""
+    return [tuple(row) for row in db.execute(query, [node_id, max_length, max_length])]
+
+
+def checkpoint_notes(db: Db, node_id: int) -> list[str]:
+    """The notes on partial work at a node's step, oldest first. They outlast blocked attempts."""
+    query = """WITH RECURSIVE attempts (id) AS (
+                   SELECT ? UNION ALL
+                   SELECT parent FROM mcp_nodes JOIN attempts USING (id) WHERE outcome = 'blocked')
+               SELECT notes FROM mcp_checkpoint_notes WHERE node IN attempts ORDER BY id"""
+    return [notes for (notes,) in db.execute(query, [node_id])]
 
 
 def last_unblocked(db: Db, node_id: int) -> tuple[int, str]:
@@ -154,10 +181,17 @@ def record_submission(
     return _add_node(db, parent.run, context, result, now, columns)
 
 
-def checkpoint(db: Db, marked: Node, step_id: str, title: str, now: float) -> None:
+def checkpoint(
+    db: Db, marked: Node, step_id: str, title: str, notes: str, words: Sequence[str], now: float
+) -> None:
     """Mark a node as a checkpoint. If it is a leaf, its branch becomes the run's latest."""
     query = "UPDATE mcp_nodes SET checkpointed_at = ? WHERE id = ? AND checkpointed_at IS NULL"
-    if db.execute(query, [now, marked.id]).rowcount and not count_branches(db, marked.id):
+    is_new = db.execute(query, [now, marked.id]).rowcount > 0
+    if notes and [notes] != checkpoint_notes(db, marked.id)[-1:]:
+        insert(db, "mcp_checkpoint_notes", {"node": marked.id, "notes": notes})
+        mcp_search.add_words(db, marked.run, words)
+        is_new = True
+    if is_new and not count_branches(db, marked.id):
         _move_tip(db, marked.run, marked.id, step_id, title, now)
 
 
@@ -170,8 +204,7 @@ def _add_node(
     identity = {"id": node_id, "run": seq, "context": context, "at": now}
     outcome = {"outcome": result.outcome, "state": result.state, "findings": result.findings}
     insert(db, "mcp_nodes", columns | identity | outcome)
-    if result.words:
-        insert(db, "mcp_words", {"run": seq, "words": result.words})
+    mcp_search.add_words(db, seq, result.words)
     _move_tip(db, seq, node_id, result.step_id, result.step_title, now)
     added = node(db, node_id)
     assert added

@@ -13,37 +13,16 @@ from workrail_actors.errors import UnknownWorkflow, UserError
 from workrail_actors.settings import NO_WORKSPACE, Settings
 from workrail_actors.text import nearest, one_line, printable
 from workrail_actors.workflows.compiled import Workflow
+from workrail_actors.workflows.compiler import FindRoutine
 from workrail_actors.workflows.definition import Definition
 from workrail_actors.workflows.linker import Linker, parse
 from workrail_actors.workflows.sources.directory import Directory
 from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.sources.precedence import Sources
 from workrail_actors.workflows.sources.source import Rejected, Scan, Source, WorkflowFile
+from workrail_actors.workflows.tags import Tag, tags_of
 
 SPEC_VERSION = 3
-
-
-@dataclass(frozen=True, slots=True)
-class Tag:
-    """A group of workflows, and when to choose from it."""
-
-    id: str
-    display_name: str
-    when: tuple[str, ...] = ()
-
-
-TAGS = (
-    Tag("coding", "Coding", ("fixing a bug", "building a feature", "refactoring")),
-    Tag("review_audit", "Review", ("reviewing a pull or merge request",)),
-    Tag("investigation", "Investigation", ("finding the cause of a bug or an incident",)),
-    Tag("routines", "Routines", ("giving one focused job to a subagent",)),
-    Tag("custom", "Your own", ("following a workflow of yours or of this project",)),
-)
-_BUNDLED_TAGS = {
-    "wr.coding-task": "coding",
-    "wr.mr-review": "review_audit",
-    "wr.bug-investigation": "investigation",
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +37,7 @@ class Listed:
 
     workflow: Workflow
     examples: tuple[str, ...]
-    tag: Tag
+    tags: tuple[Tag, ...]
     source: Source
     origin: str
     staleness: Staleness | None
@@ -116,16 +95,6 @@ def staleness_of(validated_against: int | None) -> Staleness:
     return Staleness("none", f"{reason}.")
 
 
-def tag_of(workflow_id: str) -> Tag:
-    """The tag for an id: `routines`, a bundled workflow's own tag, its namespace, or `custom`."""
-    namespace, dot, _ = workflow_id.partition(".")
-    if workflow_id.startswith(("wr.routine-", "routine-")):
-        name = "routines"
-    else:
-        name = _BUNDLED_TAGS.get(workflow_id) or (namespace if dot else "custom")
-    return next((tag for tag in TAGS if tag.id == name), Tag(name, name))
-
-
 MAX_HINTS = 5
 
 _RENAMED = {
@@ -163,10 +132,21 @@ class Catalog:
             raise self._unknown(workflow_id, workspace)
         return self._listed(*found, workspace)
 
-    def compile(self, definition: Definition, workspace: Path) -> Workflow:
-        """Compile any definition with the workspace's routines, bindings and references."""
+    def compile(
+        self, definition: Definition, workspace: Path, routine: FindRoutine | None = None
+    ) -> Workflow:
+        """Compile any definition with the workspace's bindings, references and routines."""
         workspace = real_path(workspace)
-        return self._linker.link(definition, workspace, partial(self.routine, workspace=workspace))
+        routine = routine or partial(self.routine, workspace=workspace)
+        return self._linker.link(definition, workspace, routine)
+
+    def has(self, workflow_id: str, workspace: Path) -> bool:
+        """Whether a file has the id, valid or not. `workspace` is a real path."""
+        return self._find_file(workflow_id, workspace) is not None
+
+    def ids(self, workspace: Path) -> set[str]:
+        """The id of every file, valid or not. `workspace` is a real path."""
+        return {file.id for _, scan in self._scans(workspace) for file in scan.files}
 
     def routine(self, name: str, workspace: Path) -> Definition | None:
         """The routine with that name, if there is one. `workspace` is a real path."""
@@ -216,8 +196,8 @@ class Catalog:
         # Bundled workflows change with the program, so they cannot fall behind it.
         stamp = definition.validated_against_spec_version
         staleness = None if source.kind == "bundled" else staleness_of(stamp)
-        workflow, tag = self.compile(definition, workspace), tag_of(file.id)
-        return Listed(workflow, definition.examples, tag, source, file.origin, staleness)
+        workflow, tags = self.compile(definition, workspace), tags_of(file.id, definition.tags)
+        return Listed(workflow, definition.examples, tags, source, file.origin, staleness)
 
     def _find_file(self, workflow_id: str, workspace: Path) -> tuple[Source, WorkflowFile] | None:
         """The file with that id or, if the id was renamed, with its new id."""

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from workrail_actors.workflows import definition
 from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.contracts import LOOP_CONTROL
+from workrail_actors.workflows.criteria import walk
+from workrail_actors.workflows.prompts import TOKEN
 from workrail_actors.workflows.shapes import ModelTier
 
 
@@ -127,6 +129,26 @@ class Workflow(_Compiled):
                 for key in condition.variables:
                     readers[key] = readers.get(key, 0) | 1 << index
         return readers
+
+    @cached_property
+    def keys_read(self) -> frozenset[str]:
+        """The context keys that any condition, loop, delegation or template reads."""
+        loops = [node for node in self.steps if isinstance(node, Loop)]
+        steps = [node for node in self.steps if isinstance(node, Step)]
+        steps += (step for loop in loops for step in loop.body)
+        keys = {key for loop in loops for key in (loop.rule.items, loop.rule.count)}
+        conditions = [each for loop in loops for each in (*loop.conditions, loop.test)]
+        for step in steps:
+            conditions += [*step.conditions, step.gate.condition if step.gate else None]
+            conditions += (fragment.when for fragment in step.fragments)
+            conditions += (item.run_condition for item in step.delegations)
+            rules = (rule for _, rule in walk(step.criteria, ()))
+            conditions += (rule.condition for rule in rules if isinstance(rule, definition.Rule))
+            keys.update(key for item in step.delegations for key in item.context_mapping)
+            for text in step.title, step.prompt, *(fragment.text for fragment in step.fragments):
+                keys.update(path.partition(".")[0] for path in TOKEN.findall(text))
+        keys.update(key for each in conditions if each for key in each.variables)
+        return frozenset(key for key in keys if isinstance(key, str))
 
     @property
     def runs_commands(self) -> bool:

@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue
 
 from workrail_actors.workflows import values
 from workrail_actors.workflows.problems import Location
-from workrail_actors.workflows.shapes import Number, StrictModel
+from workrail_actors.workflows.shapes import Number, StrictModel, example
 
 Context = Mapping[str, object]
 
@@ -29,18 +29,35 @@ _ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": o
 class Condition(StrictModel):
     """`var` with one operator, or one of `and`, `or` and `not`."""
 
+    model_config = example(var="risk", equals="high")
+
     var: str | None = Field(None, description="One context key. Dots are not paths.")
-    equals: JsonValue = None
-    not_equals: JsonValue = Field(None, alias="not_equals")
-    gt: Number | None = None
-    gte: Number | None = None
-    lt: Number | None = None
-    lte: Number | None = None
-    contains: str | None = None
-    in_: tuple[JsonValue, ...] | None = Field(None, alias="in")
-    and_: "tuple[Condition, ...] | None" = Field(None, alias="and")
-    or_: "tuple[Condition, ...] | None" = Field(None, alias="or")
-    not_: "Condition | None" = Field(None, alias="not")
+    equals: JsonValue = Field(
+        None,
+        description="True if the value is loosely this: case is ignored, and 5 equals its text.",
+    )
+    not_equals: JsonValue = Field(
+        None, alias="not_equals", description="True if `equals` would be false."
+    )
+    gt: Number | None = Field(None, description="True if the value is a number above this.")
+    gte: Number | None = Field(
+        None, description="True if the value is a number, and at least this."
+    )
+    lt: Number | None = Field(None, description="True if the value is a number below this.")
+    lte: Number | None = Field(None, description="True if the value is a number, and at most this.")
+    contains: str | None = Field(
+        None, description="True if the value, as text, holds this in any case."
+    )
+    in_: tuple[JsonValue, ...] | None = Field(
+        None, alias="in", description="True if the value equals one of these."
+    )
+    and_: "tuple[Condition, ...] | None" = Field(
+        None, alias="and", description="True if all of these are."
+    )
+    or_: "tuple[Condition, ...] | None" = Field(
+        None, alias="or", description="True if any of these is."
+    )
+    not_: "Condition | None" = Field(None, alias="not", description="True if this is false.")
 
     @property
     def decider(self) -> str | None:

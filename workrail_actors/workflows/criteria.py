@@ -138,8 +138,14 @@ def _describe_rule(rule: Rule) -> str:
         case "contains":
             return f"contain {compact(rule.value or '')}"
         case "length":
-            most = "" if rule.max is None else f" and at most {coerced(rule.max)}"
-            return f"at least {coerced(rule.min or 0)}{most} characters"
+            limits = {"at least": rule.min or None, "at most": rule.max}
+            said = [
+                f"{name} {coerced(limit)}" for name, limit in limits.items() if limit is not None
+            ]
+            unit = (
+                "character" if (rule.min if rule.max is None else rule.max) == 1 else "characters"
+            )
+            return f"{' and '.join(said)} {unit}" if said else "any length"
         case "regex":
             return f"match /{rule.pattern}/{rule.flags}"
         case "schema":

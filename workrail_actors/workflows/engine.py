@@ -16,6 +16,8 @@ from workrail_actors.workflows.submissions import Assessed, Blocker, check_submi
 from workrail_actors.workflows.values import compact
 
 MODE_KEY = "is_autonomous"
+# What an unattended run's context starts with, besides `goal` and `workspacePath`.
+UNATTENDED_CONTEXT = {MODE_KEY: "true", "triggerSource": "daemon"}
 RESERVED_KEYS = frozenset(
     {
         "__proto__",
@@ -68,7 +70,7 @@ class Refused:
 
 
 def start(workflow: Workflow, context: Mapping[str, Any]) -> Moved | Refused:
-    sent = _validated_context(context)
+    sent = validated_context(context)
     if isinstance(sent, Refused):
         return sent
     state = State(None, {}, autonomous=sent.get(MODE_KEY) == "true")
@@ -78,7 +80,7 @@ def start(workflow: Workflow, context: Mapping[str, Any]) -> Moved | Refused:
 def advance(workflow: Workflow, state: State, submission: Submission) -> Moved | Blocked | Refused:
     if state.pending is None:
         return Refused("PRECONDITION_FAILED", "The run is already complete.")
-    sent = _validated_context(submission.context)
+    sent = validated_context(submission.context)
     if isinstance(sent, Refused):
         return sent
     notices: tuple[str, ...] = ()
@@ -117,7 +119,7 @@ def _merge_context(workflow: Workflow, state: State, sent: Mapping[str, Any]) ->
     return replace(state, context=context, retest=retest)
 
 
-def _validated_context(context: Mapping[str, Any]) -> dict[str, Any] | Refused:
+def validated_context(context: Mapping[str, Any]) -> dict[str, Any] | Refused:
     """A copy of the context after a round trip through JSON, if it is within the limits."""
 
     def refused(message: str) -> Refused:

@@ -27,7 +27,7 @@ def _warnings(definition: Definition) -> Problems:
     yield from _scope_warnings(definition.function_definitions, (), "workflow")
     by_id = {step.id: step for step in definition.steps}
     for location, step, loop in definition.walk():
-        for at, condition in _conditions(step):
+        for at, condition in conditions_of(step):
             if condition is not None and condition.model_fields_set:
                 yield from _condition_warnings(condition, (*location, *at))
         yield from _binding_warnings(step, location)
@@ -38,7 +38,8 @@ def _warnings(definition: Definition) -> Problems:
             yield from _step_warnings(step, location, definition, loop)
 
 
-def _conditions(step: TopStep) -> Iterator[tuple[Location, Condition | None]]:
+def conditions_of(step: TopStep) -> Iterator[tuple[Location, Condition | None]]:
+    """Each place in the step that can hold a condition, with what it holds."""
     yield ("runCondition",), step.run_condition
     match step.require_confirmation:
         case Condition() as condition:

@@ -19,6 +19,13 @@ class SkippedStep:
 class MissingLoopInput(Exception):
     """A loop's count or list is missing from the context. The message says what to send."""
 
+    def __init__(self, loop_id: str, key: str, wanted: str, found: str) -> None:
+        self.key, self.wanted = key, wanted
+        self.cause = (
+            f"Loop {loop_id!r} needs the context key {key!r} to hold {wanted}, but {found}."
+        )
+        super().__init__(f"{self.cause} Send the same request again with {key!r} in its context.")
+
 
 def select_next(
     workflow: Workflow, state: State, *, stop: bool
@@ -126,10 +133,7 @@ class _Search:
             wanted, found = "a list of objects", f"its first item's type is {type_name(value[0])}"
         else:
             return len(value)
-        raise MissingLoopInput(
-            f"Loop {loop.id!r} needs the context key {key!r} to hold {wanted}, but {found}. "
-            f"Send the same request again with {key!r} in its context."
-        )
+        raise MissingLoopInput(loop.id, key, wanted, found)
 
     def _limit_notice(self, loop: Loop) -> str:
         cap = loop.rule.max_iterations

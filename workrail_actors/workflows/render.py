@@ -1,5 +1,6 @@
 """Renders the text that the agent gets. Keep the wording short: it costs tokens on every turn."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,12 +11,11 @@ from workrail_actors.workflows.contracts import CONTRACTS
 from workrail_actors.workflows.criteria import requirements
 from workrail_actors.workflows.definition import Delegation, Function, functions_in_scope
 from workrail_actors.workflows.engine import OUTCOMES
-from workrail_actors.workflows.limits import MAX_RECOVERY_BYTES
 from workrail_actors.workflows.prompts import bullets, fill
 from workrail_actors.workflows.shapes import ModelTier
 from workrail_actors.workflows.state import State, current_loop, pending_step, visible_context
 from workrail_actors.workflows.submissions import example_of
-from workrail_actors.workflows.values import clipped, compact, shown
+from workrail_actors.workflows.values import compact, is_number, shown
 
 _OUTCOME = f"`metrics_outcome` ({'|'.join(OUTCOMES)})"
 _PULL_REQUESTS = "`metrics_pr_numbers` (list)"
@@ -53,15 +53,15 @@ def render_step(workflow: Workflow, state: State, *, unattended: bool) -> StepVi
     step, loop = pending_step(workflow, state), current_loop(workflow, state)
     context = visible_context(workflow, state)
     confirm = not unattended and step.gate is not None and holds(step.gate.condition, context)
-    functions = _functions(workflow, state) if step.function_names else {}
+    functions = visible_functions(workflow, state) if step.function_names else {}
     parts = [
-        _banner(loop, state.loop_pass) if loop and not step.controls_loop else "",
+        _banner(loop, state) if loop and not step.controls_loop else "",
         f"Your role: {step.agent_role}" if step.agent_role else "",
         fill(step.prompt, context),
         _delegations(step.delegations, context, unattended) if step.delegations else "",
         _command(step, unattended),
         _section("Guidance", step.guidance),
-        _definitions(functions[name] for name in step.function_names if name in functions),
+        render_functions(functions[name] for name in step.function_names if name in functions),
         _section("Your notes must meet these", requirements(step.criteria, context)),
         _contract(step),
         *_assessments(workflow, step),
@@ -87,9 +87,19 @@ def _section(heading: str, items: Iterable[str]) -> str:
     return f"## {heading}\n{lines}" if lines else ""
 
 
-def _banner(loop: Loop, loop_pass: int) -> str:
-    banner = f"Loop pass {loop_pass + 1} of at most {loop.rule.max_iterations}."
-    return f"{banner} Build on the earlier passes." if loop_pass else banner
+def _banner(loop: Loop, state: State) -> str:
+    rule = loop.rule
+    wanted: object = None
+    if rule.type == "for":
+        wanted = state.context.get(rule.count) if isinstance(rule.count, str) else rule.count
+    elif rule.type == "forEach" and isinstance(items := state.context.get(rule.items or ""), list):
+        wanted = len(items)
+    total = f"at most {rule.max_iterations}"
+    # A blocked attempt may have shortened the list to end before this pass.
+    if is_number(wanted) and wanted > state.loop_pass:
+        total = str(math.ceil(min(wanted, rule.max_iterations)))
+    banner = f"Loop pass {state.loop_pass + 1} of {total}."
+    return f"{banner} Build on the earlier passes." if state.loop_pass else banner
 
 
 def _command(step: Step, unattended: bool) -> str:
@@ -169,13 +179,13 @@ def _metrics(workflow: Workflow, step: Step) -> str:
     return f"Report in `context`: {', '.join(keys)}." if keys else ""
 
 
-def _functions(workflow: Workflow, state: State) -> dict[str, Function]:
+def visible_functions(workflow: Workflow, state: State) -> dict[str, Function]:
     loop = current_loop(workflow, state)
     own = pending_step(workflow, state).functions
     return functions_in_scope(workflow.functions, loop.functions if loop else (), own)
 
 
-def _definitions(functions: Iterable[Function]) -> str:
+def render_functions(functions: Iterable[Function]) -> str:
     lines = (
         f"`{f.name}({', '.join(p.name for p in f.parameters)})`: {f.definition}" for f in functions
     )
@@ -200,58 +210,3 @@ def _reference(reference: PinnedReference, brief: bool) -> str:
     line = f"{declared.title}: {reference.path or f'{declared.source} (unresolved)'}"
     authority = "authoritative" if declared.authoritative else "for information"
     return line if brief else f"{line} ({authority}). {declared.purpose}"
-
-
-@dataclass(frozen=True, slots=True)
-class Note:
-    """The notes that were submitted for one step."""
-
-    step_id: str
-    text: str
-
-
-def render_recovery(
-    workflow: Workflow,
-    state: State,
-    ancestors: Sequence[Note],
-    *,
-    branches: int = 0,
-    downstream: Sequence[Note] = (),
-) -> str:
-    """What a resumed agent needs to know, in at most 24 KiB; "" if there is nothing.
-
-    `ancestors` led to this step, oldest first. If the run already went on from here, `branches`
-    says how many times, and `downstream` has the notes of the latest branch, oldest first.
-    """
-    room = MAX_RECOVERY_BYTES - 512  # for the headings and the lines about what was left out
-    later = _recap(downstream, room // 3 if ancestors else room)
-    earlier = _recap(ancestors, room - len(later.encode()))
-    parts = [
-        f"The run already went on from this step (branches: {branches}). Advancing starts another."
-        if branches
-        else "",
-        f"### Notes after this step, on the latest branch\n{later}" if later else "",
-        f"### Notes before this step\n{earlier}" if earlier else "",
-    ]
-    # A step that refers to functions is already shown with them.
-    if state.pending is not None and not pending_step(workflow, state).function_names:
-        functions = _definitions(_functions(workflow, state).values())
-        if functions and len((later + earlier + functions).encode()) <= room:
-            parts.append(f"#{functions}")
-    return paragraphs("## Recovery Context", *parts) if any(parts) else ""
-
-
-def _recap(notes: Sequence[Note], room: int) -> str:
-    """The newest notes that fit in `room` bytes, each cut so that it leaves room for others."""
-    share = max(room // 4, room // max(len(notes), 1) - 2)
-    kept: list[str] = []
-    for count, note in enumerate(reversed(notes)):
-        if not note.text.strip():
-            continue
-        entry = clipped(f"**{note.step_id}**\n{note.text}", share)
-        room -= len(entry.encode()) + 2
-        if room < 0:
-            kept.append(f"[Older notes left out: {len(notes) - count}]")
-            break
-        kept.append(entry)
-    return paragraphs(*reversed(kept))

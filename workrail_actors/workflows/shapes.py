@@ -31,6 +31,11 @@ def whole(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
+def example(**keys: Any) -> ConfigDict:
+    """A model's configuration with an example, which editors and error messages show."""
+    return ConfigDict(json_schema_extra={"examples": [keys]})
+
+
 def length(shortest: int, longest: int | None = None) -> Any:
     return Field(min_length=shortest, max_length=longest)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from workrail_actors.text import did_you_mean
+from workrail_actors.text import camel_case, did_you_mean
 from workrail_actors.validation import type_name
 from workrail_actors.workflows import definition as syntax
 from workrail_actors.workflows.contracts import CONTRACTS
@@ -94,7 +94,7 @@ def _loop_problems(
         yield Problem((*location, "body"), cause, "Name an ordinary step.")
         return
     for key in ("runCondition", "verification", "audit"):
-        if key in body.model_dump(by_alias=True, exclude_unset=True):
+        if key in map(camel_case, body.model_fields_set):
             cause = f"Loop {step.id!r} names this step as its body, so it cannot have `{key}`."
             fix = "Move the step into a `body` list."
             yield Problem((*body_location, key), cause, fix)

@@ -50,7 +50,7 @@ def walk(desk, call):
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 def test_the_python_client_drives_a_workflow_to_its_end(desk, transport, server, mode):
-    from mcp import Client, StdioServerParameters
+    from mcp import Client, MCPError, StdioServerParameters
 
     if transport == "stdio":
         server = StdioServerParameters(command=server, env=desk.env)
@@ -63,9 +63,11 @@ def test_the_python_client_drives_a_workflow_to_its_end(desk, transport, server,
         (resource,) = portal.call(client.list_resources).resources
         tags = json.loads(portal.call(client.read_resource, resource.uri).contents[0].text)
         assert tags["workflows"]["team.line"] == {"tags": ["team"]}
-        unknown = portal.call(client.call_tool, "stärt_workflow", {})
-        assert unknown.is_error
-        assert "Did you mean 'start_workflow'?" in unknown.content[0].text
+        assert portal.call(client.list_resource_templates).resource_templates == []
+        assert "resume_session" in client.instructions
+        with pytest.raises(MCPError, match="Did you mean 'start_workflow'") as unknown:
+            portal.call(client.call_tool, "stärt_workflow", {})
+        assert unknown.value.code == -32602
 
         assert walk(desk, lambda *c: portal.call(client.call_tool, *c).content[0].text) == HEADINGS
 
@@ -90,3 +92,5 @@ def test_the_inspector_drives_a_workflow_to_its_end(desk, transport, server):
         return json.loads(output)["content"][0]["text"]
 
     assert walk(desk, call) == HEADINGS
+    strict = [*inspector, "--method", "tools/list", "--strict"]
+    assert subprocess.run(strict, env=desk.env, capture_output=True, check=True).stderr == b""

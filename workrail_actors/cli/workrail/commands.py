@@ -1,7 +1,6 @@
 """The subcommands of `workrail`. Each imports the engine itself, so that help is quick."""
 
 import json
-from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ import click
 
 from workrail_actors import __version__
 from workrail_actors.cli.group import UserErrorGroup
-from workrail_actors.cli.output import pad_columns, say, warn
+from workrail_actors.cli.output import counted, pad_columns, print_json, say, warn
 from workrail_actors.cli.worktrain.console import console
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
@@ -18,6 +17,8 @@ from workrail_actors.text import one_line
 
 if TYPE_CHECKING:
     from workrail_actors.workflows.catalog import Catalog, Listing
+    from workrail_actors.workflows.compiled import Workflow
+    from workrail_actors.workflows.preview import Preview
 
 CONFIG_TEMPLATE = {"WORKFLOW_STORAGE_PATH": "", "WORKFLOW_GIT_REPOS": ""}
 
@@ -57,30 +58,73 @@ def daemon(workspace: Path | None) -> None:
 
 @workrail.command()
 @click.argument(
-    "paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False)
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False)
 )
 def validate(paths: tuple[str, ...]) -> None:
-    """Report every error and warning in workflow files."""
-    from workrail_actors.workflows.lint import warnings_of
-    from workrail_actors.workflows.loader import read_definition
-    from workrail_actors.workflows.sources.files import read_file
+    """Report every error and warning in workflow files, or in folders of them."""
+    from workrail_actors.workflows.given_files import GivenFiles
 
-    catalog, failed = _catalog(), False
-    routine = partial(catalog.routine, workspace=Path.cwd())
-    for path in paths:
-        try:
-            definition = read_definition(read_file(Path(path)), path, routine)
-            for warning in warnings_of(definition):
-                say(f"warning: {warning}")
-            workflow = catalog.compile(definition, Path.cwd())
-        except UserError as error:
-            failed = True
-            for line in str(error).splitlines():
-                say(f"error: {line}")
-        else:
-            say(f"{path}: {workflow.id} is valid.")
+    failed = False
+    for level, text in GivenFiles(paths, _catalog(), Path.cwd()).validate():
+        failed |= level == "error"
+        say(text if level == "valid" else f"{level}: {text}")
     if failed:
         raise click.exceptions.Exit(1)
+
+
+def _parse_values(
+    _context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, object]:
+    values = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE, such as risk=high.")
+        try:
+            values[key] = json.loads(text, parse_constant=str)
+        except (ValueError, RecursionError):
+            values[key] = text
+    return values
+
+
+@workrail.command()
+@click.argument("target", metavar="FILE|ID")
+@click.option(
+    "--set",
+    "values",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_parse_values,
+    help="A value of the context: JSON, or else text. Repeat it for each key.",
+)
+@click.option("--unattended", is_flag=True, help="Show the daemon's run instead of an editor's.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def preview(target: str, values: dict[str, object], unattended: bool, as_json: bool) -> None:
+    """Print the steps that a workflow takes under given values, with their prompts."""
+    from workrail_actors.workflows.preview import preview_run
+
+    result = preview_run(_load(target), values, Path.cwd(), unattended=unattended)
+    if as_json:
+        print_json(result)
+    else:
+        _print_preview(result)
+    warn(*result.warnings)
+
+
+def _print_preview(result: "Preview") -> None:
+    for entry in result.entries:
+        size = f"(about {counted(entry.tokens, 'token')})"
+        match entry.kind:
+            case "briefing":
+                say(f"=== Shown at the start {size}\n{entry.text}\n")
+            case "step":
+                say(f"=== {entry.step_id}: {one_line(entry.title)} {size}\n{entry.text}\n")
+            case "skip":
+                say(f"--- Skipped {entry.step_id}: {entry.text}\n")
+            case "notice":
+                say(f"--- {entry.text}\n")
+    say(f"Path: {' > '.join(result.path) or 'no step runs'}")
+    say(f"{counted(len(result.path), 'step')}, about {counted(result.tokens, 'token')} of prompts.")
 
 
 @workrail.command("list")
@@ -124,12 +168,27 @@ def sources() -> None:
 
 
 @workrail.command()
-@click.argument("workflow_id", metavar="ID")
-def graph(workflow_id: str) -> None:
+def refresh() -> None:
+    """Fetch the git sources now. Running servers and daemons use the result at once."""
+    scans = [*_catalog().sources.refresh_git()]
+    if not scans:
+        say("There is no git source. Set WORKFLOW_GIT_REPOS to add one.")
+    for source, scan in scans:
+        if scan.failure:
+            say(f"error: {scan.failure}", err=True)
+        else:
+            say(f"{source.location}: up to date, with {counted(len(scan.files), 'workflow')}.")
+    if any(scan.failure for _, scan in scans):
+        raise click.exceptions.Exit(1)
+
+
+@workrail.command()
+@click.argument("target", metavar="FILE|ID")
+def graph(target: str) -> None:
     """Print a workflow's steps, conditions and loops as Mermaid."""
     from workrail_actors.workflows.graph import mermaid
 
-    say(mermaid(_catalog().load(workflow_id, Path.cwd())).rstrip("\n"))
+    say(mermaid(_load(target)).rstrip("\n"))
 
 
 @workrail.command()
@@ -179,6 +238,12 @@ def _catalog() -> "Catalog":
     settings = load_settings()
     warn(*settings.warnings)
     return Catalog(settings, attended=True)
+
+
+def _load(target: str) -> "Workflow":
+    from workrail_actors.workflows.given_files import load_file_or_id
+
+    return load_file_or_id(target, _catalog(), Path.cwd())
 
 
 def _create(path: Path, text: str) -> None:

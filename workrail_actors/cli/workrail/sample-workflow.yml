@@ -1,5 +1,6 @@
 # A workflow to copy from. The agent is shown one step at a time, and cannot skip one.
-# `workrail graph my.fix-flaky-test` draws it. The id names it; the file's name does not matter.
+# `workrail preview my.fix-flaky-test --set reproduced=true` shows what the agent will see.
+# The id names it; the file's name does not matter.
 id: my.fix-flaky-test
 name: Fix a flaky test
 version: 1.0.0

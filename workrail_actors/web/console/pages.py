@@ -25,6 +25,7 @@ from workrail_actors.web.console.live import LiveUpdates
 from workrail_actors.web.console.rendering import Page, render
 from workrail_actors.web.console.run_page import run_page
 from workrail_actors.web.context import WebContext
+from workrail_actors.workflows.tags import ROUTINES
 
 FEW_DECISIONS, MANY_DECISIONS = 5, 200
 
@@ -57,7 +58,7 @@ def runs_page(ctx: WebContext, request: Request) -> Page:
 
 
 def start_page(ctx: WebContext, _request: Request) -> Page:
-    listed = [entry for entry in ctx.workflows() if entry.tag.id != "routines"]
+    listed = [entry for entry in ctx.workflows() if ROUTINES not in entry.tags]
     return Page("start.html", {"workflows": listed, "workspaces": ctx.workspaces()})
 
 

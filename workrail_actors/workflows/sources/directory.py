@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 from workrail_actors.errors import UserError
@@ -17,7 +18,7 @@ from workrail_actors.workflows.sources.source import Rejected, Scan, Source, Wor
 MAX_ENTRIES = 2000  # workflow files and folders in one source
 MAX_CHARACTERS = 50_000_000
 
-_SUFFIXES = (".json", ".yml", ".yaml")
+SUFFIXES = (".json", ".yml", ".yaml")
 _SKIPPED = frozenset({"examples", "internal", "node_modules"})
 _ID = r"""["']?id["']?[ \t]*:\s*["']?([\w.-]+)"""
 _TOP_LEVEL_YAML_ID = re.compile(f"^{_ID}", re.MULTILINE)
@@ -84,13 +85,19 @@ class Directory:
             rejected += [file.rejection(self.source, reason) for file in duplicates]
         return Scan(tuple(files), tuple(rejected), failure)
 
+    def paths(self) -> list[Path]:
+        """Every file that a scan reads, valid or not, in path order. Raises UserError."""
+        top = _cached_folder(self.path, self.inside)
+        entries = islice(self._walk(top), MAX_ENTRIES + 1) if top else ()
+        return [path for path, found in entries if found]
+
     def _walk(self, top: "_Folder") -> Iterator[tuple[Path, WorkflowFile | str | None]]:
         """Each entry in path order, with its workflow, its error, or None for a folder."""
         seen = {top.identity}  # links can form a loop
         pending = list(reversed(top.entries))
         while pending:
             path, name = pending.pop()
-            if name.lower().endswith(_SUFFIXES):
+            if name.lower().endswith(SUFFIXES):
                 if self.editions.lean or ".lean." not in name:
                     yield path, _cached_workflow_file(path, self.inside)
             elif name not in _SKIPPED or path == self.path / "internal":
@@ -145,7 +152,7 @@ def _list_folder(path: Path, inside: Path | None) -> _Folder | None:
 def _may_hold_workflows(entry: os.DirEntry[str]) -> bool:
     if entry.name.startswith("."):  # .git, and editors' locks and backups
         return False
-    return entry.name.lower().endswith(_SUFFIXES) or entry.is_symlink() or entry.is_dir()
+    return entry.name.lower().endswith(SUFFIXES) or entry.is_symlink() or entry.is_dir()
 
 
 def _read_workflow_file(path: Path, inside: Path | None) -> WorkflowFile | str:

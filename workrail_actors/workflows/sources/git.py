@@ -82,11 +82,10 @@ class GitRepository:
 
     def scan(self, wanted: str | None = None) -> Scan:
         if self._is_due():
-            try:
-                self._refresh()
-            except (UserError, OSError) as error:
-                self._failure = f"{self.source.location}: cannot be fetched: {error}"
-                self._retry_at = time.monotonic() + min(RETRY_SECONDS, self._seconds)
+            self._try_refresh(force=False)
+        return self._scan_copy(wanted)
+
+    def _scan_copy(self, wanted: str | None) -> Scan:
         copy = real_path(self._current)
         scan = Directory(self.source, copy / "workflows", self._editions, copy).scan(wanted)
         if self._failure:
@@ -96,6 +95,18 @@ class GitRepository:
             return Scan(failure=f"{self.source.location}: has no workflows/ directory at its top.")
         return scan
 
+    def refresh(self) -> Scan:
+        """Fetch now, whatever the interval, and scan the result. Never raises."""
+        self._try_refresh(force=True)
+        return self._scan_copy(None)
+
+    def _try_refresh(self, *, force: bool) -> None:
+        try:
+            self._refresh(force)
+        except (UserError, OSError) as error:
+            self._failure = f"{self.source.location}: cannot be fetched: {error}"
+            self._retry_at = time.monotonic() + min(RETRY_SECONDS, self._seconds)
+
     def _is_due(self) -> bool:
         with suppress(OSError):
             age = time.time() - self._current.lstat().st_mtime
@@ -104,15 +115,16 @@ class GitRepository:
                 return False
         return time.monotonic() >= self._retry_at
 
-    def _refresh(self) -> None:
+    def _refresh(self, force: bool) -> None:
         self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self._home / "lock").open("w") as lock:
             try:
                 # Whoever has an older copy to use does not wait for another's refresh.
-                fcntl.flock(lock, fcntl.LOCK_EX | (fcntl.LOCK_NB if self._current.exists() else 0))
+                waits = force or not self._current.exists()
+                fcntl.flock(lock, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
             except BlockingIOError:
                 return
-            if self._is_due():
+            if force or self._is_due():
                 self._fetch()
                 self._failure = None
 

@@ -19,7 +19,14 @@ from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.sources.git import GitRepository, remote_of
 from workrail_actors.workflows.sources.registry import Registry
 from workrail_actors.workflows.sources.saved_paths import SavedPath, SavedPaths
-from workrail_actors.workflows.sources.source import Category, Scanner, Source, SourceKind, Unusable
+from workrail_actors.workflows.sources.source import (
+    Category,
+    Scan,
+    Scanner,
+    Source,
+    SourceKind,
+    Unusable,
+)
 
 BUNDLED_DIRECTORY = Path(__file__).parent.parent / "bundled"
 PLUGIN_GROUP = "workrail.workflows"
@@ -67,13 +74,7 @@ def _plugin(entry: EntryPoint, editions: Editions) -> Scanner:
 
 
 def _named_directories(settings: Settings, editions: Editions) -> list[Scanner]:
-    local_repositories = [
-        unquote(entry.removeprefix("file://").removeprefix("localhost"))
-        if entry.startswith("file://")
-        else entry
-        for entry in _comma_form(settings)
-        if _is_local(entry)
-    ]
+    local_repositories = [_local_path(url) for url in _comma_form(settings) if _is_in_place(url)]
     names = [*local_repositories, *_split(settings.get("WORKFLOW_STORAGE_PATH"), os.pathsep)]
     return [directory("custom", "external", _path(name), editions) for name in names]
 
@@ -93,7 +94,9 @@ def _git(settings: Settings, editions: Editions) -> list[Scanner]:
         return _repository(entry, settings, editions)
 
     entries: list[object] = [
-        {"repositoryUrl": url} for url in _comma_form(settings) if not _is_local(url)
+        {"repositoryUrl": str(_path(_local_path(url))) if _is_local(url) else url}
+        for url in _comma_form(settings)
+        if not _is_in_place(url)
     ]
     if _is_json_form(settings):
         try:
@@ -141,6 +144,20 @@ def _comma_form(settings: Settings) -> list[str]:
 
 def _is_local(entry: str) -> bool:
     return entry.startswith(("/", "~", "file://"))
+
+
+def _local_path(entry: str) -> str:
+    if entry.startswith("file://"):
+        return unquote(entry.removeprefix("file://").removeprefix("localhost"))
+    return entry
+
+
+def _is_in_place(entry: str) -> bool:
+    """Whether the entry is a local folder of files. A bare repository has none, so it is cloned."""
+    if not _is_local(entry):
+        return False
+    path = _path(_local_path(entry))
+    return not all(os.path.lexists(path / name) for name in ("HEAD", "objects", "refs"))
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -214,6 +231,15 @@ class Sources:
         if workspace:
             yield from unseen(self._discovered(workspace, rescan))
         yield from reversed(self._below_repository)
+
+    def refresh_git(self) -> Iterator[tuple[Source, Scan]]:
+        """Fetch every git source now, and yield what each then holds."""
+        for each in self._above_repository:
+            if each.source.kind == "git":
+                yield (
+                    each.source,
+                    each.refresh() if isinstance(each, GitRepository) else each.scan(),
+                )
 
     def attach(self, path: Path) -> None:
         """Make a directory a source for all workspaces. It need not exist yet."""
