@@ -69,6 +69,17 @@ def test_the_commit_has_all_the_agents_work_and_none_of_the_hosts_leftovers(shop
     assert git(site.workspace, "rev-parse", f"worktrain/{run.id}^") == shop.repo.tip("main")
 
 
+def test_stashing_does_not_make_setups_files_the_agents_work(shop, site):
+    shop.repo.push("main", {"deps.lock": "1\n"})
+    shop.on_webhooks(setup="echo 2 > deps.lock; touch cache edited named; ln -s cache link")
+    site.start_here()
+    work = bash("echo new | tee app.py edited; git stash -qu && git stash pop -q")
+
+    run = shop.settled(site.submit("Fix", work, hand_off(filesChanged=["named"])))
+
+    assert committed(site, run.id) == ["M\tapp.py", "A\tedited", "A\tnamed"]
+
+
 def test_what_changes_after_the_checks_have_passed_is_not_committed(shop, site):
     shop.on_webhooks(autoCommit=True, checks="grep -q new app.py")
     site.start_here()

@@ -1,5 +1,6 @@
 """A run's private clone: making it, saving its files as checkpoints, and making it again."""
 
+import hashlib
 import json
 import os
 from collections.abc import Collection, Iterator
@@ -19,6 +20,7 @@ from workrail_actors.workspace.git.snapshot import TrackedFolder
 # Files in the record, beside git's own.
 _READY = "ready"  # exists once setup has run and the agent's files are in place
 _LEFTOVERS = "leftovers.json"  # what setup or a check wrote: path to `_version`
+_SETUP_CONTENT = "setup-content.json"  # what setup wrote: path to `_digest`
 _UNSAVED = "unsaved"  # exists if the agent may have changed a file since the last checkpoint
 _INSTALLED = "installed.json"  # the topmost paths that setup created
 
@@ -61,6 +63,7 @@ class RunClone:
         """Make the folder anew, at the commit on which setup is to run."""
         for name in _READY, _LEFTOVERS, _INSTALLED, self.saved_config.name, "index", "modules":
             remove_path(self.record.path / name)
+        remove_path(self.record.path / _SETUP_CONTENT)
         remove_path(self.spec.folder)
         private_folder(self.spec.folder.parent)
         self.spec.folder.mkdir()
@@ -73,6 +76,7 @@ class RunClone:
         """
         if setup_ran:
             self._save(_INSTALLED, self.files.untracked_roots())
+            self._save(_SETUP_CONTENT, {p: self._digest(p) for p in self._load(_LEFTOVERS, {})})
         if setup_commit != self.spec.start:
             self._check_out(self.spec.start)
         if checkpoint := self.record.last_checkpoint:
@@ -141,8 +145,9 @@ class RunClone:
         It also lacks nested repositories and edits in submodules. With `strict`, those raise
         UserError.
         """
-        if wanted and (leftovers := self._load(_LEFTOVERS, {})):
-            self._save(_LEFTOVERS, {p: v for p, v in leftovers.items() if p not in wanted})
+        for name in _LEFTOVERS, _SETUP_CONTENT:
+            if wanted and (leftovers := self._load(name, {})):
+                self._save(name, {p: v for p, v in leftovers.items() if p not in wanted})
         changes = self._agents_changes()
         if not self.is_ready:  # or every file would count as deleted
             raise UserError(f"{self.spec.folder} has just been removed.")
@@ -196,13 +201,30 @@ class RunClone:
         return changes
 
     def _agents_changes(self) -> dict[str, str]:
-        """A leftover becomes the agent's work once the agent changes it."""
-        leftovers = self._load(_LEFTOVERS, {})
+        """A leftover becomes the agent's work once the agent changes it.
+
+        Setup's are compared by content too, as `git stash pop` writes them anew. A check's are not:
+        they may follow from the agent's work, and it may generate the same bytes on purpose.
+        """
+        leftovers, from_setup = self._load(_LEFTOVERS, {}), self._load(_SETUP_CONTENT, {})
         return {
             path: letter
             for path, letter in self._all_changes().items()
             if leftovers.get(path) != self._version(path)
+            and (path not in from_setup or from_setup[path] != self._digest(path))
         }
+
+    def _digest(self, path: str) -> str:
+        """Something that changes only when the file's content or executable bit does."""
+        file = self.spec.folder / path
+        with suppress(OSError):
+            if file.is_symlink():
+                return f"link {file.readlink()}"
+            if file.is_file() and _is_plain_folder(file.parent, self.spec.folder):
+                with file.open("rb") as content:
+                    digest = hashlib.file_digest(content, "sha256").hexdigest()
+                return f"{file.stat().st_mode & 0o100} {digest}"
+        return self._version(path)
 
     def _version(self, path: str) -> str:
         """Something that changes whenever the file is written."""
