@@ -108,14 +108,20 @@ class Mirror:
         if not (len(commit) in (40, 64) and set(commit) <= set("0123456789abcdef")):
             raise UserError(f"The forge gave {commit!r} as the head, which is no commit id.")
         for source in ref, commit:
-            if not self.git.commit_id(commit):
-                self._fetch(source, _FETCHED)
-        if not self.git.commit_id(commit):
+            if self._has_whole(commit):
+                return commit
+            self._fetch(source, _FETCHED)
+        if not self._has_whole(commit):
             raise UserError(
                 f"The remote does not have {commit[:8]} under {ref}. A newer push may have "
                 "replaced it. If not, check that the workspace is a clone of that repository."
             )
         return commit
+
+    def _has_whole(self, commit: str) -> bool:
+        """A fetch that was cut short can leave a commit without its files."""
+        walk = ("rev-list", "--quiet", "--objects", f"{commit}^{{commit}}", "--not", "--all")
+        return self.git.ask(*walk) is not None
 
     def fetch_source(self, run_id: str, base: str, start: str, depth: int = 0) -> Source:
         """Fetch the submodules and LFS files of both commits, and keep them all for this run.
