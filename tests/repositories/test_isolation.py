@@ -77,7 +77,7 @@ def test_everyday_git_works_in_the_clone(shop, site):
         git describe --tags; git config core.hooksPath; git remote add other /nowhere
         git switch -qc side; echo a > a; git add a; git commit -qm a
         git switch -q $start; echo b > b; git add b; git commit -qm b
-        git rebase -q side; git merge -q --no-edit origin/main
+        git rebase -q side; git merge -q --no-edit origin/main origin/HEAD
         git bisect start HEAD main >/dev/null; git bisect run test ! -e b | grep -c 'first bad'
         git bisect reset 2>/dev/null; git worktree add -q --detach $TMPDIR/w; git gc -q; git fsck"""
 
@@ -313,3 +313,14 @@ def test_the_checkouts_own_way_to_its_remote_is_used(site):
     run = shop.settled(site.submit("Fix", FIX, advance()))
 
     assert git(site.workspace, "rev-parse", f"worktrain/{run.id}^") == fresh
+
+
+def test_the_users_push_options_are_not_sent(hub, site):
+    git(site.root, "config", "--file", str(site.home / ".gitconfig"), "push.pushOption", "ci.skip")
+    hub.on_issues()
+    site.start_here()
+
+    _, run_id = hub.label(FIX, hand_off())
+
+    # This remote takes no options, so it would refuse the push.
+    eventually(lambda: f"worktrain/{run_id}" in hub.repo.branches())

@@ -117,6 +117,18 @@ def test_lfs_files_are_there_and_a_new_one_reaches_the_users_branch_as_lfs(shop,
 
 
 @pytest.mark.usefixtures("lfs")
+@pytest.mark.parametrize("rule", ["fetchexclude = *", "fetchinclude = docs"])
+def test_the_users_choice_of_lfs_files_does_not_apply_to_a_run(shop, site, rule):
+    put(site.home / ".gitconfig", f"[lfs]\n{rule}\n")
+    shop.on_webhooks()
+    site.start_here()
+
+    site.finish("Look", bash("cat logo.png"))
+
+    assert results(site.model.last("Look"))[0]["content"] == "picture\n"
+
+
+@pytest.mark.usefixtures("lfs")
 def test_a_new_lfs_file_is_uploaded_before_its_pointer_is_pushed(shop, site):
     shop.forge = site.cleanup.enter_context(WritableGitHub())
     shop.forge.repo = shop.repo

@@ -9,6 +9,7 @@ from workrail_actors.private_files import remove_path
 from workrail_actors.workspace.git.record import borrow_history
 from workrail_actors.workspace.git.snapshot import TrackedFolder
 
+_ORIGIN = "refs/remotes/origin"
 _LFS_CONFIG = """\
 [filter "lfs"]
 \tprocess = git-lfs filter-process
@@ -40,7 +41,12 @@ def write_git_folder(
     mirror = record.git.isolated(Path(record.source.mirror))
     tags = mirror("for-each-ref", "--format=%(objectname) %(refname)", "refs/tags").splitlines()
     _write(git_dir / "packed-refs", *(f"{commit} {ref}" for ref, commit in refs.items()), *tags)
-    if not mirror.commit_id(head):  # it is the commit of this run, or of the one before it
+    for ref in refs:
+        if ref.startswith(f"{_ORIGIN}/"):
+            (git_dir / _ORIGIN).mkdir(parents=True, exist_ok=True)
+            _write(git_dir / _ORIGIN / "HEAD", f"ref: {ref}")
+    # The mirror lacks only the commit of this run, or of the one before it.
+    if head not in refs.values() and not mirror.commit_id(head):
         revisions = "".join([f"{head}\n", *(f"^{c}\n" for c in refs.values() if c != head)])
         pack = str(git_dir / "objects/pack/pack")
         record.git("pack-objects", "--quiet", "--revs", "--local", pack, stdin=revisions)

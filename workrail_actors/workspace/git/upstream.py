@@ -122,7 +122,10 @@ class Upstream:
 
     def lfs(self, git_dir: Path, config: tuple[ConfigEntry, ...], *arguments: str) -> None:
         """Run a `git lfs` transfer. `config` holds the repository's own LFS settings."""
-        replace(self, config=(*config, *self.config))._run(git_dir, "lfs", *arguments)
+        not_the_users = (("lfs.fetchinclude", ""), ("lfs.fetchexclude", ""))
+        replace(self, config=(*not_the_users, *config, *self.config))._run(
+            git_dir, "lfs", *arguments
+        )
 
     def _run(self, git_dir: Path | None, *arguments: str) -> str:
         config = list(self.config)
@@ -133,6 +136,7 @@ class Upstream:
             ("core.fsync", "committed,reference"),
             # Our repositories have few refs, so without this a push could resend all history.
             ("push.negotiate", "true"),
+            ("push.pushOption", ""),  # the user's could skip CI, or open a second pull request
             ("lfs.storage", "lfs"),
             ("lfs.locksverify", "false"),
         ).signed_in(self.remote)
