@@ -156,7 +156,8 @@ class Workspace:
             return  # a sibling is at work, and will do this
         with self._lock.held(git.cancel), suppress(UserError, OSError):
             try:
-                clone.checkpoint("Work in progress")
+                if clone.has_unsaved_work:
+                    clone.checkpoint("Work in progress")
             finally:
                 if not self._lock.users and clone.is_ready:
                     self._disarm(clone)

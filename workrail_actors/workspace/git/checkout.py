@@ -41,8 +41,9 @@ class UserCheckout:
     @cached_property
     def origin_url(self) -> str | None:
         """The address of `origin`, after the user's rewriting rules. It may hold a password."""
-        has_origin = any(key == "remote.origin.url" for key, _ in self.config)
-        return self.git("remote", "get-url", "origin") if has_origin else None
+        url = next((value for key, value in self.config if key == "remote.origin.url"), None)
+        has_rules = any(key.startswith("url.") for key, _ in self.config)
+        return self.git("remote", "get-url", "origin") if url and has_rules else url
 
     def network_config(self) -> list[ConfigEntry]:
         """The settings for reaching `origin` that git would not find outside this checkout."""
