@@ -8,6 +8,7 @@ from tests.support.model import Hold, advance, bash, results, said
 from tests.support.openapi import check_calls
 from tests.support.repository import GitServer, git
 from tests.support.shop import verdict
+from workrail_actors.store import progress
 
 
 def lines(*changed):
@@ -211,3 +212,18 @@ def test_a_generic_trigger_reviews_the_branch_and_the_number_that_its_payload_na
     assert lab.settled(sent.json()["sessionId"]).state == "success"
     assert results(site.model.last("Look"))[0]["content"].strip() == "new"
     assert lab.forge.posts(pull, "gitlab_mr_note")[0].body.startswith("It says")
+
+
+def test_a_review_called_clean_that_has_a_critical_finding_is_blocking_everywhere(hub, site):
+    hub.on_pulls(delivery={"kind": ["review", "cli_inbox"]})
+    site.start_here()
+    finding = {"severity": "critical", "path": "app.py", "line": 1, "summary": "Loses data."}
+    review = {"kind": "wr.review_verdict", "verdict": "clean", "confidence": "high"}
+    review |= {"summary": "Looks good.", "findings": [finding]}
+
+    pull, run_id = hub.propose({"app.py": "new\n"}, advance(artifacts=[review]))
+
+    assert hub.settled(run_id).state == "success"
+    assert "review: blocking findings" in hub.forge.posts(pull, "review")[0].body
+    assert "blocking findings. Looks good." in site.event("operator_notified", run_id)["message"]
+    assert site.query(progress.steps, run_id)[-1].artifacts == (review | {"verdict": "blocking"},)

@@ -21,6 +21,7 @@ from workrail_actors.events.types import (
     StepStarted,
 )
 from workrail_actors.store import clones, intake, orders, progress
+from workrail_actors.store.review_findings import with_derived_verdicts
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 from workrail_actors.text import head_and_tail
 from workrail_actors.workflows import engine
@@ -209,7 +210,7 @@ class StepRunner:
             self.step.id,
             self._title(),
             submission.notes,
-            submission.artifacts,
+            with_derived_verdicts(submission.artifacts),
             accepted,
             self._ctx.clock.now(),
         )

@@ -169,10 +169,13 @@ def _quoted(ctx: DeliveryContext) -> str:
     return "\n".join(f"> {line}  " for line in ctx.text(ctx.run.detail or "", 1500).split("\n"))
 
 
+def _review_outcome(ctx: DeliveryContext, verdict: Verdict) -> str:
+    return _VERDICTS.get(verdict.word) or ctx.line(verdict.word, 40)
+
+
 def review_body(ctx: DeliveryContext, verdict: Verdict, repeated: int) -> str:
-    outcome = _VERDICTS.get(verdict.word) or ctx.line(verdict.word, 40)
     return paragraphs(
-        f"**WorkTrain review: {outcome}.**",
+        f"**WorkTrain review: {_review_outcome(ctx, verdict)}.**",
         ctx.text(verdict.summary, PROSE_LIMIT),
         f"Unresolved from earlier reviews: {repeated} finding(s)." if repeated else None,
         _footer(ctx),
@@ -187,7 +190,9 @@ def finding_comment(ctx: DeliveryContext, finding: Finding, *, with_location: bo
 
 def short_message(ctx: DeliveryContext) -> str:
     """A plain-text summary for Slack and the inbox, shown after the goal."""
-    summary = ctx.verdict.summary if ctx.verdict else ctx.handoff.prose
+    summary = ctx.handoff.prose
+    if ctx.verdict:
+        summary = f"Review: {_review_outcome(ctx, ctx.verdict)}. {ctx.verdict.summary}"
     unchanged = "It changed no file." if ctx.changed_nothing else None
     parts = unchanged, one_line(ctx.masker.text(summary), 1000), ctx.link
     return " ".join(filter(None, parts)) or "It is done."

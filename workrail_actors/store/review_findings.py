@@ -7,6 +7,8 @@ from typing import Any
 from workrail_actors.store import progress
 from workrail_actors.store.database import Db
 
+_VERDICT_FOR = {"critical": "blocking", "major": "blocking", "minor": "minor", "nit": "minor"}
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -35,12 +37,31 @@ class Verdict:
 def verdict(db: Db, run_id: str) -> Verdict | None:
     """Read the run's last `wr.review_verdict` artifact, which may not have been validated."""
     artifacts = [a for step in progress.steps(db, run_id) if step.accepted for a in step.artifacts]
-    for artifact in reversed(artifacts):
+    for artifact in reversed(with_derived_verdicts(artifacts)):
         match artifact:
             case {"kind": "wr.review_verdict", "verdict": str(word), "findings": list(findings)}:
                 usable = (f for f in findings if isinstance(f, dict) and f.get("summary"))
                 return Verdict(word, str(artifact.get("summary", "")), tuple(map(_finding, usable)))
     return None
+
+
+def with_derived_verdicts(artifacts: Iterable[Any]) -> tuple[Any, ...]:
+    """The artifacts, with each review's verdict set to what its findings amount to."""
+    return tuple(map(_with_derived_verdict, artifacts))
+
+
+def _with_derived_verdict(artifact: Any) -> Any:
+    match artifact:
+        # With no findings the agent's verdict stands: it may block a change that it could not read.
+        case {"kind": "wr.review_verdict", "findings": [_, *_] as findings}:
+            severities = (f.get("severity") if isinstance(f, dict) else None for f in findings)
+            words = {_VERDICT_FOR.get(str(severity).strip().lower()) for severity in severities}
+            # A severity that we do not know gives no ground to overrule the agent's `blocking`.
+            blocks = "blocking" in words or (
+                None in words and artifact.get("verdict") == "blocking"
+            )
+            return {**artifact, "verdict": "blocking" if blocks else "minor"}
+    return artifact
 
 
 def _finding(given: dict[str, Any]) -> Finding:

@@ -7,6 +7,7 @@ from typing import Literal
 from workrail_actors.store import runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
+from workrail_actors.store.review_findings import with_derived_verdicts
 from workrail_actors.store.runs import Run, RunState, UnknownRun
 
 # The trigger id that selects MCP runs in a filter. No real trigger's id can contain `#`.
@@ -128,6 +129,8 @@ def mcp_steps(db: Db, run: McpRun) -> list[StepRecord]:
         [run.tip],
     )
     return [
-        StepRecord(step_id, title, notes, tuple(json.loads(artifacts)), bool(accepted), at)
+        StepRecord(
+            step_id, title, notes, with_derived_verdicts(json.loads(artifacts)), bool(accepted), at
+        )
         for step_id, title, notes, artifacts, accepted, at in rows
     ]
