@@ -31,7 +31,7 @@ class Lock:
         except OSError as error:
             raise _unusable(path, error) from error
         deadline = time.monotonic() + _ACQUIRE_TIMEOUT_S
-        while not _try_lock(self._file, fcntl.LOCK_EX):
+        while not try_lock(self._file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 other = _read(self._file)
                 self._file.close()
@@ -58,7 +58,7 @@ def holder(path: Path) -> dict[str, Any] | None:
     """Return the details that the lock's holder has published, or None if the lock is free."""
     try:
         with path.open(encoding="utf-8") as file:
-            return None if _try_lock(file, fcntl.LOCK_SH) else _read(file)
+            return None if try_lock(file, fcntl.LOCK_SH) else _read(file)
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -70,7 +70,8 @@ def _unusable(path: Path, error: OSError) -> UserError:
     return UserError(f"{path}: {error.strerror}. {fix}")
 
 
-def _try_lock(file: TextIO, mode: int) -> bool:
+def try_lock(file: TextIO | int, mode: int) -> bool:
+    """Take a `flock` without waiting. Returns False if another holds it."""
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -128,7 +128,8 @@ def test_the_next_commands_name_a_file_that_they_would_not_find(site):
     named = worktrain(site, "init", "-y", "--config", str(aside), cwd=folder).stdout
     usual = worktrain(site, "init", "-y", cwd=folder).stdout
 
-    assert f"worktrain doctor --config '{aside}'\n  worktrain daemon --config '{aside}'" in named
+    commands = "doctor", "doctor --checks", "daemon"
+    assert "".join(f"  worktrain {command} --config '{aside}'\n" for command in commands) in named
     assert "--config" not in usual
 
 

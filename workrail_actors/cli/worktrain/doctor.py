@@ -1,7 +1,7 @@
 """`worktrain doctor`. Each check uses the same code that a run would."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +14,7 @@ from workrail_actors.actors.web import listen
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import Screen, counted, print_json, short_path
 from workrail_actors.cli.worktrain.database import read_database
+from workrail_actors.cli.worktrain.doctor_checks import try_checks
 from workrail_actors.cli.worktrain.options import config_option, json_option
 from workrail_actors.cli.worktrain.service_manager import platform_manager, require_key
 from workrail_actors.domain.run_settings import AgentConfig
@@ -39,9 +40,15 @@ _Check = Callable[[Config], Iterator[tuple[Level, str]]]
 
 
 @click.command()
+@click.option(
+    "--checks",
+    "tries_checks",
+    is_flag=True,
+    help="Instead, run each trigger's setup and checks in a temporary clone. Calls no model.",
+)
 @config_option
 @json_option
-def doctor(config_path: Path | None, as_json: bool) -> None:
+def doctor(tries_checks: bool, config_path: Path | None, as_json: bool) -> None:
     """Check the configuration, and give a fix for each failure.
 
     It signs in to each trigger's forge, and makes one model call of a few tokens. The exit status
@@ -49,16 +56,19 @@ def doctor(config_path: Path | None, as_json: bool) -> None:
     """
     marks = {"ok": ("✓ ", "green"), "warning": ("! ", "yellow"), "failed": ("✗ ", "red")}
     screen, diagnoses = Screen(), []
-    for found in _diagnose(config_path):
-        diagnoses.append(found)
-        if not as_json:
-            screen.prose(found.message, marks[found.verdict], f"{found.area:<11}", indent=0)
+    # Closed at once on Ctrl-C, which removes a temporary clone.
+    with closing(_diagnose(config_path, tries_checks)) as results:
+        for found in results:
+            diagnoses.append(found)
+            if not as_json:
+                screen.prose(found.message, marks[found.verdict], f"{found.area:<11}", indent=0)
     failures = sum(diagnosis.verdict == "failed" for diagnosis in diagnoses)
     if as_json:
         print_json({"ok": not failures, "findings": diagnoses})
     else:
         screen.line()
-        screen.line(f"{counted(failures, 'check')} failed." if failures else "Ready to run.")
+        passed = "No command failed." if tries_checks else "Ready to run."
+        screen.line(f"{counted(failures, 'check')} failed." if failures else passed)
     raise SystemExit(1 if failures else 0)
 
 
@@ -71,7 +81,7 @@ class Diagnosis:
     message: str  # for a failure, with the fix
 
 
-def _diagnose(config_path: Path | None) -> Iterator[Diagnosis]:
+def _diagnose(config_path: Path | None, tries_checks: bool) -> Generator[Diagnosis, None, None]:
     try:
         config = load_config(config_path)
     except UserError as error:
@@ -89,6 +99,8 @@ def _diagnose(config_path: Path | None) -> Iterator[Diagnosis]:
         "ports": _ports,
         "service": _service,
     }
+    if tries_checks:
+        checks = {"config": _files, "checks": partial(try_checks, masker)}
     for area, check in checks.items():
         try:
             for level, message in check(config):

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from collections.abc import Collection
 from contextlib import suppress
 from itertools import count
@@ -49,13 +50,13 @@ def init(yes: bool, config_path: Path | None) -> None:
     daemon_file = (holder(settings.daemon_lock) or {}).get("triggersFile")
     path = _file_in_use(settings, config_path, daemon_file)
     taken, existing = _existing_ids(path, settings, root)
-    forge, notes = None, []
+    forge, notes, has_commands = None, [], False
     if existing:
         name, added = existing[0], f"{short_path(path)} has it already, as {', '.join(existing)}"
         found = []
     else:
         name, recipe = _free_name(root, taken), _recipe(root, ask)
-        forge = _forge(origin, settings, ask)
+        forge, has_commands = _forge(origin, settings, ask), bool(recipe.check)
         added = f"{'Added to' if path.exists() else 'Created'} {short_path(path)}"
         init_triggers.add_entries(path, init_triggers.render_entries(name, root, recipe, forge))
         found = [
@@ -84,11 +85,22 @@ def init(yes: bool, config_path: Path | None) -> None:
     screen.heading("Next")
     for note in notes:
         screen.prose(note)
-    screen.commands([f"worktrain doctor{option}", serve])
+    screen.commands([f"worktrain doctor{option}", f"worktrain doctor --checks{option}", serve])
     if not existing:
         url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT')}/webhook/{name}"
         screen.heading("Then, for a first run" + ("" if daemon_file else ", in another terminal"))
         screen.commands([f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "worktrain status"])
+    # Without its forge's token a trigger is skipped, so there would be nothing to try.
+    if ask and has_commands and (not forge or forge.has_token):
+        _offer_to_try_checks(path)
+
+
+def _offer_to_try_checks(path: Path) -> None:
+    question = "\nTry the setup and checks now, in a temporary clone? It calls no model"
+    if sys.stdin.isatty() and sys.stdout.isatty() and click.confirm(question, default=True):
+        from workrail_actors.cli.worktrain.doctor import doctor  # slow to import
+
+        click.get_current_context().invoke(doctor, tries_checks=True, config_path=path)
 
 
 def _repository(settings: Settings) -> tuple[Path, str | None]:

@@ -1,19 +1,23 @@
 """The daemon's own copy of a remote. It holds only fetched history, which runs borrow read-only."""
 
+import fcntl
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
 from pydantic import TypeAdapter
 
+from workrail_actors.cancel import Cancel
 from workrail_actors.domain.delivery_settings import is_branch_name
 from workrail_actors.errors import UserError
 from workrail_actors.git import ConfigEntry, Git
+from workrail_actors.lock import try_lock
 from workrail_actors.private_files import private_folder
 from workrail_actors.settings import Settings
 from workrail_actors.workspace.git.upstream import Upstream
@@ -22,6 +26,7 @@ from workrail_actors.workspace.locks import lock_for
 GITLINK_MODE = "160000"
 _FETCHED = "refs/fetched"
 _MAX_SUBMODULE_DEPTH = 8
+_LOCK_RETRY_S = 0.05
 _LFS_KEYS = ("lfs.url", "lfs.pushurl", "lfs.fetchinclude", "lfs.fetchexclude")
 
 
@@ -75,10 +80,8 @@ class Mirror:
             self._create("sha256" if len(upstream.head()[1]) == 64 else "sha1")
 
     def _create(self, object_format: str) -> None:
-        with (
-            self._locked(),
-            tempfile.TemporaryDirectory(dir=private_folder(self.path.parent)) as draft,
-        ):
+        folder = private_folder(self.path.parent)
+        with _locked(folder, self.git.cancel), tempfile.TemporaryDirectory(dir=folder) as draft:
             if not self.path.exists():
                 init_bare(self.git.isolated(Path(draft, "git")), object_format)
                 Path(draft, "git").rename(self.path)
@@ -131,7 +134,7 @@ class Mirror:
         """
         commits = dict.fromkeys((base, start))
         pins = "".join(f"update refs/runs/{run_id}/{commit} {commit}\n" for commit in commits)
-        with self._locked():
+        with _locked(self.path, self.git.cancel):
             self.git("update-ref", "--stdin", stdin=pins)
         url = None if self._upstream.is_checkout else self._upstream.url
         source = Source(str(self.path), url)
@@ -191,14 +194,23 @@ class Mirror:
         return []
 
     def _fetch(self, source: str, ref: str) -> str | None:
-        with self._locked():
-            # These can only be left by a daemon that was killed in mid-fetch.
+        with _locked(self.path, self.git.cancel):
+            # These can only be left by a process that was killed in mid-fetch.
             for name in ref, "shallow":
                 (self.path / f"{name}.lock").unlink(missing_ok=True)
             return self.git.commit_id(ref) if self._upstream.fetch(self.path, source, ref) else None
 
-    def _locked(self) -> AbstractContextManager[object]:
-        return lock_for(self.path).held(self.git.cancel)
+
+@contextmanager
+def _locked(folder: Path, cancel: Cancel) -> Iterator[None]:
+    """Lock a folder against other threads, and other processes such as `worktrain doctor`."""
+    with lock_for(folder).held(cancel), ExitStack() as stack:
+        with suppress(FileNotFoundError):  # git then reports that the mirror is gone
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            while not try_lock(descriptor, fcntl.LOCK_EX):
+                cancel.wait(_LOCK_RETRY_S)
+                cancel.check()
+        yield
 
 
 def init_bare(git: Git, object_format: str) -> None:
@@ -209,7 +221,7 @@ def init_bare(git: Git, object_format: str) -> None:
 def release(git: Git, source: Source, run_id: str) -> None:
     """Let the mirrors drop what they kept for a run."""
     for path in {Path(each.mirror) for each in source.with_submodules()}:
-        with suppress(UserError), lock_for(path).held(git.cancel):
+        with suppress(UserError), _locked(path, git.cancel):
             mirror = git.isolated(path)
             pins = mirror("for-each-ref", "--format=delete %(refname)", f"refs/runs/{run_id}/")
             mirror("update-ref", "--stdin", stdin=f"{pins}\n".lstrip())
@@ -218,6 +230,6 @@ def release(git: Git, source: Source, run_id: str) -> None:
 def collect_garbage(git: Git, folder: Path) -> None:
     """Pack the mirrors that need it. Each fetch adds files, and many files slow every run."""
     for path in folder.glob("*.git"):
-        with lock_for(path).held(git.cancel):
+        with _locked(path, git.cancel):
             mirror = git.isolated(path).configured(("gc.auto", "6700"), ("gc.autoDetach", "false"))
             mirror.ask("gc", "--auto", "--quiet")
