@@ -16,6 +16,7 @@ BENCHMARKS = {
         daemon.start,
         daemon.dispatch,
         daemon.turns,
+        daemon.cache,
         daemon.load,
         daemon.queue,
         editors.editors,

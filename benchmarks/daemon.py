@@ -18,7 +18,8 @@ from benchmarks.measurements import (
     start_warm,
     timed,
 )
-from tests.support.billing import billed_tokens, sixty_turns
+from tests.support.billing import billed_tokens, bills_with_slow_checks, sixty_turns
+from tests.support.clock import FakeClock
 from tests.support.editors import free_port
 from tests.support.model import Hold, results
 from tests.support.waiting import eventually
@@ -86,6 +87,12 @@ def turns(site):
     yield Figure("60 turns: host time", median_ms(map(sum, rounds)), "490 ms", "740 ms, no sandbox")
     yield Figure("Host time for one advance", turn("continue_workflow"), "10 ms", "38 ms")
     yield Figure("Host time for one Bash; one Read", f"{turn('Bash')}; {turn('Read')}")
+
+
+def cache(site):
+    warm, cold, hour = bills_with_slow_checks(site, FakeClock(), minutes=6)
+    yield Figure("65 turns, five 6-minute checks: billed input tokens", f"{warm:,}")
+    yield Figure("The same, with the one-hour cache; with neither", f"{hour:,}; {cold:,}")
 
 
 def load(site):

@@ -214,9 +214,12 @@ class Daemon:
             log.info("Commands are sandboxed by %s", self.service.config.probe.backend().name)
         except NoSandbox as error:
             self._warn(f"No run can start. {error}")
+        from workrail_actors.actors.cache_warmer import warmer_spec
         from workrail_actors.agent import loop  # noqa: F401
         from workrail_actors.llm import client
 
+        warmer = warmer_spec(self.service)
+        self.service.tree.replace(warmer.name, warmer)
         with suppress(OSError):  # the first model call reports a bad CA bundle
             client.tls_context(ca_bundle(self.service.config.settings))
         gc.freeze()  # or every garbage collection would scan the SDK's many objects

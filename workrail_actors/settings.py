@@ -15,6 +15,7 @@ from workrail_actors.text import did_you_mean, nearest
 CONFIG_KEYS = (
     "maxConcurrentSessions",
     "maxDailyCostUsd",
+    "models",
     "retentionDays",
     "workspaces",
     "WORKFLOW_GIT_REPOS",

@@ -1,5 +1,6 @@
 """A failing model API and the spending caps, in the whole daemon."""
 
+import json
 import socket
 import threading
 from contextlib import closing, suppress
@@ -25,7 +26,7 @@ NOON = 20_000 * DAY_S + DAY_S / 2
 
 
 def costing(usd, move=None):
-    return reply(move or advance(), usage={"input_tokens": 0, "output_tokens": int(usd * 100_000)})
+    return reply(move or advance(), usage={"input_tokens": 1, "output_tokens": int(usd * 100_000)})
 
 
 def messages_in_inbox(site):
@@ -56,12 +57,13 @@ def test_every_transient_error_is_retried_with_the_same_request(site, model, qui
 
     run = site.finish("go", *faults)
 
-    assert (run.state, run.turns) == ("success", 2)
+    # The two streams that began, and the call that timed out, count though they gave no reply.
+    assert (run.state, run.turns) == ("success", 2 + 3)
     assert all(request == model.requests["go"][0] for request in model.requests["go"][:10])
     assert not (site.workspace / "partial").exists()
     assert site.events("llm_turn_failed")[0]["retryInMs"] == 50
-    # The two streams that began were billed, though they gave no reply.
-    assert run.cost_usd == pytest.approx(2 * 0.0025 + 0.00201 + 0.00209)
+    timed_out = len(json.dumps(model.requests["go"][0])) / 3 * 2e-6
+    assert run.cost_usd == pytest.approx(2 * 0.0025 + 0.00201 + 0.00209 + timed_out, abs=1e-4)
 
 
 def test_streams_that_keep_ending_early_run_into_the_cap(site, model, quick_retries):
@@ -93,7 +95,7 @@ def test_a_stream_that_stalls_after_it_has_begun_is_given_up(filler):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         client = ModelClient(Settings(Path(), {"ANTHROPIC_BASE_URL": url}), Cancel(), stall_s=0.2)
         with closing(client):
-            fault = client.call("anthropic/any", {}, ReplyAssembler(), limit_s=3600)
+            fault = client.call("anthropic/any", {"max_tokens": 1}, ReplyAssembler(), limit_s=3600)
         done.set()
 
     assert isinstance(fault, Transient)

@@ -1,23 +1,33 @@
 """Choosing, reaching and pricing a model."""
 
-import base64
 import json
-import struct
-import zlib
 from pathlib import Path
 
 import pytest
 
-from tests.support.model import advance
-from workrail_actors.demo.model import reply_events
-from workrail_actors.demo.server import Response
 from workrail_actors.domain.run_settings import AgentConfig
+from workrail_actors.errors import UserError
+from workrail_actors.llm.model_info import model_info
 from workrail_actors.llm.models import choose_model
-from workrail_actors.llm.pricing import cost_usd
+from workrail_actors.service.config import load_config
 from workrail_actors.settings import Settings
 from workrail_actors.store.usage_totals import Usage
 
 AWS = {"AWS_PROFILE": "work", "ANTHROPIC_API_KEY": "also-set"}
+QWEN = {
+    "prices": {"input": 1, "output": 4},
+    "contextWindow": 30_000,
+    "tiers": ["lightweight", "mid"],
+}
+GATEWAY = {"ANTHROPIC_AUTH_TOKEN": "t", "models": json.dumps({"anthropic/Qwen/coder": QWEN})}
+
+
+def info(model):
+    return model_info(Settings(Path(), GATEWAY), model)
+
+
+def cost_usd(model, usage):
+    return info(model).cost_usd(usage)
 
 
 @pytest.mark.parametrize(
@@ -26,14 +36,19 @@ AWS = {"AWS_PROFILE": "work", "ANTHROPIC_API_KEY": "also-set"}
         ({}, {}, [], "anthropic/claude-sonnet-5-6"),
         ({}, {}, [None, "lightweight", "heavy"], "anthropic/claude-haiku-5-5"),
         ({}, {"modelTier": "heavy"}, ["lightweight"], "anthropic/claude-opus-5-6"),
-        ({}, {"model": "other/a/b", "modelTier": "heavy"}, ["mid"], "anthropic/a/b"),
+        ({}, {"model": "anthropic/a/b", "modelTier": "heavy"}, ["mid"], "anthropic/a/b"),
         ({}, {"model": "amazon-bedrock/heavy"}, [], "amazon-bedrock/us.anthropic.claude-opus-5-6"),
         (AWS, {}, [], "amazon-bedrock/us.anthropic.claude-sonnet-5-6"),
         (AWS, {"model": "anthropic/claude-x"}, [], "anthropic/claude-x"),
+        ({"ANTHROPIC_VERTEX_PROJECT_ID": "p"}, {}, [], "vertex/claude-sonnet-5-6"),
+        ({"ANTHROPIC_FOUNDRY_API_KEY": "k"}, {}, ["heavy"], "foundry/claude-opus-5-6"),
+        (GATEWAY, {}, ["lightweight"], "anthropic/Qwen/coder"),
+        (GATEWAY, {}, ["heavy"], "anthropic/claude-opus-5-6"),
+        (GATEWAY, {"model": "vertex/mid"}, [], "vertex/claude-sonnet-5-6"),
     ],
 )
-def test_the_trigger_chooses_first_and_then_the_tiers(variables, config, hints, expected):
-    settings = Settings(Path(), variables)
+def test_the_trigger_chooses_first_and_then_the_tiers(variables, config, hints, expected, tmp_path):
+    settings = Settings(Path(), {"HOME": str(tmp_path)} | variables)
 
     assert choose_model(settings, AgentConfig.model_validate(config), *hints) == expected
 
@@ -51,38 +66,70 @@ def test_an_unknown_model_is_priced_as_the_most_expensive():
     assert cost_usd("anthropic/not-yet-released", Usage(1000, 1000)) == pytest.approx(0.09)
 
 
-def _frame(event):
-    """One message of AWS's event stream format."""
-    named = {":message-type": "event", ":event-type": "chunk"}
-    headers = b"".join(
-        bytes([len(k)]) + k.encode() + struct.pack(">BH", 7, len(v)) + v.encode()
-        for k, v in named.items()
-    )
-    payload = json.dumps({"bytes": base64.b64encode(json.dumps(event).encode()).decode()}).encode()
-    prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
-    message = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + payload
-    return message + struct.pack(">I", zlib.crc32(message))
+def test_a_gateway_s_model_has_the_prices_in_config_json():
+    usage = Usage(1000, 1000, cache_read_tokens=1000)
+
+    assert cost_usd("anthropic/Qwen/coder", usage) == pytest.approx(0.006)
 
 
-def test_bedrock_gets_signed_requests_and_needs_no_anthropic_key(site, model):
-    seen = []
+@pytest.mark.parametrize(
+    ("model", "context_limit", "max_output"),
+    [
+        ("anthropic/claude-sonnet-5-6", 160_000, 64_000),
+        ("foundry/claude-haiku-5-5", 80_000, 64_000),  # its price rises fivefold at 100,000
+        ("amazon-bedrock/eu.anthropic.claude-haiku-5-5", 80_000, 64_000),
+        ("vertex/claude-opus-4-1@20250805", 160_000, 32_000),
+        ("anthropic/claude-opus-4-8", 160_000, 64_000),
+        ("anthropic/claude-3-5-haiku-latest", 160_000, 8192),
+        ("anthropic/unheard-of", 160_000, 8192),
+        ("anthropic/Qwen/coder", 24_000, 8192),
+    ],
+)
+def test_the_limits_fit_the_model_s_window_and_price(model, context_limit, max_output):
+    assert (info(model).context_limit, info(model).max_output) == (context_limit, max_output)
 
-    def bedrock(_method, path, headers, body):
-        seen.append((path, headers["authorization"], json.loads(body)))
-        return Response(200, b"".join(map(_frame, reply_events([advance()]))))
 
-    model.answer = bedrock
-    (site.state / ".env").write_text(
-        "AWS_ACCESS_KEY_ID=AKIADUMMY\nAWS_SECRET_ACCESS_KEY=dummy-aws-secret\n"
-        f"AWS_REGION=us-east-1\nANTHROPIC_BEDROCK_BASE_URL={model.url}\n"
-    )
-    del site.env["ANTHROPIC_API_KEY"]
-    site.trigger()
-    site.start_here()
+@pytest.mark.parametrize(
+    ("region", "profile"),
+    [
+        ("us-west-2", "us"),
+        ("us-gov-west-1", "us-gov"),
+        ("eu-central-1", "eu"),
+        ("ap-northeast-1", "jp"),
+        ("ap-southeast-2", "au"),
+        ("sa-east-1", "global"),
+    ],
+)
+def test_bedrock_uses_the_profile_of_the_region_wherever_that_is_set(tmp_path, region, profile):
+    (tmp_path / ".aws").mkdir()
+    (tmp_path / ".aws/config").write_text(f"[profile work]\nregion = {region}\n")
 
-    assert site.finish("go").state == "success"
-    path, authorization, body = seen[0]
-    assert path == "/model/us.anthropic.claude-sonnet-5-6/invoke-with-response-stream"
-    assert authorization.startswith("AWS4-HMAC-SHA256 Credential=AKIADUMMY/")
-    assert "model" not in body
-    assert body["anthropic_version"]
+    for variables in {"AWS_REGION": region}, {"HOME": str(tmp_path)}:
+        model = choose_model(Settings(Path(), AWS | variables), AgentConfig())
+        assert model == f"amazon-bedrock/{profile}.anthropic.claude-sonnet-5-6"
+
+
+def test_a_stored_request_with_an_unknown_provider_loads_but_gets_no_model():
+    stored = AgentConfig.model_validate({"model": "openai/gpt-5"})
+
+    with pytest.raises(UserError, match="'openai' is not a provider"):
+        choose_model(Settings(Path(), AWS), stored)
+
+
+@pytest.mark.parametrize(
+    ("models", "message"),
+    [
+        (["a"], 'write "models" as'),
+        ({"qwen": {}}, "Write anthropic/qwen"),
+        ({"ollama/qwen": {}}, "write anthropic/ollama/qwen"),
+        ({"anthropic/a": {"contextwindow": 9000}}, "Did you mean 'contextWindow'"),
+        ({"anthropic/a": {"prices": {"input": 1}}}, "prices.output: This key is required"),
+        ({"anthropic/a": {"prices": {"input": -1, "output": 1}}}, "prices.input"),
+        ({"anthropic/a": {"tiers": "mid"}, "vertex/b": {"tiers": ["mid"]}}, "has the tier mid too"),
+    ],
+)
+def test_a_mistake_in_models_is_reported_with_its_place(tmp_path, models, message):
+    (tmp_path / "config.json").write_text(json.dumps({"models": models}))
+
+    with pytest.raises(UserError, match=f"config.json: .*{message}"):
+        load_config(environ={"WORKRAIL_HOME": str(tmp_path)}, triggers=False)

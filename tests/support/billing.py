@@ -1,18 +1,24 @@
 """A long job for the scripted model, and what the API would bill for its input."""
 
 import json
+from functools import partial
 
 from tests.support.model import advance, bash
-from workrail_actors.demo.model import call
+from tests.support.waiting import eventually
+from workrail_actors.demo.model import call, reply
+from workrail_actors.supervision.actor import Wake
 
-_READ, _WRITE = 0.1, 1.25  # of an uncached token's price
+# Of an uncached token's price. A write's depends on how many seconds the cache lasts.
+_READ, _WRITE = 0.1, {300: 1.25, 3600: 2}
 _SHORTEST_CACHED = 1024  # tokens
 _LOOK_BACK = 20  # blocks before a mark in which the API looks for a cached prefix
 
 
-def sixty_turns(site):
+def sixty_turns(site, **step_keys):
     """The moves for the workflow `five-steps`: each step reads eleven files of 4 kB."""
-    site.workflow("five-steps", *(f"Study the files of part {n}." for n in range(5)))
+    site.workflow(
+        "five-steps", *({"prompt": f"Study the files of part {n}."} | step_keys for n in range(5))
+    )
     moves = []
     for step in range(5):
         for number in range(11):
@@ -24,10 +30,24 @@ def sixty_turns(site):
     return moves
 
 
-def billed_tokens(requests):
+def cached(move):
+    """A reply that says that it used the prompt cache."""
+    return reply(move, usage={"input_tokens": 1, "cache_read_input_tokens": 5000})
+
+
+def pass_time(site, clock, seconds):
+    """Move the clock on in small steps, and let the CacheWarmer finish its check after each."""
+    for _ in range(seconds // 20):
+        clock.advance(20)
+        actors = site.daemon.service.tree._entries
+        eventually(partial(actors.get, "cache-warmer")).incarnation.ref.ask(Wake(), timeout=30)
+
+
+def billed_tokens(requests, times=None, life_s=300):
     """The bill, in uncached input tokens. A token is counted as four bytes of compact JSON."""
-    cache, billed = set(), 0
-    for request in requests:
+    used_at, billed = {}, 0
+    for request, now in zip(requests, times or [0] * len(requests), strict=True):
+        cache = {prefix for prefix, at in used_at.items() if now - at < life_s}
         turns = (block for message in request["messages"] for block in message["content"])
         prefixes, tokens, marks = [hash(request["model"])], [0], []
         for block in (*request["tools"], *request["system"], *turns):
@@ -40,6 +60,36 @@ def billed_tokens(requests):
         near = (end for mark in marks for end in range(max(mark - _LOOK_BACK, 0), mark + 1))
         read = max((tokens[end] for end in near if prefixes[end] in cache), default=0)
         marked = tokens[max(marks, default=0)]
-        billed += read * _READ + (marked - read) * _WRITE + tokens[-1] - marked
-        cache.update(prefixes[mark] for mark in marks)
+        billed += read * _READ + (marked - read) * _WRITE[life_s] + tokens[-1] - marked
+        used_at |= {prefixes[mark]: now for mark in marks}
     return round(billed)
+
+
+def bills_with_slow_checks(site, clock, minutes):
+    """Run `sixty_turns` with a verification of that length after each step.
+
+    Returns the bill, and what it would be with no refreshes: at five minutes, and at one hour.
+    """
+    command = "touch began; until rm go 2>/dev/null; do sleep 0.01; done"
+    moves = sixty_turns(site, verification={"command": command})
+    for end in range(60, 0, -12):
+        moves.insert(end, advance())  # for the step that a verification adds
+    sent, answer, model = [], site.model.answer, site.model
+
+    def timed(method, path, headers, body):
+        sent.append((json.loads(body), clock.now()))
+        return answer(method, path, headers, body)
+
+    model.answer = timed
+    site.trigger(workflowId="five-steps")
+    site.start_here(clock)
+    run_id = site.submit("go", *map(cached, moves))
+    for _ in range(5):
+        eventually((site.workspace / "began").exists)
+        (site.workspace / "began").unlink()
+        pass_time(site, clock, minutes * 60)
+        (site.workspace / "go").touch()
+    assert site.ended(run_id).state == "success"
+    turns = list(zip(*(pair for pair in sent if pair[0]["max_tokens"]), strict=True))
+    warm = billed_tokens(*zip(*sent, strict=True))
+    return warm, billed_tokens(*turns), billed_tokens(*turns, life_s=3600)

@@ -58,6 +58,7 @@ def test_a_file_saved_on_windows_with_numbers_as_text_reads_like_a_clean_one(loa
         ("agentConfig:\n  maxTurns: true", 7, "is not a number"),
         ("agentConfig:\n  maxCostUsd: $5", 7, "'$5' is not a number"),
         ("agentConfig:\n  model: claude-x", 7, "Write anthropic/claude-x"),
+        ("agentConfig:\n  model: openai/gpt-5", 7, "'openai' is not a provider"),
         ("agentConfig:\n  noProgressAbortEnabled: yes", 7, "Write true or false"),
         ("sandbox:\n  network: on", 7, "Write true or false"),
         ("hmacSecret: $UNSET", 6, "the variable UNSET is not set"),

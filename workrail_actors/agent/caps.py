@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from workrail_actors.clock import DAY_S
 from workrail_actors.domain.run_settings import AgentConfig
+from workrail_actors.store import runs, usage_totals
+from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.store.transcripts import ContentBlock
 
@@ -48,6 +50,17 @@ def limit_reached(
             resume_at=(now // DAY_S + 1) * DAY_S,
         )
     return None
+
+
+def usd_left(spent: Spent, max_daily_usd: float) -> float:
+    """How much the run may spend before it reaches either cap."""
+    return min(spent.root.max_cost_usd - spent.root.cost_usd, max_daily_usd - spent.today_usd)
+
+
+def read_spent(db: Db, run_id: str, now: float) -> Spent:
+    run = runs.get(db, run_id)
+    root = runs.get(db, run.root_id) if run.parent_id else run
+    return Spent(run, root, usage_totals.time_used(db, run_id), usage_totals.spent_on_day(db, now))
 
 
 def call_digest(call: ContentBlock, result: str) -> str:

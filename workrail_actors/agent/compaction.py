@@ -18,7 +18,7 @@ from workrail_actors.domain.delivery_settings import without_credentials
 from workrail_actors.domain.request import Request
 from workrail_actors.llm import conversation
 from workrail_actors.llm.conversation import text_message
-from workrail_actors.llm.replies import Reply, TooLong
+from workrail_actors.llm.replies import Reply, ThinkingRejected, TooLong
 from workrail_actors.store import orders, progress
 from workrail_actors.store.runs import Ended, Parked
 from workrail_actors.workflows.render import render_briefing
@@ -35,6 +35,7 @@ def begin_conversation(
     ctx: AgentContext,
     *,
     model: str,
+    tools: Sequence[Mapping[str, Any]],
     summary: str = "",
 ) -> None:
     """Store the system prompt and the first message of a new conversation."""
@@ -64,8 +65,10 @@ def begin_conversation(
     )
     journal.messages = []
     number = journal.state.conversation + 1
-    journal.update_state(conversation=number, model=model, step_began_at=1, tokens=0)
-    journal.append(text_message("system", ctx.masker.json(system)))
+    journal.update_state(
+        conversation=number, model=model, step_began_at=1, tokens=0, cached_at=0, unsupported=()
+    )
+    journal.append(conversation.with_tools(text_message("system", ctx.masker.json(system)), tools))
     journal.append(text_message("user", ctx.masker.json(opening)))
     journal.commit()
 
@@ -98,6 +101,7 @@ def summarise_step(
     step_runner: StepRunner,
     caller: ModelCaller,
     tools: Sequence[Mapping[str, Any]],
+    model: str,
 ) -> str | Parked | Ended:
     """Ask the model to summarise its work on the current step. Returns "" if it cannot."""
     messages = journal.messages
@@ -110,12 +114,10 @@ def summarise_step(
             break
         asked = [system, head, *exchanges, text_message("user", prompt.ASK_FOR_SUMMARY)]
         body = conversation.request_body(asked, cached=False)
-        match caller.ask(
-            journal.state.model, body | {"tools": tools, "tool_choice": {"type": "none"}}
-        ):
+        match caller.ask(model, body | {"tools": tools, "tool_choice": {"type": "none"}}):
             case Reply(content):
                 return conversation.text_in(content)
-            case TooLong():
+            case TooLong() | ThinkingRejected():
                 continue
             case stop:
                 return stop

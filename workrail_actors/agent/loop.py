@@ -1,6 +1,7 @@
 """The agent loop. A turn is one model call and its tools; all state is kept in the store."""
 
 from contextlib import ExitStack
+from typing import Any
 
 from workrail_actors.agent import caps, prompt
 from workrail_actors.agent.backup import back_up
@@ -16,19 +17,19 @@ from workrail_actors.domain.request import Request
 from workrail_actors.events.types import AgentStuck, ConversationRenewed
 from workrail_actors.llm import conversation
 from workrail_actors.llm.conversation import text_message
-from workrail_actors.llm.models import choose_model
-from workrail_actors.llm.replies import Reply, TooLong
+from workrail_actors.llm.model_info import LARGEST_CONTEXT
+from workrail_actors.llm.models import choose_model, provider_of
+from workrail_actors.llm.replies import INVALID_TOOL_INPUT, Reply, ThinkingRejected, TooLong
 from workrail_actors.store import orders, progress
 from workrail_actors.store.runs import Ended, Parked, Run, RunState
 from workrail_actors.store.transcripts import Message
 
-# Every model accepts 200,000. Some accept more, but turns of that size are expensive.
-CONTEXT_LIMIT_TOKENS = 160_000
 MAX_REMINDERS = 3
 _COMPLETE = Ended(RunState.SUCCESS, "end_turn")
 _UNUSABLE_CALLS = {
     "max_tokens": "Not run: your reply was cut off at the output limit. Work in smaller pieces.",
     "schema_enforcement_failed": "Not run: the arguments did not fit the tool's schema.",
+    INVALID_TOOL_INPUT: "Not run: the arguments of a call in this reply were not valid JSON.",
 }
 
 
@@ -76,15 +77,17 @@ class Agent:
             return parked
         if journal.state.ending or self._step_runner.complete:
             return journal.state.ending or _COMPLETE
-        if journal.state.tokens >= CONTEXT_LIMIT_TOKENS or self._model() != journal.state.model:
+        if self._caller.context_is_full or self._model() != journal.state.model:
             return self._compact()
         if stuck := self._check_progress():
             return stuck
         self._add_operator_messages()
-        body = conversation.request_body(journal.messages) | {"tools": self._dispatcher.definitions}
-        match answer := self._caller.ask(journal.state.model, body):
+        body = conversation.request_body(journal.messages) | {"tools": self._tools()}
+        match answer := self._caller.ask(journal.state.model, body, self._step_runner.step.effort):
+            case ThinkingRejected():
+                return self._compact(answer)
             case TooLong() | Reply(stop_reason="model_context_window_exceeded"):
-                journal.update_state(tokens=CONTEXT_LIMIT_TOKENS)
+                journal.update_state(tokens=LARGEST_CONTEXT)
             case Reply():
                 self._handle_reply(answer)
             case _:
@@ -115,6 +118,9 @@ class Agent:
         )
         return choose_model(self._ctx.settings, self._config, *tiers)
 
+    def _tools(self) -> list[dict[str, Any]]:
+        return conversation.pinned_tools(self._journal.messages) or self._dispatcher.definitions
+
     def _begin_conversation(self, summary: str = "") -> None:
         begin_conversation(
             self._journal,
@@ -123,25 +129,32 @@ class Agent:
             self._step_runner,
             self._ctx,
             model=self._model(),
+            tools=self._dispatcher.definitions,
             summary=summary,
         )
 
-    def _compact(self) -> Parked | Ended | None:
-        journal = self._journal
-        too_long = journal.state.tokens >= CONTEXT_LIMIT_TOKENS
-        if too_long and not any(message.role == "assistant" for message in journal.messages):
-            detail = "Even a fresh conversation is too long. Shorten the soul file or the step."
-            return Ended(RunState.ERROR, "prompt_too_long", detail)
+    def _compact(self, rejected: ThinkingRejected | None = None) -> Parked | Ended | None:
+        journal, too_long = self._journal, self._caller.context_is_full
+        if not any(message.role == "assistant" for message in journal.messages):
+            if rejected:
+                detail = f"The model API refused: {rejected.message}"
+                return Ended(RunState.ERROR, "model_error", detail)
+            if too_long:
+                detail = "Even a fresh conversation is too long. Shorten the soul file or the step."
+                return Ended(RunState.ERROR, "prompt_too_long", detail)
+        # Nothing more is sent to a provider that the run has left.
+        old, new = journal.state.model, self._model()
+        model = old if provider_of(old) == provider_of(new) else new
         summary = summarise_step(
-            journal,
-            self._request.goal,
-            self._step_runner,
-            self._caller,
-            self._dispatcher.definitions,
+            journal, self._request.goal, self._step_runner, self._caller, self._tools(), model
         )
         if not isinstance(summary, str):
             return summary
-        journal.announce(ConversationRenewed("context_limit" if too_long else "model_change"))
+        journal.announce(
+            ConversationRenewed(
+                "thinking_rejected" if rejected else "context_limit" if too_long else "model_change"
+            )
+        )
         self._begin_conversation(summary)
         return None
 
@@ -170,14 +183,13 @@ class Agent:
         journal, masker = self._journal, self._ctx.masker
         # A thinking block is signed, and must go back exactly as it came.
         content = [b if "thinking" in b["type"] else masker.json(b) for b in reply.content]
-        if any("thinking" not in block["type"] for block in content):
+        if any(map(conversation.is_output, content)):
             journal.append(Message("assistant", content))
         self._dispatcher.keep_unmasked(conversation.calls_in(reply.content))
         journal.update_state(tokens=reply.usage.total)
         if reply.stop_reason == "refusal":
-            journal.update_state(
-                ending=Ended(RunState.ERROR, "refusal", "The model refused to continue.")
-            )
+            detail = f"The model refused to continue ({reply.refusal or 'it gave no reason'})."
+            journal.update_state(ending=Ended(RunState.ERROR, "refusal", masker.json(detail)))
             self._dispatcher.refuse_pending("Not run, as the run is over.")
         elif conversation.calls_in(content):
             journal.update_state(reminders=0)
@@ -187,7 +199,14 @@ class Agent:
             pass  # the model continues when its reply is sent back unchanged
         elif journal.state.reminders < MAX_REMINDERS:
             journal.update_state(reminders=journal.state.reminders + 1)
-            journal.append(text_message("user", prompt.REMINDER))
+            cut_off = reply.stop_reason == "max_tokens"
+            journal.append(text_message("user", prompt.CUT_OFF if cut_off else prompt.REMINDER))
+        elif reply.stop_reason == "max_tokens":
+            detail = (
+                f"The model's reply reached the output limit of {reply.usage.output_tokens:,} "
+                f"tokens, thinking included. {MAX_REMINDERS + 1} replies in a row called no tool."
+            )
+            journal.update_state(ending=Ended(RunState.ERROR, "output_limit", detail))
         else:
             detail = journal.state.fatal or (
                 f"The agent stopped at the step {self._step_runner.step.id}, "

@@ -64,6 +64,10 @@ Every reply must call a tool. Plain text reaches nobody, and echoing it does not
 ## You don't have a user
 Never wait for an answer or a confirmation. Choose the safest sensible course and note why."""
 
+CUT_OFF = (
+    "Your reply was cut off at the output limit, which thinking counts toward, before you called "
+    "a tool. Think less, and take one small action now."
+)
 REMINDER = (
     "The workflow is not finished, and nobody reads plain replies. Continue with the current step "
     "using your tools, and submit it with `continue_workflow`."

@@ -1,5 +1,6 @@
 """A loopback server that speaks the Messages API, with scripted replies. Tests use it too."""
 
+import hashlib
 import json
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,6 +12,10 @@ from workrail_actors.demo.server import Json, LoopbackServer, Response
 # Maps a request's body to the response, or to None to hang up.
 Script = Callable[[Json], Response | None]
 MAX_CACHE_MARKS = 4
+_BOUND = "bound:"
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_MAX_OUTPUT = {"claude-haiku-4-5": 64_000, "claude-opus-4-1": 32_000}
+_WITHOUT_EFFORT = ("claude-haiku-4-5", "claude-opus-4-1")
 
 
 def say(text: str) -> Json:
@@ -21,6 +26,21 @@ def say(text: str) -> Json:
 def call(tool: str, /, **arguments: Any) -> Json:
     """A tool_use block."""
     return {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex}", "name": tool, "input": arguments}
+
+
+def think(request: Json) -> Json:
+    """A hidden thinking block, which is valid only after this request's tools and messages."""
+    return {
+        "type": "thinking",
+        "thinking": "",
+        "signature": _signature(request, request["messages"]),
+    }
+
+
+def _signature(request: Json, messages: list[Json]) -> str:
+    blocks = [*request["tools"], *request["system"], *(b for m in messages for b in m["content"])]
+    unmarked = [{**block, "cache_control": None} for block in blocks]
+    return _BOUND + hashlib.sha256(json.dumps(unmarked, sort_keys=True).encode()).hexdigest()
 
 
 def reply_events(
@@ -75,6 +95,7 @@ class ScriptedModel(LoopbackServer):
         super().__init__()
         self.script = script
         self.refused: list[str] = []
+        self.refreshes: list[Json] = []  # the requests that only refreshed the prompt cache
 
     def answer(
         self, method: str, path: str, headers: Mapping[str, str], body: bytes
@@ -84,10 +105,20 @@ class ScriptedModel(LoopbackServer):
         if not (headers.get("x-api-key") or headers.get("authorization")):
             return error(401, "authentication_error", "an API key is required")
         request = json.loads(body)
-        if reason := violation(request):
+        reason = violation(request)
+        if "fallbacks" in request and "server-side-fallback" not in headers.get(
+            "anthropic-beta", ""
+        ):
+            reason = "fallbacks: Extra inputs are not permitted"
+        if reason:
             self.refused.append(reason)
             return error(400, "invalid_request_error", reason)
-        return self.script(request)
+        if request["max_tokens"]:
+            return self.script(request)
+        self.refreshes.append(request)
+        usage = {"input_tokens": 0, "output_tokens": 0, "cache_read_input_tokens": len(body) // 4}
+        message = {"type": "message", "content": [], "stop_reason": "max_tokens", "usage": usage}
+        return Response(200, json.dumps(message).encode(), {"content-type": "application/json"})
 
 
 def violation(request: Json) -> str | None:
@@ -101,7 +132,7 @@ def _blocks(content: str | list[Json]) -> list[Json]:
 
 def _violations(request: Json) -> Iterator[str]:
     for name in "model", "max_tokens", "messages":
-        if not request.get(name):
+        if request.get(name) in (None, "", []):
             yield f"{name}: Field required"
     messages = request["messages"]
     if messages[0]["role"] != "user":
@@ -127,6 +158,39 @@ def _violations(request: Json) -> Iterator[str]:
     except UnicodeEncodeError:
         yield "the body holds a lone surrogate"
     yield from _tool_result_violations(messages)
+    yield from _option_violations(request)
+    yield from _reply_violations(request)
+
+
+def _option_violations(request: Json) -> Iterator[str]:
+    model, max_tokens = request["model"], request["max_tokens"]
+    if max_tokens > (most := _MAX_OUTPUT.get(model, 128_000)):
+        yield f"max_tokens: {max_tokens} > {most}, which is the maximum for {model}"
+    if not max_tokens and request.get("stream"):
+        yield "max_tokens: 0 cannot be streamed"
+    if effort := request.get("output_config", {}).get("effort"):
+        if model in _WITHOUT_EFFORT:
+            yield "This model does not support the effort parameter."
+        if effort not in _EFFORTS:
+            yield f"output_config.effort: must be one of {_EFFORTS}"
+
+
+def _reply_violations(request: Json) -> Iterator[str]:
+    """The rules for the model's earlier replies."""
+    messages = request["messages"]
+    for number, message in enumerate(messages):
+        blocks = _blocks(message["content"])
+        for index, block in enumerate(blocks):
+            signature = block.get("signature", "")
+            if signature.startswith(_BOUND) and signature != _signature(request, messages[:number]):
+                yield (
+                    f"messages.{number}.content.{index}: Invalid `signature` in `thinking` block. "
+                    "The block is bound to a different conversation."
+                )
+            if block["type"] == "fallback" and any(
+                earlier["type"] in ("thinking", "tool_use") for earlier in blocks[:index]
+            ):
+                yield f"messages.{number}: thinking and tool_use must not come before a fallback"
 
 
 def _tool_result_violations(messages: list[Json]) -> Iterator[str]:

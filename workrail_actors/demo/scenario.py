@@ -23,7 +23,7 @@ from workrail_actors.demo.model import ScriptedModel, call, reply
 from workrail_actors.demo.server import Json, Response
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git
-from workrail_actors.llm.models import require_credentials
+from workrail_actors.llm.models import TIERS, require_credentials
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store import deliveries, runs
@@ -72,7 +72,7 @@ _HANDOFF = {
 T = TypeVar("T")
 START_TIMEOUT_S = 60
 _TRIGGER = "fix-issues"
-_MODEL_SETTINGS = ("ANTHROPIC_", "AWS_")
+_MODEL_SETTINGS = ("ANTHROPIC_", "AWS_", "CLOUD_ML_", "GOOGLE_APPLICATION_", "models")
 _OWN_SETTINGS = ("WORKRAIL_", "WORKTRAIN_", "WORKFLOW_")
 
 
@@ -117,9 +117,7 @@ def script(request: Json) -> Response:
         submit(f"Rounding still lost the cent. The remainder is now shared out.\n\n{handoff}"),
     ]
     turn = sum(message["role"] == "assistant" for message in request["messages"])
-    return reply(
-        replies[min(turn, len(replies) - 1)], usage={"input_tokens": 0, "output_tokens": 0}
-    )
+    return reply(replies[min(turn, len(replies) - 1)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +194,8 @@ def start_scenario(*, live: bool) -> Iterator[Scenario]:
         else:
             model = stack.enter_context(ScriptedModel(script))
             environ |= {"ANTHROPIC_API_KEY": "scripted-model", "ANTHROPIC_BASE_URL": model.url}
+            free = {"prices": {"input": 0, "output": 0}}
+            environ["models"] = json.dumps({f"anthropic/{name}": free for name in TIERS.values()})
         settings = load_settings(environ)
         try:
             sandbox = find_backend(settings).name

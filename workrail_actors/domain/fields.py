@@ -54,7 +54,7 @@ def _words(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else str(_text(value)).split()
 
 
-def _one_or_more(value: Any) -> Any:
+def one_or_more(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -103,4 +103,4 @@ ConfigPath = Annotated[Path, pydantic.BeforeValidator(_path)]
 Words = Annotated[tuple[YamlText, ...], pydantic.BeforeValidator(_words)]
 Urls = Annotated[tuple[Url, ...], pydantic.BeforeValidator(_words)]
 # A YAML list, or one scalar that is one command.
-CommandList = Annotated[tuple[YamlText, ...], pydantic.BeforeValidator(_one_or_more)]
+CommandList = Annotated[tuple[YamlText, ...], pydantic.BeforeValidator(one_or_more)]

@@ -4,12 +4,20 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    PlainSerializer,
+    ValidationInfo,
+    model_validator,
+)
 
 from workrail_actors.domain import fields
 from workrail_actors.domain.delivery_settings import DeliverySettings, without_credentials
 
 Tier = Literal["lightweight", "mid", "heavy"]
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+PROVIDERS = ANTHROPIC, BEDROCK, VERTEX, FOUNDRY = "anthropic", "amazon-bedrock", "vertex", "foundry"
 
 
 def _absolute(path: Path) -> Path:
@@ -62,11 +70,22 @@ class SandboxOptions(fields.ConfigBlock):
                 raise ValueError("write `off`, or a block with keys such as network, read and env")
 
 
-def _model(name: str) -> str:
+def known_provider(name: str) -> str:
+    """Return a model's name if it is `provider/model-id`. Raises ValueError."""
     provider, _, model_id = name.partition("/")
     if not (provider and model_id):
         raise ValueError(f"needs a provider and a model id. Write anthropic/{name.strip('/')}")
+    if provider not in PROVIDERS:
+        raise ValueError(
+            f"{provider!r} is not a provider. Use {', '.join(PROVIDERS)}. For a gateway's model, "
+            f"set ANTHROPIC_BASE_URL and write anthropic/{name}"
+        )
     return name
+
+
+def _model(name: str, info: ValidationInfo) -> str:
+    # Only triggers.yml has a context. A stored request must load, whatever it names.
+    return known_provider(name) if info.context else name
 
 
 class AgentConfig(fields.ConfigBlock):
@@ -74,9 +93,10 @@ class AgentConfig(fields.ConfigBlock):
 
     model: Annotated[fields.YamlText, AfterValidator(_model)] | None = None
     model_tier: Tier | None = None
+    effort: Effort | None = None
     max_session_minutes: fields.Amount = 60
     max_turns: fields.Count = 200
-    max_output_tokens: fields.Count = 8192
+    max_output_tokens: fields.Count | None = None
     max_cost_usd: fields.Amount = 10
     max_subagent_depth: fields.Count = 3
     stall_timeout_seconds: fields.Count = 120

@@ -74,7 +74,8 @@ def replay_line(event: Mapping[str, Any], turn: int) -> list[Cell]:
         case "llm_turn_completed":
             read = event["inputTokens"] + event["cacheReadTokens"] + event["cacheWriteTokens"]
             cost = f"{read:,} tokens in, {event['outputTokens']:,} out, ${event['costUsd']:.3f}"
-            return [f"  turn {turn}  ", (cost, "dim")]
+            note = " (estimated)" if event.get("estimated") else ""
+            return [f"  turn {turn}  ", (cost + note, "dim")]
         case "tool_call_completed" if event["toolName"] == "continue_workflow":
             return []  # the next step, or the end of the run, is shown instead
         case "tool_call_completed":

@@ -162,6 +162,13 @@ class LlmTurnCompleted(Event):
     input_tokens: int
     cache_read_tokens: int
     cache_write_tokens: int
+    estimated: bool | None = None  # true if the API reported no usage
+    fallback_model: str | None = None
+
+
+class CacheRefreshed(Event):
+    cost_usd: float
+    cache_read_tokens: int
 
 
 class LlmTurnFailed(Event):
@@ -170,7 +177,7 @@ class LlmTurnFailed(Event):
 
 
 class ConversationRenewed(Event):
-    reason: Literal["context_limit", "model_change"]
+    reason: Literal["context_limit", "model_change", "thinking_rejected"]
 
 
 class ToolCallStarted(Event):

@@ -3,11 +3,11 @@
 import socket
 import ssl
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import anthropic
 import httpx2
@@ -16,14 +16,12 @@ import pydantic_core
 from workrail_actors.cancel import Cancel
 from workrail_actors.http import ca_bundle, proxy_for
 from workrail_actors.llm import replies
-from workrail_actors.llm.models import BEDROCK
+from workrail_actors.llm.models import custom_headers
+from workrail_actors.llm.providers import Sdk, SignIn, new_sdk, new_sign_in
+from workrail_actors.llm.request import FALLBACK_BETA
 from workrail_actors.settings import Settings
 
 CONNECT_TIMEOUT_S = 10
-# A stream that sends only pings may be writing a long tool call, so it gets a longer timeout.
-PINGS_ONLY_FACTOR = 3
-
-_Sdk = anthropic.Anthropic | anthropic.AnthropicBedrock
 
 
 @cache
@@ -41,30 +39,14 @@ def tls_context(bundle: str | None) -> ssl.SSLContext:
     return context
 
 
-class _DeadlineStream(httpx2.SyncByteStream):
-    """Enforces a deadline on a reply: pings restart the read timeout, and the SDK hides them."""
-
-    def __init__(self, stream: httpx2.SyncByteStream, overdue: Callable[[], bool]) -> None:
-        self._stream, self._overdue = stream, overdue
-
-    def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._stream:
-            yield chunk
-            if self._overdue():
-                raise httpx2.ReadTimeout("the reply made no progress")
-
-    def close(self) -> None:
-        self._stream.close()
-
-
 class ModelClient:
     """Calls the model. It shares no connection, since cancelling a call shuts down the socket."""
 
     def __init__(self, settings: Settings, cancel: Cancel, stall_s: float) -> None:
         self._settings, self._cancel, self._stall_s = settings, cancel, stall_s
         self._socket: socket.socket | None = None
-        self._give_up_at = 0.0
-        self._sdks: dict[str, _Sdk] = {}
+        self._read_timeout_s: Callable[[], float] = lambda: stall_s
+        self._providers: dict[str, tuple[Sdk, SignIn]] = {}
         self._http_clients = ExitStack()
 
     def call(
@@ -72,64 +54,88 @@ class ModelClient:
     ) -> replies.Reply | replies.Fault:
         """Make one attempt. A complete reply is returned even after a cancel: it was paid for."""
         provider, _, name = model.partition("/")
+        sdk = None
         try:
             with self._cancel.interrupting(self._disconnect):
-                self._stream(provider, {"model": name, "stream": True, **body}, into, limit_s)
+                sdk = self._signed_in(provider)
+                self._send(sdk, {"model": name, **body}, into, limit_s)
         except anthropic.APIStatusError as error:
             wait = error.response.headers.get("retry-after")
             return replies.classify(error.status_code, error.body, wait)
         except (anthropic.APIConnectionError, httpx2.TransportError, OSError) as error:
             cause = error.__cause__ or error
             fault: replies.Fault = replies.Transient(
-                f"the connection failed: {type(cause).__name__}: {cause}"
+                f"the connection failed: {type(cause).__name__}: {cause}",
+                timed_out=any(isinstance(e, httpx2.ReadTimeout) for e in (error, cause)),
             )
         except Exception as error:
-            # Before any request is sent, these come from boto3's search for credentials.
-            if provider == BEDROCK and self._socket is None:
+            # Each cloud's library has errors of its own for credentials that it cannot use.
+            if sdk is None:
                 fault = replies.CredentialsRejected(str(error))
             else:
                 fault = replies.Transient(f"a garbled reply: {error!r}")
         else:
-            return into.reply()
-        return reply if isinstance(reply := into.reply(), replies.Reply) else fault
+            return into.reply(body)
+        return reply if isinstance(reply := into.reply(body), replies.Reply) else fault
 
     def close(self) -> None:
         self._http_clients.close()
 
-    def _stream(
-        self, provider: str, body: dict[str, Any], into: replies.ReplyAssembler, limit_s: float
+    def _send(
+        self, sdk: Sdk, body: dict[str, Any], into: replies.ReplyAssembler, limit_s: float
     ) -> None:
-        deadline = time.monotonic() + limit_s
+        # Hidden thinking sends nothing but pings, or nothing at all, for as long as it lasts.
+        longest_s = self._stall_s + body["max_tokens"] / replies.TOKENS_PER_SECOND
+        last_event = time.monotonic()
+        deadline = last_event + limit_s
 
-        def extend_deadline() -> None:
-            self._give_up_at = min(time.monotonic() + self._stall_s * PINGS_ONLY_FACTOR, deadline)
+        def read_timeout_s() -> float:
+            left_s = min(last_event + longest_s, deadline) - time.monotonic()
+            return left_s if into.may_be_silent else min(left_s, self._stall_s)
 
-        extend_deadline()
-        timeout = httpx2.Timeout(min(self._stall_s, limit_s), connect=CONNECT_TIMEOUT_S)
-        # Given a mapping, the SDK walks and copies the whole conversation at each turn. Only
-        # Bedrock needs one, as the model's name has to be moved into the address.
-        encoded = None if provider == BEDROCK else pydantic_core.to_json(body)
-        with self._sdk(provider).post(
+        self._read_timeout_s = read_timeout_s
+        # A request for no tokens only refreshes the cache, and may not be streamed.
+        if streamed := body["max_tokens"] > 0:
+            body["stream"] = True
+        # Given a mapping, the SDK walks and copies the whole conversation at each turn. Bedrock
+        # and Vertex AI need one, as the model's name has to be moved into the address.
+        encoded = pydantic_core.to_json(body) if isinstance(sdk, anthropic.Anthropic) else None
+        post = partial(
+            sdk.post,
             "/v1/messages",
             body=None if encoded else body,
             content=encoded,
             cast_to=object,
-            stream=True,
-            stream_cls=anthropic.Stream[Any],
-            options={"timeout": timeout},
-        ) as events:
+            options={
+                "timeout": httpx2.Timeout(min(self._stall_s, limit_s), connect=CONNECT_TIMEOUT_S),
+                "headers": self._beta_headers(body),
+            },
+        )
+        if not streamed:
+            into.add_whole(cast(Mapping[str, Any], post()))
+            return
+        with post(stream=True, stream_cls=anthropic.Stream[Any]) as events:
             for event in events:
                 into.add(event)
-                extend_deadline()
+                last_event = time.monotonic()
 
-    def _sdk(self, provider: str) -> _Sdk:
-        if provider not in self._sdks:
+    def _beta_headers(self, body: Mapping[str, Any]) -> dict[str, str]:
+        if "fallbacks" not in body:
+            return {}
+        custom = custom_headers(self._settings).items()
+        betas = (value for name, value in custom if name.lower() == "anthropic-beta")
+        return {"anthropic-beta": ",".join([*betas, FALLBACK_BETA])}
+
+    def _signed_in(self, provider: str) -> Sdk:
+        if provider not in self._providers:
             # The SDK works out the address, and the address decides whether a proxy applies.
-            sdk = self._new_sdk(provider, self._new_http_client(None))
+            sdk = new_sdk(provider, self._settings, self._new_http_client(None))
             if proxy := proxy_for(self._settings, str(sdk.base_url)):
-                sdk = self._new_sdk(provider, self._new_http_client(proxy))
-            self._sdks[provider] = sdk
-        return self._sdks[provider]
+                sdk = new_sdk(provider, self._settings, self._new_http_client(proxy))
+            self._providers[provider] = sdk, new_sign_in(provider, self._settings, self._cancel)
+        sdk, sign_in = self._providers[provider]
+        sign_in(sdk)
+        return sdk
 
     def _new_http_client(self, proxy: str | None) -> httpx2.Client:
         tls = tls_context(ca_bundle(self._settings))
@@ -140,46 +146,30 @@ class ModelClient:
                 proxy=httpx2.Proxy(proxy, ssl_context=proxy_tls) if proxy else None,
                 trust_env=False,
                 follow_redirects=False,  # a redirect would take the API key with it
-                event_hooks={"request": [self._add_trace], "response": [self._add_deadline]},
+                event_hooks={"request": [self._add_trace]},
             )
         except (ValueError, ImportError, httpx2.InvalidURL):  # their text can quote a password
             raise OSError("the proxy is not usable. Set HTTPS_PROXY to http://HOST:PORT") from None
         return self._http_clients.enter_context(client)
 
-    def _new_sdk(self, provider: str, http: httpx2.Client) -> _Sdk:
-        get = self._settings.values.get  # the SDK would look only in the environment, not in .env
-        if provider == BEDROCK:
-            return anthropic.AnthropicBedrock(
-                aws_access_key=get("AWS_ACCESS_KEY_ID"),
-                aws_secret_key=get("AWS_SECRET_ACCESS_KEY"),
-                aws_session_token=get("AWS_SESSION_TOKEN"),
-                aws_profile=get("AWS_PROFILE"),
-                aws_region=get("AWS_REGION") or get("AWS_DEFAULT_REGION"),
-                base_url=get("ANTHROPIC_BEDROCK_BASE_URL"),
-                http_client=http,
-                max_retries=0,
-            )
-        return anthropic.Anthropic(
-            api_key=get("ANTHROPIC_API_KEY", "").strip() or "unset",
-            base_url=get("ANTHROPIC_BASE_URL"),
-            http_client=http,
-            max_retries=0,
-        )
-
     def _add_trace(self, request: httpx2.Request) -> None:
         request.extensions["trace"] = self._trace
 
-    def _add_deadline(self, response: httpx2.Response) -> None:
-        assert isinstance(response.stream, httpx2.SyncByteStream)
-        response.stream = _DeadlineStream(
-            response.stream, lambda: time.monotonic() > self._give_up_at
-        )
-
     def _trace(self, event: str, info: Mapping[str, Any]) -> None:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            self._socket = info["return_value"].get_extra_info("socket")
+            stream = info["return_value"]
+            # httpx has one read timeout for a whole response, and each ping restarts it.
+            stream.read = partial(self._read, stream.read)
+            self._socket = stream.get_extra_info("socket")
             if self._cancel.is_set():
                 self._disconnect()
+
+    def _read(
+        self, read: Callable[[int, float], bytes], max_bytes: int, timeout: object = None
+    ) -> bytes:
+        if (timeout_s := self._read_timeout_s()) <= 0:
+            raise httpx2.ReadTimeout("the reply made no progress")
+        return read(max_bytes, timeout_s)
 
     def _disconnect(self) -> None:
         with suppress(OSError):

@@ -1,7 +1,7 @@
 """Building and reading a conversation: a system message, then user and assistant messages."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -18,9 +18,24 @@ def text_message(role: Any, text: str) -> Message:
     return Message(role, [{"type": "text", "text": text}])
 
 
+def with_tools(system: Message, tools: Sequence[Mapping[str, Any]]) -> Message:
+    """Pin the tools in the system message: signed thinking is valid only with the same tools."""
+    return Message("system", [*system.content, {"type": "tools", "tools": tools}])
+
+
+def pinned_tools(messages: Sequence[Message]) -> list[dict[str, Any]] | None:
+    """The conversation's tools. None for one that was stored without them."""
+    return next((b["tools"] for b in messages[0].content if b["type"] == "tools"), None)
+
+
 def result_message(call: ContentBlock, text: str, is_error: bool) -> Message:
     block = {"type": "tool_result", "tool_use_id": call["id"], "content": text or "(no output)"}
     return Message("user", [block | {"is_error": True} if is_error else block])
+
+
+def is_output(block: ContentBlock) -> bool:
+    """Whether a block is neither thinking nor the mark of a change to a fallback model."""
+    return "thinking" not in block["type"] and block["type"] != "fallback"
 
 
 def calls_in(content: Sequence[ContentBlock]) -> list[ContentBlock]:
@@ -65,7 +80,7 @@ def abridged(messages: Sequence[Message], budget: int) -> list[Message]:
     limit = max(budget // max(len(messages), 1), _SHORTEST_EXCERPT)
     kept: list[Message] = []
     for message in reversed(messages):
-        blocks = [block for block in message.content if "thinking" not in block["type"]]
+        blocks = [block for block in message.content if is_output(block)]
         content = map_strings(blocks, lambda text: head_and_tail(text, limit))
         budget -= len(json.dumps(content))
         if budget < 0 and any(later.role == "assistant" for later in kept):

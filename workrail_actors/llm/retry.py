@@ -32,8 +32,10 @@ def call_with_retries(
     attempt: Callable[[], T | Transient], wait: Callable[[str, float], None], clock: Clock
 ) -> T | Outage:
     """Repeat `attempt` while it fails transiently. `wait` gets each error and the delay."""
-    began, failures = clock.monotonic(), count(1)
+    began, failures = None, count(1)
     while isinstance(result := attempt(), Transient):
+        # From the first failure, so that one long reply that breaks off is not an outage.
+        began = began or clock.monotonic()
         delay_s = retry_delay(next(failures), result.retry_after_s, random.random())
         if clock.monotonic() - began + delay_s > GIVE_UP_AFTER_S:
             return Outage(result.message, max(delay_s, RETRY_OUTAGE_AFTER_S))

@@ -14,6 +14,7 @@ from pydantic import BaseModel, SecretStr
 from workrail_actors.agent.prompt import default_soul_file
 from workrail_actors.domain.forges import FORGES
 from workrail_actors.errors import UserError
+from workrail_actors.llm.models import custom_headers, described_models
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.triggers.file import (
@@ -39,6 +40,7 @@ _FIXED_AT_START = (
 _SECRET_VARIABLES = (
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_FOUNDRY_API_KEY",
     "AWS_SECRET_ACCESS_KEY",
     "AWS_SESSION_TOKEN",
     "AWS_BEARER_TOKEN_BEDROCK",
@@ -102,6 +104,7 @@ def load_config(
 ) -> Config:
     """Load everything. `named` is a triggers.yml or its folder. Raises UserError on a bad file."""
     settings = load_settings(environ)
+    described_models(settings)  # a mistake in them is reported now, and not by the first run
     catalog = Catalog(settings)
     paths = search_path(settings, named)
     file = load_triggers(paths[-1], settings, catalog.load) if triggers else TriggerFile(paths[-1])
@@ -143,6 +146,9 @@ def check_reload(old: Config, new: Config) -> None:
 
 def _secret_settings(settings: Settings) -> Iterator[str]:
     yield from map(settings.get, _SECRET_VARIABLES)
+    for name, value in custom_headers(settings).items():
+        if re.search("auth|key|token|secret|password|cookie", name, re.IGNORECASE):
+            yield re.sub(r"^(Bearer|Basic) +", "", value)
     yield from (v for name, v in settings.values.items() if re.fullmatch(r"GIT_\w+_TOKEN", name))
     sources = f"{settings.get('WORKFLOW_GIT_REPOS')} {settings.get('WORKFLOW_GIT_REPO_URL')}"
     for found in _SOURCE_TOKEN.finditer(sources):

@@ -86,7 +86,12 @@ def _full(db: Db, request: Request) -> QueueFull | None:
 
 def request_of(db: Db, run_id: str) -> Request:
     row = db.execute("SELECT body FROM requests WHERE run_id = ?", [run_id]).fetchone()
-    return Request.model_validate(json.loads(row["body"]))
+    body = json.loads(row["body"])
+    # Before `effort` existed, the default of 8192 was stored, which thinking alone can use up.
+    config = body["settings"].get("agentConfig", {})
+    if "effort" not in config and config.get("maxOutputTokens") == 8192:
+        del config["maxOutputTokens"]
+    return Request.model_validate(body)
 
 
 def prunable(db: Db, ended_before: float) -> list[str]:

@@ -25,6 +25,9 @@ class LoopState:
     model: str = ""
     step_began_at: int = 0  # the index of the pending step's first message
     tokens: int = 0  # about how large the next request will be
+    effort: str | None = None  # that of the latest request
+    unsupported: tuple[str, ...] = ()  # optional request fields that this model's API refused
+    cached_at: float = 0  # when the latest request began, if it used the prompt cache
     in_flight: str | None = None  # the tool call that may have begun, and has no result
     reminders: int = 0  # replies in a row that called no tool
     last_call: str = ""  # a digest of the latest tool call and its result
@@ -39,7 +42,28 @@ def loop_state(db: Db, run_id: str) -> LoopState:
     fields = json.loads(row["body"]) if row else {}
     if ending := fields.get("ending"):
         fields["ending"] = Ended(RunState(ending["outcome"]), ending["reason"], ending["detail"])
-    return LoopState(**fields | {"issues": tuple(fields.get("issues", ()))})
+    tuples = {name: tuple(fields.get(name, ())) for name in ("issues", "unsupported")}
+    return LoopState(**fields | tuples)
+
+
+def cache_times(db: Db) -> dict[str, float]:
+    """`cached_at` of each run that is working, or is parked for children that are not parked.
+
+    A run that waits for a person, even through a child, is left out.
+    """
+    query = """
+        SELECT id, json_extract(body, '$.cached_at') AS at
+        FROM runs CROSS JOIN bookmarks ON run_id = id
+        WHERE state IN ('running', 'parked') AND at > 0 AND (
+            state = 'running' OR reason = 'children' AND NOT EXISTS (
+                WITH RECURSIVE family (id, state, reason) AS (
+                    SELECT runs.id, runs.state, runs.reason UNION ALL
+                    SELECT c.id, c.state, c.reason FROM runs c JOIN family f ON c.parent_id = f.id
+                )
+                SELECT 1 FROM family WHERE family.state = 'parked' AND family.reason != 'children'
+            )
+        )"""
+    return {row["id"]: row["at"] for row in db.execute(query)}
 
 
 def save_loop_state(db: Db, run_id: str, state: LoopState) -> None:

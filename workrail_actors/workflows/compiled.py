@@ -12,7 +12,7 @@ from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.contracts import LOOP_CONTROL
 from workrail_actors.workflows.criteria import walk
 from workrail_actors.workflows.prompts import TOKEN
-from workrail_actors.workflows.shapes import ModelTier
+from workrail_actors.workflows.shapes import Effort, ModelTier
 
 
 class _Compiled(BaseModel):
@@ -32,6 +32,7 @@ class Step(_Compiled):
     agent_role: str | None = None
     guidance: tuple[str, ...] = ()
     model_tier: ModelTier | None = None
+    effort: Effort | None = None
     gate: definition.Gate | None = None
     notes_optional: bool = False
     contract: definition.OutputContract | None = None

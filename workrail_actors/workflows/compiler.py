@@ -146,6 +146,8 @@ class _Expansion:
             functions=written.function_definitions,
             verify_command=verification and verification.command,
         )
+        if written.effort:  # set only if given, so that other workflows keep their hash
+            step = step.model_copy(update={"effort": written.effort})
         yield step
         if verification and verification.command and not verification.prompt:
             yield _generated(step, "verification", "Verify", asks_to_run=verification.command)

@@ -366,6 +366,9 @@ class StandardStep(_AnyStep):
         (), description="Calls to check against their parameters. Nothing executes."
     )
     model_tier: Tier | None = None
+    effort: shapes.Effort | None = Field(
+        None, description="How hard the model works on this step, in unattended runs."
+    )
     ask_for_files: Flag = Field(False, description="Has no effect.")
     has_validation: Flag = Field(False, description="Has no effect.")
 

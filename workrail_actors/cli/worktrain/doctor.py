@@ -23,8 +23,22 @@ from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.git import Git
 from workrail_actors.http import HttpError
-from workrail_actors.llm.models import choose_model, require_credentials
-from workrail_actors.llm.replies import CredentialsRejected, Invalid, ReplyAssembler, Transient
+from workrail_actors.llm.models import (
+    BASE_URL_SETTINGS,
+    choose_model,
+    configured_providers,
+    described_models,
+    model_of_tier,
+    provider_of,
+    require_credentials,
+)
+from workrail_actors.llm.replies import (
+    CredentialsRejected,
+    Reply,
+    ReplyAssembler,
+    SpendLimit,
+    Transient,
+)
 from workrail_actors.lock import holder
 from workrail_actors.masking import Masker
 from workrail_actors.repositories.remotes import RunRepository
@@ -51,8 +65,8 @@ _Check = Callable[[Config], Iterator[tuple[Level, str]]]
 def doctor(tries_checks: bool, config_path: Path | None, as_json: bool) -> None:
     """Check the configuration, and give a fix for each failure.
 
-    It signs in to each trigger's forge, and makes one model call of a few tokens. The exit status
-    is 1 if anything failed.
+    It signs in to each trigger's forge, and calls each configured model for a few tokens. The exit
+    status is 1 if anything failed.
     """
     marks = {"ok": ("✓ ", "green"), "warning": ("! ", "yellow"), "failed": ("✗ ", "red")}
     screen, diagnoses = Screen(), []
@@ -146,27 +160,42 @@ def _workflows(config: Config) -> Iterator[tuple[Level, str]]:
 
 
 def _model(config: Config) -> Iterator[tuple[Level, str]]:
-    require_credentials(config.settings)
-    from workrail_actors.llm.client import ModelClient  # the SDK takes a second to import
-
+    settings = config.settings
+    require_credentials(settings)
     agents = [trigger.agent_config for trigger in config.triggers.values()] or [AgentConfig()]
+    models = [*(choose_model(settings, agent) for agent in agents), *described_models(settings)]
+    for provider in configured_providers(settings):
+        if provider not in map(provider_of, models):
+            models.append(model_of_tier(settings, "mid", provider))
+    for model in dict.fromkeys(models):
+        yield from _try_model(settings, model)
+
+
+def _try_model(settings: Settings, model: str) -> Iterator[tuple[Level, str]]:
+    from workrail_actors.llm.client import ModelClient  # the SDK takes a second to import
+    from workrail_actors.llm.model_info import model_info
+
     greeting = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
-    body = {"max_tokens": 1, "messages": [greeting]}
-    dotenv = short_path(config.settings.home / ".env")
-    for model in dict.fromkeys(choose_model(config.settings, agent) for agent in agents):
-        with closing(ModelClient(config.settings, Cancel(), MODEL_TIMEOUT_S)) as client:
-            answer = client.call(model, body, ReplyAssembler(), MODEL_TIMEOUT_S)
-        match answer:
-            case CredentialsRejected(message):
-                fix = f"Check the key, in the environment or in {dotenv}, and the account's credit."
-            case Transient(message):
-                fix = "Check the network, HTTPS_PROXY and ANTHROPIC_BASE_URL, or try again."
-            case Invalid(message):
-                fix = "Check the trigger's agentConfig.model."
-            case _:
-                yield "ok", f"{model} answers."
-                continue
-        yield "failed", f"{model}: {message.rstrip('.')}. {fix}"
+    body, assembler = {"max_tokens": 1, "messages": [greeting]}, ReplyAssembler()
+    with closing(ModelClient(settings, Cancel(), MODEL_TIMEOUT_S)) as client:
+        answer = client.call(model, body, assembler, MODEL_TIMEOUT_S)
+    if not isinstance(answer, Reply):
+        dotenv, address = short_path(settings.home / ".env"), BASE_URL_SETTINGS[provider_of(model)]
+        fix = {
+            CredentialsRejected: (
+                f"Check the key, in the environment or in {dotenv}, and the account's credit."
+            ),
+            SpendLimit: "Raise the account's spend limit.",
+            Transient: f"Check the network, HTTPS_PROXY and {address}, or try again.",
+        }.get(type(answer), "Check the trigger's agentConfig.model, and `models` in config.json.")
+        yield "failed", f"{model}: {answer.message.rstrip('.')}. {fix}"
+        return
+    yield "ok", f"{model} answers."
+    if assembler.bill(body).estimated:
+        yield "warning", f"{model} reports no token usage, so its cost will be estimated."
+    if not model_info(settings, model).priced:
+        fix = f"Give its prices and limits under `models` in {short_path(settings.config_file)}."
+        yield "warning", f"{model} has no known price, so the highest is assumed. {fix}"
 
 
 def _git(config: Config) -> Iterator[tuple[Level, str]]:

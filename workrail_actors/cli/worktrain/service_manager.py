@@ -45,7 +45,15 @@ OOMPolicy=continue
 WantedBy=default.target
 """
 # Variables that change what the daemon does, other than those that triggers.yml names.
-_SETTINGS = ("ANTHROPIC_", "AWS_", "WORKFLOW_", "WORKRAIL_", "WORKTRAIN_")
+_SETTINGS = (
+    "ANTHROPIC_",
+    "AWS_",
+    "CLOUD_ML_",
+    "GOOGLE_APPLICATION_",
+    "WORKFLOW_",
+    "WORKRAIL_",
+    "WORKTRAIN_",
+)
 _NETWORK = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
 
 

@@ -1,0 +1,106 @@
+"""What is known of a model: its prices, its context window and its longest reply."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import genai_prices
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ModelInfo as ListedModel
+from genai_prices.types import ModelPrice, TieredPrices
+
+from workrail_actors.domain.run_settings import BEDROCK, VERTEX
+from workrail_actors.llm.models import described_models
+from workrail_actors.settings import Settings
+from workrail_actors.store.usage_totals import Usage
+
+# Many models accept more, but turns of that size are expensive.
+LARGEST_CONTEXT = 160_000
+# Nearly every model can write this much.
+SAFE_OUTPUT = 8192
+# The first pattern that matches a model's id gives its longest reply.
+_OUTPUT_LIMITS = (
+    (r"claude-(2|v1|3-(haiku|sonnet|opus))", 4096),
+    (r"claude-3-5", SAFE_OUTPUT),
+    (r"claude-opus-4(-[01]\b|[-@]20|$)", 32_000),
+    (r"claude", 64_000),
+)
+_PRICE_LISTS = {BEDROCK: "aws", VERTEX: "google"}
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    """A model's prices and limits."""
+
+    prices: ModelPrice
+    priced: bool  # if not, it has the highest known prices, so that the caps still work
+    window: int
+    max_output: int
+    context_limit: int  # a conversation is compacted at this many tokens
+    output_token_usd: float
+
+    def cost_usd(self, usage: Usage) -> float:
+        return _cost_usd(self.prices, usage)
+
+
+def model_info(settings: Settings, model: str) -> ModelInfo:
+    """Look up `provider/model-id`: in config.json's `models`, then in the public price lists."""
+    described, listed = described_models(settings).get(model), _find_listed(model)
+    if described and (given := described.prices):
+        read, write = (
+            given.input if p is None else p for p in (given.cache_read, given.cache_write)
+        )
+        prices = ModelPrice(
+            input_mtok=Decimal(str(given.input)),
+            output_mtok=Decimal(str(given.output)),
+            cache_read_mtok=Decimal(str(read)),
+            cache_write_mtok=Decimal(str(write)),
+        )
+    else:
+        prices = (listed or _MOST_EXPENSIVE).get_prices(datetime.now(UTC))
+    window = (
+        (described and described.context_window) or (listed and listed.context_window) or 200_000
+    )
+    usual = next((n for name, n in _OUTPUT_LIMITS if re.search(name, model.lower())), SAFE_OUTPUT)
+    # Past a price tier's start, all of a request's tokens cost more.
+    tiers = prices.input_mtok.tiers if isinstance(prices.input_mtok, TieredPrices) else []
+    ceiling = min([window, *(tier.start for tier in tiers)])
+    return ModelInfo(
+        prices,
+        priced=bool(listed or (described and described.prices)),
+        window=window,
+        max_output=(described and described.max_output_tokens) or min(usual, window // 3),
+        context_limit=min(LARGEST_CONTEXT, ceiling * 4 // 5),
+        output_token_usd=_cost_usd(prices, Usage(output_tokens=1)),
+    )
+
+
+def _find_listed(model: str) -> ListedModel | None:
+    provider, _, name = model.partition("/")
+    for price_list in _PRICE_LISTS.get(provider, "anthropic"), "anthropic":
+        try:
+            return get_snapshot().find_provider_model(name, None, price_list, None)[1]
+        except LookupError:
+            continue
+    return None
+
+
+def _cost_usd(prices: ModelPrice, usage: Usage) -> float:
+    counted = genai_prices.Usage(
+        input_tokens=usage.total - usage.output_tokens,  # includes cached tokens
+        cache_read_tokens=usage.cache_read_tokens,
+        cache_write_tokens=usage.cache_write_tokens,
+        output_tokens=usage.output_tokens,
+    )
+    return float(prices.calc_price(counted)["total_price"])
+
+
+def _most_expensive_model() -> ListedModel:
+    anthropic = next(p for p in get_snapshot().providers if p.id == "anthropic")
+    now, sample = datetime.now(UTC), Usage(1000, 1000)
+    return max(anthropic.models, key=lambda model: _cost_usd(model.get_prices(now), sample))
+
+
+# Computed on import, which the daemon does while idle, so no turn waits for the prices to load.
+_MOST_EXPENSIVE = _most_expensive_model()

@@ -1,0 +1,34 @@
+"""The optional parts of a request, which not every provider, gateway or model accepts."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+FALLBACK_BETA = "server-side-fallback-2026-07-01"
+# Each optional field, and the words by which an error names it.
+_NAMED_BY = {
+    "eager_input_streaming": ("eager_input_streaming",),
+    "output_config": ("output_config", "effort"),
+    "fallbacks": ("fallbacks:", "'fallbacks'", '"fallbacks"', "`fallbacks`", FALLBACK_BETA),
+}
+
+
+def with_options(
+    body: Mapping[str, Any], effort: str | None, *, fallback: bool, unsupported: Collection[str]
+) -> dict[str, Any]:
+    """Add the optional fields to a request, except those that the API has refused."""
+    full = dict(body)
+    if "eager_input_streaming" not in unsupported:
+        # Or the API holds back each argument until it is complete, which can take minutes.
+        full["tools"] = [{**tool, "eager_input_streaming": True} for tool in body["tools"]]
+    if effort and "output_config" not in unsupported:
+        full["output_config"] = {"effort": effort}
+    if fallback and "fallbacks" not in unsupported:
+        full["fallbacks"] = "default"
+    return full
+
+
+def refused_option(body: Mapping[str, Any], error: str) -> str | None:
+    """The optional field of this request that the API's error complains of, if any."""
+    sent = {*body, *body["tools"][0]}
+    named = (field for field, words in _NAMED_BY.items() if any(word in error for word in words))
+    return next((field for field in named if field in sent), None)
