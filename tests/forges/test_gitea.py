@@ -1,9 +1,11 @@
 """Where the real Gitea differs from the other forges."""
 
+import time
+
 import pytest
 
 from tests.support.connections import connect
-from tests.support.forge import MAINTAINER, OPERATOR, STRANGER
+from tests.support.forge import MAINTAINER, OPERATOR, STRANGER, Answer
 from tests.support.gitea_server import ADMIN
 from tests.support.waiting import eventually
 from workrail_actors.domain.items import Person
@@ -80,6 +82,22 @@ def test_a_pull_request_that_a_reader_pushes_without_a_fork_counts_as_one(gitea,
     assert (listed.author.login, listed.head.fork) == (STRANGER, True)
     assert reader().item("pull", listed.number).head.fork
     assert writer().pulls_from("work") == writer().pulls_from(listed.head.branch) == []
+
+
+def test_a_push_to_a_fork_that_gitea_is_still_working_on_is_not_trusted(gitea, reader):
+    pull = gitea.propose(NEW, by=STRANGER, fork=True)
+    ref, timeline = f"/git/refs/pull/{pull.number}/head", f"/issues/{pull.number}/timeline"
+    before = {path: Answer(200, gitea.api("GET", path)) for path in (ref, timeline)}
+    pushed, relay = gitea.amend(pull, {"more": "more\n"}, by=STRANGER), gitea.relay()
+
+    relay.fail("GET", ref, before[ref], times=2)
+    assert reader().item("pull", pull.number).head.sha == pull.head
+    assert reader().open_items("pull")[0].head.sha == pull.head
+
+    relay.fail("GET", timeline, before[timeline])
+    item = reader().item("pull", pull.number)
+    assert item.head.sha == pushed
+    assert reader().head_since(item) > time.time()
 
 
 def test_a_deleted_account_is_nobody(gitea, reader):

@@ -14,7 +14,7 @@ from workrail_actors.domain import items
 from workrail_actors.forges.api import ForgeApi, iso, parse_time, parsing_response, repository_id
 from workrail_actors.forges.base import ForgeReader, ForgeWriter, InlineComment, PullRequest, Right
 from workrail_actors.forges.markers import marked_run
-from workrail_actors.http import HttpRefused
+from workrail_actors.http import Gone, HttpRefused
 
 _FOLDERS = {"issue": "issues", "pull": "pulls"}
 _PAGE_SIZE = 50  # the most that a server with default settings gives
@@ -53,11 +53,21 @@ class GiteaReader(ForgeReader):
             if kind == "pull" and since is not None and parse_time(json["updated_at"]) < since:
                 return
             if item := _item(kind, json):
-                yield item
+                yield self._with_fetchable_head(item)
 
     @parsing_response()
     def item(self, kind: items.ItemKind, number: int) -> items.Item | None:
-        return _item(kind, self._api.get(f"{self._path}/{_FOLDERS[kind]}/{number}"))
+        item = _item(kind, self._api.get(f"{self._path}/{_FOLDERS[kind]}/{number}"))
+        return item and self._with_fetchable_head(item)
+
+    def _with_fetchable_head(self, item: items.Item) -> items.Item:
+        """A fork's push shows at once, but can be fetched only after a background job has run."""
+        if item.open and item.head and item.head.fork:
+            with suppress(Gone):
+                ref = self._api.get(f"{self._path}/git/refs/pull/{item.number}/head")[0]
+                head = item.head.model_copy(update={"sha": ref["object"]["sha"]})
+                return replace(item, head=head)
+        return item
 
     def _can_write(self, person: items.Person) -> bool:
         """No one endpoint says: `permission` is only for administrators, and ignores most teams."""
