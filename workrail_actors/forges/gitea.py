@@ -345,9 +345,8 @@ class GiteaWriter(ForgeWriter):
 
         A new review would publish everything in the account's pending one.
         """
-        account = items.Person(self._login or self.connection.login or "")
         for review in reviews:
-            if review["state"] == "PENDING" and _has_user([review["user"]], account):
+            if review["state"] == "PENDING" and self._is_by_token(review):
                 path = f"{pull}/reviews/{review['id']}"
                 comments = self._api.get(f"{path}/comments") or ()
                 if review["body"] or not all(marked_run(one["body"]) for one in comments):
