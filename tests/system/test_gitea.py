@@ -166,6 +166,24 @@ def test_a_protected_branch_fails_the_delivery_and_a_retry_delivers_it(shop, git
     assert len(gitea.pulls) == 1
 
 
+def test_merging_closes_the_runs_issue_and_the_agents_words_change_no_other(shop, gitea):
+    closed, other = gitea.open_issue("Old"), gitea.open_issue("Other")
+    gitea.update(closed, open=False)
+    shop.on_issues()
+    shop.start("issues")
+    words = f"Reopens #{closed.number}. Fixes #{other.number}."
+    issue, run_id = shop.label(FIX, hand_off(prBody=words, commitSubject=words))
+    shop.settled(run_id)
+
+    def state(item):
+        return gitea.api("GET", f"/issues/{item.number}")["state"]
+
+    gitea.merge(gitea.pulls[0])
+
+    eventually(lambda: state(issue) == "closed")
+    assert (state(closed), state(other)) == ("closed", "open")
+
+
 def test_a_change_to_giteas_workflows_waits_for_approval(shop, gitea, site):
     shop.on_issues()
     shop.start("issues")

@@ -25,7 +25,8 @@ _COMMENT = re.compile(r"<!--.*?-->", re.DOTALL)
 # Left open, each of these would swallow what the host adds.
 _RAW_HTML = re.compile(r"<(?=[!?]|(?:script|pre|style|textarea)\b)", re.I)
 _CLOSING = re.compile(
-    r"""(?<![a-z])(?:(?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implement(?:s|ed|ing)?)
+    r"""(?<![a-z])(?:(?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implement(?:s|ed|ing)?
+          |reopen(?:s|ed)?)  # Gitea's
         (?![a-z])[\s:*_`]+(?:issues?\s+)?
         (?=\#(\d+)[.:]?$|\#(\d+)[.:]\s  # alone: GitLab closes every issue of a list
           |[\[<(\\]{0,3}(?:&\#|[\w./-]{0,200}\#\d|gh-\d|issue:|https?://\S{1,300}/\d))""",
