@@ -22,6 +22,7 @@ from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.mirror import collect_garbage, mirrors_folder
 from workrail_actors.workspace.locks import lock_for
+from workrail_actors.workspace.sandbox.kept import end_sandboxes
 
 PRUNE_EVERY_S = 3600
 _RECHECK_S = 1
@@ -60,6 +61,7 @@ class Janitor(SupervisedActor[Wake]):
         live = {actor.name for actor in service.tree.actors()}
         unused = [run_id for run_id in finished if session_name(run_id) not in live]
         for run_id in unused:
+            end_sandboxes(folders[run_id])  # of a run that was killed as it waited for children
             self._free_space(run_id)
             remove_path(folders[run_id])
         return unused == finished

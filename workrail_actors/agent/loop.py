@@ -21,7 +21,7 @@ from workrail_actors.llm.model_info import LARGEST_CONTEXT
 from workrail_actors.llm.models import choose_model, provider_of
 from workrail_actors.llm.replies import INVALID_TOOL_INPUT, Reply, ThinkingRejected, TooLong
 from workrail_actors.store import orders, progress
-from workrail_actors.store.runs import Ended, Parked, Run, RunState
+from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.store.transcripts import Message
 
 MAX_REMINDERS = 3
@@ -42,7 +42,8 @@ class Agent:
         self._config = request.settings.agent_config
         self._journal = journal = Journal(run, ctx)
         self._run_workspace = run_workspace = RunWorkspace(run, request, ctx)
-        cleanup.callback(run_workspace.workspace.close)
+        self._keeps_sandbox = False
+        cleanup.callback(lambda: run_workspace.workspace.close(keep_sandbox=self._keeps_sandbox))
         back_up(run, request, ctx)
         self._caller = ModelCaller(journal, self._config, ctx)
         cleanup.callback(self._caller.close)
@@ -65,9 +66,14 @@ class Agent:
     def turn(self) -> Parked | Ended | None:
         """Take one turn. Returns None while there is more to do. Raises Cancelled."""
         try:
-            return self._turn()
+            outcome = self._turn()
         except SetupFailed as error:
             return Ended(RunState.ERROR, "setup_failed", str(error))
+        if isinstance(outcome, Parked):
+            self._keeps_sandbox = outcome.reason is ParkReason.CHILDREN
+        elif outcome:
+            self._keeps_sandbox = bool(self._journal.run.parent_id)
+        return outcome
 
     def _turn(self) -> Parked | Ended | None:
         journal = self._journal

@@ -60,6 +60,8 @@ class RunWorkspace:
                 protected=(*ctx.protected, settings.soul_file or default_soul_file(ctx.settings)),
                 clone=clone.spec if clone else None,
                 checkout=checkout.top if checkout else None,
+                env=settings.env,
+                services=settings.services,
             )
             if not (clone or folder.is_dir()):
                 raise UserError(f"The workspace {folder} is gone. Restore it, and retry.")

@@ -32,7 +32,6 @@ from workrail_actors.workspace.tools.base import Tool, ToolFailure, ToolResult, 
 from workrail_actors.workspace.tools.toolbox import WORKSPACE_TOOLS
 from workrail_actors.workspace.workspace import Workspace
 
-COMMAND_TIMEOUT_S = 300
 _CALLED_SUMMARY_LENGTH = 80
 _RESTORED = (
     "Not run. The workspace was removed, and the host has made it again from the last checkpoint. "
@@ -219,7 +218,7 @@ class ToolDispatcher:
         call = partial(self._workspace.call_tool, tool.name, arguments)
         if tool.time_limit == "stall":
             return call(timeout_s=self._request.settings.agent_config.stall_timeout_seconds)
-        limit_s = min(COMMAND_TIMEOUT_S, max(round(self._caller.seconds_left()), 1))
+        limit_s = max(round(self._caller.seconds_left()), 1)
         with self._ctx.waiting():
             return call(timeout_s=limit_s)
 

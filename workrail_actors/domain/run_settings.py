@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    Field,
     PlainSerializer,
     ValidationInfo,
     model_validator,
@@ -70,6 +71,43 @@ class SandboxOptions(fields.ConfigBlock):
                 raise ValueError("write `off`, or a block with keys such as network, read and env")
 
 
+def _service_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", name):
+        raise ValueError("names the service's log file. Use up to 64 letters, digits, - and _")
+    return name
+
+
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("must not hold a NUL character")
+    return text
+
+
+def _settable(name: str) -> str:
+    if name in ("HOME", "TMPDIR"):
+        raise ValueError(f"{name} is the run's own folder, and cannot be set. Remove it")
+    return _variable(name)
+
+
+ShellText = Annotated[fields.YamlText, AfterValidator(_without_nul)]
+
+
+class Service(fields.ConfigBlock):
+    """An entry of `services:`: a server that runs in the sandbox for a run's commands to use."""
+
+    name: Annotated[fields.YamlText, AfterValidator(_service_name)]
+    command: ShellText
+    ready: ShellText = "true"
+    ready_seconds: fields.Amount = 60
+
+
+def _distinct(services: tuple[Service, ...]) -> tuple[Service, ...]:
+    names = [service.name for service in services]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f"two services are named {repeated[0]}. Rename one")
+    return services
+
+
 def known_provider(name: str) -> str:
     """Return a model's name if it is `provider/model-id`. Raises ValueError."""
     provider, _, model_id = name.partition("/")
@@ -128,5 +166,7 @@ class RunSettings(DeliverySettings):
     agent_config: AgentConfig = AgentConfig()
     setup: fields.CommandList = ()
     checks: fields.CommandList = ()
+    services: Annotated[tuple[Service, ...], AfterValidator(_distinct)] = ()
+    env: dict[Annotated[str, AfterValidator(_settable)], ShellText] = Field(default_factory=dict)
     sandbox: SandboxOptions = SandboxOptions()
     confirmations: Literal["pass", "ask"] = "pass"

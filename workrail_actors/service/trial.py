@@ -26,6 +26,7 @@ from workrail_actors.workspace.git.clone import CloneSpec, RunClone
 from workrail_actors.workspace.git.mirror import Mirror, release
 from workrail_actors.workspace.git.upstream import Upstream
 from workrail_actors.workspace.sandbox.commands import Finished
+from workrail_actors.workspace.sandbox.kept import end_sandboxes
 from workrail_actors.workspace.workspace import Workspace, WorkspaceSpec
 
 CommandSource = Literal["setup", "checks"]
@@ -59,7 +60,14 @@ def trial_key(trigger: Trigger, settings: Settings, masker: Masker) -> Hashable:
         repository = RunRepository(trigger, settings, masker, Cancel())
         address = repository.origin_url or files or repository.mirror(trigger).path
         files = address, trigger.base_branch
-    return files, trigger.setup, trigger.checks, trigger.sandbox
+    return (
+        files,
+        trigger.setup,
+        trigger.checks,
+        trigger.sandbox,
+        *trigger.env.items(),
+        trigger.services,
+    )
 
 
 @contextmanager
@@ -82,7 +90,17 @@ def open_trial(trigger: Trigger, config: Config, masker: Masker) -> Iterator[Tri
             cleanup.callback(release, repository.git, clone.source, _NAME)
             RunClone(clone, repository.git).record.create(clone.base)
         protected = (*config.protected, trigger.soul_file or default_soul_file(settings))
-        spec = WorkspaceSpec(folder, root / "scratch", trigger.sandbox, protected, clone, checkout)
+        spec = WorkspaceSpec(
+            folder,
+            root / "scratch",
+            trigger.sandbox,
+            protected,
+            clone,
+            checkout,
+            trigger.env,
+            trigger.services,
+        )
+        cleanup.callback(end_sandboxes, spec.scratch)
         workspace = Workspace(spec, backend, settings, masker, Cancel())
         if not clone:
             yield Trial(workspace, f"a copy of {in_place}")

@@ -5,12 +5,12 @@ Its arguments and results are plain data. It knows nothing of the store, the for
 
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.domain.run_settings import SandboxOptions
+from workrail_actors.domain.run_settings import SandboxOptions, Service
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git
 from workrail_actors.masking import Masker
@@ -45,6 +45,8 @@ class WorkspaceSpec:
     protected: tuple[Path, ...]  # files that configure runs, which no run may change
     clone: CloneSpec | None = None  # None for a run that works in place
     checkout: Path | None = None  # the user's, which a run with a clone must not see
+    env: Mapping[str, str] = field(default_factory=dict)
+    services: tuple[Service, ...] = ()
 
 
 class Workspace:
@@ -74,6 +76,8 @@ class Workspace:
             masker=masker,
             protected=spec.protected,
             clone=access,
+            env=spec.env,
+            services=spec.services,
         )
         self._toolbox = Toolbox(self._sandbox)
         self.path = self._sandbox.workspace
@@ -97,6 +101,7 @@ class Workspace:
         """Make the clone anew at `commit`. Returns whether unsaved work was lost."""
         assert self._clone
         with self._lock.held(self._cancel):
+            self._sandbox.close()
             lost = self._clone.has_unsaved_work
             # Setup has the network and may have secrets, so it gets nothing that the agent wrote.
             Scratch.open(self._spec.scratch, self.path).clear()
@@ -122,7 +127,9 @@ class Workspace:
             self._lock.held(self._cancel) if clone else self._lock.shared(self._cancel),
             clone.recording_leftovers() if clone and clone.spec.branch else nullcontext(),
         ):
-            return self._sandbox.run(command, timeout_s=timeout_s, cancel=self._cancel, setup=setup)
+            return self._sandbox.run(
+                command, timeout_s=timeout_s, cancel=self._cancel, setup=setup, check=not setup
+            )
 
     def put_material(self, name: str, text: str) -> Path:
         """Save text in a file that the agent can read and cannot change."""
@@ -143,8 +150,12 @@ class Workspace:
         with self._lock.held(self._cancel):
             return make_candidate(self._clone, rules, self._masker)
 
-    def close(self) -> None:
-        """Save a checkpoint, and leave nothing in the folder that the user's git would run."""
+    def close(self, *, keep_sandbox: bool = False) -> None:
+        """Save a checkpoint, and leave nothing in the folder that the user's git would run.
+
+        With `keep_sandbox`, jobs and services are paused for the parent or child that works next.
+        """
+        self._sandbox.leave(keep=keep_sandbox)
         if not self._clone:
             self._sandbox.disarm()
             return

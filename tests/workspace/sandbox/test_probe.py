@@ -28,7 +28,7 @@ def test_sandlock_steps_in_when_bubblewrap_does_not_work(tmp_path):
 
 
 def test_a_sandbox_that_confines_nothing_fails_the_probe(tmp_path):
-    script = 'while [ "$1" != --chdir ]; do shift; done; cd "$2"; shift 3; exec "$@"'
+    script = 'while [ "$1" != --chdir ]; do shift; done; cd "$2"; shift 4; exec bash "$@"'
     with pytest.raises(NoSandbox, match="not kept within its bounds"):
         find(tmp_path, PATH=with_bwrap(tmp_path, script), WORKRAIL_SANDBOX="bwrap")
 

@@ -16,6 +16,7 @@ from workrail_actors.workspace.git.git_folder import config_of, write_git_folder
 from workrail_actors.workspace.git.mirror import Source
 from workrail_actors.workspace.git.record import RunRecord
 from workrail_actors.workspace.git.snapshot import TrackedFolder
+from workrail_actors.workspace.sandbox.kept import jobs_paused
 
 # Files in the record, beside git's own.
 _READY = "ready"  # exists once setup has run and the agent's files are in place
@@ -129,11 +130,13 @@ class RunClone:
     @contextmanager
     def recording_leftovers(self) -> Iterator[None]:
         """Wrap a command of the host's: what it writes is not the agent's work."""
-        agents = self._agents_changes().keys()
+        with jobs_paused(self.spec.folder):
+            agents = self._agents_changes().keys()
         try:
             yield
         finally:
-            with suppress(UserError):  # the command removed the folder
+            # UserError means that the command removed the folder.
+            with suppress(UserError), jobs_paused(self.spec.folder):
                 self.set_leftovers(self._all_changes().keys() - agents)
 
     def set_leftovers(self, paths: Collection[str]) -> None:
@@ -145,6 +148,10 @@ class RunClone:
         It also lacks nested repositories and edits in submodules. With `strict`, those raise
         UserError.
         """
+        with jobs_paused(self.spec.folder):
+            return self._snapshot(wanted, strict)
+
+    def _snapshot(self, wanted: Collection[str], strict: bool) -> str:
         for name in _LEFTOVERS, _SETUP_CONTENT:
             if wanted and (leftovers := self._load(name, {})):
                 self._save(name, {p: v for p, v in leftovers.items() if p not in wanted})

@@ -2,5 +2,6 @@
 
 `commands.Sandbox` is the entry point. `policy` turns a trigger's settings into `bounds`, a table of
 path rules. A backend (`bwrap`, `sandlock` or `seatbelt`, chosen by `probe`) enforces the table on
-commands, and `files` enforces it on the daemon's own file access.
+commands, and `files` enforces it on the daemon's own file access. `kept` holds a run's
+sandbox between commands, and `shell` sends commands into it.
 """

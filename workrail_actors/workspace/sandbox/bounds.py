@@ -36,15 +36,26 @@ class Bounds:
     """Everything that a run may reach: path rules, and whether it has the network."""
 
     def __init__(
-        self, rules: Iterable[PathRule], *, network: bool = False, aliases: Iterable[Path] = ()
+        self,
+        rules: Iterable[PathRule],
+        *,
+        network: bool = False,
+        aliases: Iterable[Path] = (),
+        pipes: Path | None = None,
     ) -> None:
         """`aliases` are the host's symlinks that must also exist inside the sandbox.
+        `pipes` is a read-only folder of named pipes, to which commands may write.
 
         If two rules name the same path, the later one wins. A path with no rule is closed.
         """
         self._rules = {_key(rule.path): rule for rule in (PathRule(ROOT, Access.NONE), *rules)}
         self.network = network
         self.aliases = tuple(aliases)
+        self.pipes = pipes
+
+    def with_pipes(self, folder: Path) -> "Bounds":
+        rules = [*self.rules, PathRule(folder, Access.READ)]
+        return Bounds(rules, network=self.network, aliases=self.aliases, pipes=folder)
 
     @property
     def rules(self) -> list[PathRule]:

@@ -1,14 +1,13 @@
-"""The bubblewrap backend: each command gets its own mount, process and network namespaces."""
+"""The bubblewrap backend: each sandbox has its own mount, process and network namespaces."""
 
 import os
-import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
 from workrail_actors.workspace.sandbox.bounds import ROOT, Access, Bounds, PathRule
-from workrail_actors.workspace.sandbox.launcher import Launch
+from workrail_actors.workspace.sandbox.launcher import NOBODY, Launch
 
 _ISOLATION = (
     "--unshare-all",
@@ -19,10 +18,10 @@ _ISOLATION = (
     "ALL",  # otherwise a command run by root keeps root's capabilities
     "--disable-userns",  # from a namespace of its own, a command could rename a read-only mount
 )
-# This shell is process 1: it reaps orphans, and when it exits the kernel first kills every other
-# process in the sandbox. The `echo` fails if the daemon died before --die-with-parent took effect.
-# The last `exit` stops the shell from replacing itself with the command.
-_INIT = ("/bin/sh", "-c", 'echo >&0 || exit; exec </dev/null; "$@"; exit', "sh")
+# The shell is process 1: it reaps orphans, no command can signal it, and when it exits the kernel
+# kills every other process in the sandbox. It runs from a copy that nobody may read. The kernel
+# lets no command trace such a process or its forks, nor open their memory or descriptors.
+_SHELL_COPY = "/dev/.worktrain/bash"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +34,11 @@ class Bubblewrap:
 
     def launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Launch:
         network = ["--share-net"] if bounds.network else []
-        options = [*_ISOLATION, *network, *_file_system(bounds), "--chdir", str(cwd)]
-        return Launch([self.program, *options, "--", *_INIT, *argv], signal.SIGKILL)
+        user = ["--uid", str(NOBODY), "--gid", str(NOBODY)] if os.geteuid() == 0 else []
+        shell = os.open(argv[0], os.O_RDONLY)
+        copy = ["--perms", "0111", "--ro-bind-data", str(shell), _SHELL_COPY]
+        options = [*_ISOLATION, *network, *user, *_file_system(bounds), *copy, "--chdir", str(cwd)]
+        return Launch([self.program, *options, "--", _SHELL_COPY, *argv[1:]], [shell], mounts=True)
 
 
 def _file_system(bounds: Bounds) -> Iterator[str]:

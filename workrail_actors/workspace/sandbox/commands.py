@@ -4,17 +4,19 @@ import errno
 import fcntl
 import os
 import stat
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.domain.run_settings import SandboxOptions
+from workrail_actors.domain.run_settings import SandboxOptions, Service
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
+from workrail_actors.private_files import remove_path
 from workrail_actors.settings import Settings
 from workrail_actors.text import well_formed
 from workrail_actors.trusted_path import mark_as_written
@@ -23,21 +25,28 @@ from workrail_actors.workspace.sandbox.bounds import Access, Bounds, real
 from workrail_actors.workspace.sandbox.environment import (
     command_environment,
     operator_home,
+    refuse_secret_values,
     refuse_secrets,
 )
 from workrail_actors.workspace.sandbox.files import status_of
-from workrail_actors.workspace.sandbox.launcher import Backend, Launch, run_launcher, under_keeper
-from workrail_actors.workspace.sandbox.output import CommandOutput, Stream
+from workrail_actors.workspace.sandbox.kept import end_sandboxes, kept_sandbox
+from workrail_actors.workspace.sandbox.launcher import Backend, under_keeper
+from workrail_actors.workspace.sandbox.output import CommandOutput, Log, Stream
 from workrail_actors.workspace.sandbox.policy import TMP, CloneAccess, SandboxPolicy
 from workrail_actors.workspace.sandbox.scratch import Scratch
+from workrail_actors.workspace.sandbox.shell import BASH, SHELL_ARGV, Shell, Task
 
 CANNOT_START = 126  # as a shell reports it
-_SHELL = "/bin/bash"
+_JOB_LOGS_KEPT = 32
 # A sweep searches the workspace for new git hooks and config. It follows every command, unless the
 # workspace has more folders than this; then it runs at intervals.
 _SMALL_WORKSPACE = 500
 _SWEEP_INTERVAL_S = 30
 _PLACEHOLDER_ATTEMPTS = 100
+_IN_PLACE = (
+    "This run works in the user's own folder, where nothing may run between commands. "
+    "Only a run with its own clone has services and background jobs."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +59,19 @@ class Finished:
     used_stderr: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A command that runs in the background."""
+
+    group: int  # its process group, as commands see it
+    log: Path
+
+
 class Sandbox:
     """Runs the commands of one run, and knows what that run may reach.
+
+    Commands go into one sandbox, which starts with the first of them. Instances with the same
+    arguments, such as those of a run and its children, share it.
 
     The constructor raises UserError if the settings are unsafe or the backend cannot enforce them.
     """
@@ -67,6 +87,8 @@ class Sandbox:
         masker: Masker,
         protected: Sequence[Path] = (),
         clone: CloneAccess | None = None,
+        env: Mapping[str, str] | None = None,
+        services: Sequence[Service] = (),
     ) -> None:
         if backend is None and not options.off:
             raise ValueError("only `sandbox: off` runs without a backend")
@@ -80,6 +102,10 @@ class Sandbox:
             options, workspace.absolute(), settings, masker, protected, clone
         )
         self._next_sweep = 0.0
+        self._env, self._services = dict(env or {}), tuple(services)
+        if services and not clone:
+            raise UserError(f"The trigger's services cannot start. {_IN_PLACE}")
+        refuse_secret_values(self._env, masker)
         refuse_secrets(options, settings, masker)
         masker.add(settings.get(name) for name in options.setup_env if name not in options.env)
         if self._backend:
@@ -87,6 +113,9 @@ class Sandbox:
         if self._backend and not self._backend.mounts:
             # Such a backend cannot enforce every rule. Let it refuse now, before any model call.
             self._backend.launch(self._bounds(setup=False), [], self.workspace)
+        same = (backend, options, tuple(protected), tuple(self._env.items()), self._services)
+        self._kept = kept_sandbox(self.workspace, scratch, (*same, bool(clone)))
+        self._kept.users.add(self)
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -106,18 +135,65 @@ class Sandbox:
         cancel: Cancel,
         cwd: Path | None = None,
         setup: bool = False,
+        services: bool = True,
+        check: bool = False,
     ) -> Finished:
         """Run a Bash command. If it cannot start, the result has exit code 126 and the reason.
 
-        With `setup`, the command gets the wider bounds of the trigger's setup.
+        With `setup`, it gets a sandbox of its own, with the wider bounds of the trigger's setup.
+        Without `services`, the trigger's services are not started for it.
+        A `check` is a command whose result the host relies on. It runs in a sandbox in which no
+        other kind of command has run, so that none can trace it or write to its output.
         """
+        command, wanted = well_formed(command), self._services if services and not setup else ()
         try:
-            return self._run(well_formed(command), cwd or self.workspace, timeout_s, cancel, setup)
+            cancel.check()
+            bounds = self._bounds(setup=True) if setup else self.bounds
+            cwd = self._checked_folder(bounds, cwd)
+            with ExitStack() as stack:
+                if setup or (check and not wanted):
+                    shell = stack.enter_context(closing(self._start(bounds, setup=setup)))
+                    problem = None
+                else:
+                    shell, problem = stack.enter_context(self._use_kept(wanted, check, cancel))
+                if problem and check:
+                    raise UserError(problem)
+                finished = self._run_in(shell, command, cwd, timeout_s, cancel, bounds)
         except (OSError, ValueError, UserError) as error:
-            too_long = isinstance(error, OSError) and error.errno == errno.E2BIG
-            reason = "It is too long. Write it to a file, and run that." if too_long else error
-            message = self.masker.text(f"The command was not run. {reason}")
-            return Finished(CANNOT_START, message, timed_out=False, used_stderr=True)
+            return self._not_run(error)
+        notes = [] if setup or check else [*self._kept.take_notes(), *filter(None, [problem])]
+        return replace(finished, output=finished.output + "".join(f"\n[{n}]" for n in notes))
+
+    def start_job(self, command: str, *, cancel: Cancel, cwd: Path | None = None) -> Job | Finished:
+        """Start a command in the background, or say why it cannot start."""
+        try:
+            if not self._policy.clone:
+                raise UserError(f"{_IN_PLACE} Start and use a server in one command.")
+            cwd = self._checked_folder(self.bounds, cwd)
+            with self._use_kept(self._services, False, cancel) as (shell, _):
+                log = Log(self._new_job_log(), self.masker)
+                task = self._kept.start_job(shell, well_formed(command), cwd, log)
+        except (OSError, ValueError, UserError) as error:
+            return self._not_run(error)
+        if not task.group:
+            return self._not_run(UserError(task.stopped_because))
+        return Job(task.group, log.path)
+
+    def close(self) -> None:
+        """End everything that runs in the sandbox. The next command starts a new one."""
+        self._kept.users.discard(self)
+        end_sandboxes(self._scratch_root)
+
+    def leave(self, *, keep: bool) -> None:
+        """Stop using the sandbox. The last user ends it, unless it is to `keep` it for the next."""
+        self._kept.users.discard(self)
+        if self._kept.users:
+            return
+        with self._kept.starting.held(Cancel()):
+            if not self._kept.users and keep:
+                self._kept.wait_for_next_user()
+            elif not self._kept.users:
+                self._kept.end()
 
     def disarm(self) -> tuple[Path, ...]:
         """Rename the git hooks and config files that the run created, and return their paths.
@@ -130,7 +206,7 @@ class Sandbox:
     def describe(self) -> str:
         """Describe the bounds for the system prompt, identically for all runs of a trigger."""
         options = self._options
-        lifetime = "What a command starts ends with it, so start and use a server in one command."
+        lifetime = self._describe_lifetime()
         if not self._backend:
             return f"Commands run on the operator's machine with no sandbox. {lifetime}"
         tmp = "/tmp" if self._backend.mounts else "$TMPDIR"
@@ -144,6 +220,15 @@ class Sandbox:
             f"{', '.join(readable)}; all else is closed. The network {network}{git}. {lifetime}"
         )
 
+    def _describe_lifetime(self) -> str:
+        if not self._policy.clone:
+            return "What a command starts ends with it, so start and use a server in one command."
+        text = "What a command starts ends with it, unless you pass `background`."
+        if self._services:
+            names = ", ".join(service.name for service in self._services)
+            text += f" These services run for you, and log to $WORKTRAIN_LOGS/NAME.log: {names}."
+        return text
+
     @cached_property
     def _scratch(self) -> Scratch:
         mark_as_written(self._settings, [self.workspace, *self._options.write])
@@ -154,23 +239,74 @@ class Sandbox:
         mounts = bool(self._backend and self._backend.mounts)
         return self._policy.bounds(self._scratch, env, setup=setup, mounts=mounts)
 
-    def _run(
-        self, command: str, cwd: Path, timeout_s: float, cancel: Cancel, setup: bool
-    ) -> Finished:
-        bounds = self._bounds(setup=True) if setup else self.bounds
+    def _checked_folder(self, bounds: Bounds, cwd: Path | None) -> Path:
         _refuse_swapped_paths(bounds)
-        cwd = _working_folder(bounds, self.workspace / cwd)
+        return _working_folder(bounds, self.workspace / (cwd or ""))
+
+    def _not_run(self, error: Exception) -> Finished:
+        too_long = isinstance(error, OSError) and error.errno == errno.E2BIG
+        reason = "It is too long. Write it to a file, and run that." if too_long else error
+        message = self.masker.text(f"The command was not run. {reason}")
+        return Finished(CANNOT_START, message, timed_out=False, used_stderr=True)
+
+    @contextmanager
+    def _use_kept(
+        self, services: Sequence[Service], check: bool, cancel: Cancel
+    ) -> Iterator[tuple[Shell, str | None]]:
+        """The run's sandbox with its services started, and the reason if one is not ready."""
+        kept = self._kept
+        kept.users.add(self)
+        with kept.commands.held(cancel) if check else kept.commands.shared(cancel):
+            with kept.starting.held(cancel):
+                if check and kept.agent_has_run:
+                    kept.end()
+                shell = kept.shell(self.bounds, partial(self._start, self.bounds, setup=False))
+                kept.agent_has_run |= not check
+                logs = self._scratch.logs
+                problem = kept.start_services(shell, services, logs, self.masker, cancel)
+            yield shell, problem
+
+    def _start(self, bounds: Bounds, *, setup: bool) -> Shell:
+        """Start a sandbox. Whatever has to last exactly as long is entered into `cleanup`."""
+        with ExitStack() as cleanup:
+            pipes = Path(tempfile.mkdtemp(prefix="pipes-", dir=self._scratch.root))
+            cleanup.callback(remove_path, pipes)
+            env = self._environment(bounds, setup=setup)
+            if self._backend and self._backend.mounts:
+                for path in map(real, self._policy.protected):
+                    if bounds.access(path.parent) is Access.WRITE:
+                        cleanup.enter_context(placeholder(path))
+            launch = (
+                self._backend.launch(bounds.with_pipes(pipes), SHELL_ARGV, self.workspace)
+                if self._backend
+                else under_keeper(SHELL_ARGV, self.workspace)
+            )
+            return Shell(launch, pipes=pipes, env=env, cleanup=cleanup.pop_all())
+
+    def _environment(self, bounds: Bounds, *, setup: bool) -> dict[str, str]:
         tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.tmp
-        env = {"HOME": str(self.home), "TMPDIR": str(tmp), "SHELL": _SHELL}
+        env = {"HOME": str(self.home), "TMPDIR": str(tmp), "SHELL": BASH}
         env |= command_environment(self._options, self._settings, self.masker, setup=setup)
-        argv = [_SHELL, "-c", command]
+        if self._backend and os.geteuid() == 0:
+            env |= dict.fromkeys(env.keys() & {"USER", "LOGNAME"}, "nobody")
+        if self._services:
+            env["WORKTRAIN_LOGS"] = str(self._scratch.logs)
+        return env | self._env
+
+    def _run_in(
+        self,
+        shell: Shell,
+        command: str,
+        cwd: Path,
+        timeout_s: float,
+        cancel: Cancel,
+        bounds: Bounds,
+    ) -> Finished:
         output = CommandOutput(self._scratch.output)
         stdout, stderr = Stream(output, self.masker), Stream(output, self.masker)
+        task = Task("command", stdout, stderr)
         try:
-            with self._launch(bounds, argv, cwd) as launch:
-                code = run_launcher(
-                    launch, env, stdout.feed, stderr.feed, timeout_s=timeout_s, cancel=cancel
-                )
+            in_time = shell.run(task, command, cwd, timeout_s, cancel)
         finally:
             stdout.close()
             stderr.close()
@@ -181,20 +317,19 @@ class Sandbox:
         if set_aside:
             names = self.masker.text(well_formed(", ".join(map(str, set_aside))))[:500]
             text += f"\n[Renamed, as git outside the sandbox could run what they hold: {names}]"
-        return Finished(code, text, timed_out=code is None, used_stderr=stderr.used)
+        if in_time and task.stopped_because:
+            text += f"\n[The command was ended. {task.stopped_because}]"
+        return Finished(task.exit_code if in_time else None, text, not in_time, stderr.used)
 
-    @contextmanager
-    def _launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Iterator[Launch]:
-        with ExitStack() as placeholders:
-            if self._backend and self._backend.mounts:
-                for path in map(real, self._policy.protected):
-                    if bounds.access(path.parent) is Access.WRITE:
-                        placeholders.enter_context(placeholder(path))
-            yield (
-                self._backend.launch(bounds, argv, cwd)
-                if self._backend
-                else under_keeper(argv, cwd)
-            )
+    def _new_job_log(self) -> Path:
+        logs = self._scratch.logs
+        with suppress(FileNotFoundError):  # a child run may be deleting the same files
+            files = sorted(logs.glob("job.*"), key=lambda path: -path.stat().st_mtime_ns)
+            for old in files[_JOB_LOGS_KEPT:]:
+                old.unlink()
+        fd, name = tempfile.mkstemp(prefix="job.", suffix=".log", dir=logs)
+        os.close(fd)
+        return Path(name)
 
     def _sweep(self, bounds: Bounds) -> tuple[Path, ...]:
         """Disarm git files in the writable folders, and schedule the next automatic sweep."""

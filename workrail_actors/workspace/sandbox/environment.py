@@ -1,6 +1,7 @@
 """Which environment variables a run's commands get from the daemon."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from workrail_actors.domain.run_settings import SandboxOptions
@@ -67,6 +68,16 @@ def refuse_secrets(options: SandboxOptions, settings: Settings, masker: Masker) 
                     "and commands never get those. Remove it. A private index's own token "
                     "belongs in sandbox.setupEnv."
                 )
+
+
+def refuse_secret_values(env: Mapping[str, str], masker: Masker) -> None:
+    """Raise UserError if a value of the trigger's `env` holds a secret."""
+    for name, value in env.items():
+        if masker.text(value) != value:
+            raise UserError(
+                f"env.{name} holds one of the daemon's secrets, and commands never get those. "
+                "Give it another value."
+            )
 
 
 def command_environment(

@@ -1,8 +1,8 @@
-"""A script that runs one command and then kills every process that the command started.
+"""A script that runs a sandbox's shell, and then kills every process that was started in it.
 
-It is used where there is no PID namespace to do that. It starts once for each command, so it
-imports little. It also stops the command when its standard input closes, which happens whenever the
-daemon dies, even by `kill -9`.
+It is used where there is no PID namespace to do that, and imports little to stay small. It also
+stops when the socket that is its standard output closes, which happens whenever the daemon dies,
+even by `kill -9`.
 """
 
 import os
@@ -30,7 +30,6 @@ def main(cwd: str, argv: list[str]) -> int:
         argv[0],
         argv,
         os.environ,
-        file_actions=[(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)],
         setpgroup=0,
         setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these
     )
@@ -40,11 +39,13 @@ def main(cwd: str, argv: list[str]) -> int:
         _kill(-command)
         if sys.platform == "linux":
             _kill_orphans()
+        else:
+            _kill_session()
 
 
 def _wait(command: int, wakeup_read: int) -> int:
-    """Wait until the command exits, SIGTERM arrives, or the daemon closes standard input."""
-    while 0 not in select.select([0, wakeup_read], [], [])[0]:
+    """Wait until the command exits, SIGTERM arrives, or the daemon closes its socket."""
+    while 1 not in select.select([1, wakeup_read], [], [])[0]:
         if signal.SIGTERM in os.read(wakeup_read, 4096):
             break
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
@@ -66,6 +67,18 @@ def _kill_orphans() -> None:
             select.select([], [], [], 0.002)
     except ChildProcessError:
         return
+
+
+def _kill_session() -> None:
+    """Kill the other processes of our session. Each command has a process group of its own."""
+    with os.popen("/bin/ps -axo pid=") as listing:
+        pids = set(map(int, listing)) - {os.getpid()}
+    for pid in pids:
+        try:
+            if os.getsid(pid) == os.getsid(0):
+                _kill(pid)
+        except OSError:
+            continue
 
 
 def _is_child(pid: str) -> bool:

@@ -11,6 +11,7 @@ from workrail_actors.masking import Masker
 SHOWN = 28_000  # the most characters shown of one command's output
 KEPT = 32 << 20  # the most bytes saved of one command's output
 FILES_KEPT = 16
+LOG_KEPT = 8 << 20  # a log that reaches this many bytes starts again
 _LONGEST_SECRET = 8192
 
 
@@ -66,13 +67,14 @@ class CommandOutput:
 
 
 class Stream:
-    """Decodes and masks the bytes of one pipe, and adds them to a `CommandOutput`.
+    """Decodes and masks the bytes of one pipe, and adds them to `output`, if there is one.
 
     An unfinished line is buffered, because it may end in the first half of a secret.
     """
 
-    def __init__(self, output: CommandOutput, masker: Masker) -> None:
-        self._output, self._masker = output, masker
+    def __init__(self, output: "CommandOutput | Log | None", masker: Masker) -> None:
+        self._add = output.add if output else lambda _: None
+        self._masker = masker
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._buffer = ""
         self.used = False
@@ -81,11 +83,36 @@ class Stream:
         self.used = True
         # No secret spans lines, so complete lines can be masked and passed on at once.
         lines, newline, self._buffer = (self._buffer + self._decoder.decode(data)).rpartition("\n")
-        self._output.add(self._masker.text(lines + newline))
+        self._add(self._masker.text(lines + newline))
         if len(self._buffer) > 2 * _LONGEST_SECRET:
             masked = self._masker.text(self._buffer)
-            self._output.add(masked[:-_LONGEST_SECRET])
+            self._add(masked[:-_LONGEST_SECRET])
             self._buffer = masked[-_LONGEST_SECRET:]
 
     def close(self) -> None:
-        self._output.add(self._masker.text(self._buffer + self._decoder.decode(b"", final=True)))
+        self._add(self._masker.text(self._buffer + self._decoder.decode(b"", final=True)))
+
+
+class Log:
+    """The file that takes the output of a service or a background job, with secrets masked."""
+
+    def __init__(self, path: Path, masker: Masker) -> None:
+        self.path = path
+        self._file = path.open("ab", buffering=0)
+        self.stdout, self.stderr = Stream(self, masker), Stream(self, masker)
+
+    def add(self, text: str) -> None:
+        with suppress(OSError):  # a full disk loses output, not the job
+            if self._file.tell() > LOG_KEPT:
+                self._file.truncate(0)
+                self._file.write(b"[Earlier output was dropped.]\n")
+            self._file.write(text.encode())
+
+    def close(self, last_line: str) -> None:
+        self.stdout.close()
+        self.stderr.close()
+        self.add(f"\n{last_line}\n")
+        self._file.close()
+
+    def tail(self) -> str:
+        return self.path.read_bytes()[-2000:].decode(errors="replace").strip()

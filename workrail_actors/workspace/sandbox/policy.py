@@ -106,6 +106,7 @@ class SandboxPolicy:
             *(PathRule(real(path), Access.READ) for path in borrowed),
             PathRule(scratch.home, Access.WRITE),
             PathRule(scratch.output, Access.READ),
+            PathRule(scratch.logs, Access.READ),
         ]
         rules += self._read_only_rules(Bounds(rules), repository, scratch)
         named = (*tools, *readable, *writable, *borrowed, self.workspace)

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +32,7 @@ _NAMESPACE_SYSCTLS = {
 _TRIAL = """
 echo x > made || exit
 { cat ../outside; echo x > ../planted; echo x > guarded; } 2>/dev/null
+{ true >> /proc/$PPID/mem && echo leaked; } 2>/dev/null
 cat guarded
 """
 
@@ -111,7 +112,7 @@ def _try_backend(backend: Backend, settings: Settings) -> str | None:
         workspace.mkdir()
         guarded.write_text("unchanged")
         (folder / "outside").write_text("leaked")
-        finished = Sandbox(
+        sandbox = Sandbox(
             backend,
             SandboxOptions(),
             workspace=workspace,
@@ -119,7 +120,9 @@ def _try_backend(backend: Backend, settings: Settings) -> str | None:
             settings=replace(settings, home=folder / "state"),
             masker=Masker(),
             protected=[guarded],
-        ).run(_TRIAL, timeout_s=30, cancel=Cancel())
+        )
+        with closing(sandbox):
+            finished = sandbox.run(_TRIAL, timeout_s=30, cancel=Cancel())
         if finished.exit_code != 0:
             return one_line(finished.output, 300) or "a trial command did not finish"
         contained = finished.output.endswith("unchanged") and "leaked" not in finished.output

@@ -28,7 +28,7 @@ sys.exit(main())
 class Sandlock:
     """The fallback on Linux where namespaces are forbidden, as in most containers.
 
-    Each command runs under a `broker` process. `installed_in` is the folder that holds the
+    The sandbox runs under a `broker` process. `installed_in` is the folder that holds the
     `sandlock` package.
     """
 
@@ -50,6 +50,7 @@ class Sandlock:
             "readable": ["/proc", *map(str, readable)],
             "writable": [*_DEVICES, *map(str, writable)],
             "network": bounds.network,
+            "pipes": str(bounds.pipes),
         }
         import_paths = (str(self.installed_in), str(Path(__file__).parents[3]))
         python = (sys.executable, "-I", "-S", "-c", _BROKER)

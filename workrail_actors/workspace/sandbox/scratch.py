@@ -46,6 +46,7 @@ class Scratch:
             _fill(root)
             with suppress(FileExistsError):
                 record.symlink_to("repository" if os.path.lexists(workspace / ".git") else "folder")
+        (root / "logs").mkdir(mode=0o700, exist_ok=True)
         return cls(root, record.lstat().st_ctime_ns, record.readlink().name == "repository")
 
     def clear(self) -> None:
@@ -66,6 +67,11 @@ class Scratch:
     def output(self) -> Path:
         """Where long command output is saved. Commands cannot write here, nor plant symlinks."""
         return self.root / "output"
+
+    @property
+    def logs(self) -> Path:
+        """The output of services and background jobs, which commands can only read."""
+        return self.root / "logs"
 
     def store_copy(self, content: bytes) -> Path:
         """Save `content` in a file that commands cannot change, and return its path."""

@@ -62,6 +62,8 @@ class Seatbelt:
             yield f"({'allow' if rule.access else 'deny'} file-read-data file-read-xattr {below})"
             write = "allow" if rule.access is Access.WRITE else "deny"
             yield f"({write} file-write* network-bind network-outbound {below})"
+        if bounds.pipes:
+            yield f"(allow file-write-data (subpath {_quoted(bounds.pipes)}))"
         # Rules match by path, so renaming a folder would free its contents from their rules.
         for folder in sorted({p for rule in rules for p in (rule.path, *rule.path.parents)}):
             yield f"(deny file-write-unlink (literal {_quoted(folder)}))"

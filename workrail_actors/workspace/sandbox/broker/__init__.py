@@ -1,4 +1,4 @@
-"""The broker: the process that runs one command under sandlock and makes system calls for it.
+"""The broker: the process that runs a sandbox under sandlock and makes system calls for it.
 
 Landlock can only grant a whole folder tree, and controls neither file modes nor network addresses.
 So the command is granted less than its bounds allow, and the broker supplies the rest. It

@@ -10,7 +10,7 @@ from pathlib import Path
 from sandlock import ExceptionPolicy, Handler, HandlerCtx, NotifAction
 
 AT_FDCWD = -100
-_PIDFD_GETFD = 438
+PIDFD_GETFD = 438
 _LONGEST_PATH = 4096
 _OWN_FILES = {
     "/dev/stdout": "/proc/self/fd/1",
@@ -72,7 +72,7 @@ class Caller:
     def borrow(self, fd: int) -> int:
         """Duplicate one of the caller's descriptors into the broker, which must close the copy."""
         process = self.hold(os.pidfd_open(int(self.status("Tgid"))))
-        return check_errno(libc.syscall(_PIDFD_GETFD, process, ctypes.c_int(fd), 0))
+        return check_errno(libc.syscall(PIDFD_GETFD, process, ctypes.c_int(fd), 0))
 
     def status(self, field: str) -> str:
         """The first value of a field in the caller's `/proc/PID/status`."""

@@ -1,4 +1,4 @@
-"""The broker's entry point: drops privileges, then runs the command under sandlock."""
+"""The broker's entry point: drops privileges, then runs the shell under sandlock."""
 
 import ctypes
 import errno
@@ -12,25 +12,28 @@ import sandlock
 
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds, PathRule
 from workrail_actors.workspace.sandbox.broker.caller import (
+    PIDFD_GETFD,
     Caller,
+    Responder,
     SyscallHandler,
     check_errno,
+    fail_with,
     libc,
 )
 from workrail_actors.workspace.sandbox.broker.loopback import Loopback
 from workrail_actors.workspace.sandbox.broker.seccomp import IS_X86, install_filter
-from workrail_actors.workspace.sandbox.broker.writes import STREAMS, Writes
+from workrail_actors.workspace.sandbox.broker.writes import SHELL_OUTPUT, Writes
 
 _CAPABILITIES_V3 = 0x20080522
 _ONLY_ON_X86 = frozenset(
     {"open", "creat", "mkdir", "unlink", "rmdir", "rename", "link", "symlink", "chmod"}
     | {"chown", "lchown", "utime", "utimes", "futimesat"}
 )
-_STDOUT, _STDERR = STREAMS
+_BY_NUMBER = {PIDFD_GETFD: fail_with(errno.EPERM)}  # it could take the shell's sockets
 
 
 def main() -> int:
-    """Run the command that `Sandlock.launch` put in `sys.argv`, and return its exit code."""
+    """Run the shell that `Sandlock.launch` put in `sys.argv`, and return its exit code."""
     job, argv = json.loads(sys.argv[1]), sys.argv[2:]
     bounds = Bounds(PathRule(Path(path), Access(access)) for path, access in job["rules"])
     # Drop all capabilities. Under root, the command and our calls for it would otherwise have them.
@@ -39,16 +42,18 @@ def main() -> int:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
         signal.signal(number, signal.SIG_DFL)
     umask = os.umask(0)
-    responders = Writes(bounds, Path(os.environ["TMPDIR"])).responders()
+    responders = Writes(bounds, Path(os.environ["TMPDIR"]), Path(job["pipes"])).responders()
     responders["prlimit64"] = _own_limits_only
     if not job["network"]:
         responders |= Loopback().responders()
     absent = () if IS_X86 else _ONLY_ON_X86
     # Confine the broker too, because sandlock binds sockets for the command at any path it asks.
     roots = [str(r.path) for r in bounds.rules if r.access is Access.WRITE and r.path.exists()]
+    roots.append(job["pipes"])
     sandlock.confine(sandlock.Sandbox(fs_readable=["/"], fs_writable=[*job["writable"], *roots]))
-    script = f'umask {umask:o}; exec >{_STDOUT} 2>{_STDERR}; "$@"; exit'
-    handlers = [(name, SyscallHandler(r)) for name, r in responders.items() if name not in absent]
+    script = f'umask {umask:o}; exec "$@" >{SHELL_OUTPUT}'
+    calls: list[tuple[str | int, Responder]] = [*responders.items(), *_BY_NUMBER.items()]
+    handlers = [(call, SyscallHandler(r)) for call, r in calls if call not in absent]
     result = sandlock.Sandbox(
         fs_readable=job["readable"],
         fs_writable=job["writable"],

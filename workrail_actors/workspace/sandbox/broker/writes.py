@@ -20,9 +20,8 @@ from workrail_actors.workspace.sandbox.broker.caller import (
     libc,
 )
 
-# Opening one of these gives the broker's own stdout or stderr. Without them, sandlock would
-# buffer all of the command's output in memory.
-STREAMS = {"/dev/broker-stdout": 1, "/dev/broker-stderr": 2}
+# The first process to open this, which is the shell, gets the broker's own standard output.
+SHELL_OUTPUT = "/dev/broker-stdout"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NOFOLLOW, _REMOVEDIR, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000  # the AT_ flags
 _SHARED_MEMORY = "/dev/shm/"
@@ -43,9 +42,10 @@ class Writes:
     address in the caller's memory.
     """
 
-    def __init__(self, bounds: Bounds, tmp: Path) -> None:
+    def __init__(self, bounds: Bounds, tmp: Path, pipes: Path) -> None:
         self._bounds = bounds
-        self._tmp = tmp
+        self._tmp, self._pipes = tmp, pipes
+        self._shell_has_started = False
         self._unmovable = {path for r in bounds.rules for path in (r.path, *r.path.parents)}
 
     def responders(self) -> dict[str, Responder]:
@@ -92,13 +92,14 @@ class Writes:
         if not flags & _WRITING or flags & os.O_PATH:
             return NotifAction.continue_()
         name = caller.text(path)
-        if name in STREAMS:
-            return NotifAction.inject_fd_send(os.dup(STREAMS[name]))
+        if name == SHELL_OUTPUT and not self._shell_has_started:
+            self._shell_has_started = True
+            return NotifAction.inject_fd_send(os.dup(1))
         try:
             follow = not flags & (os.O_NOFOLLOW | os.O_EXCL)
             entry = self._entry(caller, self._locate(caller, at, name), follow=follow)
         except PermissionError:
-            return NotifAction.continue_()  # Landlock decides, and allows /dev/null, for example
+            return self._open_pipe(caller, caller.locate(at, name), flags)
         flags = ctypes.c_int(flags).value
         with suppress(FileNotFoundError):
             if stat.S_ISFIFO(os.lstat(entry.name, dir_fd=entry.folder).st_mode):
@@ -107,6 +108,16 @@ class Writes:
         fd = os.open(entry.name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=entry.folder)
         os.set_blocking(fd, not flags & os.O_NONBLOCK)
         return NotifAction.inject_fd_send(fd, flags & os.O_CLOEXEC)
+
+    def _open_pipe(self, caller: Caller, located: str, flags: int) -> NotifAction:
+        """Open the named pipe that takes a command's output, also as /dev/stdout."""
+        with suppress(OSError):
+            found = caller.hold(os.open(located, os.O_PATH))
+            if _path_of(found).parent == self._pipes:
+                fd = os.open(f"/proc/self/fd/{found}", os.O_WRONLY | os.O_NONBLOCK)
+                os.set_blocking(fd, not flags & os.O_NONBLOCK)
+                return NotifAction.inject_fd_send(fd, flags & os.O_CLOEXEC)
+        return NotifAction.continue_()  # Landlock decides, and allows /dev/null, for example
 
     def _truncate(self, caller: Caller, path: int, length: int, *_: int) -> None:
         os.truncate(self._file(caller, AT_FDCWD, path, 0), length)

@@ -1,0 +1,250 @@
+"""A run's commands share one sandbox, with its background jobs and services."""
+
+import re
+import secrets
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from tests.support.sandboxes import BACKENDS, SECRET, Host, git, processes_with, put
+from tests.support.waiting import eventually
+from workrail_actors.cancel import Cancel
+from workrail_actors.domain.run_settings import Service
+from workrail_actors.errors import UserError
+from workrail_actors.workspace.sandbox.kept import jobs_paused
+from workrail_actors.workspace.sandbox.policy import CloneAccess
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these read /proc")
+CLONE = CloneAccess((), None)
+everywhere = pytest.mark.parametrize("host", [*BACKENDS, "off"], indirect=True)
+
+
+@pytest.fixture(params=BACKENDS)
+def host(request, tmp_path):
+    return Host(tmp_path, request.param)
+
+
+@pytest.fixture
+def sandbox(host):
+    with closing(host.sandbox(clone=CLONE)) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture
+def nap():
+    return f"sleep 600.{secrets.randbelow(10**9)}"
+
+
+def run(sandbox, command, **more):
+    return sandbox.run(command, **{"timeout_s": 60, "cancel": Cancel()} | more)
+
+
+def start(sandbox, command):
+    return sandbox.start_job(command, cancel=Cancel())
+
+
+def running(nap):
+    return [line for line in processes_with(nap) if line == nap]
+
+
+@everywhere
+def test_a_job_outlives_commands_and_what_those_start_does_not(sandbox, nap):
+    start(sandbox, f"(setsid {nap}1 &); {nap}2")
+    eventually(lambda: running(f"{nap}1") and running(f"{nap}2"))
+    run(sandbox, f"(env -i setsid sh -c 'touch up; {nap}3' &); until test -e up; do :; done")
+    assert run(sandbox, f"{nap}4", timeout_s=0.1).timed_out
+    run(sandbox, "trap 'kill 0' EXIT")
+    assert [bool(running(f"{nap}{n}")) for n in "1234"] == [True, True, False, False]
+    sandbox.close()
+    assert not processes_with(nap)
+    assert run(sandbox, "echo again").output.startswith("again\n")
+
+
+@everywhere
+def test_the_agent_reads_and_stops_a_job_as_it_is_told_to(host, nap):
+    call = host.tools(clone=CLONE)
+    told = call("Bash", command=f"(setsid {nap} &); echo up {SECRET}; {nap}", background=True).text
+    read, stop = re.findall(r"To .*: (.*)", told)
+    eventually(lambda: call("Bash", command=read).text == "up [secret]\n")
+    first = call("Bash", command=stop).text
+    eventually(lambda: not processes_with(nap))
+    eventually(lambda: "has ended" in first + call("Bash", command="true").text)
+    assert "status 137" in call("Read", filePath=read.split()[1]).text
+
+
+def test_bash_takes_a_timeout(host):
+    assert "Stopped after 0.1 s" in host.tools()("Bash", command="sleep 600", timeout=0.1).text
+
+
+def test_in_place_nothing_runs_between_commands(host):
+    result = host.tools()("Bash", command="touch ran", background=True)
+    assert result.is_error
+    assert "own clone" in result.text
+    with pytest.raises(UserError, match="own clone"):
+        host.sandbox(services=[Service(name="db", command="true")])
+
+
+@pytest.mark.parametrize("times", [1, 2])  # the second file can get the first one's inode
+def test_the_config_stays_read_only_after_the_user_has_replaced_it(host, times):
+    host.make_checkout()
+    sandbox = host.sandbox()
+    assert run(sandbox, "true").exit_code == 0
+    for number in range(times):
+        git(host.workspace, "config", "user.name", f"Changed{number}")
+    assert "Changed" in run(sandbox, "echo '# planted' >> .git/config; cat .git/config").output
+    assert "planted" not in (host.workspace / ".git/config").read_text()
+
+
+@everywhere
+def test_commands_share_a_shell_but_no_state_and_get_ordinary_signals(sandbox):
+    shell = "cut -d' ' -f4,22 /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/stat"
+    first = run(sandbox, f"{shell}; cd /; export A=1; umask 777; ulimit -n 20").output
+    assert run(sandbox, shell).output == first
+    assert run(sandbox, "echo $A $PWD").output == f"{sandbox.workspace}\n"
+    assert run(sandbox, "kill -INT $$; echo ignored").exit_code == 130
+    assert run(sandbox, "echo a > /dev/stderr; echo b > /dev/stdout").output.count("\n") == 2
+    assert run(sandbox, "echo \"it's\" '\\n' \x01é\n# ) }").output == "it's \\n \x01é\n"
+
+
+def test_a_command_cannot_reach_into_the_shell_that_runs_later_ones(host, sandbox):
+    put(
+        host.workspace / "reach.py",
+        """
+import ctypes, os, sys
+libc = ctypes.CDLL(None)
+for fd in range(3, 256):
+    try: os.fstat(fd); print("inherited", fd)
+    except OSError: pass
+waiter = int(sys.argv[1])
+shell = int(open(f"/proc/{waiter}/stat").read().split()[3])
+for pid in waiter, shell:
+    for path in "mem", "fd/0", "fd/1":
+        try: os.open(f"/proc/{pid}/{path}", os.O_WRONLY); print("opened", path)
+        except OSError: pass
+    if libc.ptrace(0x4206, pid, 0, 0) == 0: print("traced")
+    if libc.syscall(438, os.pidfd_open(pid), 1, 0) >= 0: print("took a socket")
+try: os.open("/dev/broker-stdout", os.O_WRONLY); print("opened the broker's")
+except OSError: pass
+print("tried")
+""",
+    )
+    assert run(sandbox, "python reach.py $PPID").output == "tried\n"
+
+
+@everywhere
+def test_killing_the_shells_never_passes_for_success(sandbox):
+    for victim in "$PPID", "$(cut -d' ' -f4 /proc/$PPID/stat) $PPID":
+        assert run(sandbox, f"kill -9 {victim}; exit 0").exit_code == 137
+        assert run(sandbox, "echo next").output == "next\n"
+
+
+def test_startup_files_and_variables_do_not_reach_the_shell_or_the_launcher(host):
+    planted = put(host.workspace / "planted", "echo sourced >> ~/seen")
+    sandbox = host.sandbox(env={"BASH_ENV": str(planted), "DATABASE_URL": "a b'$c"})
+    assert run(sandbox, "cp planted ~/.bashrc; echo $DATABASE_URL").output == "a b'$c\n"
+    sandbox.close()
+    assert run(sandbox, "cat ~/seen").output == "sourced\n" * 2  # once for each command
+    with pytest.raises(UserError, match=r"env\.KEY holds"):
+        host.sandbox(env={"KEY": SECRET})
+
+
+def test_a_check_runs_where_no_job_can_signal_it(sandbox, nap):
+    job = start(sandbox, f"exec {nap}")
+    eventually(lambda: running(nap))
+    assert nap not in run(sandbox, "cat /proc/*/cmdline | tr '\\0' ' '", check=True).output
+    run(sandbox, f"kill -9 {job.group}", check=True)
+    assert running(nap)
+
+
+def test_commands_of_child_runs_run_side_by_side(host, sandbox):
+    child = host.sandbox(clone=CLONE)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(run, sandbox, "touch a; until test -e b; do sleep 0.01; done; echo 1")
+        eventually((host.workspace / "a").exists)
+        assert run(child, "echo 2").output == "2\n"
+        child.leave(keep=False)
+        put(host.workspace / "b")
+        assert first.result().output == "1\n"
+
+
+def test_the_sandbox_waits_for_a_child_and_ends_with_its_last_user(host, nap):
+    def parent():
+        sandbox = host.sandbox(clone=CLONE)
+        jobs.append(start(sandbox, f"exec {nap}"))
+        eventually(lambda: running(nap))
+        sandbox.leave(keep=True)
+
+    jobs = []
+    (thread := threading.Thread(target=parent)).start()
+    thread.join()
+    child = host.sandbox(clone=CLONE)
+    assert run(child, f"kill -0 {jobs[0].group}").exit_code == 0
+    child.leave(keep=False)
+    assert not processes_with(nap)
+
+
+def test_a_paused_job_does_not_run_even_if_a_timer_sends_it_sigcont(host, sandbox):
+    put(
+        host.workspace / "count.py",
+        """
+import ctypes, os, signal, struct
+libc, timer = ctypes.CDLL(None), ctypes.c_void_p()
+libc.timer_create(1, struct.pack("Pii48x", 0, signal.SIGCONT, 0), ctypes.byref(timer))
+libc.timer_settime(timer, 0, struct.pack("4l", 0, 10**6, 0, 10**6), None)
+fd = os.open("count", os.O_WRONLY | os.O_CREAT)
+while True: os.write(fd, b"x"); os.system("sleep 0.001")
+""",
+    )
+    count = host.workspace / "count"
+    start(sandbox, "python count.py")
+    eventually(count.exists)
+    for _ in range(3):
+        with jobs_paused(host.workspace):
+            size = count.stat().st_size
+            host.output("sleep 0.05", run="2")
+            assert count.stat().st_size == size
+        eventually(lambda: count.stat().st_size > size)  # noqa: B023
+
+
+def with_service(host, command, ready, **more):
+    service = Service(name="web", command=command, ready=ready, **more)
+    return host.sandbox(clone=CLONE, services=[service])
+
+
+@everywhere
+def test_a_service_starts_when_needed_and_anew_for_a_check(host, nap):
+    command = f"echo x >> starts; echo hello; ({nap} &); touch up"  # it goes into the background
+    sandbox = with_service(host, command, "rm up")
+    run(sandbox, "true", setup=True)
+    run(sandbox, "true", services=False)
+    assert not (host.workspace / "starts").exists()
+    assert run(sandbox, "cat starts $WORKTRAIN_LOGS/web.log").output == "x\nhello\n"
+    assert run(sandbox, "cat starts").output == "x\n"
+    eventually(lambda: running(nap))
+    start(sandbox, f"{nap}1")
+    for _ in range(2):
+        assert run(sandbox, "cat starts", check=True).output == "x\nx\n"
+    assert not processes_with(f"{nap}1")
+    assert "background job" in run(sandbox, "true").output
+    sandbox.close()
+    assert not processes_with(nap)
+
+
+@pytest.mark.parametrize(
+    ("command", "more", "reason"),
+    [
+        ("echo broken; exit 3", {}, "status 3 before it was ready.*\nbroken"),
+        ("sleep 600", {"ready_seconds": 0.2}, "was not ready after 0.2 s"),
+    ],
+)
+def test_a_service_that_fails_stops_a_check_but_not_the_agent(host, command, more, reason):
+    sandbox = with_service(host, command, "false", **more)
+    finished = run(sandbox, "echo ran")
+    assert finished.output.startswith("ran\n")
+    assert re.search(reason, finished.output)
+    finished = run(sandbox, "echo ran", check=True)
+    assert finished.exit_code == 126
+    assert re.search(reason, finished.output)
