@@ -64,6 +64,7 @@ _CREDENTIAL_HELPER = (
 _SCP_LIKE = re.compile(r"^(?:[^@/]+@)?([^:/]+):(?!//)/?")
 # Subdomains, for the API or for ssh on port 443, that count as the forge's own host.
 _SAME_HOST = re.compile(r"^(api|ssh|altssh|www)\.(?=git(hub|lab)\.com$|[\w-]+\.ghe\.com$)")
+_PUBLIC_FORGES = ("github.com", "gitlab.com", "codeberg.org")
 
 
 class GitFailed(UserError):
@@ -236,6 +237,29 @@ def as_url(address: str) -> str:
 def host_of(address: str) -> str:
     """The host of a remote's address; empty for a path on this machine."""
     return _SAME_HOST.sub("", urlsplit(as_url(address)).hostname or "")
+
+
+def is_alias(address: str) -> bool:
+    """Whether the host of an ssh address is a name like `github-work`, which only ssh can know."""
+    is_host_name = re.search(r"\.([a-z]{2,}|xn--[\w-]+|\d+)\.?$|:|^localhost$", host_of(address))
+    return as_url(address).startswith("ssh://") and not is_host_name
+
+
+def without_ssh_alias(address: str, git: Git) -> str:
+    """A remote's address with the host that ssh would connect to, if its own is an alias."""
+    parts = urlsplit(as_url(address))
+    if parts.scheme != "ssh" or not parts.hostname or host_of(address) in _PUBLIC_FORGES:
+        return address
+    ssh = git.environment.get("GIT_SSH_COMMAND") or git.ask("config", "core.sshCommand") or "ssh"
+    # `-G` prints ssh's settings and connects to nothing. Git runs it as it would for a fetch.
+    asking = replace(git, timeout_s=10).configured(("alias.ssh-settings", f"!{ssh} -G"))
+    written = re.sub(r"^.*@|:\d*$", "", parts.netloc)  # ssh matches it in its letter case
+    found = re.search(
+        r"^hostname ([\w.-]+)$", asking.ask("ssh-settings", "--", written) or "", re.M
+    )
+    resolved = f"ssh://{found[1]}{parts.path}" if found else address
+    # A real name may be mapped to a machine that serves only ssh, and so is kept.
+    return resolved if is_alias(address) or host_of(resolved) in _PUBLIC_FORGES else address
 
 
 def public_address(address: str) -> str:

@@ -8,7 +8,7 @@ from tests.support.model import Hold, advance, bash, results, said
 from tests.support.openapi import check_calls
 from tests.support.repository import GitServer, git
 from tests.support.shop import hand_off
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, tool
 from workrail_actors.forges.markers import marked
 
 FIX = bash("echo new > app.py")
@@ -346,6 +346,21 @@ def test_an_ssh_remote_on_the_forges_host_is_reached_over_http_with_the_token(hu
         if path.is_file() and "sqlite" not in path.name and b"dummy-forge" in path.read_bytes()
     ]
     assert holding == [site.triggers_file]
+
+
+def test_an_ssh_alias_for_the_forges_host_is_reached_with_the_token_too(hub, site):
+    hub.over_http()
+    (config := site.root / "ssh-config").write_text(
+        "Host work\n HostName 127.0.0.1\n ProxyCommand false\n"
+    )
+    git(site.workspace, "remote", "set-url", "origin", "git@work:acme/shop.git")
+    git(site.workspace, "config", "core.sshCommand", f"{tool('ssh')} -F {config}")
+    keys = {"token": hub.forge.token, "forge": "github", "baseUrl": hub.forge.api_url}
+    hub.on_webhooks(autoOpenPR=True, delivery=keys)
+    site.start_here()
+
+    assert hub.settled(site.submit("Say new", FIX, advance())).state == "success"
+    assert len(hub.forge.pulls) == 1
 
 
 def test_a_generic_trigger_finds_its_forge_by_the_remote_and_the_token(lab, site):

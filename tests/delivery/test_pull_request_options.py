@@ -1,11 +1,15 @@
 """How a pull request and its commit are fitted to the project."""
 
+import subprocess
+
 import pytest
 
+from tests.support.commands import as_json
 from tests.support.forge import MAINTAINER, OPERATOR
 from tests.support.model import bash
+from tests.support.repository import git
 from tests.support.shop import hand_off
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, tool
 from workrail_actors.delivery.text import wrap_prose
 from workrail_actors.store import inbox
 
@@ -70,3 +74,69 @@ def test_long_prose_is_wrapped_and_code_and_addresses_are_not():
     assert wrap_prose(f"{code}\n\n{words}\n\n- {words} {address}") == (
         f"{code}\n\n{'word ' * 13}word\nword end\n\n- {'word ' * 13}word\n  word end\n  {address}"
     )
+
+
+@pytest.mark.parametrize(
+    "path", [".github/PULL_REQUEST_TEMPLATE.md", ".gitlab/merge_request_templates/Default.md"]
+)
+def test_the_agent_gets_the_base_branchs_template_and_the_commit_its_own_body(hub, site, path):
+    hub.repo.push("main", {path: "## Why {it}\n<!-- Say why. -->\n", "docs/other.md": "No."})
+    hub.on_issues()
+    site.start_here()
+    filled = hand_off(prBody="## Why\n<!-- Say why. -->\nIt said old.", commitBody="word " * 20)
+
+    hub.settled(hub.label(FIX, filled)[1])
+
+    (pull,) = hub.forge.pulls
+    assert "<pull_request_template>\\n## Why {it}" in str(site.model.last("It breaks")["system"])
+    assert "## Why\n\nIt said old." in pull.body
+    body = git(hub.repo.bare, "log", "-1", "--format=%b", pull.branch)
+    assert body.startswith(f"{'word ' * 13}word\n{'word ' * 5}word\n\n")
+
+
+def new_key(path, passphrase=""):
+    path.parent.mkdir(exist_ok=True)
+    keygen = [tool("ssh-keygen"), "-q", "-t", "ed25519", "-N", passphrase, "-f", path]
+    subprocess.run(keygen, check=True)
+    return path
+
+
+def test_the_commit_is_signed_and_signed_off_with_a_key_that_no_run_can_read(hub, site):
+    key = new_key(site.root / "keys" / "id")
+    readable = {"read": [str(key.parent)]}
+    hub.on_issues(commit={"signOff": True, "signingKey": str(key)}, sandbox=readable)
+    hub.on_webhooks(sandbox=readable)
+    git(site.workspace, "config", "user.name", "Olga O")
+    git(site.workspace, "config", "user.email", "olga@example.invalid")
+    site.start_here()
+    sizes = bash(
+        f"for f in {key}.pub {key}; do cat $f 2>/dev/null | wc -c; done | xargs echo bytes"
+    )
+
+    _, run_id = hub.label(sizes, FIX, hand_off())
+    assert hub.settled(run_id).state == "success"
+    hub.settled(site.submit("Other", sizes, hand_off()))
+
+    public = key.with_suffix(".pub").read_text()
+    for goal in "It breaks", "Other":
+        assert f"bytes {len(public)} 0" in str(site.model.last(goal)["messages"])
+    (signers := site.root / "signers").write_text(f"olga@example.invalid {public}")
+    show = ["log", "-1", "--format=%G? %(trailers:key=Signed-off-by)", f"worktrain/{run_id}"]
+    shown = git(hub.repo.bare, "-c", f"gpg.ssh.allowedSignersFile={signers}", *show)
+    assert shown == "G Signed-off-by: Olga O <olga@example.invalid>"
+
+
+def test_a_signing_key_that_is_unusable_or_in_a_repository_is_an_error(shop, site):
+    keys = {
+        "locked": new_key(site.root / "keys" / "id", "a passphrase"),
+        "public": site.root / "keys" / "id.pub",
+        "missing": site.root / "keys" / "none",
+        "inside": new_key(site.workspace / "id"),
+    }
+    for name, key in keys.items():
+        site.trigger(name, autoCommit=True, commit={"signingKey": str(key)})
+
+    errors = as_json(site, "trigger", "validate", status=1)["errors"]
+
+    assert ["commit.signingKey cannot be used" in error for error in errors[:3]] == [True] * 3
+    assert "'inside' is skipped: its repository holds the signing key" in errors[3]

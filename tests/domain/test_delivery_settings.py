@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from workrail_actors.domain.delivery_settings import is_branch_name
+from workrail_actors.domain.delivery_settings import PullRequestOptions, is_branch_name
 from workrail_actors.settings import Settings
 from workrail_actors.triggers.file import load_triggers
 
@@ -63,3 +63,8 @@ def test_a_branch_name_is_judged_as_git_judges_it():
             ["git", "check-ref-format", "--branch", name], capture_output=True, cwd="/"
         )
         assert is_branch_name(name) == (by_git.returncode == 0), name
+
+
+def test_reviewers_false_is_not_taken_for_a_login():
+    with pytest.raises(ValueError, match=r"Write \[\] for nobody"):
+        PullRequestOptions.model_validate({"reviewers": False})

@@ -61,6 +61,7 @@ class GitServer(ThreadingHTTPServer):
     def __init__(self, repository, tokens):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.tokens = repository.bare.parents[1], tokens
+        self.read_only = False  # as for a token that may only read
         self.url = f"http://127.0.0.1:{self.server_port}/acme/shop.git"
 
     def __enter__(self):
@@ -78,6 +79,9 @@ class _Handler(BaseHTTPRequestHandler):
         login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
         if login.decode().partition(":")[2] not in self.server.tokens:
             self.wfile.write(b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="git"\r\n\r\n')
+            return
+        if self.server.read_only and "git-receive-pack" in self.path:
+            self.wfile.write(b"HTTP/1.0 403 No\r\nContent-Type: text/plain\r\n\r\nNot granted.")
             return
         path, _, query = self.path.partition("?")
         env = {

@@ -3,7 +3,7 @@
 import json
 
 from tests.support.model import advance
-from tests.support.repository import Repository, git
+from tests.support.repository import GitServer, Repository, git
 from tests.support.waiting import eventually
 from workrail_actors.store import clones, deliveries
 
@@ -43,6 +43,13 @@ class Shop:
         site.workflow("one-step", "Do it.")
         if forge:
             forge.repo = self.repo
+
+    def over_http(self):
+        """Serve git on the forge's host, where the token is used. Returns the server."""
+        server = self.site.cleanup.enter_context(GitServer(self.repo, self.forge.tokens))
+        self.forge.clone_url = server.url
+        git(self.site.workspace, "remote", "set-url", "origin", server.url)
+        return server
 
     def on_webhooks(self, **keys):
         self.site.trigger(**{"workflowId": "one-step"} | keys)

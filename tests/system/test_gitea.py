@@ -270,3 +270,30 @@ def test_a_private_submodule_and_lfs_files_are_fetched_and_pushed_with_the_token
     assert gitea.repo.read(pull.branch, "icon.png").startswith("version https://git-lfs")
     git(folder, "pull", "origin", pull.branch)
     assert (folder / "icon.png").read_text() == "new pixels\n"
+
+
+def test_a_draft_gets_its_label_and_the_requester_as_reviewer(shop, gitea):
+    gitea.label_id("needs review")
+    shop.on_issues(pullRequest={"draft": True, "labels": "needs review, no such label"})
+    shop.start("issues")
+
+    _, run_id = shop.label(FIX, hand_off())
+
+    assert shop.settled(run_id).state == "success"
+    pull = gitea.api("GET", f"/pulls/{gitea.pulls[0].number}")
+    assert (pull["draft"], [label["name"] for label in pull["labels"]]) == (True, ["needs review"])
+    assert [user["login"] for user in pull["requested_reviewers"]] == [MAINTAINER]
+
+
+def test_a_token_that_may_not_push_fails_doctor_and_its_first_attempt(shop, gitea, site):
+    gitea.token = gitea.server.new_token(OPERATOR, ["read:repository", "read:user", "write:issue"])
+    shop.on_issues()
+    shop.start("issues")
+
+    _, run_id = shop.label(FIX, hand_off())
+
+    assert "The token may not push" in shop.settled(run_id).detail
+    assert shop.deliveries(run_id)["pull_request"].attempts == 1
+    assert (
+        "may not push. It needs the `write:repository` scope" in site.cli("doctor", "--json").stdout
+    )

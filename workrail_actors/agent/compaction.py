@@ -51,6 +51,7 @@ def begin_conversation(
         reference_urls=[*map(without_credentials, request.settings.reference_urls)],
         setup=request.settings.setup,
         checks=request.settings.checks,
+        pull_template=run_workspace.pull_template,
     )
     opening = prompt.first_message(
         goal=request.goal,

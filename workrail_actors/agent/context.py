@@ -30,6 +30,7 @@ class AgentContext:
     cancel: Cancel
     sandbox_backend: Callable[[], Backend]  # raises NoSandbox
     protected: Sequence[Path]  # files that configure runs, which no run may change
+    secret_files: Sequence[Path]  # which no run may read
     max_daily_cost_usd: Callable[[], float]
     trigger: Callable[[], Trigger | None]  # the current version, for its forge token
     submit: Callable[..., list[Admission]]  # `RunService.submit`, for child runs

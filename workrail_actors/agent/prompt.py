@@ -25,6 +25,16 @@ DEFAULT_SOUL = """\
 - Finish one coherent piece before you start the next.
 """
 
+_TEMPLATE_LIMIT = 12_000
+_TEMPLATE = """## The pull request's description
+This repository asks for descriptions in the form below. Write `prBody` in that form or, if you are
+asked for no `prBody`, the last step's notes. Keep its headings and their order, answer what its
+comments ask, and tick only what is true. Leave out its comments and `/commands`. The host adds the
+results of its checks. With `prBody`, also give `commitBody`: a few plain sentences on why.
+
+<pull_request_template>
+{template}
+</pull_request_template>"""
 _PREAMBLE = """\
 You are WorkRail Auto, an autonomous agent that carries out a workflow, one step at a time.
 
@@ -109,6 +119,7 @@ def system_prompt(
     reference_urls: Sequence[str],
     setup: Sequence[str] = (),
     checks: Sequence[str] = (),
+    pull_template: str = "",
 ) -> str:
     recaps = "".join(f"\n{s.step_id}: {s.notes[:_RECAP_LENGTH]}\n" for s in steps[-_RECAPS:])
     return paragraphs(
@@ -120,6 +131,7 @@ def system_prompt(
         _listed("The last step is accepted only if these pass:", "$", checks),
         "## Workspace Context (from AGENTS.md / CLAUDE.md)" if instructions else None,
         *_within_limit(instructions),
+        pull_template and _TEMPLATE.format(template=head_and_tail(pull_template, _TEMPLATE_LIMIT)),
         _listed("## Reference documents", "-", reference_urls),
     )
 

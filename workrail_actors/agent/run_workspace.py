@@ -58,6 +58,7 @@ class RunWorkspace:
                 scratch=private_folder(ctx.settings.scratch_dir) / run.root_id,
                 sandbox=settings.sandbox,
                 protected=(*ctx.protected, settings.soul_file or default_soul_file(ctx.settings)),
+                secret_files=(*ctx.secret_files, *filter(None, [settings.commit.signing_key])),
                 clone=clone.spec if clone else None,
                 checkout=checkout.top if checkout else None,
                 env=settings.env,
@@ -116,6 +117,17 @@ class RunWorkspace:
         )
         with self._ctx.waiting():
             return self.workspace.make_candidate(rules)
+
+    @property
+    def pull_template(self) -> str:
+        """The repository's pull request template, if this run is to open one."""
+        settings, origin = self._request.settings, self._request.origin
+        if not settings.auto_open_pr or self._run.parent_id or (origin and origin.follow_up):
+            return ""
+        with self._ctx.waiting():
+            return self.files.pull_request_template(
+                origin.forge if origin else settings.delivery.forge
+            )
 
     @property
     def material(self) -> dict[str, str]:

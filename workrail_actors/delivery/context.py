@@ -146,7 +146,7 @@ class DeliveryClients(ExitStack):
     def writer(self) -> ForgeWriter:
         trigger, ctx = self.trigger, self._ctx
         target, has_source = trigger.delivery, isinstance(trigger.source, ForgeAccess)
-        access = remotes.access_for(trigger, None if has_source else self.repository.origin_url)
+        access = remotes.access_for(trigger, None if has_source else self.repository.forge_url)
         if not access:
             raise UserError(
                 f"The trigger {trigger.id!r} has no token for its forge. "

@@ -18,6 +18,7 @@ from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.workspace.git.checkout import UserCheckout
 from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.record import RESULT_REF
+from workrail_actors.workspace.git.upstream import PushRefused
 from workrail_actors.workspace.locks import lock_for
 
 
@@ -42,7 +43,10 @@ def deliver_code(
         if kind is DeliveryKind.PUSH and not pull:
             raise UserError(f"The pull request was closed, so {commit[:12]} was not pushed.")
         upstream = clients.repository.upstream(writer.connection)
-        clone.record.push(upstream, commit, checkout.start, branch)
+        try:
+            clone.record.push(upstream, commit, checkout.start, branch)
+        except PushRefused as error:
+            raise PushRefused(f"{error} {writer.fix_for_push(str(error)) or ''}".strip()) from error
     pull = pull or _open_pull(ctx, writer, branch, checkout.base_branch)
     forge = writer.connection.forge
     name = f"{FORGES[forge].pull_noun} {item_name(forge, 'pull', pull.number)}"
@@ -63,7 +67,9 @@ def _commit(
     assert stored.tree
     if not (commit := stored.commit_id):
         message, config = text.commit_message(ctx), clients.repository.user_config
-        commit = clone.record.commit(stored.tree, stored.start, message, config)
+        # The trigger's present keys, so that a retry uses a corrected signing key.
+        options = (clients.known_trigger or ctx.request.settings).commit
+        commit = clone.record.commit(stored.tree, stored.start, message, config, options)
 
         def record(db: Db) -> None:
             clones.set_commit(db, stored.run_id, commit)

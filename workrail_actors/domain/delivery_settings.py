@@ -7,7 +7,16 @@ from urllib.parse import urlsplit
 
 import pydantic
 
-from workrail_actors.domain.fields import ConfigBlock, Secret, Url, Words, YamlFlag, YamlText
+from workrail_actors.domain.fields import (
+    BaseUrl,
+    ConfigBlock,
+    ConfigPath,
+    Secret,
+    Url,
+    Words,
+    YamlFlag,
+    YamlText,
+)
 from workrail_actors.domain.forges import FORGES, ForgeName
 from workrail_actors.domain.items import Origin
 
@@ -69,6 +78,7 @@ class DeliveryTarget(ConfigBlock):
     token: Secret | None = None
     login: YamlText | None = None
     forge: ForgeName | None = None
+    base_url: BaseUrl | None = None
     url: Secret | None = None
 
     @pydantic.field_validator("url")
@@ -108,6 +118,20 @@ class PullRequestOptions(ConfigBlock):
     # None stands for the person who requested the work.
     reviewers: Annotated[Words, pydantic.AfterValidator(_logins)] | None = None
 
+    @pydantic.field_validator("reviewers", mode="before")
+    @classmethod
+    def _not_a_flag(cls, reviewers: Any) -> Any:
+        if isinstance(reviewers, bool):
+            raise ValueError("takes logins. Write [] for nobody, or leave it out for the requester")
+        return reviewers
+
+
+class CommitOptions(ConfigBlock):
+    """The `commit:` block: how the run's commit is signed."""
+
+    sign_off: YamlFlag = False
+    signing_key: ConfigPath | None = None
+
 
 class DeliverySettings(ConfigBlock):
     """A trigger's branch and delivery keys. Secrets are not stored, but read from the trigger."""
@@ -118,6 +142,7 @@ class DeliverySettings(ConfigBlock):
     auto_commit: YamlFlag | None = None
     auto_open_pr: YamlFlag = pydantic.Field(default=False, alias="autoOpenPR")
     secret_scan: YamlFlag = True
+    commit: CommitOptions = CommitOptions()
     pull_request: PullRequestOptions = PullRequestOptions()
     delivery: DeliveryTarget = DeliveryTarget()
     callback_url: Annotated[Url, pydantic.PlainSerializer(without_credentials)] | None = None
@@ -152,6 +177,8 @@ class DeliverySettings(ConfigBlock):
     def delivery_warnings(self, provider: str) -> Iterator[tuple[str, str]]:
         """Yield a key and a warning for each delivery that this provider cannot make."""
         kinds = self.delivery.kind
+        if self.commit.model_fields_set and not self.commits:
+            yield "commit", "commit has no effect. Add autoCommit: true or autoOpenPR: true."
         if self.pull_request.model_fields_set and not self.auto_open_pr:
             yield "pullRequest", "pullRequest has no effect. Add autoOpenPR: true."
         if provider in ("generic", "schedule") and not self.delivery.token:

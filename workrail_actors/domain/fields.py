@@ -68,6 +68,12 @@ def _url(value: str, info: pydantic.ValidationInfo) -> str:
     return value
 
 
+def _base_url(url: str) -> str:
+    if any(mark in url for mark in "@?#"):
+        raise ValueError("must hold no user, password or query. Put the credential in token")
+    return url.rstrip("/")
+
+
 def _secret(value: Any, info: pydantic.ValidationInfo) -> Any:
     """Replace `$NAME` with that variable, from the validation context's `settings`."""
     value = _text(value)
@@ -81,8 +87,10 @@ def _secret(value: Any, info: pydantic.ValidationInfo) -> Any:
     return found
 
 
-def _path(value: Any, info: pydantic.ValidationInfo) -> Path:
+def _path(value: Any, info: pydantic.ValidationInfo) -> Any:
     """Resolve a path against the validation context's `base`, the folder of triggers.yml."""
+    if info.mode == "json":  # a stored run's, which is resolved already
+        return value
     try:
         path = Path(str(_text(value))).expanduser()
     except RuntimeError:
@@ -97,6 +105,7 @@ Amount = Annotated[
     float, pydantic.Field(gt=0, allow_inf_nan=False), pydantic.BeforeValidator(_number)
 ]
 Url = Annotated[YamlText, pydantic.AfterValidator(_url)]
+BaseUrl = Annotated[Url, pydantic.AfterValidator(_base_url)]
 Secret = Annotated[pydantic.SecretStr, pydantic.BeforeValidator(_secret)]
 ConfigPath = Annotated[Path, pydantic.BeforeValidator(_path)]
 # A YAML list, or one scalar that is split on white space.

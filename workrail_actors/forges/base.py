@@ -159,6 +159,10 @@ class ForgeWriter(ABC):
         """Whether the issue is hidden from people who can see the repository's pull requests."""
         return False
 
+    def fix_for_push(self, refusal: str) -> str | None:
+        """What to do about git's message, if it is one that only this forge gives."""
+        return None
+
     @abstractmethod
     def rights(self) -> list[Right]:
         """What the API says that the token may do. It writes nothing."""

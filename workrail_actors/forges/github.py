@@ -212,6 +212,15 @@ class GitHubWriter(ForgeWriter):
         if not team and name.casefold() not in asked:
             raise HttpRefused("GitHub ignored the name", 422)
 
+    def fix_for_push(self, refusal: str) -> str | None:
+        if "to create or update workflow" not in refusal:
+            return None
+        return (
+            "To change files in .github/workflows, a fine-grained token or an App needs the "
+            "Workflows permission (read and write), and a classic token the `workflow` scope. "
+            "Add it, and retry."
+        )
+
     @parsing_response()
     def rights(self) -> list[Right]:
         if (granted := self.connection.app_permissions) is not None:

@@ -1,5 +1,6 @@
 """Matching a git remote to a forge: where a trigger delivers, and where git may use its token."""
 
+import re
 from urllib.parse import urlsplit
 
 from pydantic import SecretStr, ValidationError
@@ -8,7 +9,7 @@ from workrail_actors.domain.delivery_settings import without_credentials
 from workrail_actors.domain.forges import FORGES, ForgeName, forge_of_host
 from workrail_actors.errors import UserError
 from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.git import as_url, host_of
+from workrail_actors.git import as_url, host_of, is_alias
 from workrail_actors.triggers.sources import ForgeAccess, GiteaAccess, GitHubAccess, GitLabAccess
 from workrail_actors.triggers.trigger import Trigger
 
@@ -17,8 +18,10 @@ def access_for(trigger: Trigger, origin_url: str | None) -> ForgeAccess | None:
     """The trigger's forge, or None if it has no token. Raises UserError if the forge is unclear."""
     if isinstance(trigger.source, ForgeAccess):
         return trigger.source
-    token = trigger.delivery.token
-    return from_remote(origin_url or "", trigger.delivery.forge, token) if token else None
+    target = trigger.delivery
+    if not target.token:
+        return None
+    return from_remote(origin_url or "", target.forge, target.token, target.base_url)
 
 
 def https_url(connection: ForgeConnection, origin_url: str | None) -> str | None:
@@ -32,14 +35,22 @@ def https_url(connection: ForgeConnection, origin_url: str | None) -> str | None
     return without_credentials(url) if secure and host_of(url) == host else None
 
 
-def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> ForgeAccess:
-    """Work out the forge and repository from a remote's URL. `named` is `delivery.forge`."""
+def from_remote(
+    remote: str, named: ForgeName | None, token: SecretStr, base_url: str | None = None
+) -> ForgeAccess:
+    """Work out the forge and repository from a remote's URL, `delivery.forge` and `baseUrl`."""
     host, parts = host_of(remote), urlsplit(as_url(remote))
     if not host:
         raise UserError(
             "delivery.token needs the workspace to have an `origin` remote on a forge. "
             "Add one with `git remote add origin URL`."
         )
+    if is_alias(remote) and not base_url:
+        raise UserError(
+            f"The remote's host, {host}, is not a full name, and ssh's settings give none. "
+            "Give the forge's address, as in delivery.baseUrl: https://github.com."
+        )
+    host = host_of(base_url or remote)
     forge = named or forge_of_host(host)
     if not forge:
         fix = f"Set delivery.forge to one of {', '.join(FORGES)}."
@@ -47,6 +58,9 @@ def from_remote(remote: str, named: ForgeName | None, token: SecretStr) -> Forge
     web = parts.scheme in ("http", "https")
     root = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if web else f"https://{host}"
     name = parts.path.strip("/").removesuffix(".git")
+    if base_url:
+        root = re.sub(r"/api/v\d$", "", base_url)
+        name = name.removeprefix(f"{urlsplit(root).path.strip('/')}/") if web else name
     hosted = host == "github.com" or host.endswith(".ghe.com")
     try:
         if forge == "gitlab":

@@ -34,7 +34,7 @@ _LINK_TITLE = re.compile(rf"\]\(\s*(?:<[^<>]*>|\S{{1,2000}}?)({_TITLE})\s*\)", r
 _DEFINITION_TITLE = re.compile(rf"\]:\s*(?:<[^<>]*>|\S+)({_TITLE})\s*\Z", re.DOTALL)
 _EMPTY_LINK = re.compile(r"(?<!!)(\[\s*\]\([^\s)]{0,2000}\))")
 _FOOTNOTE = re.compile(r"^ {0,3}(\[\^[^\]\s]+\]):.*(?:\n(?! {0,3}\[\^).+)*", re.MULTILINE)
-_FENCE_INFO = re.compile(r"\A.*?(?:`{3,}+|~{3,}+)[ \t]*+\S{1,30}+(.*\S)")
+_FENCE_INFO = re.compile(r"\A.*?(?:`{3,}+|~{3,}+)[ \t]*+[\w+#.:-]{0,20}+(.*\S)")
 _ENTITY = re.compile(r"&#?\w{1,30};")
 _Cut = tuple[int, int, str]  # start, end, and what is put there
 

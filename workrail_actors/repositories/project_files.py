@@ -40,6 +40,17 @@ _MAX_FILE_BYTES = 16 << 20
 _WORKFLOW_FILE = re.compile(
     r"(workflows/|(.*/)?\.workrail/workflows/).*\.(json|ya?ml)|\.workrail/bindings\.json", re.I
 )
+_TEMPLATE_FOLDERS = (
+    ".github/",
+    ".gitea/",
+    ".forgejo/",
+    "docs/",
+    ".gitlab/merge_request_templates/",
+)
+_TEMPLATE = re.compile(
+    r"([^/]+/)?pull_request_template(\.md|\.txt)?|\.gitlab/merge_request_templates/default\.md",
+    re.I,
+)
 
 _discovery = Discovery()
 
@@ -70,6 +81,10 @@ class FolderFiles:
         add([self._prefix + name for name in _INSTRUCTION_FILES], 0)
         return found
 
+    def pull_request_template(self, forge: str | None) -> str:
+        """The default template. One in `forge`'s own folder comes first. Empty if there is none."""
+        return ""
+
     def _read(self, paths: Sequence[str]) -> dict[str, bytes]:
         """The content of those files that exist. A link that leads out of the folder is skipped."""
         contents = {}
@@ -97,6 +112,14 @@ class BaseBranchFiles(FolderFiles):
         except UserError as error:
             raise UserError(str(error).replace(f"{real(folder)}/", self._prefix)) from error
         return self._with_references_in_clone(workflow)
+
+    def pull_request_template(self, forge: str | None) -> str:
+        base = self._spec.base
+        listed = self._git.names("ls-tree", "-z", "--name-only", base, ".", *_TEMPLATE_FOLDERS)
+        paths = [path for path in listed if _TEMPLATE.fullmatch(path)]
+        paths.sort(key=lambda path: (not path.startswith(f".{forge}/"), path.startswith("docs/")))
+        content = next(iter(self._git.read_files(base, paths).values()), b"")
+        return content.decode("utf-8-sig", errors="replace").strip()
 
     def _export_workflows(self) -> Path:
         """A folder with the repository's workflow files. Runs that have the same ones share it."""

@@ -8,7 +8,7 @@ from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.git import Git, Remote
+from workrail_actors.git import Git, Remote, without_ssh_alias
 from workrail_actors.http import HttpRefused, TryLater
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
@@ -42,6 +42,12 @@ class RunRepository:
     def origin_url(self) -> str | None:
         return self.checkout.origin_url if self.checkout else self._run_settings.repository
 
+    @cached_property
+    def forge_url(self) -> str | None:
+        """`origin_url` with its real host, to match with a forge. Git is given the former."""
+        git = self.checkout.git if self.checkout else self.git
+        return without_ssh_alias(self.origin_url, git) if self.origin_url else None
+
     @property
     def user_config(self) -> dict[str, str]:
         """The user's git settings, for their identity and the names of their filters."""
@@ -49,7 +55,7 @@ class RunRepository:
 
     def upstream(self, forge: ForgeConnection | None) -> Upstream:
         """The remote. If it is on the forge's host, it is reached over HTTPS with the token."""
-        url = remotes.https_url(forge, self.origin_url) if forge else None
+        url = remotes.https_url(forge, self.forge_url) if forge else None
         signed_in = Remote(url, forge.token()) if forge and url else None
         if self.checkout:
             return Upstream.of_checkout(self.checkout, signed_in)
@@ -64,7 +70,7 @@ class RunRepository:
 
     def mirror(self, trigger: Trigger | None) -> Mirror:
         """The remote's mirror, with the trigger's present token. Raises Unreachable, UserError."""
-        access = remotes.access_for(trigger, self.origin_url) if trigger else None
+        access = remotes.access_for(trigger, self.forge_url) if trigger else None
         if not access:
             return Mirror(self.upstream(None), mirrors_folder(self._settings))
         try:

@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from pydantic import BaseModel, SecretStr
 from workrail_actors.agent.prompt import default_soul_file
 from workrail_actors.domain.forges import FORGES
 from workrail_actors.errors import UserError
+from workrail_actors.git import has_commits_in
 from workrail_actors.llm.models import custom_headers, described_models
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings, load_settings
@@ -89,6 +90,7 @@ class Config:
     max_daily_cost_usd: float
     retention_days: float
     secrets: tuple[str, ...] = field(repr=False)
+    signing_keys: tuple[Path, ...]  # of all triggers: no run may read any
 
     @property
     def triggers(self) -> Mapping[str, Trigger]:
@@ -127,6 +129,7 @@ def load_config(
         max_daily_cost_usd=settings.max_daily_cost_usd,
         retention_days=retention_days,
         secrets=secrets,
+        signing_keys=_signing_keys(file),
     )
 
 
@@ -176,6 +179,17 @@ def _require_hmac_secrets(file: TriggerFile, host: str) -> None:
         )
 
 
+def _signing_keys(file: TriggerFile) -> tuple[Path, ...]:
+    return tuple(key for trigger in file.triggers.values() if (key := trigger.commit.signing_key))
+
+
+def _refuse_keys_in_repository(folder: Path | None, keys: Iterable[Path]) -> None:
+    """Hiding the file would not be enough: a commit or a backup could hold a copy."""
+    for key in keys:
+        if folder and key.resolve().is_relative_to(folder.resolve()) and has_commits_in(folder):
+            raise UserError(f"its repository holds the signing key {key}. Move it to ~/.ssh.")
+
+
 def _skip_leaking_triggers(file: TriggerFile, settings: Settings, known: Masker) -> TriggerFile:
     """Skip the triggers whose sandbox would expose one of the daemon's secrets to commands."""
     kept, problems = {}, list(file.problems)
@@ -184,6 +198,7 @@ def _skip_leaking_triggers(file: TriggerFile, settings: Settings, known: Masker)
         env = (*trigger.sandbox.env, *trigger.sandbox.setup_env)
         try:
             refuse_secrets(trigger.sandbox.model_copy(update={"env": env}), settings, known)
+            _refuse_keys_in_repository(trigger.workspace_path, _signing_keys(file))
             kept[trigger.id] = trigger
         except UserError as error:
             message = f"{file.path}: trigger {trigger.id!r} is skipped: {error}"

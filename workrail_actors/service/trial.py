@@ -95,6 +95,7 @@ def open_trial(trigger: Trigger, config: Config, masker: Masker) -> Iterator[Tri
             root / "scratch",
             trigger.sandbox,
             protected,
+            config.signing_keys,
             clone,
             checkout,
             trigger.env,

@@ -1,6 +1,8 @@
 """Finding and reading triggers.yml. An invalid trigger is skipped, and the others still load."""
 
 import os
+import shutil
+import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,11 +17,12 @@ from workrail_actors.errors import UnknownWorkflow, UserError
 from workrail_actors.git import has_commits_in
 from workrail_actors.masking import SHORTEST_SECRET
 from workrail_actors.settings import NO_WORKSPACE, Settings, read_text
-from workrail_actors.text import did_you_mean
+from workrail_actors.text import did_you_mean, one_line
 from workrail_actors.triggers import problems
 from workrail_actors.triggers.problems import KeyProblem
 from workrail_actors.triggers.sources import SOURCES, ForgeSource
 from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.trusted_path import trusted_path
 from workrail_actors.yaml_files import line_of, load_yaml
 
 # Raises if the workflow with this id cannot be started in this workspace.
@@ -80,7 +83,7 @@ def load_triggers(path: Path, settings: Settings, check_workflow: WorkflowCheck)
         for keys in (["goal"], ["goalTemplate"], ["onComplete", "goal"]):
             key_problems += problems.cut_by_comment(keys, lines[line(*keys) - 1])
         if trigger:
-            key_problems += _check(trigger, check_workflow)
+            key_problems += _check(trigger, settings, check_workflow)
         name = str(entry.get("id", "")) if isinstance(entry, dict) else ""
         label = f"trigger {name!r}" if name else f"trigger number {index + 1}"
         for problem in key_problems:
@@ -181,7 +184,27 @@ def check_soul_file(path: Path) -> None:
         read_text(path)
 
 
-def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[KeyProblem]:
+def _check_signing_key(key: Path, settings: Settings) -> None:
+    """Raise UserError unless git could sign with the key, with nobody there to type."""
+    if not (program := shutil.which("ssh-keygen", path=trusted_path(settings))):
+        raise UserError("commit.signingKey needs ssh-keygen. Install OpenSSH's client.")
+    tried = subprocess.run(
+        [program, "-y", "-P", "", "-f", key],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    if tried.returncode:
+        said = one_line(os.fsdecode(tried.stderr.strip().rpartition(b"\n")[2]), 300)
+        raise UserError(
+            f"commit.signingKey cannot be used: {said}. Give a private SSH key that has no "
+            "passphrase, in a file that only you can read."
+        )
+
+
+def _check(
+    trigger: Trigger, settings: Settings, check_workflow: WorkflowCheck
+) -> Iterator[KeyProblem]:
     for key, warning in trigger.delivery_warnings(trigger.provider):
         yield KeyProblem([key], warning, fatal=False)
     if isinstance(trigger.source, ForgeSource):
@@ -198,6 +221,11 @@ def _check(trigger: Trigger, check_workflow: WorkflowCheck) -> Iterator[KeyProbl
             check_soul_file(trigger.soul_file)
     except UserError as error:
         yield KeyProblem(["soulFile"], str(error))
+    try:
+        if trigger.commit.signing_key:
+            _check_signing_key(trigger.commit.signing_key, settings)
+    except UserError as error:
+        yield KeyProblem(["commit", "signingKey"], str(error))
     # Path.is_dir raises for an overlong name, or a folder that we may not enter.
     if trigger.workspace_path and not os.path.isdir(trigger.workspace_path):  # noqa: PTH112
         yield KeyProblem(

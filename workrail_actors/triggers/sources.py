@@ -10,7 +10,15 @@ from zoneinfo import ZoneInfo, available_timezones
 import pydantic
 from cronsim import CronSim, CronSimError
 
-from workrail_actors.domain.fields import ConfigBlock, Count, Secret, Url, Words, YamlFlag, YamlText
+from workrail_actors.domain.fields import (
+    BaseUrl,
+    ConfigBlock,
+    Count,
+    Secret,
+    Words,
+    YamlFlag,
+    YamlText,
+)
 from workrail_actors.domain.forges import FORGES, Forge, ForgeName
 from workrail_actors.domain.items import ItemKind
 from workrail_actors.errors import UserError
@@ -20,12 +28,6 @@ from workrail_actors.text import did_you_mean
 ForgeEvent = Literal["opened", "updated", "labeled", "comment"]
 
 
-def _check_base_url(url: str) -> str:
-    if any(mark in url for mark in "@?#"):
-        raise ValueError("must hold no user, password or query. Put the credential in token")
-    return url.rstrip("/")
-
-
 def _check_repo(repo: str) -> str:
     if not re.fullmatch(r"[\w-][\w.-]*/(?!\.\.?$)[\w.-]+", repo, re.ASCII):
         raise ValueError(f"{repo!r} is not a repository. Write owner/name, such as acme/shop")
@@ -33,7 +35,6 @@ def _check_repo(repo: str) -> str:
 
 
 _Repo = Annotated[YamlText, pydantic.AfterValidator(_check_repo)]
-_BaseUrl = Annotated[Url, pydantic.AfterValidator(_check_base_url)]
 
 
 class _Access(ConfigBlock):
@@ -52,7 +53,7 @@ class GitHubAccess(_Access):
     forge: ClassVar[ForgeName] = "github"
 
     repo: _Repo
-    base_url: _BaseUrl = "https://api.github.com"
+    base_url: BaseUrl = "https://api.github.com"
     token: Secret | None = None
     app_id: YamlText | None = None
     private_key: Secret | None = None
@@ -104,7 +105,7 @@ class GitLabAccess(_Access):
     forge: ClassVar[ForgeName] = "gitlab"
 
     project_id: YamlText
-    base_url: _BaseUrl = "https://gitlab.com"
+    base_url: BaseUrl = "https://gitlab.com"
     token: Secret
 
     @property
@@ -132,7 +133,7 @@ class GiteaAccess(_Access):
     forge: ClassVar[ForgeName] = "gitea"
 
     repo: _Repo
-    base_url: _BaseUrl
+    base_url: BaseUrl
     token: Secret
 
     @property

@@ -43,6 +43,7 @@ class WorkspaceSpec:
     scratch: Path
     sandbox: SandboxOptions
     protected: tuple[Path, ...]  # files that configure runs, which no run may change
+    secret_files: tuple[Path, ...]  # closed even under a folder that is open
     clone: CloneSpec | None = None  # None for a run that works in place
     checkout: Path | None = None  # the user's, which a run with a clone must not see
     env: Mapping[str, str] = field(default_factory=dict)
@@ -75,6 +76,7 @@ class Workspace:
             settings=settings,
             masker=masker,
             protected=spec.protected,
+            secret_files=spec.secret_files,
             clone=access,
             env=spec.env,
             services=spec.services,

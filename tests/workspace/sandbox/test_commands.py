@@ -59,6 +59,16 @@ def test_the_home_the_state_and_other_runs_cannot_be_read(host):
     assert "ran" in finished.output.split()
 
 
+def test_a_secret_file_is_closed_in_a_folder_that_is_open(host):
+    key, other = put(host.root / "keys" / "id", "private"), put(host.root / "keys" / "b", "public")
+
+    command = f"cat {key} {other}; ln {key} hard; cat hard; true"
+    output = host.output(command, {"read": [str(key.parent)]}, secret_files=[key])
+
+    assert "public" in output
+    assert "private" not in output
+
+
 def test_nothing_outside_can_be_changed_not_even_its_mode_or_time(host):
     file = put(host.home / "notes", "mine")
     before = file.stat()

@@ -21,6 +21,8 @@ from workrail_actors.domain.run_settings import AgentConfig
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.forges.base import TokenAction
+from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.git import Git
 from workrail_actors.http import HttpError
 from workrail_actors.llm.models import (
@@ -44,8 +46,9 @@ from workrail_actors.masking import Masker
 from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import NO_WORKSPACE, Settings
+from workrail_actors.triggers.sources import ForgeAccess
 from workrail_actors.triggers.trigger import Trigger
-from workrail_actors.workspace.git.upstream import Unreachable
+from workrail_actors.workspace.git.upstream import PushRefused, Unreachable
 
 MODEL_TIMEOUT_S = 30
 Level = Literal["ok", "warning", "failed"]
@@ -208,8 +211,12 @@ def _git(config: Config) -> Iterator[tuple[Level, str]]:
 def _access(masker: Masker, config: Config) -> Iterator[tuple[Level, str]]:
     for trigger in config.triggers.values():
         try:
-            if reached := _try_access(trigger, config.settings, masker):
-                yield "ok", f"{trigger.id}: {reached}"
+            if not (reached := _try_access(trigger, config.settings, masker)):
+                continue
+            rights = list(_rights(trigger, config.settings, masker))
+            granted = [message for level, message in rights if level == "ok"]
+            yield "ok", f"{trigger.id}: {'. '.join([reached, *granted])}"
+            yield from ((level, f"{trigger.id}: {text}") for level, text in rights if level != "ok")
         except UserError as error:
             yield "failed", f"{trigger.id}: {error}"
 
@@ -255,7 +262,7 @@ def _try_access(trigger: Trigger, settings: Settings, masker: Masker) -> str:
     """
     repository = RunRepository(trigger, settings, masker, Cancel())
     clones = trigger.branch_strategy != "none"
-    origin_url = repository.origin_url if clones or trigger.delivery.token else None
+    origin_url = repository.forge_url if clones or trigger.delivery.token else None
     results, upstream = [], None
     if access := remotes.access_for(trigger, origin_url):
         try:
@@ -282,3 +289,50 @@ def _try_access(trigger: Trigger, settings: Settings, masker: Masker) -> str:
             raise UserError("The repository has no default branch. Name one as baseBranch.")
         results.append(f"starts from {'' if upstream.is_checkout else 'origin/'}{branch}")
     return ", and ".join(results)
+
+
+def _rights(trigger: Trigger, settings: Settings, masker: Masker) -> Iterator[tuple[Level, str]]:
+    """Check that the token may do what the trigger's deliveries need, before a run is paid for."""
+    repository = RunRepository(trigger, settings, masker, Cancel())
+    asks_origin = trigger.delivery.token and not isinstance(trigger.source, ForgeAccess)
+    if not (access := remotes.access_for(trigger, repository.forge_url if asks_origin else None)):
+        return
+    try:
+        with ForgeConnection(access, settings, masker, Cancel()) as forge:
+            rights = {r.action: r for r in DRIVERS[forge.forge].writer(forge, "", None).rights()}
+            upstream = repository.upstream(forge) if trigger.auto_open_pr else None
+    except HttpError as error:
+        yield "warning", f"The token's permissions could not be read: {error}"
+        return
+    needed: dict[TokenAction, Level] = {"comment": "warning"} if not asks_origin else {}
+    if upstream:
+        needed["open pull requests"] = "failed"
+    if upstream and upstream.remote.token:  # otherwise git uses the user's own credentials
+        needed |= {"push": "failed", "change workflow files": "warning"}
+    lacking = [rights[name] for name in needed if name in rights and rights[name].granted is False]
+    for right in lacking:
+        yield (
+            needed[right.action],
+            f"The token may not {right.action}. It needs {right.permission}.",
+        )
+    if not upstream or any(right.action == "push" for right in lacking):
+        return
+    # Few tokens can read their own permissions, but every remote answers a request to push.
+    try:
+        upstream.check_push()
+    except (PushRefused, Unreachable) as error:
+        push = rights.get("push") if upstream.remote.token else None
+        cause = error.__cause__ or error
+        yield (
+            "failed",
+            f"It cannot push: {cause}." + (f" It needs {push.permission}." if push else ""),
+        )
+        return
+    workflows = rights.get("change workflow files") if upstream.remote.token else None
+    unknown = workflows and workflows.granted is None
+    note = (
+        f" To change workflow files, it needs {workflows.permission}."
+        if workflows and unknown
+        else ""
+    )
+    yield "ok", f"It may push.{note}"

@@ -20,7 +20,7 @@ from workrail_actors.cli.worktrain.options import config_option
 from workrail_actors.domain.forges import FORGE_WORDS, FORGES, ForgeName, forge_of_host
 from workrail_actors.errors import UserError
 from workrail_actors.forges.remotes import from_remote
-from workrail_actors.git import host_of
+from workrail_actors.git import host_of, without_ssh_alias
 from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings, read_text
@@ -113,7 +113,8 @@ def _repository(settings: Settings) -> tuple[Path, str | None]:
         ) from error
     if not checkout.git.commit_id("HEAD"):
         raise UserError(f"{checkout.top} has no commit yet, and runs start from one. Commit first.")
-    return checkout.top, checkout.origin_url
+    origin = checkout.origin_url
+    return checkout.top, origin and without_ssh_alias(origin, checkout.git)
 
 
 def _file_in_use(settings: Settings, named: Path | None, daemon_file: str | None) -> Path:

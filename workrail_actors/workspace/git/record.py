@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from workrail_actors.domain.delivery_settings import CommitOptions
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git
 from workrail_actors.private_files import private_folder
@@ -73,11 +74,24 @@ class RunRecord:
     def tree_of(self, commit: str) -> str:
         return self.git("rev-parse", f"{commit}^{{tree}}")
 
-    def commit(self, tree: str, parent: str, message: str, user_config: Mapping[str, str]) -> str:
+    def commit(
+        self,
+        tree: str,
+        parent: str,
+        message: str,
+        user_config: Mapping[str, str],
+        options: CommitOptions | None = None,
+    ) -> str:
         """Commit under the user's git identity if there is one: a forge may require a known one."""
         identity = {key: user_config[key] for key in _IDENTITY_KEYS if user_config.get(key)}
         git = self.git.configured(*(_DEFAULT_AUTHOR | identity).items())
-        return git("commit-tree", "-p", parent, tree, stdin=message)
+        if options and options.sign_off:  # DCO checks compare it with the author
+            author = git("var", "GIT_AUTHOR_IDENT").rsplit(" ", 2)[0]
+            message = f"{message.rstrip()}\nSigned-off-by: {author}\n"
+        key = options.signing_key if options else None
+        signing = [f"--gpg-sign={key}"] if key else []
+        git = git.configured(("gpg.format", "ssh")) if key else git
+        return git("commit-tree", *signing, "-p", parent, tree, stdin=message)
 
     def keep(self, ref: str, object_id: str) -> None:
         """Point a ref at a commit or a tree, so that `git gc` spares it."""

@@ -1,6 +1,8 @@
 """Talking to a git remote, with a forge's token or with the user's own credentials."""
 
 import posixpath
+import re
+import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -13,6 +15,15 @@ from workrail_actors.workspace.git.checkout import UserCheckout
 # A first fetch of a large repository is slow. A stalled one is cut much sooner, by git itself.
 _TRANSFER_TIMEOUT_S = 3600
 _NO_SUCH_REF = ("couldn't find remote ref", "not our ref", "unadvertised object")
+# How git over HTTP, git-lfs and the forges' ssh servers say that the account may not write.
+_DENIED = re.compile(
+    r"returned error: 403|Authorization error|Permission to \S+ denied|not allowed to (push|upload)"
+    r"|[Ww]rite access to repository not granted|marked as read only|permission denied for writing"
+)
+
+
+class PushRefused(UserError):
+    """The remote will not take the push until somebody changes a permission or a rule."""
 
 
 class Unreachable(UserError):
@@ -114,11 +125,21 @@ class Upstream:
             )
         except Unreachable as error:
             if "[remote rejected]" in str(error):
-                raise UserError(f"The remote refused the push. {error}") from error
+                raise PushRefused(f"The remote refused the push. {error}") from error
             if "[rejected]" in str(error):
                 return False
             raise
         return True
+
+    def check_push(self) -> None:
+        """Ask to push, with nothing to send. Raises PushRefused, Unreachable."""
+        with tempfile.TemporaryDirectory() as empty:
+            self.git.isolated(Path(empty))("init", "--quiet", "--bare", "--template=")
+            try:
+                self._run(Path(empty), "push", "--dry-run", "origin", "refs/heads/*:refs/heads/*")
+            except Unreachable as error:
+                if "No refs in common" not in str(error):
+                    raise
 
     def lfs(self, git_dir: Path, config: tuple[ConfigEntry, ...], *arguments: str) -> None:
         """Run a `git lfs` transfer. `config` holds the repository's own LFS settings."""
@@ -144,4 +165,10 @@ class Upstream:
         try:
             return git(*arguments)
         except GitFailed as error:
+            if "push" in arguments[:2] and _DENIED.search(str(error)):
+                who = "token" if self.remote.token else "account"
+                raise PushRefused(
+                    f"The {who} may not push to {self.url}. {error}. Give it permission to write "
+                    "the repository's code; `worktrain doctor` checks that."
+                ) from error
             raise Unreachable(f"{error}.") from error

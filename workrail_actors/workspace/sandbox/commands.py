@@ -86,6 +86,7 @@ class Sandbox:
         settings: Settings,
         masker: Masker,
         protected: Sequence[Path] = (),
+        secret_files: Sequence[Path] = (),
         clone: CloneAccess | None = None,
         env: Mapping[str, str] | None = None,
         services: Sequence[Service] = (),
@@ -99,7 +100,7 @@ class Sandbox:
         self._settings = settings
         self._scratch_root = scratch
         self._policy = SandboxPolicy(
-            options, workspace.absolute(), settings, masker, protected, clone
+            options, workspace.absolute(), settings, masker, protected, clone, secret_files
         )
         self._next_sweep = 0.0
         self._env, self._services = dict(env or {}), tuple(services)

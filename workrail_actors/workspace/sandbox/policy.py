@@ -47,6 +47,7 @@ class SandboxPolicy:
     masker: Masker
     protected: Sequence[Path]
     clone: CloneAccess | None
+    secret_files: Sequence[Path] = ()
 
     def check(self) -> None:
         """Raise UserError for settings that no backend could make safe."""
@@ -68,7 +69,8 @@ class SandboxPolicy:
                     f"The sandbox block opens {path}, which holds the daemon's secrets and state. "
                     "Name only the files or folders that the run needs."
                 )
-        for path in (*self.protected, self.settings.home, self.settings.data_dir):
+        state_paths = self.settings.home, self.settings.data_dir
+        for path in (*self.protected, *self.secret_files, *state_paths):
             if link := self._replaceable_link(path):
                 raise UserError(
                     f"{path} is reached through the symlink {link}, which the agent could point "
@@ -107,6 +109,7 @@ class SandboxPolicy:
             PathRule(scratch.home, Access.WRITE),
             PathRule(scratch.output, Access.READ),
             PathRule(scratch.logs, Access.READ),
+            *(PathRule(real(path), Access.NONE) for path in self.secret_files),
         ]
         rules += self._read_only_rules(Bounds(rules), repository, scratch)
         named = (*tools, *readable, *writable, *borrowed, self.workspace)
