@@ -80,7 +80,8 @@ def open_trial(trigger: Trigger, config: Config, masker: Masker) -> Iterator[Tri
     with ExitStack() as cleanup:
         cleanup.callback(Lock(root.with_suffix(".lock"), "worktrain doctor --checks").release)
         remove_path(root)
-        cleanup.callback(remove_path, root)
+        for _ in range(2):  # again, if Ctrl-C interrupts the removal itself
+            cleanup.callback(remove_path, root)
         folder, clone, checkout = private_folder(root) / "workspace", None, None
         if in_place and not has_commits_in(in_place):
             _copy(in_place, folder, sandboxed=bool(backend))
