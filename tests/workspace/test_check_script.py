@@ -30,6 +30,8 @@ FAILING = [
     "for n in 1 2; do bad | cat; done",
     "{ bad; true; } | tee log",
     "out=$(bad | tail -1)",
+    "out=`long | head -1`; bad | head -1",
+    "set -o pipefail; out=`bad | head -1`",
     "bad && true\ntrue",
     "bad && true; true",
     "bad && true # why; not\n\n# more\ntrue\n",
@@ -62,8 +64,6 @@ FAILING = [
     "set -o pipefail; bad | grep -q error",
     "bad | cat\nset +o pipefail",
     "# no set +o pipefail here\nbad | cat",
-    "true\nif then",
-    "echo 'open | cat",
 ]
 PASSING = [
     "",
@@ -86,6 +86,7 @@ PASSING = [
     "cat /dev/zero | head -c 5 | wc -c",
     "long | head -1 && true",
     "python_long | head -1",
+    "out=`long | head -1`; out=`long | grep -q 1`; mkdir d; cd $_",
     "long | sed 1q; long | grep -m1 1; long | true",
     "first=$(long | head -1); test $first = 1",
     "ls f f | while read name; do head -1 $name; done | wc -l | grep -q 2",
@@ -138,7 +139,12 @@ def run(script: str, folder: Path) -> subprocess.CompletedProcess[str]:
 
 @pytest.mark.parametrize("command", FAILING)
 def test_a_failure_on_any_line_fails_the_check(command: str, tmp_path: Path) -> None:
-    assert run(check_script(command), tmp_path).returncode in (1, 2, 3)
+    assert run(check_script(command), tmp_path).returncode in (1, 3)
+
+
+@pytest.mark.parametrize("command", ["true\nif then", "echo 'open | cat"])
+def test_a_syntax_error_fails_the_check(command: str, tmp_path: Path) -> None:
+    assert run(check_script(command), tmp_path).returncode == 2
 
 
 @pytest.mark.parametrize("command", PASSING)

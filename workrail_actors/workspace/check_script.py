@@ -18,17 +18,25 @@ _TEST_STATUS = ' _check_status $? "$_"; '
 _RELAY = " _check_relay |"
 # Marks a command whose status alone is its pipeline's. The trap turns pipefail off for it.
 _DECIDES = "_check_decides=1 "
+# In Bash 3.2, `set -e` acts on a failed `command` even before `||`, hence the parentheses.
 _PRELUDE = (
     "export CI=true; set -e -o pipefail; "
     '_check_status() { return "$1"; }; '
-    "_check_relay() { command -p cat 2>&- || command -p head -c 1000000000 >/dev/null; }; "
-    'yes() { command yes "$@" || :; }; '
+    "_check_relay() { (command -p cat 2>&-) || command -p head -c 1000000000 >/dev/null; }; "
+    'yes() { (command yes "$@") || :; }; '
 )
-_TRAP = (
-    "set -T; trap 'case $BASH_COMMAND in "
-    "_check_decides=*) if [[ -o pipefail ]]; then set +o pipefail; _check_restore=1; fi;; "
-    "*) if [[ ${_check_restore-} ]]; then set -o pipefail; _check_restore=; fi;; esac' DEBUG"
-)
+# It does nothing before a command that reads PIPESTATUS, which Bash 3.2 would overwrite.
+_TRAP = """_check_switch() {{ case $BASH_COMMAND in
+{deciding})
+  if [[ -o pipefail && ${{_check_last-}} != _check_relay ]]; then
+    set +o pipefail; _check_restore=1;
+  fi;;
+*) if [[ ${{_check_restore-}} ]]; then set -o pipefail; _check_restore=; fi;;
+esac; _check_last=$BASH_COMMAND; }};
+set -T; trap 'case $BASH_COMMAND in *PIPESTATUS*) ;; *) _check_switch "$_";; esac' DEBUG"""
+# `bash -n` does not look into backticks, nor in 3.2 into `$( )`, so pipes there get no relay. The
+# trap lets these commands decide when they come without one.
+_EARLY_READERS = 'head|"head "*|"grep -q"*'
 
 _SEPARATOR = re.compile(r"[;\n]")
 _OPERATOR = re.compile(r"\\[\s\S]|>\||(&&|\|\||\|&?|[;\n])")
@@ -43,6 +51,7 @@ _ENDLESS = re.compile(
     rf"|{_YES.pattern}[^|]*\|\s*(?:tr|sed|awk|cat|nl)\b"
 )
 _ENDLESS_LOOP = re.compile(r"\bwhile\s+(?:true|:)\s*[;\n]")
+_SUBSTITUTED_PIPE = re.compile(r"(?:`|\$\().*\|\s*(?:head|grep -q)")
 _SETS_PIPEFAIL = re.compile(r"(?:^|[\s(])set\s.*o\s+pipefail")
 
 
@@ -60,7 +69,11 @@ class _Stage(NamedTuple):
 def check_script(command: str) -> str:
     """The script that runs `command` with CI=true, and fails if any line of it does."""
     insertions = [*_status_tests(command), *_pipe_insertions(command)]
-    trap = _TRAP if any(text == _DECIDES for _, text in insertions) else ""
+    deciding = ["_check_decides=*"] if any(text == _DECIDES for _, text in insertions) else []
+    if _SUBSTITUTED_PIPE.search(command) and not _SETS_PIPEFAIL.search(command):
+        deciding.append(_EARLY_READERS)
+    # On one line, so that Bash's messages give the same line numbers with and without it.
+    trap = _TRAP.replace("\n", " ").format(deciding="|".join(deciding)) if deciding else ""
     for position, text in sorted(insertions, reverse=True):
         command = _inserted(command, position, text)
     return f"{_PRELUDE}{trap}\n{command}"
@@ -136,5 +149,5 @@ def _parses(script: str) -> bool:
     """Whether Bash accepts the script's syntax. Nothing in it is run."""
     argv, text = ["/bin/bash", "-n", "-O", "extglob"], script.encode(errors="replace")
     result = subprocess.run(argv, input=text, capture_output=True, env={}, check=False)
-    # For a fault inside `[[ ]]`, Bash prints an error and still exits with 0.
-    return result.returncode == 0 and b"syntax error" not in result.stderr
+    # For a fault inside `[[ ]]` or an array, Bash prints an error and still exits with 0.
+    return result.returncode == 0 and not re.search(b"syntax error|unexpected", result.stderr)
