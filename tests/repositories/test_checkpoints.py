@@ -3,12 +3,14 @@
 import json
 import shlex
 import shutil
+import threading
 
 from tests.support.model import Hold, advance, bash, results
 from tests.support.repository import git
 from tests.support.shop import committed
 from tests.support.waiting import eventually
 from workrail_actors.demo.model import call
+from workrail_actors.repositories import pruning
 
 FIX = bash("echo new > app.py")
 GIVE_UP = call("report_issue", kind="blocked", severity="fatal", summary="No way.")
@@ -106,3 +108,24 @@ def test_what_setup_installed_is_freed_when_the_run_ends_and_its_own_files_stay(
     eventually(lambda: not (site.state / "runs" / run.id).exists())
     left = {str(path.relative_to(folder)) for path in folder.rglob("*") if ".git" not in path.parts}
     assert left == {".gitignore", "app.py", "gen", "gen/mine.txt", "report.log"}
+
+
+def test_freeing_space_goes_on_after_a_restart(shop, site, monkeypatch):
+    reached = threading.Event()
+
+    def until_stopped(clone):
+        reached.set()
+        clone.record.git.cancel.wait(60)
+        clone.record.git.cancel.check()
+
+    monkeypatch.setattr(pruning, "free_space", until_stopped)
+    shop.on_webhooks(setup="touch installed")
+    site.start_here()
+    run = shop.settled(site.submit("Fix", advance()))
+    assert reached.wait(60)
+    site.daemon.__exit__(None, None, None)
+    monkeypatch.undo()
+
+    site.start_here()
+
+    eventually(lambda: not (shop.checkout(run.id).path / "installed").exists())

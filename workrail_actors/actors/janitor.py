@@ -63,6 +63,8 @@ class Janitor(SupervisedActor[Wake]):
         for run_id in unused:
             end_sandboxes(folders[run_id])  # of a run that was killed as it waited for children
             self._free_space(run_id)
+            if self.incarnation.cancel.is_set():
+                return False  # the scratch folder stays, so that the next start finishes this
             remove_path(folders[run_id])
         return unused == finished
 
