@@ -40,7 +40,6 @@ class RunRecord:
         self.git = git.isolated(path).configured(
             ("core.fsync", "committed,reference"),
             ("core.fsyncMethod", "batch"),
-            ("checkout.workers", "0"),
             *(_LFS_FILTER if git.has_lfs else ()),
         )
 
