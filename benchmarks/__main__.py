@@ -26,6 +26,8 @@ BENCHMARKS = {
         history.follow,
         repositories.pollers,
         repositories.poll,
+        repositories.small,
+        repositories.clone,
         repositories.worktree,
         sandboxes.sandboxes,
         soak.soak,

@@ -1,9 +1,11 @@
 """Benchmarks of polling many repositories, and of working in a large one."""
 
+import os
 import shutil
 import signal
 import time
 
+from benchmarks.daemon import dispatch
 from benchmarks.measurements import Figure, all_ended, cpu_s, ms, settle, start_warm, timed
 from tests.support.github import FakeGitHub
 from tests.support.model import bash
@@ -11,7 +13,11 @@ from tests.support.repository import git
 from tests.support.shop import hand_off
 from tests.support.waiting import eventually
 from tests.support.watching import forge_trigger
+from workrail_actors.git import Git, Remote
 from workrail_actors.store import trigger_state
+from workrail_actors.workspace.git.clone import CloneSpec, RunClone
+from workrail_actors.workspace.git.mirror import Mirror
+from workrail_actors.workspace.git.upstream import Upstream
 
 POLLERS, POLL_INTERVAL_S = 200, 60
 FILES = 50_000
@@ -63,19 +69,67 @@ def poll(site):
         yield Figure(f"A poll of {count:,} open items: CPU", costs[count], "linear")
 
 
-def worktree(site):
+def _fill(folder, count):
     files = "".join(
-        f"M 644 inline src/{n // 100}/{n}.py\ndata <<END\nvalue = {n}\nEND\n" for n in range(FILES)
+        f"M 644 inline src/{n // 100}/{n}.py\ndata <<END\nvalue = {n}\nEND\n" for n in range(count)
     )
     commit = "commit refs/heads/main\ncommitter Maria <maria@example.invalid> 0 +0000\ndata 0\n"
-    git(site.workspace, "init", "--initial-branch=main")
-    git(site.workspace, "fast-import", input=(commit + files).encode())
+    git(folder, "init", "--initial-branch=main")
+    git(folder, "fast-import", input=(commit + files).encode())
 
+
+def _make_clone(mirror, folder):
+    """What the daemon does for a new run, from asking the remote to a folder that is ready."""
+    branch = mirror.default_branch()
+    base = mirror.fetch_branch(branch, is_base=True)
+    source = mirror.fetch_source(folder.name, base, base)
+    spec = CloneSpec(folder, folder.with_suffix(".git"), source, branch, base, base, "run")
+    made = RunClone(spec, mirror.git)
+    made.record.create(base)
+    made.create(base)
+    made.finish_setup(base, setup_ran=False)
+
+
+def _wall_and_cpu(action, *arguments):
+    """The seconds that an action takes, and those of CPU, with its child processes."""
+    before = sum(os.times()[:4])
+    return timed(action, *arguments), sum(os.times()[:4]) - before
+
+
+def clone(site):
+    """Making a run's clone from a fetched mirror, in turns with `git worktree add`."""
+    _fill(site.workspace, FILES)
+    upstream = Upstream(Git.for_user(site.root, site.settings), Remote(str(site.workspace)))
+    mirror = Mirror(upstream, site.root / "mirrors")
+    mirror.fetch_branch("main", is_base=True)
+    ours, gits = [], []
+    for number in range(5):
+        plain = str(site.root / f"plain-{number}")
+        gits.append(_wall_and_cpu(git, site.workspace, "worktree", "add", plain))
+        ours.append(_wall_and_cpu(_make_clone, mirror, site.root / f"run-{number}"))
+    for column, name in enumerate(["time", "CPU"]):
+        our, their = (min(row[column] for row in rows) for rows in (ours, gits))
+        measured = f"{ms(our)}: {our / their:.2f} times git's {ms(their)}"
+        yield Figure(f"50,000 files: making a clone, best {name}", measured, "1.3 times")
+
+
+def small(site):
+    """`dispatch`, for a run that gets a clone."""
+    _fill(site.workspace, 10)
+    for figure in dispatch(site):
+        yield Figure("10 files: webhook to model request, in a new clone", figure.measured)
+
+
+def worktree(site):
+    _fill(site.workspace, FILES)
     plain = site.root / "plain"
     checking_out = timed(git, site.workspace, "worktree", "add", str(plain))
 
     site.trigger(workflowId=site.workflow("one-step", "Do it."), autoCommit=True)
     start_warm(site)
+    site.finish("Fetch the mirror")
+    settle(site.process.pid)
+    site.model.asked.clear()
     began = time.time()
     run_id = site.submit("Change much", bash(CHANGE), hand_off())
     eventually(lambda: all_ended(site))
