@@ -1,5 +1,6 @@
 """Finding the code, HTML and prose in Markdown, so that its source can be edited in place."""
 
+import html
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ _SPAN = re.compile(
 )
 # GitLab's long quotes, formulas and footnotes: the forges end code blocks elsewhere than we do.
 _EXTENSION = re.compile(r"^[ \t>]*(>>>[ \t]*(\[!.*)?$|\$\$[ \t]*$|\[\^[^\]\n]+\]:)", re.MULTILINE)
+_IMG = re.compile(r"""<img\b[^<>]{0,2000}?\ssrc=("[^"]*"|'[^']*'|[^\s>]+)""", re.IGNORECASE)
 CELL_BORDER = re.compile(r"((?<!\\)\|)")
 
 
@@ -99,3 +101,15 @@ def _mask_spans(parts: list[str], inline: tuple[Token, ...]) -> str:
     masked = "".join(_SPAN.sub(mask, part) for part in parts)
     confirmed = spans == sum(token.type == "code_inline" for token in inline)
     return masked if confirmed else "".join(parts)
+
+
+def image_links(text: str) -> list[str]:
+    """The address of each image that the text shows, whether as Markdown or as an HTML tag."""
+    links = []
+    for block in MarkdownIt().parse(text):
+        for token in block.children or [block]:
+            if token.type == "image":
+                links.append(str(token.attrs["src"]))
+            elif token.type in ("html_block", "html_inline"):
+                links += [html.unescape(src.strip("\"'")) for src in _IMG.findall(token.content)]
+    return [link for link in links if link]

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from workrail_actors.demo.model import ScriptedModel, call, reply
 from workrail_actors.demo.server import Response
+from workrail_actors.llm.conversation import result_text
 
 _GOAL = re.compile(r'<untrusted_data source="goal">\n(.*?)\n</untrusted_data>', re.DOTALL)
 
@@ -31,7 +32,8 @@ def results(request):
 def said(request):
     """All the text that the daemon sent in a request's messages, including tool results."""
     user = [b for m in request["messages"] if m["role"] == "user" for b in m["content"]]
-    return "\n".join(block.get("text") or block["content"] for block in user)
+    texts = (block for block in user if block["type"] != "image")
+    return "\n".join(block.get("text") or result_text(block) for block in texts)
 
 
 class Hold:

@@ -16,11 +16,13 @@ from workrail_actors.agent.run_workspace import RunWorkspace
 from workrail_actors.agent.steps import StepRunner
 from workrail_actors.domain.delivery_settings import without_credentials
 from workrail_actors.domain.request import Request
+from workrail_actors.images import Image
 from workrail_actors.llm import conversation
 from workrail_actors.llm.conversation import text_message
 from workrail_actors.llm.replies import Reply, ThinkingRejected, TooLong
 from workrail_actors.store import orders, progress
 from workrail_actors.store.runs import Ended, Parked
+from workrail_actors.store.transcripts import Message
 from workrail_actors.workflows.render import render_briefing
 
 # How many characters of the step's messages to summarise, tried in turn until the prompt fits.
@@ -53,10 +55,12 @@ def begin_conversation(
         checks=request.settings.checks,
         pull_template=run_workspace.pull_template,
     )
+    screenshots, images = _screenshots(journal, request, run_workspace, ctx)
     opening = prompt.first_message(
         goal=request.goal,
         context=request.context,
         files=_write_material(request, run_workspace, journal.run.id, ctx),
+        screenshots=screenshots,
         briefing=render_briefing(step_runner.workflow, resumed=bool(steps)),
         whose_work=whose_work(journal.run, ctx),
         steps=steps,
@@ -71,7 +75,29 @@ def begin_conversation(
     )
     journal.append(conversation.with_tools(text_message("system", ctx.masker.json(system)), tools))
     journal.append(text_message("user", ctx.masker.json(opening)))
+    if images and number == 1:  # a later conversation reads the files if it needs them
+        journal.append(Message("user", [*map(conversation.image_block, images)]))
     journal.commit()
+
+
+def _screenshots(
+    journal: Journal, request: Request, run_workspace: RunWorkspace, ctx: AgentContext
+) -> tuple[list[str], list[Image]]:
+    """Fetch the item's images and save them as files. Returns a line about each, and the images."""
+    if not request.image_links:
+        return [], []
+    from workrail_actors.agent.screenshots import fetch_screenshots  # loads `requests`
+
+    with ctx.waiting():
+        fetched, problems = fetch_screenshots(request, ctx)
+    journal.note_unseen_images(problems)
+    lines = []
+    for number, shot in enumerate(fetched, 1):
+        name = f"{journal.run.id[:8]}-image-{number}"
+        path = run_workspace.workspace.put_material(name, shot.content)
+        lines.append(f"{shot.link} ({shot.image.description}) is saved as {path}")
+    lines += [f"Not available: {problem}" for problem in problems]
+    return lines, [shot.image for shot in fetched]
 
 
 def _write_material(

@@ -1,6 +1,6 @@
 """Saving a run's conversation and loop state. Changes are staged, then committed atomically."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.events.types import Event
-from workrail_actors.store import transcripts, usage_totals
+from workrail_actors.store import lifecycle, transcripts, usage_totals
 from workrail_actors.store.database import Db, StoreUnavailable, retry_write
 from workrail_actors.store.runs import Run
 from workrail_actors.store.transcripts import Message
@@ -45,6 +45,13 @@ class Journal:
         self.messages.append(message)
         conversation = self.state.conversation
         self.stage(lambda db: transcripts.append(db, self.run.id, conversation, message))
+
+    def note_unseen_images(self, problems: Iterable[str]) -> None:
+        """Have the status comment say which images the agent could not be shown."""
+        unseen = tuple(dict.fromkeys([*self.state.unseen_images, *problems]))
+        if unseen != self.state.unseen_images:
+            self.update_state(unseen_images=unseen)
+            self.stage(partial(lifecycle.queue_status_comment, run=self.run))
 
     def discount_time(self) -> None:
         """Do not count the time since the last commit against the run's time limit."""

@@ -18,7 +18,7 @@ from workrail_actors.events.types import (
 )
 from workrail_actors.llm import retry
 from workrail_actors.llm.client import ModelClient
-from workrail_actors.llm.conversation import calls_in
+from workrail_actors.llm.conversation import calls_in, has_too_many_images
 from workrail_actors.llm.model_info import SAFE_OUTPUT, model_info
 from workrail_actors.llm.models import TIERS, provider_of
 from workrail_actors.llm.replies import (
@@ -64,7 +64,8 @@ class ModelCaller:
     @property
     def context_is_full(self) -> bool:
         state = self._journal.state
-        return state.tokens >= self._info(state.model).context_limit
+        too_long = state.tokens >= self._info(state.model).context_limit
+        return too_long or has_too_many_images(self._journal.messages)
 
     def output_limit(self, model: str) -> int:
         return self._config.max_output_tokens or self._info(model).max_output
@@ -87,6 +88,8 @@ class ModelCaller:
             case Invalid(message) if field := refused_option(sent, message):
                 journal.emit(ConfigWarning(f"{model} refused `{field}`, so it is left out."))
                 journal.update_state(unsupported=(*journal.state.unsupported, field))
+                if field == "images":
+                    journal.note_unseen_images([f"all images: {model} refused them"])
                 return self.ask(model, body, effort)
             case Invalid(message):
                 return Ended(RunState.ERROR, "model_error", f"The model API refused: {message}")

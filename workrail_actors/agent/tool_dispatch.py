@@ -23,7 +23,12 @@ from workrail_actors.events.types import (
     ToolCallStarted,
     ToolError,
 )
-from workrail_actors.llm.conversation import CHARS_PER_TOKEN, latest_calls, result_message
+from workrail_actors.llm.conversation import (
+    CHARS_PER_TOKEN,
+    TOKENS_PER_IMAGE,
+    latest_calls,
+    result_message,
+)
 from workrail_actors.masking import MASK
 from workrail_actors.store.runs import Ended, Parked, RunState
 from workrail_actors.store.transcripts import ContentBlock
@@ -224,13 +229,15 @@ class ToolDispatcher:
 
     def _add_result(self, call: ContentBlock, result: ToolResult) -> None:
         journal = self._journal
-        journal.append(result_message(call, result.text, result.is_error))
-        journal.update_state(tokens=journal.state.tokens + len(result.text) // CHARS_PER_TOKEN)
+        journal.append(result_message(call, result.text, result.is_error, result.images))
+        tokens = len(result.text) // CHARS_PER_TOKEN + len(result.images) * TOKENS_PER_IMAGE
+        journal.update_state(tokens=journal.state.tokens + tokens)
         if result.is_error:
             journal.announce(ToolError(call["name"], result.text[:SUMMARY_LENGTH]))
 
     def _detect_repeats(self, call: ContentBlock, result: ToolResult) -> None:
-        journal, digest = self._journal, caps.call_digest(call, result.text)
+        seen = "".join([result.text, *(image.data for image in result.images)])
+        journal, digest = self._journal, caps.call_digest(call, seen)
         # An accepted step is progress, even if the next step has the same text.
         advanced = journal.state.step_began_at == len(journal.messages) - 1
         same = digest == journal.state.last_call and not advanced

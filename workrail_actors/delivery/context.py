@@ -19,7 +19,15 @@ from workrail_actors.http import HttpClient
 from workrail_actors.masking import Masker
 from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.settings import Settings
-from workrail_actors.store import clones, deliveries, intake, progress, review_findings, runs
+from workrail_actors.store import (
+    clones,
+    deliveries,
+    intake,
+    progress,
+    review_findings,
+    runs,
+    transcripts,
+)
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import Delivery, DeliveryKind
 from workrail_actors.text import one_line
@@ -51,6 +59,7 @@ class DeliveryContext:
     checks: list[progress.CheckRecord]
     results: list[Delivery]
     verdict: review_findings.Verdict | None
+    unseen_images: tuple[str, ...]
     masker: Masker
 
     @classmethod
@@ -66,6 +75,7 @@ class DeliveryContext:
             progress.checks(db, run_id),
             [other for other in deliveries.of_run(db, run_id) if other.kind.is_result],
             review_findings.verdict(db, run_id),
+            transcripts.loop_state(db, run_id).unseen_images,
             masker,
         )
 

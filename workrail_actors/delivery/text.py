@@ -152,7 +152,12 @@ def status_comment(ctx: DeliveryContext) -> str:
         case _:
             status = "was stopped." if run.state is RunState.KILLED else "failed."
             more = paragraphs(_quoted(ctx), ctx.link)
-    return paragraphs(f"**WorkTrain** {status}", more, _footer(ctx))
+    return paragraphs(f"**WorkTrain** {status}", more, _unseen_images(ctx), _footer(ctx))
+
+
+def _unseen_images(ctx: DeliveryContext) -> str:
+    lines = "\n".join(f"- {ctx.code(line, 400)}" for line in ctx.unseen_images)
+    return lines and f"The agent could not be shown these images:\n{lines}"
 
 
 def _outcome(ctx: DeliveryContext) -> str:

@@ -1,5 +1,6 @@
 """A loopback server that speaks the Messages API, with scripted replies. Tests use it too."""
 
+import base64
 import hashlib
 import json
 import uuid
@@ -12,6 +13,12 @@ from workrail_actors.demo.server import Json, LoopbackServer, Response
 # Maps a request's body to the response, or to None to hang up.
 Script = Callable[[Json], Response | None]
 MAX_CACHE_MARKS = 4
+_IMAGE_MARKS = {
+    "image/png": b"PNG",
+    "image/jpeg": b"\xff\xd8",
+    "image/gif": b"GIF",
+    "image/webp": b"WEBP",
+}
 _BOUND = "bound:"
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _MAX_OUTPUT = {"claude-haiku-4-5": 64_000, "claude-opus-4-1": 32_000}
@@ -158,8 +165,29 @@ def _violations(request: Json) -> Iterator[str]:
     except UnicodeEncodeError:
         yield "the body holds a lone surrogate"
     yield from _tool_result_violations(messages)
+    yield from _image_violations(blocks)
     yield from _option_violations(request)
     yield from _reply_violations(request)
+
+
+def _image_violations(blocks: list[Json]) -> Iterator[str]:
+    results = [block for block in blocks if block["type"] == "tool_result"]
+    inner = [(result, part) for result in results for part in _blocks(result.get("content", []))]
+    if any(result.get("is_error") and part["type"] != "text" for result, part in inner):
+        yield "messages: all content must be type `text` if `is_error` is true"
+    images = [b["source"] for b in blocks + [part for _, part in inner] if b["type"] == "image"]
+    if len(images) > 100:
+        yield "messages: too much media"
+    for source in images:
+        try:
+            start = base64.b64decode(source["data"], validate=True)[:12]
+        except ValueError:
+            yield "image.source.base64: invalid base64 data"
+            continue
+        if len(source["data"]) > 5 * 1024 * 1024:
+            yield "image.source.base64: image exceeds 5 MB maximum"
+        if _IMAGE_MARKS[source["media_type"]] not in start:
+            yield "image.source.base64: image does not match the provided media type"
 
 
 def _option_violations(request: Json) -> Iterator[str]:

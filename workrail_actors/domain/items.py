@@ -74,6 +74,7 @@ class Item:
     draft: bool = False
     reviewers: tuple[str, ...] = ()
     confidential: bool = False  # on GitLab
+    attached_images: tuple[str, ...] = ()  # on Gitea, which shows them below the text
     json: Mapping[str, Any] = field(default_factory=dict, repr=False)  # for goal templates
 
 

@@ -23,6 +23,8 @@ class Request(BaseModel):
     origin: Origin | None = None
     # Long texts by file name, which the agent gets as files.
     material: dict[str, str] = Field(default_factory=dict)
+    # The images in the item's text, as it links to them.
+    image_links: tuple[str, ...] = ()
     # A second request with this key, for the same trigger, starts no second run.
     dedupe_key: str | None = None
     # Runs that share a lane, or an item, go one at a time.
@@ -49,4 +51,5 @@ class Request(BaseModel):
     def masked(self, masker: Masker) -> Self:
         """A copy that is safe to store: no secrets, and no characters that UTF-8 cannot encode."""
         untrusted = {"goal": self.goal, "context": self.context, "material": self.material}
-        return self.model_copy(update=masker.json(untrusted))
+        links = tuple(masker.json(self.image_links))
+        return self.model_copy(update=masker.json(untrusted) | {"image_links": links})

@@ -101,7 +101,7 @@ class ForgeApi:
         return f"{url}?{urlencode(query)}" if query else url
 
     def _same_origin(self, url: str) -> bool:
-        return _origin(url) == _origin(self.root)
+        return origin_of(url) == origin_of(self.root)
 
     def _get(self, url: str) -> HttpResponse:
         cached = self._cache.get(url)
@@ -141,7 +141,7 @@ class ForgeApi:
         for _ in range(MAX_REDIRECTS):
             if not self._same_origin(url):
                 raise HttpRefused(
-                    f"{self.root} redirected to {one_line(_origin(url), 100)}. The token is not "
+                    f"{self.root} redirected to {one_line(origin_of(url), 100)}. The token is not "
                     "sent there. If that is the forge's right address, put it in baseUrl.",
                     302,
                 )
@@ -213,7 +213,8 @@ def repository_id(repository: Any) -> Any:
     return repository.get("id") if isinstance(repository, dict) else None
 
 
-def _origin(url: str) -> str:
+def origin_of(url: str) -> str:
+    """A URL's scheme, host and port, in a form that can be compared."""
     parts = urlsplit(url)
     default_port = ":443" if parts.scheme == "https" else ":80"
     return f"{parts.scheme}://{parts.netloc.lower().removesuffix(default_port)}"

@@ -77,6 +77,10 @@ class ForgeConnection:
         """A valid token, which git can use as its password."""
         return self._credentials.token()
 
+    def headers(self) -> Mapping[str, str]:
+        """The headers that carry the token, for a request that `api` cannot make."""
+        return self._credentials.headers()
+
     def renew_token(self) -> None:
         """Use a new token from now on, if it is an App's."""
         self._credentials.renew()

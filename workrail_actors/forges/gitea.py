@@ -205,6 +205,11 @@ def _item(kind: items.ItemKind, json: Any) -> items.Item | None:
         head=_head(json) if kind == "pull" else None,
         draft=bool(json.get("draft")),
         reviewers=tuple(u["login"] for u in json.get("requested_reviewers") or () if u),
+        attached_images=tuple(
+            f"/attachments/{asset['uuid']}"
+            for asset in json.get("assets") or ()
+            if asset["name"].lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))
+        ),
         json=json,
     )
 

@@ -1,10 +1,11 @@
 """Building and reading a conversation: a system message, then user and assistant messages."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from workrail_actors.images import Image
 from workrail_actors.store.transcripts import ContentBlock, Message
 from workrail_actors.text import head_and_tail, map_strings
 
@@ -12,6 +13,10 @@ _CACHE = {"cache_control": {"type": "ephemeral"}}
 _SHORTEST_EXCERPT = 300
 # Prose has about four characters to a token; code and JSON have fewer.
 CHARS_PER_TOKEN = 3
+# An image costs by its area, whatever its size in bytes. This is about that of a 1080p screenshot.
+TOKENS_PER_IMAGE = 2_500
+# The API takes 100 images in a request, and Bedrock 20 MB.
+MAX_IMAGES, MAX_IMAGE_CHARS = 80, 16_000_000
 
 
 def text_message(role: Any, text: str) -> Message:
@@ -28,9 +33,62 @@ def pinned_tools(messages: Sequence[Message]) -> list[dict[str, Any]] | None:
     return next((b["tools"] for b in messages[0].content if b["type"] == "tools"), None)
 
 
-def result_message(call: ContentBlock, text: str, is_error: bool) -> Message:
+def result_message(
+    call: ContentBlock, text: str, is_error: bool, images: Sequence[Image] = ()
+) -> Message:
     block = {"type": "tool_result", "tool_use_id": call["id"], "content": text or "(no output)"}
+    if images:
+        block["content"] = [{"type": "text", "text": block["content"]}, *map(image_block, images)]
     return Message("user", [block | {"is_error": True} if is_error else block])
+
+
+def result_text(result: ContentBlock) -> str:
+    content = result["content"]
+    return content if isinstance(content, str) else text_in(content)
+
+
+def image_block(image: Image) -> ContentBlock:
+    source = {"type": "base64", "media_type": image.media_type, "data": image.data}
+    return {"type": "image", "source": source}
+
+
+def images_in(parts: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, str]]:
+    """The source of each image in these blocks, or in these messages of a request."""
+    for part in parts:
+        if part.get("type") == "image":
+            yield part["source"]
+        elif isinstance(part.get("content"), list):
+            yield from images_in(part["content"])
+
+
+def without_images(parts: Iterable[ContentBlock], note: str) -> list[ContentBlock]:
+    """Copy blocks, or the messages of a request, with a note in place of each image."""
+
+    def copy(part: ContentBlock) -> ContentBlock:
+        if part.get("type") == "image":
+            return {"type": "text", "text": note}
+        if isinstance(part.get("content"), list):
+            return part | {"content": without_images(part["content"], note)}
+        return part
+
+    return [*map(copy, parts)]
+
+
+def has_too_many_images(messages: Sequence[Message]) -> bool:
+    """Whether the images are near the limits of one request, however few tokens they cost."""
+    sizes = [len(image["data"]) for message in messages for image in images_in(message.content)]
+    return len(sizes) > MAX_IMAGES or sum(sizes) > MAX_IMAGE_CHARS
+
+
+def estimate_tokens(request: Mapping[str, Any]) -> int:
+    """About how many input tokens a request has."""
+    sizes = [len(image["data"]) for image in images_in(request["messages"])]
+    characters = len(json.dumps(request)) - sum(sizes)
+    return characters // CHARS_PER_TOKEN + len(sizes) * TOKENS_PER_IMAGE
+
+
+def text_only(message: Message) -> Message:
+    return Message(message.role, without_images(message.content, "[An image was here.]"))
 
 
 def is_output(block: ContentBlock) -> bool:
@@ -74,13 +132,13 @@ def request_body(messages: Sequence[Message], *, cached: bool = True) -> dict[st
 def abridged(messages: Sequence[Message], budget: int) -> list[Message]:
     """Shorten messages to about `budget` characters, starting with a reply.
 
-    Long values lose their middle, and then the oldest messages are dropped. Thinking blocks are
-    dropped too, as they are valid only in the conversation that they came from.
+    Images are dropped, long values lose their middle, and then the oldest messages go. Thinking
+    blocks are dropped too, as they are valid only in the conversation that they came from.
     """
     limit = max(budget // max(len(messages), 1), _SHORTEST_EXCERPT)
     kept: list[Message] = []
     for message in reversed(messages):
-        blocks = [block for block in message.content if is_output(block)]
+        blocks = [block for block in text_only(message).content if is_output(block)]
         content = map_strings(blocks, lambda text: head_and_tail(text, limit))
         budget -= len(json.dumps(content))
         if budget < 0 and any(later.role == "assistant" for later in kept):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import Any
 
-from workrail_actors.llm.conversation import CHARS_PER_TOKEN
+from workrail_actors.llm.conversation import CHARS_PER_TOKEN, estimate_tokens
 from workrail_actors.store.transcripts import ContentBlock
 from workrail_actors.store.usage_totals import Usage
 
@@ -197,7 +197,7 @@ class ReplyAssembler:
             return Bill(attempts, estimated=False, fell_back=True)
         usage = reported = _usage(self._counts)
         if usage.total == usage.output_tokens:
-            usage = replace(usage, input_tokens=len(json.dumps(request)) // CHARS_PER_TOKEN)
+            usage = replace(usage, input_tokens=estimate_tokens(request))
         # `message_start` has a placeholder of one output token.
         if not self._ending or usage.output_tokens <= 1:
             received = sum(len(text) for texts in self._fragments.values() for text in texts)

@@ -3,13 +3,17 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from workrail_actors.llm.conversation import images_in, without_images
+
 FALLBACK_BETA = "server-side-fallback-2026-07-01"
 # Each optional field, and the words by which an error names it.
 _NAMED_BY = {
     "eager_input_streaming": ("eager_input_streaming",),
     "output_config": ("output_config", "effort"),
     "fallbacks": ("fallbacks:", "'fallbacks'", '"fallbacks"', "`fallbacks`", FALLBACK_BETA),
+    "images": ("image", "Image", "vision", "multimodal", "multi-modal"),
 }
+_NO_IMAGES = "[An image is left out here, as this model's API refused it. Say so in your notes.]"
 
 
 def with_options(
@@ -24,11 +28,15 @@ def with_options(
         full["output_config"] = {"effort": effort}
     if fallback and "fallbacks" not in unsupported:
         full["fallbacks"] = "default"
+    if "images" in unsupported:
+        full["messages"] = without_images(body["messages"], _NO_IMAGES)
     return full
 
 
 def refused_option(body: Mapping[str, Any], error: str) -> str | None:
     """The optional field of this request that the API's error complains of, if any."""
     sent = {*body, *body["tools"][0]}
+    if any(images_in(body["messages"])):
+        sent.add("images")
     named = (field for field, words in _NAMED_BY.items() if any(word in error for word in words))
     return next((field for field in named if field in sent), None)

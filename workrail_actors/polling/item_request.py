@@ -10,6 +10,7 @@ from workrail_actors.domain.items import Comment, Item, Origin, item_name
 from workrail_actors.domain.request import Request
 from workrail_actors.forges.api import iso
 from workrail_actors.forges.markers import without_markers
+from workrail_actors.markdown import image_links
 from workrail_actors.polling.decisions import Decision
 from workrail_actors.polling.hidden_text import visible_markdown, without_invisible
 from workrail_actors.polling.permissions import display_name
@@ -50,9 +51,21 @@ def item_request(
         elif text:
             context[key] = text
     changes = {"context": context, "material": material, "origin": origin, "item": item_key}
+    changes["image_links"] = _image_links(item, mention, comments)
     if origin.follow_up:  # the trigger's goal is about the issue
         changes["goal"] = f"Follow up on {name} as {origin.actor} asks in the mention"
     return request.model_copy(update=changes)
+
+
+def _image_links(
+    item: Item, mention: Comment | None, comments: Sequence[Comment]
+) -> tuple[str, ...]:
+    """Only the first few are fetched, so the mention's come first and the comments' last."""
+    links = [*image_links(mention.body if mention else ""), *image_links(item.body)]
+    linked = {link.rpartition("/")[2] for link in links}
+    links += [url for url in item.attached_images if url.rpartition("/")[2] not in linked]
+    links += [link for comment in comments for link in image_links(comment.body)]
+    return tuple(dict.fromkeys(links))
 
 
 def _as_shown(

@@ -30,7 +30,7 @@ def start_next(db: Db, cap: int, now: float, only_root: str | None = None) -> li
     ).fetchall()
     db.executemany("UPDATE runs SET state = 'running' WHERE id = ?", chosen)
     for row in chosen:
-        _queue_status_comment(db, runs.get(db, row["id"]))
+        queue_status_comment(db, runs.get(db, row["id"]))
     return [row["id"] for row in chosen]
 
 
@@ -52,7 +52,7 @@ def park(db: Db, run_id: str, parked: Parked, *, notify: bool = False) -> bool:
     if changed and parked.reason is ParkReason.APPROVAL:
         _queue_notifications(db, runs.get(db, run_id), notify=notify)
     elif changed and parked.reason not in (ParkReason.CHILDREN, ParkReason.SHUTDOWN):
-        _queue_status_comment(db, runs.get(db, run_id))
+        queue_status_comment(db, runs.get(db, run_id))
     return bool(changed)
 
 
@@ -192,7 +192,7 @@ def _queue_results(db: Db, run: Run, kinds: list[DeliveryKind], now: float) -> N
         deliveries.enqueue(db, run.id, kind, now + WAIT_FOR_LINK_S if waits else now)
 
 
-def _queue_status_comment(db: Db, run: Run) -> None:
+def queue_status_comment(db: Db, run: Run) -> None:
     if run.item and not run.parent_id:
         deliveries.enqueue(db, run.id, DeliveryKind.STATUS)
 
@@ -203,7 +203,7 @@ def _queue_notifications(db: Db, run: Run, *, notify: bool) -> None:
         return
     # A run that ended while still queued has posted no status comment, so it gets none now.
     if any(delivery.kind is DeliveryKind.STATUS for delivery in deliveries.of_run(db, run.id)):
-        _queue_status_comment(db, run)
+        queue_status_comment(db, run)
     if notify:
         deliveries.enqueue(db, run.id, DeliveryKind.NOTIFY)
     settings, _ = _delivery_settings(db, run.id)

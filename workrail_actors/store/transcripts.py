@@ -33,6 +33,7 @@ class LoopState:
     last_call: str = ""  # a digest of the latest tool call and its result
     repeats: int = 0  # how many calls in a row had that digest
     issues: tuple[str, ...] = ()  # the first summaries that the agent reported
+    unseen_images: tuple[str, ...] = ()  # the item's images that the agent lacks, and why
     fatal: str | None = None
     ending: Ended | None = None  # saved with the latest message, but not yet applied
 
@@ -42,7 +43,7 @@ def loop_state(db: Db, run_id: str) -> LoopState:
     fields = json.loads(row["body"]) if row else {}
     if ending := fields.get("ending"):
         fields["ending"] = Ended(RunState(ending["outcome"]), ending["reason"], ending["detail"])
-    tuples = {name: tuple(fields.get(name, ())) for name in ("issues", "unsupported")}
+    tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
     return LoopState(**fields | tuples)
 
 

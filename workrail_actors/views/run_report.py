@@ -80,6 +80,12 @@ def turn_starts(db: Db, run_id: str) -> list[int]:
     return [row["seq"] for row in db.execute(query, [run_id])]
 
 
+def opening_messages(db: Db, run_id: str) -> list[Message]:
+    """List what the run's first conversation was given before the model replied."""
+    query = "SELECT min(seq) FROM messages WHERE run_id = ? AND role = 'assistant'"
+    return messages_between(db, run_id, 0, db.execute(query, [run_id]).fetchone()[0])
+
+
 def messages_between(db: Db, run_id: str, start: int, stop: int | None) -> list[Message]:
     """List the user and assistant messages from `seq` `start` up to, but not including, `stop`."""
     rows = db.execute(

@@ -25,7 +25,7 @@ _RELAY_HEADERS = ("origin", "forwarded", "x-forwarded-for", "x-forwarded-host", 
 _STATUSES = {UnknownRun: 404, StoreUnavailable: 503}
 _SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self'; connect-src 'self'; form-action 'none'; base-uri 'none'; "
+    "img-src 'self' data:; connect-src 'self'; form-action 'none'; base-uri 'none'; "
     "frame-ancestors 'none'",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",

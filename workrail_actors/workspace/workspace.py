@@ -133,11 +133,11 @@ class Workspace:
                 command, timeout_s=timeout_s, cancel=self._cancel, setup=setup, check=not setup
             )
 
-    def put_material(self, name: str, text: str) -> Path:
-        """Save text in a file that the agent can read and cannot change."""
+    def put_material(self, name: str, content: str | bytes) -> Path:
+        """Save text, or an image, in a file that the agent can read and cannot change."""
         path = Scratch.open(self._spec.scratch, self.path).output / name.replace("/", "_")
-        with open(path, "w", encoding="utf-8", opener=private_opener) as file:
-            file.write(self._masker.json(text))
+        with open(path, "wb", opener=private_opener) as file:
+            file.write(self._masker.json(content).encode() if isinstance(content, str) else content)
         return path
 
     def checkpoint(self, message: str) -> None:

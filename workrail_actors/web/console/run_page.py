@@ -12,8 +12,8 @@ from starlette.requests import Request
 
 from workrail_actors.agent.prompt import from_operator
 from workrail_actors.domain.fields import ConfigBlock
-from workrail_actors.llm.conversation import calls_in, text_in
-from workrail_actors.store import clones, intake, orders, progress, runs
+from workrail_actors.llm.conversation import calls_in, images_in, result_text, text_in
+from workrail_actors.store import clones, intake, orders, progress, runs, transcripts
 from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
 from workrail_actors.store.transcripts import ContentBlock
@@ -77,7 +77,11 @@ def _daemon_page(db: Db, run: runs.Run, query: _RunPageQuery) -> Page:
             entries = split_diff(clones.diff(db, run.id) or "")
     position = progress.position(db, run.id)  # none until it has started
     status = "current" if run.state == "running" else "failed" if run.ended_at else "waiting"
+    at_start = query.tab == "turns" and not paging.first
+    opening = run_report.opening_messages(db, run.id) if at_start else []
     values = {
+        "screenshots": _image_urls([block for message in opening for block in message.content]),
+        "unseen_images": transcripts.loop_state(db, run.id).unseen_images if at_start else (),
         "report": report,
         "resumable": resumable([run, *report.descendants]),
         "parent": run.parent_id and runs.get(db, run.parent_id),
@@ -148,6 +152,7 @@ class ShownCall:
     arguments: dict[str, str]
     result: str | None = None  # None: not yet
     failed: bool = False
+    images: Sequence[str] = ()
 
 
 @dataclass(slots=True)
@@ -173,10 +178,16 @@ def _read_turns(db: Db, run_id: str, starts: list[int], first: int, last: int) -
         else:
             for block in content:
                 if call := turns[-1].calls.get(block.get("tool_use_id", "")):
-                    call.result, call.failed = excerpt(block["content"]), "is_error" in block
+                    call.result, call.failed = excerpt(result_text(block)), "is_error" in block
+                    call.images = _image_urls([block])
                 elif block.get("text", "").startswith(heading):
                     turns[-1].messages.append(block["text"].removeprefix(heading))
     return turns
+
+
+def _image_urls(content: Sequence[ContentBlock]) -> list[str]:
+    """Images are put in the page itself, as an `img` tag's request could not carry the pass."""
+    return [f"data:{image['media_type']};base64,{image['data']}" for image in images_in(content)]
 
 
 def _call(block: ContentBlock) -> ShownCall:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from workrail_actors.cancel import Cancel
+from workrail_actors.images import Image
 from workrail_actors.validation import error_summary, tool_schema, without_nulls
 from workrail_actors.workspace.sandbox.commands import Sandbox
 
@@ -25,6 +26,7 @@ class ToolResult:
 
     text: str
     is_error: bool = False
+    images: tuple[Image, ...] = ()
 
 
 class ToolFailure(Exception):

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from pydantic import AliasChoices, Field
 
+from workrail_actors import images
 from workrail_actors.workspace.sandbox.files import open_file, replace_file
 from workrail_actors.workspace.tools import rewriting
 from workrail_actors.workspace.tools.base import (
@@ -31,7 +32,7 @@ _FILE_PATH = AliasChoices(*_PATH_KEYS)
 
 
 class Read(WorkspaceTool):
-    """Read a text file as numbered lines. `offset` counts lines from 0."""
+    """Read a text file as numbered lines, or see an image. `offset` counts lines from 0."""
 
     name = "Read"
     summary_keys = _PATH_KEYS
@@ -42,6 +43,8 @@ class Read(WorkspaceTool):
 
     def run(self, call: ToolContext) -> ToolResult:
         with call.resolved(self.path) as path, open_file(call.sandbox.bounds, path) as file:
+            if images.is_image(os.pread(file.fileno(), 12, 0)) and is_binary(file):
+                return self._show_image(file)
             _require_text(file, self.path)
             version = _version(os.fstat(file.fileno()))
             seen = call.seen_files.get(path)
@@ -49,6 +52,13 @@ class Read(WorkspaceTool):
                 seen = SeenFile(version)
             page, call.seen_files[path] = self._page(call, file, seen)
         return ToolResult(page)
+
+    def _show_image(self, file: BinaryIO) -> ToolResult:
+        try:
+            image = images.prepare_image(file.read(images.MAX_FILE_BYTES + 1))
+        except images.UnusableImage as error:
+            raise ToolFailure(f"{self.path} cannot be shown: {error}.") from error
+        return ToolResult(image.description, images=(image,))
 
     def _page(self, call: ToolContext, file: BinaryIO, seen: SeenFile) -> tuple[str, SeenFile]:
         """The lines that were asked for, and what the agent has seen once it has them."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,4 +49,4 @@ class Toolbox:
         except (base.ToolFailure, OSError, UnicodeError) as error:
             result = base.ToolResult(str(error), is_error=True)
         text = self._sandbox.masker.text(well_formed(result.text))
-        return base.ToolResult(head_and_tail(text, base.LONGEST_RESULT), result.is_error)
+        return replace(result, text=head_and_tail(text, base.LONGEST_RESULT))
