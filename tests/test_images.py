@@ -44,6 +44,15 @@ def test_a_photo_is_turned_upright_and_metadata_is_not_sent():
     assert not decoded(prepare_image(picture(pnginfo=text)).data).info
 
 
+def test_a_png_with_damaged_metadata_is_shown_as_a_browser_would():
+    text = PIL.PngImagePlugin.PngInfo()
+    text.add_text("Comment", "intact")
+
+    image = prepare_image(picture(pnginfo=text).replace(b"intact", b"broken"))
+
+    assert decoded(image.data).getpixel((0, 0)) == RED
+
+
 def test_an_animation_shows_its_first_frame_and_says_so():
     second = PIL.Image.new("RGB", (40, 30), BLUE)
 

@@ -19,6 +19,7 @@ MAX_SENT_BYTES = 1024 * 1024
 
 _SIGNATURE = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+_PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _decoding = threading.Lock()  # one at a time, as a decoded image can take 160 MB
 
 
@@ -52,6 +53,8 @@ def prepare_image(content: bytes) -> Image:
         raise UnusableImage(f"it is over {MAX_FILE_BYTES >> 20} MiB")
     if not is_image(content):
         raise UnusableImage("it is not a PNG, JPEG, GIF or WebP image")
+    if content.startswith(b"\x89PNG"):
+        content = _without_png_metadata(content)
     too_large = f"it has over {MAX_PIXELS:,} pixels"
     try:
         with _decoding, PIL.Image.open(io.BytesIO(content), formats=_FORMATS) as opened:
@@ -72,6 +75,17 @@ def prepare_image(content: bytes) -> Image:
     if pixels.size != size:
         description += f", shown at {pixels.width}x{pixels.height}"
     return Image(media_type, base64.b64encode(encoded).decode(), description)
+
+
+def _without_png_metadata(content: bytes) -> bytes:
+    """Browsers ignore a damaged comment or colour profile, but Pillow would refuse the file."""
+    kept, start = [content[:8]], 8
+    while start < len(content):
+        end = start + 12 + int.from_bytes(content[start : start + 4])
+        if content[start + 4 : start + 8] in _PNG_PIXEL_CHUNKS:
+            kept.append(content[start:end])
+        start = end
+    return b"".join(kept)
 
 
 def _shrink_and_encode(pixels: "PIL.Image.Image") -> tuple[str, bytes]:
