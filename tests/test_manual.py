@@ -94,7 +94,7 @@ def test_a_sample_of_triggers_loads_with_no_remark(sample, tmp_path, monkeypatch
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "src" / "shop").mkdir(parents=True)
     (path := tmp_path / "triggers.yml").write_text(sample)
-    secrets = dict.fromkeys(re.findall(r"\$([A-Z_]+)", sample), "dummy-secret")
+    secrets = dict.fromkeys(re.findall(r"\$\{?([A-Z_]+)", sample), "dummy-secret")
 
     file = load_triggers(path, load_settings(secrets), lambda *_: None)
 

@@ -50,6 +50,7 @@ _RETRIED_ON_RELOAD = (
     ParkReason.CREDENTIALS,
     ParkReason.SANDBOX,
     ParkReason.REMOTE,
+    ParkReason.MCP,
     ParkReason.DAILY_CAP,
 )
 

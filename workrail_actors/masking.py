@@ -16,6 +16,16 @@ MASK = "[secret]"
 SHORTEST_SECRET = 8
 
 
+def names_a_secret(name: str) -> bool:
+    """Whether a header or a variable with this name is likely to hold a secret."""
+    return bool(re.search("auth|key|token|secret|password|cookie", name, re.IGNORECASE))
+
+
+def without_scheme(credential: str) -> str:
+    """The secret part of a header's value, such as `Bearer TOKEN`."""
+    return re.sub(r"^(Bearer|Basic|Token) +", "", credential, flags=re.IGNORECASE)
+
+
 class Masker:
     """Replaces secrets with `[secret]`. A rotated one stays masked; only expired ones go."""
 

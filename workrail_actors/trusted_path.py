@@ -29,15 +29,17 @@ def mark_as_written(settings: Settings, folders: Iterable[Path]) -> None:
             marker.touch(0o600)
 
 
+def is_trusted(settings: Settings, path: Path) -> bool:
+    """Whether a path is absolute, and outside every folder that a run could have written to."""
+    # Check every parent too: a run could have replaced any of them with a symlink.
+    resolved = {Path(os.path.realpath(step)) for step in (path, *path.parents)}
+    enclosing = {folder for step in resolved for folder in (step, *step.parents)}
+    return path.is_absolute() and not any(_marker(settings, f).exists() for f in enclosing)
+
+
 def trusted_path(settings: Settings) -> str:
     """Return PATH without relative entries, and without those that a run could have written to."""
-
-    def trusted(entry: Path) -> bool:
-        # Check every parent too: a run could have replaced any of them with a symlink.
-        resolved = {Path(os.path.realpath(step)) for step in (entry, *entry.parents)}
-        enclosing = {folder for step in resolved for folder in (step, *step.parents)}
-        return entry.is_absolute() and not any(_marker(settings, f).exists() for f in enclosing)
-
     entries = settings.get("PATH", os.defpath).split(os.pathsep)
+    trusted = (entry for entry in entries if is_trusted(settings, Path(entry)))
     # An empty PATH would mean the current directory.
-    return os.pathsep.join(entry for entry in entries if trusted(Path(entry))) or os.devnull
+    return os.pathsep.join(trusted) or os.devnull

@@ -207,3 +207,46 @@ def test_a_dispatch_condition_matches_text_numbers_and_booleans(load, path, equa
     trigger = load(f"dispatchCondition:\n  payloadPath: {path}\n  equals: {equals}").triggers["a"]
 
     assert should_dispatch(trigger, PAYLOAD) is expected
+
+
+@pytest.mark.parametrize(
+    ("server", "message"),
+    [
+        ("s: {command: x}", "mcpServers.s.tools is missing"),
+        ("s: {command: x, tools: []}", "tools is empty"),
+        ("s: {command: x, tools: '*'}", "List each tool"),
+        ("s: {command: x, url: 'http://h', tools: a}", "give either command"),
+        ("s: {url: h/mcp, tools: a}", "url must start with http"),
+        ("s: {type: sse, url: 'http://h', tools: a}", "must be one of stdio, http"),
+        ("s: {command: x, env: {A: '${UNSET}'}, tools: a}", "the variable UNSET is not set"),
+        ("s: {command: x, tools: [a.b, a_b]}", "two tools would be named mcp__s__a_b"),
+        (f"s: {{command: x, tools: {'a' * 60}}}", "over 64 characters"),
+        ("a__b: {command: x, tools: a}", "is part of its tools' names"),
+    ],
+)
+def test_a_mistake_in_mcp_servers_skips_the_trigger(load, server, message):
+    file = load(f"mcpServers:\n  {server}")
+
+    (problem,) = file.problems
+    assert (file.triggers, message in problem.message) == ({}, True), problem
+
+
+def test_an_mcp_server_may_be_pasted_as_json_and_a_mistyped_key_is_named(load):
+    file = load('mcpServers: {"type": {"command": "x", "arg": ["-y"], "tools": ["a"]}}')
+
+    (problem,) = file.problems
+    assert "unknown key mcpServers.type.arg is ignored. Did you mean 'args'?" in problem.message
+    assert file.triggers["a"].mcp_servers["type"].command == "x"
+
+
+def test_an_mcp_servers_secrets_are_its_variables_and_what_is_named_like_one(load, tmp_path):
+    environ = {"DB": "postgres://u:p@h", "DOCS": str(tmp_path), "T": "from-variable"}
+    lines = """mcpServers:
+  a: {command: x, args: ["${DB}", "${DOCS}", --api-key=typed], env: {MODE: production}, tools: t}
+  b: {url: "https://u:pass@h/?token=query&v=2", headers: {X-A: Bearer $T}, tools: t}"""
+    settings = load_settings({"WORKRAIL_HOME": str(tmp_path), **environ})
+
+    servers = load(lines, **environ).triggers["a"].mcp_servers.values()
+
+    found = {secret for server in servers for secret in server.secrets(settings) if secret}
+    assert found == {"postgres://u:p@h", "typed", "pass", "query", "from-variable"}

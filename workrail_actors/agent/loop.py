@@ -9,6 +9,7 @@ from workrail_actors.agent.checks import CheckRunner
 from workrail_actors.agent.compaction import begin_conversation, summarise_step
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
+from workrail_actors.agent.mcp_tools import McpTools
 from workrail_actors.agent.model_calls import ModelCaller
 from workrail_actors.agent.run_workspace import RunWorkspace, SetupFailed
 from workrail_actors.agent.steps import StepRunner
@@ -49,6 +50,8 @@ class Agent:
         cleanup.callback(self._caller.close)
         self._check_runner = CheckRunner(journal, run_workspace, ctx, self._caller.seconds_left)
         self._step_runner = StepRunner(journal, request, run_workspace, self._check_runner, ctx)
+        mcp_tools = McpTools(request, run_workspace.workspace.path, ctx)
+        cleanup.callback(mcp_tools.close)
         self._dispatcher = ToolDispatcher(
             journal,
             request,
@@ -56,6 +59,7 @@ class Agent:
             self._check_runner,
             self._step_runner,
             self._caller,
+            mcp_tools,
             ctx,
         )
         if run.started_at is None:
@@ -77,8 +81,8 @@ class Agent:
 
     def _turn(self) -> Parked | Ended | None:
         journal = self._journal
-        if not journal.state.conversation and (ended := self._set_up()):
-            return ended
+        if not journal.state.conversation and (stopped := self._set_up()):
+            return stopped
         if parked := self._dispatcher.run_pending():
             return parked
         if journal.state.ending or self._step_runner.complete:
@@ -102,11 +106,13 @@ class Agent:
         journal.commit()
         return self._dispatcher.run_pending()
 
-    def _set_up(self) -> Ended | None:
+    def _set_up(self) -> Parked | Ended | None:
         settings = self._request.settings
         self._check_runner.set_up(settings.setup)
         if not self._step_runner.complete:
-            self._begin_conversation()
+            if isinstance(tools := self._dispatcher.definitions(), Parked):
+                return tools
+            self._begin_conversation(tools)
             return None
         # Every step was skipped. The checks still decide whether the run succeeded.
         failure = self._check_runner.verify(None, None, settings.checks)
@@ -125,9 +131,9 @@ class Agent:
         return choose_model(self._ctx.settings, self._config, *tiers)
 
     def _tools(self) -> list[dict[str, Any]]:
-        return conversation.pinned_tools(self._journal.messages) or self._dispatcher.definitions
+        return conversation.pinned_tools(self._journal.messages) or self._dispatcher.own_definitions
 
-    def _begin_conversation(self, summary: str = "") -> None:
+    def _begin_conversation(self, tools: list[dict[str, Any]], summary: str = "") -> None:
         begin_conversation(
             self._journal,
             self._request,
@@ -135,7 +141,7 @@ class Agent:
             self._step_runner,
             self._ctx,
             model=self._model(),
-            tools=self._dispatcher.definitions,
+            tools=tools,
             summary=summary,
         )
 
@@ -148,6 +154,8 @@ class Agent:
             if too_long:
                 detail = "Even a fresh conversation is too long. Shorten the soul file or the step."
                 return Ended(RunState.ERROR, "prompt_too_long", detail)
+        if isinstance(tools := self._dispatcher.definitions(), Parked):
+            return tools
         # Nothing more is sent to a provider that the run has left.
         old, new = journal.state.model, self._model()
         model = old if provider_of(old) == provider_of(new) else new
@@ -161,7 +169,7 @@ class Agent:
                 "thinking_rejected" if rejected else "context_limit" if too_long else "model_change"
             )
         )
-        self._begin_conversation(summary)
+        self._begin_conversation(tools, summary)
         return None
 
     def _check_progress(self) -> Ended | None:

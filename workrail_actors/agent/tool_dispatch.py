@@ -10,6 +10,7 @@ from workrail_actors.agent.checks import CheckRunner
 from workrail_actors.agent.child_runs import spawn_agent
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
+from workrail_actors.agent.mcp_tools import McpTool, McpTools
 from workrail_actors.agent.model_calls import ModelCaller
 from workrail_actors.agent.steps import StepRunner
 from workrail_actors.cancel import Cancelled
@@ -72,6 +73,7 @@ class ToolDispatcher:
         check_runner: CheckRunner,
         step_runner: StepRunner,
         caller: ModelCaller,
+        mcp_tools: McpTools,
         ctx: AgentContext,
     ) -> None:
         self._journal, self._request, self._ctx = journal, request, ctx
@@ -83,8 +85,15 @@ class ToolDispatcher:
             for name, tool in run_tools.TOOLS.items()
             if tool.always_offered or allowed is None or name in allowed
         }
-        self.definitions = [tool.definition() for tool in self._tools.values()]
+        self.own_definitions = [tool.definition() for tool in self._tools.values()]
+        self._mcp_tools = mcp_tools
+        self._tools |= dict.fromkeys(mcp_tools.names, McpTool)
         self._unmasked: list[ContentBlock] = []
+
+    def definitions(self) -> list[dict[str, Any]] | Parked:
+        """The tools for a new conversation. It cannot begin while an MCP server is down."""
+        more = self._mcp_tools.definitions()
+        return more if isinstance(more, Parked) else self.own_definitions + more
 
     def keep_unmasked(self, calls: list[ContentBlock]) -> None:
         """Keep a new reply's calls as the model sent them, in memory only, to run them."""
@@ -170,6 +179,8 @@ class ToolDispatcher:
         if tool is None:
             offered = ", ".join(self._tools)
             return ToolResult(f"There is no tool {name!r} here. Use: {offered}.", is_error=True)
+        if tool is McpTool and (parked := self._mcp_tools.connect([name])):
+            return parked
         journal.emit(ToolCallStarted(name, _arguments_summary(call)))
         if not tool.only_reports:
             summary = tool.summarise(call["input"])[:_CALLED_SUMMARY_LENGTH]
@@ -200,6 +211,8 @@ class ToolDispatcher:
         journal, ctx = self._journal, self._ctx
         if tool.once_per_reply and any(other["name"] == tool.name for other in earlier):
             raise ToolFailure(f"Refused: read the result of your first {tool.name} before another.")
+        if tool is McpTool:  # given the masked arguments, so that no secret reaches a server
+            return self._mcp_tools.call(call["name"], call["input"])
         if not tool.only_reports and self._check_runner.restore_workspace():
             raise ToolFailure(_RESTORED)
         if issubclass(tool, WorkspaceTool):

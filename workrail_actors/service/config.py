@@ -16,7 +16,7 @@ from workrail_actors.domain.forges import FORGES
 from workrail_actors.errors import UserError
 from workrail_actors.git import has_commits_in
 from workrail_actors.llm.models import custom_headers, described_models
-from workrail_actors.masking import Masker
+from workrail_actors.masking import Masker, names_a_secret, without_scheme
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.triggers.file import (
     TriggerFile,
@@ -113,6 +113,8 @@ def load_config(
     if not triggers or not all(trigger.soul_file for trigger in file.triggers.values()):
         check_soul_file(default_soul_file(settings))
     secrets = (*_secret_settings(settings), *_secrets_in(list(file.triggers.values())))
+    servers = (server for one in file.triggers.values() for server in one.mcp_servers.values())
+    secrets += tuple(secret for server in servers for secret in server.secrets(settings))
     host = settings.get("WORKRAIL_TRIGGER_HOST", "127.0.0.1")
     if host not in LOOPBACK:
         _require_hmac_secrets(file, host)
@@ -150,8 +152,8 @@ def check_reload(old: Config, new: Config) -> None:
 def _secret_settings(settings: Settings) -> Iterator[str]:
     yield from map(settings.get, _SECRET_VARIABLES)
     for name, value in custom_headers(settings).items():
-        if re.search("auth|key|token|secret|password|cookie", name, re.IGNORECASE):
-            yield re.sub(r"^(Bearer|Basic) +", "", value)
+        if names_a_secret(name):
+            yield without_scheme(value)
     yield from (v for name, v in settings.values.items() if re.fullmatch(r"GIT_\w+_TOKEN", name))
     sources = f"{settings.get('WORKFLOW_GIT_REPOS')} {settings.get('WORKFLOW_GIT_REPO_URL')}"
     for found in _SOURCE_TOKEN.finditer(sources):

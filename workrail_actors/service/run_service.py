@@ -24,6 +24,7 @@ _GLOBAL_PARK_REASONS = (
     ParkReason.CREDENTIALS,
     ParkReason.SANDBOX,
     ParkReason.REMOTE,
+    ParkReason.MCP,
     ParkReason.DAILY_CAP,
 )
 
@@ -130,7 +131,8 @@ class RunService:
         self.wake_router()
         self.wake_courier()
         if parked.reason in _GLOBAL_PARK_REASONS:
-            cause = "" if parked.reason in (ParkReason.OUTAGE, ParkReason.REMOTE) else parked.detail
+            varies = parked.reason in (ParkReason.OUTAGE, ParkReason.REMOTE, ParkReason.MCP)
+            cause = "" if varies else parked.detail
             topic = f"{utc_day(self.clock.now())} {parked.reason} {cause}"
             self.notify(f"Runs are parked. {parked.detail}", topic=topic)
         elif parked.reason in (ParkReason.COST_CAP, ParkReason.APPROVAL):

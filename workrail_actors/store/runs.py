@@ -34,6 +34,7 @@ class ParkReason(StrEnum):
     CREDENTIALS = "credentials"
     SANDBOX = "no_sandbox"
     REMOTE = "remote_unreachable"
+    MCP = "mcp_unreachable"
     COST_CAP = "cost_cap"
     DAILY_CAP = "daily_cap"
     APPROVAL = "approval"

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
@@ -95,6 +95,10 @@ def unknown_keys(block: Any, kind: Any, path: KeyPath = ()) -> Iterator[KeyProbl
         for index, item in enumerate(block):
             yield from unknown_keys(item, kind, [*path, index])
     if not models or not isinstance(block, dict):
+        return
+    if get_origin(kind) is dict:  # its keys are names that the user chose
+        for key, value in block.items():
+            yield from unknown_keys(value, get_args(kind)[1], [*path, str(key)])
         return
     fields = {f.alias or name: f for model in models for name, f in model.model_fields.items()}
     names = {name for model in models for name in model.model_fields}

@@ -96,5 +96,10 @@ def command_environment(
     return defaults | found | _values(settings, *named)
 
 
+def host_environment(settings: Settings) -> dict[str, str]:
+    """The variables for an operator's program outside the sandbox: the basics, proxies and CAs."""
+    return _values(settings, "HOME", *_BASIC_VARIABLES, *PATH_VARIABLES, *_PROXIES)
+
+
 def _values(settings: Settings, *names: str) -> dict[str, str]:
     return {name: value for name in names if (value := settings.get(name))}
