@@ -364,3 +364,24 @@ def test_other_confirmations_are_recorded_and_passed_unless_the_trigger_asks(sit
 
     assert site.event("confirmation_passed", passed.id)["approvedBy"] == "policy"
     assert site.parked(asked).reason == "approval"
+
+
+def test_a_file_that_was_read_before_a_park_can_be_edited_after_it_unless_it_changed(site, model):
+    for name in "kept", "changed":
+        (site.workspace / name).write_text("old\n")
+    gated = site.workflow("gated", {"prompt": "Plan.", "requireConfirmation": True}, "Edit.")
+    site.trigger(workflowId=gated, confirmations="ask")
+    site.start_here()
+    reads = [call("Read", filePath=name) for name in ("kept", "changed")]
+    edits = [
+        call("Edit", filePath=n, old_string="old", new_string="new") for n in ("kept", "changed")
+    ]
+    run_id = site.submit("Edit them", reads, advance(), edits)
+    site.parked(run_id)
+    (site.workspace / "changed").write_text("old, and more\n")
+
+    site.order(run_id, "approve")
+
+    site.ended(run_id)
+    assert (site.workspace / "kept").read_text() == "new\n"
+    assert "has changed since you read it" in results(model.last("Edit them"))[-1]["content"]

@@ -77,3 +77,8 @@ def test_the_scripted_model_refuses_a_call_with_no_result():
 
     for last in [], [{"role": "user", "content": "no result"}]:
         assert "need one tool_result" in violation(request | {"messages": messages + last})
+
+
+def test_the_recap_of_finished_steps_is_left_out_until_there_is_one():
+    assert "workrail_session_state" not in system()
+    assert "<workrail_session_state>\nid: Found it.\n</" in system(steps=[step("Found it.")])

@@ -172,3 +172,30 @@ def test_validate_has_nothing_to_say_about_the_bundled_workflows(tmp_path):
     report = GivenFiles([str(BUNDLED_DIRECTORY)], catalog_in(tmp_path), tmp_path).validate()
 
     assert {level for level, _ in report} == {"valid"}
+
+
+@pytest.mark.parametrize("name", ROUTINES)
+def test_a_routine_started_alone_shows_no_unfilled_argument(load, name):
+    assert not re.findall(
+        r"\{\w+\}", "".join(view.prompt for view in walk(load(f"routine-{name}")))
+    )
+
+
+def test_a_routine_started_alone_takes_its_arguments_from_the_context(load):
+    last = walk(load("routine-ideation"), {"deliverable": "{{ideas}}.md"})[-1]
+
+    assert last.prompt.startswith("Deliverable: {{ideas}}.md\n\nGive each idea")
+
+
+def test_a_long_pattern_is_shown_only_to_notes_that_fail_it(load):
+    workflow = load("wr.coding-task")
+    state = engine.start(workflow, {}).state
+    for _ in range(2):
+        state = engine.advance(workflow, state, Submission("Done.", (), {"route": "small"})).state
+
+    assert "match /" not in render_step(workflow, state, unattended=True).prompt
+    assert "match /" in str(engine.advance(workflow, state, Submission("Done.")).blockers)
+
+
+def test_the_verdicts_fields_include_a_findings_place(load):
+    assert "path?: string, line?: integer" in walk(load("wr.mr-review"))[-1].prompt

@@ -128,7 +128,7 @@ def system_prompt(
     recaps = "".join(f"\n{s.step_id}: {s.notes[:_RECAP_LENGTH]}\n" for s in steps[-_RECAPS:])
     return paragraphs(
         _PREAMBLE.format(bounds=bounds),
-        f"<workrail_session_state>{recaps}</workrail_session_state>",
+        recaps and f"<workrail_session_state>{recaps}</workrail_session_state>",
         f"## Agent Rules and Philosophy\n{soul}",
         f"## Workspace: {workspace}",
         _listed("The host has already run here:", "$", setup),

@@ -79,6 +79,7 @@ class ToolDispatcher:
         self._journal, self._request, self._ctx = journal, request, ctx
         self._step_runner, self._caller = step_runner, caller
         self._workspace, self._check_runner = workspace, check_runner
+        workspace.seen_files = journal.state.seen_files
         allowed = request.allowed_tools
         self._tools = {
             name: tool
@@ -218,6 +219,7 @@ class ToolDispatcher:
         if issubclass(tool, WorkspaceTool):
             sent = (self._unmasked[len(earlier)] if self._unmasked else call)["input"]
             result = self._run_in_workspace(tool, sent)
+            journal.update_state(seen_files=self._workspace.seen_files)
             note = _masking_note(sent, call["input"], result)
             return replace(result, text=paragraphs(result.text, note))
         match arguments := tool.parse(call["input"]):

@@ -33,6 +33,7 @@ class LoopState:
     last_call: str = ""  # a digest of the latest tool call and its result
     repeats: int = 0  # how many calls in a row had that digest
     issues: tuple[str, ...] = ()  # the first summaries that the agent reported
+    seen_files: str = "{}"  # `Workspace.seen_files`, so that a park does not make them unread
     unseen_images: tuple[str, ...] = ()  # the item's images that the agent lacks, and why
     fatal: str | None = None
     ending: Ended | None = None  # saved with the latest message, but not yet applied

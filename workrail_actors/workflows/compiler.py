@@ -1,6 +1,5 @@
 """Compiles a definition: inlines routines, and adds verification, audit and synthesis steps."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, Literal
@@ -11,7 +10,7 @@ from workrail_actors.workflows.conditions import Condition
 from workrail_actors.workflows.definition import Definition, LoopStep, StandardStep
 from workrail_actors.workflows.limits import MAX_STEPS
 from workrail_actors.workflows.problems import InvalidWorkflow, Location, Problem
-from workrail_actors.workflows.prompts import bullets, prompt_of
+from workrail_actors.workflows.prompts import ARGUMENT, bullets, prompt_of
 from workrail_actors.workflows.validation import ROUTINE_PREFIX, TOO_MANY_STEPS, step_problems
 from workrail_actors.workflows.values import coerced
 
@@ -198,9 +197,6 @@ def _generated(parent: Step, suffix: str, label: str, **fields: Any) -> Step:
     )
 
 
-_ARGUMENT = re.compile(r"(?<!\{)\{([A-Za-z_]\w*)\}(?!\})", re.ASCII)
-
-
 def _inline_routine(
     caller: StandardStep,
     location: Location,
@@ -223,14 +219,14 @@ def _inline_routine(
     args = {k: coerced(v) for k, v in call.args.items() if isinstance(v, str | int | float)}
 
     def filled(text: str) -> str:
-        return _ARGUMENT.sub(lambda token: args.get(token[1], token[0]), text)
+        return ARGUMENT.sub(lambda token: args.get(token[1], token[0]), text)
 
     for step in routine.steps:
         if not isinstance(step, StandardStep) or step.prompt is None:
             cause = f"Step {step.id!r} of routine {name!r} has no `prompt`."
             yield Problem(location, cause, "Give it one, or start the routine as a workflow.")
             continue
-        for key in _ARGUMENT.findall(f"{step.title} {step.prompt}"):
+        for key in ARGUMENT.findall(f"{step.title} {step.prompt}"):
             if key not in args:
                 cause = f"Routine {name!r} needs this argument."
                 fix = "Give it as text, a number, true or false."

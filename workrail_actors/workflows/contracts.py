@@ -4,7 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    WithJsonSchema,
+)
 
 from workrail_actors.validation import mismatches, schema_of
 from workrail_actors.workflows.shapes import Some, StrictModel, Text, Text64, length, whole
@@ -58,6 +66,9 @@ class LoopControl(Artifact):
 class ReviewFinding(_AllowsExtraKeys):
     severity: Literal["critical", "major", "minor", "nit"]
     summary: Text
+    # Any value is accepted: a finding with no usable place is posted in the review's body.
+    path: Annotated[Any, WithJsonSchema({"type": "string"})] = None
+    line: Annotated[Any, WithJsonSchema({"type": "integer"})] = None
     finding_category: (
         Literal["correctness", "security", "architecture", "ux", "performance", "testing", "style"]
         | None

@@ -14,6 +14,9 @@ from workrail_actors.workflows.values import coerced, compact
 
 CriteriaNode = Criterion | tuple[Criterion, ...]
 
+# A longer pattern confuses more than its message, so it is shown only to notes that fail it.
+_LONGEST_PATTERN_SHOWN = 80
+
 
 class Undecidable(Exception):
     """A rule could not be applied because the rule itself is faulty."""
@@ -77,7 +80,7 @@ def failures(criteria: CriteriaNode, notes: str, context: Context) -> list[str]:
                 if check(inner):
                     return []
                 rules = [rule for _, rule in walk(inner, ()) if isinstance(rule, Rule)]
-                messages = [f"{rule.message} ({_describe_rule(rule)})" for rule in rules]
+                messages = [*map(_with_description, rules)]
                 return [f"The notes must not meet this: {'; '.join(messages)}"]
             case Composition():
                 return check(node.and_ or ())
@@ -111,15 +114,25 @@ def _rule_failures(rule: Rule, notes: str, deadline: float) -> list[str]:
             return [f"{rule.message} ({detail})"] if detail else []
         case _:
             assert_never(rule.type)
-    return [] if passed else [rule.message]
+    if passed:
+        return []
+    return [_with_description(rule) if _has_long_pattern(rule) else rule.message]
+
+
+def _has_long_pattern(rule: Rule) -> bool:
+    return rule.type == "regex" and len(rule.pattern or "") > _LONGEST_PATTERN_SHOWN
+
+
+def _with_description(rule: Rule) -> str:
+    return f"{rule.message} ({_describe_rule(rule)})"
 
 
 def requirements(node: CriteriaNode, context: Context) -> list[str]:
     """The rules that apply, in words for the prompt. The notes must meet every line."""
     match node:
         case Rule():
-            applies = holds(node.condition, context)
-            return [f"{node.message} ({_describe_rule(node)})"] if applies else []
+            line = node.message if _has_long_pattern(node) else _with_description(node)
+            return [line] if holds(node.condition, context) else []
         case Composition(or_=tuple(options)):
             each = [" and ".join(requirements(option, context)) for option in options]
             # An option with nothing that applies is already met.

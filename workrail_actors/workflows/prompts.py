@@ -106,6 +106,19 @@ def fill(text: str, context: Context) -> str:
     return TOKEN.sub(lambda token: _look_up(token[1], context), text)
 
 
+ARGUMENT = re.compile(r"(?<!\{)\{([A-Za-z_]\w*)\}(?!\})", re.ASCII)
+_ARGUMENT_LINE = re.compile(rf"^[\w ]+: {ARGUMENT.pattern}$\n*", re.ASCII | re.MULTILINE)
+
+
+def with_arguments(text: str, context: Context) -> str:
+    """Make variables of the `{arguments}` of a routine that was started alone, with no caller.
+
+    A line such as `Deliverable: {name}` is left out if the context has no such value.
+    """
+    text = _ARGUMENT_LINE.sub(lambda line: line[0] if line[1] in context else "", text)
+    return ARGUMENT.sub(lambda token: f"{{{token[0]}}}" if token[1] in context else token[0], text)
+
+
 def _look_up(path: str, context: Context) -> str:
     reached, *rest = path.split(".")
     value = context.get(reached)

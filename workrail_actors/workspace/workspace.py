@@ -121,6 +121,15 @@ class Workspace:
                 self._clone.note_unsaved_work()
             return self._toolbox.call(name, arguments, timeout_s=timeout_s, cancel=self._cancel)
 
+    @property
+    def seen_files(self) -> str:
+        """Which files the agent has read, as JSON. Set it again when the run resumes."""
+        return self._toolbox.save_seen_files()
+
+    @seen_files.setter
+    def seen_files(self, saved: str) -> None:
+        self._toolbox.restore_seen_files(saved)
+
     def run_command(self, command: str, timeout_s: float, *, setup: bool = False) -> Finished:
         """Run one of the host's commands. What it writes does not count as the agent's work."""
         # While child runs work side by side, there is no telling who wrote a file.

@@ -17,11 +17,11 @@ def host(tmp_path_factory):
     return host
 
 
-def test_the_tools_keep_the_argument_names_that_workflows_use():
+def test_the_tools_offer_one_spelling_of_each_argument():
     assert {name: schema["required"] for name, schema in SCHEMAS.items()} == {
         "Bash": ["command"],
-        "Read": ["filePath"],
-        "Write": ["filePath", "content"],
+        "Read": ["file_path"],
+        "Write": ["file_path", "content"],
         "Edit": ["file_path", "old_string", "new_string"],
         "Glob": ["pattern"],
         "Grep": ["pattern"],
@@ -55,7 +55,7 @@ def test_a_wrong_call_is_told_what_is_wrong(host):
     call = host.tools()
     assert "Did you mean 'Read'?" in call("read").text
     text = call("Read", offset=-1).text
-    assert "filePath: Field required" in text
+    assert "file_path: Field required" in text
     assert "offset: Input should be greater than or equal to 0" in text
 
 

@@ -27,7 +27,8 @@ steps:
          configuration, package scripts). Run the nearest tests, to learn what fails already.
       3. Show that the work is needed:
          - A bug: write a test that fails because of it, or find one that does. Run it, and check
-           that it fails for the reported reason. Where no test is practical, use a command.
+           that it fails for the reported reason. Keep it: it is the proof of your fix. Where no
+           test is practical, use a command.
          - A feature: write down what a user will be able to do, as cases that you can test.
          - A refactoring: find the tests that cover today's behaviour, or add them.
          - Only prose or configuration: find every place that has to change.
@@ -38,7 +39,8 @@ steps:
 
       Set `route` in the context:
       - `small`: you know the exact edit, it spans about three files at most, and it touches no
-        public interface, stored data, concurrency or security.
+        stored data, concurrency or security. It changes a public interface only in the very way
+        that the request spells out, such as a new default.
       - `full`: any other change.
       - `none`: nothing should change. It works already, or a real attempt did not reproduce the
         bug, or the task depends on a decision that only the requester can make.
@@ -126,7 +128,7 @@ steps:
           - `commitSubject` is an imperative of at most 60 characters, without type or scope.
           - `prBody` is Markdown for a reviewer. Include your assumptions, and whatever is
             unfinished or untested.
-          - `filesChanged` has every path that you added, changed or deleted, from the
+          - `filesChanged` has exactly the paths that you added, changed or deleted, from the
             repository's root.
           - `followUpTickets` has one line for each fault that you noticed and left alone.
       - id: unchanged
@@ -136,7 +138,9 @@ steps:
           saw. If you need something from the requester, ask for exactly that.
       - id: unattended
         when: {var: is_autonomous, equals: true}
-        text: Do not commit, push or open a pull request. The host delivers your changes.
+        text: >-
+          Do not commit, push or open a pull request. The host delivers your changes. It compares
+          `filesChanged` with the diff, and checks that a `fix` has a test that fails without it.
       - id: attended
         when: {var: is_autonomous, not_equals: true}
         text: Commit or push only if your user has asked you to.

@@ -26,8 +26,8 @@ from workrail_actors.workspace.tools.base import (
 _LONGEST_LINE = 2_000  # characters shown
 _LONGEST_READ = 1 << 16  # bytes of one line held in memory
 _CUT = " [... line cut]"
-# Workflows spell it both ways, and so do models.
-_PATH_KEYS = ("filePath", "file_path")
+# The model is offered the first. Workflows spell it both ways, and so do models.
+_PATH_KEYS = ("file_path", "filePath")
 _FILE_PATH = AliasChoices(*_PATH_KEYS)
 
 
@@ -121,7 +121,7 @@ class Edit(WorkspaceTool):
     name = "Edit"
     summary_keys = _PATH_KEYS
 
-    path: str = Field(validation_alias=AliasChoices("file_path", "filePath"), min_length=1)
+    path: str = Field(validation_alias=_FILE_PATH, min_length=1)
     old_string: str = Field(min_length=1)
     new_string: str
     replace_all: bool = False

@@ -1,8 +1,9 @@
 """The entry point for calling a workspace tool, with plain data in and out."""
 
+import json
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from workrail_actors.workspace.tools.search import Glob, Grep
 WORKSPACE_TOOLS: dict[str, type[base.WorkspaceTool]] = {
     tool.name: tool for tool in (Bash, Read, Write, Edit, Glob, Grep)
 }
+_SEEN_FILES_SAVED = 200
 
 
 def summary_of(name: str, arguments: Mapping[str, Any]) -> str:
@@ -30,6 +32,15 @@ class Toolbox:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._seen_files: dict[Path, base.SeenFile] = {}
+
+    def save_seen_files(self) -> str:
+        """What the agent has read of its latest files, as JSON for `restore_seen_files`."""
+        latest = [*self._seen_files.items()][-_SEEN_FILES_SAVED:]
+        return json.dumps({str(path): astuple(seen) for path, seen in latest})
+
+    def restore_seen_files(self, saved: str) -> None:
+        for path, (version, *rest) in json.loads(saved).items():
+            self._seen_files[Path(path)] = base.SeenFile(tuple(version), *rest)
 
     def call(
         self, name: str, arguments: Mapping[str, Any], *, timeout_s: float, cancel: Cancel

@@ -7,7 +7,7 @@ description: >-
 metaGuidance:
   - Leave the project's code as it is.
   - Whoever asked sees only the last step's notes, so make those complete in themselves.
-  - "A name still in braces was not filled in: take it from your goal or inputs. If the deliverable is named as a file and you may write files, save it there as well as in your notes."
+  - If a deliverable is named as a file and you may write files, save it there as well as in your notes.
 
 steps:
   - id: explore

@@ -6,13 +6,15 @@ description: >-
 metaGuidance:
   - Leave the project's code as it is.
   - Whoever asked sees only the last step's notes, so make those complete in themselves.
-  - "A name still in braces was not filled in: take it from your goal or inputs. If the deliverable is named as a file and you may write files, save it there as well as in your notes."
+  - If a deliverable is named as a file and you may write files, save it there as well as in your notes.
 
 steps:
   - id: diverge
     title: Generate without judging
     prompt: |
-      Ideas wanted: {quantity} (five, if no number was given).
+      Ideas wanted: {quantity}
+
+      Find five ideas, unless you were given a number.
 
       State the problem and its hard constraints, and adopt the point of view that you were
       assigned, if any. Write the obvious idea first, to get it out of the way. For the rest, drop
