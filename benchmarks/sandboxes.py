@@ -20,4 +20,5 @@ def sandboxes(site):
             measured = "not available"
         else:
             measured = median_ms([timed(cat, sandbox) for _ in range(60)])
+            sandbox.close()
         yield Figure(f"One cat in a checkout, sandbox {name}", measured)

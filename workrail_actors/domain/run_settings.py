@@ -56,6 +56,9 @@ class SandboxOptions(fields.ConfigBlock):
     env: Names = ()
     setup_env: Names = ()
     setup_read: Paths = ()
+    memory_mb: fields.Count | None = None
+    max_processes: fields.Count | None = None
+    disk_mb: fields.Count | None = None
 
     @model_validator(mode="before")
     @classmethod

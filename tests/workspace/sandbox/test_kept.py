@@ -2,18 +2,22 @@
 
 import re
 import secrets
+import socket
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 
 from tests.support.sandboxes import BACKENDS, SECRET, Host, git, processes_with, put
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, tool
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.run_settings import Service
 from workrail_actors.errors import UserError
+from workrail_actors.workspace.sandbox import processes
 from workrail_actors.workspace.sandbox.kept import jobs_paused
 from workrail_actors.workspace.sandbox.policy import CloneAccess
 
@@ -248,3 +252,92 @@ def test_a_service_that_fails_stops_a_check_but_not_the_agent(host, command, mor
     finished = run(sandbox, "echo ran", check=True)
     assert finished.exit_code == 126
     assert re.search(reason, finished.output)
+
+
+SERVER = """
+import socket, sys
+both = sys.argv[1] == "both"
+family, address = (socket.AF_INET6, "::") if both else (socket.AF_INET, "127.0.0.1")
+at = address, int(sys.argv[2])
+server = socket.create_server(at, family=family, dualstack_ipv6=both)
+assert server.getsockname()[1] == at[1]
+while True:
+    with server.accept()[0] as client: client.sendall(sys.argv[3].encode())
+"""
+
+
+def listening_ports(marker):
+    """The ports of the host on which the processes with this marker listen."""
+    pids = subprocess.run(["pgrep", "-f", marker], capture_output=True, text=True).stdout.split()
+    sockets = set()
+    for fd in (fd for pid in pids for fd in Path("/proc", pid, "fd").glob("*")):
+        with suppress(OSError):
+            sockets.add(str(fd.readlink()))
+    rows = [
+        line.split()
+        for table in Path("/proc/net").glob("tcp*")
+        for line in table.read_text().splitlines()
+    ]
+    listening = (row for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets)
+    return [int(row[1].rpartition(":")[2], 16) for row in listening]
+
+
+@pytest.mark.parametrize("family", ["ipv4", "both"])
+def test_runs_have_their_own_ports_which_the_host_cannot_reach(host, family):
+    if family == "both" and not socket.has_dualstack_ipv6():
+        pytest.skip("no IPv6")
+    put(host.workspace / "server.py", SERVER)
+    marker = secrets.token_hex(8)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        ask = f"cat < /dev/tcp/127.0.0.1/{port}"
+        sandboxes = {name: host.sandbox(clone=CLONE, run=name) for name in "12"}
+        for name, sandbox in sandboxes.items():
+            start(sandbox, f"python server.py {family} {port} {name} {marker}")
+        for name, sandbox in sandboxes.items():
+            assert run(sandbox, f"until {ask}; do sleep 0.05; done 2>/dev/null").output == name
+    assert "in use" in run(sandbox, f"python server.py {family} {port} again").output
+    ports = listening_ports(marker)
+    assert len(ports) == (2 if host.backend_name == "sandlock" else 0)
+    for real in ports:
+        with pytest.raises(TimeoutError):
+            socket.create_connection(("127.0.0.1", real), timeout=0.2)
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_a_unix_socket_fits_in_tmpdir_however_long_the_state_folders_path(host, network):
+    sandbox = host.sandbox({"network": network}, run="r" * 120)
+    program = (
+        "import os, socket as s; at = os.environ['TMPDIR'] + '/' + 's' * 60; "
+        "server = s.create_server(at, family=s.AF_UNIX); s.socket(s.AF_UNIX).connect(at)"
+    )
+    finished = run(sandbox, f'python -c "{program}" && echo $TMPDIR')
+    assert finished.exit_code == 0, finished
+    sandbox.close()
+    assert not Path(finished.output.strip()).is_symlink()
+
+
+def test_commands_are_not_root_and_own_their_files(host):
+    tool("make")
+    host.make_checkout()
+    put(host.workspace / "Makefile", "all:\n\t@cp -p README.md copy && test -O copy && git log -0")
+    user, owner = host.output("make && id -u && stat -c %u copy").split()
+    assert user == owner != "0"
+
+
+def test_the_hosts_shared_memory_is_out_of_reach(host):
+    made = subprocess.run(["ipcmk", "-M", "64"], capture_output=True, text=True, check=True)
+    segment = made.stdout.split()[-1]
+    try:
+        attach = f"import ctypes; print(ctypes.CDLL(None).shmat({segment}, None, 0))"
+        assert host.output(f"python -c '{attach}'; ! ipcrm -m {segment} 2>/dev/null") == "-1\n"
+    finally:
+        subprocess.run(["ipcrm", "-m", segment], check=True)
+
+
+def test_a_process_that_its_shell_has_not_reaped_counts_as_gone():
+    script = "import os; os.fork() or os.execlp('bash', 'bash', '-c', 'ulimit -x 5'); input()"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as parent:
+        eventually(lambda: [tag for _, tag in processes.tagged(parent.pid)] == [5])
+        assert processes.kill_all_but(parent.pid, ())
+        parent.communicate(b"\n")

@@ -49,6 +49,7 @@ from workrail_actors.settings import NO_WORKSPACE, Settings
 from workrail_actors.triggers.sources import ForgeAccess
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workspace.git.upstream import PushRefused, Unreachable
+from workrail_actors.workspace.sandbox import limits, signed_tcp
 
 MODEL_TIMEOUT_S = 30
 Level = Literal["ok", "warning", "failed"]
@@ -226,7 +227,12 @@ def _sandbox(config: Config) -> Iterator[tuple[Level, str]]:
     for name in unsandboxed:
         yield "warning", f"{name} has `sandbox: off`: its agent can do all that you can."
     if not unsandboxed or len(unsandboxed) < len(config.triggers):
-        yield "ok", f"{config.probe.backend().name} confined a trial command."
+        backend = config.probe.backend()
+        yield "ok", f"{backend.name} confined a trial command."
+        yield "ok", limits.describe_enforcement(own_user_namespace=backend.mounts)
+        if backend.name == "sandlock" and not signed_tcp.is_supported():
+            cause = "This kernel has no TCP signatures, so other users can reach a run's servers."
+            yield "warning", f"{cause} Install bubblewrap."
 
 
 def _ports(config: Config) -> Iterator[tuple[Level, str]]:

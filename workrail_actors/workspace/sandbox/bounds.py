@@ -9,6 +9,7 @@ from enum import IntEnum
 from pathlib import Path
 
 ROOT = Path("/")
+NOBODY = 65534  # the user that commands see as theirs if the daemon is root
 _MAX_LINKS = 40
 
 

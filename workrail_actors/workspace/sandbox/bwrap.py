@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from workrail_actors.workspace.sandbox.bounds import ROOT, Access, Bounds, PathRule
-from workrail_actors.workspace.sandbox.launcher import NOBODY, Launch
+from workrail_actors.workspace.sandbox.bounds import NOBODY, ROOT, Access, Bounds, PathRule
+from workrail_actors.workspace.sandbox.launcher import Launch
 
 _ISOLATION = (
     "--unshare-all",

@@ -31,12 +31,14 @@ from workrail_actors.workspace.sandbox.environment import (
 from workrail_actors.workspace.sandbox.files import status_of
 from workrail_actors.workspace.sandbox.kept import end_sandboxes, kept_sandbox
 from workrail_actors.workspace.sandbox.launcher import Backend, under_keeper
+from workrail_actors.workspace.sandbox.limits import DiskLimit, Limits
 from workrail_actors.workspace.sandbox.output import CommandOutput, Log, Stream
 from workrail_actors.workspace.sandbox.policy import TMP, CloneAccess, SandboxPolicy
 from workrail_actors.workspace.sandbox.scratch import Scratch
 from workrail_actors.workspace.sandbox.shell import BASH, SHELL_ARGV, Shell, Task
 
 CANNOT_START = 126  # as a shell reports it
+NOT_RUN = "The command was not run. "
 _JOB_LOGS_KEPT = 32
 # A sweep searches the workspace for new git hooks and config. It follows every command, unless the
 # workspace has more folders than this; then it runs at intervals.
@@ -235,6 +237,11 @@ class Sandbox:
         mark_as_written(self._settings, [self.workspace, *self._options.write])
         return Scratch.open(self._scratch_root, self.workspace)
 
+    @cached_property
+    def _disk(self) -> DiskLimit:
+        folders = (self.workspace, self._scratch.home, self._scratch.tmp)
+        return DiskLimit(self._options.disk_mb, folders, self._scratch.began_ns)
+
     def _bounds(self, *, setup: bool) -> Bounds:
         env = command_environment(self._options, self._settings, self.masker, setup=False)
         mounts = bool(self._backend and self._backend.mounts)
@@ -247,7 +254,7 @@ class Sandbox:
     def _not_run(self, error: Exception) -> Finished:
         too_long = isinstance(error, OSError) and error.errno == errno.E2BIG
         reason = "It is too long. Write it to a file, and run that." if too_long else error
-        message = self.masker.text(f"The command was not run. {reason}")
+        message = self.masker.text(f"{NOT_RUN}{reason}")
         return Finished(CANNOT_START, message, timed_out=False, used_stderr=True)
 
     @contextmanager
@@ -277,15 +284,17 @@ class Sandbox:
                 for path in map(real, self._policy.protected):
                     if bounds.access(path.parent) is Access.WRITE:
                         cleanup.enter_context(placeholder(path))
+            limits = Limits(self._options, self._disk)
+            cleanup.callback(limits.remove)
             launch = (
                 self._backend.launch(bounds.with_pipes(pipes), SHELL_ARGV, self.workspace)
                 if self._backend
                 else under_keeper(SHELL_ARGV, self.workspace)
             )
-            return Shell(launch, pipes=pipes, env=env, cleanup=cleanup.pop_all())
+            return Shell(launch, pipes=pipes, env=env, limits=limits, cleanup=cleanup.pop_all())
 
     def _environment(self, bounds: Bounds, *, setup: bool) -> dict[str, str]:
-        tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.tmp
+        tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.short_tmp()
         env = {"HOME": str(self.home), "TMPDIR": str(tmp), "SHELL": BASH}
         env |= command_environment(self._options, self._settings, self.masker, setup=setup)
         if self._backend and os.geteuid() == 0:

@@ -15,6 +15,7 @@ from workrail_actors.masking import Masker
 from workrail_actors.workspace.locks import FolderLock
 from workrail_actors.workspace.sandbox.bounds import Bounds, real
 from workrail_actors.workspace.sandbox.output import Log, Stream
+from workrail_actors.workspace.sandbox.scratch import remove_short_tmp
 from workrail_actors.workspace.sandbox.shell import Shell, Task
 
 _READY_POLL_S = 0.1
@@ -143,7 +144,10 @@ def kept_sandbox(workspace: Path, scratch: Path, settings: tuple[object, ...]) -
     """The one sandbox of all that have these folders and settings, as a run's children do."""
     key = (workspace, real(scratch), settings)
     with _registering:
-        return _kept.setdefault(key, KeptSandbox(*key[:2]))
+        if not (kept := _kept.get(key)):
+            kept = _kept[key] = KeptSandbox(*key[:2])
+            weakref.finalize(kept, _remove_link_if_unused, kept.scratch)
+        return kept
 
 
 def end_sandboxes(scratch: Path) -> None:
@@ -151,6 +155,7 @@ def end_sandboxes(scratch: Path) -> None:
     for kept in _all():
         if kept.scratch == real(scratch):
             kept.end()
+    remove_short_tmp(scratch)
 
 
 @contextmanager
@@ -161,6 +166,11 @@ def jobs_paused(workspace: Path) -> Iterator[None]:
             if kept.workspace == real(workspace):
                 stack.enter_context(kept.paused())
         yield
+
+
+def _remove_link_if_unused(scratch: Path) -> None:
+    if not any(kept.scratch == scratch for kept in _all()):
+        remove_short_tmp(scratch)
 
 
 def _all() -> list[KeptSandbox]:

@@ -8,7 +8,6 @@ from typing import Protocol
 
 from workrail_actors.workspace.sandbox.bounds import Bounds
 
-NOBODY = 65534  # the user and group that commands see as theirs if the daemon is root
 _KEEPER = Path(__file__).with_name("keeper.py")
 
 

@@ -17,7 +17,7 @@ from workrail_actors.settings import DEFAULT_PORTS, Settings
 from workrail_actors.text import one_line
 from workrail_actors.trusted_path import trusted_path
 from workrail_actors.workspace.sandbox.bwrap import Bubblewrap
-from workrail_actors.workspace.sandbox.commands import Sandbox
+from workrail_actors.workspace.sandbox.commands import NOT_RUN, Sandbox
 from workrail_actors.workspace.sandbox.launcher import Backend
 from workrail_actors.workspace.sandbox.sandlock import Sandlock
 from workrail_actors.workspace.sandbox.seatbelt import Seatbelt
@@ -124,7 +124,10 @@ def _try_backend(backend: Backend, settings: Settings) -> str | None:
         with closing(sandbox):
             finished = sandbox.run(_TRIAL, timeout_s=30, cancel=Cancel())
         if finished.exit_code != 0:
-            return one_line(finished.output, 300) or "a trial command did not finish"
+            return (
+                one_line(finished.output.removeprefix(NOT_RUN), 300)
+                or "a trial command did not finish"
+            )
         contained = finished.output.endswith("unchanged") and "leaked" not in finished.output
         if not contained or (folder / "planted").exists() or not (workspace / "made").exists():
             return "a trial command was not kept within its bounds"

@@ -78,7 +78,13 @@ def tagged(launcher: int) -> Iterator[tuple[int, int | None]]:
 def kill_all_but(launcher: int, spared: Collection[int]) -> bool:
     """Kill the commands' processes, except those with these tags. Returns whether all are gone."""
     deadline = time.monotonic() + _KILL_WAIT_S
+    dead = None
     while strays := [(pid, tag) for pid, tag in tagged(launcher) if tag not in spared]:
+        # A shell may reap late. The second pass shows that the zombies left no orphans.
+        if strays == dead:
+            break
+        is_zombie = (_status(pid)[:1] == [b"Z"] and threads(pid) == [pid] for pid, _ in strays)
+        dead = strays if all(is_zombie) else None
         if time.monotonic() > deadline:
             return False
         for pid, tag in strays:
@@ -90,7 +96,8 @@ def kill_all_but(launcher: int, spared: Collection[int]) -> bool:
 
 def kill(pid: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
-        os.kill(pid, signal.SIGKILL)
+        # A whole group is killed at once, however fast it forks.
+        (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, signal.SIGKILL)
 
 
 class Pause:

@@ -73,12 +73,35 @@ class Scratch:
         """The output of services and background jobs, which commands can only read."""
         return self.root / "logs"
 
+    def short_tmp(self) -> Path:
+        """A short path to the temporary folder, as that of a Unix socket is at most 107 bytes.
+
+        It is a symlink in the host's /tmp. If that cannot be made, it is the folder's own path.
+        """
+        link = _short_link(self.root)
+        with suppress(OSError):
+            link.symlink_to(self.tmp)
+        with suppress(OSError):
+            if link.lstat().st_uid == os.geteuid() and link.readlink() == self.tmp:
+                return link
+        return self.tmp
+
     def store_copy(self, content: bytes) -> Path:
         """Save `content` in a file that commands cannot change, and return its path."""
         path = self.root / f"copy-{hashlib.sha256(content).hexdigest()[:16]}"
         if not path.exists():
             replace_private_file(path, content)
         return path
+
+
+def remove_short_tmp(root: Path) -> None:
+    """Remove the link that `Scratch.short_tmp` made for the scratch folder at `root`."""
+    with suppress(OSError):
+        _short_link(real(root)).unlink()
+
+
+def _short_link(root: Path) -> Path:
+    return Path("/tmp", f"worktrain-{hashlib.sha256(bytes(root)).hexdigest()[:12]}")
 
 
 def _fill(root: Path) -> None:

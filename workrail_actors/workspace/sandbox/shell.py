@@ -25,6 +25,7 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
 from workrail_actors.workspace.sandbox import processes
 from workrail_actors.workspace.sandbox.launcher import Launch
+from workrail_actors.workspace.sandbox.limits import Limits
 
 BASH = "/bin/bash"
 # Without `--norc`, Bash would take the socket for a remote login, and run ~/.bashrc.
@@ -54,6 +55,8 @@ start() {{ (
 ) & }}
 echo ready
 """
+# If the machine runs out of memory, the kernel should pick a command and not the daemon.
+_FIRST_TO_BE_KILLED = ("/bin/sh", "-c", 'echo 500 2>&- >/proc/self/oom_score_adj; exec "$@"', "sh")
 _LONGEST_COMMAND = 128 * 1024 - 1  # bytes, which is Linux's limit on one argument
 _CHUNK = 1 << 16
 _TICK_S = 0.25
@@ -100,11 +103,14 @@ class Shell:
         *,
         pipes: Path,
         env: Mapping[str, str],
+        limits: Limits,
         cleanup: ExitStack,
         interpreter: str = BASH,
     ) -> None:
         """Start the sandbox. `cleanup` is closed once it has ended. Raises UserError or OSError."""
         self._launch, self._pipes, self._cleanup = launch, pipes, cleanup
+        self._limits = limits
+        self._measured_at = time.monotonic()
         self._tags = itertools.count(processes.first_tag(), -1)
         self._tasks: dict[int, Task] = {}
         self._lock = threading.RLock()  # for the tasks; it is also held while processes are killed
@@ -136,6 +142,7 @@ class Shell:
             self.close()
             raise UserError(self._errors.decode(errors="replace").strip() or "No sandbox started.")
         self._pid = self._find_shell()
+        limits.apply(self._pid, own_user_namespace=launch.mounts)
         self._state = self._inherited_state()
 
     @property
@@ -242,7 +249,7 @@ class Shell:
                     for fd in self._launch.fds:
                         inherited.callback(os.close, fd)
                     self._launcher = subprocess.Popen(
-                        self._launch.argv,
+                        [*_FIRST_TO_BE_KILLED, *self._launch.argv],
                         env=env,
                         cwd="/",
                         stdin=stdin.fileno(),
@@ -278,6 +285,7 @@ class Shell:
                         self._read_errors(errors)
                     else:
                         self._read_reports()
+                self._enforce_limits()
                 self._finish_tasks()
                 idle_s = time.monotonic() - self._used_at
                 if self._pauses:
@@ -321,6 +329,22 @@ class Shell:
             if task.pipes[fd] is task.stdout:
                 task.silent_since = time.monotonic()
         return bool(data)
+
+    def _enforce_limits(self) -> None:
+        """Stop the task that passed a limit. This is checked at intervals, and as a task ends."""
+        tasks = [task for task in self._tasks.values() if not task.stopped_because]
+        due = time.monotonic() >= self._measured_at + _TICK_S
+        if not tasks or self._pause or not (due or any(map(_is_over, tasks))):
+            return
+        breach = self._limits.check(self._launcher.pid if due else None)
+        if due:
+            self._measured_at = time.monotonic()
+        if breach:
+            # With no way to tell, a command is the likeliest cause, and a service the least likely.
+            kind = min((task.kind for task in tasks), key=("command", "job", "service").index)
+            known = [task for task in self._tasks.values() if task.tag == breach.tag]
+            for task in known or (task for task in tasks if task.kind == kind):
+                task.stopped_because = task.stopped_because or breach.reason
 
     def _finish_tasks(self) -> None:
         """Kill what is left of the tasks that are over. A paused process could not be reaped."""

@@ -41,6 +41,10 @@ class Caller:
             raise OSError(errno.EFAULT, "")
         return data
 
+    def write(self, address: int, data: bytes) -> None:
+        if not self._context.write(address, data):
+            raise OSError(errno.EFAULT, "")
+
     def text(self, address: int) -> str:
         """Read a NUL-terminated path from the caller's memory."""
         data = b""

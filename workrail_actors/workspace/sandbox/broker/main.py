@@ -11,6 +11,7 @@ from pathlib import Path
 import sandlock
 
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds, PathRule
+from workrail_actors.workspace.sandbox.broker import identity
 from workrail_actors.workspace.sandbox.broker.caller import (
     PIDFD_GETFD,
     Caller,
@@ -22,12 +23,13 @@ from workrail_actors.workspace.sandbox.broker.caller import (
 )
 from workrail_actors.workspace.sandbox.broker.loopback import Loopback
 from workrail_actors.workspace.sandbox.broker.seccomp import IS_X86, install_filter
+from workrail_actors.workspace.sandbox.broker.shared_memory import SharedMemory
 from workrail_actors.workspace.sandbox.broker.writes import SHELL_OUTPUT, Writes
 
 _CAPABILITIES_V3 = 0x20080522
 _ONLY_ON_X86 = frozenset(
     {"open", "creat", "mkdir", "unlink", "rmdir", "rename", "link", "symlink", "chmod"}
-    | {"chown", "lchown", "utime", "utimes", "futimesat"}
+    | {"chown", "lchown", "utime", "utimes", "futimesat", "stat", "lstat"}
 )
 _BY_NUMBER = {PIDFD_GETFD: fail_with(errno.EPERM)}  # it could take the shell's sockets
 
@@ -44,6 +46,9 @@ def main() -> int:
     umask = os.umask(0)
     responders = Writes(bounds, Path(os.environ["TMPDIR"]), Path(job["pipes"])).responders()
     responders["prlimit64"] = _own_limits_only
+    responders |= SharedMemory().responders()
+    if os.geteuid() == 0:
+        responders |= identity.responders()
     if not job["network"]:
         responders |= Loopback().responders()
     absent = () if IS_X86 else _ONLY_ON_X86
@@ -59,6 +64,7 @@ def main() -> int:
         fs_writable=job["writable"],
         net_allow=["*"] if job["network"] else [],
         net_allow_bind=["*"],
+        extra_allow_syscalls=["sysv_ipc"],  # `SharedMemory` decides on each of these
     ).run_with_handlers(["/bin/sh", "-c", script, "sh", *argv], handlers)
     sys.stderr.write(result.error or result.stderr.decode(errors="replace"))
     return int(result.exit_code)

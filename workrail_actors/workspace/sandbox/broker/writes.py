@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sandlock import NotifAction
 
-from workrail_actors.workspace.sandbox.bounds import Access, Bounds
+from workrail_actors.workspace.sandbox.bounds import NOBODY, Access, Bounds
 from workrail_actors.workspace.sandbox.broker.caller import (
     AT_FDCWD,
     Caller,
@@ -157,6 +157,7 @@ class Writes:
     def _chown(
         self, caller: Caller, at: int, path: int, uid: int, gid: int, flags: int, *_: int
     ) -> None:
+        uid = 0 if uid == NOBODY and os.geteuid() == 0 else uid  # see `identity`
         check_errno(libc.chown(self._file(caller, at, path, flags).encode(), uid, gid))
 
     def _set_times(
