@@ -205,17 +205,17 @@ class HttpClient:
             return outcome.result()
         except SSLError as error:
             raise TryLater(
-                f"{host} could not be trusted: {_cause(error)}. "
+                f"{host} could not be trusted: {innermost_cause(error)}. "
                 "For a private CA, set SSL_CERT_FILE to its certificate."
             ) from error
         except InvalidHeader:
             # Its own message would quote the credential.
             raise TryLater(f"the token for {host} contains an invalid character") from None
         except OSError as error:
-            raise TryLater(f"{host} could not be reached: {_cause(error)}") from error
+            raise TryLater(f"{host} could not be reached: {innermost_cause(error)}") from error
 
 
-def _cause(error: BaseException) -> str:
+def innermost_cause(error: BaseException) -> str:
     """The innermost error: requests wraps it in three others, which quote the whole URL."""
     while inner := error.__cause__ or error.__context__:
         error = inner

@@ -41,11 +41,28 @@ def test_options_survive_being_stored(text):
         ("read: [cache]", "starts with / or ~/"),
         ("read: [~nobody-at-all/x]", "does not exist"),
         ("env: [$CI]", "only a variable's name"),
+        ("hosts: [https://a.example.invalid/simple]", "no URL"),
+        ('hosts: ["*"]', "network: true"),
+        ('hosts: ["*.invalid"]', "two parts or more"),
+        ("hosts: [a.example.invalid:99999]", "write a host such as"),
+        ("hosts: [a.example.invalid]\nnetwork: true", "Keep only one"),
+        ("credentials: {url: https://a.example.invalid:8443, token: t}", "invalid:8443. Add it"),
+        ("credentials: {url: https://me:pw@a.example.invalid, token: t}", "Write `user`"),
     ],
 )
 def test_a_mistake_is_told_with_its_fix(text, fix):
     with pytest.raises(ValidationError, match=fix):
         parse(text)
+
+
+def test_hosts_are_read_as_people_type_them():
+    options = parse("hosts: A.Example.Invalid., bücher.example.invalid:8443 *.b.invalid [0::1]:81")
+    assert options.hosts == (
+        "a.example.invalid",
+        "xn--bcher-kva.example.invalid:8443",
+        "*.b.invalid",
+        "[::1]:81",
+    )
 
 
 def test_a_value_written_with_its_name_is_not_repeated_in_the_error():

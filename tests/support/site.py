@@ -40,6 +40,7 @@ class Site:
             "WORKRAIL_CONSOLE_PORT": "0",
             "ANTHROPIC_API_KEY": API_KEY,
             "ANTHROPIC_BASE_URL": model.url,
+            "PIP_NO_INDEX": "1",  # or `init` would ask the machine's index where its files are
         }
         self.triggers = {}
         self.cleanup = ExitStack()

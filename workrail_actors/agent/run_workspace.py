@@ -1,20 +1,23 @@
 """Opening a run's workspace from what is stored about the run, and keeping it ready."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.prompt import default_soul_file
 from workrail_actors.domain.delivery_settings import item_number
+from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
+from workrail_actors.events.types import Emit, HostRefused
 from workrail_actors.private_files import private_folder
 from workrail_actors.repositories.clones import fetch_proposal, history_of, open_clone, plan_clone
 from workrail_actors.repositories.project_files import BaseBranchFiles, FolderFiles
 from workrail_actors.repositories.remotes import RunRepository
-from workrail_actors.store import clones, intake, review_findings
+from workrail_actors.store import clones, intake, refusals, review_findings
 from workrail_actors.store.clones import CloneRecord, Proposal
-from workrail_actors.store.database import Db, retry_write
+from workrail_actors.store.database import Database, Db, StoreUnavailable, retry_write
 from workrail_actors.store.runs import Run
 from workrail_actors.text import head_and_tail
 from workrail_actors.workflows.handoff import read_handoff
@@ -53,10 +56,11 @@ class RunWorkspace:
                 self.missing = clone.spec.source.missing
             folder = clone.spec.folder if clone else settings.workspace_path
             assert folder  # a trigger with no workspacePath cannot work in place
+            credentials = (ctx.trigger() or settings).sandbox.credentials
             spec = WorkspaceSpec(
                 folder=folder,
                 scratch=private_folder(ctx.settings.scratch_dir) / run.root_id,
-                sandbox=settings.sandbox,
+                sandbox=settings.sandbox.model_copy(update={"credentials": credentials}),
                 protected=(*ctx.protected, settings.soul_file or default_soul_file(ctx.settings)),
                 secret_files=(*ctx.secret_files, *filter(None, [settings.commit.signing_key])),
                 clone=clone.spec if clone else None,
@@ -70,7 +74,10 @@ class RunWorkspace:
                 self._store_proposal(in_repository=bool(clone) or (folder / ".git").exists())
                 for problem in self.missing:
                     ctx.notify(problem)
-            self.workspace = Workspace(spec, backend, ctx.settings, ctx.masker, ctx.cancel)
+            on_refusal = partial(_record_refusal, ctx.store, ctx.log.about(run), run.root_id)
+            self.workspace = Workspace(
+                spec, backend, ctx.settings, ctx.masker, ctx.cancel, on_refusal
+            )
 
     @property
     def has_clone(self) -> bool:
@@ -188,3 +195,9 @@ class RunWorkspace:
 
     def _write(self, change: Callable[[Db], None]) -> None:
         retry_write(partial(self._ctx.store.write, change), self._ctx.cancel.wait)
+
+
+def _record_refusal(store: Database, emit: Emit, root_id: str, refusal: Refusal) -> None:
+    with suppress(StoreUnavailable):  # the event still has it
+        store.write(partial(refusals.add, root_id=root_id, refusal=refusal))
+    emit(HostRefused(refusal.host, refusal.reason, refusal.detail))

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +15,7 @@ from pydantic import (
 
 from workrail_actors.domain import fields
 from workrail_actors.domain.delivery_settings import DeliverySettings, without_credentials
+from workrail_actors.domain.hosts import Credentials, Host, Hosts, find_entry
 
 Tier = Literal["lightweight", "mid", "heavy"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
@@ -47,10 +48,13 @@ Names = Annotated[tuple[Annotated[str, AfterValidator(_variable)], ...], BeforeV
 
 
 class SandboxOptions(fields.ConfigBlock):
-    """The `sandbox:` block: what commands may access outside the workspace. It has no secrets."""
+    """The `sandbox:` block: what commands may access outside the workspace."""
 
     off: fields.YamlFlag = False
     network: fields.YamlFlag = False
+    hosts: Hosts = ()
+    # Not stored with a run, which reads them from the current trigger.
+    credentials: Credentials = Field(default=(), exclude=True)
     read: Paths = ()
     write: Paths = ()
     env: Names = ()
@@ -72,6 +76,15 @@ class SandboxOptions(fields.ConfigBlock):
                 return value
             case _:
                 raise ValueError("write `off`, or a block with keys such as network, read and env")
+
+    @model_validator(mode="after")
+    def _hosts_can_apply(self) -> Self:
+        if self.hosts and (self.network or self.off):
+            raise ValueError("hosts limits nothing while the whole network is open. Keep only one")
+        for host in (Host.of_url(credential.url) for credential in self.credentials):
+            if not find_entry(self.hosts, host):
+                raise ValueError(f"credentials are given for {host.entry}. Add it to hosts")
+        return self
 
 
 def _service_name(name: str) -> str:

@@ -47,6 +47,8 @@ def progress_line(event: Mapping[str, Any]) -> list[Cell]:
             line = [("  ↩ sent back: ", "yellow"), get("reason")]
         case "issue_reported":
             line = [(f"  ! {get('severity')}: ", "yellow"), get("summary")]
+        case "host_refused":
+            line = [("  ! refused: ", "yellow"), get("detail")]
         case "llm_turn_failed":
             line = [("  … the model call failed: ", "yellow"), get("error")]
         case "session_parked":
@@ -155,7 +157,7 @@ def _details(event: Mapping[str, Any]) -> str:
             return f"{label} {get('summary', 100)}"
         case "agent_stuck":
             return f"*** STUCK: {get('reason')} -- {get('detail', 100)}"
-        case "session_parked":
+        case "session_parked" | "host_refused":
             return f"reason={get('reason')} {get('detail')}"
         case "session_completed":
             outcome = _OUTCOMES.get(get("outcome"), f"outcome={get('outcome')}")

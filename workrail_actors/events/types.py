@@ -217,6 +217,12 @@ class CheckCompleted(Event):
     output_summary: str
 
 
+class HostRefused(Event):
+    host: str
+    reason: str
+    detail: str
+
+
 class StepBlocked(Event):
     step_id: str
     reason: str

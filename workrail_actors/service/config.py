@@ -13,6 +13,7 @@ from pydantic import BaseModel, SecretStr
 
 from workrail_actors.agent.prompt import default_soul_file
 from workrail_actors.domain.forges import FORGES
+from workrail_actors.domain.run_settings import SandboxOptions
 from workrail_actors.errors import UserError
 from workrail_actors.git import has_commits_in
 from workrail_actors.llm.models import custom_headers, described_models
@@ -115,6 +116,7 @@ def load_config(
     secrets = (*_secret_settings(settings), *_secrets_in(list(file.triggers.values())))
     servers = (server for one in file.triggers.values() for server in one.mcp_servers.values())
     secrets += tuple(secret for server in servers for secret in server.secrets(settings))
+    index_tokens = tuple(_secrets_in([one.sandbox.credentials for one in file.triggers.values()]))
     host = settings.get("WORKRAIL_TRIGGER_HOST", "127.0.0.1")
     if host not in LOOPBACK:
         _require_hmac_secrets(file, host)
@@ -124,13 +126,13 @@ def load_config(
         settings,
         catalog,
         SandboxProbe(settings),
-        _skip_leaking_triggers(file, settings, Masker(secrets)),
+        _skip_leaking_triggers(file, settings, Masker(secrets), Masker(index_tokens)),
         protected=tuple(paths),
         host=host,
         max_concurrent=max(int(settings.number("maxConcurrentSessions", 3)), 1),
         max_daily_cost_usd=settings.max_daily_cost_usd,
         retention_days=retention_days,
-        secrets=secrets,
+        secrets=(*secrets, *index_tokens),
         signing_keys=_signing_keys(file),
     )
 
@@ -163,6 +165,8 @@ def _secret_settings(settings: Settings) -> Iterator[str]:
 
 def _secrets_in(value: Any) -> Iterator[str]:
     match value:
+        case SandboxOptions():
+            return  # an index's token is not the daemon's own secret: `setup` may be given it
         case SecretStr():
             yield value.get_secret_value()
         case BaseModel():
@@ -192,7 +196,9 @@ def _refuse_keys_in_repository(folder: Path | None, keys: Iterable[Path]) -> Non
             raise UserError(f"its repository holds the signing key {key}. Move it to ~/.ssh.")
 
 
-def _skip_leaking_triggers(file: TriggerFile, settings: Settings, known: Masker) -> TriggerFile:
+def _skip_leaking_triggers(
+    file: TriggerFile, settings: Settings, known: Masker, index_tokens: Masker
+) -> TriggerFile:
     """Skip the triggers whose sandbox would expose one of the daemon's secrets to commands."""
     kept, problems = {}, list(file.problems)
     for trigger in file.triggers.values():
@@ -200,6 +206,7 @@ def _skip_leaking_triggers(file: TriggerFile, settings: Settings, known: Masker)
         env = (*trigger.sandbox.env, *trigger.sandbox.setup_env)
         try:
             refuse_secrets(trigger.sandbox.model_copy(update={"env": env}), settings, known)
+            refuse_secrets(trigger.sandbox, settings, index_tokens)
             _refuse_keys_in_repository(trigger.workspace_path, _signing_keys(file))
             kept[trigger.id] = trigger
         except UserError as error:

@@ -4,7 +4,8 @@ import json
 import shlex
 from dataclasses import dataclass
 
-from workrail_actors.store import clones, deliveries, orders, progress, runs
+from workrail_actors.domain.refusal import Refusal
+from workrail_actors.store import clones, deliveries, orders, progress, refusals, runs
 from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import Delivery
@@ -37,6 +38,8 @@ class RunReport:
     held_up: HeldUp | None
     backup: BackupReport | None
     get_work: str | None  # the command that fetches its files, if they were not delivered
+    refusals: tuple[Refusal, ...]
+    hosts_line: str | None  # the trigger's `hosts`, with the refused hosts added
 
 
 def report(db: Db, run: Run) -> RunReport:
@@ -45,6 +48,7 @@ def report(db: Db, run: Run) -> RunReport:
     request = json.loads(row["body"])
     descendants = tuple(runs.family(db, run)[1:])
     clone, sent = clones.get(db, run.root_id), tuple(deliveries.of_run(db, run.id))
+    refused = refusals.of_run(db, run.root_id)
     return RunReport(
         run,
         request["goal"],
@@ -59,7 +63,14 @@ def report(db: Db, run: Run) -> RunReport:
         held_up(db, run),
         backup_report(db, run.root_id),
         _command_to_get_work(run, clone, sent),
+        refused,
+        _hosts_line(request["settings"]["sandbox"].get("hosts", []), refused),
     )
+
+
+def _hosts_line(listed: list[str], refused: tuple[Refusal, ...]) -> str | None:
+    missing = [refusal.host for refusal in refused if refusal.reason != "write"]
+    return f"hosts: {json.dumps([*dict.fromkeys(listed + missing)])}" if missing else None
 
 
 def _command_to_get_work(

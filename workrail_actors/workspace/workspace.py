@@ -3,13 +3,14 @@
 Its arguments and results are plain data. It knows nothing of the store, the forge or the model.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from workrail_actors.cancel import Cancel
+from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.run_settings import SandboxOptions, Service
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git
@@ -60,8 +61,12 @@ class Workspace:
         settings: Settings,
         masker: Masker,
         cancel: Cancel,
+        on_refusal: Callable[[Refusal], None] = lambda _: None,
     ) -> None:
-        """Open the workspace. Raises UserError if its bounds cannot be enforced."""
+        """Open the workspace. Raises UserError if its bounds cannot be enforced.
+
+        `on_refusal` is told, on any thread, of requests that the proxy refuses.
+        """
         self._spec, self._masker, self._cancel = spec, masker, cancel
         self._lock = lock_for(spec.folder)
         self._clone = access = None
@@ -80,6 +85,7 @@ class Workspace:
             clone=access,
             env=spec.env,
             services=spec.services,
+            on_refusal=on_refusal,
         )
         self._toolbox = Toolbox(self._sandbox)
         self.path = self._sandbox.workspace

@@ -15,6 +15,7 @@ from workrail_actors.agent.prompt import DEFAULT_SOUL, default_soul_file
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import Screen, short_path, warn
 from workrail_actors.cli.worktrain import init_triggers
+from workrail_actors.cli.worktrain.init_hosts import find_package_hosts
 from workrail_actors.cli.worktrain.init_recipes import Recipe, recipe_for
 from workrail_actors.cli.worktrain.options import config_option
 from workrail_actors.domain.forges import FORGE_WORDS, FORGES, ForgeName, forge_of_host
@@ -41,8 +42,8 @@ _ANSWERS: dict[str, ForgeName | None] = {**FORGE_WORDS, "neither": None}
 def init(yes: bool, config_path: Path | None) -> None:
     """Set up the repository that you are in.
 
-    It reads the remote and the test command, and writes triggers.yml and the soul file. It
-    overwrites nothing: a second repository is added to the file in use.
+    It reads the remote, the test command and the package hosts, and writes triggers.yml and the
+    soul file. It overwrites nothing: a second repository is added to the file in use.
     """
     ask = not yes
     settings, screen = load_settings(), Screen()
@@ -58,11 +59,15 @@ def init(yes: bool, config_path: Path | None) -> None:
         name, recipe = _free_name(root, taken), _recipe(root, ask)
         forge, has_commands = _forge(origin, settings, ask), bool(recipe.check)
         added = f"{'Added to' if path.exists() else 'Created'} {short_path(path)}"
-        init_triggers.add_entries(path, init_triggers.render_entries(name, root, recipe, forge))
+        packages = find_package_hosts(root, settings)
+        entries = init_triggers.render_entries(name, root, recipe, forge, packages)
+        init_triggers.add_entries(path, entries)
+        notes += packages.notes
         found = [
             ("Forge", " on ".join(forge.address.values()) if forge else "none found"),
             ("Setup", "\n".join(recipe.setup) or "none"),
             ("Checks", recipe.check or "none found"),
+            ("Hosts", ", ".join(packages.hosts) or "none, so the agent has no network"),
         ]
         if not recipe.check:
             notes.append("Put your test command under `checks`, so that results are proved.")

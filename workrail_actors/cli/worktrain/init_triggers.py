@@ -13,6 +13,7 @@ from pathlib import Path
 import jinja2
 from ruamel.yaml.error import YAMLError
 
+from workrail_actors.cli.worktrain.init_hosts import PackageHosts
 from workrail_actors.cli.worktrain.init_recipes import Recipe
 from workrail_actors.domain.forges import Forge
 from workrail_actors.errors import UserError
@@ -45,12 +46,16 @@ def forge_template(access: ForgeAccess, settings: Settings) -> ForgeTemplate:
     return ForgeTemplate(forge, address, bool(settings.get(forge.token_variable)))
 
 
-def render_entries(name: str, root: Path, recipe: Recipe, forge: ForgeTemplate | None) -> str:
+def render_entries(
+    name: str, root: Path, recipe: Recipe, forge: ForgeTemplate | None, packages: PackageHosts
+) -> str:
     """The triggers as a YAML list, with its dashes in the first column."""
     templates = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
     templates.filters["yaml"] = _scalar
     template = files(__package__).joinpath("triggers.yml.jinja").read_text("utf-8")
-    return templates.from_string(template).render(name=name, root=root, recipe=recipe, forge=forge)
+    return templates.from_string(template).render(
+        name=name, root=root, recipe=recipe, forge=forge, packages=packages
+    )
 
 
 def _scalar(value: object) -> str:

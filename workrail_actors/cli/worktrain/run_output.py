@@ -60,6 +60,8 @@ def show_report(screen: Screen, report: RunReport) -> None:
     _show_steps(screen, report)
     if report.checks:
         _show_checks(screen, report.checks)
+    if report.refusals:
+        _show_refusals(screen, report)
     if report.approvals:
         screen.heading("Approvals")
     for approval in report.approvals:
@@ -123,6 +125,15 @@ def _show_steps(screen: Screen, report: RunReport) -> None:
     if rows:
         screen.heading("Steps")
         screen.rows(rows)
+
+
+def _show_refusals(screen: Screen, report: RunReport) -> None:
+    screen.heading("Refused hosts")
+    for refusal in report.refusals:
+        screen.prose(refusal.detail, BAD, " ")
+    if report.hosts_line:
+        screen.prose("If you trust them, write this under the trigger's `sandbox:` for later runs:")
+        screen.commands([report.hosts_line], indent=4)
 
 
 def _show_deliveries(screen: Screen, report: RunReport) -> None:

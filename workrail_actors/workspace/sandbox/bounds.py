@@ -43,9 +43,11 @@ class Bounds:
         network: bool = False,
         aliases: Iterable[Path] = (),
         pipes: Path | None = None,
+        proxy_port: int | None = None,
     ) -> None:
         """`aliases` are the host's symlinks that must also exist inside the sandbox.
         `pipes` is a read-only folder of named pipes, to which commands may write.
+        `proxy_port` is the one port of the host's loopback to which they may connect.
 
         If two rules name the same path, the later one wins. A path with no rule is closed.
         """
@@ -53,10 +55,13 @@ class Bounds:
         self.network = network
         self.aliases = tuple(aliases)
         self.pipes = pipes
+        self.proxy_port = proxy_port
 
-    def with_pipes(self, folder: Path) -> "Bounds":
+    def with_pipes(self, folder: Path, proxy_port: int | None = None) -> "Bounds":
         rules = [*self.rules, PathRule(folder, Access.READ)]
-        return Bounds(rules, network=self.network, aliases=self.aliases, pipes=folder)
+        return Bounds(
+            rules, network=self.network, aliases=self.aliases, pipes=folder, proxy_port=proxy_port
+        )
 
     @property
     def rules(self) -> list[PathRule]:

@@ -6,13 +6,14 @@ import os
 import stat
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from workrail_actors.cancel import Cancel
+from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.run_settings import SandboxOptions, Service
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
@@ -92,6 +93,7 @@ class Sandbox:
         clone: CloneAccess | None = None,
         env: Mapping[str, str] | None = None,
         services: Sequence[Service] = (),
+        on_refusal: Callable[[Refusal], None] = lambda _: None,
     ) -> None:
         if backend is None and not options.off:
             raise ValueError("only `sandbox: off` runs without a backend")
@@ -105,6 +107,7 @@ class Sandbox:
             options, workspace.absolute(), settings, masker, protected, clone, secret_files
         )
         self._next_sweep = 0.0
+        self._on_refusal = on_refusal
         self._env, self._services = dict(env or {}), tuple(services)
         if services and not clone:
             raise UserError(f"The trigger's services cannot start. {_IN_PLACE}")
@@ -217,6 +220,8 @@ class Sandbox:
         writable = ["the workspace", private, *map(str, options.write)]
         readable = ["system toolchains", *map(str, options.read)]
         network = "is open" if options.network else "is closed, so nothing can be downloaded"
+        if options.hosts:
+            network = f"is closed, but for downloads from {', '.join(options.hosts)}"
         git = "" if self._policy.clone else ", and git's hooks and config cannot be changed"
         return (
             f"Your tools run in a sandbox: you can write {', '.join(writable)}; you can read "
@@ -279,19 +284,40 @@ class Sandbox:
         with ExitStack() as cleanup:
             pipes = Path(tempfile.mkdtemp(prefix="pipes-", dir=self._scratch.root))
             cleanup.callback(remove_path, pipes)
-            env = self._environment(bounds, setup=setup)
+            env, proxy = self._environment(bounds, setup=setup), None
+            if self._backend and self._options.hosts and not setup:
+                from workrail_actors.workspace.proxy.attach import SandboxProxy
+
+                proxy = SandboxProxy(
+                    self._options,
+                    self._settings,
+                    self._on_refusal,
+                    own_network=self._backend.mounts,
+                    folder=pipes,
+                    cleanup=cleanup,
+                )
+                env |= proxy.environment
             if self._backend and self._backend.mounts:
                 for path in map(real, self._policy.protected):
                     if bounds.access(path.parent) is Access.WRITE:
                         cleanup.enter_context(placeholder(path))
             limits = Limits(self._options, self._disk)
             cleanup.callback(limits.remove)
+            bounds = bounds.with_pipes(pipes, proxy.port if proxy else None)
             launch = (
-                self._backend.launch(bounds.with_pipes(pipes), SHELL_ARGV, self.workspace)
+                self._backend.launch(bounds, SHELL_ARGV, self.workspace)
                 if self._backend
                 else under_keeper(SHELL_ARGV, self.workspace)
             )
-            return Shell(launch, pipes=pipes, env=env, limits=limits, cleanup=cleanup.pop_all())
+            shell = Shell(launch, pipes=pipes, env=env, limits=limits, cleanup=cleanup.pop_all())
+        if proxy:
+            shell.take_notes = proxy.take_notes
+            try:
+                proxy.attach(shell.pid)
+            except OSError:
+                shell.close()
+                raise
+        return shell
 
     def _environment(self, bounds: Bounds, *, setup: bool) -> dict[str, str]:
         tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.short_tmp()
@@ -327,6 +353,7 @@ class Sandbox:
         if set_aside:
             names = self.masker.text(well_formed(", ".join(map(str, set_aside))))[:500]
             text += f"\n[Renamed, as git outside the sandbox could run what they hold: {names}]"
+        text += "".join(f"\n[{self.masker.text(note)}]" for note in shell.take_notes())
         if in_time and task.stopped_because:
             text += f"\n[The command was ended. {task.stopped_because}]"
         return Finished(task.exit_code if in_time else None, text, not in_time, stderr.used)

@@ -50,6 +50,7 @@ class Sandlock:
             "readable": ["/proc", *map(str, readable)],
             "writable": [*_DEVICES, *map(str, writable)],
             "network": bounds.network,
+            "proxy_port": bounds.proxy_port,
             "pipes": str(bounds.pipes),
         }
         import_paths = (str(self.installed_in), str(Path(__file__).parents[3]))

@@ -111,6 +111,7 @@ class Shell:
         self._launch, self._pipes, self._cleanup = launch, pipes, cleanup
         self._limits = limits
         self._measured_at = time.monotonic()
+        self.take_notes: Callable[[], list[str]] = list  # what its proxy has to tell the agent
         self._tags = itertools.count(processes.first_tag(), -1)
         self._tasks: dict[int, Task] = {}
         self._lock = threading.RLock()  # for the tasks; it is also held while processes are killed
@@ -141,8 +142,8 @@ class Shell:
         if not self._ready.wait(_ANSWER_WAIT_S) or self._closing:
             self.close()
             raise UserError(self._errors.decode(errors="replace").strip() or "No sandbox started.")
-        self._pid = self._find_shell()
-        limits.apply(self._pid, own_user_namespace=launch.mounts)
+        self.pid = self._find_shell()
+        limits.apply(self.pid, own_user_namespace=launch.mounts)
         self._state = self._inherited_state()
 
     @property
@@ -238,8 +239,8 @@ class Shell:
 
     def _inherited_state(self) -> tuple[bytes, bytes]:
         """What commands get from the shell, and others could change: its mounts and its limits."""
-        mounts = processes.read(self._pid, "mountinfo") if self._launch.mounts else b""
-        return mounts, processes.read(self._pid, "limits")
+        mounts = processes.read(self.pid, "mountinfo") if self._launch.mounts else b""
+        return mounts, processes.read(self.pid, "limits")
 
     def _serve(self, env: dict[str, str], stdin: socket.socket, stdout: socket.socket) -> None:
         try:

@@ -1,7 +1,7 @@
 """When the network is closed, gives a sandbox what looks like a loopback interface of its own.
 
 Its servers really listen on the host's, on free ports that stand for those they asked for. Only
-its own commands can connect to them, and they can connect to no others.
+its own commands can connect to them, and they can connect to no others but the sandbox's proxy.
 """
 
 import ctypes
@@ -30,7 +30,8 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 class Loopback:
     """Handles a command's socket calls, and remembers which servers it started."""
 
-    def __init__(self) -> None:
+    def __init__(self, proxy_port: int | None) -> None:
+        self._proxy = ("127.0.0.1", proxy_port)
         # For each socket on which a command listens, by inode, the addresses that it takes.
         self._servers: dict[int, list[Network]] = {}
         self._ports: dict[int, int] = {}  # the real port for each one that commands see
@@ -101,6 +102,9 @@ class Loopback:
         host = getattr(host, "ipv4_mapped", None) or host
         if not (host.is_loopback or host.is_unspecified):
             raise OSError(errno.ENETUNREACH, "")
+        if (str(host), _port(address)) == self._proxy:
+            check_errno(libc.connect(caller.hold(caller.borrow(fd)), address, len(address)))
+            return None
         real = self._ports.get(_port(address), _port(address))
         listeners = _listeners(real)
         if host.is_unspecified:

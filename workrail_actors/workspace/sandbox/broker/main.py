@@ -50,7 +50,7 @@ def main() -> int:
     if os.geteuid() == 0:
         responders |= identity.responders()
     if not job["network"]:
-        responders |= Loopback().responders()
+        responders |= Loopback(job["proxy_port"]).responders()
     absent = () if IS_X86 else _ONLY_ON_X86
     # Confine the broker too, because sandlock binds sockets for the command at any path it asks.
     roots = [str(r.path) for r in bounds.rules if r.access is Access.WRITE and r.path.exists()]
