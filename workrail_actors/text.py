@@ -20,6 +20,11 @@ def json_printable(encoded: str) -> str:
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", encoded)
 
 
+def first_line(text: str) -> str:
+    """The first line, without the marks of a Markdown heading."""
+    return re.sub("^#+ ", "", text.strip().partition("\n")[0])
+
+
 def one_line(text: str, limit: int | None = None) -> str:
     """Printable text on a single line, cut to `limit` characters."""
     return printable(" ".join(text.split()))[:limit]

@@ -21,7 +21,7 @@ def test_a_labelled_issue_becomes_one_pull_request_that_shows_its_checks(either,
     site.start_here()
     working = Hold(FIX)
 
-    issue, run_id = either.label(hand_off(), working, hand_off())
+    issue, run_id = either.label(bash("echo bad > app.py"), hand_off(), working, hand_off())
     eventually(lambda: "has started" in either.status(issue))
     working.release()
     run = either.settled(run_id)
@@ -34,7 +34,7 @@ def test_a_labelled_issue_becomes_one_pull_request_that_shows_its_checks(either,
     assert message.startswith("fix(app): say new\n")
     assert f"\nWorktrain-Session: {run_id}\n" in message
     for text in (
-        f"Closes #{issue.number}\n\nIt said old.",
+        f"Closes #{issue.number}\n\n### In the agent's words\n\nIt said old.",
         "grep -q new app.py `` | ❌ exit status 1",
         "grep -q new app.py `` | ✅ passed",
         "| Step 1 | Mended. |",
@@ -268,10 +268,11 @@ def test_a_rejected_change_to_ci_goes_back_to_the_agent(hub, site):
 
 
 def test_an_approval_does_not_cover_ci_that_has_changed_since(hub, site):
-    hub.on_issues(checks="echo more >> .github/workflows/ci.yml")
+    hub.on_issues()
     site.start_here()
     _, run_id = hub.label(CI_CHANGE, hand_off())
     site.parked(run_id)
+    (hub.checkout(run_id).path / ".github/workflows/ci.yml").write_text("on: pull_request\n")
 
     site.order(run_id, "approve")
 
@@ -376,6 +377,6 @@ def test_a_generic_trigger_finds_its_forge_by_the_remote_and_the_token(lab, site
     assert lab.settled(run_id).state == "success"
     (pull,) = lab.forge.pulls
     assert (pull.branch, pull.title) == (f"bot-{run_id}", "Say new")
-    assert pull.body.startswith("It said old.")
+    assert "### In the agent's words\n\nIt said old." in pull.body
     stored = site.query(lambda db: "".join(db.iterdump()))
     assert lab.forge.token not in stored

@@ -10,7 +10,7 @@ from tests.support.model import bash
 from tests.support.repository import git
 from tests.support.shop import hand_off
 from tests.support.waiting import eventually, tool
-from workrail_actors.delivery.text import wrap_prose
+from workrail_actors.delivery.commits import wrap_prose
 from workrail_actors.store import inbox
 
 FIX = bash("echo new > app.py")

@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 from workrail_actors.errors import UserError
 from workrail_actors.lock import Lock, LockHeld, holder
 from workrail_actors.store import database, inbox
-from workrail_actors.store.database import Database, StoreUnavailable, connect, prepare
+from workrail_actors.store.database import MIGRATIONS, Database, StoreUnavailable, connect, prepare
 
 
 def messages(store):
@@ -113,3 +113,9 @@ def test_readers_that_never_finish_block_no_other_reader(tmp_path):
             held.enter_context(store.reading())
 
         assert messages(store) == []
+
+
+def test_the_migrations_are_numbered_without_a_gap_or_a_repeat():
+    numbers = sorted(int(file.name[:3]) for file in MIGRATIONS.glob("*.sql"))
+
+    assert numbers == list(range(1, len(numbers) + 1))

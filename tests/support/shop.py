@@ -13,7 +13,6 @@ HANDOFF = {
     "commitSubject": "say new",
     "prTitle": "Say new",
     "prBody": "It said old.",
-    "filesChanged": ["app.py"],
 }
 
 

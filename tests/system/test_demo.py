@@ -33,4 +33,4 @@ def test_the_live_demo_calls_the_users_own_model(site, model):
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "The model is real" in done.stdout
-    assert sum(map(len, model.requests.values())) == 9
+    assert sum(map(len, model.requests.values())) == 11

@@ -64,7 +64,7 @@ def test_a_strangers_labelled_issue_becomes_one_proved_pull_request_and_is_follo
     assert (run.state, pull.branch, pull.base) == ("success", f"worktrain/{run.id}", "main")
     assert (gitea.repo.read(pull.branch, "app.py"), gitea.repo.tip("main")) == ("new", main)
     assert f"Closes #{issue.number}" in pull.body
-    assert "grep -q new app.py `` | ✅ passed" in pull.body
+    assert pull.body.startswith("### Evidence: Proved")
     (status,) = gitea.posts(issue, "status")
     assert status.author == OPERATOR
     assert f"({gitea.html_url(pull)})" in status.body

@@ -12,7 +12,7 @@ from workrail_actors.events.files import day_file, logged_days
 from workrail_actors.git import Git
 from workrail_actors.private_files import remove_path
 from workrail_actors.repositories import pruning
-from workrail_actors.repositories.clones import open_clone
+from workrail_actors.repositories.clones import open_clone, swap_of
 from workrail_actors.service import backups
 from workrail_actors.service.run_service import RunService, session_name
 from workrail_actors.store import clones, deliveries, intake, runs, transcripts
@@ -98,6 +98,7 @@ class Janitor(SupervisedActor[Wake]):
             stored = clones.get(db, run_id)
         if stored and not stored.fate:
             with suppress(UserError, OSError, Cancelled), self._opened(stored) as clone:
+                swap_of(stored).discard_kept()
                 pruning.free_space(clone)
 
     def _prune_clone(self, stored: CloneRecord) -> None:

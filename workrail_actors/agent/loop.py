@@ -5,7 +5,7 @@ from typing import Any
 
 from workrail_actors.agent import caps, prompt
 from workrail_actors.agent.backup import back_up
-from workrail_actors.agent.checks import CheckRunner
+from workrail_actors.agent.checks import CheckRunner, describe_failure
 from workrail_actors.agent.compaction import begin_conversation, summarise_step
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
@@ -115,10 +115,10 @@ class Agent:
             self._begin_conversation(tools)
             return None
         # Every step was skipped. The checks still decide whether the run succeeded.
-        failure = self._check_runner.verify(None, None, settings.checks)
         self._journal.commit()
-        if failure:
-            return Ended(RunState.ERROR, "checks_failed", failure)
+        for command in settings.checks:
+            if not (check := self._check_runner.run("checks", command)).passed:
+                return Ended(RunState.ERROR, "checks_failed", describe_failure(check))
         return Ended(RunState.SUCCESS, "stop")
 
     def _model(self) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.prompt import default_soul_file
+from workrail_actors.delivery.commits import commit_message, make_commit
 from workrail_actors.domain.delivery_settings import item_number
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.request import Request
@@ -20,8 +21,13 @@ from workrail_actors.store.clones import CloneRecord, Proposal
 from workrail_actors.store.database import Database, Db, StoreUnavailable, retry_write
 from workrail_actors.store.runs import Run
 from workrail_actors.text import head_and_tail
-from workrail_actors.workflows.handoff import read_handoff
-from workrail_actors.workspace.git.candidate import Candidate, CommitRules, Objection, stored_diff
+from workrail_actors.workspace.git.candidate import (
+    Candidate,
+    CommitRules,
+    Objection,
+    Revision,
+    stored_diff,
+)
 from workrail_actors.workspace.git.changes import Changes
 from workrail_actors.workspace.git.mirror import mirrors_folder
 from workrail_actors.workspace.locks import lock_for
@@ -54,6 +60,7 @@ class RunWorkspace:
                 cache = mirrors_folder(ctx.settings) / "workflows"
                 self.files = BaseBranchFiles(clone, checkout, cache)
                 self.missing = clone.spec.source.missing
+            self._clone = clone
             folder = clone.spec.folder if clone else settings.workspace_path
             assert folder  # a trigger with no workspacePath cannot work in place
             credentials = (ctx.trigger() or settings).sandbox.credentials
@@ -94,11 +101,12 @@ class RunWorkspace:
             if self.workspace.is_ready:  # a sibling has just made it
                 return False
             with self._ctx.store.reading() as db:
-                commands = intake.request_of(db, self._run.root_id).settings.setup
+                settings = intake.request_of(db, self._run.root_id).settings
+            commands, for_proof = settings.setup, bool(settings.checks and self._stored.branch)
             commit = self._commit_for_setup(self._stored) if commands else self._stored.start
             lost = self.workspace.begin_setup(commit)
             run_setup(commands)
-            self.workspace.finish_setup(commit, setup_ran=bool(commands))
+            self.workspace.finish_setup(commit, setup_ran=bool(commands), for_proof=for_proof)
         return lost
 
     def checkpoint(self, message: str) -> None:
@@ -109,21 +117,57 @@ class RunWorkspace:
         except (UserError, OSError) as error:
             self._ctx.notify(f"A checkpoint of its files could not be saved. {error}")
 
-    def make_candidate(self, notes: str) -> Candidate | Objection | None:
-        """Take the files that would be delivered. None if this run delivers none."""
-        if self._run.parent_id or not (self._stored and self._stored.branch):
-            return None
+    @property
+    def delivers_files(self) -> bool:
+        """Not so for a child, a review or a run in place."""
+        return bool(self._stored and self._stored.branch and not self._run.parent_id)
+
+    def make_candidate(self, named_files: tuple[str, ...]) -> Candidate | Objection:
+        """Take the files that would be delivered."""
         settings, origin = self._request.settings, self._request.origin
         keys = (key for key in self._repository.user_config if key.startswith("filter."))
         rules = CommitRules(
-            named_files=tuple(read_handoff(notes).files),
+            named_files=named_files,
             commits=settings.auto_commit is not False,
             secret_scan=settings.secret_scan,
             pushes=settings.auto_open_pr or bool(origin and origin.follow_up),
             user_filters=frozenset(key.removeprefix("filter.").rpartition(".")[0] for key in keys),
+            test_paths=settings.test_paths,
+            checks=settings.checks,
         )
         with self._ctx.waiting():
             return self.workspace.make_candidate(rules)
+
+    def commit(self, tree: str, notes: str) -> Revision:
+        """Make the commit that is to be checked and then delivered."""
+        assert self._clone
+        message = commit_message(self._request, self._run.id, notes, self._ctx.masker)
+        # The trigger's present keys, so that a retry uses a corrected signing key.
+        options = (self._ctx.trigger() or self._request.settings).commit
+        with self._ctx.waiting():
+            commit = make_commit(self._clone, tree, message, self._repository, options)
+        return Revision(commit, tree)
+
+    def start_revision(self) -> Revision:
+        """What the agent began with."""
+        assert self._clone
+        return self._revision(self._clone.spec.start)
+
+    def base_revision(self) -> Revision:
+        """The base without the work of this run, or of the runs that it continues."""
+        assert self._clone
+        spec = self._clone.spec
+        return self._revision(
+            self._clone.record.git.ask("merge-base", spec.base, spec.start) or spec.base
+        )
+
+    def setup_revision(self) -> Revision:
+        assert self._stored
+        return self._revision(self._commit_for_setup(self._stored))
+
+    def _revision(self, commit: str) -> Revision:
+        assert self._clone
+        return Revision(commit, self._clone.record.tree_of(commit))
 
     @property
     def pull_template(self) -> str:

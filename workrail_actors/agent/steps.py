@@ -1,15 +1,17 @@
 """Moving a run through its workflow's steps: what happens when the agent submits one."""
 
-from dataclasses import astuple, replace
+from dataclasses import asdict, astuple, replace
 from functools import lru_cache
 from typing import assert_never
 
 from workrail_actors.agent import prompt
-from workrail_actors.agent.checks import CheckRunner
+from workrail_actors.agent.checks import CheckRunner, describe_failure
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
+from workrail_actors.agent.proof import Proved, Prover
 from workrail_actors.agent.run_tools import ContinueWorkflowTool
 from workrail_actors.agent.run_workspace import RunWorkspace
+from workrail_actors.domain.evidence import Evidence
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
 from workrail_actors.events.types import (
@@ -51,6 +53,7 @@ class StepRunner:
         """Load the stored position, or pin and start the workflow. Raises UserError."""
         self._journal, self._request, self._ctx = journal, request, ctx
         self._run_workspace, self._check_runner = run_workspace, check_runner
+        self._prover = Prover(journal, request, run_workspace, check_runner, ctx)
         with ctx.store.reading() as db:
             position = progress.position(db, journal.run.id)
             pinned = position and progress.pinned(db, position.workflow_hash)
@@ -137,22 +140,31 @@ class StepRunner:
     ) -> ToolResult | Parked:
         run_id = self._journal.run.id
         # These commands come from the pinned workflow and the trigger, and from nowhere else.
-        checks = self._request.settings.checks if moved.state.pending is None else ()
-        if failure := self._check_runner.verify(self.step.id, self.step.verify_command, checks):
-            # As with any other refusal, the context that was sent carries into the next attempt.
-            return self._block(replace(self.state, context=moved.state.context), failure)
-        last = moved.state.pending is None
-        candidate = self._run_workspace.make_candidate(submission.notes) if last else None
-        if isinstance(candidate, Objection):
-            return self._block(replace(self.state, context=moved.state.context), candidate.reason)
-        if candidate:
+        step, runner = self.step, self._check_runner
+        # As with any other refusal, the context that was sent carries into the next attempt.
+        refused = replace(self.state, context=moved.state.context)
+        runner.step_id = step.id
+        if (
+            step.verify_command
+            and not (check := runner.run("verification", step.verify_command)).passed
+        ):
+            return self._block(refused, describe_failure(check))
+        proved = Proved(None) if moved.state.pending else self._prover.prove(submission.notes)
+        if isinstance(proved, Objection):
+            return self._block(refused, proved.reason)
+        if candidate := proved.candidate:
             self._journal.stage(lambda db: clones.set_tree(db, run_id, candidate.tree))
             self._journal.stage(lambda db: clones.set_diff(db, run_id, candidate.diff))
+        if proved.evidence:
+            evidence = Evidence.from_fields(self._ctx.masker.json(asdict(proved.evidence)))
+            self._journal.stage(lambda db: progress.set_evidence(db, run_id, evidence))
         if moved.gate and (not_approved := self._pass_gate(moved.gate, submission.notes, call_id)):
             return not_approved
         approval = candidate.approval if candidate else None
         if approval and (not_approved := self._ask_operator(approval)):
             return not_approved
+        if proved.evidence and (commit := proved.evidence.commit):
+            self._journal.stage(lambda db: clones.set_commit(db, run_id, commit))
         self._run_workspace.checkpoint(f"After the step {self.step.id}")
         self._record(submission, accepted=True)
         if moved.state.pending:

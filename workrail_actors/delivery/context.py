@@ -9,6 +9,7 @@ from typing import Self
 from workrail_actors.cancel import Cancel
 from workrail_actors.delivery.sanitize import sanitize, sanitize_line, sanitize_plain
 from workrail_actors.domain.delivery_settings import item_number
+from workrail_actors.domain.evidence import Evidence
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
@@ -60,6 +61,7 @@ class DeliveryContext:
     results: list[Delivery]
     verdict: review_findings.Verdict | None
     unseen_images: tuple[str, ...]
+    evidence: Evidence | None
     masker: Masker
 
     @classmethod
@@ -76,6 +78,7 @@ class DeliveryContext:
             [other for other in deliveries.of_run(db, run_id) if other.kind.is_result],
             review_findings.verdict(db, run_id),
             transcripts.loop_state(db, run_id).unseen_images,
+            progress.evidence(db, run_id),
             masker,
         )
 
@@ -105,6 +108,10 @@ class DeliveryContext:
     def changed_nothing(self) -> bool:
         """Whether the run was set to commit, but changed no file."""
         return self.request.settings.commits and not (self.checkout and self.checkout.tree)
+
+    @property
+    def is_unproved(self) -> bool:
+        return bool(self.evidence and self.evidence.unproved)
 
     def text(self, untrusted: str, limit: int, *, is_comment: bool = False) -> str:
         """Mask, shorten and sanitize text from the model or a request, so it is safe to post."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from workrail_actors.delivery import text
+from workrail_actors.delivery.commits import commit_message, make_commit
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
 from workrail_actors.domain.forges import FORGES
 from workrail_actors.domain.items import item_name
@@ -63,20 +64,22 @@ def _commit(
     store: Database,
     now: float,
 ) -> str:
-    """Make the commit once and store it, so that every attempt delivers the same one."""
+    """The commit that was proved. A run from an earlier release has only a tree so far."""
     assert stored.tree
-    if not (commit := stored.commit_id):
-        message, config = text.commit_message(ctx), clients.repository.user_config
-        # The trigger's present keys, so that a retry uses a corrected signing key.
-        options = (clients.known_trigger or ctx.request.settings).commit
-        commit = clone.record.commit(stored.tree, stored.start, message, config, options)
+    commit = stored.commit_id or make_commit(
+        clone,
+        stored.tree,
+        commit_message(ctx.request, ctx.run.id, ctx.notes, ctx.masker),
+        clients.repository,
+        (clients.known_trigger or ctx.request.settings).commit,
+    )
 
-        def record(db: Db) -> None:
-            clones.set_commit(db, stored.run_id, commit)
-            if ctx.delivery.kind is not DeliveryKind.COMMIT:
-                trigger_state.record_push(db, commit, ctx.run.trigger_id or "", now)
+    def record(db: Db) -> None:
+        clones.set_commit(db, stored.run_id, commit)
+        if ctx.delivery.kind is not DeliveryKind.COMMIT:
+            trigger_state.record_push(db, commit, ctx.run.trigger_id or "", now)
 
-        store.write(record)
+    store.write(record)
     clone.record.keep(RESULT_REF, commit)
     with lock_for(stored.path).held(clone.record.git.cancel):
         clone.show_commit(commit)
@@ -95,7 +98,8 @@ def _add_local_branch(
     for name in dict.fromkeys((branch, ctx.request.settings.branch_prefix + run_id)):
         if checkout.add_branch(name, commit, record.path, replaces=clone.spec.start):
             save = partial(clones.set_branch, run_id=run_id, branch=name)
-            return Receipt(f"commit {commit[:8]} on the local branch {name}", record=save)
+            doubt = ", not proved" if ctx.is_unproved else ""
+            return Receipt(f"commit {commit[:8]} on the local branch {name}{doubt}", record=save)
     raise UserError(f"{checkout.top} has a branch {name} of your own. Rename it, and retry.")
 
 
@@ -134,10 +138,9 @@ def _open_one(pulls: list[PullRequest]) -> PullRequest | None:
 
 def _open_pull(ctx: DeliveryContext, writer: ForgeWriter, branch: str, base: str) -> PullRequest:
     title, body = text.pull_title(ctx), text.pull_body(ctx)
+    draft = ctx.request.settings.pull_request.draft or ctx.is_unproved
     try:
-        return writer.open_pull(
-            branch, base, title, body, draft=ctx.request.settings.pull_request.draft
-        )
+        return writer.open_pull(branch, base, title, body, draft=draft)
     except HttpRefused as error:
         # An earlier request that timed out may have created it after all.
         if error.status in (409, 422) and (pull := _open_one(writer.pulls_from(branch))):

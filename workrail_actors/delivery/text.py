@@ -1,19 +1,17 @@
-"""The text of commit messages, pull request descriptions, comments and reviews."""
+"""The text of pull request descriptions, comments and reviews."""
 
 import re
-import textwrap
 
 from workrail_actors.delivery.context import DeliveryContext
-from workrail_actors.markdown import blocks
+from workrail_actors.domain.evidence import FAILS_ON_BASE, NO_CHANGE, Evidence, EvidenceRow
 from workrail_actors.store.progress import CheckRecord
 from workrail_actors.store.review_findings import Finding, Verdict
 from workrail_actors.store.runs import ParkReason, RunState
-from workrail_actors.text import one_line, paragraphs
+from workrail_actors.text import first_line, one_line, paragraphs
 
 PROSE_LIMIT = 16_000
 _MAX_ROWS = 25
-_COMMIT_WIDTH = 72
-_LINE = re.compile(r"^([ >]*(?:[-*+] +|\d+[.)] +)?)(.+)", re.MULTILINE)
+_MARKS = {"passed": "✅", "failed": "❌", "flag": "⚠️", "unknown": "❔"}
 _PARKED_STATUS: dict[str | None, str] = {
     ParkReason.APPROVAL: "is waiting for approval",
     ParkReason.COST_CAP: "is paused at its spending cap",
@@ -29,62 +27,34 @@ _VERDICTS = {
 }
 
 
-def _first_line(text: str) -> str:
-    return re.sub("^#+ ", "", text.strip().partition("\n")[0])
-
-
 def _goal(ctx: DeliveryContext) -> str:
-    return _first_line(ctx.request.goal) or ctx.run.workflow_id
-
-
-def commit_message(ctx: DeliveryContext) -> str:
-    handoff = ctx.handoff
-    subject = ctx.masker.text(handoff.subject or _goal(ctx))
-    body = handoff.commit_body or handoff.body or handoff.prose
-    subject, _, body = ctx.plain(paragraphs(one_line(subject, 100), body), 2000).partition("\n\n")
-    message = paragraphs(subject, wrap_prose(body))
-    co_author = "Co-authored-by: WorkTrain <worktrain@noreply.local>"
-    return paragraphs(message, f"Worktrain-Session: {ctx.run.id}\n{co_author}\n")
-
-
-def wrap_prose(text: str) -> str:
-    """Wrap long lines as git's convention asks. Code, tables, headings and addresses stay whole."""
-
-    def wrap(line: re.Match[str]) -> str:
-        marker, words = line.groups()
-        if len(line[0]) <= _COMMIT_WIDTH or words.startswith("#"):
-            return line[0]
-        return textwrap.fill(
-            words,
-            _COMMIT_WIDTH,
-            initial_indent=marker,
-            subsequent_indent=re.sub("[^>]", " ", marker),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-
-    return "".join(
-        _LINE.sub(wrap, block.source) if block.kind == "text" else block.source
-        for block in blocks(text)
-    )
+    return first_line(ctx.request.goal) or ctx.run.workflow_id
 
 
 def pull_title(ctx: DeliveryContext) -> str:
     handoff = ctx.handoff
     title = handoff.title or handoff.subject or _goal(ctx)
     prefix = ctx.request.settings.pull_request.title_prefix.strip()
-    return f"{prefix} {ctx.plain_line(title.removeprefix(prefix), 120)}".strip()
+    parts = (
+        "Not proved:" if ctx.is_unproved else "",
+        prefix,
+        ctx.plain_line(title.removeprefix(prefix), 120),
+    )
+    return " ".join(filter(None, parts))
 
 
 def pull_body(ctx: DeliveryContext) -> str:
     handoff, origin = ctx.handoff, ctx.request.origin
     asked = f"Requested in {origin.mention_url or origin.url}" if origin else None
     follow_ups = "\n".join(f"- {ctx.line(line, 300)}" for line in handoff.follow_ups[:_MAX_ROWS])
+    closes = "Related to" if ctx.is_unproved else "Closes"
     return paragraphs(
-        f"Closes #{ctx.issue}" if ctx.issue else asked,
+        _evidence(ctx, ctx.evidence) if ctx.evidence else None,
+        f"{closes} #{ctx.issue}" if ctx.issue else asked,
+        "### In the agent's words" if ctx.evidence else None,
         ctx.text(handoff.body or handoff.prose, PROSE_LIMIT),
         follow_ups and f"### Possible follow-ups\n{follow_ups}",
-        f"### Checks run by WorkTrain\n{_checks(ctx)}",
+        _checks(ctx),
         f"### Steps, as reported by the agent\n{_steps(ctx)}",
         _footer(ctx),
     )
@@ -97,23 +67,46 @@ def _cell(text: str) -> str:
 def _steps(ctx: DeliveryContext) -> str:
     rows = [
         f"| {_cell(ctx.line(step.title, 80))} "
-        f"| {_cell(ctx.line(_first_line(step.notes.partition('```')[0]), 200)) or 'Done.'} |"
+        f"| {_cell(ctx.line(first_line(step.notes.partition('```')[0]), 200)) or 'Done.'} |"
         for step in ctx.steps
     ]
     return _table("| Step | Outcome |", rows)
 
 
 def _checks(ctx: DeliveryContext) -> str:
+    """Every attempt at a check or a verification, unless the evidence says it all."""
+
     def row(check: CheckRecord) -> str:
         failure = "timed out" if check.exit_code is None else f"exit status {check.exit_code}"
-        result = "✅ passed" if check.passed else f"❌ {failure}, sent back to the agent"
+        result = "✅ passed" if check.passed else f"❌ {failure}"
         command = ctx.code(check.command, 200).replace("|", r"\|")
         return f"| {command} | {result} | {check.duration_ms / 1000:.1f} s |"
 
-    rows = [row(check) for check in ctx.checks if check.source != "setup"]
-    if not rows:
-        return "None: the trigger has no `checks`, so this change has not been verified."
-    return _table("| Command | Result | Time |", rows)
+    shown = [check for check in ctx.checks if check.source in ("verification", "checks")]
+    if not shown or (ctx.evidence and all(c.passed and c.source == "checks" for c in shown)):
+        return ""
+    table = _table("| Command | Result | Time |", [*map(row, shown)])
+    return f"### Checks run by WorkTrain\n{table}"
+
+
+def _evidence(ctx: DeliveryContext, evidence: Evidence) -> str:
+    def line(row: EvidenceRow) -> str:
+        names = [ctx.code(name, 200).replace("|", r"\|") for name in row.names[:_MAX_ROWS]]
+        more = f" and {len(row.names) - _MAX_ROWS} more" if row.names[_MAX_ROWS:] else ""
+        text = ": ".join(filter(None, (row.text, ", ".join(names))))
+        return f"| {_MARKS[row.status]} {row.label} | {text}{more} |"
+
+    def output(row: EvidenceRow) -> str:
+        fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", row.output))])
+        block = ctx.text(f"{fence}\n{row.output.strip()}\n{fence}", 2 * len(row.output) + 100)
+        summary = f"<summary>{row.label}: the end of the output</summary>"
+        return f"<details>{summary}\n\n{block}\n\n</details>"
+
+    failing = ", ".join(ctx.code(command, 200) for command in evidence.unproved)
+    heading = f"Not proved: {failing} fails" if failing else f"Evidence: {evidence.headline}"
+    table = ["| Found by WorkTrain | |", "|---|---|", *map(line, evidence.rows)]
+    outputs = (output(row) for row in evidence.rows if row.output.strip())
+    return paragraphs(f"### {heading}", "\n".join(table), *outputs)
 
 
 def _table(heading: str, rows: list[str]) -> str:
@@ -150,6 +143,10 @@ def status_comment(ctx: DeliveryContext) -> str:
             # Add the notes, unless a pull request, a review or a comment already has them.
             if all(result.kind == "push" or not result.url for result in ctx.results):
                 more = ctx.text(ctx.handoff.prose, PROSE_LIMIT)
+        case RunState.ERROR if run.reason == FAILS_ON_BASE:
+            status = "has finished, but could not prove the result."
+            notes = None if ctx.link else ctx.text(ctx.handoff.prose, PROSE_LIMIT)
+            more = paragraphs(_quoted(ctx), ctx.link, notes)
         case _:
             status = "was stopped." if run.state is RunState.KILLED else "failed."
             more = paragraphs(_quoted(ctx), ctx.link)
@@ -167,7 +164,7 @@ def _outcome(ctx: DeliveryContext) -> str:
         for result in ctx.results
         if result.url or result.kind.is_code
     ]
-    unchanged = " It changed no file, so there is nothing to merge." if ctx.changed_nothing else ""
+    unchanged = f" {NO_CHANGE}: it changed no file." if ctx.changed_nothing else ""
     return f": {', '.join(shown)}.{unchanged}" if shown else f".{unchanged}"
 
 
@@ -199,6 +196,10 @@ def short_message(ctx: DeliveryContext) -> str:
     summary = ctx.handoff.prose
     if ctx.verdict:
         summary = f"Review: {_review_outcome(ctx, ctx.verdict)}. {ctx.verdict.summary}"
-    unchanged = "It changed no file." if ctx.changed_nothing else None
-    parts = unchanged, one_line(ctx.masker.text(summary), 1000), ctx.link
+    unchanged = f"{NO_CHANGE}: it changed no file." if ctx.changed_nothing else None
+    parts = (
+        "Not proved." if ctx.is_unproved else unchanged,
+        one_line(ctx.masker.text(summary), 1000),
+        ctx.link,
+    )
     return " ".join(filter(None, parts)) or "It is done."

@@ -40,6 +40,12 @@ _FIXED = """\
     share, left_over = divmod(total_cents, people)
     return [share + 1] * left_over + [share] * (people - left_over)
 """
+_OLD_TEST = "    def test_an_even_split(self):\n"
+_NEW_TEST = """\
+    def test_no_cent_is_lost(self):
+        self.assertEqual(sum(split_bill(1000, 3)), 1000)
+
+"""
 _FILES = {
     "bill.py": f'''\
 def split_bill(total_cents: int, people: int) -> list[int]:
@@ -54,9 +60,6 @@ from bill import split_bill
 class SplitBill(unittest.TestCase):
     def test_an_even_split(self):
         self.assertEqual(split_bill(900, 3), [300, 300, 300])
-
-    def test_no_cent_is_lost(self):
-        self.assertEqual(sum(split_bill(1000, 3)), 1000)
 """,
     "AGENTS.md": f"Run the tests with `{TEST_COMMAND}`.\n",
     ".gitignore": "__pycache__/\n",
@@ -67,7 +70,7 @@ _HANDOFF = {
     "commitSubject": "share out the cents that are left over",
     "prTitle": "Share out the cents that are left over",
     "prBody": "The first people in the list now pay one cent more, so the shares add up.",
-    "filesChanged": ["bill.py"],
+    "filesChanged": ["bill.py", "test_bill.py"],
 }
 T = TypeVar("T")
 START_TIMEOUT_S = 60
@@ -101,12 +104,14 @@ def script(request: Json) -> Response:
     def submit(notes: str, **more: object) -> Json:
         return call("continue_workflow", notesMarkdown=notes, **more)
 
-    def edit(old: str, new: str) -> Json:
-        return call("Edit", file_path="bill.py", old_string=old, new_string=new)
+    def edit(old: str, new: str, path: str = "bill.py") -> Json:
+        return call("Edit", file_path=path, old_string=old, new_string=new)
 
     handoff = f"```json\n{json.dumps(_HANDOFF, indent=2)}\n```"
     replies = [
         call("Read", filePath="bill.py"),
+        call("Read", filePath="test_bill.py"),
+        edit(_OLD_TEST, _NEW_TEST + _OLD_TEST, "test_bill.py"),
         call("Bash", command=TEST_COMMAND),
         submit("Reproduced: floor division drops the remainder.", context={"route": "small"}),
         edit(_BUGGY, _FIRST_TRY),

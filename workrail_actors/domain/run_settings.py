@@ -182,6 +182,8 @@ class RunSettings(DeliverySettings):
     agent_config: AgentConfig = AgentConfig()
     setup: fields.CommandList = ()
     checks: fields.CommandList = ()
+    proof: Literal["full", "checks"] = "full"
+    test_paths: fields.CommandList = ()
     services: Annotated[tuple[Service, ...], AfterValidator(_distinct)] = ()
     env: dict[Annotated[str, AfterValidator(_settable)], ShellText] = Field(default_factory=dict)
     sandbox: SandboxOptions = SandboxOptions()

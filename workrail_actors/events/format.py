@@ -25,6 +25,15 @@ _REDUNDANT_KINDS = (
 )
 _SCOPE_KEYS = ("triggerId", "rootSessionId")
 _PREFIX_KEYS = ("kind", "sessionId", "ts")
+# Commands whose failure is not the agent's, and may even be the wanted result.
+_COMPARISONS = {
+    "repeated_setup": "again, in a clean checkout",
+    "base_setup": "again, on the base",
+    "base": "on the base",
+    "workspace": "in the agent's folder",
+    "new_tests": "with the new tests on the old code",
+    "old_tests": "with the old tests on the new code",
+}
 _OUTCOMES = {"success": "-- session complete", "error": "-- FAILED", "timeout": "-- TIMEOUT"}
 
 
@@ -104,6 +113,9 @@ def _work_line(event: Mapping[str, Any], indent: str, after_mark: Cell) -> list[
             return [indent, (f"{get('toolName'):<6} ", "cyan"), get("summary")]
         case "check_completed":
             mark = GOOD if event["passed"] else BAD
+            if where := _COMPARISONS.get(get("source")):
+                result = "passed" if event["passed"] else "failed"
+                return [indent, (f"the host ran {get('command')} {where}: it {result}", "dim")]
             return [indent, mark, after_mark, f"the host ran {get('command')}"]
         case _:
             return []

@@ -16,6 +16,7 @@ from workrail_actors.store.database import Database, retry_write
 from workrail_actors.workspace.git.clone import CloneSpec, RunClone
 from workrail_actors.workspace.git.mirror import Mirror, Source
 from workrail_actors.workspace.locks import lock_for
+from workrail_actors.workspace.swap import FolderSwap
 
 
 def plan_clone(
@@ -110,7 +111,13 @@ def _clone_of(stored: CloneRecord, source: Source, git: Git) -> RunClone:
     )
     clone = RunClone(spec, git)
     clone.record.create(stored.base)
+    swap_of(stored).recover()  # the daemon may have been killed during a proof
     return clone
+
+
+def swap_of(stored: CloneRecord) -> FolderSwap:
+    scratch = Settings(stored.path.parents[1]).scratch_dir / stored.run_id
+    return FolderSwap(stored.path, scratch, stored.record_path)
 
 
 def _continuing(stored: CloneRecord, earlier: RunClone, git: Git) -> RunClone:

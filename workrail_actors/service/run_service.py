@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import assert_never
 
 from workrail_actors.clock import utc_day
+from workrail_actors.domain.evidence import NO_CHANGE
 from workrail_actors.domain.request import Request
 from workrail_actors.events import types as events
 from workrail_actors.events.queue import LogLine
@@ -160,7 +161,7 @@ class RunService:
                 self.tree.cancel(attempt_name(result.seq))
         self.announce_ended(finished)
         if unchanged and finished and run.state is RunState.SUCCESS:
-            self.notify("It changed no file, so nothing was committed.", run)
+            self.notify(f"{NO_CHANGE}. It changed no file, so nothing was committed.", run)
         return bool(finished) or run.state is RunState.DELIVERING
 
     def announce_ended(self, finished: list[Run]) -> None:

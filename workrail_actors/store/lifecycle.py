@@ -8,10 +8,12 @@ queued ─► running ─► delivering ─► an outcome
 from collections.abc import Collection
 
 from workrail_actors.domain.delivery_settings import REVIEWS, DeliverySettings
-from workrail_actors.store import clones, deliveries, lanes, review_findings, runs
+from workrail_actors.domain.evidence import FAILS_ON_BASE
+from workrail_actors.store import clones, deliveries, lanes, progress, review_findings, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
+from workrail_actors.text import one_line
 
 DELIVERY_FAILED = "delivery_failed"
 _REQUEUE = "UPDATE runs SET state = 'queued', reason = NULL, detail = NULL, resume_at = NULL"
@@ -82,7 +84,7 @@ def complete(db: Db, run_id: str, success: Ended, now: float, *, notify: bool) -
     if run.state is RunState.DELIVERING:
         return []
     if run.ended_at is not None or not (kinds := _result_kinds(db, run)):
-        return end(db, run_id, success, now, notify=notify)
+        return end(db, run_id, _unless_unproved(db, run_id, success), now, notify=notify)
     if any(kind in REVIEWS for kind in kinds) and not review_findings.verdict(db, run_id):
         detail = "The agent submitted no wr.review_verdict artifact, so there is no review to post."
         return end(db, run_id, Ended(RunState.ERROR, "no_review", detail), now, notify=notify)
@@ -99,12 +101,21 @@ def end_if_delivered(db: Db, run_id: str, now: float, *, notify: bool) -> list[R
     in_progress = any(one.state in ("pending", "sending") for one in results)
     if in_progress or runs.get(db, run_id).state is not RunState.DELIVERING:
         return []
-    ended = Ended(RunState.SUCCESS, "end_turn")
+    ended = _unless_unproved(db, run_id, Ended(RunState.SUCCESS, "end_turn"))
     if failures := [f"{one.kind}: {one.error}" for one in results if one.state == "failed"]:
         advice = f"The work is kept. To deliver it: worktrain session retry {run_id[:8]}"
         detail = "\n".join(["The work is done, but could not be delivered.", *failures, advice])
         ended = Ended(RunState.ERROR, DELIVERY_FAILED, detail)
     return end(db, run_id, ended, now, notify=notify)
+
+
+def _unless_unproved(db: Db, run_id: str, success: Ended) -> Ended:
+    """Work whose checks fail is delivered if they fail on the base too, but it is no success."""
+    if not ((evidence := progress.evidence(db, run_id)) and evidence.unproved):
+        return success
+    commands = ", ".join(f"`{one_line(command, 200)}`" for command in evidence.unproved)
+    detail = f"Not proved: {commands} fails on the base too. The agent says that is not its doing."
+    return Ended(RunState.ERROR, FAILS_ON_BASE, detail)
 
 
 def redeliver(db: Db, run_id: str) -> bool:
@@ -173,8 +184,9 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
     kinds = [DeliveryKind(kind) for kind in settings.delivery_kinds]
     if settings.auto_commit is False or not (checkout and checkout.tree):
         return kinds
-    if follow_up:
-        return [DeliveryKind.PUSH, *kinds]
+    if follow_up:  # there is no draft to hold unproved work apart, so that is not pushed
+        evidence = progress.evidence(db, run.id)
+        return kinds if evidence and evidence.unproved else [DeliveryKind.PUSH, *kinds]
     return [DeliveryKind.PULL_REQUEST if settings.auto_open_pr else DeliveryKind.COMMIT, *kinds]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass
 from typing import Any, Literal
 
+from workrail_actors.domain.evidence import Evidence
 from workrail_actors.store.database import Db, insert
 
 
@@ -28,17 +29,31 @@ class StepRecord:
     at: float
 
 
+CheckSource = Literal[
+    "setup",
+    "verification",
+    "checks",  # on the run's commit; or where it works, if it makes none
+    "repeated_setup",  # in a clean checkout, before the checks
+    "base_setup",  # on the base, to see whether it can be repeated at all
+    "base",  # a check on the base
+    "workspace",  # a check that failed on the commit, in the agent's folder
+    "new_tests",  # a check on the base with only the changes to tests
+    "old_tests",  # a check on the commit with the earlier tests
+]
+
+
 @dataclass(frozen=True, slots=True)
 class CheckRecord:
     """The result of a setup, verification or check command that the host ran."""
 
-    source: Literal["setup", "verification", "checks"]
+    source: CheckSource
     step_id: str | None
     command: str
     exit_code: int | None  # None: it timed out
     output: str
     duration_ms: int
     at: float
+    tree: str | None = None  # if it ran in a clean checkout
 
     @property
     def passed(self) -> bool:
@@ -98,6 +113,16 @@ def add_check(db: Db, run_id: str, check: CheckRecord) -> None:
 
 
 def checks(db: Db, run_id: str) -> list[CheckRecord]:
-    query = """SELECT source, step_id, command, exit_code, output, duration_ms, at FROM checks
+    query = """SELECT source, step_id, command, exit_code, output, duration_ms, at, tree
+               FROM checks
                WHERE run_id = ? ORDER BY seq"""
     return [CheckRecord(*row) for row in db.execute(query, [run_id])]
+
+
+def set_evidence(db: Db, run_id: str, found: Evidence) -> None:
+    db.execute("INSERT OR REPLACE INTO evidence VALUES (?, ?)", [run_id, json.dumps(asdict(found))])
+
+
+def evidence(db: Db, run_id: str) -> Evidence | None:
+    row = db.execute("SELECT body FROM evidence WHERE run_id = ?", [run_id]).fetchone()
+    return Evidence.from_fields(json.loads(row["body"])) if row else None

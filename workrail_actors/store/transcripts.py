@@ -35,6 +35,7 @@ class LoopState:
     issues: tuple[str, ...] = ()  # the first summaries that the agent reported
     seen_files: str = "{}"  # `Workspace.seen_files`, so that a park does not make them unread
     unseen_images: tuple[str, ...] = ()  # the item's images that the agent lacks, and why
+    sent_back_for: tuple[str, ...] = ()  # the doubts that the agent is asked about only once
     fatal: str | None = None
     ending: Ended | None = None  # saved with the latest message, but not yet applied
 

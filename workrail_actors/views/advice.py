@@ -24,6 +24,7 @@ _FIXES = {
     "checks_failed": "Make sure that the trigger's `checks` can pass in the sandbox.",
     "crashed": "This is a fault in WorkTrain. The daemon's output has the traceback.",
     "delivery_failed": "Fix that, and reload if you changed a token. A retry calls no model.",
+    "fails_on_base": "Make the check pass on the base; `worktrain doctor --checks` tries it there.",
     "fatal_issue": "The agent could not continue. Remove what stopped it.",
     "max_turns": "Narrow the goal, or raise the trigger's agentConfig.maxTurns.",
     "model_error": "Check the trigger's agentConfig.model and maxOutputTokens.",

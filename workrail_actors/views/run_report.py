@@ -4,6 +4,7 @@ import json
 import shlex
 from dataclasses import dataclass
 
+from workrail_actors.domain.evidence import Evidence
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.store import clones, deliveries, orders, progress, refusals, runs
 from workrail_actors.store.clones import CloneRecord
@@ -37,6 +38,7 @@ class RunReport:
     advice: Advice | None
     held_up: HeldUp | None
     backup: BackupReport | None
+    evidence: Evidence | None
     get_work: str | None  # the command that fetches its files, if they were not delivered
     refusals: tuple[Refusal, ...]
     hosts_line: str | None  # the trigger's `hosts`, with the refused hosts added
@@ -62,6 +64,7 @@ def report(db: Db, run: Run) -> RunReport:
         advise(run, descendants),
         held_up(db, run),
         backup_report(db, run.root_id),
+        progress.evidence(db, run.id),
         _command_to_get_work(run, clone, sent),
         refused,
         _hosts_line(request["settings"]["sandbox"].get("hosts", []), refused),
@@ -79,9 +82,12 @@ def _command_to_get_work(
     delivered = any(each.kind.is_code and each.state == "delivered" for each in sent)
     if not clone or run.parent_id or run.ended_at is None or delivered:
         return None
-    ref = "result" if clone.commit_id else "checkpoint"
-    if not (clone.record_path / "refs/heads" / ref).exists():
+    saved = [
+        ref for ref in ("result", "checkpoint") if (clone.record_path / "refs/heads" / ref).exists()
+    ]
+    if not saved:
         return None
+    ref = saved[0] if clone.commit_id else saved[-1]
     return shlex.join(["git", "fetch", str(clone.record_path), f"{ref}:rescued/{run.id[:8]}"])
 
 

@@ -24,6 +24,11 @@ class Handoff:
     files: tuple[str, ...]
     follow_ups: tuple[str, ...]
     prose: str  # the notes without the block
+    kind: str = ""  # the commit's type
+
+    @property
+    def is_fix(self) -> bool:
+        return bool(re.match(r"fix([(!:]|$)", (self.kind or self.subject).lower()))
 
 
 def read_handoff(notes: str) -> Handoff:
@@ -46,6 +51,7 @@ def read_handoff(notes: str) -> Handoff:
         texts("filesChanged"),
         texts("followUpTickets"),
         prose.strip(),
+        kind=kind,
     )
 
 

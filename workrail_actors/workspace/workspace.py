@@ -3,9 +3,11 @@
 Its arguments and results are plain data. It knows nothing of the store, the forge or the model.
 """
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,25 +17,35 @@ from workrail_actors.domain.run_settings import SandboxOptions, Service
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git
 from workrail_actors.masking import Masker
-from workrail_actors.private_files import private_opener
+from workrail_actors.private_files import private_opener, replace_private_file
 from workrail_actors.settings import Settings
+from workrail_actors.workspace.environment import Environment
 from workrail_actors.workspace.git.candidate import (
     Candidate,
     CommitRules,
     Objection,
+    Revision,
     make_candidate,
 )
-from workrail_actors.workspace.git.clone import CloneSpec, RunClone
+from workrail_actors.workspace.git.clone import (
+    CloneSpec,
+    RunClone,
+    all_changes,
+    all_untracked_roots,
+)
+from workrail_actors.workspace.git.snapshot import TrackedFolder
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.sandbox.commands import Finished, Sandbox
 from workrail_actors.workspace.sandbox.files import open_file, replace_file
 from workrail_actors.workspace.sandbox.launcher import Backend
 from workrail_actors.workspace.sandbox.policy import CloneAccess
 from workrail_actors.workspace.sandbox.scratch import Scratch
+from workrail_actors.workspace.swap import FolderSwap
 from workrail_actors.workspace.tools.base import ToolResult
 from workrail_actors.workspace.tools.toolbox import Toolbox
 
 _MAX_CONFIG_BYTES = 1 << 20
+_GIT_TIMEOUT_S = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +85,8 @@ class Workspace:
         if spec.clone:
             self._clone = RunClone(spec.clone, Git.for_user(Path("/"), settings, cancel))
             access = CloneAccess(self._clone.borrowed_folders, spec.checkout)
-        self._sandbox = Sandbox(
+        self._new_sandbox = partial(
+            Sandbox,
             backend,
             spec.sandbox,
             workspace=spec.folder,
@@ -87,6 +100,8 @@ class Workspace:
             services=spec.services,
             on_refusal=on_refusal,
         )
+        self._sandbox = self._new_sandbox()
+        self._trial: tuple[Sandbox, TrackedFolder] | None = None
         self._toolbox = Toolbox(self._sandbox)
         self.path = self._sandbox.workspace
         if self._clone:
@@ -116,9 +131,12 @@ class Workspace:
             self._clone.create(commit)
             return lost
 
-    def finish_setup(self, commit: str, *, setup_ran: bool) -> None:
+    def finish_setup(self, commit: str, *, setup_ran: bool, for_proof: bool = False) -> None:
+        """Put the agent's files in place. With `for_proof`, first copy what setup left."""
         assert self._clone
         with self._lock.held(self._cancel):
+            if setup_ran and for_proof:
+                self.capture_environment()
             self._clone.finish_setup(commit, setup_ran=setup_ran)
 
     def call_tool(self, name: str, arguments: Mapping[str, Any], timeout_s: float) -> ToolResult:
@@ -136,17 +154,22 @@ class Workspace:
     def seen_files(self, saved: str) -> None:
         self._toolbox.restore_seen_files(saved)
 
-    def run_command(self, command: str, timeout_s: float, *, setup: bool = False) -> Finished:
+    def run_command(
+        self, command: str, timeout_s: float, *, setup: bool = False, services: bool = True
+    ) -> Finished:
         """Run one of the host's commands. What it writes does not count as the agent's work."""
+        sandbox = self._trial[0] if self._trial else self._sandbox
+        run = partial(sandbox.run, command, timeout_s=timeout_s, cancel=self._cancel)
+        run = partial(run, setup=setup, check=not setup, services=services)
+        if self._trial:
+            return run()
         # While child runs work side by side, there is no telling who wrote a file.
         clone = self._clone if setup or len(self._lock.users) == 1 else None
         with (
             self._lock.held(self._cancel) if clone else self._lock.shared(self._cancel),
             clone.recording_leftovers() if clone and clone.spec.branch else nullcontext(),
         ):
-            return self._sandbox.run(
-                command, timeout_s=timeout_s, cancel=self._cancel, setup=setup, check=not setup
-            )
+            return run()
 
     def put_material(self, name: str, content: str | bytes) -> Path:
         """Save text, or an image, in a file that the agent can read and cannot change."""
@@ -165,7 +188,95 @@ class Workspace:
         """Take the files that are to be committed, and look them over."""
         assert self._clone
         with self._lock.held(self._cancel):
+            added = self._force_added(self._clone.spec.start)
+            installed = set(self._clone.installed_among(added)).difference(rules.named_files)
+            self._clone.force_add([path for path in added if path not in installed])
             return make_candidate(self._clone, rules, self._masker)
+
+    def _force_added(self, start: str) -> list[str]:
+        """The ignored files that the agent has added. Only its own git may read its index."""
+        listing = self._sandbox.run(
+            f"git diff --cached --name-only -z --no-renames --diff-filter=A {start} 2>/dev/null"
+            " | git check-ignore -z --stdin --no-index 2>/dev/null",
+            timeout_s=_GIT_TIMEOUT_S,
+            cancel=self._cancel,
+            services=False,
+            check=True,
+        )
+        paths = listing.output.split("\0")[:-1]
+        return [path for path in paths if not {"", ".", "..", ".git"} & {*path.split("/")}]
+
+    @property
+    def has_stash(self) -> bool:
+        return os.path.lexists(self.path / ".git/logs/refs/stash")
+
+    def files_left_out(self) -> list[str]:
+        """The agent's files that a candidate lacks."""
+        assert self._clone
+        with self._lock.held(self._cancel):
+            return self._clone.left_out()
+
+    def combine(self, revision: Revision, other: Revision, paths: Collection[str]) -> Revision:
+        """The files of `revision`, but with these paths as they are in `other`."""
+        assert self._clone
+        commit = self._clone.record.combine(revision.commit, other.commit, set(paths))
+        return Revision(commit, self._clone.record.tree_of(commit))
+
+    @contextmanager
+    def trial(self, revision: Revision, *, resume: bool = False) -> Iterator[bool]:
+        """Have `run_command` work in a clean checkout, over the environment and in a new sandbox.
+
+        With `resume`, yields True if the folder is the one that `keep_trial` kept for this tree.
+        """
+        assert self._clone
+        key = revision.tree if resume else None
+        self._sandbox.close()  # the agent's jobs would go on writing, at the same paths
+        with self._lock.held(self._cancel), self._swap.swapped(key) as resumed:
+            files = self._clone.files
+            if not resumed:
+                Scratch.open(self._spec.scratch, self.path).clear()
+                files = self._clone.check_out_for_trial(revision.commit)
+                if self.has_environment:
+                    self._environment.apply()
+            self._trial = self._new_sandbox(), files
+            try:
+                yield resumed
+            finally:
+                self._trial = None
+                self._sandbox.close()  # which ends the trial's too
+
+    def rewritten_by_setup(self) -> list[str]:
+        """The tracked files that setup has changed in this trial, and left alone at the start."""
+        assert self._trial
+        changed = [path for path, how in all_changes(self._trial[1]).items() if how != "?"]
+        return self._environment.left_alone(changed)
+
+    def keep_trial(self, revision: Revision) -> None:
+        self._swap.keep_as(revision.tree)
+
+    def end_trials(self) -> None:
+        with self._lock.held(self._cancel):
+            self._swap.discard_kept()
+
+    @property
+    def has_environment(self) -> bool:
+        return self._environment.exists
+
+    def capture_environment(self) -> None:
+        """Call this right after setup, in the agent's folder or in a trial."""
+        assert self._clone
+        files = self._trial[1] if self._trial else self._clone.files
+        rewritten = [path for path, how in all_changes(files).items() if how != "?"]
+        self._environment.capture(all_untracked_roots(files), rewritten)
+
+    @property
+    def _environment(self) -> Environment:
+        return Environment(Scratch.open(self._spec.scratch, self.path), self._spec.folder)
+
+    @property
+    def _swap(self) -> FolderSwap:
+        assert self._clone
+        return FolderSwap(self._spec.folder, self._spec.scratch, self._clone.record.path)
 
     def close(self, *, keep_sandbox: bool = False) -> None:
         """Save a checkpoint, and leave nothing in the folder that the user's git would run.
@@ -193,24 +304,29 @@ class Workspace:
     def _disarm(self, clone: RunClone) -> None:
         """Put the host's own git configs back. The agent's is kept for when the run goes on."""
         bounds, config = self._sandbox.bounds, self.path / ".git/config"
-        originals = {
-            self.path / path: content
-            for path, content in clone.original_configs().items()
-            if (self.path / path).parent.is_dir()
-        }
+        originals = self._original_configs(clone)
+        content = originals.get(config, b"")
         with suppress(OSError), open_file(bounds, config) as file:
-            if (content := file.read(_MAX_CONFIG_BYTES)) != originals.get(config):
-                clone.saved_config.write_bytes(content)
+            content = file.read(_MAX_CONFIG_BYTES)
+        # Saved even if unchanged: a crash in the next lines would leave the configs empty.
+        replace_private_file(clone.saved_config, content)
         self._write_files(dict.fromkeys(originals, b""))
         self._sandbox.disarm()
         self._write_files(originals)
+
+    def _original_configs(self, clone: RunClone) -> dict[Path, bytes]:
+        configs = clone.original_configs().items()
+        return {
+            self.path / path: text for path, text in configs if (self.path / path).parent.is_dir()
+        }
 
     def _join(self, clone: RunClone) -> None:
         self._lock.users.add(self)
         if clone.saved_config.exists():
             with self._lock.held(self._cancel), suppress(FileNotFoundError):
                 if clone.is_ready:
-                    self._write_files({self.path / ".git/config": clone.saved_config.read_bytes()})
+                    saved = {self.path / ".git/config": clone.saved_config.read_bytes()}
+                    self._write_files(self._original_configs(clone) | saved)
                 clone.saved_config.unlink()
 
     def _write_files(self, contents: Mapping[Path, bytes]) -> None:

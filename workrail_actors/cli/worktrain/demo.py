@@ -64,7 +64,8 @@ def demo(live: bool) -> None:
             diff = scenario.git(running.remote, "diff", "--no-ext-diff", f"main...{branch}")
             console.print(Syntax(printable(diff.rstrip()), "diff", theme="ansi_dark"))
         with read_database(running.settings) as db:
-            for check in progress.checks(db, run.id)[-1:]:
+            checks = [each for each in progress.checks(db, run.id) if each.source == "checks"]
+            for check in checks[-1:]:
                 heading(f"The tests, as the host ran them: {check.command}")
                 console.print(printable(check.output.strip()))
     heading("Next, with your ANTHROPIC_API_KEY set")
@@ -76,5 +77,5 @@ def demo(live: bool) -> None:
 
 def _rendered(body: str) -> Padding:
     """Markdown, roughly as a forge would display it."""
-    visible = re.sub(r"</?sub>|<!--.*-->", "", printable(body))
+    visible = re.sub(r"</?(sub|details|summary)>|<!--.*-->", "", printable(body))
     return Padding(Markdown(visible, hyperlinks=False), (0, 2), expand=False)

@@ -7,10 +7,11 @@ from datetime import UTC, datetime
 from workrail_actors.cli.output import Screen, counted, short_path
 from workrail_actors.cli.worktrain.restore import show_loss
 from workrail_actors.clock import span
+from workrail_actors.domain.evidence import Evidence
 from workrail_actors.events.format import BAD, GOOD, Cell
 from workrail_actors.store.progress import CheckRecord, last_notes
 from workrail_actors.store.runs import Run, RunState
-from workrail_actors.text import head_and_tail, one_line
+from workrail_actors.text import head_and_tail, one_line, some_of
 from workrail_actors.views.run_report import RunReport
 
 WAITING = ("‖", "yellow")
@@ -53,6 +54,8 @@ def show_report(screen: Screen, report: RunReport) -> None:
     screen.line(
         (f"Run {run.id}  ", "bold"), state_of(run), f" ({run.reason})" if report.advice else ""
     )
+    if report.evidence:
+        _show_evidence(screen, report.evidence)
     for label, text in _summary(report).items():
         screen.prose(text, (f"{label:<11}", "dim"))
     if report.sandbox_off:
@@ -109,6 +112,15 @@ def _summary(report: RunReport) -> dict[str, str]:
         "Cost": f"{spent}, children included" if report.descendants else spent,
     }
     return {label: text for label, text in fields.items() if text}
+
+
+def _show_evidence(screen: Screen, evidence: Evidence) -> None:
+    marks: dict[str, Cell] = {"passed": GOOD, "failed": BAD, "flag": ("!", "yellow")}
+    screen.heading(f"Evidence: {evidence.headline}")
+    for row in evidence.rows:
+        text = ": ".join(filter(None, (row.text, some_of(row.names))))
+        screen.prose(text, marks.get(row.status, ("-", "dim")), (f" {row.label:<14}", "dim"))
+    screen.line()
 
 
 def _show_steps(screen: Screen, report: RunReport) -> None:

@@ -9,6 +9,7 @@ from workrail_actors.text import head_and_tail, one_line
 from workrail_actors.workspace.git.changes import Changes
 from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.secret_scan import credential_in
+from workrail_actors.workspace.git.test_changes import TestChanges, find_test_changes
 
 MAX_STORED_DIFF = 500_000
 # These encrypt, so a file that skipped them would be published. They count even if not configured.
@@ -20,10 +21,20 @@ class CommitRules:
     """What to put into a candidate, and what to refuse."""
 
     named_files: tuple[str, ...]  # the handoff's `filesChanged`
-    commits: bool  # if not, only the diff is wanted, and nothing is refused
+    commits: bool  # if not, the files are only checked, and little is refused
     secret_scan: bool
     pushes: bool
     user_filters: frozenset[str]  # the git filters that the user has configured
+    test_paths: tuple[str, ...]
+    checks: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Revision:
+    """A commit and its tree. The result of a check holds for every commit of that tree."""
+
+    commit: str
+    tree: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +58,9 @@ class Candidate:
     tree: str | None  # None if no file has changed
     diff: str
     approval: ApprovalRequest | None = None
+    paths: tuple[str, ...] = ()  # all that changed
+    new_paths: tuple[str, ...] = ()
+    tests: TestChanges | None = None
 
 
 def make_candidate(clone: RunClone, rules: CommitRules, masker: Masker) -> Candidate | Objection:
@@ -59,11 +73,18 @@ def make_candidate(clone: RunClone, rules: CommitRules, masker: Masker) -> Candi
             _refuse_credentials(changes, masker)
         diff = stored_diff(changes.patch(), masker)
     except UserError as error:
-        reason = masker.json(f"The change cannot be committed. {error}")
-        return Objection(reason) if rules.commits else Candidate(None, "")
+        return Objection(masker.json(f"The change cannot be committed. {error}"))
     clone.record.keep("refs/candidate", tree)
-    approval = _ci_approval(changes, masker) if rules.pushes else None
-    return Candidate(tree if changes.files else None, diff, approval)
+    if not changes.files:
+        return Candidate(None, diff)
+    return Candidate(
+        tree,
+        diff,
+        _ci_approval(changes, masker) if rules.pushes else None,
+        tuple(dict.fromkeys(path for file in changes.files for path in (file.path, file.old_path))),
+        tuple(sorted(changes.new_paths)),
+        find_test_changes(clone.record.git, changes, rules.test_paths, rules.checks),
+    )
 
 
 def stored_diff(patch: str, masker: Masker) -> str:

@@ -42,7 +42,8 @@ class Changes:
     """By `diff-tree`, which runs none of the programs that `git diff` may be configured with."""
 
     def __init__(self, git: Git, old: str, new: str) -> None:
-        self._git, self.old, self._new = git, old, new
+        self._git, self.old, self.new = git, old, new
+        self.new_paths: set[str] = set()
         self.files = self._list_files()
 
     @classmethod
@@ -51,16 +52,31 @@ class Changes:
         return cls(git, git.ask("merge-base", base, head) or base, head)
 
     def _list_files(self) -> list[Changed]:
-        fields = iter(self._git.names("diff-tree", "-r", "-M", "-z", self.old, self._new))
+        fields = iter(self._git.names("diff-tree", "-r", "-M", "-z", self.old, self.new))
         files = []
         for entry in fields:
             *_, blob, status = entry.split()
             old_path = next(fields)
+            if status == "A":
+                self.new_paths.add(old_path)
             files.append(Changed(next(fields) if status[0] == "R" else old_path, old_path, blob))
         return files
 
+    def line_counts(self) -> dict[str, tuple[int, int]]:
+        """The lines added to each file, and those deleted. A binary file counts one of each."""
+        fields = iter(
+            self._git.names("diff-tree", "-r", "-M", "-z", "--numstat", self.old, self.new)
+        )
+        counts = {}
+        for entry in fields:
+            added, deleted, path = entry.split("\t", 2)
+            if not path:  # a rename: its two names follow
+                _, path = next(fields), next(fields)
+            counts[path] = (1, 1) if added == "-" else (int(added), int(deleted))
+        return counts
+
     def patch(self, *options: str) -> str:
-        return self._git("diff-tree", "-r", "-M", "-p", self.old, self._new, *options)
+        return self._git("diff-tree", "-r", "-M", "-p", self.old, self.new, *options)
 
     def shown_lines(self, file: Changed) -> dict[int, DiffLine]:
         patch = self.patch("--", file.old_path, file.path)

@@ -18,11 +18,13 @@ from workrail_actors.workspace.git.record import RunRecord
 from workrail_actors.workspace.git.snapshot import TrackedFolder
 from workrail_actors.workspace.sandbox.kept import jobs_paused
 
+_TRIAL_INDEX = "trial-index"
 # Files in the record, beside git's own.
 _READY = "ready"  # exists once setup has run and the agent's files are in place
 _LEFTOVERS = "leftovers.json"  # what setup or a check wrote: path to `_version`
 _SETUP_CONTENT = "setup-content.json"  # what setup wrote: path to `_digest`
 _UNSAVED = "unsaved"  # exists if the agent may have changed a file since the last checkpoint
+_FORCED = "forced.json"  # ignored files that the agent has added all the same
 _INSTALLED = "installed.json"  # the topmost paths that setup created
 
 
@@ -96,23 +98,31 @@ class RunClone:
     def mark_ready(self) -> None:
         self._save(_READY, True)
 
-    def _check_out(self, commit: str) -> None:
-        earlier = self.files.submodules() if self.files.index.exists() else []
-        self.files.check_out(commit)
-        self.write_git_folder(commit)
-        _check_out_submodules(self.files, earlier)
+    def _check_out(self, commit: str, files: TrackedFolder | None = None) -> None:
+        files = files or self.files
+        earlier = files.submodules() if files.index.exists() else []
+        files.check_out(commit)
+        self._write_git_folder(files, commit)
+        _check_out_submodules(files, earlier)
 
-    def write_git_folder(self, head: str) -> None:
+    def check_out_for_trial(self, commit: str) -> TrackedFolder:
+        """Make a clean checkout at the folder's path, which must be free. The agent's is spared."""
+        files = TrackedFolder(self.spec.folder, self.record, _TRIAL_INDEX)
+        for index in self.record.path.glob(f"**/{_TRIAL_INDEX}"):
+            index.unlink()
+        self.spec.folder.mkdir()
+        self._check_out(commit, files)
+        return files
+
+    def _write_git_folder(self, files: TrackedFolder, head: str) -> None:
         spec = self.spec
         names = (f"heads/{spec.base_branch}", f"remotes/origin/{spec.base_branch}")
-        write_git_folder(
-            self.files, head, spec.branch, {f"refs/{name}": spec.base for name in names}
-        )
+        write_git_folder(files, head, spec.branch, {f"refs/{name}": spec.base for name in names})
 
     def show_commit(self, commit: str) -> None:
         """Put the clone's branch and index at a commit, and leave its files as they are."""
         if self.is_ready:
-            self.write_git_folder(commit)
+            self._write_git_folder(self.files, commit)
             index = str(self.spec.folder / ".git/index")
             self.files.git.using(GIT_INDEX_FILE=index)("read-tree", commit)
 
@@ -200,12 +210,28 @@ class RunClone:
                     "notes what that repository needs."
                 )
 
+    def force_add(self, paths: Collection[str]) -> None:
+        """From now on, these ignored files are part of the agent's work."""
+        self._save(_FORCED, list(paths))
+
+    def installed_among(self, paths: Collection[str]) -> list[str]:
+        """Those of these paths that are, or lie in, something that setup created."""
+        roots = self._load(_INSTALLED, [])
+        folders = tuple(root for root in roots if root.endswith("/"))
+        return [path for path in paths if path in roots or path.startswith(folders)]
+
+    def left_out(self) -> list[str]:
+        """The files that differ from the commit, other than what setup installed."""
+        forced = self._load(_FORCED, [])
+        leftovers = self._all_changes().keys() - self._agents_changes().keys()
+        paths = sorted({*self.files.ignored_roots(), *leftovers}.difference(forced))
+        installed = set(self.installed_among(paths))
+        return [path for path in paths if path not in installed]
+
     def _all_changes(self) -> dict[str, str]:
-        changes: dict[str, str] = {}
-        for each in _all_folders(self.files):
-            prefix = "".join(f"{part}/" for part in each.path.relative_to(self.spec.folder).parts)
-            changes |= {prefix + path: letter for path, letter in each.changed_paths().items()}
-        return changes
+        forced = self._load(_FORCED, [])
+        added = self.files.untracked_among(forced) if forced else ()
+        return all_changes(self.files) | dict.fromkeys(added, "?")
 
     def _agents_changes(self) -> dict[str, str]:
         """A leftover becomes the agent's work once the agent changes it.
@@ -249,6 +275,26 @@ class RunClone:
 
     def _save(self, name: str, value: Any) -> None:
         replace_private_file(self.record.path / name, json.dumps(value).encode())
+
+
+def all_changes(top: TrackedFolder) -> dict[str, str]:
+    """The `changed_paths` of a folder and its submodules."""
+    return {
+        _prefix(each, top) + path: letter
+        for each in _all_folders(top)
+        for path, letter in each.changed_paths().items()
+    }
+
+
+def all_untracked_roots(top: TrackedFolder) -> list[str]:
+    """The `untracked_roots` of a folder and its submodules."""
+    return [
+        _prefix(each, top) + path for each in _all_folders(top) for path in each.untracked_roots()
+    ]
+
+
+def _prefix(folder: TrackedFolder, top: TrackedFolder) -> str:
+    return "".join(f"{part}/" for part in folder.path.relative_to(top.path).parts)
 
 
 def _check_out_submodules(folder: TrackedFolder, already: Collection[object]) -> None:

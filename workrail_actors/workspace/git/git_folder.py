@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workrail_actors.private_files import remove_path
 from workrail_actors.workspace.git.record import borrow_history
-from workrail_actors.workspace.git.snapshot import TrackedFolder
+from workrail_actors.workspace.git.snapshot import ALWAYS_IGNORED, TrackedFolder
 
 _ORIGIN = "refs/remotes/origin"
 _LFS_CONFIG = """\
@@ -32,6 +32,7 @@ def write_git_folder(
         (git_dir / name).mkdir(parents=True)
     borrow_history(git_dir, record.source)
     shutil.copy2(folder.index, git_dir / "index")
+    _write(git_dir / "info/exclude", *ALWAYS_IGNORED)
     (git_dir / "config").write_bytes(config_of(folder))
     _write(git_dir / "HEAD", f"ref: refs/heads/{branch}" if branch else head)
     if branch:

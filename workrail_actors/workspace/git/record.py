@@ -6,7 +6,8 @@ settings, so neither can change what is committed.
 
 import os
 import shutil
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from workrail_actors.domain.delivery_settings import CommitOptions
@@ -91,6 +92,17 @@ class RunRecord:
         signing = [f"--gpg-sign={key}"] if key else []
         git = git.configured(("gpg.format", "ssh")) if key else git
         return git("commit-tree", *signing, "-p", parent, tree, stdin=message)
+
+    def combine(self, commit: str, other: str, paths: Collection[str]) -> str:
+        """A commit with the files of `commit`, but with these paths as they are in `other`."""
+        entries = self.git.names("ls-tree", "-rz", other)
+        taken = [entry for entry in entries if entry.partition("\t")[2] in paths]
+        removed = [f"0 {'0' * len(commit)}\t{path}" for path in paths]
+        with tempfile.TemporaryDirectory(dir=self.path) as folder:
+            git = self.git.using(GIT_INDEX_FILE=f"{folder}/index")
+            git("read-tree", commit)
+            git("update-index", "-z", "--index-info", stdin="\0".join([*removed, *taken, ""]))
+            return self.commit(git("write-tree"), commit, "For comparison", {})
 
     def keep(self, ref: str, object_id: str) -> None:
         """Point a ref at a commit or a tree, so that `git gc` spares it."""

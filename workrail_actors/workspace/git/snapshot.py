@@ -14,6 +14,10 @@ from workrail_actors.git import Git
 from workrail_actors.workspace.git.mirror import GITLINK_MODE, Submodule
 from workrail_actors.workspace.git.record import RunRecord
 
+# Caches that no project commits, whether or not it ignores them.
+ALWAYS_IGNORED = ("__pycache__/", "*.py[co]", "node_modules/", ".coverage", ".DS_Store")
+_IGNORES = ("--exclude-standard", *(f"--exclude={pattern}" for pattern in ALWAYS_IGNORED))
+
 
 class TrackedFolder:
     """A folder, and an index in its record that stays at the commit last checked out there.
@@ -21,15 +25,17 @@ class TrackedFolder:
     Nothing else may use the folder or the index meanwhile: callers hold its `FolderLock`.
     """
 
-    def __init__(self, path: Path, record: RunRecord) -> None:
+    def __init__(self, path: Path, record: RunRecord, index: str = "index") -> None:
         self.path, self.record = path, record
-        self.index = record.path / "index"
-        self.git = replace(record.git, cwd=path).using(GIT_WORK_TREE=str(path))
+        self.index = record.path / index
+        self.git = replace(record.git, cwd=path).using(
+            GIT_WORK_TREE=str(path), GIT_INDEX_FILE=str(self.index)
+        )
 
     def submodule(self, submodule: Submodule) -> "TrackedFolder":
         name = hashlib.sha256(ascii((submodule.path, submodule.commit)).encode()).hexdigest()[:16]
         record = RunRecord(self.record.git, self.record.path / "modules" / name, submodule.source)
-        return TrackedFolder(self.path / submodule.path, record)
+        return TrackedFolder(self.path / submodule.path, record, self.index.name)
 
     def gitlinks(self) -> dict[str, str]:
         """The path and commit of each submodule of the commit that is checked out."""
@@ -70,7 +76,7 @@ class TrackedFolder:
                 edited.append(path)
         for path in self._as_checked_out(edited):
             del changed[path]
-        new = self.git.names("ls-files", "-z", "--others", "--exclude-standard")
+        new = self.git.names("ls-files", "-z", "--others", *_IGNORES)
         return changed | dict.fromkeys(new, "?")
 
     def _as_checked_out(self, paths: list[str]) -> list[str]:
@@ -104,6 +110,21 @@ class TrackedFolder:
     def untracked_roots(self) -> list[str]:
         """The topmost files and folders that the commit lacks, ignored ones included."""
         return self.git.names("ls-files", "-z", "--others", "--directory")
+
+    def ignored_roots(self) -> list[str]:
+        """The topmost paths that the project ignores, apart from caches."""
+        options = ("--others", "--ignored", "--exclude-standard", "--directory")
+        names = self.git.names("ls-files", "-z", *options)
+        patterns = [pattern.rstrip("/") for pattern in ALWAYS_IGNORED]
+        return [name for name in names if not any(map(Path(name).match, patterns))]
+
+    def untracked_among(self, paths: Collection[str]) -> list[str]:
+        """Those of these paths that are untracked files, even if they are ignored."""
+        return [
+            path
+            for path in self.git.names("ls-files", "-z", "--others", "--", *paths)
+            if path in paths
+        ]
 
     def clean(self, roots: list[str], keep: str) -> None:
         """Delete what lies at or below `roots`, except the files of the tree `keep`."""

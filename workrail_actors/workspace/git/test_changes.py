@@ -1,0 +1,135 @@
+"""What a change does to the project's tests, and to the way in which its checks run."""
+
+import configparser
+import json
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from wcmatch import glob
+
+from workrail_actors.git import Git
+from workrail_actors.workspace.git.changes import Changes
+
+_TEST_PATH = re.compile(
+    r"""(^|/)(tests?|specs?|testdata|e2e|__tests__|__snapshots__)/ | ^(t|testing)/
+      | (^|/)(tests?([_-][^/]*)?|conftest)\.\w+$ | [._-](tests?|spec)\.\w+$
+      | [a-z0-9]Tests?\.(java|kt|scala|cs|swift|php)$""",
+    re.VERBOSE,
+)
+_CHECK_FILE = re.compile(
+    r"""(^|/)( (GNU)?[Mm]akefile | [^/]*\.mk | [Jj]ustfile | Taskfile\.ya?ml | Rakefile | \.rspec
+             | conftest\.py | noxfile\.py | \.?pytest\.(ini|toml) | tox\.(ini|toml) | \.coveragerc
+             | (site|user)customize\.py | \.?ruff\.toml | mypy\.ini | phpunit\.xml(\.dist)?
+             | (jest|vitest|playwright|cypress|karma|ava)\.(config|conf|setup)\.\w+
+             | \.mocharc(\.\w+)? | (run[_-]?)?(tests?|checks?)(\.(sh|bash))? )$""",
+    re.VERBOSE,
+)
+# Files that also hold other things, with the keys that say how checks run.
+_CHECK_KEYS = {
+    "package.json": ("scripts", "jest", "mocha", "ava", "vitest"),
+    "pyproject.toml": ("pytest", "tox", "coverage", "ruff", "mypy", "hatch", "poe", "pdm"),
+    "setup.cfg": ("tool:pytest", "tox:tox", "testenv", "coverage:run", "mypy", "flake8"),
+}
+# A command's program, or the script that it gives to an interpreter.
+_PROGRAM = re.compile(
+    r"(?:^|[;&|(])\s*(?:(?:ba|z)?sh|python[\d.]*|node|\.|source)?\s*([\w./-]+)", re.M
+)
+_SKIP_MARK = re.compile(
+    r"""\b(mark|pytest)\.(skip|skipif|xfail|importorskip)\b | \bunittest\.(skip|expectedFailure)
+      | @(skip\w*|expectedFailure|Disabled|Ignore)\b | \b(skipTest|SkipTest|markTestSkipped)\b
+      | \b(it|test|describe|suite|context)\.(skip|only|todo|failing)\b | \b[xf](it|describe)\s*\(
+      | \bxtest\s*\( | \b(t|b|this)\.(Skip|Skipf|SkipNow|skip)\( | \#\[ignore\b | GTEST_SKIP""",
+    re.VERBOSE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class TestChanges:
+    """Each list holds paths. A renamed file is in `tests` under both its names."""
+
+    __test__ = False  # not one, though pytest would take it for one
+
+    tests: tuple[str, ...]  # the test files that were added, changed or deleted
+    rewritten: tuple[str, ...]  # existing test files that lost lines
+    changes_code: bool  # whether any other file changed
+    adds_test_lines: bool
+    check_files: tuple[str, ...]  # changed files that say how the checks run
+    skip_marks: tuple[str, ...]  # as `path:line`
+    knows_tests: bool  # whether any of the repository's files is known to be a test
+
+
+def find_test_changes(
+    git: Git, changes: Changes, test_paths: Sequence[str], checks: Sequence[str]
+) -> TestChanges:
+    """`test_paths` are globs that replace the usual conventions for finding tests."""
+
+    def is_test(path: str) -> bool:
+        if not test_paths:
+            return bool(_TEST_PATH.search(path))
+        names = [name.removeprefix("./").rstrip("/") for name in test_paths]
+        patterns = [*names, *(f"{name}/**" for name in names)]
+        return glob.globmatch(path, patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.MATCHBASE)
+
+    counts = changes.line_counts()
+    paths = dict.fromkeys(path for file in changes.files for path in (file.old_path, file.path))
+    tests = tuple(filter(is_test, paths))
+    rewritten = tuple(
+        file.old_path
+        for file in changes.files
+        if is_test(file.old_path)
+        and file.path not in changes.new_paths
+        and (file.deleted or counts[file.path][1] or not is_test(file.path))
+    )
+    marks = (
+        f"{path}:{line.number}"
+        for path, line in changes.added_lines()
+        if _SKIP_MARK.search(line.text) and (is_test(path) or path.endswith(".rs"))
+    )
+    every_file = () if tests else git.names("ls-tree", "-rz", "--name-only", changes.old)
+    return TestChanges(
+        tests=tests,
+        rewritten=rewritten,
+        changes_code=len(tests) < len(paths),
+        adds_test_lines=any(
+            counts[f.path][0] for f in changes.files if is_test(f.path) and not f.deleted
+        ),
+        check_files=tuple(_check_files(git, changes, [*paths], checks)),
+        skip_marks=tuple(marks),
+        knows_tests=bool(tests) or any(map(is_test, every_file)),
+    )
+
+
+def _check_files(
+    git: Git, changes: Changes, paths: Sequence[str], checks: Sequence[str]
+) -> Iterator[str]:
+    programs = {name.removeprefix("./") for check in checks for name in _PROGRAM.findall(check)}
+    mixed = [path for path in paths if PurePosixPath(path).name in _CHECK_KEYS]
+    before, after = (git.read_files(tree, mixed) for tree in (changes.old, changes.new))
+    for path in paths:
+        if path in mixed:
+            if _check_settings(path, before.get(path)) != _check_settings(path, after.get(path)):
+                yield path
+        elif _CHECK_FILE.search(path) or path in programs:
+            yield path
+
+
+def _check_settings(path: str, content: bytes | None) -> object:
+    """The part of a project file that says how checks run; all of it, if it cannot be parsed."""
+    if content is None:
+        return {}
+    name, text = PurePosixPath(path).name, content.decode("utf-8-sig", errors="replace")
+    try:
+        if name == "package.json":
+            sections = json.loads(text)
+        elif name == "pyproject.toml":
+            sections = tomllib.loads(text).get("tool", {})
+        else:
+            parser = configparser.RawConfigParser(strict=False)
+            parser.read_string(text)
+            sections = {section: dict(parser[section]) for section in parser.sections()}
+        return {key: sections[key] for key in _CHECK_KEYS[name] if key in sections}
+    except (ValueError, TypeError, RecursionError, configparser.Error):
+        return text
