@@ -216,6 +216,7 @@ def test_a_dispatch_condition_matches_text_numbers_and_booleans(load, path, equa
         ("s: {command: x, tools: []}", "tools is empty"),
         ("s: {command: x, tools: '*'}", "List each tool"),
         ("s: {command: x, url: 'http://h', tools: a}", "give either command"),
+        ("s: {url: 'http://h', headers: {A: 'Bearer\xa0x'}, tools: a}", "one line of ASCII"),
         ("s: {url: h/mcp, tools: a}", "url must start with http"),
         ("s: {type: sse, url: 'http://h', tools: a}", "must be one of stdio, http"),
         ("s: {command: x, env: {A: '${UNSET}'}, tools: a}", "the variable UNSET is not set"),

@@ -83,6 +83,9 @@ class McpServer(fields.ConfigBlock):
             parts = urlsplit(expand(self.url, info.context["settings"]))
             if parts.scheme not in ("http", "https") or not parts.hostname:
                 raise ValueError("url must start with http:// or https://")
+            for name, text in self.headers.items():
+                if not re.fullmatch("[ -~]*", name + expand(text, info.context["settings"])):
+                    raise ValueError(f"the header {name} must be one line of ASCII. Retype it")
         return self
 
     def secrets(self, settings: Settings) -> Iterator[str]:
