@@ -1,5 +1,6 @@
 """What work costs, in counts. The times are the benchmarks' business."""
 
+import json
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 
 from tests.support.billing import billed_tokens, sixty_turns
 from tests.support.github import FakeGitHub
-from tests.support.model import advance, results
+from tests.support.model import Hold, advance, results, said
 from tests.support.watching import Watching
 from workrail_actors.store import database
 
@@ -81,3 +82,17 @@ def test_the_benchmarks_still_run_and_delete_their_data(tmp_path):
 
     assert "| Webhook to model request" in table
     assert not any(tmp_path.iterdir())
+
+
+def test_our_own_text_in_a_first_request_is_under_2500_tokens(site, model):
+    site.trigger(workflowId="wr.coding-task")
+    site.start_here()
+    hold = Hold()
+    site.cleanup.callback(hold.release)
+    site.submit("go", hold)
+    hold.wait_until_reached()
+
+    request = model.last("go")
+    tools = [[t["name"], t["description"], t["input_schema"]] for t in request["tools"]]
+    text = request["system"][0]["text"] + said(request) + json.dumps(tools, separators=(",", ":"))
+    assert len(text) / 4 < 2_500  # the same estimate as `billed_tokens`

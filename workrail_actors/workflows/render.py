@@ -76,7 +76,7 @@ def render_step(workflow: Workflow, state: State, *, unattended: bool) -> StepVi
     return StepView(
         step_id=step.id,
         title=fill(step.title, context),
-        prompt=paragraphs(*parts),
+        prompt=paragraphs(*(part.rstrip("\n") for part in parts)),
         agent_role=step.agent_role,
         model_tier=step.model_tier,
         needs_confirmation=confirm,

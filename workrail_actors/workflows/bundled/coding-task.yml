@@ -27,7 +27,7 @@ steps:
          configuration, package scripts). Run the nearest tests, to learn what fails already.
       3. Show that the work is needed:
          - A bug: write a test that fails because of it, or find one that does. Run it, and check
-           that it fails for the reported reason. Keep it: it is the proof of your fix. Where no
+           that it fails for the reported reason. That test stays, to prove your fix. Where no
            test is practical, use a command.
          - A feature: write down what a user will be able to do, as cases that you can test.
          - A refactoring: find the tests that cover today's behaviour, or add them.
@@ -69,8 +69,8 @@ steps:
     prompt: |
       1. Make the change. Fix the cause: a caught exception or a special case that only hides the
          symptom is not a fix.
-      2. Test the new behaviour, with the edge case most likely to break it. Each new test must be
-         one that fails without your change.
+      2. Test the new behaviour, with the edge case most likely to break it. A test of new or fixed
+         behaviour must fail without your change.
       3. Run the reproduction again, then the tests, linter and type checker for what you touched.
          Run the whole suite if it takes no more than a few minutes.
       4. Update the docs and comments that the change makes untrue.
