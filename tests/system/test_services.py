@@ -42,6 +42,7 @@ def test_the_agent_its_child_and_the_checks_use_postgresql(project, model):
         "command": f'export PATH={found[-1]}:$PATH PGDATA="$(mktemp -d)"\n'
         'initdb -U app --no-sync && exec postgres -k "$TMPDIR"',
         "ready": f"{found[-1]}/pg_isready -h localhost",
+        "readySeconds": 120,
     }
     sql = f'{found[-1]}/psql "$DATABASE_URL" -qAtc'
     project.trigger(
@@ -53,7 +54,7 @@ def test_the_agent_its_child_and_the_checks_use_postgresql(project, model):
     project.start()
     model.plan("child", bash(f"{sql} 'insert into t values (2)'"))
 
-    run = project.finish(
+    run_id = project.submit(
         "parent",
         bash(f"{sql} 'create table t as select 1 as n'"),
         advance(),
@@ -61,7 +62,9 @@ def test_the_agent_its_child_and_the_checks_use_postgresql(project, model):
         bash(f"{sql} 'select sum(n) from t'; grep -c 'ready to accept' $WORKTRAIN_LOGS/db.log"),
     )
 
-    assert (run.state, told(model, "parent")[3]) == ("success", "3\n1\n")
+    # Each start of the service runs `initdb`, which is slow under sandlock on a busy machine.
+    eventually(lambda: project.events("session_completed", run_id), timeout=300)
+    assert (project.run(run_id).state, told(model, "parent")[3]) == ("success", "3\n1\n")
 
 
 def test_a_park_ends_jobs_and_services_and_services_start_again(project, model, nap):
@@ -106,3 +109,19 @@ def test_a_job_that_waits_for_a_child_run_ends_with_the_run_or_daemon(project, m
 
     eventually(lambda: not processes_with(nap))
     hold.release()
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"services": [{"name": "a", "command": "b"}]}, "services need a run with its own clone"),
+        ({"services": [{"name": "../a", "command": "b"}]}, "letters, digits"),
+        ({"services": [{"name": "a", "command": "b"}] * 2}, "two services are named a"),
+        ({"env": {"HOME": "/"}}, "HOME is the run's own folder"),
+    ],
+)
+def test_a_trigger_that_cannot_work_is_refused_with_the_reason(site, keys, reason):
+    site.trigger(**keys)
+    validated = site.cli("trigger", "validate")
+    assert validated.returncode != 0
+    assert reason in " ".join((validated.stdout + validated.stderr).split())

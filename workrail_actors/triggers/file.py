@@ -147,9 +147,16 @@ def _read_trigger(
         fields["soulFile"] = entry.get("soulFile") or workspace.soul_file
     try:
         context = {"settings": settings, "base": path.parent}
-        return _with_default_strategy(Trigger.model_validate(fields, context=context)), key_problems
+        trigger = _with_default_strategy(Trigger.model_validate(fields, context=context))
     except ValidationError as error:
         return None, key_problems + [problems.invalid(details, entry) for details in error.errors()]
+    if trigger.services and trigger.branch_strategy == "none":
+        message = (
+            "services need a run with its own clone. Use a git repository that has a commit, "
+            "without branchStrategy: none."
+        )
+        return None, [*key_problems, KeyProblem(["services"], message)]
+    return trigger, key_problems
 
 
 def _with_default_strategy(trigger: Trigger) -> Trigger:

@@ -56,8 +56,6 @@ class Trigger(RunSettings):
             raise ValueError("workspacePath and repository both say what to work on. Remove one")
         if not self.workspace_path and self.branch_strategy == "none":
             raise ValueError("branchStrategy: none works in a folder. Add workspacePath")
-        if self.services and self.branch_strategy == "none":
-            raise ValueError("services need a run with its own clone. Remove branchStrategy: none")
         if not (self.workspace_path or self.repository or isinstance(self.source, ForgeSource)):
             raise ValueError("workspacePath is missing. Add it, or `repository: URL`")
         return self

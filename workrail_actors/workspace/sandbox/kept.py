@@ -18,7 +18,7 @@ from workrail_actors.workspace.sandbox.output import Log, Stream
 from workrail_actors.workspace.sandbox.scratch import remove_short_tmp
 from workrail_actors.workspace.sandbox.shell import Shell, Task
 
-_READY_POLL_S = 0.1
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.05, 1.0
 
 
 class KeptSandbox:
@@ -124,6 +124,7 @@ class KeptSandbox:
         self, shell: Shell, service: Service, task: Task, masker: Masker, cancel: Cancel
     ) -> str | None:
         deadline = time.monotonic() + service.ready_seconds
+        pause_s = _FIRST_POLL_S
         while not task.ended.is_set():
             if (left_s := deadline - time.monotonic()) <= 0:
                 return f"was not ready after {service.ready_seconds:g} s, by `{service.ready}`"
@@ -131,7 +132,9 @@ class KeptSandbox:
             shell.run(probe, service.ready, self.workspace, left_s, cancel)
             if probe.exit_code == 0:
                 return None
-            task.ended.wait(_READY_POLL_S)
+            # Frequent probes would slow the start, as sandlock's broker serves one call at a time.
+            task.ended.wait(min(pause_s, left_s))
+            pause_s = min(2 * pause_s, _LONGEST_POLL_S)
         return f"exited with status {task.exit_code} before it was ready"
 
 
