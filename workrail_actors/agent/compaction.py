@@ -20,7 +20,7 @@ from workrail_actors.images import Image
 from workrail_actors.llm import conversation
 from workrail_actors.llm.conversation import text_message
 from workrail_actors.llm.replies import Reply, ThinkingRejected, TooLong
-from workrail_actors.store import orders, progress
+from workrail_actors.store import clones, orders, progress
 from workrail_actors.store.runs import Ended, Parked
 from workrail_actors.store.transcripts import Message
 from workrail_actors.workflows.render import render_briefing
@@ -62,7 +62,7 @@ def begin_conversation(
         files=_write_material(request, run_workspace, journal.run.id, ctx),
         screenshots=screenshots,
         briefing=render_briefing(step_runner.workflow, resumed=bool(steps)),
-        whose_work=whose_work(journal.run, ctx),
+        whose_work=whose_work(journal.run, ctx) or _earlier_work(journal, ctx),
         steps=steps,
         step=step_runner.step_prompt(),
         summary=summary,
@@ -78,6 +78,12 @@ def begin_conversation(
     if images and number == 1:  # a later conversation reads the files if it needs them
         journal.append(Message("user", [*map(conversation.image_block, images)]))
     journal.commit()
+
+
+def _earlier_work(journal: Journal, ctx: AgentContext) -> str:
+    with ctx.store.reading() as db:
+        clone = clones.get(db, journal.run.root_id)
+    return prompt.CONTINUES_PULL if clone and clone.continues_pull else ""
 
 
 def _screenshots(

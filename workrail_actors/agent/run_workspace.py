@@ -173,7 +173,8 @@ class RunWorkspace:
     def pull_template(self) -> str:
         """The repository's pull request template, if this run is to open one."""
         settings, origin = self._request.settings, self._request.origin
-        if not settings.auto_open_pr or self._run.parent_id or (origin and origin.follow_up):
+        continues = self._stored and self._stored.continues_pull
+        if not settings.auto_open_pr or self._run.parent_id or continues:
             return ""
         with self._ctx.waiting():
             return self.files.pull_request_template(
@@ -204,7 +205,8 @@ class RunWorkspace:
             stored = clones.get(db, run.root_id)
         if not stored:
             mirror = self._repository.mirror(ctx.trigger())
-            stored = plan_clone(run.id, self._request, mirror, ctx.store, ctx.settings)
+            continued = self._repository.head_to_continue(self._request.origin, ctx.trigger())
+            stored = plan_clone(run.id, self._request, mirror, ctx.store, ctx.settings, continued)
             self._write(partial(clones.add, clone=stored))
         return stored
 
@@ -234,7 +236,9 @@ class RunWorkspace:
             request = intake.request_of(db, self._run.root_id)
             head = request.origin.head if request.origin else None
             branch = head.branch if head else str(request.context.get("prBranch"))
-            by_agent = stored.previous_id or clones.is_our_branch(db, branch)
+            by_agent = (
+                stored.previous_id or stored.continues_pull or clones.is_our_branch(db, branch)
+            )
         return stored.base if by_agent or (head and head.fork) else stored.start
 
     def _write(self, change: Callable[[Db], None]) -> None:

@@ -10,6 +10,7 @@ from workrail_actors.domain.forges import FORGES
 from workrail_actors.domain.items import item_name
 from workrail_actors.errors import UserError
 from workrail_actors.forges.base import ForgeWriter, PullRequest
+from workrail_actors.forges.own_pulls import open_pull_for
 from workrail_actors.http import HttpError, HttpRefused
 from workrail_actors.repositories.clones import open_clone
 from workrail_actors.store import clones, trigger_state
@@ -43,6 +44,8 @@ def deliver_code(
         pull = _open_one(pulls)
         if kind is DeliveryKind.PUSH and not pull:
             raise UserError(f"The pull request was closed, so {commit[:12]} was not pushed.")
+        if not pull:
+            _refuse_second_pull(ctx, writer)
         upstream = clients.repository.upstream(writer.connection)
         try:
             clone.record.push(upstream, commit, checkout.start, branch)
@@ -113,6 +116,16 @@ def _refuse_if_confidential(
         raise UserError(
             f"Issue #{ctx.issue} is confidential, so nothing was pushed. To push all the same, "
             "set source.allowConfidential: true, reload and retry."
+        )
+
+
+def _refuse_second_pull(ctx: DeliveryContext, writer: ForgeWriter) -> None:
+    """Another run may have opened one since this run started, as before a late retry."""
+    base_branch = ctx.request.settings.base_branch
+    if ctx.issue and (other := open_pull_for(writer.connection, ctx.issue, base_branch)):
+        raise UserError(
+            f"Issue #{ctx.issue} already has an open pull request, {other.url}, so nothing was "
+            "pushed. To continue that one, ask again on the issue. Or close it, and retry."
         )
 
 

@@ -98,6 +98,11 @@ class ForgeConnection:
                 raise
         return self._login
 
+    def posts_as(self, login: str) -> bool:
+        """Whether this is the token's account. Only an installed App can post as a bot."""
+        we = self.login
+        return login.casefold() == we.casefold() if we else login.endswith("[bot]")
+
     @property
     def app_permissions(self) -> Mapping[str, str] | None:
         """A GitHub App's permissions, such as `contents: write`. None for a plain token."""

@@ -192,9 +192,7 @@ class ForgeWriter(ABC):
     def _is_by_token(self, post: Any) -> bool:
         person, login = self.author
         author: str = (post.get(person) or {}).get(login, "").casefold()
-        we = self._login or self.connection.login
-        # Only an App that is installed on the repository can post as a bot.
-        return author == we.casefold() if we else author.endswith("[bot]")
+        return author == self._login.casefold() if self._login else self.connection.posts_as(author)
 
     def _with_unattached(self, body: str, unattached: Iterable[InlineComment]) -> str:
         """A review's body, followed by the comments that could not be attached to their lines."""

@@ -20,21 +20,33 @@ from workrail_actors.workspace.swap import FolderSwap
 
 
 def plan_clone(
-    run_id: str, request: Request, mirror: Mirror, store: Database, settings: Settings
+    run_id: str,
+    request: Request,
+    mirror: Mirror,
+    store: Database,
+    settings: Settings,
+    continued: Head | None = None,
 ) -> CloneRecord:
-    """Fetch what a new run starts from. Raises Unreachable, or UserError if it does not exist."""
+    """Fetch what a new run starts from. Raises Unreachable, or UserError if it does not exist.
+
+    `continued` is the pull request that is already open for the run's issue.
+    """
     wanted, origin = request.settings, request.origin
     head = origin.head if origin else None
     reviews = wanted.strategy(origin) == "read-only"
     follow_up = bool(origin and origin.follow_up)
-    if head and (reviews or follow_up or head.fork):
+    if continued:
+        base_branch = continued.base_branch
+    elif head and (reviews or follow_up or head.fork):
         base_branch = head.base_branch
     else:
         # A change that is asked for on a pull request is proposed to that pull request's branch.
         base_branch = (head.branch if head else wanted.base_branch) or mirror.default_branch()
     base = start = mirror.fetch_branch(base_branch, is_base=True)
     branch = None if reviews else wanted.branch_prefix + run_id
-    if origin and head and reviews:
+    if continued:
+        start, branch = mirror.fetch_branch(continued.branch), continued.branch
+    elif origin and head and reviews:
         start = mirror.fetch_commit(head.sha, origin.pull_ref)
     elif head and follow_up:
         with store.reading() as db:

@@ -1,17 +1,22 @@
 """Choosing the remote that a run fetches from and pushes to, and the credentials for it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
 from workrail_actors.cancel import Cancel
+from workrail_actors.domain.items import Head, Origin
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.forges.own_pulls import open_pull_for
 from workrail_actors.git import Git, Remote, without_ssh_alias
 from workrail_actors.http import HttpRefused, TryLater
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
+from workrail_actors.triggers.sources import ForgeAccess
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workspace.git.checkout import UserCheckout
 from workrail_actors.workspace.git.mirror import Mirror, mirrors_folder
@@ -73,9 +78,24 @@ class RunRepository:
         access = remotes.access_for(trigger, self.forge_url) if trigger else None
         if not access:
             return Mirror(self.upstream(None), mirrors_folder(self._settings))
+        with self._connected(access) as forge:
+            return Mirror(self.upstream(forge), mirrors_folder(self._settings))
+
+    def head_to_continue(self, origin: Origin | None, trigger: Trigger | None) -> Head | None:
+        """The pull request that is open for the run's issue. Raises Unreachable, UserError."""
+        source, wanted = trigger and trigger.source, self._run_settings
+        opens_one = origin and origin.kind == "issue" and wanted.auto_open_pr
+        if not (origin and opens_one and isinstance(source, ForgeAccess)):
+            return None
+        with self._connected(source) as forge:
+            pull = open_pull_for(forge, origin.number, wanted.base_branch)
+        return pull.head if pull else None
+
+    @contextmanager
+    def _connected(self, access: ForgeAccess) -> Iterator[ForgeConnection]:
         try:
             with ForgeConnection(access, self._settings, self._masker, self._cancel) as forge:
-                return Mirror(self.upstream(forge), mirrors_folder(self._settings))
+                yield forge
         except TryLater as error:
             raise Unreachable(str(error)) from error
         except HttpRefused as error:

@@ -35,6 +35,11 @@ class CloneRecord:
         """The host's repository with the run's checkpoints and its commit."""
         return self.path.parents[1] / "checkpoints" / f"{self.run_id}.git"
 
+    @property
+    def continues_pull(self) -> bool:
+        """Whether it works on the branch of a pull request that an earlier run opened."""
+        return bool(self.branch and not self.previous_id and not self.branch.endswith(self.run_id))
+
     def continued_by(self, run_id: str) -> "CloneRecord":
         folder, start = str(self.path.with_name(run_id)), self.commit_id or self.start
         return CloneRecord(

@@ -184,7 +184,9 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
     kinds = [DeliveryKind(kind) for kind in settings.delivery_kinds]
     if settings.auto_commit is False or not (checkout and checkout.tree):
         return kinds
-    if follow_up:  # there is no draft to hold unproved work apart, so that is not pushed
+    if (
+        follow_up or checkout.continues_pull
+    ):  # there is no draft to hold unproved work apart, so that is not pushed
         evidence = progress.evidence(db, run.id)
         return kinds if evidence and evidence.unproved else [DeliveryKind.PUSH, *kinds]
     return [DeliveryKind.PULL_REQUEST if settings.auto_open_pr else DeliveryKind.COMMIT, *kinds]
