@@ -291,6 +291,18 @@ def test_work_whose_check_is_red_on_the_base_too_is_delivered_as_a_draft(either,
     assert ["Not proved" in each.message for each in told] == [True]
 
 
+def test_a_new_test_proves_nothing_once_the_change_has_gutted_the_check(shop, site):
+    start(shop, PROJECT, checks="sh run.sh")
+    failing = bash("echo 'echo $PWD/app.py is old; exit 1' > tests/new.sh; echo true > run.sh")
+
+    run = shop.settled(site.submit("Fix", failing, advance()))
+
+    found = rows(site, run.id)
+    assert ("Fails before", "passed") not in found
+    assert found["Fails before", "unknown"].output == "app.py is old"
+    assert found["Flag", "flag"].names == ("run.sh",)
+
+
 def test_work_that_was_left_in_a_stash_is_not_silently_dropped(shop, site):
     start(shop)
 

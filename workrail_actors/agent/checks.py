@@ -64,6 +64,8 @@ class CheckRunner:
             journal.discount_time()
         took_ms = int((ctx.clock.monotonic() - began) * 1000)
         shown, output = ctx.masker.text(command), finished.output[-OUTPUT_KEPT:]
+        if is_proof:  # it may be published, and the host's folders are nobody's business
+            output = output.replace(f"{self._run_workspace.workspace.path}/", "")
         check = CheckRecord(
             source, step_id, shown, finished.exit_code, output, took_ms, ctx.clock.now(), tree
         )

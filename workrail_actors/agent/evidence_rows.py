@@ -1,13 +1,14 @@
 """The wording of the evidence table. It claims only what a stored result shows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from workrail_actors.clock import span
 from workrail_actors.domain.evidence import NO_CHANGE, Evidence, EvidenceRow
 from workrail_actors.store.progress import CheckRecord
 from workrail_actors.workspace.git.test_changes import TestChanges
 
-_MAX_OUTPUT = 2000
+_MAX_OUTPUT, _MAX_LINES = 2000, 25
 _CHECK, _BEFORE, _OLD = "Check", "Fails before", "Old tests"
 _NO_CHECKS = EvidenceRow(_CHECK, "unknown", "Nothing was proved: the trigger has no checks")
 _UNKNOWN_TESTS = "Not determined: no file is known to be a test. Name them in testPaths"
@@ -62,7 +63,11 @@ def _check(result: CheckRecord) -> EvidenceRow:
         took = span(result.duration_ms / 1000)
         return EvidenceRow(_CHECK, "passed", f"Passed in {took}", (result.command,))
     text = "Fails with this change, and also on the base"
-    return EvidenceRow(_CHECK, "failed", text, (result.command,), result.output[-_MAX_OUTPUT:])
+    return EvidenceRow(_CHECK, "failed", text, (result.command,), _ending(result))
+
+
+def _ending(result: CheckRecord) -> str:
+    return "\n".join(result.output[-_MAX_OUTPUT:].splitlines()[-_MAX_LINES:])
 
 
 def no_new_tests(tests: TestChanges, failing_on_base: Sequence[CheckRecord]) -> EvidenceRow:
@@ -83,7 +88,7 @@ def fails_before(failure: CheckRecord, on_base: Mapping[str, CheckRecord]) -> Ev
 
 
 def _failed_before(text: str, failure: CheckRecord) -> EvidenceRow:
-    return EvidenceRow(_BEFORE, "passed", text, (failure.command,), failure.output[-_MAX_OUTPUT:])
+    return EvidenceRow(_BEFORE, "passed", text, (failure.command,), _ending(failure))
 
 
 def passes_before(*, is_fix: bool) -> EvidenceRow:
@@ -97,13 +102,20 @@ def old_tests(tests: TestChanges, failure: CheckRecord | None) -> EvidenceRow:
     """`failure` is from the new code with the earlier version of each test that lost lines."""
     if failure:
         text = "Changed or deleted, and their earlier versions fail on the new code"
-        return EvidenceRow(_OLD, "flag", text, tests.rewritten, failure.output[-_MAX_OUTPUT:])
+        return EvidenceRow(_OLD, "flag", text, tests.rewritten, _ending(failure))
     if tests.rewritten:
         text = "Changed or deleted, and their earlier versions still pass"
         return EvidenceRow(_OLD, "passed", text, tests.rewritten)
     if not tests.knows_tests:
         return EvidenceRow(_OLD, "unknown", _UNKNOWN_TESTS)
     return EvidenceRow(_OLD, "passed", "No line of an existing test was changed or deleted")
+
+
+def doubted(row: EvidenceRow, tests: TestChanges) -> EvidenceRow:
+    """A comparison of old and new shows little if the checks themselves are not the same."""
+    if row.status != "passed" or not tests.check_files or not row.names:
+        return row
+    return replace(row, status="unknown", text="Not determined: the checks themselves changed")
 
 
 def flags(tests: TestChanges, unnamed_files: tuple[str, ...]) -> list[EvidenceRow]:

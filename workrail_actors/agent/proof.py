@@ -93,8 +93,9 @@ class Prover:
         )
         if tests := candidate.tests:
             if self._settings.checks and not failures and self._settings.proof == "full":
-                rows.append(self._fails_before(tests, handoff, start, revision))
-                rows.append(self._old_tests(tests, start, revision))
+                before = self._fails_before(tests, handoff, start, revision)
+                old = self._old_tests(tests, start, revision)
+                rows += [evidence_rows.doubted(row, tests) for row in (before, old)]
             rows += evidence_rows.flags(tests, unnamed)
         self._workspace.end_trials()
         commit = revision.commit if candidate.tree else None
