@@ -40,6 +40,17 @@ jobs:
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
           go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
           echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
+      - uses: mamba-org/setup-micromamba@v2
+        if: runner.os == 'Linux'
+        with:
+          init-shell: none
+      - name: Install Gitea
+        if: runner.os == 'Linux'
+        run: |
+          micromamba create --yes --quiet --prefix "$RUNNER_TEMP/gitea" --channel conda-forge gitea=1.25
+          # Only this program, so that the environment's other programs replace none of the runner's.
+          sudo ln -s "$RUNNER_TEMP/gitea/bin/gitea" /usr/local/bin/gitea
+          gitea --version
       - run: scripts/forge-test-data
       - run: scripts/mcp-test-clients
       - run: scripts/test
