@@ -109,7 +109,7 @@ class Session(SupervisedActor[TakeTurn]):
             cancel=self.incarnation.cancel,
             sandbox_backend=config.probe.backend,
             protected=config.protected,
-            secret_files=config.signing_keys,
+            secret_files=config.key_files,
             max_daily_cost_usd=lambda: service.config.max_daily_cost_usd,
             trigger=lambda: service.config.triggers.get(run.trigger_id or ""),
             submit=service.submit,

@@ -26,6 +26,7 @@ from workrail_actors.triggers.file import (
     load_triggers,
     search_path,
 )
+from workrail_actors.triggers.sources import GitHubAccess
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workflows.catalog import Catalog
 from workrail_actors.workspace.sandbox.environment import refuse_secrets
@@ -91,7 +92,7 @@ class Config:
     max_daily_cost_usd: float
     retention_days: float
     secrets: tuple[str, ...] = field(repr=False)
-    signing_keys: tuple[Path, ...]  # of all triggers: no run may read any
+    key_files: tuple[Path, ...]  # all triggers' signing keys and App keys: no run may read any
 
     @property
     def triggers(self) -> Mapping[str, Trigger]:
@@ -133,7 +134,7 @@ def load_config(
         max_daily_cost_usd=settings.max_daily_cost_usd,
         retention_days=retention_days,
         secrets=(*secrets, *index_tokens),
-        signing_keys=_signing_keys(file),
+        key_files=(*_signing_keys(file), *_app_keys(file)),
     )
 
 
@@ -187,6 +188,12 @@ def _require_hmac_secrets(file: TriggerFile, host: str) -> None:
 
 def _signing_keys(file: TriggerFile) -> tuple[Path, ...]:
     return tuple(key for trigger in file.triggers.values() if (key := trigger.commit.signing_key))
+
+
+def _app_keys(file: TriggerFile) -> Iterator[Path]:
+    for trigger in file.triggers.values():
+        if isinstance(trigger.source, GitHubAccess) and trigger.source.private_key_file:
+            yield trigger.source.private_key_file
 
 
 def _refuse_keys_in_repository(folder: Path | None, keys: Iterable[Path]) -> None:

@@ -96,7 +96,7 @@ def open_trial(trigger: Trigger, config: Config, masker: Masker) -> Iterator[Tri
             root / "scratch",
             trigger.sandbox,
             protected,
-            config.signing_keys,
+            config.key_files,
             clone,
             checkout,
             trigger.env,

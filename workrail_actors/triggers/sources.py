@@ -37,6 +37,14 @@ def _check_repo(repo: str) -> str:
 _Repo = Annotated[YamlText, pydantic.AfterValidator(_check_repo)]
 
 
+class _PrivateKey(pydantic.SecretStr):
+    """A key's text, and the file that it was read from, if any."""
+
+    def __init__(self, text: str, file: Path | None) -> None:
+        super().__init__(text)
+        self.file = file
+
+
 class _Access(ConfigBlock):
     """A repository on a forge, and the credential to reach it with."""
 
@@ -62,6 +70,10 @@ class GitHubAccess(_Access):
     def repository(self) -> str:
         return self.repo
 
+    @property
+    def private_key_file(self) -> Path | None:
+        return self.private_key.file if isinstance(self.private_key, _PrivateKey) else None
+
     @pydantic.field_validator("base_url")
     @classmethod
     def _api_root(cls, url: str) -> str:
@@ -75,18 +87,19 @@ class GitHubAccess(_Access):
         """The key itself, perhaps on one line with `\\n` for its breaks, or its file's path."""
         from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-        text = key.get_secret_value().replace("\\n", "\n")
+        text, file = key.get_secret_value().replace("\\n", "\n"), None
         try:
             if "-----" not in text:
                 base = (info.context or {}).get("base", Path())
-                text = read_text(base / Path(text).expanduser())
+                file = base / Path(text).expanduser()
+                text = read_text(file)
             load_pem_private_key(text.encode(), None, unsafe_skip_rsa_key_validation=True)
         except (OSError, UserError, RuntimeError, TypeError, ValueError):
             raise ValueError(
                 "is neither a private key nor the path of one. "
                 "Give the .pem file that GitHub generated for the App"
             ) from None
-        return pydantic.SecretStr(text)
+        return _PrivateKey(text, file)
 
     @pydantic.model_validator(mode="after")
     def _one_credential(self) -> Self:
