@@ -2,9 +2,13 @@
 
 from functools import partial
 
+import pytest
+
 from tests.support.commands import as_json
-from tests.support.model import bash
-from tests.support.shop import hand_off
+from tests.support.connections import as_app
+from tests.support.forge import STRANGER
+from tests.support.model import bash, results
+from tests.support.shop import Shop, hand_off
 from tests.support.waiting import eventually
 from workrail_actors.store import inbox
 
@@ -75,3 +79,61 @@ def test_a_push_refused_for_a_workflow_file_names_the_permission(hub, site):
     assert site.order(run_id, "approve").ok
 
     assert "the Workflows permission (read and write)" in hub.settled(run_id).detail
+
+
+def test_doctor_signs_in_with_the_delivery_token_of_a_trigger_that_has_a_source(either, site):
+    either.on_pulls(delivery={"kind": "review", "token": "dummy-reviewers-token"})
+
+    _, (verdict, message) = access(site, 1)
+    assert verdict == "failed"
+    assert "401" in message
+    assert "Check delivery.token" in message
+
+    either.forge.tokens["dummy-reviewers-token"] = "rita"
+
+    ((verdict, message),) = access(site, 0)
+    assert verdict == "ok"
+    assert "delivery.token signs in as rita" in message
+
+
+@pytest.mark.parametrize(
+    ("kind", "scope", "lacking"),
+    [
+        ("review", "write:issue", "post reviews. It needs the `write:repository` scope."),
+        ("comment", "write:repository", "comment. It needs the `write:issue` scope."),
+    ],
+)
+@pytest.mark.parametrize("own_token", [True, False], ids=["delivery-token", "source-token"])
+def test_doctor_fails_a_token_that_may_not_post_the_result(
+    gitea, site, kind, scope, lacking, own_token
+):
+    # The stranger can read the repository, which is all that a reviewer's account needs.
+    gitea.api("PUT", f"/collaborators/{STRANGER}", permission="read")
+    reading = [f"read:{name}" for name in ("user", "repository", "issue") if name not in scope]
+    token = gitea.server.new_token(STRANGER, [*reading, scope])
+    if not own_token:
+        gitea.token = token
+    Shop(site, gitea).on_pulls(delivery={"kind": kind} | ({"token": token} if own_token else {}))
+
+    failures = [message for verdict, message in access(site, 1) if verdict == "failed"]
+
+    assert failures == [
+        f"pulls: {'delivery.token' if own_token else 'The token'} may not {lacking}"
+    ]
+
+
+def test_no_run_can_read_an_apps_key_file_under_a_readable_folder(hub, site):
+    key = site.root / "keys" / "app.pem"
+    key.parent.mkdir()
+    key.write_text(as_app(hub.forge).private_key.get_secret_value())
+    (key.parent / "other").write_text("open")
+    hub.on_issues()
+    app = {"token": None, "appId": hub.forge.app_id, "privateKey": str(key)}
+    site.triggers["issues"]["source"] |= app
+    hub.on_webhooks(sandbox={"read": [str(key.parent)]})
+    site.start_here()
+    sizes = f"for f in {key.parent}/other {key}; do cat $f 2>/dev/null | wc -c; done"
+
+    hub.settled(site.submit("Other", bash(f"{sizes} | xargs echo bytes"), hand_off()))
+
+    assert results(site.model.last("Other"))[0]["content"].strip() == "bytes 4 0"

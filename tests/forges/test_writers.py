@@ -124,6 +124,8 @@ def test_no_scope_lets_an_account_push_that_may_only_read(hub):
     hub.writers.remove(OPERATOR)
 
     assert rights(hub)["push"] is False
+    hub.scopes = ["read:org"]
+    assert rights(hub)["comment"] is False  # a reviewer's account need not push
 
 
 def test_an_apps_rights_are_its_permissions(hub):

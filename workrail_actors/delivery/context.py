@@ -174,7 +174,7 @@ class DeliveryClients(ExitStack):
         is_for_source = ctx.delivery.kind.is_code or ctx.delivery.kind is DeliveryKind.STATUS
         use_delivery_token = target.token and not (has_source and is_for_source)
         if use_delivery_token:
-            access = access.model_copy(update={"token": target.token, "app_id": None})
+            access = remotes.with_token(access, target.token)
         forge = self.enter_context(ForgeConnection(access, self.settings, ctx.masker, self._cancel))
         if ctx.delivery.error:  # a permission may have been added since, which old tokens lack
             forge.renew_token()

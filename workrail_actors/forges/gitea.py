@@ -290,11 +290,12 @@ class GiteaWriter(ForgeWriter):
 
     @parsing_response()
     def rights(self) -> list[Right]:
-        if not self._api.get(self._path)["permissions"]["push"]:
-            return [Right("push", False, "an account with write access to the repository")]
         code, issues = self._may_post("pulls"), self._may_post("issues/0/comments")
+        push = Right("push", code, "the `write:repository` scope")
+        if not self._api.get(self._path)["permissions"]["push"]:
+            push = Right("push", False, "an account with write access to the repository")
         return [
-            Right("push", code, "the `write:repository` scope"),
+            push,
             Right("open pull requests", code, "the `write:repository` scope"),
             Right("comment", issues, "the `write:issue` scope"),
         ]

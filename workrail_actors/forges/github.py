@@ -231,13 +231,18 @@ class GitHubWriter(ForgeWriter):
         # `permissions` is the account's role, whatever the token is limited to. With an App's
         # token, which has no login, it is all false.
         repository = self._api.get(self._path)
+        rights = self._token_rights(private=repository["private"])
         if self.connection.login and repository.get("permissions", {}).get("push") is False:
-            return [Right("push", False, "an account with the Write role in the repository")]
+            role = Right("push", False, "an account with the Write role in the repository")
+            return [role if right.action == "push" else right for right in rights]
+        return rights
+
+    def _token_rights(self, *, private: bool) -> list[Right]:
         # Only a classic token has scopes. A fine-grained one cannot read its own permissions.
         if (header := self._api.header(self._path, "X-OAuth-Scopes")) is None:
             return [Right(action, None, name) for action, (_, name) in _PERMISSIONS.items()]
         scopes = header.replace(",", " ").split()
-        writes = "repo" in scopes or ("public_repo" in scopes and not repository["private"])
+        writes = "repo" in scopes or ("public_repo" in scopes and not private)
         return [
             Right("push", writes, "the `repo` scope"),
             Right("open pull requests", writes, "the `repo` scope"),

@@ -24,6 +24,11 @@ def access_for(trigger: Trigger, origin_url: str | None) -> ForgeAccess | None:
     return from_remote(origin_url or "", target.forge, target.token, target.base_url)
 
 
+def with_token(access: ForgeAccess, token: SecretStr | None) -> ForgeAccess:
+    """The same repository, reached with this token in place of its own token or App."""
+    return access.model_copy(update={"token": token, "app_id": None})
+
+
 def https_url(connection: ForgeConnection, origin_url: str | None) -> str | None:
     """The URL at which git can use the forge's token, or None if `origin` is on another host."""
     host = host_of(connection.api.root)

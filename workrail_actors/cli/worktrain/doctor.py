@@ -21,7 +21,7 @@ from workrail_actors.domain.run_settings import AgentConfig
 from workrail_actors.errors import UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.forges.base import TokenAction
+from workrail_actors.forges.base import Right, TokenAction
 from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.git import Git
 from workrail_actors.http import HttpError
@@ -55,6 +55,14 @@ MODEL_TIMEOUT_S = 30
 Level = Literal["ok", "warning", "failed"]
 # A check that cannot continue raises UserError, which counts as a failure.
 _Check = Callable[[Config], Iterator[tuple[Level, str]]]
+
+# For each `delivery.kind` that posts on a forge: what it does, and the right that it needs.
+_POSTING: dict[str, tuple[str, TokenAction]] = {
+    "review": ("post reviews", "open pull requests"),
+    "github_draft_review": ("post reviews", "open pull requests"),
+    "comment": ("comment", "comment"),
+    "gitlab_mr_note": ("comment", "comment"),
+}
 
 
 @click.command()
@@ -214,7 +222,10 @@ def _access(masker: Masker, config: Config) -> Iterator[tuple[Level, str]]:
         try:
             if not (reached := _try_access(trigger, config.settings, masker)):
                 continue
-            rights = list(_rights(trigger, config.settings, masker))
+            rights = [
+                *_rights(trigger, config.settings, masker),
+                *_delivery_token(trigger, config.settings, masker),
+            ]
             granted = [message for level, message in rights if level == "ok"]
             yield "ok", f"{trigger.id}: {'. '.join([reached, *granted])}"
             yield from ((level, f"{trigger.id}: {text}") for level, text in rights if level != "ok")
@@ -305,12 +316,15 @@ def _rights(trigger: Trigger, settings: Settings, masker: Masker) -> Iterator[tu
         return
     try:
         with ForgeConnection(access, settings, masker, Cancel()) as forge:
-            rights = {r.action: r for r in DRIVERS[forge.forge].writer(forge, "", None).rights()}
+            rights = _read_rights(forge)
             upstream = repository.upstream(forge) if trigger.auto_open_pr else None
     except HttpError as error:
         yield "warning", f"The token's permissions could not be read: {error}"
         return
-    needed: dict[TokenAction, Level] = {"comment": "warning"} if not asks_origin else {}
+    unable = [] if trigger.delivery.token and not asks_origin else _unable_to_post(trigger, rights)
+    yield from (("failed", f"The token {problem}") for problem in unable)
+    # The status comment is not worth a failure, or a second line.
+    needed: dict[TokenAction, Level] = {} if asks_origin or unable else {"comment": "warning"}
     if upstream:
         needed["open pull requests"] = "failed"
     if upstream and upstream.remote.token:  # otherwise git uses the user's own credentials
@@ -342,3 +356,36 @@ def _rights(trigger: Trigger, settings: Settings, masker: Masker) -> Iterator[tu
         else ""
     )
     yield "ok", f"It may push.{note}"
+
+
+def _delivery_token(
+    trigger: Trigger, settings: Settings, masker: Masker
+) -> Iterator[tuple[Level, str]]:
+    """Check the second token of a trigger that has both a `source` and a `delivery.token`."""
+    if not (isinstance(trigger.source, ForgeAccess) and trigger.delivery.token):
+        return
+    access = remotes.with_token(trigger.source, trigger.delivery.token)
+    try:
+        with ForgeConnection(access, settings, masker, Cancel()) as forge:
+            login = forge.login or trigger.delivery.login or "an App"
+            _ = forge.repository  # its error says when the token cannot see the repository
+            rights = _read_rights(forge)
+    except HttpError as error:
+        yield "failed", f"{str(error).rstrip('.')}. Check delivery.token."
+        return
+    yield "ok", f"delivery.token signs in as {login}."
+    yield from (("failed", f"delivery.token {text}") for text in _unable_to_post(trigger, rights))
+
+
+def _read_rights(forge: ForgeConnection) -> dict[TokenAction, Right]:
+    return {right.action: right for right in DRIVERS[forge.forge].writer(forge, "", None).rights()}
+
+
+def _unable_to_post(trigger: Trigger, rights: dict[TokenAction, Right]) -> list[str]:
+    """What a token with these rights cannot post of `delivery.kind`, and the fix for each."""
+    needs = (_POSTING[kind] for kind in trigger.delivery.kind if kind in _POSTING)
+    return [
+        f"may not {words}. It needs {right.permission}."
+        for words, action in dict.fromkeys(needs)
+        if (right := rights.get(action)) and right.granted is False
+    ]
