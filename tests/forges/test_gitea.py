@@ -183,3 +183,21 @@ def test_the_rights_name_the_scope_or_the_role_that_is_missing(gitea, writer):
     assert denied() == {"the `write:repository` scope"}
     gitea.token = gitea.server.new_token(STRANGER)
     assert denied() == {"an account with write access to the repository"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "action", "fix"),
+    [
+        ({"archived": True}, "push", "not archived"),
+        ({"has_pull_requests": False}, "open pull requests", "repository's settings"),
+    ],
+)
+def test_the_rights_name_the_repositorys_setting_that_is_in_the_way(
+    gitea, writer, setting, action, fix
+):
+    gitea.api("PATCH", "", **setting)
+
+    (denied,) = (right for right in writer().rights() if right.granted is False)
+
+    assert denied.action == action
+    assert fix in denied.permission

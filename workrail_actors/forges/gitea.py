@@ -290,15 +290,18 @@ class GiteaWriter(ForgeWriter):
 
     @parsing_response()
     def rights(self) -> list[Right]:
+        repository = self._api.get(self._path)
         code, issues = self._may_post("pulls"), self._may_post("issues/0/comments")
         push = Right("push", code, "the `write:repository` scope")
-        if not self._api.get(self._path)["permissions"]["push"]:
+        pulls = replace(push, action="open pull requests")
+        if repository["archived"]:
+            push = Right("push", False, "a repository that is not archived")
+        elif not repository["permissions"]["push"]:
             push = Right("push", False, "an account with write access to the repository")
-        return [
-            push,
-            Right("open pull requests", code, "the `write:repository` scope"),
-            Right("comment", issues, "the `write:issue` scope"),
-        ]
+        if not repository["has_pull_requests"]:
+            setting = "pull requests to be enabled in the repository's settings"
+            pulls = replace(pulls, granted=False, permission=setting)
+        return [push, pulls, Right("comment", issues, "the `write:issue` scope")]
 
     def _may_post(self, path: str) -> bool | None:
         """A token cannot read its scopes. An empty post makes nothing, and is checked for them."""
