@@ -107,6 +107,12 @@ steps:
     ]
 
 
+@pytest.mark.parametrize("name", ["team.x", "a.review", "team.2fa"])
+def test_an_id_with_a_bad_part_is_told_the_rule_that_it_breaks(name):
+    text = json.dumps(json.loads(text_of(step("one"))) | {"id": name})
+    assert "starts with a letter and has at least two characters." in str(refusal(text, "a.json"))
+
+
 def test_an_error_in_json_has_its_line_whatever_the_strings_before_it_hold():
     text = text_of(step("one", prompt='",\n{[ \\', guidance=[]), step("two", guidance=["a", 7]))
     (problem,) = refusal(text, "a.json").problems

@@ -37,7 +37,8 @@ FUNCTION_REFERENCE = r"^[A-Za-z_$][A-Za-z0-9_$]*\(\)$"
 # Each pattern in words, for error messages.
 PATTERN_HINTS = {
     SEMVER: "three numbers, such as 1.0.0",
-    WORKFLOW_ID: "lower-case letters, digits, - and _, with one dot at most",
+    WORKFLOW_ID: "lower-case letters, digits, - and _, with one dot at most. "
+    "Each side of a dot starts with a letter and has at least two characters",
     STEP_ID: "only lower-case letters, digits and -",
     SLUG: "a lower-case letter, then lower-case letters, digits, - and _",
     SLOT_ID: "a lower-case letter, then lower-case letters, digits and _",
