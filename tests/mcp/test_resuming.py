@@ -6,7 +6,7 @@ import pytest
 from tests.support.catalogs import commit, flow, git
 from workrail_actors.mcp.search import GitPosition, SearchQuery, find_runs, words_of
 from workrail_actors.store.database import MIGRATIONS, connect, insert, prepare
-from workrail_actors.store.mcp_search import MAX_RUNS
+from workrail_actors.store.mcp_search import BATCH_SIZE, MAX_RUNS, add_words, count_runs
 
 
 def found(agent, **arguments):
@@ -112,12 +112,35 @@ def test_a_search_that_matches_nothing_says_so_and_lists_recent_runs(agent, conn
 
 
 @pytest.mark.parametrize("query", ["auth", "ログイン", "go", "re-try_it"])
-def test_a_run_that_is_no_longer_recent_is_found_by_a_word_or_part_of_one(agent, query):
+@pytest.mark.parametrize(("later", "waiting"), [(MAX_RUNS, MAX_RUNS + 2), (BATCH_SIZE, 2)])
+def test_a_run_that_is_no_longer_recent_is_found_by_a_word_or_part_of_one(
+    agent, query, later, waiting
+):
     agent.go(agent.start(goal="Old"), notes="OAuth in Go: ログインを直す, then re-try_it.")
-    for _ in range(MAX_RUNS):
+    for _ in range(later):
         agent.start()
 
+    assert agent.sql("SELECT count(*) FROM mcp_new_words") == [(waiting,)]
     assert found(agent, query=query)[0][0] == "Old"
+
+
+def test_a_match_can_have_one_word_in_the_index_and_one_that_is_still_waiting(agent):
+    old = agent.start(goal="Cart")
+    agent.go(old, notes="Cart.")
+    for _ in range(BATCH_SIZE):
+        agent.start()
+    agent.go(agent.go(old), notes="Coupon.")
+
+    assert agent.sql("SELECT words FROM mcp_search WHERE rowid = 1") == [(" cart ",)]
+    assert found(agent, query="cart coupon")[0][:3] == ("Cart", "strong", "matched_notes")
+
+
+def test_a_word_names_a_workflow_only_if_it_starts_a_part_of_the_id(agent):
+    agent.start(agent.add(flow("team.hypothesis-check")))
+
+    assert "notice" in agent.here("resume_session", query="upgrade the cluster")
+    for query in "hypo", "check", "hypothesis-check", "team":
+        assert found(agent, query=query)[0][2] == "matched_workflow_id"
 
 
 def add_old_run(db, seq, *texts, repository="/busy"):
@@ -158,22 +181,28 @@ def test_runs_of_the_first_release_are_indexed_and_an_old_one_is_found_among_man
         assert best(db, "auth") == (1, "matched_notes_partial")
         assert best(db, "cart", '/a "quiet" one') == (2, "matched_notes")
         assert best(db, "upgrade") == (100, "matched_notes")
+        assert [count_runs(db, each) for each in (None, "/busy", "/new")] == [100, 99, 0]
 
 
 def test_a_search_does_not_read_more_runs_as_more_are_made(tmp_path):
     prepare(path := tmp_path / "db")
-    costs, instructions = [], []
+    costs, counting_costs, instructions = [], [], []
     with closing(connect(path)) as db:
         for numbers in range(1, 100), range(100, 2000):
             db.execute("BEGIN")
             for seq in numbers:
                 add_old_run(db, seq, f"fix the cart {seq}")
+            add_words(db, numbers[-1], ["done"])  # indexes what the first release wrote
             db.execute("COMMIT")
             instructions.clear()
             db.set_progress_handler(lambda: instructions.append(1), 1)
             assert best(db, "cart zebra") == (numbers[-1], "matched_notes_partial")
-            db.set_progress_handler(None, 1)
             costs.append(len(instructions))
+            instructions.clear()
+            assert count_runs(db, None) == count_runs(db, "/busy") == numbers[-1]
+            counting_costs.append(len(instructions))
+            db.set_progress_handler(None, 1)
 
     # The slack is for the index's segments, whose number varies. A scan would cost 20 times more.
     assert costs[1] < 3 * costs[0]
+    assert counting_costs[1] <= counting_costs[0]

@@ -288,10 +288,11 @@ def test_a_late_step_costs_the_store_no_more_than_an_early_one(agent):
         reader.set_progress_handler(lambda: instructions.append(1), 1)
     agent.tree.store.write(lambda db: db.set_progress_handler(lambda: instructions.append(1), 1))
 
-    for _ in range(190):
+    for number in range(190):
         instructions.clear()
-        answer = agent.go(answer, notes="Done.")
+        answer = agent.go(answer, notes=" ".join(f"word-{number}-{n}" for n in range(20)))
         costs.append(len(instructions))
 
-    assert 0 < costs[-1] <= costs[5]
+    batches = range(29, 190, 32)  # every 32nd text, counting the goal and the first notes
+    assert [n for n in range(5, 190) if not 0 < costs[n] <= costs[5]] == [*batches]
     assert agent.sql("SELECT count(*) FROM mcp_contexts") == [(2,)]

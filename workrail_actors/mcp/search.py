@@ -108,6 +108,7 @@ def _shortlist(db: Db, query: SearchQuery) -> Iterator[int]:
     for name in query.ids:
         yield from mcp_search.with_id(db, name)
     if query.words:
+        yield from mcp_search.with_new_words(db)
         longest = sorted(query.words, key=len, reverse=True)[:_MAX_WORDS_LOOKED_UP]
         forms = [_forms_of(db, word) for word in longest]
         for groups in [[word] for word in query.words], forms, *([each] for each in forms):
@@ -129,7 +130,9 @@ def _forms_of(db: Db, word: str) -> list[str]:
 
 
 def _names_workflow(query: SearchQuery, workflow_id: str) -> bool:
-    return any(len(word) >= _MIN_PARTIAL_LENGTH and word in workflow_id for word in query.words)
+    """Whether a word starts one of the id's parts. "the" does not name `hypothesis-challenge`."""
+    words = (word for word in query.words if len(word) >= _MIN_PARTIAL_LENGTH)
+    return any(re.search(f"(^|[._-]){re.escape(word)}", workflow_id) for word in words)
 
 
 def _least_to_match(word: str) -> str:

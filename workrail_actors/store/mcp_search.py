@@ -2,33 +2,53 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from workrail_actors.store.database import Db
+from workrail_actors.store.database import Db, insert
 
 # How many runs one look-up returns. It bounds the cost of a search, however many runs there are.
 MAX_RUNS = 20
 _MAX_LONGER_WORDS = 32
+# How many goals and notes are indexed together. Until then, a search reads their runs directly.
+BATCH_SIZE = 32
 
 
 def count_runs(db: Db, repository: str | None) -> int:
-    if repository is None:
-        return _integers(db, "SELECT count(*) FROM mcp_runs")[0]
-    return _integers(db, "SELECT count(*) FROM mcp_runs WHERE repository = ?", repository)[0]
+    query = "SELECT coalesce(sum(runs), 0) FROM mcp_run_counts WHERE ? IS NULL OR repository = ?"
+    return _integers(db, query, repository, repository)[0]
 
 
 def words_of_run(db: Db, seq: int) -> str:
     """The words of a run's goal and notes, with a space on each side of each."""
-    return str(db.execute("SELECT words FROM mcp_search WHERE rowid = ?", [seq]).fetchone()[0])
+    return "".join(row[0] for row in db.execute("SELECT words FROM mcp_words WHERE run = ?", [seq]))
 
 
-def add_words(db: Db, seq: int, words: Iterable[str]) -> None:
-    """Index the words that the run does not have yet."""
-    known = set(words_of_run(db, seq).split())
-    if new := [word for word in words if word not in known]:
-        vocabulary = "INSERT OR IGNORE INTO mcp_vocabulary SELECT value FROM json_each(?)"
-        db.execute(vocabulary, [json.dumps(new)])
-        db.execute("INSERT INTO mcp_words VALUES (?, ?)", [seq, f" {' '.join(new)} "])
+def add_words(db: Db, seq: int, words: Sequence[str]) -> None:
+    """Make a run searchable by these words."""
+    if words:
+        insert(db, "mcp_new_words", {"run": seq, "words": f" {' '.join(words)} "})
+        if _integers(db, "SELECT count(*) FROM mcp_new_words")[0] >= BATCH_SIZE:
+            _index_new_words(db)
+
+
+def _index_new_words(db: Db) -> None:
+    query = """SELECT run, group_concat(words, ''), (SELECT words FROM mcp_search WHERE rowid = run)
+               FROM mcp_new_words GROUP BY run ORDER BY run"""
+    vocabulary: dict[str, None] = {}
+    for seq, waiting, indexed in db.execute(query).fetchall():
+        known = set(indexed.split())
+        if new := dict.fromkeys(word for word in waiting.split() if word not in known):
+            vocabulary |= new
+            update = "UPDATE mcp_search SET words = words || ? WHERE rowid = ?"
+            db.execute(update, [f" {' '.join(new)} ", seq])
+    query = "INSERT OR IGNORE INTO mcp_vocabulary SELECT value FROM json_each(?)"
+    db.execute(query, [json.dumps([*vocabulary])])
+    db.execute("DELETE FROM mcp_new_words")
+
+
+def with_new_words(db: Db) -> list[int]:
+    """The runs that have words which are not indexed yet."""
+    return _integers(db, "SELECT DISTINCT run FROM mcp_new_words")
 
 
 def with_id(db: Db, name: str) -> list[int]:
