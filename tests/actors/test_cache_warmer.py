@@ -1,10 +1,13 @@
 """Keeping the prompt cache warm while a run waits for a check or a child, but not for a person."""
 
+import json
+
 import pytest
 
 from tests.support.billing import bills_with_slow_checks, cached, pass_time
 from tests.support.clock import FakeClock
 from tests.support.model import Hold, advance
+from workrail_actors.actors import cache_warmer
 from workrail_actors.demo.model import call
 
 GATE = {"prompt": "Ask.", "requireConfirmation": {"kind": "human_approval"}}
@@ -36,6 +39,24 @@ def test_a_parent_s_cache_is_refreshed_until_that_costs_as_much_as_a_rewrite(sit
     cost = site.event("cache_refreshed")["cacheReadTokens"] * 0.01e-6
     assert site.run(run_id).cost_usd == pytest.approx(before.cost_usd + 11 * cost)
     assert site.run(run_id).turns == 1
+
+
+def test_a_refresh_that_times_out_is_charged_and_not_repeated(site, model, monkeypatch):
+    monkeypatch.setattr(cache_warmer, "_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(cache_warmer, "CACHE_LIFE_S", 400)
+    site.trigger()
+    site.start_here(clock := FakeClock())
+    model.plan("child", held := Hold(advance()))
+    site.cleanup.callback(held.release)
+    before = site.parked(run_id := site.submit("parent", spawn("two-steps")))
+    held.wait_until_reached()
+    asked = []
+    model.answer = lambda *request: asked.append(json.loads(request[-1])) or held(request)
+
+    pass_time(site, clock, 400)
+
+    assert [request["max_tokens"] for request in asked] == [0]
+    assert site.run(run_id).cost_usd > before.cost_usd
 
 
 @pytest.mark.parametrize("who", ["the run", "its child"])

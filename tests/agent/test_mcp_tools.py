@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.clock import FakeClock
 from tests.support.forge import Answer
 from tests.support.model import Hold, bash, results, said
 from tests.support.waiting import eventually, lacking, tool
@@ -180,6 +181,22 @@ def test_a_server_that_cannot_be_used_parks_the_run_with_the_cause(site, keys, c
 
     assert cause in site.parked(site.submit("Use it")).detail
     assert not (site.root / "ran").exists()
+
+
+def test_waiting_for_a_server_that_is_down_is_not_working_time(site, model):
+    hung, released = site.root / "hung", site.root / "released"
+    script = f'if mkdir {site.root}/once; then exec "$@"; fi; touch {hung}; cat {released}'
+    os.mkfifo(released)
+    local(site, "crash", "lookup", command="sh", args=["-c", script, "sh", *SERVER])
+    site.start_here(clock := FakeClock())
+    run_id = site.submit("Use it", use("crash"), use("lookup", number=1))
+
+    eventually(hung.exists)
+    clock.advance(600)
+    released.write_text("")
+
+    run = site.parked(run_id)
+    assert (run.reason, run.active_s < 600) == ("mcp_unreachable", True)
 
 
 def test_a_child_run_gets_only_the_tools_that_its_parent_allows(site, model):

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.clock import FakeClock
 from tests.support.model import advance, bash, blocks, results, said
 from workrail_actors.agent import prompt
 from workrail_actors.cancel import Cancel
 from workrail_actors.demo.model import error, reply, reply_events, say, stream, think
 from workrail_actors.demo.server import Response
 from workrail_actors.llm.client import ModelClient
+from workrail_actors.llm.conversation import estimate_tokens
 from workrail_actors.llm.replies import Reply, ReplyAssembler
 from workrail_actors.settings import Settings
 from workrail_actors.store import inbox
@@ -122,9 +124,37 @@ def test_attempts_that_break_off_count_as_turns(site, model):
     assert len(model.requests["go"]) == 2
 
 
-def test_tool_input_is_streamed_eagerly_and_never_run_if_it_is_not_json(site, model):
+@pytest.mark.parametrize("failure", [None, Response(504, b"Timed out")], ids=["dropped", "504"])
+def test_an_attempt_that_a_gateway_gives_up_on_counts_against_the_caps(site, model, failure):
+    site.trigger(agentConfig={"maxCostUsd": 0.001})
+    site.start_here(clock := FakeClock())
+
+    def cut_off_after_a_minute(_request):
+        clock.advance(60)
+        return failure
+
+    run = site.parked(site.submit("go", cut_off_after_a_minute, *[failure] * 20))
+
+    assert (run.reason, run.turns, len(model.requests["go"])) == ("cost_cap", 1, 1)
+    assert run.active_s >= 60
+
+
+def test_a_reply_that_a_gateway_does_not_stream_is_used_and_charged(site, model):
+    start(site, "Only step.")
+    usage = {"input_tokens": 1000, "output_tokens": 100}
+    whole = {"type": "message", "content": [advance()], "stop_reason": "tool_use", "usage": usage}
+    headers = {"content-type": "application/json; charset=utf-8"}
+
+    run = site.finish("go", Response(200, json.dumps(whole).encode(), headers))
+
+    assert (run.state, len(model.requests["go"])) == ("success", 1)
+    assert run.cost_usd == pytest.approx(0.003)
+
+
+@pytest.mark.parametrize("stop_reason", ["tool_use", "end_turn"])
+def test_tool_input_is_streamed_eagerly_and_never_run_if_it_is_not_json(site, model, stop_reason):
     start(site, {"prompt": "Go.", "notesOptional": True})
-    events = list(reply_events([advance()]))
+    events = list(reply_events([advance()], stop_reason))
     del events[-4]
 
     assert site.finish("go", stream(events)).turns == 2
@@ -264,3 +294,29 @@ def test_a_conversation_is_compacted_before_its_model_s_price_rises(site, tier, 
 
     assert run.state == "success"
     assert len(site.events("conversation_renewed")) == renewed
+
+
+def test_the_first_request_leaves_room_in_the_window_for_its_own_prompt(site, model):
+    limits = {"contextWindow": 16_000, "maxOutputTokens": 16_000, "tiers": "mid"}
+    site.configure(models={"anthropic/local": limits})
+    start(site)
+
+    site.finish("go")
+
+    first = model.requests["go"][0]
+    assert 8000 < first["max_tokens"] <= 16_000 - estimate_tokens(first)
+
+
+def test_a_parked_run_resumes_after_its_model_is_withdrawn(site, model):
+    site.configure(models={"anthropic/old": {"tiers": "mid"}})
+    start(site, maxCostUsd=0.001)
+    site.parked(run_id := site.submit("go", bash("echo so-far")))
+    site.configure(models={"anthropic/new": {"tiers": "mid"}})
+    site.daemon.reload()
+    gone = error(404, "not_found_error", "model: old")
+    model.plan("go", lambda request: gone if request["model"] == "old" else say("My summary."))
+
+    site.order(run_id, "resume", maxCostUsd=50).raise_for_status()
+
+    assert site.ended(run_id).state == "success"
+    assert "My summary." in said(model.last("go"))

@@ -176,9 +176,10 @@ def test_after_compaction_a_screenshot_is_a_file_to_read(hub):
     assert [*map(colours_sent, hub.model.requests["It breaks"])] == [[RED], [], [], [RED]]
 
 
-def test_a_model_that_takes_no_images_works_on_without_them(hub):
+@pytest.mark.parametrize("code", [400, 500])
+def test_a_model_that_takes_no_images_works_on_without_them(hub, code):
     hub.forge.fail("GET", "/shot", Answer(200, picture()))
-    refusal = error(400, "invalid_request_error", "image input is not supported")
+    refusal = error(code, "api_error", "image input is not supported")
 
     _, _, status = run_on_issue(hub, "![](/shot)", refusal)
 

@@ -164,6 +164,17 @@ def test_the_credential_and_headers_are_sent_and_secrets_masked(site, model, cre
     assert results(model.last("go"))[0]["content"].strip() == "payments-eu [secret]"
 
 
+def test_a_gateway_with_a_token_of_its_own_is_not_sent_the_anthropic_key(site, clouds):
+    site.env["ANTHROPIC_AUTH_TOKEN"] = "dummy-gateway-token"
+
+    assert succeeds(site)
+
+    _, headers, body = clouds[0]
+    assert headers["authorization"] == "Bearer dummy-gateway-token"
+    assert site.env["ANTHROPIC_API_KEY"] not in str(dict(headers))
+    assert "fallbacks" not in json.loads(body)
+
+
 def test_a_provider_without_credentials_parks_the_run_and_nothing_is_sent(site, clouds):
     site.trigger(agentConfig={"model": "vertex/claude-sonnet-5-6"})
     site.start_here()

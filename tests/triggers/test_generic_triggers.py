@@ -250,4 +250,23 @@ def test_an_mcp_servers_secrets_are_its_variables_and_what_is_named_like_one(loa
     servers = load(lines, **environ).triggers["a"].mcp_servers.values()
 
     found = {secret for server in servers for secret in server.secrets(settings) if secret}
-    assert found == {"postgres://u:p@h", "typed", "pass", "query", "from-variable"}
+    assert found == {"postgres://u:p@h", "p", "typed", "pass", "query", "from-variable"}
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        'args: ["postgresql://app:the-password@db/shop"]',
+        'args: ["--dsn=postgresql://app:the%2Dpassword@db/shop"]',
+        'env: {DATABASE_URL: "${DB}"}',
+        "args: [--api-key, the-password, --verbose]",
+        'args: [--header, "Authorization: Bearer the-password"]',
+    ],
+)
+def test_an_mcp_servers_secret_is_found_in_an_address_or_after_a_flag(load, tmp_path, keys):
+    environ = {"DB": "postgresql://app:the-password@db/shop"}
+    settings = load_settings({"WORKRAIL_HOME": str(tmp_path), **environ})
+
+    file = load(f"mcpServers: {{a: {{command: x, tools: t, {keys}}}}}", **environ)
+
+    assert "the-password" in file.triggers["a"].mcp_servers["a"].secrets(settings)

@@ -14,7 +14,7 @@ from workrail_actors.events.types import CacheRefreshed
 from workrail_actors.llm import conversation
 from workrail_actors.llm.client import ModelClient
 from workrail_actors.llm.model_info import ModelInfo, model_info
-from workrail_actors.llm.replies import Reply, ReplyAssembler
+from workrail_actors.llm.replies import Reply, ReplyAssembler, Transient
 from workrail_actors.llm.request import with_options
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import runs, transcripts, usage_totals
@@ -77,11 +77,12 @@ class CacheWarmer(SupervisedActor[Wake]):
         if not (body and worth_it and usd_left > 0 and self._is_due(cache)):
             cache.given_up = True
             return
+        assembler = ReplyAssembler()
         with closing(ModelClient(config.settings, self.incarnation.cancel, _TIMEOUT_S)) as client:
-            reply = client.call(state.model, body, ReplyAssembler(), _TIMEOUT_S)
-        if not isinstance(reply, Reply):
+            reply = client.call(state.model, body, assembler, _TIMEOUT_S)
+        if not (isinstance(reply, Reply) or (isinstance(reply, Transient) and reply.timed_out)):
             return  # tried again at the next check, until the cache has expired
-        usage = reply.usage
+        _, usage = assembler.bill(body).attempts[-1]  # an estimate, if it timed out
         cache.used_at, cache.refreshes = now, cache.refreshes + 1
         # A gateway may have no cache, or take `max_tokens: 0` to mean no limit.
         cache.given_up = not usage.cache_read_tokens or usage.output_tokens > 0

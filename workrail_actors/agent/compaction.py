@@ -149,6 +149,7 @@ def summarise_step(
         body = conversation.request_body(asked, cached=False)
         match caller.ask(model, body | {"tools": tools, "tool_choice": {"type": "none"}}):
             case Reply(content):
+                journal.commit()  # its cost, in case the run stops before the next commit
                 return conversation.text_in(content)
             case TooLong() | ThinkingRejected():
                 continue

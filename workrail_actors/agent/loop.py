@@ -19,7 +19,7 @@ from workrail_actors.events.types import AgentStuck, ConversationRenewed
 from workrail_actors.llm import conversation
 from workrail_actors.llm.conversation import text_message
 from workrail_actors.llm.model_info import LARGEST_CONTEXT
-from workrail_actors.llm.models import choose_model, provider_of
+from workrail_actors.llm.models import choose_model
 from workrail_actors.llm.replies import INVALID_TOOL_INPUT, Reply, ThinkingRejected, TooLong
 from workrail_actors.store import orders, progress
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
@@ -156,9 +156,8 @@ class Agent:
                 return Ended(RunState.ERROR, "prompt_too_long", detail)
         if isinstance(tools := self._dispatcher.definitions(), Parked):
             return tools
-        # Nothing more is sent to a provider that the run has left.
-        old, new = journal.state.model, self._model()
-        model = old if provider_of(old) == provider_of(new) else new
+        # The new model writes the summary, as the old one may be withdrawn or no longer allowed.
+        model = self._model()
         summary = summarise_step(
             journal, self._request.goal, self._step_runner, self._caller, self._tools(), model
         )

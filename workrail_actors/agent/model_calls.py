@@ -18,9 +18,9 @@ from workrail_actors.events.types import (
 )
 from workrail_actors.llm import retry
 from workrail_actors.llm.client import ModelClient
-from workrail_actors.llm.conversation import calls_in, has_too_many_images
+from workrail_actors.llm.conversation import calls_in, estimate_tokens, has_too_many_images
 from workrail_actors.llm.model_info import SAFE_OUTPUT, model_info
-from workrail_actors.llm.models import TIERS, provider_of
+from workrail_actors.llm.models import TIERS, provider_of, uses_auth_token
 from workrail_actors.llm.replies import (
     Bill,
     CredentialsRejected,
@@ -38,6 +38,8 @@ from workrail_actors.store import usage_totals
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 
 _FALLBACK_MODELS = {f"{ANTHROPIC}/{name}" for name in TIERS.values()}
+# A rejection comes at once. A later failure is usually a proxy that gave up on a working model.
+_SLOW_FAILURE_S = 30
 _THEN_RELOAD = "then reload the daemon. Parked runs also try again every 15 minutes."
 _NO_USAGE = "{} reports no token usage, so its cost is estimated from the length of the text."
 
@@ -78,7 +80,8 @@ class ModelCaller:
         effort = effort or self._config.effort
         # A trigger that names its model must get that one. A gateway, which is given a token and
         # no API key, may read `fallbacks` as a list of its own models, as LiteLLM does.
-        has_key = bool(self._ctx.settings.get("ANTHROPIC_API_KEY"))
+        settings = self._ctx.settings
+        has_key = bool(settings.get("ANTHROPIC_API_KEY")) and not uses_auth_token(settings)
         fallback = has_key and not self._config.model and model in _FALLBACK_MODELS
         sent = with_options(body, effort, fallback=fallback, unsupported=journal.state.unsupported)
         answer: Reply | Fault | Parked | Ended | retry.Outage
@@ -117,15 +120,17 @@ class ModelCaller:
                 journal.emit(AgentStuck("timeout_imminent", stop.detail))
             return stop
         limit_s, assembler = caps.seconds_left(self._config, spent), ReplyAssembler()
-        body = {"max_tokens": self._max_tokens(model, spent), **body}
+        body = {"max_tokens": self._max_tokens(model, body, spent), **body}
         journal.emit(LlmTurnStarted(len(body["messages"]), model.partition("/")[2]))
+        began = ctx.clock.monotonic()
         with ctx.waiting():
             answer = self._client.call(model, body, assembler, limit_s)
         if isinstance(answer, Reply):
             self._record_reply(model, answer, assembler.bill(body), began_at=now)
             return answer
         # An attempt that the model worked on counts against every limit. A rejected one is free.
-        if assembler.began or (isinstance(answer, Transient) and answer.timed_out):
+        slow = ctx.clock.monotonic() - began >= _SLOW_FAILURE_S
+        if assembler.began or (isinstance(answer, Transient) and (answer.timed_out or slow)):
             self._charge(model, assembler.bill(body))
             journal.commit()
         journal.discount_time()
@@ -134,11 +139,12 @@ class ModelCaller:
             journal.emit(LlmTurnFailed(answer.message))
         return answer
 
-    def _max_tokens(self, model: str, spent: caps.Spent) -> int:
+    def _max_tokens(self, model: str, body: Mapping[str, Any], spent: caps.Spent) -> int:
         """The longest reply that fits the model's window and the money that is left."""
         info = self._info(model)
         # The conversation's size is an estimate, so a twentieth of the window is kept free.
-        room = info.window * 19 // 20 - min(self._journal.state.tokens, info.context_limit)
+        tokens = self._journal.state.tokens or estimate_tokens(body)
+        room = info.window * 19 // 20 - min(tokens, info.context_limit)
         limit = min(self.output_limit(model), room)
         if not info.output_token_usd:
             return limit

@@ -181,6 +181,7 @@ class ToolDispatcher:
             offered = ", ".join(self._tools)
             return ToolResult(f"There is no tool {name!r} here. Use: {offered}.", is_error=True)
         if tool is McpTool and (parked := self._mcp_tools.connect([name])):
+            journal.discount_time()  # or each retry would use up more of the run's time limit
             return parked
         journal.emit(ToolCallStarted(name, _arguments_summary(call)))
         if not tool.only_reports:

@@ -6,6 +6,7 @@ Values keep their `${VARIABLES}` until a server is started, and are never stored
 import os
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
@@ -19,6 +20,8 @@ from workrail_actors.settings import Settings
 _MAX_TOOL_NAME = 64  # the model API's limit
 # `${NAME}` and `${NAME:-default}` as in .mcp.json, and `$NAME` as the last word, as in other keys.
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}|(?<!\S)\$([A-Z_][A-Z0-9_]*)\Z")
+_LOGIN = re.compile(r"://([^/@:\s]*):([^/\s]+)@")
+_SECRET_FLAG = re.compile(r"--?[\w-]*(key|token|secret|password)", re.IGNORECASE)
 _NOT_SECRET = ("HOME", "LANG", "LOGNAME", "PATH", "USER")
 
 
@@ -89,16 +92,24 @@ class McpServer(fields.ConfigBlock):
         return self
 
     def secrets(self, settings: Settings) -> Iterator[str]:
-        """The values to mask: its variables' except paths, and those with a name like `token`."""
+        """The values to mask: variables but paths, passwords in URLs, and names like `token`."""
         named = [*self.env.items(), *self.headers.items()]
         for text in self.command, self.url, *self.args, *(value for _, value in named):
             for found in _VARIABLE.finditer(text):
                 name = found[1] or found[3]
                 if name not in _NOT_SECRET and not _is_path(settings.get(name)):
                     yield without_scheme(settings.get(name))
-        url = urlsplit(expand(self.url, settings))
-        yield from (url.password or "", unquote(url.password or ""))
-        named += [pair.partition("=")[::2] for pair in (*url.query.split("&"), *self.args)]
+            for user, password in _LOGIN.findall(expand(text, settings)):
+                if password != user:  # masking postgres:postgres would hide an ordinary word
+                    yield from (password, unquote(password))
+        query = urlsplit(expand(self.url, settings)).query
+        named += [pair.partition("=")[::2] for pair in (*query.split("&"), *self.args)]
+        for flag, text in pairwise(self.args):
+            if _SECRET_FLAG.fullmatch(flag) and not text.startswith("--"):
+                named.append((flag, text))
+            elif flag in ("--header", "-H"):
+                name, _, value = text.partition(":")
+                named.append((name, value.strip()))
         for name, text in named:
             if names_a_secret(name) and not _is_path(value := expand(text, settings)):
                 yield without_scheme(value)

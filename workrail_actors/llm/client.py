@@ -115,6 +115,9 @@ class ModelClient:
             into.add_whole(cast(Mapping[str, Any], post()))
             return
         with post(stream=True, stream_cls=anthropic.Stream[Any]) as events:
+            if events.response.headers.get("content-type", "").startswith("application/json"):
+                into.add_whole(pydantic_core.from_json(events.response.read()))
+                return  # a gateway that does not stream
             for event in events:
                 into.add(event)
                 last_event = time.monotonic()

@@ -66,6 +66,14 @@ def require_credentials(settings: Settings) -> None:
             raise UserError(f"{name} is not a URL. Start it with https:// or http://.")
 
 
+def uses_auth_token(settings: Settings) -> bool:
+    """Whether to send ANTHROPIC_AUTH_TOKEN. A gateway that has a token must not get the API key."""
+    key, token, gateway = (
+        settings.get(f"ANTHROPIC_{name}").strip() for name in ("API_KEY", "AUTH_TOKEN", "BASE_URL")
+    )
+    return bool(token and (gateway or not key))
+
+
 def custom_headers(settings: Settings) -> dict[str, str]:
     """The headers in ANTHROPIC_CUSTOM_HEADERS. Raises UserError, which quotes no value."""
     headers = {}

@@ -15,7 +15,13 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.domain.run_settings import BEDROCK, FOUNDRY, VERTEX
 from workrail_actors.errors import UserError
 from workrail_actors.http import HttpClient, TryLater, ca_bundle, proxy_for
-from workrail_actors.llm.models import BASE_URL_SETTINGS, aws_file, aws_region, custom_headers
+from workrail_actors.llm.models import (
+    BASE_URL_SETTINGS,
+    aws_file,
+    aws_region,
+    custom_headers,
+    uses_auth_token,
+)
 from workrail_actors.settings import Settings
 
 Sdk = anthropic.Anthropic | anthropic.AnthropicBedrock | anthropic.AnthropicVertex
@@ -63,8 +69,8 @@ def new_sdk(provider: str, settings: Settings, http: httpx2.Client) -> Sdk:
         )
     if workspace := get("ANTHROPIC_WORKSPACE_ID"):
         headers["anthropic-workspace-id"] = workspace
-    if not get("ANTHROPIC_API_KEY") and (token := get("ANTHROPIC_AUTH_TOKEN")):
-        return anthropic.Anthropic(auth_token=token, **common)
+    if uses_auth_token(settings):
+        return anthropic.Anthropic(auth_token=get("ANTHROPIC_AUTH_TOKEN"), **common)
     # A gateway may need no key. Without either, nothing may be sent to Anthropic.
     key = (get("ANTHROPIC_API_KEY") or "unset") if base_url else required("ANTHROPIC_API_KEY")
     return anthropic.Anthropic(api_key=key, **common)

@@ -23,6 +23,8 @@ _SPEND_LIMIT = re.compile(
     r"spend_limit_reached|API usage limits|budget[ _](has been )?exceeded", re.I
 )
 _BAD_THINKING = re.compile(r"signature\W+in\W+thinking|thinking\W+blocks.*cannot be modified", re.I)
+# llama.cpp and Ollama say this with status 500, but no retry would help.
+_NO_VISION = re.compile(r"image input is not supported|data required for image input", re.I)
 _NO_FUNDS = re.compile(r"credit balance|usage limit|organization has been disabled", re.I)
 # An error in mid-stream comes with status 200, so only its type tells what it is.
 _STATUS_OF_TYPE = {
@@ -132,7 +134,7 @@ def classify(status: int, body: object, retry_after: str | None) -> Fault:
         return CredentialsRejected(message)
     if status == 413 or (status == 400 and _TOO_LONG.search(message)):
         return TooLong(message)
-    if status in (408, 409, 429, 499) or status >= 500:
+    if (status in (408, 409, 429, 499) or status >= 500) and not _NO_VISION.search(message):
         return Transient(message, _seconds(retry_after))
     return Invalid(message)
 
@@ -207,7 +209,8 @@ class ReplyAssembler:
         return Bill([(None, usage)], estimated=usage != reported, fell_back=False)
 
     def add_whole(self, message: Mapping[str, Any]) -> None:
-        """Take the usage and the stop reason of a reply that was not streamed."""
+        """Take a reply that was not streamed."""
+        self._blocks = dict(enumerate(message.get("content") or ()))
         self.add({"type": "message_start", "message": message})
         self.add({"type": "message_delta", "delta": message})
 
@@ -225,7 +228,8 @@ class ReplyAssembler:
                 block["input"] = arguments
             else:
                 block["input"] = {}
-                stop_reason = INVALID_TOOL_INPUT if stop_reason == "tool_use" else stop_reason
+                if stop_reason in ("tool_use", "end_turn"):  # a gateway may say either
+                    stop_reason = INVALID_TOOL_INPUT
         content = [block for block in blocks.values() if _can_be_sent_back(block)]
         details = self._ending.get("stop_details") or {}
         refusal = ": ".join(str(details[k]) for k in ("category", "explanation") if details.get(k))
