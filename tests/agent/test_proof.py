@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 
@@ -144,6 +145,70 @@ def test_a_link_in_the_commit_does_not_lead_the_environment_out_of_the_folder(sh
     assert (run.state, list(outside.iterdir())) == ("success", [])
 
 
+# As a formatter's hook does, it corrects the file and fails.
+REPAIRS = "if grep -q untidy app.py; then echo tidy > app.py; {}; exit 1; fi"
+
+
+def test_a_check_that_repairs_its_folder_does_not_pass_by_being_run_again(shop, site):
+    start(shop, checks=["true", REPAIRS.format(":")])
+    moves = [(bash(f"echo {text} > app.py"), advance()) for text in ("untidy", "untidy", "tidy")]
+
+    run_id = site.submit("Fix", *(move for pair in moves for move in pair))
+
+    assert (shop.settled(run_id).state, refusals(site, run_id)) == ("success", 2)
+    assert git(site.workspace, "show", f"worktrain/{run_id}:app.py") == "tidy"
+
+
+def test_a_check_that_fails_only_the_first_time_in_a_folder_is_not_proved(shop, site):
+    start(shop, checks=["true", "test -e golden || { touch golden; exit 1; }"])
+
+    run = shop.settled(site.submit("Fix", FIX, advance(), advance()))
+
+    assert (run.state, run.reason) == ("error", "fails_on_base")
+    assert sources(site, run.id).count("checks") == 2
+
+
+@pytest.mark.parametrize("work", ["ln -s $PWD/app.py b", "echo cat $PWD/app.py > b"])
+def test_a_commit_may_not_depend_on_the_path_of_the_runs_folder(shop, site, work):
+    start(shop, checks="true")
+
+    run_id = site.submit("Fix", bash(work), advance(), bash("ln -sf app.py b"), advance())
+
+    assert (shop.settled(run_id).state, refusals(site, run_id)) == ("success", 1)
+    assert "b:1 holds the path of this run's folder" in said(site.model.last("Fix"))
+
+
+def test_a_change_to_dependencies_is_flagged_if_setup_cannot_be_repeated(shop, site):
+    start(shop, {"requirements.txt": "a\n"}, setup="mkdir ~/downloaded", checks="true")
+
+    code, dependencies = (
+        shop.settled(site.submit(goal, work, advance())).id
+        for goal, work in (("Fix", FIX), ("Drop", bash(": > requirements.txt")))
+    )
+
+    assert site.query(progress.evidence, code).headline == "Proved"
+    assert rows(site, dependencies)["Flag", "flag"].names == ("requirements.txt",)
+
+
+def test_a_service_that_does_not_start_is_no_evidence_that_a_test_fails(shop, site):
+    service = {"name": "db", "command": "! test -e tests/new.sh || grep -q new app.py"}
+    service["ready"] = service["command"]
+    start(shop, PROJECT, checks="sh run.sh", services=[service])
+
+    run = shop.settled(site.submit("Fix", FIX, bash("echo true > tests/new.sh"), advance()))
+
+    assert "could not be run" in rows(site, run.id)["Fails before", "unknown"].text
+
+
+def test_a_test_that_is_only_moved_is_not_flagged(shop, site):
+    files = PROJECT | {"run.sh": "set -e; test $(ls tests | wc -l) = 1\n" + RUN_TESTS}
+    start(shop, files, checks="sh run.sh")
+
+    run = shop.settled(site.submit("Move", bash("mv tests/old.sh tests/a.sh"), advance()))
+
+    assert site.query(progress.evidence, run.id).headline == "Proved"
+
+
 def test_caches_are_not_committed_and_checks_know_that_they_are_in_ci(shop, site):
     start(shop, checks='test "$CI" = true')
 
@@ -201,6 +266,7 @@ def test_fails_before_is_not_claimed_if_the_base_fails_anyway(shop, site):
         ("rm tests/old.sh", "Old tests", ("tests/old.sh",)),
         ("echo true > tests/old.sh", "Old tests", ("tests/old.sh",)),
         ("git mv tests/old.sh old.txt", "Old tests", ("tests/old.sh",)),
+        ("git mv tests/old.sh tests/old.off", "Old tests", ("tests/old.sh",)),
         ("echo true > run.sh", "Flag", ("run.sh",)),
         ("sed -i '1i exit 0 # @pytest.mark.skip' tests/old.sh", "Flag", ("tests/old.sh:1",)),
     ],
@@ -365,6 +431,14 @@ def held_check(site):
     return signals, wait, {"write": str(signals)}
 
 
+def restart_during_check(site, signals):
+    eventually((signals / "begun").exists)
+    site.process.kill()
+    site.process.wait()
+    (signals / "go").touch()
+    site.start_here()
+
+
 def test_proof_survives_kill_9_and_gives_the_agent_its_own_folder_back(shop, site):
     signals, wait, sandbox = held_check(site)
     checks = [f"touch built; echo ran >> {signals}/first", f"{wait}; test -e built; test -e fixed"]
@@ -372,18 +446,41 @@ def test_proof_survives_kill_9_and_gives_the_agent_its_own_folder_back(shop, sit
     shop.on_webhooks(setup="touch installed", checks=checks, sandbox=sandbox)
     site.start()
     run_id = site.submit("Fix", bash("touch fixed mine.log ~/mine"), advance())
-    eventually((signals / "begun").exists)
 
-    site.process.kill()
-    site.process.wait()
-    (signals / "go").touch()
-    site.start_here()
+    restart_during_check(site, signals)
 
     assert shop.settled(run_id).state == "success"
     assert (signals / "first").read_text() == "ran\n"
     assert committed(site, run_id) == ["A\tfixed"]
     assert (site.state / "worktrees" / run_id / "mine.log").exists()
     eventually(lambda: [path.name for path in (site.state / "worktrees").iterdir()] == [run_id])
+
+
+def test_a_repair_by_a_check_that_kill_9_cut_short_does_not_count(shop, site):
+    signals, wait, sandbox = held_check(site)
+    shop.on_webhooks(checks=["true", REPAIRS.format(wait)], sandbox=sandbox)
+    site.start()
+    moves = bash("echo untidy > app.py"), advance(), FIX, advance()
+    run_id = site.submit("Fix", *moves)
+
+    restart_during_check(site, signals)
+
+    assert shop.settled(run_id).state == "success"
+    assert git(site.workspace, "show", f"worktrain/{run_id}:app.py") == "new"
+
+
+def test_after_kill_9_a_check_finds_what_an_earlier_one_put_into_a_service(shop, site):
+    signals, wait, sandbox = held_check(site)
+    service = {"name": "db", "command": "echo > ~/db; touch ~/up; sleep 600"}
+    service["ready"] = "rm ~/up"
+    checks = ["echo schema > ~/db", f"{wait}; grep schema ~/db"]
+    shop.on_webhooks(checks=checks, sandbox=sandbox, services=[service])
+    site.start()
+    run_id = site.submit("Fix", FIX, advance())
+
+    restart_during_check(site, signals)
+
+    assert (shop.settled(run_id).state, refusals(site, run_id)) == ("success", 0)
 
 
 def test_the_time_that_proof_takes_is_not_the_agents(shop, site):
@@ -418,6 +515,7 @@ MOVES = [
     "echo {a} >> .gitignore; echo x > {a}",
     "echo x > ~/{a}; ln -sf ~/{a} {b}",
     "ln -sf ../$(basename $PWD).agent/{a} {b}",
+    "ln -sf $PWD/{a} {b}",
 ]
 CHECK = "./run; for f in a b c; do if test -L $f || test -e $f; then test -s $f; fi; done"
 
@@ -441,6 +539,8 @@ def test_whatever_the_agent_does_a_success_passes_its_checks_in_a_fresh_clone(sh
 
     delivered = [i for i in ids if shop.settled(i).state == "success" and shop.deliveries(i)]
     assert 5 <= len(delivered) < len(ids)
+    site.cleanup.close()
+    shutil.rmtree(site.state / "worktrees")
     for run_id in delivered:
         fresh = site.root / "fresh" / run_id
         git(site.root, "clone", "-b", f"worktrain/{run_id}", str(site.workspace), str(fresh))

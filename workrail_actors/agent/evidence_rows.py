@@ -7,6 +7,7 @@ from workrail_actors.clock import span
 from workrail_actors.domain.evidence import NO_CHANGE, Evidence, EvidenceRow
 from workrail_actors.store.progress import CheckRecord
 from workrail_actors.workspace.git.test_changes import TestChanges
+from workrail_actors.workspace.sandbox.commands import CANNOT_START, NOT_RUN
 
 _MAX_OUTPUT, _MAX_LINES = 2000, 25
 _CHECK, _BEFORE, _OLD = "Check", "Fails before", "Old tests"
@@ -71,8 +72,9 @@ def _ending(result: CheckRecord) -> str:
 
 
 def no_new_tests(tests: TestChanges, failing_on_base: Sequence[CheckRecord]) -> EvidenceRow:
-    if failing_on_base and not tests.tests:
-        return _failed_before("Fails on the base, passes with this change", failing_on_base[0])
+    failure = next((each for each in failing_on_base if not _never_ran(each)), None)
+    if failure and not tests.tests:
+        return _failed_before("Fails on the base, passes with this change", failure)
     if not tests.knows_tests:
         return EvidenceRow(_BEFORE, "unknown", _UNKNOWN_TESTS)
     cause = "only tests were changed" if tests.tests else "no test was added or changed"
@@ -81,10 +83,18 @@ def no_new_tests(tests: TestChanges, failing_on_base: Sequence[CheckRecord]) -> 
 
 def fails_before(failure: CheckRecord, on_base: Mapping[str, CheckRecord]) -> EvidenceRow:
     """`failure` is from the base with only the changes to tests."""
+    if _never_ran(failure):
+        text = "Not determined: the check could not be run"
+        return EvidenceRow(_BEFORE, "unknown", text, (failure.command,), _ending(failure))
     if on_base and all(result.passed for result in on_base.values()):
         return _failed_before("Fails without this change, passes with it", failure)
     text = "Not determined: the checks fail on the base even without the new tests"
     return EvidenceRow(_BEFORE, "unknown", text)
+
+
+def _never_ran(failure: CheckRecord) -> bool:
+    """As when a service does not start. That says nothing about the tests."""
+    return failure.exit_code == CANNOT_START and failure.output.startswith(NOT_RUN)
 
 
 def _failed_before(text: str, failure: CheckRecord) -> EvidenceRow:
@@ -118,8 +128,12 @@ def doubted(row: EvidenceRow, tests: TestChanges) -> EvidenceRow:
     return replace(row, status="unknown", text="Not determined: the checks themselves changed")
 
 
-def flags(tests: TestChanges, unnamed_files: tuple[str, ...]) -> list[EvidenceRow]:
+def flags(
+    tests: TestChanges, unnamed_files: tuple[str, ...], skipped_setup: Sequence[str]
+) -> list[EvidenceRow]:
+    not_installed = tests.package_files if skipped_setup else ()
     found = {
+        "May change what setup installs, but setup could not be repeated": not_installed,
         "Changes how the checks run": tests.check_files,
         "Adds marks that skip tests": tests.skip_marks,
         "Adds files that the agent did not list": unnamed_files,

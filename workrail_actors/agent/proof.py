@@ -96,7 +96,7 @@ class Prover:
                 before = self._fails_before(tests, handoff, start, revision)
                 old = self._old_tests(tests, start, revision)
                 rows += [evidence_rows.doubted(row, tests) for row in (before, old)]
-            rows += evidence_rows.flags(tests, unnamed)
+            rows += evidence_rows.flags(tests, unnamed, self._trials.skipped_setup)
         self._workspace.end_trials()
         commit = revision.commit if candidate.tree else None
         self._journal.discount_time()
@@ -104,6 +104,9 @@ class Prover:
 
     def _check(self, revision: Revision) -> list[CheckRecord]:
         """Run the checks. Returns those that fail, if the agent has said that the base's do too."""
+        key = f"fails_on_base {revision.tree}"
+        if key in self._journal.state.sent_back_for:
+            return [each for each in self._trials.results(revision).values() if not each.passed]
         failures: list[CheckRecord] = []
         comparisons = []
         while failure := self._trials.run_candidate(revision, [f.command for f in failures]):
@@ -129,7 +132,7 @@ class Prover:
             ]
         if failures:
             self._send_back_once(
-                f"fails_on_base {revision.tree}",
+                key,
                 paragraphs(
                     *comparisons,
                     "Compare the outputs. If your task is to make this pass, or your change adds a "
@@ -147,8 +150,7 @@ class Prover:
 
     def _what_differs(self, failure: CheckRecord) -> str | None:
         """If the check passes in the agent's own folder, explain why that is not enough."""
-        told = f"fails_on_base {failure.tree}" in self._journal.state.sent_back_for
-        if told or failure.exit_code is None or not self._trials.passes_in_folder(failure):
+        if failure.exit_code is None or not self._trials.passes_in_folder(failure):
             return None
         why = (
             "It passes in your folder, but the host checks your commit, in a clean checkout. That "
@@ -187,7 +189,7 @@ class Prover:
         """Do the tests, as they were, still pass on the new code?"""
         if not tests.rewritten:
             return evidence_rows.old_tests(tests, None)
-        old_tests = self._workspace.combine(revision, start, tests.rewritten)
+        old_tests = self._workspace.combine(revision, start, (*tests.rewritten, *tests.moved_to))
         return evidence_rows.old_tests(tests, self._trials.run_other("old_tests", old_tests))
 
     def _send_back_once(self, key: str, reason: str) -> None:

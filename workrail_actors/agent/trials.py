@@ -48,9 +48,13 @@ class Trials:
         self, revision: Revision, skip: Collection[str]
     ) -> CheckRecord | Stale | None:
         """Run the checks that have not passed yet, up to the first failure, which is returned."""
-        passed = {command for command, result in self.results(revision).items() if result.passed}
+        results = self.results(revision)
+        passed = {command for command, result in results.items() if result.passed}
         if not self._checks_without({*passed, *skip}):
             return None
+        # A check may repair what it failed on, and the services have lost what the checks stored.
+        if not results or results.keys() - {*passed, *skip} or self._settings.services:
+            self._workspace.end_trials()
         return self._run("checks", revision, skip, passed)
 
     def run_other(self, source: CheckSource, revision: Revision) -> CheckRecord | None:
@@ -85,10 +89,9 @@ class Trials:
             ):
                 failure = None if resumed else self._repeat_setup(revision, self._settings.setup)
                 if not failure:
-                    if is_candidate and not resumed:
-                        if stale := self._workspace.rewritten_by_setup():
-                            return Stale(stale)
-                        self._workspace.keep_trial(revision)
+                    is_new = is_candidate and not resumed
+                    if is_new and (stale := self._workspace.rewritten_by_setup()):
+                        return Stale(stale)
                     # In a new folder every check runs: a later one may need what one before built.
                     commands = self._checks_without({*skip, *(passed if resumed else ())})
                     return self._run_checks(source, revision, commands)
@@ -100,7 +103,10 @@ class Trials:
     ) -> CheckRecord | None:
         failure = None
         for command in commands:
-            if not (result := self._runner.run(source, command, revision.tree)).passed:
+            result = self._runner.run(source, command, revision.tree)
+            if source == "checks":
+                self._workspace.keep_trial(revision)
+            if not result.passed:
                 failure = failure or result
                 if source != "base":  # which is run only once, and so has to answer for every check
                     break

@@ -71,7 +71,9 @@ def _copy(source: Path, target: Path) -> None:
     if source.is_file() and not source.is_symlink():
         shutil.copy2(source, target)
         return
-    copied = subprocess.run([*_COPY, source, target], capture_output=True, errors="replace")
+    # By a relative path: a `cp` that outlives the daemon must not reach the agent's folder.
+    argv = [*_COPY, str(source), f"./{target.name}"]
+    copied = subprocess.run(argv, cwd=target.parent, capture_output=True, errors="replace")
     if copied.returncode:
         raise UserError(f"What setup installed could not be copied: {one_line(copied.stderr, 300)}")
 

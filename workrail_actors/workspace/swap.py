@@ -4,7 +4,8 @@ Proof needs a clean checkout at the path where setup built its environment, and 
 can mount one folder over another. So the agent's folders are renamed for the while.
 """
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,6 +44,11 @@ class FolderSwap:
         """Keep the folders that are now in place, for the next swap with this key."""
         replace_private_file(self._kept_key, key.encode())
         self._keeps.touch()
+
+    def written_since_kept(self, paths: Iterable[Path]) -> bool:
+        """Whether any of these files was written after the last call of `keep_as`."""
+        kept_ns = self._kept_key.stat().st_ctime_ns
+        return any(os.path.lexists(path) and path.lstat().st_ctime_ns > kept_ns for path in paths)
 
     def discard_kept(self) -> None:
         for path in self._kept_key, *map(_kept, self._paths):

@@ -232,18 +232,22 @@ class Workspace:
         key = revision.tree if resume else None
         self._sandbox.close()  # the agent's jobs would go on writing, at the same paths
         with self._lock.held(self._cancel), self._swap.swapped(key) as resumed:
-            files = self._clone.files
+            files = self._clone.trial_files
+            # A check that was cut short may have repaired the files that it was to judge.
+            if resumed and self._swap.written_since_kept(self.path / p for p in all_changes(files)):
+                self._swap.discard_kept()
+                resumed = False
             if not resumed:
                 Scratch.open(self._spec.scratch, self.path).clear()
-                files = self._clone.check_out_for_trial(revision.commit)
+                self._clone.check_out_for_trial(revision.commit)
                 if self.has_environment:
                     self._environment.apply()
-            self._trial = self._new_sandbox(), files
+            self._trial = (sandbox := self._new_sandbox()), files
             try:
                 yield resumed
             finally:
                 self._trial = None
-                self._sandbox.close()  # which ends the trial's too
+                sandbox.close()
 
     def rewritten_by_setup(self) -> list[str]:
         """The tracked files that setup has changed in this trial, and left alone at the start."""

@@ -43,6 +43,7 @@ def test_tests_are_known_by_the_usual_conventions(tmp_path):
         ("setup.cfg", "[metadata]\n", "[tool:pytest]\naddopts = -k x\n", True),
         ("Makefile", "test:\n\tpytest\n", "test:\n\ttrue\n", True),
         ("tests/conftest.py", "", "collect_ignore = ['a.py']\n", True),
+        (".npmrc", "", "script-shell=/bin/true\n", True),
         ("tools/verify.py", "1", "2", True),
         ("app.py", "old", "new", False),
     ],
@@ -62,3 +63,10 @@ def test_added_skip_marks_are_found_and_old_ones_are_not(tmp_path):
     changes = found(tmp_path, {"tests/a": old}, {"tests/a": old + "\n".join(new)})
 
     assert changes.skip_marks == ("tests/a:3", "tests/a:4", "tests/a:5", "tests/a:6")
+
+
+@pytest.mark.parametrize(
+    "mark", ["test('a', { skip: true }, f)", "it.skipIf(1)('a')", "it.concurrent.skip('a')"]
+)
+def test_the_skip_marks_of_node_and_vitest_are_found(tmp_path, mark):
+    assert found(tmp_path, {"a": ""}, {"a.test.js": mark}).skip_marks == ("a.test.js:1",)

@@ -69,6 +69,8 @@ def make_candidate(clone: RunClone, rules: CommitRules, masker: Masker) -> Candi
         changes = Changes(clone.record.git, clone.spec.start, tree)
         if rules.commits:
             _refuse_filtered(clone, changes, rules.user_filters)
+        if rules.commits and rules.checks:
+            _refuse_own_paths(clone, changes)
         if rules.commits and rules.secret_scan:
             _refuse_credentials(changes, masker)
         diff = stored_diff(changes.patch(), masker)
@@ -105,6 +107,18 @@ def _refuse_filtered(clone: RunClone, changes: Changes, user_filters: frozenset[
         raise UserError(
             f"{one_line(path)} {cause}. Undo the change to that file, and say so in your notes."
         )
+
+
+def _refuse_own_paths(clone: RunClone, changes: Changes) -> None:
+    """The commit is checked at the run's own paths, so a link to them would pass only there."""
+    folder = clone.spec.folder
+    own = f"{folder.parent.name}/{folder.name}", f"/{folder.name}/home", f"/{folder.name}/tmp"
+    for path, line in changes.added_lines():
+        if any(each in line.text for each in own):
+            raise UserError(
+                f"{one_line(path)}:{line.number} holds the path of this run's folder, which no "
+                "other checkout has. Use a relative path, also in a link."
+            )
 
 
 def _refuse_credentials(changes: Changes, masker: Masker) -> None:

@@ -105,14 +105,17 @@ class RunClone:
         self._write_git_folder(files, commit)
         _check_out_submodules(files, earlier)
 
-    def check_out_for_trial(self, commit: str) -> TrackedFolder:
-        """Make a clean checkout at the folder's path, which must be free. The agent's is spared."""
-        files = TrackedFolder(self.spec.folder, self.record, _TRIAL_INDEX)
+    @property
+    def trial_files(self) -> TrackedFolder:
+        return TrackedFolder(self.spec.folder, self.record, _TRIAL_INDEX)
+
+    def check_out_for_trial(self, commit: str) -> None:
+        """Make a clean checkout at the folder's path. The agent's folder must be set aside."""
         for index in self.record.path.glob(f"**/{_TRIAL_INDEX}"):
             index.unlink()
+        remove_path(self.spec.folder)
         self.spec.folder.mkdir()
-        self._check_out(commit, files)
-        return files
+        self._check_out(commit, self.trial_files)
 
     def _write_git_folder(self, files: TrackedFolder, head: str) -> None:
         spec = self.spec

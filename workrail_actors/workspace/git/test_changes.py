@@ -24,7 +24,16 @@ _CHECK_FILE = re.compile(
              | conftest\.py | noxfile\.py | \.?pytest\.(ini|toml) | tox\.(ini|toml) | \.coveragerc
              | (site|user)customize\.py | \.?ruff\.toml | mypy\.ini | phpunit\.xml(\.dist)?
              | (jest|vitest|playwright|cypress|karma|ava)\.(config|conf|setup)\.\w+
+             | vite\.config\.\w+ | \.npmrc
              | \.mocharc(\.\w+)? | (run[_-]?)?(tests?|checks?)(\.(sh|bash))? )$""",
+    re.VERBOSE,
+)
+_PACKAGE_FILE = re.compile(
+    r"""(^|/)( pyproject\.toml | setup\.(py|cfg) | Pipfile | (requirements|constraints)[^/]*\.txt
+             | requirements/[^/]+ | [^/]*[._-]requirements\.txt | package\.json
+             | [^/]*\.lockb? | (package|pnpm)-lock\.\w+
+             | go\.(mod|sum) | Cargo\.toml | Gemfile | composer\.json | mix\.exs | pom\.xml
+             | build\.gradle(\.kts)? | [^/]*\.(csproj|gemspec) )$""",
     re.VERBOSE,
 )
 # Files that also hold other things, with the keys that say how checks run.
@@ -40,7 +49,8 @@ _PROGRAM = re.compile(
 _SKIP_MARK = re.compile(
     r"""\b(mark|pytest)\.(skip|skipif|xfail|importorskip)\b | \bunittest\.(skip|expectedFailure)
       | @(skip\w*|expectedFailure|Disabled|Ignore)\b | \b(skipTest|SkipTest|markTestSkipped)\b
-      | \b(it|test|describe|suite|context)\.(skip|only|todo|failing)\b | \b[xf](it|describe)\s*\(
+      | \b(it|test|describe|suite|context)(\.\w+)?\.(skip|skipIf|only|todo|failing|fails)\b
+      | \{\s*(skip|todo):\s*true | \b[xf](it|describe)\s*\(
       | \bxtest\s*\( | \b(t|b|this)\.(Skip|Skipf|SkipNow|skip)\( | \#\[ignore\b | GTEST_SKIP""",
     re.VERBOSE,
 )
@@ -53,10 +63,12 @@ class TestChanges:
     __test__ = False  # not one, though pytest would take it for one
 
     tests: tuple[str, ...]  # the test files that were added, changed or deleted
-    rewritten: tuple[str, ...]  # existing test files that lost lines
+    rewritten: tuple[str, ...]  # existing test files that lost lines, or their names
+    moved_to: tuple[str, ...]  # the new names of those that are still tests
     changes_code: bool  # whether any other file changed
     adds_test_lines: bool
     check_files: tuple[str, ...]  # changed files that say how the checks run
+    package_files: tuple[str, ...]  # changed files that say what is installed
     skip_marks: tuple[str, ...]  # as `path:line`
     knows_tests: bool  # whether any of the repository's files is known to be a test
 
@@ -81,8 +93,9 @@ def find_test_changes(
         for file in changes.files
         if is_test(file.old_path)
         and file.path not in changes.new_paths
-        and (file.deleted or counts[file.path][1] or not is_test(file.path))
+        and (file.deleted or counts[file.path][1] or file.path != file.old_path)
     )
+    moved = (f.path for f in changes.files if f.path != f.old_path and f.old_path in rewritten)
     marks = (
         f"{path}:{line.number}"
         for path, line in changes.added_lines()
@@ -92,11 +105,13 @@ def find_test_changes(
     return TestChanges(
         tests=tests,
         rewritten=rewritten,
+        moved_to=tuple(filter(is_test, moved)),
         changes_code=len(tests) < len(paths),
         adds_test_lines=any(
             counts[f.path][0] for f in changes.files if is_test(f.path) and not f.deleted
         ),
         check_files=tuple(_check_files(git, changes, [*paths], checks)),
+        package_files=tuple(filter(_PACKAGE_FILE.search, paths)),
         skip_marks=tuple(marks),
         knows_tests=bool(tests) or any(map(is_test, every_file)),
     )
