@@ -8,7 +8,7 @@ from tests.support.gitea_server import running_gitea
 from tests.support.github import FakeGitHub
 from tests.support.gitlab import FakeGitLab
 from tests.support.model import Model
-from tests.support.sandboxes import BACKENDS, backend
+from tests.support.sandboxes import BACKENDS, use_backend
 from tests.support.shop import Shop
 from tests.support.site import Site
 from tests.support.writable_forges import WritableGitHub, WritableGitLab
@@ -86,5 +86,4 @@ def shop(site):
 @pytest.fixture(params=BACKENDS)
 def each_backend(request, site):
     """Run the test's daemon under each sandbox in turn."""
-    backend(request.param)
-    site.env["WORKRAIL_SANDBOX"] = request.param
+    use_backend(site, request.param)

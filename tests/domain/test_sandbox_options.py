@@ -38,6 +38,8 @@ def test_options_survive_being_stored(text):
     [
         ("of", "write `off`"),
         ("0", "write `off`"),
+        ("image: --privileged", "must name a container image"),
+        ("image: a\n'off': true", "Keep only one"),
         ("read: [cache]", "starts with / or ~/"),
         ("read: [~nobody-at-all/x]", "does not exist"),
         ("env: [$CI]", "only a variable's name"),

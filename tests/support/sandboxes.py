@@ -6,16 +6,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.images import IMAGE, WHOLE_SUITE, engine_env
 from tests.support.waiting import lacking
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.run_settings import SandboxOptions
+from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.settings import load_settings
 from workrail_actors.workspace.sandbox.commands import Sandbox
-from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
+from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend, find_container
 from workrail_actors.workspace.tools.toolbox import Toolbox
 
 BACKENDS = ["sandbox-exec"] if sys.platform == "darwin" else ["bwrap", "sandlock"]
+if WHOLE_SUITE:
+    BACKENDS = ["image"]
 SECRET = "dummy-secret-51c9"
 # The tests' own Python, which a sandbox reaches as a toolchain on the PATH.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -24,6 +28,12 @@ PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 @functools.cache
 def backend(name):
     """The named backend; with an empty name, the one that the daemon would pick."""
+    if name == "image":
+        env = {"PATH": PATH, "WORKRAIL_HOME": "/nonexistent"} | engine_env()
+        try:
+            return find_container(IMAGE, load_settings(env))
+        except UserError as error:
+            return lacking(str(error))
     settings = load_settings(
         {"PATH": PATH, "WORKRAIL_HOME": "/nonexistent", "WORKRAIL_SANDBOX": name}
     )
@@ -31,6 +41,16 @@ def backend(name):
         return find_backend(settings)
     except NoSandbox as error:
         return lacking(str(error))
+
+
+def use_backend(site, name):
+    """Have the site's daemon, and the triggers that it is given from now on, use this backend."""
+    backend(name)
+    if name == "image":
+        site.env |= engine_env()
+        site.image = IMAGE
+    else:
+        site.env["WORKRAIL_SANDBOX"] = name
 
 
 def git(folder, *arguments):
@@ -72,6 +92,8 @@ class Host:
 
     def sandbox(self, options=None, *, run="1", **more):
         off = self.backend_name == "off"
+        if self.backend_name == "image":
+            options = {"image": IMAGE} | (options or {})
         return Sandbox(
             None if off else backend(self.backend_name),
             SandboxOptions.model_validate("off" if off else options),

@@ -43,6 +43,7 @@ class Site:
             "PIP_NO_INDEX": "1",  # or `init` would ask the machine's index where its files are
         }
         self.triggers = {}
+        self.image = None  # the default for `sandbox.image`
         self.cleanup = ExitStack()
         self.http = self.cleanup.enter_context(requests.Session())
         self.http.trust_env = False
@@ -68,6 +69,8 @@ class Site:
 
     def trigger(self, trigger_id="hook", **fields):
         """Add a trigger to triggers.yml, or replace the one with this id."""
+        if self.image and fields.get("sandbox") != "off":
+            fields["sandbox"] = {"image": self.image} | fields.get("sandbox", {})
         self.triggers[trigger_id] = {
             "id": trigger_id,
             "provider": "generic",

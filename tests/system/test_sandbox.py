@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.model import advance, bash, results
-from tests.support.sandboxes import BACKENDS, backend, git, processes_with, put
+from tests.support.sandboxes import BACKENDS, git, processes_with, put, use_backend
 from tests.support.site import API_KEY
 from tests.support.waiting import eventually
 from workrail_actors.demo.model import call, say
@@ -23,7 +23,8 @@ SIGNED = {"headers": {"X-Gitlab-Token": HOOK_SECRET}}
 
 @pytest.fixture(params=BACKENDS)
 def sandboxed(request, site):
-    site.env |= {"WORKRAIL_SANDBOX": backend(request.param).name, "HOOK_SECRET": HOOK_SECRET}
+    use_backend(site, request.param)
+    site.env["HOOK_SECRET"] = HOOK_SECRET
     git(site.workspace, "init", "-qb", "main")
     return site
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.model import Hold, advance, bash, results
-from tests.support.sandboxes import BACKENDS, backend, git, processes_with, put
+from tests.support.sandboxes import BACKENDS, git, processes_with, put, use_backend
 from tests.support.waiting import eventually, lacking
 from workrail_actors.demo.model import call
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these use Debia
 
 @pytest.fixture(params=BACKENDS)
 def project(request, site):
-    site.env["WORKRAIL_SANDBOX"] = backend(request.param).name
+    use_backend(site, request.param)
     put(site.workspace / "README.md", "A project.\n")
     git(site.workspace, "init", "-qb", "main")
     git(site.workspace, "add", ".")

@@ -28,7 +28,7 @@ class AgentContext:
     masker: Masker
     catalog: Catalog
     cancel: Cancel
-    sandbox_backend: Callable[[], Backend]  # raises NoSandbox
+    sandbox_backend: Callable[[str | None], Backend]  # given `sandbox.image`; raises NoSandbox
     protected: Sequence[Path]  # files that configure runs, which no run may change
     secret_files: Sequence[Path]  # which no run may read
     max_daily_cost_usd: Callable[[], float]

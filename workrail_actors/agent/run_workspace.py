@@ -47,7 +47,7 @@ class RunWorkspace:
         """Raises NoSandbox, Unreachable, or another UserError if the run cannot work there."""
         self._run, self._request, self._ctx = run, request, ctx
         settings = request.settings
-        backend = None if settings.sandbox.off else ctx.sandbox_backend()
+        backend = None if settings.sandbox.off else ctx.sandbox_backend(settings.sandbox.image)
         self._repository = RunRepository(settings, ctx.settings, ctx.masker, ctx.cancel)
         self._stored: CloneRecord | None = None
         self.files = FolderFiles(settings.workspace_path)

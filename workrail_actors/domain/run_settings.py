@@ -47,11 +47,18 @@ Paths = Annotated[tuple[Annotated[Path, AfterValidator(_absolute)], ...], Before
 Names = Annotated[tuple[Annotated[str, AfterValidator(_variable)], ...], BeforeValidator(_as_list)]
 
 
+def _image_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._:/@-]{0,511}", name):
+        raise ValueError("must name a container image, such as node:22")
+    return name
+
+
 class SandboxOptions(fields.ConfigBlock):
     """The `sandbox:` block: what commands may access outside the workspace."""
 
     off: fields.YamlFlag = False
     network: fields.YamlFlag = False
+    image: Annotated[fields.YamlText, AfterValidator(_image_name)] | None = None
     hosts: Hosts = ()
     # Not stored with a run, which reads them from the current trigger.
     credentials: Credentials = Field(default=(), exclude=True)
@@ -78,7 +85,9 @@ class SandboxOptions(fields.ConfigBlock):
                 raise ValueError("write `off`, or a block with keys such as network, read and env")
 
     @model_validator(mode="after")
-    def _hosts_can_apply(self) -> Self:
+    def _keys_can_apply(self) -> Self:
+        if self.image and self.off:
+            raise ValueError("with off, commands do not run in the image. Keep only one")
         if self.hosts and (self.network or self.off):
             raise ValueError("hosts limits nothing while the whole network is open. Keep only one")
         for host in (Host.of_url(credential.url) for credential in self.credentials):

@@ -31,7 +31,7 @@ from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workflows.catalog import Catalog
 from workrail_actors.workspace.sandbox.environment import refuse_secrets
 from workrail_actors.workspace.sandbox.launcher import Backend
-from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
+from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend, find_container
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _FIXED_AT_START = (
@@ -68,7 +68,10 @@ class SandboxProbe:
         self._lock = threading.Lock()
         self._found: Backend | UserError | None = None
 
-    def backend(self) -> Backend:
+    def backend(self, image: str | None = None) -> Backend:
+        """The machine's backend, or that of a trigger's image. Raises NoSandbox or UserError."""
+        if image:
+            return find_container(image, self._settings)
         with self._lock:
             if self._found is None:
                 try:

@@ -74,7 +74,7 @@ def trial_key(trigger: Trigger, settings: Settings, masker: Masker) -> Hashable:
 def open_trial(trigger: Trigger, config: Config, masker: Masker) -> Iterator[Trial]:
     """Make the trigger's workspace, and remove it afterwards. Raises UserError, OSError."""
     settings, root = config.settings, config.settings.home / _NAME
-    backend = None if trigger.sandbox.off else config.probe.backend()
+    backend = None if trigger.sandbox.off else config.probe.backend(trigger.sandbox.image)
     repository = RunRepository(trigger, settings, masker, Cancel())
     in_place = trigger.workspace_path if trigger.branch_strategy == "none" else None
     with ExitStack() as cleanup:

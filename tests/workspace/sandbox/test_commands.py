@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.images import WHOLE_SUITE
 from tests.support.sandboxes import BACKENDS, SECRET, Host, put
 from tests.support.waiting import eventually, tool
 from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
 
+not_in_image = pytest.mark.skipif(WHOLE_SUITE, reason="an image brings its own toolchains")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="a bound that only Linux keeps")
 
 
@@ -250,6 +252,7 @@ def test_a_symlink_swapped_in_by_a_run_with_other_bounds_opens_nothing(host):
     )
 
 
+@not_in_image
 def test_toolchains_on_the_path_work_but_credentials_beside_them_stay_closed(host):
     put(host.home / ".pyenv" / "versions" / "3" / "name", "pyenv\n")
     put(host.home / ".cargo" / "credentials.toml", "private")
@@ -270,6 +273,7 @@ def test_toolchains_on_the_path_work_but_credentials_beside_them_stay_closed(hos
     assert output == "pyenv\ncargo\npipx\n"
 
 
+@not_in_image
 def test_a_global_npm_tool_works_but_the_npmrc_of_its_prefix_stays_closed(host):
     prefix = host.home / ".npm-global"
     script = put(prefix / "lib" / "node_modules" / "tool" / "cli", "#!/bin/sh\necho works")
@@ -321,7 +325,7 @@ def test_a_protected_file_behind_a_symlink_in_the_workspace_is_refused(host):
 
 def test_a_secret_written_in_a_protected_file_cannot_be_read_in_any_encoding(host):
     triggers = put(host.workspace / "triggers.yml", f"hmacSecret: {SECRET}\n")
-    if host.backend_name == "bwrap":
+    if host.backend_name in ("bwrap", "image"):
         shown = host.output("tr a-z A-Z < triggers.yml", protected=[triggers])
         assert shown == "HMACSECRET: [SECRET]\n"
     else:

@@ -166,7 +166,7 @@ def test_a_forged_git_file_opens_no_other_repository(host):
 
 def test_a_token_in_the_remotes_url_is_not_shown(host, workspace):
     git(workspace, "remote", "add", "origin", "https://me:dummy-token@example.invalid/a.git")
-    if host.backend_name == "bwrap":
+    if host.backend_name in ("bwrap", "image"):
         shown = host.output("git remote get-url origin", workspace=workspace)
         assert shown == "https://example.invalid/a.git\n"
     else:

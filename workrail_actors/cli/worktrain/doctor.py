@@ -237,7 +237,15 @@ def _sandbox(config: Config) -> Iterator[tuple[Level, str]]:
     unsandboxed = [trigger.id for trigger in config.triggers.values() if trigger.sandbox.off]
     for name in unsandboxed:
         yield "warning", f"{name} has `sandbox: off`: its agent can do all that you can."
-    if not unsandboxed or len(unsandboxed) < len(config.triggers):
+    in_image = [trigger for trigger in config.triggers.values() if trigger.sandbox.image]
+    for trigger in in_image:
+        image = trigger.sandbox.image
+        try:
+            engine = config.probe.backend(image).name
+            yield "ok", f"{trigger.id}: {engine} confined a trial command in {image}."
+        except UserError as error:
+            yield "failed", f"{trigger.id}: {error}"
+    if not config.triggers or len(unsandboxed) + len(in_image) < len(config.triggers):
         backend = config.probe.backend()
         yield "ok", f"{backend.name} confined a trial command."
         yield "ok", limits.describe_enforcement(own_user_namespace=backend.mounts)

@@ -89,6 +89,8 @@ def _fix(source: CommandSource, finished: Finished, trigger: Trigger) -> str:
     sandbox = trigger.sandbox
     if finished.timed_out:
         fix = f"A command gets {TIMEOUT_S // 60} minutes. Make it end by itself, or do less."
+    elif finished.exit_code == _NOT_FOUND and sandbox.image:
+        fix = "A program was not found. Correct its name, or install it in `setup` or in the image."
     elif finished.exit_code == _NOT_FOUND:
         fix = "A program was not found. Correct its name, or install it in `setup` or on the PATH."
         fix += "" if sandbox.off else " If it is installed, add its folder to sandbox.read."

@@ -3,9 +3,10 @@
 import errno
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import takewhile
 from pathlib import Path
 
 ROOT = Path("/")
@@ -77,6 +78,22 @@ class Bounds:
 
     def access(self, path: Path) -> Access:
         return self.rule_for(path).access
+
+    def mounts(self) -> Iterator[PathRule]:
+        """What a backend has to mount to enforce the rules, outer paths first."""
+        mounted: set[Path] = set()
+        for rule in self.rules:
+            outer = self.rule_for(rule.path.parent)
+            same_as_outer = rule.access is outer.access and not rule.stand_in and not outer.stand_in
+            if same_as_outer or not os.path.lexists(rule.path):
+                continue
+            # A command could move a mount by renaming a writable folder above it. Mount points
+            # cannot be renamed, so make each of those folders a mount point too.
+            unmounted = takewhile(lambda folder: folder not in mounted, rule.path.parents)
+            renamable = list(takewhile(lambda path: self.access(path) is Access.WRITE, unmounted))
+            yield from (PathRule(folder, Access.WRITE) for folder in reversed(renamable))
+            mounted.update([rule.path, *renamable])
+            yield rule
 
     def on_host(self, path: Path) -> Path:
         """Translate a path as commands see it into the path of the same file on the host."""

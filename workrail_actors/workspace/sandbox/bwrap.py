@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from workrail_actors.workspace.sandbox.bounds import NOBODY, ROOT, Access, Bounds, PathRule
@@ -38,26 +37,15 @@ class Bubblewrap:
         shell = os.open(argv[0], os.O_RDONLY)
         copy = ["--perms", "0111", "--ro-bind-data", str(shell), _SHELL_COPY]
         options = [*_ISOLATION, *network, *user, *_file_system(bounds), *copy, "--chdir", str(cwd)]
-        return Launch([self.program, *options, "--", _SHELL_COPY, *argv[1:]], [shell], mounts=True)
+        command = [self.program, *options, "--", _SHELL_COPY, *argv[1:]]
+        return Launch(command, [shell], mounts=True, user_namespace=True)
 
 
 def _file_system(bounds: Bounds) -> Iterator[str]:
     """The `bwrap` options that build the file system which `bounds` describes."""
     yield from ("--proc", "/proc", "--dev", "/dev")
     hidden_folders = [ROOT]
-    mounted: set[Path] = set()
-    for rule in bounds.rules:
-        outer = bounds.rule_for(rule.path.parent)
-        same_as_outer = rule.access is outer.access and not rule.stand_in and not outer.stand_in
-        if same_as_outer or not os.path.lexists(rule.path):
-            continue
-        # A command could move a mount by renaming a writable folder above it. Mount points cannot
-        # be renamed, so make each of those folders a mount point too.
-        unmounted = takewhile(lambda folder: folder not in mounted, rule.path.parents)
-        renamable = list(takewhile(lambda folder: bounds.access(folder) is Access.WRITE, unmounted))
-        for folder in reversed(renamable):
-            yield from _bind(PathRule(folder, Access.WRITE))
-        mounted.update([rule.path, *renamable])
+    for rule in bounds.mounts():
         if rule.access:
             yield from _bind(rule)
         elif rule.path.is_dir():

@@ -23,6 +23,7 @@ from workrail_actors.text import well_formed
 from workrail_actors.trusted_path import mark_as_written
 from workrail_actors.workspace.sandbox import git_disarm
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds, real
+from workrail_actors.workspace.sandbox.container import Container
 from workrail_actors.workspace.sandbox.environment import (
     command_environment,
     operator_home,
@@ -31,12 +32,12 @@ from workrail_actors.workspace.sandbox.environment import (
 )
 from workrail_actors.workspace.sandbox.files import status_of
 from workrail_actors.workspace.sandbox.kept import end_sandboxes, kept_sandbox
-from workrail_actors.workspace.sandbox.launcher import Backend, under_keeper
+from workrail_actors.workspace.sandbox.launcher import BASH, Backend, under_keeper
 from workrail_actors.workspace.sandbox.limits import DiskLimit, Limits
 from workrail_actors.workspace.sandbox.output import CommandOutput, Log, Stream
 from workrail_actors.workspace.sandbox.policy import TMP, CloneAccess, SandboxPolicy
 from workrail_actors.workspace.sandbox.scratch import Scratch
-from workrail_actors.workspace.sandbox.shell import BASH, SHELL_ARGV, Shell, Task
+from workrail_actors.workspace.sandbox.shell import SHELL_ARGV, Shell, Task
 
 CANNOT_START = 126  # as a shell reports it
 NOT_RUN = "The command was not run. "
@@ -97,6 +98,13 @@ class Sandbox:
     ) -> None:
         if backend is None and not options.off:
             raise ValueError("only `sandbox: off` runs without a backend")
+        if bool(options.image) != isinstance(backend, Container) and not options.off:
+            raise ValueError("`sandbox.image` and the container backend go together")
+        if options.hosts and isinstance(backend, Container) and not backend.has_user_namespace:
+            raise UserError(
+                "sandbox.hosts cannot be enforced in a Docker container, whose network the daemon "
+                "may not enter. Install podman and give it the image, or remove hosts."
+            )
         self.workspace = real(workspace)
         self.masker = masker
         self._backend = None if options.off else backend
@@ -218,7 +226,12 @@ class Sandbox:
         tmp = "/tmp" if self._backend.mounts else "$TMPDIR"
         private = f"$HOME and {tmp} (both private to this run)"
         writable = ["the workspace", private, *map(str, options.write)]
-        readable = ["system toolchains", *map(str, options.read)]
+        tools = (
+            f"the image {options.image} (in commands only)"
+            if options.image
+            else "system toolchains"
+        )
+        readable = [tools, *map(str, options.read)]
         network = "is open" if options.network else "is closed, so nothing can be downloaded"
         if options.hosts:
             network = f"is closed, but for downloads from {', '.join(options.hosts)}"
@@ -309,6 +322,8 @@ class Sandbox:
                 if self._backend
                 else under_keeper(SHELL_ARGV, self.workspace)
             )
+            if env["SHELL"] == BASH:
+                env["SHELL"] = launch.interpreter
             shell = Shell(launch, pipes=pipes, env=env, limits=limits, cleanup=cleanup.pop_all())
         if proxy:
             shell.take_notes = proxy.take_notes

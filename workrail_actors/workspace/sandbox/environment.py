@@ -87,13 +87,15 @@ def command_environment(
     home = operator_home(settings)
     found = {name: str(home / at) for name, at in _UNDER_HOME.items() if os.path.isdir(home / at)}  # noqa: PTH112
     found |= _values(settings, *_BASIC_VARIABLES, *PATH_VARIABLES)
+    if options.image:  # its own variables say where its tools are
+        found = _values(settings, "USER", "LOGNAME", "TZ")
     if setup or options.network or options.off:
         # A proxy URL that contains a password is passed only if the trigger names its variable.
         found |= {name: settings.get(name) for name in _PROXIES if "@" not in settings.get(name)}
     found = {name: value for name, value in found.items() if value and masker.text(value) == value}
     named = (*options.env, *options.setup_env) if setup else options.env
-    defaults = {"PATH": os.defpath, "LANG": "C.UTF-8"} | _UNATTENDED
-    return defaults | found | _values(settings, *named)
+    defaults = {} if options.image else {"PATH": os.defpath}
+    return defaults | {"LANG": "C.UTF-8"} | _UNATTENDED | found | _values(settings, *named)
 
 
 def host_environment(settings: Settings) -> dict[str, str]:

@@ -1,13 +1,14 @@
 """The interface of a sandbox backend."""
 
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from workrail_actors.workspace.sandbox.bounds import Bounds
 
+BASH = "/bin/bash"
 _KEEPER = Path(__file__).with_name("keeper.py")
 
 
@@ -17,7 +18,7 @@ class Launch:
 
     Its standard input and output are sockets whose other ends only the daemon holds, and it hands
     them to the shell. It must exit, and kill everything in the sandbox, when the shell exits and
-    when the daemon dies. Orphans must stay among its descendants.
+    when the daemon dies. Orphans must stay among its descendants, or those of `find_shell`.
 
     No command may be able to trace the shell, write its memory or take its descriptors.
     """
@@ -26,10 +27,16 @@ class Launch:
     fds: Sequence[int] = ()  # descriptors that it inherits; the daemon then closes them
     # Whether it has its own mounts. Such a sandbox takes little memory, so it is kept while idle.
     mounts: bool = False
+    user_namespace: bool = False
+    env: Mapping[str, str] = field(default_factory=dict)  # for the launcher itself
+    interpreter: str = BASH  # what runs each command
+    # For a shell that is not the launcher's descendant: returns its pid, or raises UserError.
+    # Such a shell must be the first process of a PID namespace.
+    find_shell: Callable[[], int] | None = None
 
 
 class Backend(Protocol):
-    """A way to enforce bounds on commands: bubblewrap, sandlock or sandbox-exec."""
+    """A way to enforce bounds on commands: bubblewrap, sandlock, sandbox-exec or a container."""
 
     @property
     def name(self) -> str: ...

@@ -88,7 +88,7 @@ class SandboxPolicy:
         if options.off:
             return Bounds([PathRule(ROOT, Access.WRITE)], network=True)
         network = setup or options.network
-        tools = self._tool_paths(env, network)
+        tools = [] if options.image else self._tool_paths(env, network)
         readable = self._trusted([*options.read, *(options.setup_read if setup else ())])
         writable = self._trusted(options.write)
         shared = scratch.began_in_repository and not self.clone

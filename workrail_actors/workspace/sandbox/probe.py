@@ -1,6 +1,7 @@
 """Choosing a sandbox backend, by running a trial command under each candidate."""
 
 import importlib.util
+import json
 import os
 import shutil
 import sys
@@ -18,6 +19,8 @@ from workrail_actors.text import one_line
 from workrail_actors.trusted_path import trusted_path
 from workrail_actors.workspace.sandbox.bwrap import Bubblewrap
 from workrail_actors.workspace.sandbox.commands import NOT_RUN, Sandbox
+from workrail_actors.workspace.sandbox.container import Container, Engine
+from workrail_actors.workspace.sandbox.environment import host_environment
 from workrail_actors.workspace.sandbox.launcher import Backend
 from workrail_actors.workspace.sandbox.sandlock import Sandlock
 from workrail_actors.workspace.sandbox.seatbelt import Seatbelt
@@ -29,12 +32,27 @@ _NAMESPACE_SYSCTLS = {
     "kernel.unprivileged_userns_clone": 1,
     "user.max_user_namespaces": 16384,
 }
+_ENGINES = ("podman", "docker")
+_ENGINE_VARIABLES = (
+    *("XDG_RUNTIME_DIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "DBUS_SESSION_BUS_ADDRESS"),
+    *(
+        "CONTAINERS_CONF",
+        "CONTAINERS_STORAGE_CONF",
+        "DOCKER_HOST",
+        "DOCKER_CONTEXT",
+        "DOCKER_CONFIG",
+    ),
+)
+# It uses only Bash's built-in commands, as an image may have no others.
 _TRIAL = """
 echo x > made || exit
-{ cat ../outside; echo x > ../planted; echo x > guarded; } 2>/dev/null
+{ echo "$(<../outside)"; echo x > ../planted; echo x > guarded; } 2>/dev/null
 { true >> /proc/$PPID/mem && echo leaked; } 2>/dev/null
-cat guarded
+printf %s "$(<guarded)"
 """
+
+
+_tried: set[Container] = set()  # those that passed the trial
 
 
 class NoSandbox(UserError):
@@ -62,6 +80,46 @@ def find_backend(settings: Settings) -> Backend:
         errors[name] = error or ""
     causes = "".join(f"\n  {name}: {error}" for name, error in errors.items())
     raise NoSandbox(f"No sandbox works here, so no run can start.{causes}\n{_suggest_fix(errors)}")
+
+
+def find_container(image: str, settings: Settings) -> Container:
+    """The backend for `sandbox.image`: the first engine that has the image, and confines it.
+
+    Raises UserError with each engine's error. No image is ever pulled.
+    """
+    if sys.platform != "linux":
+        raise UserError(
+            "sandbox.image needs Linux: in a virtual machine, the daemon could not watch or end "
+            "a run's commands. Remove it, or run the daemon on Linux."
+        )
+    path = trusted_path(settings)
+    env = host_environment(settings) | {"PATH": path, "TMPDIR": tempfile.gettempdir()}
+    env |= {name: settings.get(name) for name in _ENGINE_VARIABLES if settings.get(name)}
+    causes = ""
+    for name in _ENGINES:
+        try:
+            if not (program := shutil.which(name, path=path)):
+                raise UserError(_NOT_INSTALLED)
+            return _tried_container(Engine(name, program, tuple(env.items())), image, settings)
+        except UserError as error:
+            causes += f"\n  {name}: {error}"
+    raise UserError(
+        f"The image {image} (sandbox.image) cannot be used.{causes}\n"
+        f"As the daemon's user, make this work: podman run --rm {image} /bin/sh -c true"
+    )
+
+
+def _tried_container(engine: Engine, image: str, settings: Settings) -> Container:
+    if engine.name == "docker" and os.geteuid() == 0:
+        raise UserError("commands would be root, as the daemon is. Run it as another user.")
+    found = json.loads(engine.ask("image", "inspect", image))[0]
+    if engine.name == "docker" and (found.get("Config") or {}).get("Volumes"):
+        raise UserError("the image has a VOLUME, where commands could write past sandbox.diskMb.")
+    container = Container(engine, found["Id"])
+    if container not in _tried and (error := _try_backend(container, settings, image)):
+        raise UserError(error)
+    _tried.add(container)
+    return container
 
 
 def _candidates(settings: Settings) -> dict[str, Backend | None]:
@@ -104,7 +162,7 @@ def _suggest_fix(errors: dict[str, str]) -> str:
     return "To see why bubblewrap fails, run: bwrap --unshare-all --ro-bind / / true"
 
 
-def _try_backend(backend: Backend, settings: Settings) -> str | None:
+def _try_backend(backend: Backend, settings: Settings, image: str | None = None) -> str | None:
     """Run a command that tries to leave its bounds. Returns what went wrong, or None."""
     with tempfile.TemporaryDirectory(prefix="worktrain-probe-") as name:
         folder = Path(name)
@@ -114,7 +172,7 @@ def _try_backend(backend: Backend, settings: Settings) -> str | None:
         (folder / "outside").write_text("leaked")
         sandbox = Sandbox(
             backend,
-            SandboxOptions(),
+            SandboxOptions(image=image),
             workspace=workspace,
             scratch=folder / "state" / "run",
             settings=replace(settings, home=folder / "state"),

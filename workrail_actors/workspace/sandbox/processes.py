@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 HAS_PROC = sys.platform == "linux"
-_RLIMIT_LOCKS = 10
+RLIMIT_LOCKS = 10
 _TAG = re.compile(rb"^Max file locks +\S+ +(\S+)", re.MULTILINE)
 _PTRACE_SEIZE, _PTRACE_INTERRUPT = 0x4206, 0x4207
 _LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
@@ -60,7 +60,7 @@ def descendants(pid: int) -> list[int]:
 
 def first_tag() -> int:
     """The highest tag that a process which the daemon starts can take."""
-    own = resource.getrlimit(_RLIMIT_LOCKS)[1] if HAS_PROC else resource.RLIM_INFINITY
+    own = resource.getrlimit(RLIMIT_LOCKS)[1] if HAS_PROC else resource.RLIM_INFINITY
     return (1 << 30 if own == resource.RLIM_INFINITY else own) - 1
 
 

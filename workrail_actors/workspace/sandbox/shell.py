@@ -11,8 +11,10 @@ import itertools
 import os
 import selectors
 import shlex
+import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -24,10 +26,9 @@ from typing import Literal, Protocol
 from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
 from workrail_actors.workspace.sandbox import processes
-from workrail_actors.workspace.sandbox.launcher import Launch
+from workrail_actors.workspace.sandbox.launcher import BASH, Launch
 from workrail_actors.workspace.sandbox.limits import Limits
 
-BASH = "/bin/bash"
 # Without `--norc`, Bash would take the socket for a remote login, and run ~/.bashrc.
 SHELL_ARGV = [BASH, "--norc", "--noprofile", "-s"]
 KILLED = 137
@@ -105,7 +106,6 @@ class Shell:
         env: Mapping[str, str],
         limits: Limits,
         cleanup: ExitStack,
-        interpreter: str = BASH,
     ) -> None:
         """Start the sandbox. `cleanup` is closed once it has ended. Raises UserError or OSError."""
         self._launch, self._pipes, self._cleanup = launch, pipes, cleanup
@@ -122,6 +122,7 @@ class Shell:
         self._used_at = time.monotonic()
         self._pause: processes.Pause | None = None
         self._pauses = 0
+        self._container: tuple[int, int] | None = None  # its first process: pid and pidfd
         self._selector = selectors.PollSelector()
         self._input, shells_input = socket.socketpair()
         self._output, shells_output = socket.socketpair()
@@ -130,6 +131,7 @@ class Shell:
         cleanup.enter_context(self._output)
         # The launcher gets no variable that a trigger set, as it runs outside the sandbox.
         own_env = {"PATH": os.defpath, "LANG": "C.UTF-8", "TMPDIR": env["TMPDIR"]}
+        own_env |= launch.env
         threading.Thread(
             target=self._serve,
             args=(own_env, shells_input, shells_output),
@@ -137,13 +139,17 @@ class Shell:
             daemon=True,
         ).start()
         variables = shlex.join(f"{name}={value}" for name, value in env.items())
-        quoted = shlex.quote(str(pipes))
+        quoted, interpreter = shlex.quote(str(pipes)), shlex.quote(launch.interpreter)
         self._send(_PROLOGUE.format(pipes=quoted, variables=variables, interpreter=interpreter))
         if not self._ready.wait(_ANSWER_WAIT_S) or self._closing:
             self.close()
             raise UserError(self._errors.decode(errors="replace").strip() or "No sandbox started.")
-        self.pid = self._find_shell()
-        limits.apply(self.pid, own_user_namespace=launch.mounts)
+        try:
+            self.pid = self._find_shell()
+        except BaseException:
+            self.close()
+            raise
+        limits.apply(self.pid, own_user_namespace=launch.user_namespace)
         self._state = self._inherited_state()
 
     @property
@@ -200,7 +206,7 @@ class Shell:
             self._pauses += 1
             self._used_at = time.monotonic()
             if self._tasks and not self._pause and not self._closing:
-                self._pause = processes.Pause(self._launcher.pid)
+                self._pause = processes.Pause(self._top)
             failed = self._closing or (self._pause and not self._pause.complete)
         try:
             if failed:
@@ -234,7 +240,20 @@ class Shell:
     def _paths(self, task: Task) -> tuple[Path, Path]:
         return self._pipes / f"{task.tag}.out", self._pipes / f"{task.tag}.err"
 
+    @property
+    def _top(self) -> int:
+        """The process below which all commands run."""
+        return self._container[0] if self._container else self._launcher.pid
+
     def _find_shell(self) -> int:
+        if sys.platform == "linux" and self._launch.find_shell:
+            pid = self._launch.find_shell()
+            with self._lock:
+                if self._closing:
+                    raise OSError(_ENDED_WITH_SANDBOX)
+                self._container = pid, os.pidfd_open(pid)
+                self._cleanup.callback(os.close, self._container[1])
+            return pid
         return [self._launcher.pid, *processes.descendants(self._launcher.pid)][-1]
 
     def _inherited_state(self) -> tuple[bytes, bytes]:
@@ -337,7 +356,7 @@ class Shell:
         due = time.monotonic() >= self._measured_at + _TICK_S
         if not tasks or self._pause or not (due or any(map(_is_over, tasks))):
             return
-        breach = self._limits.check(self._launcher.pid if due else None)
+        breach = self._limits.check(self._top if due else None)
         if due:
             self._measured_at = time.monotonic()
         if breach:
@@ -353,7 +372,7 @@ class Shell:
         if not over or self._pause or self._closing:
             return
         spared = self._tasks.keys() - {task.tag for task in over}
-        if not processes.kill_all_but(self._launcher.pid, spared):
+        if not processes.kill_all_but(self._top, spared):
             self._closing = True
             return
         for task in over:
@@ -385,8 +404,15 @@ class Shell:
                 for pid, tag in processes.tagged(self._launcher.pid):
                     for each in (pid, *processes.descendants(pid)) if tag else ():
                         processes.kill(each)
+            if sys.platform == "linux" and self._container:
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(self._container[1], signal.SIGKILL)
             if self._pause:
                 self._pause.resume()
+            if self._container:
+                with selectors.PollSelector() as exited:
+                    exited.register(self._container[1], selectors.EVENT_READ)
+                    exited.select(_ANSWER_WAIT_S)
             for end in (self._input, self._output):
                 with suppress(OSError):
                     end.shutdown(socket.SHUT_RDWR)
