@@ -13,6 +13,7 @@ from tests.support.waiting import eventually, tool
 from workrail_actors.cli.worktrain import service_manager
 from workrail_actors.cli.worktrain.service_manager import Launchd, Systemd
 from workrail_actors.lock import Lock
+from workrail_actors.workspace.sandbox import cgroups
 
 _STAND_IN = """#!/bin/sh
 echo "${0##*/} $*" >> "$HOME/calls"
@@ -53,6 +54,8 @@ def test_systemd_accepts_the_unit_which_records_the_path_and_no_secret(site, uni
     understood = subprocess.run(verify, env=env, capture_output=True, text=True).stdout
     assert f"Environment: PATH={site.env['PATH'].split(':')[0]}:/" in understood
     assert "50% \\$off.yml" in understood
+    assert "Delegate: yes" in understood
+    assert f"Environment: {cgroups.DELEGATED}=1" in understood
     assert not any(secret in unit.read_text() for secret in (API_KEY, "dummy-token"))
     assert calls(site)[:2] == [
         "systemctl --user daemon-reload",

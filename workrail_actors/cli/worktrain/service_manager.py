@@ -40,6 +40,9 @@ KillMode=mixed
 TimeoutStopSec=15
 # A run's test that runs out of memory must not take the daemon with it.
 OOMPolicy=continue
+# The daemon makes a control group for each sandbox, to limit its memory and processes.
+Delegate=yes
+Environment=WORKTRAIN_CGROUP_DELEGATED=1
 
 [Install]
 WantedBy=default.target

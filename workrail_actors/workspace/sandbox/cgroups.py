@@ -10,9 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from workrail_actors.workspace.sandbox import processes
+
+DELEGATED = "WORKTRAIN_CGROUP_DELEGATED"
 Controller = Literal["memory", "pids"]
 _CONTROLLERS: tuple[Controller, ...] = ("memory", "pids")
 _REFUSALS = {"memory": rb"^oom_kill (\d+)", "pids": rb"^max (\d+)"}
+_MARKS = {"user.delegate", "trusted.delegate"}
+_MOVE_ATTEMPTS = 5
 _numbers = itertools.count()
 _finding = threading.Lock()
 
@@ -61,35 +66,58 @@ def granted() -> Mapping[Controller, Path]:
 
 @functools.cache
 def _granted() -> Mapping[Controller, Path]:
+    return find_groups(processes.read(os.getpid(), "cgroup"), Path("/sys/fs/cgroup"))
+
+
+def find_groups(membership: bytes, root: Path) -> dict[Controller, Path]:
+    """Prepare the groups that /proc/PID/cgroup names. One that cannot be used is left out."""
     found: dict[Controller, Path] = {}
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            own = Path("/sys/fs/cgroup", controllers, path.lstrip("/"))
+    for line in membership.splitlines():
+        with suppress(OSError, ValueError):
+            _, controllers, path = os.fsdecode(line).split(":", 2)
+            own = root / controllers / path.lstrip("/")
             if controllers == "pids" and os.access(own, os.W_OK):  # cgroup version 1
                 found["pids"] = own
-            elif not controllers:
-                found |= dict.fromkeys(_take_delegated(own), own)
+            elif not controllers and _is_delegated(own):
+                found |= dict.fromkeys(_enable_controllers(own), own)
     for parent in set(found.values()):
-        for group in parent.glob("worktrain-*-*"):
-            if not Path("/proc", group.name.split("-")[1]).exists():  # left by `kill -9`
-                with suppress(OSError):
-                    group.rmdir()
+        with suppress(OSError):
+            _remove_abandoned(parent)
     return found
 
 
-def _take_delegated(own: Path) -> list[Controller]:
-    """Enable the controllers of a version 2 group that systemd has delegated to this process."""
-    try:
-        alone = (own / "cgroup.procs").read_text().split() == [str(os.getpid())]
-        if not (alone and {"user.delegate", "trusted.delegate"} & set(os.listxattr(own))):
-            return []
-        available = (own / "cgroup.controllers").read_text().split()
-        controllers = [name for name in _CONTROLLERS if name in available]
-        # A group that limits its subgroups can hold no process itself.
+def _remove_abandoned(parent: Path) -> None:
+    """Remove the groups that a daemon left when it was killed."""
+    for group in parent.glob("worktrain-*-*"):
+        with suppress(OSError):
+            if not Path("/proc", group.name.split("-")[1]).exists():
+                group.rmdir()
+
+
+def _is_delegated(own: Path) -> bool:
+    """Whether systemd has handed a version 2 group to this process and those that it started."""
+    # Only the system's manager marks such a group, so a user's unit says it in a variable.
+    if not (os.environ.get(DELEGATED) or _MARKS.intersection(os.listxattr(own))):
+        return False
+    # A short-lived child may exit between these reads, so only a process in both lists counts.
+    members = _members(own) - {os.getpid(), *processes.descendants(os.getpid())}
+    return not members & _members(own)
+
+
+def _enable_controllers(own: Path) -> list[Controller]:
+    """Move the daemon into a subgroup: a group that limits its subgroups can hold no process."""
+    available = (own / "cgroup.controllers").read_text().split()
+    controllers = [name for name in _CONTROLLERS if name in available]
+    for _ in range(_MOVE_ATTEMPTS if controllers else 0):
         (own / "daemon").mkdir(exist_ok=True)
-        (own / "daemon/cgroup.procs").write_text(str(os.getpid()))
-        (own / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
-    except OSError:
-        return []
-    return controllers
+        for pid in _members(own):
+            with suppress(ProcessLookupError):
+                (own / "daemon/cgroup.procs").write_text(str(pid))
+        with suppress(OSError):  # a process may have forked before it was moved
+            (own / "cgroup.subtree_control").write_text(" ".join(f"+{c}" for c in controllers))
+            return controllers
+    return []
+
+
+def _members(group: Path) -> set[int]:
+    return set(map(int, (group / "cgroup.procs").read_text().split()))
