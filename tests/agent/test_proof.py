@@ -99,6 +99,7 @@ def test_what_the_agent_does_to_the_environment_or_its_home_proves_nothing(shop,
     assert shop.settled(run_id).state == "success"
     assert "It passes in your folder, but" in said(site.model.last("Fix"))
     assert "Not repeated" in rows(site, run_id)["Setup", "unknown"].text
+    assert site.query(progress.evidence, run_id).headline.endswith("setup was not repeated")
     assert (site.state / "worktrees" / run_id / "other.py").exists()
 
 

@@ -10,7 +10,7 @@ from workrail_actors.workspace.git.test_changes import TestChanges
 from workrail_actors.workspace.sandbox.commands import CANNOT_START, NOT_RUN
 
 _MAX_OUTPUT, _MAX_LINES = 2000, 25
-_CHECK, _BEFORE, _OLD = "Check", "Fails before", "Old tests"
+_CHECK, _BEFORE, _OLD, _SETUP = "Check", "Fails before", "Old tests", "Setup"
 _NO_CHECKS = EvidenceRow(_CHECK, "unknown", "Nothing was proved: the trigger has no checks")
 _UNKNOWN_TESTS = "Not determined: no file is known to be a test. Name them in testPaths"
 
@@ -20,14 +20,20 @@ def summarise(
 ) -> Evidence:
     """Put the rows under a headline, with those that a person has to judge first."""
     flagged = [row for row in rows if row.status == "flag"]
+    found = {(row.label, row.status) for row in rows}
     if failures:
         headline = "Not proved"
     elif not commit:
         headline = NO_CHANGE
     elif _NO_CHECKS in rows:
         headline = "Nothing was proved"
+    elif flagged:
+        headline = "Checks passed, but look at the flags"
+    elif (_SETUP, "unknown") in found and (_BEFORE, "passed") not in found:
+        # Unless they fail without the change, the checks may have tested what the base built.
+        headline = "Checks passed, but setup was not repeated"
     else:
-        headline = "Checks passed, but look at the flags" if flagged else "Proved"
+        headline = "Proved"
     if commit:
         where = "Not checked" if _NO_CHECKS in rows else "Checked in a clean checkout"
         first = EvidenceRow(
@@ -55,7 +61,7 @@ def checks(
             "Not repeated, as it fails on the base too with only the agent's network and secrets. "
             "The checks used what it made on the base"
         )
-        rows.append(EvidenceRow("Setup", "unknown", text, tuple(skipped_setup)))
+        rows.append(EvidenceRow(_SETUP, "unknown", text, tuple(skipped_setup)))
     return rows
 
 
