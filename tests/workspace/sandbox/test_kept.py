@@ -102,6 +102,17 @@ def test_the_config_stays_read_only_after_the_user_has_replaced_it(host, times):
     assert "planted" not in (host.workspace / ".git/config").read_text()
 
 
+def test_the_agent_is_told_why_its_job_ended_when_a_closed_file_was_replaced(host, nap):
+    key = put(host.root / "shared/key", "old")
+    options = {"read": [str(key.parent)]}
+    with closing(host.sandbox(options, clone=CLONE, secret_files=[key])) as sandbox:
+        start(sandbox, nap)
+        put(key.with_name("next"), "rotated").replace(key)
+        told = run(sandbox, f"cat {key}").output
+    assert "rotated" not in told
+    assert "The sandbox was replaced before this command" in told
+
+
 @everywhere
 def test_commands_share_a_shell_but_no_state_and_get_ordinary_signals(sandbox):
     shell = "cut -d' ' -f4,22 /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/stat"

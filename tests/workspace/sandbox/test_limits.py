@@ -9,7 +9,7 @@ import pytest
 from tests.support.sandboxes import BACKENDS, Host, put
 from tests.support.waiting import eventually, tool
 from workrail_actors.cancel import Cancel
-from workrail_actors.workspace.sandbox import cgroups
+from workrail_actors.workspace.sandbox import cgroups, processes, shell
 from workrail_actors.workspace.sandbox.policy import CloneAccess
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these read /proc")
@@ -72,6 +72,33 @@ def test_the_job_that_takes_the_memory_is_ended_and_not_the_command_that_runs_me
     result = call("Bash", command=f"until grep -q memoryMb {log}; do sleep 0.05; done")
     assert not result.is_error
     assert "background job" in result.text
+
+
+def test_what_a_command_wrote_while_it_was_being_ended_does_not_end_the_next(host, monkeypatch):
+    kill = processes.kill_all_but
+
+    def kill_late(*arguments):
+        monkeypatch.setattr(processes, "kill_all_but", kill)
+        put(host.workspace / "late", bytes(50 << 20))
+        return kill(*arguments)
+
+    call = host.tools({"diskMb": 5})
+    monkeypatch.setattr(processes, "kill_all_but", kill_late)
+    assert (
+        "diskMb" in call("Bash", command="while head -c 1M /dev/zero; do sleep 0.02; done >f").text
+    )
+    assert call("Bash", command="echo next").text == "next\n"
+
+
+def test_a_job_that_the_kernel_kills_for_memory_does_not_cost_the_command(host, monkeypatch):
+    call = host.tools(clone=CloneAccess((), None))
+    monkeypatch.setattr(cgroups, "granted", lambda: {"memory": host.workspace})
+    monkeypatch.setattr(shell, "_TICK_S", 600)  # so that limits are checked only as a task ends
+    as_the_kernel = "cd worktrain-*; echo oom_kill 1 > memory.events; kill -9 $$"
+    job = f"until test -e go; do sleep 0.05; done; {as_the_kernel}"
+    log = call("Bash", command=job, background=True).text.split("tail ")[1].split()[0]
+    result = call("Bash", command=f"touch go; until grep -q memoryMb {log}; do sleep 0.05; done")
+    assert not result.is_error
 
 
 def test_shared_pages_and_files_from_before_the_run_do_not_count(host):

@@ -19,6 +19,10 @@ from workrail_actors.workspace.sandbox.scratch import remove_short_tmp
 from workrail_actors.workspace.sandbox.shell import Shell, Task
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.05, 1.0
+_RENEWED = (
+    "The sandbox was replaced before this command, as its mounts or limits had changed. "
+    "Services start again by themselves, and background jobs do not."
+)
 
 
 class KeptSandbox:
@@ -44,7 +48,10 @@ class KeptSandbox:
         """
         self._stop_waiting()
         if not (self._shell and _identities(bounds) == self._files and self._shell.claim()):
+            had_tasks = self._shell and self._shell.is_busy
             self.end()
+            if had_tasks:
+                self._notes.append(_RENEWED)
             before = _identities(bounds)
             self._shell = start()
             self._finalizer = weakref.finalize(self, self._shell.close)

@@ -363,6 +363,7 @@ class Shell:
             # With no way to tell, a command is the likeliest cause, and a service the least likely.
             kind = min((task.kind for task in tasks), key=("command", "job", "service").index)
             known = [task for task in self._tasks.values() if task.tag == breach.tag]
+            known = known or [task for task in tasks if task.exit_code == KILLED]  # by the kernel
             for task in known or (task for task in tasks if task.kind == kind):
                 task.stopped_because = task.stopped_because or breach.reason
 
@@ -375,6 +376,8 @@ class Shell:
         if not processes.kill_all_but(self._top, spared):
             self._closing = True
             return
+        if any(task.stopped_because for task in over):
+            self._limits.check(None)  # what it used until it died must not end the next command
         for task in over:
             self._finish(task)
 
