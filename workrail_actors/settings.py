@@ -17,6 +17,7 @@ CONFIG_KEYS = (
     "maxDailyCostUsd",
     "models",
     "retentionDays",
+    "setupCacheMb",
     "workspaces",
     "WORKFLOW_GIT_REPOS",
     "WORKFLOW_STORAGE_PATH",
@@ -89,6 +90,10 @@ class Settings:
     @property
     def max_daily_cost_usd(self) -> float:
         return self.number("maxDailyCostUsd", 100)
+
+    @property
+    def setup_cache_mb(self) -> float:
+        return self.number("setupCacheMb", 10_240)
 
     def get(self, name: str, default: str = "") -> str:
         return self.values.get(name) or default

@@ -23,6 +23,7 @@ from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.mirror import collect_garbage, mirrors_folder
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.sandbox.kept import end_sandboxes
+from workrail_actors.workspace.setup_cache import SetupCache
 
 PRUNE_EVERY_S = 3600
 _RECHECK_S = 1
@@ -89,6 +90,8 @@ class Janitor(SupervisedActor[Wake]):
         backups.drop_old(service, before, self.incarnation.cancel)
         for stored in old:
             self._prune_clone(stored)
+        with suppress(UserError, OSError):
+            SetupCache(settings).trim()
         if (mirrors := mirrors_folder(settings)).exists():
             with suppress(UserError):
                 collect_garbage(self._git(), mirrors)

@@ -11,7 +11,7 @@ from workrail_actors.domain.delivery_settings import item_number
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
-from workrail_actors.events.types import Emit, HostRefused
+from workrail_actors.events.types import Emit, HostRefused, SetupReused
 from workrail_actors.private_files import private_folder
 from workrail_actors.repositories.clones import fetch_proposal, history_of, open_clone, plan_clone
 from workrail_actors.repositories.project_files import BaseBranchFiles, FolderFiles
@@ -105,8 +105,11 @@ class RunWorkspace:
             commands, for_proof = settings.setup, bool(settings.checks and self._stored.branch)
             commit = self._commit_for_setup(self._stored) if commands else self._stored.start
             lost = self.workspace.begin_setup(commit)
-            run_setup(commands)
-            self.workspace.finish_setup(commit, setup_ran=bool(commands), for_proof=for_proof)
+            if commands and self.workspace.set_up(
+                commit, commands, run_setup, trusted=self._may_cache(commit), for_proof=for_proof
+            ):
+                self._ctx.log.about(self._run)(SetupReused(commit))
+            self.workspace.finish_setup(commit, setup_ran=bool(commands))
         return lost
 
     def checkpoint(self, message: str) -> None:
@@ -240,6 +243,13 @@ class RunWorkspace:
                 stored.previous_id or stored.continues_pull or clones.is_our_branch(db, branch)
             )
         return stored.base if by_agent or (head and head.fork) else stored.start
+
+    def _may_cache(self, commit: str) -> bool:
+        """Later runs rely on the cache, so only a base branch that no run made may fill it."""
+        assert self._stored
+        with self._ctx.store.reading() as db:
+            by_agent = clones.is_our_branch(db, self._stored.base_branch)
+        return commit == self._stored.base and not by_agent
 
     def _write(self, change: Callable[[Db], None]) -> None:
         retry_write(partial(self._ctx.store.write, change), self._ctx.cancel.wait)

@@ -56,6 +56,8 @@ def progress_line(event: Mapping[str, Any]) -> list[Cell]:
             line = [("  ↩ sent back: ", "yellow"), get("reason")]
         case "issue_reported":
             line = [(f"  ! {get('severity')}: ", "yellow"), get("summary")]
+        case "setup_reused":
+            line = [GOOD, " setup: copied from the cache"]
         case "host_refused":
             line = [("  ! refused: ", "yellow"), get("detail")]
         case "llm_turn_failed":

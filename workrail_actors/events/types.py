@@ -217,6 +217,10 @@ class CheckCompleted(Event):
     output_summary: str
 
 
+class SetupReused(Event):
+    commit: str
+
+
 class HostRefused(Event):
     host: str
     reason: str

@@ -126,6 +126,8 @@ def load_config(
         _require_hmac_secrets(file, host)
     if (retention_days := settings.number("retentionDays", 30)) <= 0:
         raise UserError(f"{settings.config_file}: retentionDays must be above 0.")
+    if settings.setup_cache_mb < 0:
+        raise UserError(f"{settings.config_file}: setupCacheMb must be 0 or more.")
     return Config(
         settings,
         catalog,

@@ -1,60 +1,134 @@
 """The environment: a copy of all that setup left, taken before the agent could change it."""
 
 import json
+import mmap
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from workrail_actors.errors import UserError
 from workrail_actors.private_files import private_folder, remove_path
 from workrail_actors.text import one_line
-from workrail_actors.workspace.sandbox.scratch import Scratch
+from workrail_actors.workspace.sandbox.scratch import Scratch, short_link
 
 # Never hard links: a write through one would change both copies.
 _COPY = ("/bin/cp", "-a", "--reflink=auto") if sys.platform == "linux" else ("/bin/cp", "-a")
+FOLDER_NAME = "environment"
+_IN_CACHE_FOLDER = (
+    "pip",
+    "uv",
+    "pipenv",
+    "pdm",
+    "pypoetry/cache",
+    "pypoetry/artifacts",
+    "yarn",
+    "pnpm",
+    "node/corepack",
+    "node-gyp",
+    "ms-playwright",
+    "composer",
+)
+# Package managers' downloads, under the home folder. Unlike what is installed from them, these
+# work at any path and for any commit.
+_DOWNLOADS = (
+    *(f"{caches}/{tool}" for caches in (".cache", "Library/Caches") for tool in _IN_CACHE_FOLDER),
+    ".npm/_cacache",
+    ".local/share/pnpm/store",
+    "Library/pnpm/store",
+    ".yarn/berry/cache",
+    ".bun/install/cache",
+    ".cargo/registry",
+    ".cargo/git",
+    "go/pkg/mod",
+    ".m2/repository",
+    ".gradle/caches/modules-2",
+    ".gradle/wrapper",
+    ".nuget/packages",
+    ".bundle/cache",
+)
+# Logs, and compilers' caches that are keyed by path. They name the workspace, and do no harm.
+_HARMLESS = ("home/.npm/_logs", "tmp/node-compile-cache", "tmp/tsx-")
 
 
 class Environment:
-    """It holds absolute paths, so it is of use only in the folders where it was built."""
+    """A run's own, or a link to one in the `SetupCache`. It may hold absolute paths."""
 
     def __init__(self, scratch: Scratch, folder: Path) -> None:
-        self._path = scratch.root / "environment"
+        self.path = scratch.root / FOLDER_NAME
+        self._names = {folder.name, scratch.root.name, short_link(scratch.root).name}
         self._folders = {"files": folder, "home": scratch.home, "tmp": scratch.tmp}
 
     @property
     def exists(self) -> bool:
-        return (self._path / "written.json").exists()
+        return (self.path / "written.json").exists()
+
+    def discard(self) -> None:
+        remove_path(self.path)
 
     def capture(self, created: Collection[str], rewritten: Collection[str]) -> None:
         """Copy what setup `created` in the workspace, and its home and temporary folder.
 
         `rewritten` are the tracked files that it changed.
         """
-        remove_path(self._path)
+        self.discard()
         for name in "home", "tmp":
-            _copy_missing(self._folders[name], private_folder(self._path / name))
-        files = private_folder(self._path / "files")
+            _copy_missing(self._folders[name], private_folder(self.path / name))
+        files = private_folder(self.path / "files")
         for root in created:
             (files / root).parent.mkdir(parents=True, exist_ok=True)
             _copy(self._folders["files"] / root, files / root)
         written = json.dumps([*created, *rewritten])
-        (self._path / "written.json").write_text(written, encoding="utf-8")
+        (self.path / "written.json").write_text(written, encoding="utf-8")
 
     def apply(self) -> None:
         """Copy it into the folders. A file that is there already stays as it is."""
         for name, folder in self._folders.items():
             if name != "files":
                 remove_path(folder)
-            _copy_missing(self._path / name, private_folder(folder))
+            _copy_missing(self.path / name, private_folder(folder))
+
+    def apply_downloads(self) -> None:
+        """Copy only the package managers' caches, for setup to run over."""
+        for name in _DOWNLOADS:
+            source, target = self.path / "home" / name, self._folders["home"] / name
+            if source.is_dir() and source.resolve() == self.path.resolve() / "home" / name:
+                private_folder(target.parent)
+                _copy(source, target)
+
+    def size(self) -> int:
+        return sum(entry.stat(follow_symlinks=False).st_size for entry in _walk(self.path))
+
+    def names_its_folders(self) -> bool:
+        """Whether any file, link or name in it refers to this run's folders, as a venv's do."""
+        names = [os.fsencode(name) for name in self._names]
+        skip = tuple(str(self.path / name) for name in _HARMLESS)
+        return any(_mentions(e, names) for e in _walk(self.path) if not e.path.startswith(skip))
 
     def left_alone(self, paths: Collection[str]) -> list[str]:
         """Those of these files that setup did not write when it built this environment."""
-        written = json.loads((self._path / "written.json").read_bytes()) if self.exists else []
+        written = json.loads((self.path / "written.json").read_bytes()) if self.exists else []
         folders = tuple(path for path in written if path.endswith("/"))
         return [path for path in paths if path not in written and not path.startswith(folders)]
+
+
+def _walk(folder: Path | str) -> Iterator[os.DirEntry[str]]:
+    for entry in list(os.scandir(folder)):
+        yield entry
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(entry.path)
+
+
+def _mentions(entry: os.DirEntry[str], names: Collection[bytes]) -> bool:
+    label = os.fsencode(f"{entry.name}/{Path(entry).readlink() if entry.is_symlink() else ''}")
+    if any(name in label for name in names):
+        return True
+    if not (entry.is_file(follow_symlinks=False) and entry.stat().st_size):
+        return False
+    with Path(entry).open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        return any(data.find(name) >= 0 for name in names)
 
 
 def _copy_missing(source: Path, target: Path) -> None:

@@ -4,7 +4,7 @@ Its arguments and results are plain data. It knows nothing of the store, the for
 """
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -36,10 +36,13 @@ from workrail_actors.workspace.git.clone import (
 from workrail_actors.workspace.git.snapshot import TrackedFolder
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.sandbox.commands import Finished, Sandbox
+from workrail_actors.workspace.sandbox.environment import command_environment
 from workrail_actors.workspace.sandbox.files import open_file, replace_file
 from workrail_actors.workspace.sandbox.launcher import Backend
 from workrail_actors.workspace.sandbox.policy import CloneAccess
 from workrail_actors.workspace.sandbox.scratch import Scratch
+from workrail_actors.workspace.sandbox.toolchains import file_versions
+from workrail_actors.workspace.setup_cache import CacheKey, SetupCache, digest
 from workrail_actors.workspace.swap import FolderSwap
 from workrail_actors.workspace.tools.base import ToolResult
 from workrail_actors.workspace.tools.toolbox import Toolbox
@@ -80,6 +83,7 @@ class Workspace:
         `on_refusal` is told, on any thread, of requests that the proxy refuses.
         """
         self._spec, self._masker, self._cancel = spec, masker, cancel
+        self._settings, self._backend_name = settings, backend and backend.name
         self._lock = lock_for(spec.folder)
         self._clone = access = None
         if spec.clone:
@@ -128,15 +132,78 @@ class Workspace:
             lost = self._clone.has_unsaved_work
             # Setup has the network and may have secrets, so it gets nothing that the agent wrote.
             Scratch.open(self._spec.scratch, self.path).clear()
+            self._environment.discard()
             self._clone.create(commit)
             return lost
 
-    def finish_setup(self, commit: str, *, setup_ran: bool, for_proof: bool = False) -> None:
-        """Put the agent's files in place. With `for_proof`, first copy what setup left."""
+    def set_up(
+        self,
+        commit: str,
+        commands: Sequence[str],
+        run_setup: Callable[[Sequence[str]], None],
+        *,
+        trusted: bool,
+        for_proof: bool,
+    ) -> bool:
+        """After `begin_setup`: run setup, or copy its result from the cache and return True.
+
+        Only a `trusted` commit's result is cached. With `for_proof`, the run keeps a copy.
+        """
+        assert self._clone
+        cache, environment = SetupCache(self._settings), self._environment
+        # Where setup and the agent can both write outside the run's folders, a copy would lack
+        # some of setup's work, and might hold an earlier agent's.
+        shares_folders = self._spec.sandbox.off or self._spec.sandbox.write
+        key = self._cache_key(commit, commands) if cache.is_on and not shares_folders else None
+        with (
+            self._lock.held(self._cancel),
+            cache.building(key, self._cancel) if key and trusted else nullcontext(),
+        ):
+            entry = cache.lend(key, environment) if key else None
+            is_cached = bool(key and entry and entry.is_current(key))
+            if entry and is_cached and entry.portable:
+                with self._clone.recording_leftovers():
+                    environment.apply()
+                return True
+            if entry:
+                environment.apply_downloads()
+                environment.discard()
+            git_state = self._git_state()
+            run_setup(commands)
+            if key and trusted and not is_cached:
+                rewritten = self.capture_environment()
+                complete = not rewritten and git_state == self._git_state()
+                cache.add(key, environment, complete=complete)
+            elif for_proof:
+                self.capture_environment()
+        return False
+
+    def _cache_key(self, commit: str, commands: Sequence[str]) -> CacheKey:
+        spec, options = self._spec, self._spec.sandbox
+        assert spec.clone
+        source = spec.clone.source
+        variables = command_environment(options, self._settings, self._masker, setup=True)
+        variables |= spec.env
+        programs = filter(Path.is_absolute, map(Path, variables["PATH"].split(os.pathsep)))
+        tools = list(file_versions([*programs, *options.read, *options.setup_read]))
+        bounds = options.model_dump(mode="json", exclude={"credentials"})
+        return CacheKey(
+            digest(source.mirror, spec.clone.base_branch, list(commands), dict(spec.env), bounds),
+            digest(commit, list(source.missing), self._backend_name, variables, tools),
+        )
+
+    def _git_state(self) -> set[Path | bytes]:
+        """The names and settings in `.git`, which no environment holds. Hooks are left out."""
+        git, config = self.path / ".git", b""
+        with suppress(OSError), open_file(self._sandbox.bounds, git / "config") as file:
+            config = file.read(_MAX_CONFIG_BYTES)
+        names = (path for path in git.rglob("*") if not path.is_relative_to(git / "hooks"))
+        return {*names, *(line for line in config.splitlines() if b"hooksPath" not in line)}
+
+    def finish_setup(self, commit: str, *, setup_ran: bool) -> None:
+        """Put the agent's files in place."""
         assert self._clone
         with self._lock.held(self._cancel):
-            if setup_ran and for_proof:
-                self.capture_environment()
             self._clone.finish_setup(commit, setup_ran=setup_ran)
 
     def call_tool(self, name: str, arguments: Mapping[str, Any], timeout_s: float) -> ToolResult:
@@ -266,12 +333,13 @@ class Workspace:
     def has_environment(self) -> bool:
         return self._environment.exists
 
-    def capture_environment(self) -> None:
-        """Call this right after setup, in the agent's folder or in a trial."""
+    def capture_environment(self) -> list[str]:
+        """Copy what setup has just left, and return the tracked files that it changed."""
         assert self._clone
         files = self._trial[1] if self._trial else self._clone.files
         rewritten = [path for path, how in all_changes(files).items() if how != "?"]
         self._environment.capture(all_untracked_roots(files), rewritten)
+        return rewritten
 
     @property
     def _environment(self) -> Environment:

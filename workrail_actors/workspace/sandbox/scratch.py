@@ -78,7 +78,7 @@ class Scratch:
 
         It is a symlink in the host's /tmp. If that cannot be made, it is the folder's own path.
         """
-        link = _short_link(self.root)
+        link = short_link(self.root)
         with suppress(OSError):
             link.symlink_to(self.tmp)
         with suppress(OSError):
@@ -97,10 +97,11 @@ class Scratch:
 def remove_short_tmp(root: Path) -> None:
     """Remove the link that `Scratch.short_tmp` made for the scratch folder at `root`."""
     with suppress(OSError):
-        _short_link(real(root)).unlink()
+        short_link(real(root)).unlink()
 
 
-def _short_link(root: Path) -> Path:
+def short_link(root: Path) -> Path:
+    """Where `Scratch.short_tmp` puts its link for the scratch folder at `root`."""
     return Path("/tmp", f"worktrain-{hashlib.sha256(bytes(root)).hexdigest()[:12]}")
 
 

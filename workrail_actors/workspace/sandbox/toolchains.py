@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -55,6 +55,16 @@ def toolchains(folders: tuple[Path, ...], home: Path) -> tuple[Path, ...]:
     needed = {part for folder in programs for part in _installation(folder, home)}
     existing = filter(os.path.exists, needed)
     return tuple(sorted(path for path in existing if not home.is_relative_to(real(path))))
+
+
+def file_versions(paths: Iterable[Path]) -> Iterator[tuple[str, int, int]]:
+    """The path, size and time of these files, and of those directly in these folders."""
+    for path in paths:
+        with suppress(OSError):
+            for file in sorted(e.path for e in os.scandir(path)) if path.is_dir() else [str(path)]:
+                with suppress(OSError):
+                    status = os.stat(file)  # noqa: PTH116
+                    yield file, status.st_size, status.st_mtime_ns
 
 
 def private_system_files() -> tuple[Path, ...]:
