@@ -75,6 +75,7 @@ def test_what_init_writes_takes_a_webhook_to_a_checked_commit(site, model):
 )
 def test_the_remote_gives_forge_triggers_and_no_secret_is_written(site, origin, providers, address):
     folder = repository(site, "My #1 shop: ü", origin)
+    site.env["PATH"] += f":{programs(site.root, 'npm')}"
 
     worktrain(site, "init", cwd=folder, **TOKENS)
 
@@ -85,6 +86,7 @@ def test_the_remote_gives_forge_triggers_and_no_secret_is_written(site, origin, 
     assert (hook.id, hook.workspace_path) == ("my-1-shop", folder)
     assert (fix.setup, fix.checks, fix.auto_open_pr) == (("npm ci",), ("npm test",), True)
     assert [fix.provider, review.provider] == providers
+    assert review.checks == ("npm test",)
     assert review.source.model_dump(include={*address}, by_alias=False) == address
     files = [site.triggers_file, site.state / ".env", site.state / "daemon-soul.md"]
     assert not any("dummy" in file.read_text() or API_KEY in file.read_text() for file in files)
@@ -198,7 +200,50 @@ def test_outside_a_repository_init_says_so(site):
         ({"tests/unit/test_a.py": ""}, ".venv/bin/python -m pytest"),
         ({"Makefile": "all:\r\ntest: all\r\n"}, "make test"),
         ({"Makefile": "test := 1\n"}, ""),
+        ({"meson.build": ""}, "meson test -C ~/build --print-errorlogs"),
     ],
 )
 def test_the_test_command_is_read_from_the_projects_files(tmp_path, files, check):
-    assert recipe_for(write(tmp_path, files), print).check == check
+    path = programs(tmp_path, "pnpm", "npm", "go", "python3", "make", "meson", "ninja")
+
+    assert recipe_for(write(tmp_path / "shop", files), path, print).check == check
+
+
+def programs(folder, *names):
+    """A PATH with only these programs."""
+    for program in write(folder / "bin", dict.fromkeys(names, "#!/bin/sh\n")).glob("*"):
+        program.chmod(0o755)
+    return str(folder / "bin")
+
+
+def managed_by(tool):
+    return {"package.json": json.dumps({"scripts": {"test": "jest"}, "packageManager": tool})}
+
+
+@pytest.mark.parametrize(
+    ("files", "installed"),
+    [
+        ({"uv.lock": ""}, "pip install -q uv "),
+        ({"meson.build": ""}, "pip install -q meson ninja "),
+        (NPM | {"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, " pnpm@8"),
+        (managed_by("pnpm@10.14.0-0+sha512.2c") | {"pnpm-lock.yaml": ""}, " pnpm@10.14.0-0"),
+        (managed_by("yarn@4.1.0; id") | {"yarn.lock": ""}, " @yarnpkg/cli-dist@4.1.0"),
+    ],
+)
+def test_setup_installs_a_tool_that_only_the_checkout_has(tmp_path, files, installed):
+    root = write(tmp_path / "shop", files)
+    path = f"{programs(root, 'uv', 'pnpm')}:{programs(tmp_path, 'npm', 'python3')}"
+
+    recipe = recipe_for(root, path, print)
+
+    assert installed in recipe.setup[0]
+    assert "; id" not in recipe.setup[0]
+    assert all("PATH=~/tools/bin:" in command for command in (*recipe.setup[1:], recipe.check))
+
+
+def test_a_tool_that_cannot_be_installed_is_named_and_the_next_guess_is_used(tmp_path):
+    root, warnings = write(tmp_path / "shop", {"go.mod": "", "test.sh": ""}), []
+    (root / "test.sh").chmod(0o755)
+
+    assert recipe_for(root, programs(tmp_path), warnings.append).check == "./test.sh"
+    assert warnings == ["go is not on the PATH, so `go test ./...` is left out of the checks."]

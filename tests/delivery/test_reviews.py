@@ -60,6 +60,19 @@ def test_a_forks_branch_named_main_is_reviewed_at_its_own_head(either, site):
     assert (either.repo.branches(), either.repo.tip("main")) == (["main"], base)
 
 
+@pytest.mark.parametrize("keys", [{}, {"branchStrategy": "none"}])
+def test_a_review_is_told_the_test_command_and_is_posted_though_that_fails(hub, site, keys):
+    hub.on_pulls(checks="grep -q right app.py", **keys)
+    site.start_here()
+
+    pull, run_id = hub.propose({"app.py": "wrong\n"}, verdict())
+
+    assert hub.settled(run_id).state == "success"
+    told = "whether or not they pass:\n$ grep -q right app.py"
+    assert told in site.model.last("Mend it")["system"][0]["text"]
+    assert "[review](" in hub.status(pull)
+
+
 def test_the_diff_leaves_out_what_the_base_has_gained_since(hub, site):
     hub.on_pulls()
     site.start_here()

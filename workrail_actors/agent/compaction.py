@@ -53,6 +53,7 @@ def begin_conversation(
         reference_urls=[*map(without_credentials, request.settings.reference_urls)],
         setup=request.settings.setup,
         checks=request.settings.checks,
+        is_review=request.is_review,
         pull_template=run_workspace.pull_template,
     )
     screenshots, images = _screenshots(journal, request, run_workspace, ctx)

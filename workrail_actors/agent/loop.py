@@ -116,7 +116,7 @@ class Agent:
             return None
         # Every step was skipped. The checks still decide whether the run succeeded.
         self._journal.commit()
-        for command in settings.checks:
+        for command in self._request.required_checks:
             if not (check := self._check_runner.run("checks", command)).passed:
                 return Ended(RunState.ERROR, "checks_failed", describe_failure(check))
         return Ended(RunState.SUCCESS, "stop")

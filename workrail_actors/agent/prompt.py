@@ -26,6 +26,8 @@ DEFAULT_SOUL = """\
 """
 
 _TEMPLATE_LIMIT = 12_000
+_CHECKS = "The last step is accepted only if these pass:"
+_REVIEW_CHECKS = "These run the project's tests. Your review is accepted whether or not they pass:"
 _TEMPLATE = """## The pull request's description
 This repository asks for descriptions in the form below. Write `prBody` in that form or, if you are
 asked for no `prBody`, the last step's notes. Keep its headings and their order, answer what its
@@ -128,6 +130,7 @@ def system_prompt(
     reference_urls: Sequence[str],
     setup: Sequence[str] = (),
     checks: Sequence[str] = (),
+    is_review: bool = False,
     pull_template: str = "",
 ) -> str:
     recaps = "".join(f"\n{s.step_id}: {s.notes[:_RECAP_LENGTH]}\n" for s in steps[-_RECAPS:])
@@ -137,7 +140,7 @@ def system_prompt(
         f"## Agent Rules and Philosophy\n{soul}",
         f"## Workspace: {workspace}",
         _listed("The host has already run here:", "$", setup),
-        _listed("The last step is accepted only if these pass:", "$", checks),
+        _listed(_REVIEW_CHECKS if is_review else _CHECKS, "$", checks),
         "## Workspace Context (from AGENTS.md / CLAUDE.md)" if instructions else None,
         *_within_limit(instructions),
         pull_template and _TEMPLATE.format(template=head_and_tail(pull_template, _TEMPLATE_LIMIT)),

@@ -56,9 +56,9 @@ class Prover:
             return Objection(str(reason))
 
     def _check_in_folder(self) -> Proved:
-        """For a run in place or a review. There is no commit, so it is checked where it is."""
+        """For a run that makes no commit, which is checked where it is."""
         results = []
-        for command in self._settings.checks:
+        for command in self._request.required_checks:
             results.append(result := self._runner.run("checks", command))
             if not result.passed:
                 raise _SentBack(describe_failure(result))

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from workrail_actors.domain.delivery_settings import REVIEWS
 from workrail_actors.domain.items import Origin
 from workrail_actors.domain.run_settings import RunSettings, Tier
 from workrail_actors.masking import Masker
@@ -47,6 +48,19 @@ class Request(BaseModel):
         """The user's folder, if the run works there and not in a clone."""
         in_place = self.settings.strategy(self.origin) == "none"
         return self.settings.workspace_path if in_place else None
+
+    @property
+    def is_review(self) -> bool:
+        """Whether the run judges somebody else's change, and commits none of its own."""
+        strategy = self.settings.strategy(self.origin)
+        on_pull = (self.origin and self.origin.kind == "pull") or self.context.get("prBranch")
+        posts_review = any(kind in REVIEWS for kind in self.settings.delivery.kind)
+        return strategy != "worktree" and (posts_review or bool(on_pull and strategy != "none"))
+
+    @property
+    def required_checks(self) -> tuple[str, ...]:
+        """What has to pass. A review is only told the checks, as a broken change needs one most."""
+        return () if self.is_review else self.settings.checks
 
     def masked(self, masker: Masker) -> Self:
         """A copy that is safe to store: no secrets, and no characters that UTF-8 cannot encode."""

@@ -31,6 +31,7 @@ from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workflows.catalog import Catalog
 from workrail_actors.workspace.sandbox.environment import refuse_secrets
 from workrail_actors.workspace.sandbox.launcher import Backend
+from workrail_actors.workspace.sandbox.limits import refuse_unenforced
 from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend, find_container
 
 LOOPBACK = ("127.0.0.1", "::1", "localhost")
@@ -211,7 +212,7 @@ def _refuse_keys_in_repository(folder: Path | None, keys: Iterable[Path]) -> Non
 def _skip_leaking_triggers(
     file: TriggerFile, settings: Settings, known: Masker, index_tokens: Masker
 ) -> TriggerFile:
-    """Skip the triggers whose sandbox would expose one of the daemon's secrets to commands."""
+    """Skip the triggers whose sandbox would expose a secret of the daemon's, or lack a limit."""
     kept, problems = {}, list(file.problems)
     for trigger in file.triggers.values():
         # `setup` may be given secrets, but not the daemon's own.
@@ -219,6 +220,7 @@ def _skip_leaking_triggers(
         try:
             refuse_secrets(trigger.sandbox.model_copy(update={"env": env}), settings, known)
             refuse_secrets(trigger.sandbox, settings, index_tokens)
+            refuse_unenforced(trigger.sandbox)
             _refuse_keys_in_repository(trigger.workspace_path, _signing_keys(file))
             kept[trigger.id] = trigger
         except UserError as error:

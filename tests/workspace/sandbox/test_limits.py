@@ -9,6 +9,7 @@ import pytest
 from tests.support.sandboxes import BACKENDS, Host, put
 from tests.support.waiting import eventually, tool
 from workrail_actors.cancel import Cancel
+from workrail_actors.service.config import load_config
 from workrail_actors.workspace.sandbox import cgroups, processes, shell
 from workrail_actors.workspace.sandbox.policy import CloneAccess
 
@@ -114,3 +115,15 @@ def test_node_runs_within_far_less_memory_than_it_reserves(host):
     tool("node")
     script = "new WebAssembly.Memory({initial: 1}); setTimeout(() => console.log('ran'), 400)"
     assert host.output(f'node -e "{script}"', {"memoryMb": 150}) == "ran\n"
+
+
+@pytest.mark.parametrize("key", ["memoryMb", "maxProcesses"])
+def test_a_trigger_with_a_limit_that_cannot_be_enforced_is_skipped(site, monkeypatch, key):
+    monkeypatch.setattr(processes, "HAS_PROC", False)  # as on macOS
+    site.trigger("limited", sandbox={key: 100})
+    site.trigger("other", sandbox={"diskMb": 100})
+
+    config = load_config(site.triggers_file, site.env)
+
+    assert list(config.triggers) == ["other"]
+    assert f"sandbox.{key} cannot be enforced" in str(config.warnings)

@@ -1,5 +1,6 @@
 """`worktrain init`."""
 
+import os
 import re
 import shlex
 import sys
@@ -56,7 +57,7 @@ def init(yes: bool, config_path: Path | None) -> None:
         name, added = existing[0], f"{short_path(path)} has it already, as {', '.join(existing)}"
         found = []
     else:
-        name, recipe = _free_name(root, taken), _recipe(root, ask)
+        name, recipe = _free_name(root, taken), _recipe(root, settings, ask)
         forge, has_commands = _forge(origin, settings, ask), bool(recipe.check)
         added = f"{'Added to' if path.exists() else 'Created'} {short_path(path)}"
         packages = find_package_hosts(root, settings)
@@ -149,8 +150,8 @@ def _free_name(root: Path, taken: Collection[str]) -> str:
     return next(n for n in names if not any(x in taken for x in (n, f"{n}-fix", f"{n}-review")))
 
 
-def _recipe(root: Path, ask: bool) -> Recipe:
-    recipe = recipe_for(root, warn)
+def _recipe(root: Path, settings: Settings, ask: bool) -> Recipe:
+    recipe = recipe_for(root, settings.get("PATH", os.defpath), warn)
     if recipe.check or not ask:
         return recipe
     check = _prompt("Which command runs the tests? (Enter for none)", "")

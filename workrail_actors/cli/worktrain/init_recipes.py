@@ -3,9 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from workrail_actors.errors import UserError
 from workrail_actors.settings import read_text
@@ -17,62 +19,125 @@ class Recipe:
 
     setup: tuple[str, ...] = ()  # runs with network access
     check: str = ""  # runs without it
+    needs: tuple[str, ...] = ()  # the programs that it runs from the PATH
 
 
 # Keyed by the file that identifies the tool. The first match wins.
 _NODE = {
-    "pnpm-lock.yaml": Recipe(("pnpm install --frozen-lockfile",), "pnpm test"),
-    "yarn.lock": Recipe(("yarn install --frozen-lockfile",), "yarn test"),
-    "bun.lock": Recipe(("bun install --frozen-lockfile",), "bun run test"),
-    "package-lock.json": Recipe(("npm ci",), "npm test"),
-    "package.json": Recipe(("npm install --no-package-lock",), "npm test"),
+    "pnpm-lock.yaml": Recipe(("pnpm install --frozen-lockfile",), "pnpm test", ("pnpm",)),
+    "yarn.lock": Recipe(("yarn install --frozen-lockfile",), "yarn test", ("yarn",)),
+    "bun.lock": Recipe(("bun install --frozen-lockfile",), "bun run test", ("bun",)),
+    "package-lock.json": Recipe(("npm ci",), "npm test", ("npm",)),
+    "package.json": Recipe(("npm install --no-package-lock",), "npm test", ("npm",)),
 }
 _OTHERS = {
-    "Cargo.toml": Recipe(("cargo fetch",), "cargo test --offline"),
-    "go.mod": Recipe(("go mod download",), "go test ./..."),
-    "uv.lock": Recipe(("uv sync --frozen --all-extras",), "uv run --no-sync pytest"),
-    "poetry.lock": Recipe(("poetry install",), "poetry run pytest"),
+    "Cargo.toml": Recipe(("cargo fetch",), "cargo test --offline", ("cargo",)),
+    "go.mod": Recipe(("go mod download",), "go test ./...", ("go",)),
+    "uv.lock": Recipe(("uv sync --frozen --all-extras",), "uv run --no-sync pytest", ("uv",)),
+    "poetry.lock": Recipe(("poetry install",), "poetry run pytest", ("poetry",)),
     # These two download some test dependencies only while the tests run.
-    "gradlew": Recipe(("./gradlew test || true",), "./gradlew --offline test"),
-    "pom.xml": Recipe(("mvn -B -q test || true",), "mvn -B --offline test"),
+    "gradlew": Recipe(("./gradlew test || true",), "./gradlew --offline test", ("java",)),
+    "pom.xml": Recipe(("mvn -B -q test || true",), "mvn -B --offline test", ("mvn",)),
 }
+_MESON = Recipe(
+    ("test -d ~/build || meson setup ~/build",),
+    "meson test -C ~/build --print-errorlogs",
+    ("meson", "ninja"),
+)
+_SCRIPTS = ("scripts/test", "script/test", "test.sh")
 _VENV = "python3 -m venv .venv && echo '*' > .venv/.gitignore"
+# Tools that setup can install into the run's home, if the machine lacks them.
+_FROM_PIP = ("uv", "poetry", "meson", "ninja")
+_FROM_NPM = ("pnpm", "yarn", "bun")
+_PNPM_FOR_LOCK = {"5": "7", "6": "8", "9": "10"}
 
 
-def recipe_for(root: Path, warn: Callable[[str], None]) -> Recipe:
-    """Guess the recipe, which is empty for an unknown project. `warn` gets any parse error."""
-    found = None
+def recipe_for(root: Path, path: str, warn: Callable[[str], None]) -> Recipe:
+    """Guess a recipe that works with the programs in `path`. It is empty for an unknown project.
+
+    `warn` is told of a file that cannot be parsed, and of a program that is missing.
+    """
+    manifest = {}
     try:
-        found = _node(root)
+        manifest = _package_json(root)
     except UserError as error:
         warn(f"{error} No test command is taken from it.")
-    found = found or _by_file(root, _OTHERS) or _python(root) or _ruby(root) or Recipe()
-    if not found.check and re.search(r"^test *:(?!=)", _text(root / "Makefile"), re.MULTILINE):
-        return Recipe(found.setup, "make test")
-    files = (name for name in ("scripts/test", "script/test") if (root / name).is_file())
-    scripts = (name for name in files if os.access(root / name, os.X_OK))
-    return found if found.check else Recipe(found.setup, next(scripts, ""))
+    # A run cannot see the checkout, and so none of the programs that are installed in it.
+    folders = (Path(entry) for entry in path.split(os.pathsep))
+    path = os.pathsep.join(str(f) for f in folders if f.is_absolute() and root not in f.parents)
+    for recipe in _candidates(root, manifest):
+        if missing := [name for name in recipe.needs if not shutil.which(name, path=path)]:
+            recipe = _installing(missing, recipe, root, manifest)
+        if not (missing := [name for name in recipe.needs if not shutil.which(name, path=path)]):
+            return recipe
+        warn(f"{missing[0]} is not on the PATH, so `{recipe.check}` is left out of the checks.")
+    return Recipe()
 
 
-def _by_file(root: Path, recipes: dict[str, Recipe]) -> Recipe | None:
-    return next((recipe for name, recipe in recipes.items() if (root / name).exists()), None)
+def _candidates(root: Path, manifest: dict[str, Any]) -> Iterator[Recipe]:
+    """The recipes that fit the project's files, best first."""
+    node = next(_by_file(root, _NODE)) if manifest else Recipe()
+    match manifest:
+        # `npm init` writes a test script that only fails.
+        case {"scripts": {"test": str(script)}} if "no test specified" not in script:
+            yield node
+    yield from _by_file(root, _OTHERS)
+    yield from filter(None, (_python(root), _ruby(root)))
+    if re.search(r"^test *:(?!=)", _text(root / "Makefile"), re.MULTILINE):
+        yield Recipe((), "make test", ("make",))
+    for name in _SCRIPTS:
+        if (root / name).is_file() and os.access(root / name, os.X_OK):
+            yield replace(node, check=name if "/" in name else f"./{name}")
+    if (root / "meson.build").exists():
+        yield _MESON
 
 
-def _node(root: Path) -> Recipe | None:
+def _by_file(root: Path, recipes: dict[str, Recipe]) -> Iterator[Recipe]:
+    return (recipe for name, recipe in recipes.items() if (root / name).exists())
+
+
+def _installing(missing: list[str], recipe: Recipe, root: Path, manifest: dict[str, Any]) -> Recipe:
+    """The recipe with a first command that installs the missing tools, if there is one."""
+    if missing[0] in _FROM_PIP:
+        # Only the tools go on the PATH. With their venv's `python`, they would install into it.
+        programs = " ".join(f"~/tools/venv/bin/{name}" for name in missing)
+        installer = "python3"
+        install = (
+            f"python3 -m venv ~/tools/venv && ~/tools/venv/bin/pip install -q {' '.join(missing)}"
+            f" && mkdir -p ~/tools/bin && ln -sf {programs} ~/tools/bin"
+        )
+    elif missing[0] in _FROM_NPM:
+        package = _npm_package(missing[0], root, manifest)
+        installer = "npm"
+        install = f"test -e ~/tools/bin/{missing[0]} || npm install -g --prefix ~/tools {package}"
+    else:
+        return recipe
+    *setup, check = (
+        f"export PATH=~/tools/bin:$PATH; {command}" for command in (*recipe.setup, recipe.check)
+    )
+    return Recipe((install, *setup), check, (installer,))
+
+
+def _npm_package(tool: str, root: Path, manifest: dict[str, Any]) -> str:
+    """The npm package of a package manager, in the version that the project uses."""
+    named = re.match(rf"{tool}@(\d[\w.-]*)", str(manifest.get("packageManager")))
+    lock = re.match(r"lockfileVersion: '?(\d+)", _text(root / "pnpm-lock.yaml"))
+    version = named[1] if named else _PNPM_FOR_LOCK.get(lock[1]) if lock else None
+    if tool == "yarn" and version and not version.startswith("1."):
+        tool = "@yarnpkg/cli-dist"
+    return f"{tool}@{version}" if version else tool
+
+
+def _package_json(root: Path) -> dict[str, Any]:
     path = root / "package.json"
     try:
         manifest = json.loads(read_text(path))
     except FileNotFoundError:
-        return None
+        return {}
     except json.JSONDecodeError as error:
         place = f"{path}:{error.lineno}:{error.colno}"
         raise UserError(f"{place}: not valid JSON: {error.msg}.") from error
-    match manifest:
-        # `npm init` writes a test script that only fails.
-        case {"scripts": {"test": str(script)}} if "no test specified" not in script:
-            return _by_file(root, _NODE)
-        case _:
-            return None
+    return manifest if isinstance(manifest, dict) else {}
 
 
 def _python(root: Path) -> Recipe | None:
@@ -86,14 +151,15 @@ def _python(root: Path) -> Recipe | None:
         # pip ignores an extra that the project does not have.
         arguments.append("-e '.[dev,test,tests]'")
     install = " ".join([".venv/bin/pip install -q pytest", *arguments])
-    return Recipe((_VENV, install), ".venv/bin/python -m pytest")
+    return Recipe((_VENV, install), ".venv/bin/python -m pytest", ("python3",))
 
 
 def _ruby(root: Path) -> Recipe | None:
     if not (root / "Gemfile").exists():
         return None
     setup = ("bundle config set --global path ~/gems && bundle install",)
-    return Recipe(setup, "bundle exec rspec" if (root / "spec").is_dir() else "bundle exec rake")
+    runner = "rspec" if (root / "spec").is_dir() else "rake"
+    return Recipe(setup, f"bundle exec {runner}", ("bundle",))
 
 
 def _text(path: Path) -> str:

@@ -33,7 +33,7 @@ from workrail_actors.workspace.sandbox.environment import (
 from workrail_actors.workspace.sandbox.files import status_of
 from workrail_actors.workspace.sandbox.kept import end_sandboxes, kept_sandbox
 from workrail_actors.workspace.sandbox.launcher import BASH, Backend, under_keeper
-from workrail_actors.workspace.sandbox.limits import DiskLimit, Limits
+from workrail_actors.workspace.sandbox.limits import DiskLimit, Limits, refuse_unenforced
 from workrail_actors.workspace.sandbox.output import CommandOutput, Log, Stream
 from workrail_actors.workspace.sandbox.policy import TMP, CloneAccess, SandboxPolicy
 from workrail_actors.workspace.sandbox.scratch import Scratch
@@ -121,6 +121,7 @@ class Sandbox:
             raise UserError(f"The trigger's services cannot start. {_IN_PLACE}")
         refuse_secret_values(self._env, masker)
         refuse_secrets(options, settings, masker)
+        refuse_unenforced(options)
         masker.add(settings.get(name) for name in options.setup_env if name not in options.env)
         if self._backend:
             self._policy.check()

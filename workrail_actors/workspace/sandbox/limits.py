@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workrail_actors.domain.run_settings import SandboxOptions
+from workrail_actors.errors import UserError
 from workrail_actors.workspace.sandbox import cgroups, processes
 
 MB = 1 << 20
@@ -59,6 +60,16 @@ def describe_enforcement(*, own_user_namespace: bool) -> str:
         f"{DEFAULT_PROCESSES:,} processes, by {count}; "
         f"up to {DEFAULT_DISK_MB:,} MB of disk, by measuring."
     )
+
+
+def refuse_unenforced(options: SandboxOptions) -> None:
+    """Raise UserError if the trigger sets a limit that this machine cannot enforce."""
+    for key, value in ("memoryMb", options.memory_mb), ("maxProcesses", options.max_processes):
+        if value and not processes.HAS_PROC:
+            raise UserError(
+                f"sandbox.{key} cannot be enforced on this machine, which has no /proc to measure "
+                "commands with. Remove it, or run the daemon on Linux."
+            )
 
 
 class DiskLimit:
