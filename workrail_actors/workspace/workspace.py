@@ -83,7 +83,7 @@ class Workspace:
         `on_refusal` is told, on any thread, of requests that the proxy refuses.
         """
         self._spec, self._masker, self._cancel = spec, masker, cancel
-        self._settings, self._backend_name = settings, backend and backend.name
+        self._settings, self._backend = settings, backend
         self._lock = lock_for(spec.folder)
         self._clone = access = None
         if spec.clone:
@@ -184,12 +184,13 @@ class Workspace:
         source = spec.clone.source
         variables = command_environment(options, self._settings, self._masker, setup=True)
         variables |= spec.env
-        programs = filter(Path.is_absolute, map(Path, variables["PATH"].split(os.pathsep)))
+        path = "" if options.image else variables["PATH"]  # an image's id is in the backend
+        programs = filter(Path.is_absolute, map(Path, path.split(os.pathsep)))
         tools = list(file_versions([*programs, *options.read, *options.setup_read]))
         bounds = options.model_dump(mode="json", exclude={"credentials"})
         return CacheKey(
             digest(source.mirror, spec.clone.base_branch, list(commands), dict(spec.env), bounds),
-            digest(commit, list(source.missing), self._backend_name, variables, tools),
+            digest(commit, list(source.missing), self._backend, variables, tools),
         )
 
     def _git_state(self) -> set[Path | bytes]:
