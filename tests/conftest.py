@@ -11,6 +11,7 @@ from tests.support.model import Model
 from tests.support.sandboxes import BACKENDS, use_backend
 from tests.support.shop import Shop
 from tests.support.site import Site
+from tests.support.tending import Tending
 from tests.support.writable_forges import WritableGitHub, WritableGitLab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -75,6 +76,18 @@ def hub(site):
 @pytest.fixture
 def lab(site):
     return Shop(site, site.cleanup.enter_context(WritableGitLab()))
+
+
+@pytest.fixture(params=["hub", "lab", "gitea"])
+def tending(request, site):
+    """A shop that watches its pull requests, on the two stand-ins and on the real Gitea."""
+    found = request.getfixturevalue(request.param)
+    return Tending(site, found if request.param == "gitea" else found.forge)
+
+
+@pytest.fixture
+def on_github(hub, site):
+    return Tending(site, hub.forge)
 
 
 @pytest.fixture

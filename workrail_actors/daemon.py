@@ -27,7 +27,7 @@ from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import Lock
 from workrail_actors.masking import log_to_stderr
 from workrail_actors.service.config import check_reload, load_config
-from workrail_actors.service.run_service import RunService, poller_name
+from workrail_actors.service.run_service import RunService, poller_name, watcher_name
 from workrail_actors.settings import load_settings
 from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
 from workrail_actors.store import lifecycle, trigger_state
@@ -243,14 +243,17 @@ def run_daemon(config_path: Path | None) -> None:
 
 
 def restart_pollers(service: RunService) -> None:
-    """Start a new Poller or Cron for each trigger that has a source, and stop the old ones."""
+    """Start each trigger's Poller or Cron, and its PullWatcher, and stop the old ones."""
     now = service.clock.now()
     specs = {
         poller_name(trigger.id): _poller_spec(service, trigger, trigger.source, now)
         for trigger in service.config.triggers.values()
         if trigger.source
     }
-    running = {a.name for a in service.tree.actors() if a.name.startswith(poller_name(""))}
+    opening = (trigger for trigger in service.config.triggers.values() if trigger.auto_open_pr)
+    specs |= {watcher_name(trigger.id): _watcher_spec(service, trigger) for trigger in opening}
+    prefixes = poller_name(""), watcher_name("")
+    running = {a.name for a in service.tree.actors() if a.name.startswith(prefixes)}
     for name in running | specs.keys():
         service.tree.replace(name, specs.get(name))
 
@@ -275,3 +278,16 @@ def _poller_spec(
             service.notify(f"Trigger {trigger.id!r} has stopped: {error}. Reload to try again.")
 
     return ActorSpec(poller_name(trigger.id), start, given_up)
+
+
+def _watcher_spec(service: RunService, trigger: Trigger) -> ActorSpec:
+    def start(incarnation: Incarnation) -> pykka.ActorRef[Any]:
+        from workrail_actors.actors.pull_watcher import PullWatcher
+
+        return PullWatcher.start(incarnation, service, trigger)
+
+    def given_up(cause: str) -> None:
+        problem = f"The pull requests of trigger {trigger.id!r} are not being watched ({cause})."
+        service.notify(f"{problem} Reload to try again.")
+
+    return ActorSpec(watcher_name(trigger.id), start, given_up)

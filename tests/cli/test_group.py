@@ -34,5 +34,5 @@ def test_help_lists_each_command_with_the_first_line_of_its_own_help():
 
 
 def test_a_misspelt_command_gets_a_suggestion_and_a_helper_module_is_no_command():
-    assert "Did you mean 'status'?" in CliRunner().invoke(main, ["statsu"]).stderr
+    assert "Did you mean 'doctor'?" in CliRunner().invoke(main, ["doctro"]).stderr
     assert "No such command 'options'" in CliRunner().invoke(main, ["options"]).stderr

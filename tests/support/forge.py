@@ -58,6 +58,10 @@ class Item:
     draft: bool = False
     open: bool = True
     confidential: bool = False  # on GitLab
+    follows_branch: bool = False  # its head is the tip of a real branch
+    conflicts: bool = False
+    merged: float | None = None
+    verdicts: dict = field(default_factory=dict)  # GitLab's state for each reviewer
     labels: list = field(default_factory=list)
     reviewers: list = field(default_factory=list)
     comments: list = field(default_factory=list)

@@ -164,6 +164,15 @@ class Gitea(ExitStack):
     def review(self, pull, by, event, **fields):
         return Post.of(self.api("POST", f"/pulls/{pull.number}/reviews", by, event=event, **fields))
 
+    def submit_review(self, pull, verdict, body="", inline=(), by=MAINTAINER):
+        comments = [{"path": path, "new_position": n, "body": text} for path, n, text in inline]
+        event = "APPROVED" if verdict == "approve" else verdict.upper()
+        self.review(pull, by, event, body=body, comments=comments)
+
+    def report_ci(self, ref, name, state, log=""):
+        path = f"/statuses/{self.repo.tip(ref)}"
+        self.api("POST", path, context=name, state=state, description=log)
+
     def merge(self, pull, by=MAINTAINER, style="merge"):
         """Merge it, once Gitea's check for conflicts has finished."""
         eventually(lambda: self.api("GET", f"/pulls/{pull.number}")["mergeable"])

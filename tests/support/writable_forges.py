@@ -3,6 +3,7 @@
 import re
 
 from tests.support.forge import Answer, NotFound, route
+from tests.support.forge_pulls import GitHubPulls, GitLabPulls
 from tests.support.github import FakeGitHub
 from tests.support.gitlab import ITEM, FakeGitLab
 from tests.support.repository import git
@@ -44,7 +45,13 @@ class Writable:
         if any(pull.open and not pull.fork and pull.branch == branch for pull in self.pulls):
             return None
         return self.open_pull(
-            title, body, call.user, self.repo.tip(branch), branch=branch, base=base
+            title,
+            body,
+            call.user,
+            self.repo.tip(branch),
+            branch=branch,
+            base=base,
+            follows_branch=True,
         )
 
     def edit_comment(self, call, id_):
@@ -60,7 +67,7 @@ def _invalid(message):
     return Answer(422, {"message": "Validation Failed", "errors": [message]})
 
 
-class WritableGitHub(Writable, FakeGitHub):
+class WritableGitHub(Writable, GitHubPulls, FakeGitHub):
     pull_ref = "refs/pull/{}/head"
     has_drafts = True
 
@@ -128,7 +135,7 @@ class WritableGitHub(Writable, FakeGitHub):
         return [(c.extra["path"], c.extra["line"]) for c in self.posts(pull, "finding")]
 
 
-class WritableGitLab(Writable, FakeGitLab):
+class WritableGitLab(Writable, GitLabPulls, FakeGitLab):
     pull_ref = "refs/merge-requests/{}/head"
     branch_lag = 0  # how many times a pushed branch is still unknown to the API
 

@@ -16,6 +16,7 @@ from workrail_actors.repositories.clones import open_clone
 from workrail_actors.store import clones, trigger_state
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.deliveries import DeliveryKind
+from workrail_actors.store.pulls import PullRecord, add_pull
 from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.workspace.git.checkout import UserCheckout
 from workrail_actors.workspace.git.clone import RunClone
@@ -56,7 +57,20 @@ def deliver_code(
     name = f"{FORGES[forge].pull_noun} {item_name(forge, 'pull', pull.number)}"
     if not pull.ours:
         return Receipt(f"commit {commit[:8]} on {name}", pull.url)
-    return Receipt(name, pull.url, warning=_label_and_request_reviews(ctx, writer, pull))
+    origin = ctx.request.origin
+    watched = PullRecord(
+        item=writer.connection.item_key("pull", pull.number),
+        run_id=ctx.run.id,
+        trigger_id=clients.trigger.id,
+        repository=writer.connection.repository.name,
+        number=pull.number,
+        url=pull.url,
+        branch=branch,
+        requester=origin.actor if origin else None,
+        opened_at=now,
+    )
+    warning = _label_and_request_reviews(ctx, writer, pull)
+    return Receipt(name, pull.url, partial(add_pull, pull=watched), warning)
 
 
 def _commit(

@@ -68,9 +68,16 @@ class DemoGitHub(LoopbackServer):
             case "GET", "pulls":
                 return self.pulls
             case "POST", "pulls":
-                branches = {side: {"ref": sent[side]} for side in ("head", "base")}
+                tip = {"sha": "0" * 40, "repo": {"id": 1}}
+                branches = {side: {"ref": sent[side]} | tip for side in ("head", "base")}
                 self.pulls.append(self._item("pull/2", 2, _BOT) | sent | branches)
                 return self.pulls[-1]
+            case "GET", "pulls", "2":
+                return self.pulls[0]
+            case "GET", "pulls", "2", "reviews":
+                return []
+            case "GET", "commits", _, "check-runs" | "status":
+                return {"check_runs": [], "statuses": []}
             case "POST", "pulls", "2", "requested_reviewers":
                 return {"requested_reviewers": [{"login": name} for name in sent["reviewers"]]}
             case _:

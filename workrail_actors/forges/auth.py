@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.forges import ForgeName
@@ -72,6 +72,10 @@ class ForgeConnection:
 
     def close(self) -> None:
         self._http.close()
+
+    def item_key(self, kind: str, number: int) -> str:
+        """What identifies an issue or a pull request in the store, also after a rename."""
+        return f"{urlsplit(self.api.root).netloc}/{self.repository.id}/{kind}/{number}"
 
     def token(self) -> str:
         """A valid token, which git can use as its password."""

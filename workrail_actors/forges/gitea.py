@@ -17,12 +17,12 @@ from workrail_actors.forges.markers import marked_run
 from workrail_actors.http import Gone, HttpRefused
 
 _FOLDERS = {"issue": "issues", "pull": "pulls"}
-_PAGE_SIZE = 50  # the most that a server with default settings gives
+PAGE_SIZE = 50  # the most that a server with default settings gives
 _WRITE_LEVELS = ("write", "admin", "owner")
 _EVENT_HEADERS = ("x-gitea-event", "x-forgejo-event")
 
 
-def _whole_list(api: ForgeApi, path: str) -> list[Any]:
+def whole_list(api: ForgeApi, path: str) -> list[Any]:
     """Fetch a list that has no `Link` header.
 
     Without `page`, one server gives the whole list and another its first page. Hidden entries are
@@ -49,7 +49,7 @@ class GiteaReader(ForgeReader):
             query["sort"] = "recentupdate"
         else:
             query |= {"type": "issues"} | ({} if since is None else {"since": iso(since)})
-        for json in self._api.pages(f"{self._path}/{_FOLDERS[kind]}", limit=_PAGE_SIZE, **query):
+        for json in self._api.pages(f"{self._path}/{_FOLDERS[kind]}", limit=PAGE_SIZE, **query):
             if kind == "pull" and since is not None and parse_time(json["updated_at"]) < since:
                 return
             if item := _item(kind, json):
@@ -109,11 +109,11 @@ class GiteaReader(ForgeReader):
     def _in_team(self, team: Any, person: items.Person) -> bool | None:
         """None if the token cannot see the team's members."""
         with suppress(HttpRefused):
-            return _has_user(_whole_list(self._api, f"/teams/{team['id']}/members"), person)
+            return _has_user(whole_list(self._api, f"/teams/{team['id']}/members"), person)
         return None
 
     def _fetch_list(self, path: str, query: Mapping[str, str]) -> list[Any]:
-        return _whole_list(self._api, path)
+        return whole_list(self._api, path)
 
     def _timeline(self, item: items.Item) -> list[Any]:
         events = self._list(item, f"{self._path}/issues/{item.number}/timeline")
@@ -255,11 +255,11 @@ class GiteaWriter(ForgeWriter):
     @parsing_response()
     def pulls_from(self, branch: str) -> list[PullRequest]:
         """Of the closed ones, only the run's own: the API cannot filter by branch."""
-        found = list(self._api.pages(f"{self._path}/pulls", state="open", limit=_PAGE_SIZE))
+        found = list(self._api.pages(f"{self._path}/pulls", state="open", limit=PAGE_SIZE))
         query = {"type": "pulls", "state": "closed", "created_by": self.connection.login or ""}
         found += [
             self._api.get(f"{self._path}/pulls/{closed['number']}")
-            for closed in self._api.pages(f"{self._path}/issues", limit=_PAGE_SIZE, **query)
+            for closed in self._api.pages(f"{self._path}/issues", limit=PAGE_SIZE, **query)
             if self._has_marker(closed["body"], "pull")
         ]
         heads = ((json, _head(json)) for json in found)
@@ -312,7 +312,7 @@ class GiteaWriter(ForgeWriter):
         return None
 
     def _own_comment(self, number: int, purpose: str) -> Any:
-        posts = _whole_list(self._api, f"{self._path}/issues/{number}/comments")
+        posts = whole_list(self._api, f"{self._path}/issues/{number}/comments")
         return self._find_own_post(posts, purpose)
 
     @parsing_response()
@@ -332,7 +332,7 @@ class GiteaWriter(ForgeWriter):
             message = "Gitea does not support github_draft_review. Write kind: review."
             raise HttpRefused(message, 400)
         pull = f"{self._path}/pulls/{number}"
-        reviews = _whole_list(self._api, f"{pull}/reviews")
+        reviews = whole_list(self._api, f"{pull}/reviews")
         if found := self._find_own_post(reviews, "review") or self._own_comment(number, "review"):
             return str(found["html_url"])
         if not self._clear_pending(pull, reviews):

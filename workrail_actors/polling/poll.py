@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from workrail_actors.clock import DAY_S, Clock
 from workrail_actors.domain.items import Hint, Item, ItemKind, ItemMemory, Origin
-from workrail_actors.forges.api import iso
+from workrail_actors.forges.api import ForgeApi, iso
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.forges.markers import marked_run
@@ -230,16 +230,21 @@ class RepositoryPoll:
         return replace(decision, reason=reason, request=request)
 
     def _key(self, item: Item) -> str:
-        return f"{self._repository_key}/{item.kind}/{item.number}"
+        return self._connection.item_key(item.kind, item.number)
 
     def _check_quota(self) -> None:
-        quota = self._connection.api.quota
-        if not quota or quota.reset <= self._clock.now():
-            return
-        # GitLab counts by the minute, and its whole allowance can be smaller than the reserve.
-        if quota.remaining < min(QUOTA_RESERVE, (quota.limit or 2 * QUOTA_RESERVE) // 2):
-            raise RateLimited(
-                f"the forge's rate limit is nearly used up, so polls are skipped until it "
-                f"resets at {iso(quota.reset + self._connection.api.clock_skew)}",
-                quota.reset,
-            )
+        check_quota(self._connection.api, self._clock.now())
+
+
+def check_quota(api: ForgeApi, now: float) -> None:
+    """Raise RateLimited if only the reserve is left."""
+    quota = api.quota
+    if not quota or quota.reset <= now:
+        return
+    # GitLab counts by the minute, and its whole allowance can be smaller than the reserve.
+    if quota.remaining < min(QUOTA_RESERVE, (quota.limit or 2 * QUOTA_RESERVE) // 2):
+        raise RateLimited(
+            f"the forge's rate limit is nearly used up, so polls are skipped until it "
+            f"resets at {iso(quota.reset + api.clock_skew)}",
+            quota.reset,
+        )

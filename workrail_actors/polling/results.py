@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from workrail_actors.domain.items import ItemKind, ItemMemory, Origin
 from workrail_actors.domain.request import Request
 from workrail_actors.polling.decisions import Decision
-from workrail_actors.store import intake, lifecycle, trigger_state
+from workrail_actors.store import intake, lifecycle, pulls, trigger_state
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Run, RunState
 from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
@@ -77,6 +77,8 @@ class ItemTransaction:
         if result.seen:
             seen = [(result.number, result.seen)]
             trigger_state.save_item_memories(db, self._trigger_id, result.kind, seen)
+            if result.kind == "pull" and result.seen.look.open:
+                pulls.reopen(db, self._trigger_id, result.number)
         trigger_state.drop_hints(db, result.hints)
 
 

@@ -38,6 +38,10 @@ def poller_name(trigger_id: str) -> str:
     return f"poller:{trigger_id}"
 
 
+def watcher_name(trigger_id: str) -> str:
+    return f"pulls:{trigger_id}"
+
+
 def attempt_name(delivery_seq: int) -> str:
     return f"delivery:{delivery_seq}"
 
@@ -60,6 +64,9 @@ class RunService:
 
     def wake_router(self) -> None:
         self.tree.tell("router", Wake())
+
+    def wake_watcher(self, trigger_id: str | None) -> None:
+        self.tree.tell(watcher_name(trigger_id or ""), Wake())
 
     def wake_courier(self) -> None:
         self.tree.tell("courier", Wake())

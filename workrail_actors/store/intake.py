@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workrail_actors.domain.request import Request
-from workrail_actors.store import lanes, runs
+from workrail_actors.store import lanes, pulls, runs
 from workrail_actors.store.database import Db, insert
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Run
@@ -71,6 +71,7 @@ def accept(db: Db, request: Request, now: float) -> Admission:
     db.execute("INSERT INTO requests VALUES (?, ?)", [run_id, request.model_dump_json()])
     if request.dedupe_key:
         db.execute("INSERT INTO dedupe_keys VALUES (?, ?, ?)", [scope, request.dedupe_key, run_id])
+    pulls.add_attempt(db, run_id, request)
     lanes.join(db, runs.get(db, run_id))
     return Accepted(runs.get(db, run_id))
 

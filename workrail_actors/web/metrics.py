@@ -13,7 +13,7 @@ from workrail_actors.service.run_service import session_name
 from workrail_actors.store import trigger_state, usage_totals
 from workrail_actors.store.database import Db
 from workrail_actors.triggers.sources import ForgeSource
-from workrail_actors.views import overview
+from workrail_actors.views import overview, stats
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.context import WebContext
 
@@ -33,6 +33,7 @@ class _Collector(Collector):
             yield from self._runs(db)
             yield from self._spend(db)
             yield from self._polls(db)
+            yield from self._pulls(db)
         yield from self._actors()
 
     def _runs(self, db: Db) -> Iterator[Metric]:
@@ -66,6 +67,19 @@ class _Collector(Collector):
         yield _gauge("poll_age_seconds", "Time since the last complete poll.", "trigger", ages)
         yield _gauge("poll_failing", "1 if the last poll failed.", "trigger", failing)
         yield _gauge("forge_quota_remaining", "Requests left at the forge.", "trigger", quotas)
+
+    def _pulls(self, db: Db) -> Iterator[Metric]:
+        total = stats.total(db)
+        states = {"open": total.open, "merged": total.merged, "closed": total.closed}
+        yield _gauge("pull_requests", "Pull requests that runs have opened.", "state", states)
+        for name, text, value in (
+            ("cost_usd", "Spent on runs for pull requests.", total.cost_usd),
+            ("cost_per_merged_usd", "That, for each merged one.", total.cost_per_merged_usd),
+            ("unedited_ratio", "Merged with no commit by a person.", total.merged_unedited_share),
+            ("median_merge_seconds", "From opened to merged.", total.median_seconds_to_merge),
+        ):
+            if value is not None:
+                yield GaugeMetricFamily(f"worktrain_pull_requests_{name}", text, value)
 
     def _actors(self) -> Iterator[Metric]:
         if not (tree := self._ctx.tree):

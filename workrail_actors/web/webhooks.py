@@ -158,6 +158,7 @@ def _receive_from_forge(
         hint = driver.hint(headers, payload)
     except ValueError:
         raise Refusal(400, "The payload does not name its item") from None
+    service.wake_watcher(trigger.id)  # also for CI and pushes, which name no item
     if hint is None:
         return {"skipped": "event"}
     service.store.write(lambda db: trigger_state.add_hint(db, trigger.id, hint))

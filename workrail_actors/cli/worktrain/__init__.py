@@ -19,6 +19,7 @@ _SUMMARIES = {
     "run": "Run one workflow, and show its progress.",
     "session": "List, replay and control runs.",
     "spawn": "Queue a run on the daemon, and print only its id.",
+    "stats": "Show how many pull requests were merged, and at what cost.",
     "status": "Show what is running and what it costs, or one run.",
     "tell": "Give a run a message, which it gets at its next turn.",
     "trigger": "Check triggers, and ask what they did.",

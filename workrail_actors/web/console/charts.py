@@ -1,4 +1,4 @@
-"""Layout of the spend page's bar charts. Widths are in percent, so that they fit any screen."""
+"""Layout of the console's bar charts. Widths are in percent, so that they fit any screen."""
 
 import math
 from collections.abc import Mapping

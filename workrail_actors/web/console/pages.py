@@ -12,9 +12,9 @@ from starlette.staticfiles import StaticFiles
 
 from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.service.run_service import session_name
-from workrail_actors.store import runs, trigger_state, usage_totals
+from workrail_actors.store import pulls, runs, trigger_state, usage_totals
 from workrail_actors.store.runs import Run, RunState
-from workrail_actors.views import overview, run_list
+from workrail_actors.views import overview, run_list, stats
 from workrail_actors.views.advice import all_held_up
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.api import RunQuery
@@ -32,6 +32,10 @@ FEW_DECISIONS, MANY_DECISIONS = 5, 200
 
 class _Period(ConfigBlock):
     days: int = Field(30, ge=1, le=366)
+
+
+class _StatsQuery(_Period):
+    by: stats.Grouping = "trigger"
 
 
 def runs_page(ctx: WebContext, request: Request) -> Page:
@@ -109,6 +113,23 @@ def spend_page(ctx: WebContext, request: Request) -> Page:
     return Page("spend.html", values)
 
 
+def stats_page(ctx: WebContext, request: Request) -> Page:
+    query, now = _StatsQuery.model_validate(dict(request.query_params)), ctx.clock.now()
+    since = stats.period_start(now, query.days)
+    with ctx.store.reading() as db:
+        days = stats.by_day(db, now, query.days)
+        values = {
+            "query": query,
+            "total": stats.total(db, since),
+            "groups": stats.grouped(db, query.by, since),
+            "days": days,
+            "chart": charts.stacked_bars(days, least_step=1),
+            "cost_chart": charts.stacked_bars(stats.cost_by_day(db, now, query.days), 0.01),
+            "open_pulls": pulls.still_open(db),
+        }
+    return Page("stats.html", values)
+
+
 _PAGES = {
     "/": runs_page,
     "/runs/{id}": run_page,
@@ -117,6 +138,7 @@ _PAGES = {
     "/triggers/{id}": triggers_page,
     "/tree": tree_page,
     "/spend": spend_page,
+    "/stats": stats_page,
 }
 
 

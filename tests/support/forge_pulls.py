@@ -1,0 +1,140 @@
+"""The fake forges' routes for an open pull request: its head, CI, reviews and merging."""
+
+import subprocess
+from dataclasses import dataclass
+
+from tests.support.forge import MAINTAINER, Answer, NotFound, atomic, route
+from tests.support.gitlab import stamp
+from tests.support.repository import git
+from workrail_actors.forges.api import iso
+
+
+@dataclass
+class CiJob:
+    id: int
+    sha: str
+    name: str
+    state: str  # pending, success or failure
+    log: str
+
+
+class Tended:
+    """Tests call `report_ci`, `submit_review` and `merge`, which the real Gitea has too."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.jobs = {}
+
+    @atomic
+    def report_ci(self, ref, name, state, log=""):
+        sha = self.repo.tip(ref)
+        self.jobs[sha, name] = CiJob(next(self.ids), sha, name, state, log)
+
+    def jobs_at(self, ref):
+        sha = self.repo.tip(ref)
+        return [job for job in self.jobs.values() if job.sha == sha]
+
+    @atomic
+    def merge(self, pull):
+        self.follow_branch(pull)
+        self.update(pull, open=False, merged=self.now())
+
+    def follow_branch(self, pull):
+        """Show the branch's tip as the head, and whether it conflicts with the base."""
+        if pull.open and pull.follows_branch and pull.branch in self.repo.branches():
+            pull.head = self.repo.tip(pull.branch)
+            command = ["git", "merge-tree", "--write-tree", pull.base, pull.head]
+            merged = subprocess.run(command, cwd=self.repo.bare, capture_output=True)
+            pull.conflicts = merged.returncode == 1
+
+
+class GitHubPulls(Tended):
+    @atomic
+    def submit_review(self, pull, verdict, body="", inline=(), by=MAINTAINER):
+        """`verdict` is approve, request_changes or comment. `inline` has paths, lines and texts."""
+        state = {"approve": "APPROVED", "request_changes": "CHANGES_REQUESTED"}.get(verdict)
+        review = self.comment(pull, body, by, "review", state=state or "COMMENTED")
+        for path, line, text in inline:
+            fields = {"path": path, "line": line, "pull_request_review_id": review.id}
+            self.comment(pull, text, by, "inline", **fields)
+
+    def get_pull(self, call, number):
+        self.follow_branch(pull := self.find(number, pull=True))
+        merged = {"merged": bool(pull.merged), "merged_at": pull.merged and iso(pull.merged)}
+        return self.pull_json(pull) | merged | {"mergeable": not pull.conflicts}
+
+    @route("GET", "{repo}/commits/([^/]+)/check-runs")
+    def list_check_runs(self, call, ref):
+        def shape(job):
+            done = job.state != "pending"
+            output = dict.fromkeys(["title", "summary", "text"])
+            app = {"slug": "github-actions", "name": "GitHub Actions", "description": None}
+            app |= {"id": 1, "node_id": "app", "owner": self.user_json("github"), "events": []}
+            app |= {"external_url": self.url, "html_url": self.url, "permissions": {}}
+            return (
+                self.node(job.id, "check-run")
+                | {"name": job.name, "head_sha": job.sha, "pull_requests": []}
+                | {"status": "completed" if done else "in_progress"}
+                | {"conclusion": job.state if done else None, "check_suite": {"id": 1}}
+                | {"output": output | {"annotations_count": 0, "annotations_url": self.url}}
+                | {"app": app | dict.fromkeys(["created_at", "updated_at"], iso(0))}
+                | dict.fromkeys(["external_id", "html_url", "details_url"])
+                | dict.fromkeys(["started_at", "completed_at"])
+            )
+
+        jobs = self.jobs_at(ref)
+        return {"total_count": len(jobs), "check_runs": self.page(call, jobs, shape).json}
+
+    @route("GET", "{repo}/commits/([^/]+)/status")
+    def get_status(self, call, ref):
+        """With no commit status, GitHub calls the whole `pending`."""
+        links = {"url": self.url, "commit_url": self.url, "repository": self.repository_json()}
+        return links | {"state": "pending", "statuses": [], "total_count": 0, "sha": ref}
+
+
+class GitLabPulls(Tended):
+    @atomic
+    def submit_review(self, pull, verdict, body="", inline=(), by=MAINTAINER):
+        for path, line, text in inline:
+            self.comment(pull, text, by, "inline", position={"new_path": path, "new_line": line})
+        if body:
+            self.comment(pull, body, by)
+        pull.verdicts[by] = {"approve": "approved", "request_changes": "requested_changes"}.get(
+            verdict, "reviewed"
+        )
+        if verdict == "request_changes":
+            self.comment(pull, "requested changes", by, "system")
+
+    def get_item(self, call, folder, number):
+        item = self.item_at(folder, number)
+        if not item.is_pull:
+            return self.item_json(item)
+        self.follow_branch(item)
+        merged = {"state": "merged", "merged_at": stamp(item.merged)} if item.merged else {}
+        return self.item_json(item) | merged | {"has_conflicts": item.conflicts}
+
+    @route("GET", "{repo}/repository/commits/([^/]+)")
+    def get_commit(self, call, ref):
+        if ref not in self.repo.branches():
+            raise NotFound
+        sha, *parents = git(self.repo.bare, "rev-list", "--parents", "-1", ref).split()
+        return {"id": sha, "parent_ids": parents}
+
+    @route("GET", "{repo}/repository/commits/([^/]+)/statuses")
+    def list_statuses(self, call, sha):
+        def shape(job):
+            status = {"failure": "failed", "pending": "running"}.get(job.state, job.state)
+            return {"id": job.id, "sha": sha, "name": job.name, "status": status}
+
+        return self.page(call, self.jobs_at(sha), shape)
+
+    @route("GET", r"{repo}/merge_requests/(\d+)/approvals")
+    def get_approvals(self, call, number):
+        verdicts = self.find(number, pull=True).verdicts
+        approvers = [login for login, state in verdicts.items() if state == "approved"]
+        return {"approved_by": [{"user": self.user_json(login)} for login in approvers]}
+
+    @route("GET", r"{repo}/merge_requests/(\d+)/reviewers")
+    def list_reviewers(self, call, number):
+        verdicts = self.find(number, pull=True).verdicts.items()
+        return Answer(200, [{"user": self.user_json(by), "state": state} for by, state in verdicts])

@@ -1,0 +1,39 @@
+"""A shop whose trigger has opened a pull request, on any of the three forges."""
+
+import pykka
+
+from tests.support.model import bash
+from tests.support.shop import Shop, hand_off
+from tests.support.waiting import eventually
+from workrail_actors.actors.poller import Poll, Poller
+from workrail_actors.actors.pull_watcher import PullWatcher, Tick
+from workrail_actors.store import pulls, trigger_state
+
+
+class Tending(Shop):
+    """No webhook is sent, and the forge is polled only when the test asks."""
+
+    def start(self, **keys):
+        self.on_issues(**keys)
+        self.site.start_here()
+        eventually(lambda: (s := self.site.query(trigger_state.load, "issues")) and s.polled_at)
+
+    def poll(self):
+        """Poll the forge once, and return the ids of the runs that this started."""
+        before = len(self.site.all_runs())
+        for kind, message in (Poller, Poll()), (PullWatcher, Tick()):
+            for actor in pykka.ActorRegistry.get_by_class(kind):
+                actor.ask(message, timeout=60)
+        return [run.id for run in self.site.all_runs()[before:]]
+
+    def open_pull(self, *moves, title="It breaks", **fields):
+        """Label an issue, and return the pull request that its run opens."""
+        self.model.plan(title, *moves or (bash("echo new > app.py"), hand_off()))
+        self.forge.open_issue(title, labels=["worktrain"], **fields)
+        (run_id,) = self.poll()
+        self.settled(run_id)
+        return next((pull for pull in self.forge.pulls if run_id in pull.branch), None)
+
+    def record(self, pull):
+        """What the daemon knows of the pull request."""
+        return self.site.query(pulls.of_run, pull.branch.removeprefix("worktrain/"))

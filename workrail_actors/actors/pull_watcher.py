@@ -1,0 +1,162 @@
+"""The PullWatcher: follows one trigger's pull requests until they are merged or closed."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from workrail_actors.cancel import Cancelled
+from workrail_actors.clock import utc_day
+from workrail_actors.domain.pulls import Job, Pull, ci_state
+from workrail_actors.errors import UserError
+from workrail_actors.events.types import PollFailed
+from workrail_actors.forges import remotes
+from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.forges.drivers import DRIVERS
+from workrail_actors.forges.pulls.base import PullReader
+from workrail_actors.http import Gone, HttpError, HttpRefused, RateLimited
+from workrail_actors.polling.permissions import Permissions
+from workrail_actors.polling.poll import check_quota
+from workrail_actors.polling.reviews import counted_reviews, review_state
+from workrail_actors.repositories.remotes import RunRepository
+from workrail_actors.service.run_service import RunService
+from workrail_actors.store import pulls
+from workrail_actors.store.database import StoreUnavailable
+from workrail_actors.store.pulls import PullRecord
+from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
+from workrail_actors.triggers.sources import ForgeFilters
+from workrail_actors.triggers.trigger import Trigger
+
+# A refused request costs quota, so a token that may not read CI is tried only this often.
+CI_RETRY_S = 3600
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    pass
+
+
+class PullWatcher(SupervisedActor[Tick | Wake | Check]):
+    """Reads each open pull request at the trigger's poll interval, and when it is woken."""
+
+    def __init__(self, incarnation: Incarnation, service: RunService, trigger: Trigger) -> None:
+        super().__init__(incarnation)
+        self._service, self._trigger = service, trigger
+        source = trigger.source
+        self._filters = (
+            source if isinstance(source, ForgeFilters) else ForgeFilters.model_construct(events=())
+        )
+        self._repository = RunRepository(
+            trigger.run_settings, service.config.settings, service.tree.masker, incarnation.cancel
+        )
+        self._connection: ForgeConnection | None = None
+        self._errors: dict[str, str] = {}  # the last one for each pull request
+        self._ci_refused_until = 0.0
+        self._woken = False
+
+    def begin(self) -> None:
+        self.incarnation.tell(Tick())
+
+    def end(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def handle(self, message: Tick | Wake | Check) -> None:
+        if isinstance(message, Wake):
+            # One Check at the back of the mailbox answers a whole burst of webhooks.
+            if not self._woken:
+                self.incarnation.tell(Check())
+            self._woken = True
+            return
+        self._woken = False
+        with self.waiting(), suppress(Cancelled, StoreUnavailable):
+            self._check_all()
+        if isinstance(message, Tick):
+            interval_s = self._filters.poll_interval_seconds
+            self._service.tree.tell_later(self.incarnation, interval_s, Tick())
+
+    def _check_all(self) -> None:
+        with self._service.store.reading() as db:
+            records = pulls.still_open(db, self._trigger.id)
+        for record in records:
+            try:
+                self._check(record)
+                self._errors.pop(record.item, None)
+            except (HttpError, UserError) as error:
+                self._report(record, error)
+                unanswered = isinstance(error, HttpError) and error.status in (None, 401)
+                if unanswered or isinstance(error, RateLimited):
+                    return  # the others would fare no better
+
+    def _connect(self) -> ForgeConnection | None:
+        service, trigger = self._service, self._trigger
+        if not self._connection:
+            url = None if isinstance(trigger.source, ForgeFilters) else self._repository.forge_url
+            if access := remotes.access_for(trigger, url):
+                settings, masker = service.config.settings, service.tree.masker
+                cancel, now = self.incarnation.cancel, service.clock.now
+                self._connection = ForgeConnection(access, settings, masker, cancel, now)
+        return self._connection
+
+    def _check(self, record: PullRecord) -> None:
+        service, connection = self._service, self._connect()
+        # The trigger may have lost its token, or been given another repository.
+        if not connection or connection.item_key("pull", record.number) != record.item:
+            return
+        check_quota(connection.api, service.clock.now())
+        driver = DRIVERS[connection.forge]
+        reader = driver.pull_reader(connection, driver.reader(connection))
+        try:
+            pull = reader.pull(record.number)
+        except Gone:
+            connection.api.get(connection.path)  # raises if the token has lost the repository
+            self._save(record, replace(record, state="closed", ended_at=service.clock.now()))
+            return
+        if not pull:
+            return
+        with service.store.reading() as db:
+            edited = pulls.has_foreign_commit(db, record, pull.head.sha)
+        seen = replace(record, state=pull.state, head=pull.head.sha, edited=edited)
+        if pull.ended_at is not None:
+            self._save(record, replace(seen, ended_at=pull.ended_at - connection.api.clock_skew))
+            return
+        jobs = self._jobs(record, reader, pull)
+        reviews = counted_reviews(
+            reader.reviews(pull.item), Permissions(self._filters, reader.items)
+        )
+        # Gitea calls no draft mergeable.
+        conflicts = pull.may_conflict and not pull.item.draft
+        seen = replace(seen, ci=ci_state(jobs), review=review_state(reviews), conflicts=conflicts)
+        self._save(record, seen)
+
+    def _jobs(self, record: PullRecord, reader: PullReader, pull: Pull) -> list[Job]:
+        """No jobs if the token may not read them: the rest is still worth watching."""
+        now = self._service.clock.now()
+        if now >= self._ci_refused_until:
+            try:
+                return reader.jobs(pull)
+            except HttpRefused as error:
+                if error.status != 403:
+                    raise
+                self._ci_refused_until = now + CI_RETRY_S
+                self._report(record, error)
+        return []
+
+    def _save(self, before: PullRecord, after: PullRecord) -> None:
+        if after != before:
+            self._service.store.write(lambda db: pulls.update(db, after))
+
+    def _report(self, record: PullRecord, error: Exception) -> None:
+        """Report each new error once, so that an outage does not fill the log."""
+        service, trigger_id = self._service, self._trigger.id
+        message = service.tree.masker.json(f"watching {record.url}: {error}")
+        if self._errors.get(record.item) == message:
+            return
+        self._errors[record.item] = message
+        service.log.emit(PollFailed(message), None, trigger_id)
+        if isinstance(error, HttpRefused):  # only the operator can fix it
+            topic = f"{utc_day(service.clock.now())} watch {trigger_id}"
+            service.notify(f"Trigger {trigger_id!r} was refused while {message}", topic=topic)

@@ -1,0 +1,1 @@
+"""Each forge's calls for a pull request that WorkTrain has opened."""

@@ -1,0 +1,30 @@
+"""Gitea and Forgejo: a pull request's commit statuses and reviews."""
+
+import re
+from urllib.parse import quote
+
+from workrail_actors.domain.items import Item
+from workrail_actors.domain.pulls import Job, Review, ReviewState
+from workrail_actors.forges.api import parsing_response
+from workrail_actors.forges.gitea import PAGE_SIZE, whole_list
+from workrail_actors.forges.pulls.base import PullReader, latest_reviews, status_job
+
+_REVIEW_STATES: dict[str, ReviewState | None] = {
+    "APPROVED": "approved",
+    "REQUEST_CHANGES": "changes_requested",
+}
+# Gitea Actions adds the event to a job's name, which would set it apart from the base's.
+_EVENT = re.compile(r" \((push|pull_request\w*)\)$")
+
+
+class GiteaPullReader(PullReader):
+    @parsing_response()
+    def jobs_at(self, ref: str) -> list[Job]:
+        path = f"{self._path}/commits/{quote(ref, safe='')}/status"
+        statuses = self._wrapped_list(path, "statuses", limit=PAGE_SIZE)
+        return [status_job(_EVENT.sub("", s["context"]), s["status"], s) for s in statuses]
+
+    @parsing_response()
+    def reviews(self, item: Item) -> list[Review]:
+        found = whole_list(self._api, f"{self._path}/pulls/{item.number}/reviews")
+        return latest_reviews(found, _REVIEW_STATES)
