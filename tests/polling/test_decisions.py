@@ -48,7 +48,8 @@ def test_updated_fires_for_a_new_head_which_replaces_a_queued_run_for_an_older_o
     daemon.poll()
     daemon.hold.wait_until_reached()
 
-    forge.comment(pull, "@worktrain why?")
+    on_a_line = {"path": "a.py", "position": {"new_path": "a.py"}}  # so it gets its own run
+    forge.comment(pull, "@worktrain why?", stream="inline", **on_a_line)
     daemon.poll()
     for head in "a" * 40, "b" * 40, "a" * 40:
         forge.push(pull, head)
@@ -120,7 +121,7 @@ def test_a_mention_on_a_draft_is_answered_at_once(forge, daemon):
     assert daemon.request().origin.mention_url
 
 
-def test_closing_an_item_cancels_its_queued_runs_and_no_run_that_has_started(forge, daemon, site):
+def test_closing_an_issue_ends_its_own_runs_once(forge, daemon, site):
     daemon.start("opened comment")
     started, queued, _ = (forge.open_issue() for _ in range(3))
     daemon.poll()
@@ -131,8 +132,8 @@ def test_closing_an_item_cancels_its_queued_runs_and_no_run_that_has_started(for
         forge.update(issue, open=False)
 
     runs = daemon.poll()
-    assert [run.state for run in runs] == ["running", "killed", "queued", "killed"]
-    assert runs[1].reason == "closed"
+    assert [run.state == "killed" for run in runs] == [True, True, False, True]
+    assert [run.reason for run in runs] == ["closed", "closed", None, "closed"]
 
     assert site.order(runs[1].id, "retry").ok
     forge.update(queued)

@@ -229,7 +229,11 @@ def test_any_mix_of_polls_faults_and_repeated_webhooks_gives_one_run_a_request(f
                 daemon.wait(chance.choice([1, 70, 500]))
     forge.mend()
 
-    assert sorted(int(run.item.rpartition("/")[2]) for run in daemon.poll()) == sorted(asked)
+    items = [run.item for run in daemon.poll()]
+    # A mention on the item of the one started run is a message to it.
+    told = "SELECT item FROM steering JOIN runs ON runs.id = run_id"
+    items += daemon.site.query(lambda db: [item for (item,) in db.execute(told)])
+    assert sorted(int(item.rpartition("/")[2]) for item in items) == sorted(asked)
 
 
 def test_long_closed_items_are_forgotten_and_reopening_one_repeats_nothing(forge, daemon, site):

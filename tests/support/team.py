@@ -43,6 +43,12 @@ class Team(Shop):
         self.forge.label(issue, "worktrain")
         return self.poll()[before]
 
+    def waiting_comments(self, item, count):
+        """Wait until the item has that many comments that ask for something, and return them."""
+        return eventually(
+            lambda: len(posts := self.forge.posts(item, "waiting")) == count and posts
+        )
+
     def say(self, item, body, **more):
         """Comment, poll, and return the reason for the trigger's decision."""
         self.forge.comment(item, body, **more)

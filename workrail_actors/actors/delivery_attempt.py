@@ -7,9 +7,11 @@ from typing import Never, assert_never
 from workrail_actors.cancel import Cancelled
 from workrail_actors.delivery import chain, comments, pull_request, text, webhooks
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
+from workrail_actors.delivery.waiting import post_waiting
 from workrail_actors.errors import UserError
 from workrail_actors.events.types import DeliveryCompleted, DeliveryFailed
 from workrail_actors.http import HttpError, RateLimited, TryLater
+from workrail_actors.service.forge_orders import hold_if_stopped
 from workrail_actors.service.run_service import RunService, attempt_name
 from workrail_actors.store import deliveries, intake, lifecycle, runs, transcripts
 from workrail_actors.store.database import Db, StoreUnavailable, retry_write
@@ -74,13 +76,17 @@ class DeliveryAttempt(SupervisedActor[Never]):
         service, run = self._service, ctx.run
         match kind := ctx.delivery.kind:
             case DeliveryKind.COMMIT | DeliveryKind.PULL_REQUEST | DeliveryKind.PUSH:
+                if kind is not DeliveryKind.COMMIT:
+                    hold_if_stopped(service, ctx, clients)
                 return pull_request.deliver_code(ctx, clients, service.store, service.clock.now())
             case DeliveryKind.REVIEW | DeliveryKind.DRAFT_REVIEW:
                 return comments.post_review(ctx, clients, service.store)
             case DeliveryKind.COMMENT | DeliveryKind.MR_NOTE:
                 return comments.post_comment(ctx, clients)
             case DeliveryKind.STATUS:
-                return comments.post_status(ctx, clients)
+                return comments.post_status(ctx, clients, service.store)
+            case DeliveryKind.WAITING:
+                return post_waiting(ctx, clients, service.store)
             case DeliveryKind.SLACK:
                 return webhooks.post_to_slack(ctx, clients)
             case DeliveryKind.NOTIFY:

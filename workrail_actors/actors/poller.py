@@ -11,8 +11,9 @@ from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.http import HttpError, RateLimited
 from workrail_actors.polling.decisions import Decision
 from workrail_actors.polling.poll import RepositoryPoll
-from workrail_actors.polling.results import ItemResult, ItemTransaction, NoRoomInQueue
+from workrail_actors.polling.results import ItemResult, ItemTransaction, NoRoomInQueue, RunFinished
 from workrail_actors.polling.workrail_state import read_workrail_state
+from workrail_actors.service.forge_orders import apply_order
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
@@ -115,13 +116,17 @@ class Poller(SupervisedActor[Poll | Wake]):
                 reason = (Decision(str(full)),)
                 self._commit(ItemResult(result.kind, result.number, reason, waiting=True))
                 raise  # so that the items behind it keep their order
+            except RunFinished as late:
+                reason = (Decision(str(late)),)
+                waiting = waiting or ItemResult(result.kind, result.number, reason, waiting=True)
             if result.waiting:
                 waiting = waiting or result
         return waiting
 
     def _commit(self, result: ItemResult) -> None:
         service, masker, trigger_id = self._service, self._service.tree.masker, self._trigger.id
-        decisions = tuple(replace(r, reason=masker.json(r.reason)) for r in result.decisions)
+        applied = [apply_order(service, trigger_id, decision) for decision in result.decisions]
+        decisions = tuple(replace(r, reason=masker.json(r.reason)) for r in applied)
         result = replace(result, decisions=decisions)
         transaction = ItemTransaction(trigger_id, result, service.clock.now())
         service.submit(

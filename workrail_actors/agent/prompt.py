@@ -85,6 +85,10 @@ CONTINUES_PULL = (
     "An earlier run has opened a pull request for this, and your workspace is its branch. "
     "`change.diff` shows what it changes so far. Build on that: your work becomes one more commit."
 )
+READ_MESSAGE_FIRST = (
+    "The step is not accepted yet, because a message has arrived. It follows. "
+    "Act on it, then submit the step again with your complete output."
+)
 CUT_OFF = (
     "Your reply was cut off at the output limit, which thinking counts toward, before you called "
     "a tool. Think less, and take one small action now."

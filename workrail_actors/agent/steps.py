@@ -163,6 +163,8 @@ class StepRunner:
         approval = candidate.approval if candidate else None
         if approval and (not_approved := self._ask_operator(approval)):
             return not_approved
+        if not moved.state.pending and self._has_unread_messages():
+            return ToolResult(prompt.READ_MESSAGE_FIRST, is_error=True)
         if proved.evidence and (commit := proved.evidence.commit):
             self._journal.stage(lambda db: clones.set_commit(db, run_id, commit))
         self._run_workspace.checkpoint(f"After the step {self.step.id}")
@@ -174,6 +176,10 @@ class StepRunner:
         if self.complete:
             return ToolResult("The workflow is complete.")
         return ToolResult("\n\n".join(["Step accepted.", *moved.notices, self.step_prompt()]))
+
+    def _has_unread_messages(self) -> bool:
+        with self._ctx.store.reading() as db:
+            return bool(orders.unread_messages(db, self._journal.run.id))
 
     def _pass_gate(self, kind: str, notes: str, call_id: str) -> ToolResult | Parked | None:
         journal, step = self._journal, self.step

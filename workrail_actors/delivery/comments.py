@@ -5,6 +5,7 @@ from functools import cache
 
 from workrail_actors.delivery import text
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
+from workrail_actors.delivery.waiting import what_to_type
 from workrail_actors.domain.items import ItemKind
 from workrail_actors.errors import UserError
 from workrail_actors.forges.base import InlineComment
@@ -32,8 +33,9 @@ def _target(ctx: DeliveryContext) -> tuple[ItemKind, int]:
     return "pull" if on_pull else "issue", ctx.number
 
 
-def post_status(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
-    url = clients.writer().put_comment(*_target(ctx), "status", text.status_comment(ctx))
+def post_status(ctx: DeliveryContext, clients: DeliveryClients, store: Database) -> Receipt:
+    body = text.status_comment(ctx, what_to_type(ctx, clients, store))
+    url = clients.writer().put_comment(*_target(ctx), "status", body)
     return Receipt(f"status: {ctx.run.state}", url)
 
 

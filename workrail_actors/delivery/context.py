@@ -171,7 +171,8 @@ class DeliveryClients(ExitStack):
             )
         # With both tokens, the source's pushes and posts the status. `delivery.token` posts reviews
         # and comments, since a draft review is visible only to its author.
-        is_for_source = ctx.delivery.kind.is_code or ctx.delivery.kind is DeliveryKind.STATUS
+        kind = ctx.delivery.kind
+        is_for_source = kind.is_code or kind in (DeliveryKind.STATUS, DeliveryKind.WAITING)
         use_delivery_token = target.token and not (has_source and is_for_source)
         if use_delivery_token:
             access = remotes.with_token(access, target.token)

@@ -128,7 +128,7 @@ def notes_comment(ctx: DeliveryContext) -> str:
     return paragraphs(notes, _footer(ctx))
 
 
-def status_comment(ctx: DeliveryContext) -> str:
+def status_comment(ctx: DeliveryContext, what_to_type: str | None) -> str:
     run, more = ctx.run, None
     match run.state:
         case RunState.QUEUED | RunState.RUNNING:
@@ -150,7 +150,8 @@ def status_comment(ctx: DeliveryContext) -> str:
         case _:
             status = "was stopped." if run.state is RunState.KILLED else "failed."
             more = paragraphs(_quoted(ctx), ctx.link)
-    return paragraphs(f"**WorkTrain** {status}", more, _unseen_images(ctx), _footer(ctx))
+    heading = f"**WorkTrain** {status}"
+    return paragraphs(heading, more, _unseen_images(ctx), what_to_type, _footer(ctx))
 
 
 def _unseen_images(ctx: DeliveryContext) -> str:

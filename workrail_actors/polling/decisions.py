@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from markdown_it import MarkdownIt
 
 from workrail_actors.domain.items import Cause, Comment, Item, ItemMemory, Lookups
+from workrail_actors.domain.orders import Order
 from workrail_actors.domain.request import Request
 from workrail_actors.polling.activity import (
     TIMESTAMP_SLACK_S,
@@ -23,6 +24,7 @@ from workrail_actors.polling.activity import (
     visible_causes,
 )
 from workrail_actors.polling.permissions import Permissions, display_name, matches_login
+from workrail_actors.store.runs import Ended
 from workrail_actors.triggers.sources import ForgeEvent, ForgeFilters
 
 GUEST_RUNS_A_DAY = 5
@@ -47,6 +49,15 @@ _PHRASES = {
 
 
 @dataclass(frozen=True, slots=True)
+class RunOrder:
+    """An order that was given on a forge, for a run on that item."""
+
+    item_key: str
+    run_id: str | None  # None stands for the item's latest run
+    order: Order | Ended
+
+
+@dataclass(frozen=True, slots=True)
 class Decision:
     """Whether a trigger fires, and why. Only `reason` is set if it does not."""
 
@@ -55,6 +66,7 @@ class Decision:
     comments: tuple[Comment, ...] = ()  # the ones that the agent may read
     guest: str | None = None  # the actor's login, if only a wildcard in allowAuthors let them in
     request: Request | None = None  # added by the poll, which knows the trigger and repository
+    order: RunOrder | None = None  # given to a run, instead of starting one
 
     @property
     def fires(self) -> bool:

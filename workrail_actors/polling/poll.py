@@ -20,6 +20,7 @@ from workrail_actors.polling.activity import (
     initial_memory,
     snapshot_of,
 )
+from workrail_actors.polling.commands import ItemRuns, OrderDecider
 from workrail_actors.polling.decisions import Decision, decide
 from workrail_actors.polling.item_request import HIDDEN_TEXT, item_request
 from workrail_actors.polling.results import ItemResult
@@ -143,6 +144,7 @@ class RepositoryPoll:
             if seen and not hinted and self._nothing_new(item, seen):
                 return None
             inputs = self._inputs(db, item, watch, seen)
+            item_runs = ItemRuns.load(db, watch.trigger_id, self._key(item))
         same_second = seen and seen.look.updated_at == item.updated_at
         if seen and same_second and not hinted and seen.look != snapshot_of(item):
             # Two states within one second, and the list may have the earlier: ask for the item.
@@ -152,6 +154,9 @@ class RepositoryPoll:
         self._check_quota()
         try:
             now_seen, decided = decide(self._source, item, inputs, self.reader)
+            now_seen, decided = OrderDecider(
+                self._source, item, inputs, item_runs, self.reader, self._connection
+            ).add_to(now_seen, decided)
         except (HttpError, HistoryLags) as error:
             return self._failed(item.kind, item.number, error)
         decisions = tuple(self._with_request(item, inputs, now_seen, one) for one in decided)
@@ -161,7 +166,7 @@ class RepositoryPoll:
     def _nothing_new(self, item: Item, seen: ItemMemory) -> bool:
         reads_comments = "comment" in self._source.wanted or item.kind != self._source.kind
         unsure = seen.read_at < item.updated_at + self.reader.comment_lag_s
-        return seen.look == snapshot_of(item) and not (reads_comments and unsure)
+        return seen.look == snapshot_of(item) and not ((reads_comments or seen.runs) and unsure)
 
     def _failed(self, kind: ItemKind, number: int, error: HttpError | HistoryLags) -> ItemResult:
         """An error about one item delays only that item. An error about the forge is raised."""

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from workrail_actors.domain.items import ItemKind, ItemMemory, Origin
+from workrail_actors.domain.orders import Tell
 from workrail_actors.domain.request import Request
 from workrail_actors.polling.decisions import Decision
-from workrail_actors.store import intake, lifecycle, pulls, trigger_state
+from workrail_actors.store import intake, lifecycle, orders, pulls, runs, trigger_state
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Run, RunState
 from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
@@ -32,6 +33,10 @@ class ItemResult:
 
 class NoRoomInQueue(Exception):
     """Rolls the transaction back, so that the next poll finds the item again."""
+
+
+class RunFinished(Exception):
+    """The run that a message is for has just finished. The item has to be decided again."""
 
 
 class ItemTransaction:
@@ -62,6 +67,10 @@ class ItemTransaction:
             outcome: DecisionOutcome = (
                 "fired" if run_id else "waiting" if result.waiting else "skipped"
             )
+            if decision.order:
+                outcome, run_id = "ordered", decision.order.run_id
+                if run_id and isinstance(message := decision.order.order, Tell):
+                    _tell(db, run_id, message.text)
             record = DecisionRecord(
                 self._trigger_id,
                 result.kind,
@@ -80,6 +89,13 @@ class ItemTransaction:
             if result.kind == "pull" and result.seen.look.open:
                 pulls.reopen(db, self._trigger_id, result.number)
         trigger_state.drop_hints(db, result.hints)
+
+
+def _tell(db: Db, run_id: str, text: str) -> None:
+    run = runs.get(db, run_id)
+    if run.ended_at is not None or run.state is RunState.DELIVERING:
+        raise RunFinished(f"run {run_id[:8]} finished before it got the message")
+    orders.add_message(db, run_id, text)
 
 
 def _run_id(admission: intake.Admission) -> str:

@@ -28,6 +28,7 @@ class DeliveryKind(StrEnum):
     SLACK = "slack_webhook"
     INBOX = "cli_inbox"
     STATUS = "status_comment"
+    WAITING = "waiting_comment"  # a new comment that asks the requester for something
     CALLBACK = "callback"
     NOTIFY = "notify_webhook"
     CHAIN = "on_complete"
@@ -36,7 +37,7 @@ class DeliveryKind(StrEnum):
     def is_result(self) -> bool:
         """Whether the run succeeds only once this is delivered. Other kinds are notifications."""
         kind = DeliveryKind
-        return self not in (kind.STATUS, kind.CALLBACK, kind.NOTIFY, kind.CHAIN)
+        return self not in (kind.STATUS, kind.WAITING, kind.CALLBACK, kind.NOTIFY, kind.CHAIN)
 
     @property
     def is_code(self) -> bool:

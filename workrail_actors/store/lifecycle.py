@@ -52,7 +52,10 @@ def park(db: Db, run_id: str, parked: Parked, *, notify: bool = False) -> bool:
     _wake_if_children_ended(db, run_id)
     lanes.reconsider(db, runs.get(db, run_id).root_id)
     if changed and parked.reason is ParkReason.APPROVAL:
-        _queue_notifications(db, runs.get(db, run_id), notify=notify)
+        run = runs.get(db, run_id)
+        _queue_notifications(db, run, notify=notify)
+        if run.item and not run.parent_id:
+            deliveries.enqueue(db, run_id, DeliveryKind.WAITING)
     elif changed and parked.reason not in (ParkReason.CHILDREN, ParkReason.SHUTDOWN):
         queue_status_comment(db, runs.get(db, run_id))
     return bool(changed)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from workrail_actors.store.database import Db
+from workrail_actors.store.runs import ParkReason, Run, RunState
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,20 @@ def approvals(db: Db, run_id: str) -> list[Approval]:
         Approval(key, subject, notes, None if approved is None else bool(approved), reason)
         for key, subject, notes, approved, reason in db.execute(f"{query} ORDER BY rowid", [run_id])
     ]
+
+
+def waiting_gate(db: Db, run: Run) -> Approval | None:
+    """The gate of its workflow that the run is parked at. A change to CI configuration is none."""
+    if (run.state, run.reason) != (RunState.PARKED, ParkReason.APPROVAL):
+        return None
+    waiting = approvals(db, run.id)[-1]
+    # A gate's key is its place in the conversation. Any other approval's is a digest.
+    return waiting if waiting.approved is None and ":" in waiting.key else None
+
+
+def waiting_purpose(run: Run) -> str:
+    """For the marker of the comment that says what a parked run waits for. New at each wait."""
+    return f"waiting:{run.reason}:{run.turns}"
 
 
 def decide_approval(db: Db, run_id: str, approved: bool, reason: str) -> None:

@@ -131,6 +131,20 @@ def family(db: Db, run: Run) -> list[Run]:
     return [run, *(member for child in children(db, run.id) for member in family(db, child))]
 
 
+def open_on_item(db: Db, trigger_id: str, item: str) -> list[Run]:
+    """The trigger's runs on the item that have not ended, oldest first."""
+    query = """SELECT * FROM runs WHERE item = ? AND ended_at IS NULL AND trigger_id = ?
+               AND parent_id IS NULL ORDER BY seq"""
+    return [from_row(row) for row in db.execute(query, [item, trigger_id])]
+
+
+def latest_on_item(db: Db, trigger_id: str, item: str) -> str | None:
+    query = """SELECT id FROM runs WHERE item = ? AND trigger_id = ? AND parent_id IS NULL
+               ORDER BY seq DESC LIMIT 1"""
+    row = db.execute(query, [item, trigger_id]).fetchone()
+    return row["id"] if row else None
+
+
 def running_ids(db: Db) -> list[str]:
     rows = db.execute("SELECT id FROM runs WHERE state = 'running' ORDER BY rank")
     return [row["id"] for row in rows]

@@ -10,7 +10,7 @@ from workrail_actors.store.database import Db
 
 # How long closed items and our own pushes are remembered.
 MEMORY_S = 90 * DAY_S
-DecisionOutcome = Literal["fired", "skipped", "waiting"]
+DecisionOutcome = Literal["fired", "skipped", "waiting", "ordered"]
 _DECISION_COLUMNS = "trigger_id, kind, number, at, outcome, reason, run_id, guest"
 
 

@@ -177,6 +177,7 @@ class ForgeFilters(ConfigBlock):
     reviewer_login: YamlText | None = None
     mention: YamlText = "@worktrain"
     allow_confidential: YamlFlag = False
+    allow_approvals: YamlFlag = False
     # The label keys whose value was several words, not a list.
     _split_keys: tuple[str, ...] = ()
 

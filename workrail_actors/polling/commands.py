@@ -1,0 +1,207 @@
+"""Turns comments on an item, and closing or unlabelling an issue, into orders for its runs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from textwrap import indent
+
+from workrail_actors.domain.items import Comment, Item, ItemMemory, Lookups
+from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Retry, Tell
+from workrail_actors.forges.auth import ForgeConnection
+from workrail_actors.forges.markers import marker
+from workrail_actors.polling.activity import DecisionInputs, casefolded
+from workrail_actors.polling.decisions import Decision, RunOrder, mentions
+from workrail_actors.polling.hidden_text import visible_markdown
+from workrail_actors.polling.permissions import Permissions, display_name, matches_login
+from workrail_actors.store import orders, runs
+from workrail_actors.store.database import Db
+from workrail_actors.store.runs import Ended, Run, RunState
+from workrail_actors.text import head_and_tail, one_line
+from workrail_actors.triggers.sources import ForgeFilters
+
+MAX_MESSAGE_CHARS = 16_000
+_PLAIN_COMMANDS: dict[str, Order] = {"stop": Kill(), "approve": Approve(), "retry": Retry()}
+
+
+def parse_command(body: str, mention: str) -> Order | None:
+    """The command that is the whole comment. "@worktrain stop using mocks" is none."""
+    if not mentions(body, mention):
+        return None
+    pattern = rf"{re.escape(mention)}[:,]?\s+(?:(stop|approve|retry)[.!]?|reject[:,.]?(?:\s+(.*))?)"
+    flags = re.IGNORECASE | re.DOTALL | re.ASCII
+    if not (match := re.fullmatch(pattern, visible_markdown(body).strip(), flags)):
+        return None
+    if match[1]:
+        return _PLAIN_COMMANDS[match[1].lower()]
+    return Reject(head_and_tail(match[2] or "", MAX_MESSAGE_CHARS))
+
+
+def withdrawal(filters: ForgeFilters, item: Item, seen: ItemMemory | None) -> Ended | None:
+    """How an issue's runs end, if it was closed or lost its label since it was last seen."""
+    if not seen or item.kind != "issue":
+        return None
+    if seen.look.open and not item.open:
+        return Ended(RunState.KILLED, "closed", "Its issue was closed.")
+    removed = seen.look.labels - casefolded(item.labels)
+    for label in filters.label_filter:
+        if label.casefold() in removed:
+            return Ended(RunState.KILLED, "unlabeled", f"The label {label!r} was removed.")
+    return None
+
+
+def has_rights(filters: ForgeFilters, forge: Lookups, comment: Comment) -> bool:
+    """Whether its author may give orders. A wildcard in `allowAuthors` is not enough."""
+    author = comment.author
+    if not author or matches_login(author, filters.exclude_authors):
+        return False
+    return Permissions(filters, forge).trusted(author)
+
+
+def unhandled(comments: Sequence[Comment], seen: ItemMemory | None, since: float) -> list[Comment]:
+    """People's comments that were written or edited since then, and have had no effect yet."""
+    handled = seen.mentions if seen else ()
+    return [
+        comment
+        for comment in comments
+        if not (comment.ours or comment.id in handled)
+        and (comment.updated_at or comment.created_at) >= since
+    ]
+
+
+@dataclass(frozen=True, slots=True)
+class ItemRuns:
+    """One trigger's runs on one item that have not ended, oldest first."""
+
+    item_key: str
+    open: tuple[Run, ...]
+    gate: str | None  # the key of the workflow's gate that the first one waits at
+
+    @classmethod
+    def load(cls, db: Db, trigger_id: str, item_key: str) -> "ItemRuns":
+        found = runs.open_on_item(db, trigger_id, item_key)
+        gate = orders.waiting_gate(db, found[0]) if found else None
+        return cls(item_key, tuple(found), gate.key if gate else None)
+
+
+class OrderDecider:
+    """Decides on the orders in one reading of an item. Its methods may raise HttpError."""
+
+    def __init__(
+        self,
+        filters: ForgeFilters,
+        item: Item,
+        inputs: DecisionInputs,
+        item_runs: ItemRuns,
+        forge: Lookups,
+        connection: ForgeConnection,
+    ) -> None:
+        self._filters, self._item, self._inputs = filters, item, inputs
+        self._forge, self._connection = forge, connection
+        self._key, self._open, self._gate = item_runs.item_key, item_runs.open, item_runs.gate
+        self._decisions: list[Decision] = []
+
+    def add_to(
+        self, seen: ItemMemory, decisions: Sequence[Decision]
+    ) -> tuple[ItemMemory, list[Decision]]:
+        """Add the orders to the trigger's decisions. A comment that is an order starts no run."""
+        self._decisions = list(decisions)
+        if ending := withdrawal(self._filters, self._item, self._inputs.seen):
+            self._end_all(ending, ending.detail)
+        handled = set()
+        for comment in self._new_comments(seen):
+            handled.add(comment.id)
+            if command := parse_command(comment.body, self._filters.mention):
+                self._replace_run_for(comment)
+                self._decide_command(comment, command)
+            else:
+                self._decide_message(comment)
+        return seen.model_copy(update={"mentions": seen.mentions | handled}), self._decisions
+
+    def _new_comments(self, seen: ItemMemory) -> Iterator[Comment]:
+        if not (self._open or seen.runs):  # saves a request for each item that never had a run
+            return
+        inputs, comments = self._inputs, self._forge.comments(self._item)
+        for comment in unhandled(comments, inputs.seen, inputs.since):
+            addressed = mentions(comment.body, self._filters.mention)
+            if addressed and comment.created_at >= inputs.horizon:
+                yield comment
+
+    def _decide_command(self, comment: Comment, command: Order) -> None:
+        who = display_name(comment.author)
+        what = f"{who} wrote {'stop' if command == Kill() else type(command).__name__.lower()}"
+        if not has_rights(self._filters, self._forge, comment):
+            self._refuse(what, "has no write permission and is not named in allowAuthors")
+        elif isinstance(command, Approve | Reject):
+            self._decide_gate(comment, command, what)
+        elif isinstance(command, Retry) and not self._item.open:
+            self._refuse(what, "it is closed")
+        elif isinstance(command, Retry):
+            self._decisions.append(Decision(what, order=RunOrder(self._key, None, command)))
+        else:
+            # What was asked for before the stop, but is found only now, does not start.
+            self._decisions = [
+                Decision(f"{one.reason}, but {what} afterwards")
+                if one.action and one.action.at <= comment.created_at
+                else one
+                for one in self._decisions
+            ]
+            if not self._open:
+                self._refuse(what, "no run is going")
+            self._end_all(Ended(RunState.KILLED, "stopped", f"{who} stopped it."), what)
+
+    def _decide_gate(self, comment: Comment, command: Approve | Reject, what: str) -> None:
+        if not (self._open and self._gate):
+            self._refuse(what, "no run waits at a gate of its workflow")
+        elif not self._filters.allow_approvals:
+            self._refuse(what, "only the operator decides, unless source.allowApprovals is true")
+        elif not self._follows_waiting_comment(comment):
+            self._refuse(what, "before WorkTrain had posted what there is to approve")
+        elif isinstance(command, Reject) and not command.reason:
+            self._refuse(what, "gave no reason")
+        else:
+            order = RunOrder(self._key, self._open[0].id, replace(command, gate=self._gate))
+            self._decisions.append(Decision(what, order=order))
+            self._gate = None
+
+    def _decide_message(self, comment: Comment) -> None:
+        run = next((run for run in self._open if run.state is not RunState.DELIVERING), None)
+        if not (run and has_rights(self._filters, self._forge, comment)):
+            return
+        # A run that has not started may yet be replaced, and a review thread needs its own reply.
+        unstarted = run.state is RunState.QUEUED and run.started_at is None
+        if (unstarted or comment.location) and any(_asks(one, comment) for one in self._decisions):
+            return
+        self._replace_run_for(comment)
+        who = display_name(comment.author)
+        place = f" on {one_line(comment.location)}" if comment.location else ""
+        body = head_and_tail(visible_markdown(comment.body), MAX_MESSAGE_CHARS)
+        text = f"Passed on from the forge. {who} wrote{place}:\n{indent(body, '> ', bool)}"
+        order = RunOrder(self._key, run.id, Tell(text))
+        self._decisions.append(Decision(f"{who} wrote a message to the run", order=order))
+
+    def _follows_waiting_comment(self, comment: Comment) -> bool:
+        """Whether it comes after the comment in which the first run said what it now waits for."""
+        run = self._open[0]
+        wanted = marker(run.id, orders.waiting_purpose(run))
+        comments = list(self._forge.comments(self._item))
+        return any(
+            wanted in one.body and one.author and self._connection.posts_as(one.author.login)
+            for one in comments[: comments.index(comment)]
+        )
+
+    def _replace_run_for(self, comment: Comment) -> None:
+        self._decisions = [one for one in self._decisions if not _asks(one, comment)]
+
+    def _end_all(self, ending: Ended, reason: str) -> None:
+        # Newest first, so that ending one does not let the next one start.
+        for run in reversed(self._open):
+            self._decisions.append(Decision(reason, order=RunOrder(self._key, run.id, ending)))
+        self._open = ()
+
+    def _refuse(self, what: str, why: str) -> None:
+        self._decisions.append(Decision(f"{what}, but {why}"))
+
+
+def _asks(decision: Decision, comment: Comment) -> bool:
+    """Whether the decision starts a run for this comment."""
+    return decision.action is not None and decision.action.comment == comment
