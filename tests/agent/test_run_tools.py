@@ -18,7 +18,7 @@ def test_a_schema_lists_only_the_arguments_that_the_model_needs(name, advertised
 
 def test_only_calls_that_are_committed_with_their_result_are_rerun_after_a_crash():
     repeatable = [name for name, tool in TOOLS.items() if tool.repeatable]
-    assert repeatable == ["continue_workflow", "spawn_agent"]
+    assert repeatable == ["continue_workflow", "spawn_agent", "ask_requester"]
 
 
 @pytest.mark.parametrize(

@@ -115,6 +115,20 @@ def test_a_callback_tells_of_a_failure_a_timeout_and_a_gate(shop, site, receiver
     assert gate["deliveryId"] != approved["deliveryId"]
 
 
+def test_a_callback_carries_the_agents_question(shop, site, receiver):
+    shop.on_webhooks(callbackUrl=receiver.url)
+    site.start_here()
+
+    run_id = site.submit("Paint it", call("ask_requester", question="Red or blue?"))
+
+    sent = eventually(lambda: receiver.calls)[0].json
+    assert (sent["_tag"], sent["question"], sent["sessionId"]) == (
+        "question",
+        "Red or blue?",
+        run_id,
+    )
+
+
 def test_a_refused_callback_is_reported_and_can_be_retried(shop, site, receiver):
     shop.on_webhooks(callbackUrl=receiver.url)
     receiver.answers.append(404)

@@ -137,6 +137,8 @@ class Poller(SupervisedActor[Poll | Wake]):
         for record in transaction.records:
             event = TriggerDecided(record.outcome, record.reason, record.number)
             service.log.emit(event, record.run_id, trigger_id)
+        if any(decision.order for decision in decisions):
+            service.wake_router()  # a message may have answered a question
         if transaction.cancelled:
             service.announce_ended(transaction.cancelled)
 

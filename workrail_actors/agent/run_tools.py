@@ -1,4 +1,4 @@
-"""The registry of the agent's tools, and the three that act on the run instead of the workspace."""
+"""The registry of the agent's tools, and those that act on the run instead of the workspace."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -12,11 +12,14 @@ from workrail_actors.agent.journal import Journal
 from workrail_actors.domain.run_settings import Tier
 from workrail_actors.events.queue import LogLine
 from workrail_actors.events.types import SUMMARY_LENGTH, IssueReported
+from workrail_actors.store import orders
+from workrail_actors.store.runs import Parked, ParkReason
 from workrail_actors.validation import decode_json_text, without_nulls
 from workrail_actors.workspace.tools.base import Tool, ToolResult
 from workrail_actors.workspace.tools.toolbox import WORKSPACE_TOOLS
 
 _ISSUES_KEPT = 10
+_QUESTION_LENGTH = 4_000
 _Object = Annotated[dict[str, Any], BeforeValidator(decode_json_text)]
 _OBJECT_LIST = WithJsonSchema({"type": "array", "items": {"type": "object"}})
 
@@ -76,6 +79,8 @@ class ReportIssueTool(_CamelCase, Tool):
         ctx.log.add(LogLine(line, ctx.settings.home / "issues" / f"{run_id}.jsonl"))
         journal.emit(IssueReported(self.kind, self.severity, summary))
         journal.update_state(issues=(*journal.state.issues, summary)[:_ISSUES_KEPT])
+        if self.kind == "needs_human":
+            ctx.notify(f"The agent says that it needs a person: {summary}")
         if self.severity == "fatal":
             journal.update_state(fatal=summary or self.kind)
             return ToolResult(
@@ -86,6 +91,26 @@ class ReportIssueTool(_CamelCase, Tool):
             f"Issue recorded (severity={self.severity}). "
             "Continue with your work unless this is fatal."
         )
+
+
+class AskRequesterTool(_CamelCase, Tool):
+    """Ask the person who requested this run, and wait for the answer, perhaps for days.
+    They see only `question`: put all you need in it, with the options.
+    """
+
+    name = "ask_requester"
+    summary_keys = ("question",)
+    repeatable = True
+    once_per_reply = True
+
+    question: str = Field(pattern=r"\S", max_length=_QUESTION_LENGTH)
+
+    def ask(self, journal: Journal, ctx: AgentContext) -> ToolResult | Parked:
+        """Park the run until it has a message. The call is run again when the run resumes."""
+        with ctx.store.reading() as db:
+            if not orders.unread_messages(db, journal.run.id):
+                return Parked(ParkReason.QUESTION, self.question.strip())
+        return ToolResult("A message has arrived, and follows. If it is no answer, ask again.")
 
 
 class _ChildConfig(_CamelCase):
@@ -128,5 +153,11 @@ class SpawnAgentTool(ChildRequest, Tool):
         return self
 
 
-_IN_ORDER: list[type[Tool]] = [ContinueWorkflowTool, ReportIssueTool, *WORKSPACE_TOOLS.values()]
-TOOLS = {tool.name: tool for tool in _IN_ORDER} | {SpawnAgentTool.name: SpawnAgentTool}
+_IN_ORDER: list[type[Tool]] = [
+    ContinueWorkflowTool,
+    ReportIssueTool,
+    *WORKSPACE_TOOLS.values(),
+    SpawnAgentTool,
+    AskRequesterTool,
+]
+TOOLS = {tool.name: tool for tool in _IN_ORDER}

@@ -86,6 +86,8 @@ class ToolDispatcher:
             for name, tool in run_tools.TOOLS.items()
             if tool.always_offered or allowed is None or name in allowed
         }
+        if request.parent_id:  # its requester is the parent, which cannot answer while it waits
+            self._tools.pop(run_tools.AskRequesterTool.name, None)
         self.own_definitions = [tool.definition() for tool in self._tools.values()]
         self._mcp_tools = mcp_tools
         self._tools |= dict.fromkeys(mcp_tools.names, McpTool)
@@ -228,6 +230,8 @@ class ToolDispatcher:
                 return self._step_runner.submit(arguments, call["id"])
             case run_tools.ReportIssueTool():
                 return arguments.record(journal, ctx)
+            case run_tools.AskRequesterTool():
+                return arguments.ask(journal, ctx)
             case run_tools.SpawnAgentTool():
                 return spawn_agent(
                     arguments, call["id"], self._request, self._workspace.path, journal, ctx

@@ -14,6 +14,7 @@ _MAX_ROWS = 25
 _MARKS = {"passed": "✅", "failed": "❌", "flag": "⚠️", "unknown": "❔"}
 _PARKED_STATUS: dict[str | None, str] = {
     ParkReason.APPROVAL: "is waiting for approval",
+    ParkReason.QUESTION: "is waiting for an answer to its question",
     ParkReason.COST_CAP: "is paused at its spending cap",
     ParkReason.DAILY_CAP: "is paused at the daily spending cap",
     ParkReason.OUTAGE: "is waiting for the model to be available again",

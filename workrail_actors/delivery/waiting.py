@@ -9,6 +9,8 @@ from workrail_actors.text import paragraphs
 from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.views.advice import advise
 
+_HOW_TO_ANSWER = "To answer, reply here in a new comment. Only people with write access can answer."
+
 
 def _filters(clients: DeliveryClients) -> ForgeFilters | None:
     source = clients.known_trigger and clients.known_trigger.source
@@ -40,6 +42,8 @@ def what_to_type(ctx: DeliveryContext, clients: DeliveryClients, store: Database
             return f"To start again, {undo}{then}."
         return f"To try again, comment `{filters.mention} retry`."
     stop = f"To stop it, comment `{filters.mention} stop`."
+    if run.reason == ParkReason.QUESTION:
+        return f"{_HOW_TO_ANSWER} {stop}"
     if _open_gate(ctx, filters, store):
         return f"{_how_to_decide(filters)} {stop}"
     if run.reason in (ParkReason.APPROVAL, ParkReason.COST_CAP) and (advice := advise(run)):
@@ -51,14 +55,18 @@ def what_to_type(ctx: DeliveryContext, clients: DeliveryClients, store: Database
 def post_waiting(ctx: DeliveryContext, clients: DeliveryClients, store: Database) -> Receipt:
     """Post a new comment for the requester, since an edit of the status notifies nobody."""
     origin, filters = ctx.request.origin, _filters(clients)
-    if not (origin and filters and (gate := _open_gate(ctx, filters, store))):
+    if not (origin and filters and (request := _request(ctx, filters, store))):
         return Receipt("not posted, as nothing waits for the forge")
-    body = paragraphs(
-        f"@{origin.actor} **WorkTrain** is waiting for approval of: {ctx.line(gate.subject, 200)}",
-        ctx.text(gate.notes, PROSE_LIMIT),
-        _how_to_decide(filters),
-    )
-    purpose = orders.waiting_purpose(ctx.run)
-    return Receipt(
-        "comment", clients.writer().put_comment(origin.kind, origin.number, purpose, body)
-    )
+    body, purpose = f"@{origin.actor} **WorkTrain** {request}", orders.waiting_purpose(ctx.run)
+    url = clients.writer().put_comment(origin.kind, origin.number, purpose, body)
+    return Receipt("comment", url)
+
+
+def _request(ctx: DeliveryContext, filters: ForgeFilters, store: Database) -> str | None:
+    if ctx.run.reason == ParkReason.QUESTION:
+        question = ctx.text(ctx.run.detail or "", PROSE_LIMIT)
+        return paragraphs("has a question:", question, _HOW_TO_ANSWER)
+    if not (gate := _open_gate(ctx, filters, store)):
+        return None
+    heading = f"is waiting for approval of: {ctx.line(gate.subject, 200)}"
+    return paragraphs(heading, ctx.text(gate.notes, PROSE_LIMIT), _how_to_decide(filters))

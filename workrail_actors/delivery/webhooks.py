@@ -25,14 +25,17 @@ from workrail_actors.text import one_line
 
 _OUTDATED = Receipt("not sent, because the run's state had changed")
 _TAGS = {RunState.SUCCESS: "success", RunState.TIMEOUT: "timeout", RunState.STUCK: "stuck"}
+_PARKED_TAGS: dict[str | None, str] = {
+    ParkReason.APPROVAL: "gate_parked",
+    ParkReason.QUESTION: "question",
+}
 
 
 def _tag(run: Run) -> str | None:
-    """The payload's `_tag`. None if the run was approved or retried before this was sent."""
+    """The payload's `_tag`. None if the run was resumed or retried before this was sent."""
     if run.ended_at is not None:
         return _TAGS.get(run.state, "error")
-    awaits_approval = run.state == RunState.PARKED and run.reason == ParkReason.APPROVAL
-    return "gate_parked" if awaits_approval else None
+    return _PARKED_TAGS.get(run.reason) if run.state is RunState.PARKED else None
 
 
 def post_callback(
@@ -74,6 +77,8 @@ def _outcome(ctx: DeliveryContext, tag: str, issues: tuple[str, ...]) -> dict[st
         case "gate_parked":
             gate = {"gateToken": run.id, "stepId": run.step_id, "gateKind": "human_approval"}
             return {"stopReason": tag, **gate}
+        case "question":
+            return {"stopReason": tag, "stepId": run.step_id, "question": detail}
         case _:
             aborted = {"stopReason": "aborted", "reason": run.reason, "message": detail}
             return aborted | {"issueSummaries": issues or None}

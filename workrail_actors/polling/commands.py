@@ -15,11 +15,12 @@ from workrail_actors.polling.hidden_text import visible_markdown
 from workrail_actors.polling.permissions import Permissions, display_name, matches_login
 from workrail_actors.store import orders, runs
 from workrail_actors.store.database import Db
-from workrail_actors.store.runs import Ended, Run, RunState
+from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
 from workrail_actors.text import head_and_tail, one_line
 from workrail_actors.triggers.sources import ForgeFilters
 
 MAX_MESSAGE_CHARS = 16_000
+_NO_RIGHTS = "has no write permission and is not named in allowAuthors"
 _PLAIN_COMMANDS: dict[str, Order] = {"stop": Kill(), "approve": Approve(), "retry": Retry()}
 
 
@@ -123,14 +124,18 @@ class OrderDecider:
         inputs, comments = self._inputs, self._forge.comments(self._item)
         for comment in unhandled(comments, inputs.seen, inputs.since):
             addressed = mentions(comment.body, self._filters.mention)
-            if addressed and comment.created_at >= inputs.horizon:
+            if comment.created_at >= inputs.horizon and (addressed or self._is_answer(comment)):
                 yield comment
+
+    def _is_answer(self, comment: Comment) -> bool:
+        asks = bool(self._open) and self._open[0].reason == ParkReason.QUESTION
+        return asks and self._follows_waiting_comment(comment)
 
     def _decide_command(self, comment: Comment, command: Order) -> None:
         who = display_name(comment.author)
         what = f"{who} wrote {'stop' if command == Kill() else type(command).__name__.lower()}"
         if not has_rights(self._filters, self._forge, comment):
-            self._refuse(what, "has no write permission and is not named in allowAuthors")
+            self._refuse(what, _NO_RIGHTS)
         elif isinstance(command, Approve | Reject):
             self._decide_gate(comment, command, what)
         elif isinstance(command, Retry) and not self._item.open:
@@ -165,19 +170,25 @@ class OrderDecider:
 
     def _decide_message(self, comment: Comment) -> None:
         run = next((run for run in self._open if run.state is not RunState.DELIVERING), None)
-        if not (run and has_rights(self._filters, self._forge, comment)):
+        if not run:
+            return
+        who, answers = display_name(comment.author), self._is_answer(comment)
+        if not has_rights(self._filters, self._forge, comment):
+            if answers:
+                self._refuse(f"{who} answered the question", _NO_RIGHTS)
             return
         # A run that has not started may yet be replaced, and a review thread needs its own reply.
         unstarted = run.state is RunState.QUEUED and run.started_at is None
-        if (unstarted or comment.location) and any(_asks(one, comment) for one in self._decisions):
+        in_thread = comment.location and not answers
+        if (unstarted or in_thread) and any(_asks(one, comment) for one in self._decisions):
             return
         self._replace_run_for(comment)
-        who = display_name(comment.author)
         place = f" on {one_line(comment.location)}" if comment.location else ""
         body = head_and_tail(visible_markdown(comment.body), MAX_MESSAGE_CHARS)
         text = f"Passed on from the forge. {who} wrote{place}:\n{indent(body, '> ', bool)}"
         order = RunOrder(self._key, run.id, Tell(text))
-        self._decisions.append(Decision(f"{who} wrote a message to the run", order=order))
+        what = "answered the question" if answers else "wrote a message to the run"
+        self._decisions.append(Decision(f"{who} {what}", order=order))
 
     def _follows_waiting_comment(self, comment: Comment) -> bool:
         """Whether it comes after the comment in which the first run said what it now waits for."""

@@ -6,7 +6,7 @@ from workrail_actors.domain.items import ItemKind, ItemMemory, Origin
 from workrail_actors.domain.orders import Tell
 from workrail_actors.domain.request import Request
 from workrail_actors.polling.decisions import Decision
-from workrail_actors.store import intake, lifecycle, orders, pulls, runs, trigger_state
+from workrail_actors.store import intake, lifecycle, pulls, runs, trigger_state
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Run, RunState
 from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
@@ -95,7 +95,7 @@ def _tell(db: Db, run_id: str, text: str) -> None:
     run = runs.get(db, run_id)
     if run.ended_at is not None or run.state is RunState.DELIVERING:
         raise RunFinished(f"run {run_id[:8]} finished before it got the message")
-    orders.add_message(db, run_id, text)
+    lifecycle.tell(db, run_id, text)
 
 
 def _run_id(admission: intake.Admission) -> str:

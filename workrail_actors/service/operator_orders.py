@@ -78,8 +78,9 @@ def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
         case Tell(text):
             if not text.strip():
                 raise UserError("The message is empty.")
-            write(lambda db: orders.add_message(db, run.id, mask(text)))
-            result = "gets your message at its next turn"
+            write(lambda db: lifecycle.tell(db, run.id, mask(text)))
+            asks = run.reason == ParkReason.QUESTION
+            result = "continues with your answer" if asks else "gets your message at its next turn"
         case _:
             assert_never(order)
     service.wake_router()

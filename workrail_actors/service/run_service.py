@@ -143,7 +143,7 @@ class RunService:
             cause = "" if varies else parked.detail
             topic = f"{utc_day(self.clock.now())} {parked.reason} {cause}"
             self.notify(f"Runs are parked. {parked.detail}", topic=topic)
-        elif parked.reason in (ParkReason.COST_CAP, ParkReason.APPROVAL):
+        elif parked.reason in (ParkReason.COST_CAP, ParkReason.APPROVAL, ParkReason.QUESTION):
             self.notify(f"It is parked. {explanation}", run)
         elif parked.reason is ParkReason.SHUTDOWN:
             self.log.about(run)(events.SessionAborted())

@@ -12,7 +12,12 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Aside, ParkReason, Run, RunState
 
 # Any other cause, such as an outage, would stop the next run too, so the order is kept.
-_WAITS_FOR_OPERATOR = (ParkReason.COST_CAP, ParkReason.APPROVAL, ParkReason.CHILDREN)
+_WAITS_FOR_OPERATOR = (
+    ParkReason.COST_CAP,
+    ParkReason.APPROVAL,
+    ParkReason.QUESTION,
+    ParkReason.CHILDREN,
+)
 
 
 def of_folder(folder: os.PathLike[str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 
 from workrail_actors.domain.delivery_settings import REVIEWS, DeliverySettings
 from workrail_actors.domain.evidence import FAILS_ON_BASE
-from workrail_actors.store import clones, deliveries, lanes, progress, review_findings, runs
+from workrail_actors.store import clones, deliveries, lanes, orders, progress, review_findings, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
@@ -50,8 +50,11 @@ def park(db: Db, run_id: str, parked: Parked, *, notify: bool = False) -> bool:
         [parked.reason, parked.detail, parked.resume_at, run_id],
     ).rowcount
     _wake_if_children_ended(db, run_id)
+    if parked.reason is ParkReason.QUESTION and orders.unread_messages(db, run_id):
+        resume(db, run_id)  # a message came while it was being parked
+        return bool(changed)
     lanes.reconsider(db, runs.get(db, run_id).root_id)
-    if changed and parked.reason is ParkReason.APPROVAL:
+    if changed and parked.reason in (ParkReason.APPROVAL, ParkReason.QUESTION):
         run = runs.get(db, run_id)
         _queue_notifications(db, run, notify=notify)
         if run.item and not run.parent_id:
@@ -64,6 +67,13 @@ def park(db: Db, run_id: str, parked: Parked, *, notify: bool = False) -> bool:
 def resume(db: Db, run_id: str) -> None:
     db.execute(f"{_REQUEUE} WHERE id = ? AND state = 'parked'", [run_id])
     lanes.reconsider(db, runs.get(db, run_id).root_id)
+
+
+def tell(db: Db, run_id: str, text: str) -> None:
+    """Store a message for the run. If it waits for an answer, this is the answer."""
+    orders.add_message(db, run_id, text)
+    if runs.get(db, run_id).reason == ParkReason.QUESTION:
+        resume(db, run_id)
 
 
 def resume_all(db: Db, reasons: Collection[ParkReason]) -> None:
@@ -215,7 +225,7 @@ def queue_status_comment(db: Db, run: Run) -> None:
 
 
 def _queue_notifications(db: Db, run: Run, *, notify: bool) -> None:
-    """For a run that ended or awaits approval. `notify` says that a notify webhook is set."""
+    """For a run that ended or awaits a person. `notify` says that a notify webhook is set."""
     if run.parent_id:
         return
     # A run that ended while still queued has posted no status comment, so it gets none now.

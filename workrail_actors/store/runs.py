@@ -38,6 +38,7 @@ class ParkReason(StrEnum):
     COST_CAP = "cost_cap"
     DAILY_CAP = "daily_cap"
     APPROVAL = "approval"
+    QUESTION = "question"  # the agent asked the requester; `detail` is the question
     CHILDREN = "children"
 
 

@@ -43,7 +43,7 @@ _FIXES = {
 
 def resumable(family: Sequence[Run]) -> list[Run]:
     """Select the runs that `worktrain session resume` would resume."""
-    others = (ParkReason.APPROVAL, ParkReason.CHILDREN)
+    others = (ParkReason.APPROVAL, ParkReason.QUESTION, ParkReason.CHILDREN)
     return [run for run in family if run.state is RunState.PARKED and run.reason not in others]
 
 
@@ -56,7 +56,8 @@ def advise(run: Run, descendants: Sequence[Run] = ()) -> Advice | None:
                 return replace(advice, cause=f"Its child {child.id[:8]} is parked. {advice.cause}")
     cause, short = run.detail or run.reason or "", run.id[:8]
     if run.state is RunState.PARKED:
-        return Advice(cause, "", _resume_commands(run))
+        asks = "The agent asks: " if run.reason == ParkReason.QUESTION else ""
+        return Advice(asks + cause, "", _resume_commands(run))
     if run.ended_at is None or run.state is RunState.SUCCESS:
         return None
     inspect = () if run.state is RunState.KILLED else (f"worktrain session events {short}",)
@@ -128,6 +129,8 @@ def with_next_step(run: Run) -> str:
     """Return the run's detail and, if only the operator can resume it, the command for that."""
     if run.state is RunState.PARKED and run.reason in (ParkReason.APPROVAL, ParkReason.COST_CAP):
         return f"{run.detail} To continue: {', or '.join(_resume_commands(run))}"
+    if run.state is RunState.PARKED and run.reason == ParkReason.QUESTION:
+        return f"The agent asks: {run.detail} To answer: {_resume_commands(run)[0]}"
     return run.detail or ""
 
 
@@ -140,6 +143,7 @@ def _resume_commands(run: Run) -> tuple[str, ...]:
             f"{session} approve {short}",
             f"{session} reject {short} --reason TEXT",
         ),
+        ParkReason.QUESTION: (f"worktrain tell --session {short} ANSWER",),
         ParkReason.COST_CAP: (f"{session} resume {run.root_id[:8]} --max-cost-usd {more}",),
         ParkReason.CREDENTIALS: ("worktrain doctor", "worktrain daemon reload"),
         ParkReason.SANDBOX: ("worktrain doctor", "worktrain daemon reload"),

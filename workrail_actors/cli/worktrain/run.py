@@ -36,7 +36,12 @@ _KEPT = (
 )
 _DROPPED = "It had done no work yet, so it is dropped. Fix the cause, and run this again."
 # A run parked for one of these reasons can continue without any change to the settings.
-_WORTH_WAITING_FOR = (ParkReason.OUTAGE, ParkReason.APPROVAL, ParkReason.CHILDREN)
+_WORTH_WAITING_FOR = (
+    ParkReason.OUTAGE,
+    ParkReason.APPROVAL,
+    ParkReason.QUESTION,
+    ParkReason.CHILDREN,
+)
 _LAST_EVENTS = ("session_completed", "session_parked")
 _LAST_EVENT_TIMEOUT_S = 1
 
