@@ -1,10 +1,12 @@
 """Warm starts: later runs begin from what setup left, and never from what an agent did."""
 
 import sys
+from email.utils import formatdate
 
 import pytest
 
 from tests.support.model import advance, bash, results
+from tests.support.package_index import PackageIndex
 from tests.support.sandboxes import PATH
 from tests.support.shop import committed, verdict
 from tests.support.waiting import eventually
@@ -68,6 +70,25 @@ def test_on_a_newer_base_setup_runs_over_the_downloads_alone(shop, site):
 
     assert seen(shop, f"{LOOK} deps/built") == (["old", "newer", "newer"], True)
     assert seen(shop) == (["old", "newer"], False)
+
+
+def test_on_a_newer_base_pip_downloads_only_what_is_new(shop, site):
+    index = site.cleanup.enter_context(PackageIndex(site.root))
+    for name in "first", "second":
+        index.add_wheel(name)
+    cacheable = {"Cache-Control": "max-age=3600", "Date": formatdate()}
+    for path, (status, _, content) in index.pages.items():
+        if path.endswith(".whl"):
+            index.pages[path] = status, cacheable, content
+    site.env |= {"PIP_CERT": str(index.ca_file), "PATH": PATH}
+    shop.repo.push("main", {"needs.txt": "first\n"})
+    start(shop, f"python -m pip install -i {index.url}/simple -r needs.txt --target deps")
+    seen(shop)
+    shop.repo.push("main", {"needs.txt": "first\nsecond\n"})
+
+    assert seen(shop, "ls deps/*.py") == (["deps/first.py", "deps/second.py"], True)
+    fetched = [each.path for each in index.received if each.path.endswith(".whl")]
+    assert fetched == [f"/simple/files/{name}-1.0-py3-none-any.whl" for name in ("first", "second")]
 
 
 def test_a_venv_is_built_again_for_its_new_path(shop, site):
