@@ -12,6 +12,7 @@ from workrail_actors.yaml_files import load_yaml
 
 TOKENS = {"GITHUB_TOKEN": "dummy-forge-token", "GITLAB_TOKEN": "dummy-forge-token"}
 NPM = {"package.json": '{"scripts": {"test": "jest"}}', "package-lock.json": "{}"}
+PNPM_STEP = "- uses: pnpm/action-setup@v6 # pinned\n  with:\n    version: 11.3.0\n"
 
 
 def write(folder, files):
@@ -226,6 +227,7 @@ def managed_by(tool):
         ({"uv.lock": ""}, "pip install -q uv "),
         ({"meson.build": ""}, "pip install -q meson ninja "),
         (NPM | {"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, " pnpm@8"),
+        (NPM | {"pnpm-lock.yaml": "", ".github/workflows/ci.yml": PNPM_STEP}, " pnpm@11.3.0"),
         (managed_by("pnpm@10.14.0-0+sha512.2c") | {"pnpm-lock.yaml": ""}, " pnpm@10.14.0-0"),
         (managed_by("yarn@4.1.0; id") | {"yarn.lock": ""}, " @yarnpkg/cli-dist@4.1.0"),
     ],

@@ -49,6 +49,7 @@ _VENV = "python3 -m venv .venv && echo '*' > .venv/.gitignore"
 # Tools that setup can install into the run's home, if the machine lacks them.
 _FROM_PIP = ("uv", "poetry", "meson", "ninja")
 _FROM_NPM = ("pnpm", "yarn", "bun")
+_PNPM_IN_CI = re.compile(r"""pnpm/action-setup@.*\s+with:\s+version: *["']?(\d[\w.-]*)""")
 _PNPM_FOR_LOCK = {"5": "7", "6": "8", "9": "10"}
 
 
@@ -121,6 +122,9 @@ def _installing(missing: list[str], recipe: Recipe, root: Path, manifest: dict[s
 def _npm_package(tool: str, root: Path, manifest: dict[str, Any]) -> str:
     """The npm package of a package manager, in the version that the project uses."""
     named = re.match(rf"{tool}@(\d[\w.-]*)", str(manifest.get("packageManager")))
+    if not named and tool == "pnpm":  # several of its versions write the same lockfileVersion
+        workflows = "".join(map(_text, sorted(root.glob(".github/workflows/*.y*ml"))))
+        named = _PNPM_IN_CI.search(workflows)
     lock = re.match(r"lockfileVersion: '?(\d+)", _text(root / "pnpm-lock.yaml"))
     version = named[1] if named else _PNPM_FOR_LOCK.get(lock[1]) if lock else None
     if tool == "yarn" and version and not version.startswith("1."):
