@@ -132,7 +132,7 @@ def test_a_sandbox_without_hosts_does_not_load_the_proxy(tmp_path):
 def test_a_follow_up_has_the_same_hosts_and_credential(hub, site, index):
     index.pages["/simple/file"], index.login = index.pages["/file"], f"Bearer {TOKEN}"
     fetch = f"{tool('curl')} -fsS {index.url}/simple/file"
-    hub.on_issues(sandbox=with_token(index), checks=fetch)
+    hub.on_issues(sandbox=with_token(index), setup="true", checks=fetch)
     site.start_here()
     _, first = hub.label(bash("echo new > app.py"), hand_off())
     hub.settled(first)
@@ -144,4 +144,7 @@ def test_a_follow_up_has_the_same_hosts_and_credential(hub, site, index):
 
     assert hub.settled(second).state == "success"
     assert told(site, "Follow up")[0] == "content"
-    assert site.event("check_completed", second)["passed"]
+    checks = [e for e in site.events("check_completed", second) if e["source"] == "checks"]
+    assert [each["passed"] for each in checks] == [True]
+    systems = [str(site.model.last(goal)["system"]) for goal in ("It breaks", "Follow up")]
+    assert ["ran these on the base branch" in text for text in systems] == [False, True]

@@ -52,6 +52,7 @@ def begin_conversation(
         instructions=run_workspace.files.instructions(),
         reference_urls=[*map(without_credentials, request.settings.reference_urls)],
         setup=request.settings.setup,
+        setup_ran_on_base=run_workspace.setup_ran_on_base,
         checks=request.settings.checks,
         is_review=request.is_review,
         pull_template=run_workspace.pull_template,

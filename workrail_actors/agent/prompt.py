@@ -26,6 +26,11 @@ DEFAULT_SOUL = """\
 """
 
 _TEMPLATE_LIMIT = 12_000
+_SETUP = "The host has already run here:"
+_BASE_SETUP = (
+    "The host ran these on the base branch, and then checked out this one. If this branch changes "
+    "what they install or build, run them again:"
+)
 _CHECKS = "The last step is accepted only if these pass:"
 _REVIEW_CHECKS = "These run the project's tests. Your review is accepted whether or not they pass:"
 _TEMPLATE = """## The pull request's description
@@ -134,6 +139,7 @@ def system_prompt(
     instructions: Mapping[str, str],
     reference_urls: Sequence[str],
     setup: Sequence[str] = (),
+    setup_ran_on_base: bool = False,
     checks: Sequence[str] = (),
     is_review: bool = False,
     pull_template: str = "",
@@ -144,7 +150,7 @@ def system_prompt(
         recaps and f"<workrail_session_state>{recaps}</workrail_session_state>",
         f"## Agent Rules and Philosophy\n{soul}",
         f"## Workspace: {workspace}",
-        _listed("The host has already run here:", "$", setup),
+        _listed(_BASE_SETUP if setup_ran_on_base else _SETUP, "$", setup),
         _listed(_REVIEW_CHECKS if is_review else _CHECKS, "$", checks),
         "## Workspace Context (from AGENTS.md / CLAUDE.md)" if instructions else None,
         *_within_limit(instructions),

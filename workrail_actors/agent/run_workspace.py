@@ -164,6 +164,12 @@ class RunWorkspace:
             self._clone.record.git.ask("merge-base", spec.base, spec.start) or spec.base
         )
 
+    @property
+    def setup_ran_on_base(self) -> bool:
+        """Whether setup ran on another commit than the one that the agent began with."""
+        stored = self._stored
+        return bool(stored and self._commit_for_setup(stored) != stored.start)
+
     def setup_revision(self) -> Revision:
         assert self._stored
         return self._revision(self._commit_for_setup(self._stored))
