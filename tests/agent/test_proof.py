@@ -99,7 +99,7 @@ def test_what_the_agent_does_to_the_environment_or_its_home_proves_nothing(shop,
     assert shop.settled(run_id).state == "success"
     assert "It passes in your folder, but" in said(site.model.last("Fix"))
     assert "Not repeated" in rows(site, run_id)["Setup", "unknown"].text
-    assert site.query(progress.evidence, run_id).headline.endswith("setup was not repeated")
+    assert site.query(progress.evidence, run_id).headline == "Proved"  # it fails on the base
     assert (site.state / "worktrees" / run_id / "other.py").exists()
 
 
@@ -368,6 +368,17 @@ def test_a_new_test_proves_nothing_once_the_change_has_gutted_the_check(shop, si
     assert ("Fails before", "passed") not in found
     assert found["Fails before", "unknown"].output == "app.py is old"
     assert found["Flag", "flag"].names == ("run.sh",)
+
+
+def test_checks_that_may_have_seen_only_the_bases_build_are_not_called_proof(shop, site):
+    site.env["KEY"] = "dummy-index-key"
+    keys = {"setup": 'test -n "$KEY"; cp app.py ~/built', "sandbox": {"setupEnv": "KEY"}}
+    start(shop, checks="grep -q old ~/built", **keys)
+
+    run = shop.settled(site.submit("Fix", FIX, advance()))
+
+    headline = site.query(progress.evidence, run.id).headline
+    assert headline == "Checks passed, but setup was not repeated"
 
 
 def test_work_that_was_left_in_a_stash_is_not_silently_dropped(shop, site):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.images import IMAGE, WHOLE_SUITE, engine_env
+from tests.support.containers import IMAGE, WHOLE_SUITE, engine_env
 from tests.support.waiting import lacking
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.run_settings import SandboxOptions

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.images import WHOLE_SUITE
+from tests.support.containers import WHOLE_SUITE
 from tests.support.sandboxes import BACKENDS, SECRET, Host, put
 from tests.support.waiting import eventually, tool
 from workrail_actors.cancel import Cancel

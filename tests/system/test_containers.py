@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.commands import worktrain
-from tests.support.images import IMAGE, engine_env
+from tests.support.containers import IMAGE, engine_env
 from tests.support.model import advance, bash, results
 from tests.support.sandboxes import Host, backend, git, processes_with, put, use_backend
 from tests.support.waiting import eventually
