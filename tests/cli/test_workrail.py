@@ -158,7 +158,7 @@ def test_list_and_sources_show_what_is_in_use_and_warn_of_the_rest(tmp_path, run
     assert brief.stdout.splitlines()[0].split() == ["team.flow", "project", "A", "flow"]
     assert f"  For a test.\n  Version 1.0.0, from {path}\n" in verbose.stdout
     assert [" ".join(line.split()[:-1]) for line in sources.stdout.splitlines()] == [
-        "bundled 17 in use",
+        "bundled 18 in use",
         "user 0 in use, 1 overridden",
         "custom missing",
         "project 1 in use, 1 rejected",

@@ -14,7 +14,7 @@ def test_a_listing_gives_tags_first_and_then_the_workflows_of_a_tag(agent):
 
     assert summary["workflows"] == []
     counts = {tag["id"]: tag["count"] for tag in summary["tagSummary"]}
-    assert (counts["team"], counts["custom"], counts["coding"]) == (1, 1, 1)
+    assert (counts["team"], counts["custom"], counts["coding"]) == (1, 1, 2)
     assert ids(agent.here("list_workflows", tags=["team", "custom"])) == ["plain", "team.line"]
     assert agent.here("list_workflows", tags=["none"])["tagSummary"] == summary["tagSummary"]
     assert [tag["id"] for tag in json.loads(agent.tools.tags())["tags"]] == list(counts)
@@ -26,7 +26,7 @@ def test_a_workflow_is_listed_under_its_declared_tags_and_still_under_its_namesp
 
     counts = {tag["id"]: tag["count"] for tag in agent.here("list_workflows")["tagSummary"]}
 
-    assert (counts["release"], counts["coding"], counts["design"]) == (1, 2, 1)
+    assert (counts["release"], counts["coding"], counts["design"]) == (1, 3, 1)
     assert not {"acme", "wr"} & counts.keys()
     for tag in "release", "acme":
         assert ids(agent.here("list_workflows", tags=[tag])) == ["acme.ship"]
@@ -47,7 +47,7 @@ def test_a_listing_says_how_stale_each_workflow_may_be(agent):
     items = agent.here("list_workflows", tags=["team", "coding"])["workflows"]
 
     levels = [item.get("staleness", {}).get("level") for item in items]
-    assert levels == ["none", "possible", "likely", None]
+    assert levels == ["none", "possible", "likely", None, None]
 
 
 def test_an_attached_source_serves_every_workspace_until_it_is_detached(agent, tmp_path):

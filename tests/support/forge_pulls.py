@@ -2,10 +2,12 @@
 
 import subprocess
 from dataclasses import dataclass
+from functools import cached_property
 
 from tests.support.forge import MAINTAINER, Answer, NotFound, atomic, route
 from tests.support.gitlab import stamp
 from tests.support.repository import git
+from workrail_actors.demo.server import LoopbackServer, Response
 from workrail_actors.forges.api import iso
 
 
@@ -16,6 +18,23 @@ class CiJob:
     name: str
     state: str  # pending, success or failure
     log: str
+
+
+class LogStorage(LoopbackServer):
+    """Serves logs to anyone who has the address, and refuses a request that carries a token."""
+
+    def __init__(self):
+        super().__init__()
+        self.logs = []
+
+    def put(self, log):
+        self.logs.append(log)
+        return f"{self.url}/{len(self.logs) - 1}"
+
+    def answer(self, method, path, headers, body):
+        if "authorization" in headers:
+            return Response(400, b"")
+        return Response(200, self.logs[int(path[1:])].encode())
 
 
 class Tended:
@@ -38,6 +57,14 @@ class Tended:
     def merge(self, pull):
         self.follow_branch(pull)
         self.update(pull, open=False, merged=self.now())
+
+    def replies(self, pull):
+        """The path, line and text of each of WorkTrain's replies in a thread."""
+        posts = (post for post in self.posts(pull, "reply") if post.stream == "inline")
+        return [(*self.place_of(post), post.body) for post in posts]
+
+    def job(self, id_):
+        return next(job for job in self.jobs.values() if job.id == int(id_))
 
     def follow_branch(self, pull):
         """Show the branch's tip as the head, and whether it conflicts with the base."""
@@ -84,6 +111,37 @@ class GitHubPulls(Tended):
 
         jobs = self.jobs_at(ref)
         return {"total_count": len(jobs), "check_runs": self.page(call, jobs, shape).json}
+
+    @route("GET", r"{repo}/actions/jobs/(\d+)/logs")
+    def get_log(self, call, id_):
+        """As on GitHub, the log is on another host."""
+        return Answer(302, None, {"Location": self.storage.put(self.job(id_).log)})
+
+    @route("PATCH", r"{repo}/pulls/(\d+)")
+    def update_pull(self, call, number):
+        self.edit(pull := self.find(number, pull=True), call.user, body=call.json["body"])
+        return self.pull_json(pull)
+
+    @route("POST", r"{repo}/pulls/(\d+)/comments/(\d+)/replies")
+    def create_reply(self, call, number, id_):
+        pull = self.find(number, pull=True)
+        first = next(comment for comment in pull.comments if comment.id == int(id_))
+        assert "in_reply_to_id" not in first.extra, "GitHub takes no reply to a reply"
+        fields = first.extra | {"in_reply_to_id": first.id, "pull_request_review_id": None}
+        reply = self.comment(pull, call.json["body"], call.user, "inline", **fields)
+        return Answer(201, self.comment_json(pull, reply))
+
+    def place_of(self, comment):
+        return comment.extra["path"], comment.extra["line"]
+
+    @cached_property
+    def storage(self):
+        return LogStorage().__enter__()
+
+    def __exit__(self, *error):
+        if "storage" in vars(self):
+            self.storage.__exit__()
+        super().__exit__(*error)
 
     @route("GET", "{repo}/commits/([^/]+)/status")
     def get_status(self, call, ref):
@@ -138,3 +196,35 @@ class GitLabPulls(Tended):
     def list_reviewers(self, call, number):
         verdicts = self.find(number, pull=True).verdicts.items()
         return Answer(200, [{"user": self.user_json(by), "state": state} for by, state in verdicts])
+
+    @route("GET", r"{repo}/jobs/(\d+)/trace")
+    def get_trace(self, call, id_):
+        return self.job(id_).log
+
+    def discussions(self, number):
+        threads = {}
+        for note in self.find(number, pull=True).comments:
+            threads.setdefault(note.extra.get("thread", f"d{note.id}"), []).append(note)
+        return {
+            id_: {"id": id_, "individual_note": notes[0].stream != "inline"}
+            | {"notes": [*map(self.note_json, notes)]}
+            for id_, notes in threads.items()
+        }
+
+    @route("GET", r"{repo}/merge_requests/(\d+)/discussions")
+    def list_discussions(self, call, number):
+        return self.page(call, [*self.discussions(number).values()])
+
+    @route("GET", r"{repo}/merge_requests/(\d+)/discussions/(\w+)")
+    def get_discussion(self, call, number, id_):
+        return self.discussions(number)[id_]
+
+    @route("POST", r"{repo}/merge_requests/(\d+)/discussions/(\w+)/notes")
+    def create_reply(self, call, number, id_):
+        fields = {"thread": id_, "position": self.discussions(number)[id_]["notes"][0]["position"]}
+        pull = self.find(number, pull=True)
+        reply = self.comment(pull, call.json["body"], call.user, "inline", **fields)
+        return Answer(201, self.note_json(reply))
+
+    def place_of(self, note):
+        return note.extra["position"]["new_path"], note.extra["position"]["new_line"]

@@ -204,6 +204,9 @@ class Gitea(ExitStack):
             found += [review, *inline]
         return [Post.of(p) for p in found if re.search(f"worktrain:[^:]+:{purpose}", p["body"])]
 
+    def replies(self, pull):
+        return [(*post.place, post.body) for post in self.posts(pull, "reply") if post.place]
+
     def inline(self, pull):
         return sorted(post.place for post in self.posts(pull, "finding"))
 

@@ -34,6 +34,15 @@ class Tending(Shop):
         self.settled(run_id)
         return next((pull for pull in self.forge.pulls if run_id in pull.branch), None)
 
+    def follow_up(self, *moves):
+        """Poll, and return the one run that this starts, once it has ended."""
+        self.model.plan("Follow up", *moves)
+        (run_id,) = self.poll()
+        return self.settled(run_id)
+
+    def description(self, pull):
+        return next(now.body for now in self.forge.pulls if now.number == pull.number)
+
     def record(self, pull):
         """What the daemon knows of the pull request."""
         return self.site.query(pulls.of_run, pull.branch.removeprefix("worktrain/"))

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Never, assert_never
 
 from workrail_actors.cancel import Cancelled
-from workrail_actors.delivery import chain, comments, pull_request, text, webhooks
+from workrail_actors.delivery import chain, comments, pull_request, round_report, text, webhooks
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
 from workrail_actors.delivery.waiting import post_waiting
 from workrail_actors.errors import UserError
@@ -79,6 +79,8 @@ class DeliveryAttempt(SupervisedActor[Never]):
                 if kind is not DeliveryKind.COMMIT:
                     hold_if_stopped(service, ctx, clients)
                 return pull_request.deliver_code(ctx, clients, service.store, service.clock.now())
+            case DeliveryKind.ROUND_REPORT:
+                return round_report.post_report(ctx, clients)
             case DeliveryKind.REVIEW | DeliveryKind.DRAFT_REVIEW:
                 return comments.post_review(ctx, clients, service.store)
             case DeliveryKind.COMMENT | DeliveryKind.MR_NOTE:

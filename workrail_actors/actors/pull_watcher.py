@@ -1,4 +1,4 @@
-"""The PullWatcher: follows one trigger's pull requests until they are merged or closed."""
+"""The PullWatcher: follows one trigger's open pull requests, and starts their follow-up rounds."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -6,27 +6,42 @@ from dataclasses import dataclass, replace
 from workrail_actors.cancel import Cancelled
 from workrail_actors.clock import utc_day
 from workrail_actors.domain.pulls import Job, Pull, ci_state
+from workrail_actors.domain.request import Request
 from workrail_actors.errors import UserError
-from workrail_actors.events.types import PollFailed
+from workrail_actors.events.types import PollFailed, TriggerDecided
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.forges.pulls.base import PullReader
 from workrail_actors.http import Gone, HttpError, HttpRefused, RateLimited
+from workrail_actors.polling.follow_up import (
+    Leave,
+    PostNotice,
+    RoundPlanner,
+    StartRound,
+    total_cap_usd,
+)
 from workrail_actors.polling.permissions import Permissions
 from workrail_actors.polling.poll import check_quota
 from workrail_actors.polling.reviews import counted_reviews, review_state
+from workrail_actors.polling.round_request import inheritance, round_request
 from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import pulls
-from workrail_actors.store.database import StoreUnavailable
+from workrail_actors.store import intake, pulls, rounds, runs, trigger_state
+from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.pulls import PullRecord
+from workrail_actors.store.runs import Ended, ParkReason, RunState
+from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.triggers.trigger import Trigger
 
 # A refused request costs quota, so a token that may not read CI is tried only this often.
 CI_RETRY_S = 3600
+_CLOSED = Ended(RunState.KILLED, "closed", "Its pull request was merged or closed.")
+_OUT_OF_BUDGET = Ended(
+    RunState.KILLED, rounds.OUT_OF_BUDGET, "The rounds have used up followUp.maxCostUsd."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +69,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         )
         self._connection: ForgeConnection | None = None
         self._errors: dict[str, str] = {}  # the last one for each pull request
+        self._reasons: dict[str, str] = {}  # the same, for leaving one alone
         self._ci_refused_until = 0.0
         self._woken = False
 
@@ -106,6 +122,8 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         # The trigger may have lost its token, or been given another repository.
         if not connection or connection.item_key("pull", record.number) != record.item:
             return
+        # Before the forge is read, so that what it shows is newer than the last run's push.
+        busy = self._is_busy(record)
         check_quota(connection.api, service.clock.now())
         driver = DRIVERS[connection.forge]
         reader = driver.pull_reader(connection, driver.reader(connection))
@@ -124,13 +142,74 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
             self._save(record, replace(seen, ended_at=pull.ended_at - connection.api.clock_skew))
             return
         jobs = self._jobs(record, reader, pull)
-        reviews = counted_reviews(
-            reader.reviews(pull.item), Permissions(self._filters, reader.items)
-        )
+        permissions = Permissions(self._filters, reader.items)
+        reviews = counted_reviews(reader.reviews(pull.item), permissions)
         # Gitea calls no draft mergeable.
         conflicts = pull.may_conflict and not pull.item.draft
         seen = replace(seen, ci=ci_state(jobs), review=review_state(reviews), conflicts=conflicts)
         self._save(record, seen)
+        if busy:
+            return
+        with service.store.reading() as db:
+            history = rounds.history(db, record, pull.head.sha)
+        now = service.clock.now()
+        planner = RoundPlanner(self._trigger, reader, pull, jobs, reviews, history, now)
+        match plan := planner.plan():
+            case StartRound():
+                with service.store.reading() as db:
+                    earlier = inheritance(db, record)
+                request = round_request(planner, plan, record, earlier, connection, permissions)
+                self._start(record, plan, request)
+            case PostNotice(key, text, reason):
+                writer = driver.writer(connection, record.run_id, None)
+                writer.put_comment("pull", record.number, key, service.tree.masker.text(text))
+                service.store.write(lambda db: rounds.mark_handled(db, record, [key], None))
+                self._leave(record, reason)
+            case Leave(reason):
+                self._leave(record, reason)
+
+    def _is_busy(self, record: PullRecord) -> bool:
+        """Whether a run works on it. One that has used up the rounds' money is ended instead."""
+        with self._service.store.reading() as db:
+            working = rounds.unfinished(db, record)
+            out_of_budget = rounds.spent_usd(db, record) >= total_cap_usd(self._trigger)
+            capped = [
+                run
+                for run in working
+                if out_of_budget and rounds.is_automatic(db, record, run.id)
+                if any(member.reason == ParkReason.COST_CAP for member in runs.family(db, run))
+            ]
+        for run in capped:
+            self._service.end(run.id, _OUT_OF_BUDGET)
+        return len(working) > len(capped)
+
+    def _start(self, record: PullRecord, plan: StartRound, request: Request) -> None:
+        def remember(db: Db, admissions: list[intake.Admission]) -> None:
+            if isinstance(admission := admissions[0], intake.Accepted):
+                rounds.add(db, record, admission.run.id, automatic=plan.automatic)
+                rounds.mark_handled(db, record, plan.work.keys, admission.run.id)
+                self._record_decision(db, record, plan.reason, admission.run.id)
+
+        (admission,) = self._service.submit(request, after=remember)
+        if isinstance(admission, intake.Accepted):
+            event = TriggerDecided("fired", plan.reason, record.number)
+            self._service.log.emit(event, admission.run.id, record.trigger_id)
+
+    def _leave(self, record: PullRecord, reason: str) -> None:
+        service = self._service
+        if self._reasons.get(record.item) != reason:
+            if service.store.write(lambda db: self._record_decision(db, record, reason, None)):
+                event = TriggerDecided("skipped", reason, record.number)
+                service.log.emit(event, None, record.trigger_id)
+            self._reasons[record.item] = reason
+
+    def _record_decision(self, db: Db, record: PullRecord, reason: str, run_id: str | None) -> bool:
+        now = self._service.clock.now()
+        outcome: DecisionOutcome = "fired" if run_id else "skipped"
+        decision = DecisionRecord(
+            record.trigger_id, "pull", record.number, now, outcome, reason, run_id
+        )
+        return trigger_state.record_decision(db, decision)
 
     def _jobs(self, record: PullRecord, reader: PullReader, pull: Pull) -> list[Job]:
         """No jobs if the token may not read them: the rest is still worth watching."""
@@ -146,6 +225,12 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         return []
 
     def _save(self, before: PullRecord, after: PullRecord) -> None:
+        if after.state != "open":
+            with self._service.store.reading() as db:
+                working = rounds.unfinished(db, before)
+            for run in working:
+                if run.item == before.item and run.state is not RunState.DELIVERING:
+                    self._service.end(run.id, _CLOSED)
         if after != before:
             self._service.store.write(lambda db: pulls.update(db, after))
 

@@ -144,11 +144,12 @@ class StepRunner:
         # As with any other refusal, the context that was sent carries into the next attempt.
         refused = replace(self.state, context=moved.state.context)
         runner.step_id = step.id
-        if (
-            step.verify_command
-            and not (check := runner.run("verification", step.verify_command)).passed
-        ):
-            return self._block(refused, describe_failure(check))
+        # A follow-up ends with the verifications and the gate of the pull request's first run.
+        round_ = None if moved.state.pending else self._request.round
+        inherited = round_.verifications if round_ else ()
+        for command in dict.fromkeys(filter(None, (step.verify_command, *inherited))):
+            if not (check := runner.run("verification", command)).passed:
+                return self._block(refused, describe_failure(check))
         proved = Proved(None) if moved.state.pending else self._prover.prove(submission.notes)
         if isinstance(proved, Objection):
             return self._block(refused, proved.reason)
@@ -158,7 +159,8 @@ class StepRunner:
         if proved.evidence:
             evidence = Evidence.from_fields(self._ctx.masker.json(asdict(proved.evidence)))
             self._journal.stage(lambda db: progress.set_evidence(db, run_id, evidence))
-        if moved.gate and (not_approved := self._pass_gate(moved.gate, submission.notes, call_id)):
+        gate = "human_approval" if round_ and round_.needs_approval else moved.gate
+        if gate and (not_approved := self._pass_gate(gate, submission.notes, call_id)):
             return not_approved
         approval = candidate.approval if candidate else None
         if approval and (not_approved := self._ask_operator(approval)):

@@ -172,7 +172,11 @@ class DeliveryClients(ExitStack):
         # With both tokens, the source's pushes and posts the status. `delivery.token` posts reviews
         # and comments, since a draft review is visible only to its author.
         kind = ctx.delivery.kind
-        is_for_source = kind.is_code or kind in (DeliveryKind.STATUS, DeliveryKind.WAITING)
+        is_for_source = kind.is_code or kind in (
+            DeliveryKind.STATUS,
+            DeliveryKind.WAITING,
+            DeliveryKind.ROUND_REPORT,
+        )
         use_delivery_token = target.token and not (has_source and is_for_source)
         if use_delivery_token:
             access = remotes.with_token(access, target.token)

@@ -4,6 +4,7 @@ import re
 
 from workrail_actors.delivery.context import DeliveryContext
 from workrail_actors.domain.evidence import FAILS_ON_BASE, NO_CHANGE, Evidence, EvidenceRow
+from workrail_actors.domain.follow_up import NOT_PROVED
 from workrail_actors.store.progress import CheckRecord
 from workrail_actors.store.review_findings import Finding, Verdict
 from workrail_actors.store.runs import ParkReason, RunState
@@ -37,7 +38,7 @@ def pull_title(ctx: DeliveryContext) -> str:
     title = handoff.title or handoff.subject or _goal(ctx)
     prefix = ctx.request.settings.pull_request.title_prefix.strip()
     parts = (
-        "Not proved:" if ctx.is_unproved else "",
+        NOT_PROVED if ctx.is_unproved else "",
         prefix,
         ctx.plain_line(title.removeprefix(prefix), 120),
     )
@@ -50,7 +51,7 @@ def pull_body(ctx: DeliveryContext) -> str:
     follow_ups = "\n".join(f"- {ctx.line(line, 300)}" for line in handoff.follow_ups[:_MAX_ROWS])
     closes = "Related to" if ctx.is_unproved else "Closes"
     return paragraphs(
-        _evidence(ctx, ctx.evidence) if ctx.evidence else None,
+        evidence_section(ctx, ctx.evidence) if ctx.evidence else None,
         f"{closes} #{ctx.issue}" if ctx.issue else asked,
         "### In the agent's words" if ctx.evidence else None,
         ctx.text(handoff.body or handoff.prose, PROSE_LIMIT),
@@ -90,7 +91,7 @@ def _checks(ctx: DeliveryContext) -> str:
     return f"### Checks run by WorkTrain\n{table}"
 
 
-def _evidence(ctx: DeliveryContext, evidence: Evidence) -> str:
+def evidence_section(ctx: DeliveryContext, evidence: Evidence) -> str:
     def line(row: EvidenceRow) -> str:
         names = [ctx.code(name, 200).replace("|", r"\|") for name in row.names[:_MAX_ROWS]]
         more = f" and {len(row.names) - _MAX_ROWS} more" if row.names[_MAX_ROWS:] else ""

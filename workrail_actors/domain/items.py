@@ -88,6 +88,9 @@ class Comment:
     created_at: float
     updated_at: float | None  # None if the forge does not show edits
     location: str | None = None  # `path:line`, for a comment on the diff
+    review: int | None = None  # the review that it was submitted with
+    thread: str | None = None  # where a reply goes, for a comment on the diff
+    resolved: bool = False
 
 
 @dataclass(frozen=True, slots=True)

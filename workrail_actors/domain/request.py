@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 from workrail_actors.domain.delivery_settings import REVIEWS
+from workrail_actors.domain.follow_up import Round
 from workrail_actors.domain.items import Origin
 from workrail_actors.domain.run_settings import RunSettings, Tier
 from workrail_actors.masking import Masker
@@ -22,6 +23,7 @@ class Request(BaseModel):
     trigger_id: str | None = None
     context: dict[str, Any] = Field(default_factory=dict)
     origin: Origin | None = None
+    round: Round | None = None  # of a follow-up to a pull request that is watched
     # Long texts by file name, which the agent gets as files.
     material: dict[str, str] = Field(default_factory=dict)
     # The images in the item's text, as it links to them.

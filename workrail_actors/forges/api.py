@@ -71,6 +71,19 @@ class ForgeApi:
         """One header of the response to a GET."""
         return self._request("GET", self._url(path, {}), {}, None).headers.get(name)
 
+    def download(self, path: str) -> str:
+        """A text that the forge may keep on another host, which is not sent the token."""
+        url = self._url(path, {})
+        for _ in range(MAX_REDIRECTS):
+            headers = self._credentials.headers() if self._same_origin(url) else {}
+            reply = self._http.exchange("GET", url, headers)
+            if reply.status not in (301, 302, 307, 308) or "Location" not in reply.headers:
+                break
+            url = urljoin(url, reply.headers["Location"])
+        if reply.status >= 300:
+            raise self._failure(f"GET {path}", reply)
+        return reply.text
+
     def pages(self, path: str, **query: str | int) -> Iterator[Any]:
         """Yield every entry of a paginated list, fetching each page only when it is needed."""
         query["per_page"] = PAGE_SIZE

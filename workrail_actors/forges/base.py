@@ -1,7 +1,7 @@
 """What the forges' clients share: the reader and the writer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -114,6 +114,7 @@ class ForgeWriter(ABC):
     """
 
     author: ClassVar[tuple[str, str]]  # where a post's JSON has its author's login
+    description_route: ClassVar[tuple[str, str, str]] = ("PATCH", "pulls", "body")
 
     def __init__(self, connection: ForgeConnection, run_id: str, login: str | None) -> None:
         """`login` is the token's account, if known: some tokens cannot ask for it."""
@@ -176,6 +177,19 @@ class ForgeWriter(ABC):
         self, number: int, head: str | None, body: str, inline: list[InlineComment], *, draft: bool
     ) -> str:
         """Post a review that neither approves nor requests changes. Returns its URL."""
+
+    @abstractmethod
+    def reply(self, number: int, thread: str, purpose: str, body: str) -> None:
+        """Post the run's one reply for this purpose in a `Comment.thread`."""
+
+    @parsing_response()
+    def edit_description(self, number: int, edit: Callable[[str], str]) -> None:
+        """Change a pull request's description, unless it would be too long then."""
+        method, folder, key = self.description_route
+        path = f"{self._path}/{folder}/{number}"
+        old = self._api.get(path)[key] or ""
+        if (new := edit(old)) != old and len(new) <= MAX_BODY_CHARS:
+            self._api.send(method, path, {key: new})
 
     def _with_marker(self, body: str, purpose: str) -> str:
         cut = body if len(body) <= MAX_BODY_CHARS else f"{body[:MAX_BODY_CHARS]}…"

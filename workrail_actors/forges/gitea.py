@@ -235,6 +235,11 @@ def _comment(item: items.Item, json: Any) -> items.Comment:
         created_at=parse_time(json["created_at"]),
         updated_at=parse_time(json["updated_at"]),
         location=json.get("path") and json["path"] + (f":{line}" if line else ""),
+        review=json.get("pull_request_review_id") or json.get("review_id"),
+        # Gitea has no thread ids: the comments on one line of one side form a conversation.
+        thread=json.get("path")
+        and f"{json['position']}:{json['original_position']}:{json['path']}",
+        resolved=bool(json.get("resolver")),
     )
 
 
@@ -348,6 +353,23 @@ class GiteaWriter(ForgeWriter):
         fields = {"event": "COMMENT", "body": self._with_marker(body, "review")}
         request = fields | {"commit_id": head or "", "comments": comments}
         return str(self._api.send("POST", f"{pull}/reviews", request)["html_url"])
+
+    @parsing_response()
+    def reply(self, number: int, thread: str, purpose: str, body: str) -> None:
+        """The API has no replies, so this is a review with one comment on the thread's line."""
+        pull = f"{self._path}/pulls/{number}"
+        reviews = whole_list(self._api, f"{pull}/reviews")
+        for review in filter(self._is_by_token, reviews):
+            if review["state"] != "PENDING" and review["comments_count"]:
+                comments = self._api.get(f"{pull}/reviews/{review['id']}/comments")
+                if self._find_own_post(comments, purpose):
+                    return
+        if not self._clear_pending(pull, reviews):
+            raise HttpRefused("the token's account has a pending review", 422)
+        new, old, path = thread.split(":", 2)
+        comment = {"path": path, "new_position": int(new), "old_position": int(old)}
+        comment["body"] = self._with_marker(body, purpose)
+        self._api.send("POST", f"{pull}/reviews", {"event": "COMMENT", "comments": [comment]})
 
     def _clear_pending(self, pull: str, reviews: list[Any]) -> bool:
         """Delete a review that a failed request left unfinished. False if a person's is pending.

@@ -159,6 +159,8 @@ def _comment(item: items.Item, stream: str, json: Any) -> items.Comment:
         created_at=parse_time(json.get("created_at") or json["submitted_at"]),
         updated_at=parse_time(json["updated_at"]) if "updated_at" in json else None,
         location=json.get("path") and json["path"] + (f":{line}" if line else ""),
+        review=json["id"] if stream == "review" else json.get("pull_request_review_id"),
+        thread=str(json.get("in_reply_to_id") or json["id"]) if stream == "inline" else None,
     )
 
 
@@ -300,6 +302,13 @@ class GitHubWriter(ForgeWriter):
             edit = {"body": self._with_marker(body, "review")}
             self._api.send("PUT", f"{path}/{stray['id']}", edit)
         return self.review(number, None, body, [], draft=draft)
+
+    @parsing_response()
+    def reply(self, number: int, thread: str, purpose: str, body: str) -> None:
+        path = f"{self._path}/pulls/{number}/comments"
+        if not self._find_own_post(self._api.pages(path), purpose):
+            fields = {"body": self._with_marker(body, purpose)}
+            self._api.send("POST", f"{path}/{thread}/replies", fields)
 
     def _despite_pending(self, number: int, pending: Any, body: str, *, draft: bool) -> str:
         """Deliver a review for an account that has a pending one: GitHub then refuses any other.

@@ -148,6 +148,7 @@ def _changes(note: Any) -> Iterator[Change]:
 
 class GitLabWriter(ForgeWriter):
     author = ("author", "username")
+    description_route = ("PUT", "merge_requests", "description")
 
     def __init__(self, connection: ForgeConnection, run_id: str, login: str | None) -> None:
         super().__init__(connection, run_id, login)
@@ -252,6 +253,12 @@ class GitLabWriter(ForgeWriter):
             if refs.get("head_sha") != head or not self._discuss(item, refs, comment, purpose):
                 unattached.append(comment)
         return self.put_comment("pull", number, "review", self._with_unattached(body, unattached))
+
+    @parsing_response()
+    def reply(self, number: int, thread: str, purpose: str, body: str) -> None:
+        path = f"{self._path}/merge_requests/{number}/discussions/{thread}"
+        if not self._find_own_post(self._api.get(path)["notes"], purpose):
+            self._api.send("POST", f"{path}/notes", {"body": self._with_marker(body, purpose)})
 
     def _discuss(self, item: str, refs: Any, inline: InlineComment, purpose: str) -> bool:
         """Start a discussion on a line. Returns False if GitLab refuses the line."""

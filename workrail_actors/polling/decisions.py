@@ -67,6 +67,7 @@ class Decision:
     guest: str | None = None  # the actor's login, if only a wildcard in allowAuthors let them in
     request: Request | None = None  # added by the poll, which knows the trigger and repository
     order: RunOrder | None = None  # given to a run, instead of starting one
+    round_of: str | None = None  # in place of a request: the pull request whose next round has it
 
     @property
     def fires(self) -> bool:

@@ -1,6 +1,6 @@
 """Builds the request for an item, with its text and comments: the agent cannot fetch them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from textwrap import indent
 from typing import Any
@@ -38,23 +38,28 @@ def item_request(
     context |= {"event": decision.action.cause, "requestedBy": origin.actor}
     if hidden_in:
         context[HIDDEN_TEXT] = f"Text that the page does not show was left out of {hidden_in}"
-    material = {}
     texts = {
-        "mention": _format_comments([mention]) if mention else "",
+        "mention": format_comments([mention]) if mention else "",
         "description": item.body,
-        "comments": _format_comments(comments),
+        "comments": format_comments(comments),
     }
+    changes = {"context": context, "origin": origin, "item": item_key}
+    changes["image_links"] = _image_links(item, mention, comments)
+    if origin.follow_up:  # the trigger's goal is about the issue
+        changes["goal"] = f"Follow up on {name} as {origin.actor} asks in the mention"
+    return with_texts(request.model_copy(update=changes), texts)
+
+
+def with_texts(request: Request, texts: Mapping[str, str]) -> Request:
+    """Add texts to the request's context, and the long ones as files."""
+    context, material = dict(request.context), dict(request.material)
     for key, text in texts.items():
         if len(text) > MAX_INLINE_CHARS:
             material[f"{key}.md"] = head_and_tail(text, MAX_FILE_CHARS)
             context[key] = f"(too long to include: read the file {key}.md)"
         elif text:
             context[key] = text
-    changes = {"context": context, "material": material, "origin": origin, "item": item_key}
-    changes["image_links"] = _image_links(item, mention, comments)
-    if origin.follow_up:  # the trigger's goal is about the issue
-        changes["goal"] = f"Follow up on {name} as {origin.actor} asks in the mention"
-    return request.model_copy(update=changes)
+    return request.model_copy(update={"context": context, "material": material})
 
 
 def _image_links(
@@ -115,7 +120,7 @@ def _variables(item: Item, origin: Origin) -> dict[str, Any]:
     return {name: value for name, value in variables.items() if value is not None}
 
 
-def _format_comments(comments: Sequence[Comment]) -> str:
+def format_comments(comments: Sequence[Comment]) -> str:
     """Quote every line, so that a comment cannot forge the heading of another."""
     return "\n\n".join(
         f"{display_name(comment.author)}, {iso(comment.created_at)}"

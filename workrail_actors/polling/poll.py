@@ -25,7 +25,7 @@ from workrail_actors.polling.decisions import Decision, decide
 from workrail_actors.polling.item_request import HIDDEN_TEXT, item_request
 from workrail_actors.polling.results import ItemResult
 from workrail_actors.polling.workrail_state import WorkRailState
-from workrail_actors.store import runs, trigger_state
+from workrail_actors.store import pulls, runs, trigger_state
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.trigger_state import TriggerState
 from workrail_actors.triggers.sources import ForgeSource
@@ -216,6 +216,11 @@ class RepositoryPoll:
             return decision
         assert action.actor  # an unknown user fires nothing
         mention = action.comment
+        with self._store.reading() as db:
+            watched = pulls.get(db, self._key(item))
+        if mention and watched and watched.trigger_id == self._trigger.id:
+            reason = f"{decision.reason}, which goes into the next follow-up"
+            return replace(decision, reason=reason, round_of=watched.item)
         origin = Origin(
             forge=self._source.forge,
             repository=self._repository.name,

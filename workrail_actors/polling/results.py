@@ -6,7 +6,7 @@ from workrail_actors.domain.items import ItemKind, ItemMemory, Origin
 from workrail_actors.domain.orders import Tell
 from workrail_actors.domain.request import Request
 from workrail_actors.polling.decisions import Decision
-from workrail_actors.store import intake, lifecycle, pulls, runs, trigger_state
+from workrail_actors.store import intake, lifecycle, pulls, rounds, runs, trigger_state
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Run, RunState
 from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
@@ -64,13 +64,14 @@ class ItemTransaction:
         result, run_ids = self._result, map(_run_id, admissions)
         for decision in result.decisions:
             run_id = next(run_ids) if decision.request else None
-            outcome: DecisionOutcome = (
-                "fired" if run_id else "waiting" if result.waiting else "skipped"
-            )
+            waits = result.waiting or decision.round_of
+            outcome: DecisionOutcome = "fired" if run_id else "waiting" if waits else "skipped"
             if decision.order:
                 outcome, run_id = "ordered", decision.order.run_id
                 if run_id and isinstance(message := decision.order.order, Tell):
                     _tell(db, run_id, message.text)
+            if decision.round_of and decision.action and (mention := decision.action.comment):
+                rounds.add_mention(db, decision.round_of, mention.id, by_guest=bool(decision.guest))
             record = DecisionRecord(
                 self._trigger_id,
                 result.kind,

@@ -138,6 +138,8 @@ class RunService:
         self.log.about(run)(events.SessionParked(parked.reason, explanation))
         self.wake_router()
         self.wake_courier()
+        if parked.reason is ParkReason.COST_CAP:
+            self.wake_watcher(run.trigger_id)
         if parked.reason in _GLOBAL_PARK_REASONS:
             varies = parked.reason in (ParkReason.OUTAGE, ParkReason.REMOTE, ParkReason.MCP)
             cause = "" if varies else parked.detail
@@ -180,6 +182,8 @@ class RunService:
             summary, cost_usd = detail[: events.SUMMARY_LENGTH], round(run.cost_usd, 6)
             event = events.SessionCompleted(run.workflow_id, run.state, summary, cost_usd)
             self.log.about(run)(event)
+            if run.item and not run.parent_id:  # its pull request may have more waiting
+                self.wake_watcher(run.trigger_id)
         self.wake_router()
         self.wake_courier()
         self.tree.tell("janitor", Wake())

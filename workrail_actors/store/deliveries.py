@@ -21,6 +21,7 @@ class DeliveryKind(StrEnum):
     COMMIT = "commit"  # to a local branch
     PULL_REQUEST = "pull_request"  # commit, push, and open it
     PUSH = "push"  # commit, and push to an existing pull request
+    ROUND_REPORT = "follow_up_report"  # the evidence, and a reply in each thread
     REVIEW = "review"
     DRAFT_REVIEW = "github_draft_review"
     COMMENT = "comment"

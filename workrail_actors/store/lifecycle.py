@@ -195,6 +195,9 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
     settings, follow_up = _delivery_settings(db, run.id)
     checkout = clones.get(db, run.id)
     kinds = [DeliveryKind(kind) for kind in settings.delivery_kinds]
+    query = "SELECT json_extract(body, '$.round') FROM requests WHERE run_id = ?"
+    if db.execute(query, [run.id]).fetchone()[0]:
+        kinds.append(DeliveryKind.ROUND_REPORT)
     if settings.auto_commit is False or not (checkout and checkout.tree):
         return kinds
     if (

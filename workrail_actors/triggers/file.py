@@ -214,6 +214,8 @@ def _check(
 ) -> Iterator[KeyProblem]:
     for key, warning in trigger.delivery_warnings(trigger.provider):
         yield KeyProblem([key], warning, fatal=False)
+    if "follow_up" in trigger.model_fields_set and not trigger.auto_open_pr:
+        yield KeyProblem(["followUp"], "followUp has no effect. Add autoOpenPR: true.", fatal=False)
     if isinstance(trigger.source, ForgeSource):
         for key, warning in trigger.source.warnings():
             yield KeyProblem(["source", key], f"source.{key}: {warning}", fatal=False)
@@ -242,7 +244,12 @@ def _check(
         )
         return
     chained = trigger.on_complete and trigger.on_complete.workflow_id
-    for keys, id_ in (["workflowId"], trigger.workflow_id), (["onComplete", "workflowId"], chained):
+    follow_up = trigger.follow_up
+    for keys, id_ in (
+        (["workflowId"], trigger.workflow_id),
+        (["onComplete", "workflowId"], chained),
+        (["followUp", "workflowId"], follow_up.workflow_id if follow_up.model_fields_set else None),
+    ):
         try:
             if id_:
                 check_workflow(id_, trigger.workspace_path or NO_WORKSPACE)

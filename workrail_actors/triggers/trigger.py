@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from workrail_actors.domain.fields import ConfigBlock, Count, Secret, YamlText
+from workrail_actors.domain.follow_up import FollowUp
 from workrail_actors.domain.mcp_servers import McpServers
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.triggers.sources import ForgeSource, TriggerSource
@@ -48,6 +49,7 @@ class Trigger(RunSettings):
     dispatch_condition: DispatchCondition | None = None
     concurrency_mode: Literal["serial", "parallel"] = "serial"
     max_queue_depth: Count | None = None
+    follow_up: FollowUp = FollowUp()
     mcp_servers: McpServers = Field(default_factory=dict, repr=False)
 
     @model_validator(mode="after")

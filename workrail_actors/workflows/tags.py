@@ -20,6 +20,7 @@ _CUSTOM = Tag("custom", "Your own", ("following a workflow of yours or of this p
 _BUILT_IN = {
     Tag("coding", "Coding", ("fixing a bug", "building a feature", "refactoring")): (
         "coding-task",
+        "follow-up",
         "classify-task",
         "cross-platform-code-conversion",
         "intelligent-test-case-generation",

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from workrail_actors.domain.items import Item, Person
+from workrail_actors.domain.items import Comment, Item, Person
 from workrail_actors.domain.pulls import Job, JobState, Pull, PullState, Review, ReviewState
 from workrail_actors.forges.api import parse_time, parsing_response
 from workrail_actors.forges.auth import ForgeConnection
@@ -48,6 +48,19 @@ class PullReader(ABC):
     @abstractmethod
     def reviews(self, item: Item) -> list[Review]:
         """At most one for each reviewer."""
+
+    @abstractmethod
+    def log(self, pull: Pull, job: Job) -> str:
+        """What a job printed. It is empty for another CI service's job."""
+
+    def comments(self, item: Item) -> list[Comment]:
+        """Oldest first, each with its thread."""
+        return [*self.items.comments(item)]
+
+    def comments_of(self, item: Item, review: Review) -> list[Comment]:
+        """What the reviewer wrote in this review, and in their earlier ones."""
+        theirs = (comment for comment in self.comments(item) if comment.author == review.author)
+        return [comment for comment in theirs if 0 < (comment.review or 0) <= int(review.id)]
 
     def _wrapped_list(self, path: str, key: str, **query: str | int) -> list[Any]:
         """Every entry of a paginated list that comes inside an object."""

@@ -4,7 +4,7 @@ import re
 from urllib.parse import quote
 
 from workrail_actors.domain.items import Item
-from workrail_actors.domain.pulls import Job, Review, ReviewState
+from workrail_actors.domain.pulls import Job, Pull, Review, ReviewState
 from workrail_actors.forges.api import parsing_response
 from workrail_actors.forges.gitea import PAGE_SIZE, whole_list
 from workrail_actors.forges.pulls.base import PullReader, latest_reviews, status_job
@@ -28,3 +28,21 @@ class GiteaPullReader(PullReader):
     def reviews(self, item: Item) -> list[Review]:
         found = whole_list(self._api, f"{self._path}/pulls/{item.number}/reviews")
         return latest_reviews(found, _REVIEW_STATES)
+
+    @parsing_response()
+    def log(self, pull: Pull, job: Job) -> str:
+        """A status from Gitea Actions is named `WORKFLOW / JOB`, and does not have the job's id."""
+        if "/actions/runs/" not in job.summary:
+            return ""
+        path = f"{self._path}/actions"
+        for run in self._wrapped_list(
+            f"{path}/runs", "workflow_runs", head_sha=pull.head.sha, limit=PAGE_SIZE
+        ):
+            for found in self._wrapped_list(
+                f"{path}/runs/{run['id']}/jobs", "jobs", limit=PAGE_SIZE
+            ):
+                if found.get("conclusion") == "failure" and job.name.endswith(
+                    f" / {found['name']}"
+                ):
+                    return self._api.download(f"{path}/jobs/{found['id']}/logs")
+        return ""

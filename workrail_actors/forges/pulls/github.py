@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import quote
 
 from workrail_actors.domain.items import Item
-from workrail_actors.domain.pulls import Job, JobState, Review, ReviewState
+from workrail_actors.domain.pulls import Job, JobState, Pull, Review, ReviewState
 from workrail_actors.forges.api import PAGE_SIZE, parsing_response
 from workrail_actors.forges.pulls.base import PullReader, latest_reviews, status_job
 
@@ -27,6 +27,9 @@ class GitHubPullReader(PullReader):
     def reviews(self, item: Item) -> list[Review]:
         found = self._api.pages(f"{self._path}/pulls/{item.number}/reviews")
         return latest_reviews(found, _REVIEW_STATES)
+
+    def log(self, pull: Pull, job: Job) -> str:
+        return self._api.download(f"{self._path}/actions/jobs/{job.id}/logs") if job.id else ""
 
 
 def _job(check: Any) -> Job:

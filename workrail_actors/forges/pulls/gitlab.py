@@ -1,16 +1,21 @@
 """GitLab: a merge request's pipeline and reviews."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
-from workrail_actors.domain.items import Item
+from workrail_actors.domain.items import Comment, Item
 from workrail_actors.domain.pulls import Job, JobState, Pull, Review
-from workrail_actors.forges.api import parsing_response
+from workrail_actors.forges.api import parse_time, parsing_response
 from workrail_actors.forges.gitlab import gitlab_person
 from workrail_actors.forges.pulls.base import PullReader
+from workrail_actors.http import Gone
 
 # Not `created`: a job stays so for good behind a manual one.
 _UNFINISHED = ("pending", "running", "preparing", "waiting_for_resource")
+# The notes of one review are published within this many seconds.
+_REVIEW_S = 10
 
 
 class GitLabPullReader(PullReader):
@@ -44,6 +49,44 @@ class GitLabPullReader(PullReader):
             if json["state"] == "requested_changes" and (person := gitlab_person(json["user"])):
                 reviews.append(Review(person.login, person, "changes_requested"))
         return reviews
+
+    def log(self, pull: Pull, job: Job) -> str:
+        with suppress(Gone):
+            return self._api.download(f"{self._path}/jobs/{job.id}/trace")
+        return ""
+
+    def _discussions(self, item: Item) -> list[Any]:
+        return list(self._api.pages(f"{self._path}/merge_requests/{item.number}/discussions"))
+
+    @parsing_response()
+    def comments(self, item: Item) -> list[Comment]:
+        threads = {
+            str(note["id"]): {"thread": discussion["id"], "resolved": bool(note.get("resolved"))}
+            for discussion in self._discussions(item)
+            if not discussion["individual_note"]
+            for note in discussion["notes"]
+        }
+        return [replace(c, **threads.get(c.id, {})) for c in self.items.comments(item)]
+
+    @parsing_response()
+    def comments_of(self, item: Item, review: Review) -> list[Comment]:
+        """GitLab has no review object, so a system note gives the time of the request.
+
+        The review is the reviewer's threads until then, and the notes that came with it.
+        """
+        times = [
+            parse_time(note["created_at"])
+            for discussion in self._discussions(item)
+            for note in discussion["notes"]
+            if note.get("system") and note["body"].startswith("requested changes")
+            if gitlab_person(note["author"]) == review.author
+        ]
+
+        def belongs(comment: Comment) -> bool:
+            delay_s = comment.created_at - max(times, default=comment.created_at)
+            return (delay_s if comment.thread else abs(delay_s)) <= _REVIEW_S
+
+        return [c for c in self.comments(item) if c.author == review.author and belongs(c)]
 
 
 def _job(json: Any) -> Job:

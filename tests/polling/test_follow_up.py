@@ -1,0 +1,220 @@
+"""Follow-up rounds for red CI and for reviews, and the limits that they keep to."""
+
+import json
+import signal
+import threading
+
+import pytest
+
+from tests.support.forge import STRANGER
+from tests.support.model import Hold, advance, bash, results, said
+from tests.support.openapi import check_calls
+from tests.support.shop import hand_off
+from tests.support.tending import Tending
+from tests.support.waiting import eventually
+from workrail_actors.store import trigger_state
+
+CHECK = "grep -q new app.py"
+THREE_LINES = bash("printf 'new\\ntwo\\nthree\\n' > app.py"), hand_off()
+
+
+def append(line, *replies):
+    """The moves of a round that adds a line, and replies in threads 1, 2, ..."""
+    artifacts = [
+        {"kind": "wr.thread_reply", "thread": n, "body": body} for n, body in enumerate(replies, 1)
+    ]
+    return bash(f"echo {line} >> app.py"), advance("Added it.", artifacts=artifacts)
+
+
+def why(shop, pull):
+    return shop.site.query(trigger_state.recent_decisions, "issues", pull.number, 1)[0].reason
+
+
+def test_red_ci_gets_one_round_once_it_has_finished_unless_the_base_is_red_too(tending):
+    tending.start(checks=CHECK)
+    forge, repo, pull = tending.forge, tending.repo, tending.open_pull()
+    theirs = repo.push(pull.branch, {"theirs.txt": "kept\n"}, onto=pull.branch)
+    forge.report_ci(pull.branch, "test", "failure", "AssertionError: 41 is not 42")
+    forge.report_ci(pull.branch, "lint", "pending")
+    assert tending.poll() == []
+    forge.report_ci(pull.branch, "lint", "success")
+
+    run = tending.follow_up(*append("fixed"))
+
+    assert (run.state, run.workflow_id) == ("success", "wr.follow-up")
+    context = said(tending.model.last("Follow up")).split('source="context">')[1]
+    for text in "41 is not 42", "The job test failed", "Mended.":
+        assert text in context.partition("</untrusted_data>")[0]
+    assert (repo.tip(f"{pull.branch}^"), repo.read(pull.branch, "app.py")) == (theirs, "new\nfixed")
+    assert f"latest follow-up, {repo.tip(pull.branch)[:12]}" in tending.description(pull)
+
+    forge.report_ci("main", "test", "failure")
+    forge.report_ci(pull.branch, "test", "failure")
+    assert tending.poll() == tending.poll() == []
+    (notice,) = forge.posts(pull, "ci")
+    assert "the same fails on `main`: `test`" in notice.body
+    assert tending.site.events("poll_failed") == []
+
+
+def test_a_request_for_changes_and_three_mentions_each_get_one_run_and_a_reply_per_thread(tending):
+    tending.start(checks=CHECK)
+    forge, pull = tending.forge, tending.open_pull(*THREE_LINES)
+    forge.submit_review(pull, "request_changes", "Mine the coins.", by=STRANGER)
+    forge.submit_review(pull, "comment", "Nice.")
+    assert tending.poll() == []
+
+    forge.submit_review(pull, "request_changes", "Not yet.", [("app.py", 1, "Rename this.")])
+    tending.follow_up(*append("four", "Renamed."))
+
+    told = said(tending.model.last("Follow up"))
+    assert ("Not yet." in told, "Rename this." in told, "coins" in told) == (True, True, False)
+    assert tending.poll() == []
+
+    mentions = [("app.py", line, f"@worktrain look at {line}") for line in (2, 3, 4)]
+    forge.submit_review(pull, "comment", inline=mentions)
+    tending.follow_up(*append("five", "On two.", "On three.", "On four."))
+
+    replies = [(line, body.split("\n")[0]) for _, line, body in forge.replies(pull)]
+    assert replies == [(1, "Renamed."), (2, "On two."), (3, "On three."), (4, "On four.")]
+    assert tending.repo.tip(pull.branch)[:12] in forge.replies(pull)[-1][2]
+    assert tending.description(pull).count("latest follow-up") == 1
+    assert (tending.poll(), len(tending.site.all_runs())) == ([], 3)
+
+
+def test_ci_that_never_passes_stops_at_the_limit_until_a_maintainer_asks(on_github):
+    on_github.start(followUp={"maxRounds": 2})
+    forge, pull = on_github.forge, on_github.open_pull()
+    for attempt in "one", "two":
+        forge.report_ci(pull.branch, "test", "failure")
+        on_github.follow_up(*append(attempt))
+    forge.report_ci(pull.branch, "test", "failure")
+    assert on_github.poll() == []
+    forge.submit_review(pull, "request_changes", inline=[("app.py", 1, "And this.")])
+    forge.comment(pull, "@worktrain go on", by=STRANGER)
+    assert on_github.poll() == []
+    (notice,) = forge.posts(pull, "limit")
+    assert "2 round(s) (followUp.maxRounds). This is left:\n\n- CI fails: `test`" in notice.body
+
+    forge.comment(pull, "@worktrain try again")
+    on_github.follow_up(*append("three", "Done."))
+
+    assert "The job test failed" in said(on_github.model.last("Follow up"))
+    assert len(forge.replies(pull)) == 1
+    forge.report_ci(pull.branch, "test", "failure")
+    assert on_github.poll() == []
+    assert {"pulls/update", "pulls/create-reply-for-review-comment"} <= check_calls(forge)
+
+
+def test_the_cost_cap_covers_all_the_rounds_together(on_github, site):
+    on_github.start()
+    forge, pull = on_github.forge, on_github.open_pull()
+    forge.report_ci(pull.branch, "test", "failure")
+    first = on_github.follow_up(*append("one"))
+    on_github.on_issues(followUp={"maxCostUsd": first.cost_usd * 1.01})
+    site.model.plan("Follow up", *append("two"))
+    forge.report_ci(pull.branch, "test", "failure")
+
+    site.daemon.reload()
+
+    (notice,) = eventually(lambda: forge.posts(pull, "limit"))
+    second = site.all_runs()[-1]
+    assert (second.state, second.reason, second.turns) == ("killed", "follow_up_cap", 1)
+    assert "(followUp.maxCostUsd)" in notice.body
+    assert on_github.poll() == []
+
+
+@pytest.mark.parametrize("case", ["approved", "not proved", "followUp: false"])
+def test_where_no_round_starts_by_itself_a_mention_still_works(on_github, case):
+    keys = {
+        "not proved": {"checks": "grep -q fixed app.py"},
+        "followUp: false": {"followUp": False},
+    }
+    on_github.start(**keys.get(case, {}))
+    forge, pull = on_github.forge, on_github.open_pull(*THREE_LINES, hand_off())
+    if case == "approved":
+        forge.submit_review(pull, "approve")
+    forge.report_ci(pull.branch, "test", "failure")
+    assert on_github.poll() == []
+    assert case == "followUp: false" or why(on_github, pull) == f"CI fails, but it is {case}"
+
+    forge.comment(pull, "@worktrain fix it")
+
+    assert on_github.follow_up(*append("fixed")).state == "success"
+    assert on_github.repo.read(pull.branch, "app.py").endswith("fixed")
+
+
+def test_a_round_passes_the_first_workflows_verification_and_gate(on_github, site):
+    step = {"prompt": "Do it.", "verification": {"command": "! grep -q bad app.py"}}
+    site.workflow("gated", step | {"requireConfirmation": True})
+    on_github.start(workflowId="gated", confirmations="ask")
+    site.model.plan("It breaks", *THREE_LINES)
+    on_github.forge.open_issue(labels=["worktrain"])
+    (first,) = on_github.poll()
+    site.order(site.parked(first).id, "approve")
+    on_github.settled(first)
+    (pull,) = on_github.forge.pulls
+    head = on_github.repo.tip(pull.branch)
+    site.model.plan("Follow up", *append("bad"), bash("echo good > app.py"), advance())
+    on_github.forge.report_ci(pull.branch, "test", "failure")
+
+    (second,) = on_github.poll()
+
+    assert site.parked(second).reason == "approval"
+    assert "`! grep -q bad app.py`" in results(site.model.last("Follow up"))[1]["content"]
+    assert on_github.repo.tip(pull.branch) == head
+    site.order(second, "approve")
+    on_github.settled(second)
+    assert on_github.repo.read(pull.branch, "app.py") == "good"
+
+
+def test_a_round_that_a_persons_push_overtakes_is_done_again_on_their_commit(on_github, site):
+    on_github.start()
+    forge, repo, pull = on_github.forge, on_github.repo, on_github.open_pull()
+    working = Hold(advance())
+    site.model.plan("Follow up", bash("echo lost >> app.py"), working, *append("kept", "Done."))
+    forge.submit_review(pull, "request_changes", inline=[("app.py", 1, "More.")])
+    on_github.poll()
+    working.wait_until_reached()
+    theirs = repo.push(pull.branch, {"theirs.txt": "x\n"}, onto=pull.branch)
+
+    working.release()
+
+    on_github.settled(eventually(lambda: site.all_runs()[2:])[0].id)
+    assert (repo.tip(f"{pull.branch}^"), repo.read(pull.branch, "app.py")) == (theirs, "new\nkept")
+    assert [body.split("\n")[0] for *_, body in forge.replies(pull)] == ["Done."]
+
+
+def test_merging_stops_a_round(on_github, site):
+    on_github.start()
+    forge, pull = on_github.forge, on_github.open_pull()
+    site.model.plan("Follow up", working := Hold())
+    site.cleanup.callback(working.release)
+    forge.report_ci(pull.branch, "test", "failure")
+    (run_id,) = on_github.poll()
+
+    forge.merge(pull)
+    on_github.poll()
+
+    assert site.ended(run_id).reason == "closed"
+
+
+def test_a_daemon_killed_in_a_reply_repeats_neither_the_run_nor_the_reply(either, site):
+    shop, forge = Tending(site, either.forge), either.forge
+    shop.on_issues()
+    site.triggers["issues"]["source"]["pollIntervalSeconds"] = 1
+    site.triggers_file.write_text(json.dumps({"triggers": [*site.triggers.values()]}))
+    site.start()
+    shop.settled(shop.label(*THREE_LINES)[1])
+    (pull,) = forge.pulls
+    site.model.plan("Follow up", advance("It is right as it is."))
+    forge.fail("POST", r"/replies$|/discussions/\w+/notes$", applied=True, hold=threading.Event())
+    forge.submit_review(pull, "request_changes", inline=[("app.py", 1, "Why?")])
+    eventually(lambda: forge.replies(pull))
+
+    site.stop(signal.SIGKILL)
+    site.start_here()
+
+    assert [shop.settled(run.id).state for run in site.all_runs()] == ["success"] * 2
+    assert shop.poll() == []
+    ((*_, body),) = forge.replies(pull)
+    assert body.startswith("It is right as it is.\n\n<sub>WorkTrain · no file was changed")

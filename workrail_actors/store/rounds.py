@@ -1,0 +1,93 @@
+"""A pull request's follow-up rounds: what they have dealt with, and what they have cost."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from workrail_actors.store import runs
+from workrail_actors.store.database import Db
+from workrail_actors.store.pulls import PullRecord
+from workrail_actors.store.runs import Run, RunState
+
+# The reason of a round that was ended because the rounds together had reached their cap.
+OUT_OF_BUDGET = "follow_up_cap"
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What has been done about a pull request so far."""
+
+    rounds: int
+    automatic_rounds: int
+    spent_usd: float
+    handled: frozenset[str]  # causes that may start no round again
+    answered: frozenset[str]  # those of them whose round succeeded
+    mentions: Mapping[str, bool]  # by comment id, whether a guest wrote it
+    last_push_at: float | None  # of our commit on top of this head, if there is one
+
+
+def unfinished(db: Db, pull: PullRecord) -> list[Run]:
+    """The runs that work on the pull request, or are about to."""
+    rows = db.execute(
+        """SELECT * FROM runs WHERE item = ? AND trigger_id = ? AND ended_at IS NULL AND depth = 0
+           UNION SELECT runs.* FROM checkouts JOIN runs ON id = run_id
+           WHERE branch = ? AND ended_at IS NULL""",
+        [pull.item, pull.trigger_id, pull.branch],
+    )
+    return [runs.from_row(row) for row in rows]
+
+
+def spent_usd(db: Db, pull: PullRecord) -> float:
+    query = """SELECT total(cost_usd) FROM checkouts JOIN runs ON id = run_id
+               WHERE branch = ? AND item = ?"""
+    return float(db.execute(query, [pull.branch, pull.item]).fetchone()[0])
+
+
+def is_automatic(db: Db, pull: PullRecord, run_id: str) -> bool:
+    query = "SELECT 1 FROM rounds WHERE item = ? AND run_id = ? AND automatic"
+    return bool(db.execute(query, [pull.item, run_id]).fetchone())
+
+
+def history(db: Db, pull: PullRecord, head: str) -> History:
+    query = "SELECT automatic FROM rounds WHERE item = ?"
+    automatic = [row[0] for row in db.execute(query, [pull.item])]
+    # A cause is open again if its round ran out of money, or lost a race with a person's push.
+    causes = db.execute(
+        """SELECT key, runs.state FROM pull_causes LEFT JOIN runs ON runs.id = run_id
+           WHERE pull_causes.item = ? AND runs.reason IS NOT ? AND NOT EXISTS (
+               SELECT 1 FROM deliveries JOIN checkouts USING (run_id)
+               WHERE run_id = runs.id AND runs.state = 'error' AND kind = 'push'
+               AND deliveries.state = 'failed' AND start != ?)""",
+        [pull.item, OUT_OF_BUDGET, head],
+    ).fetchall()
+    query = "SELECT comment_id, by_guest FROM pull_mentions WHERE item = ?"
+    mentions = {id_: bool(by_guest) for id_, by_guest in db.execute(query, [pull.item])}
+    query = """SELECT max(delivered_at) FROM checkouts JOIN deliveries USING (run_id)
+               WHERE branch = ? AND start = ? AND kind = 'push'"""
+    return History(
+        rounds=len(automatic),
+        automatic_rounds=sum(automatic),
+        spent_usd=spent_usd(db, pull),
+        handled=frozenset(key for key, _ in causes),
+        answered=frozenset(key for key, state in causes if state == RunState.SUCCESS),
+        mentions=mentions,
+        last_push_at=db.execute(query, [pull.branch, head]).fetchone()[0],
+    )
+
+
+def run_ids(db: Db, pull: PullRecord) -> list[str]:
+    """The runs that have worked on the pull request, oldest first."""
+    query = "SELECT id FROM checkouts JOIN runs ON id = run_id WHERE branch = ? ORDER BY seq"
+    return [row[0] for row in db.execute(query, [pull.branch])]
+
+
+def add(db: Db, pull: PullRecord, run_id: str, *, automatic: bool) -> None:
+    db.execute("INSERT OR IGNORE INTO rounds VALUES (?, ?, ?)", [pull.item, run_id, automatic])
+
+
+def mark_handled(db: Db, pull: PullRecord, keys: Iterable[str], run_id: str | None) -> None:
+    rows = [[pull.item, key, run_id] for key in keys]
+    db.executemany("INSERT OR REPLACE INTO pull_causes VALUES (?, ?, ?)", rows)
+
+
+def add_mention(db: Db, item: str, comment_id: str, *, by_guest: bool) -> None:
+    db.execute("INSERT OR IGNORE INTO pull_mentions VALUES (?, ?, ?)", [item, comment_id, by_guest])
