@@ -218,3 +218,39 @@ def test_a_daemon_killed_in_a_reply_repeats_neither_the_run_nor_the_reply(either
     assert shop.poll() == []
     ((*_, body),) = forge.replies(pull)
     assert body.startswith("It is right as it is.\n\n<sub>WorkTrain · no file was changed")
+
+
+def test_a_conflict_is_resolved_in_a_commit_with_both_parents(tending):
+    tending.start(checks=CHECK)
+    repo, pull = tending.repo, tending.open_pull()
+    head = repo.tip(pull.branch)
+    # Neither the CI gate nor the secret scan may stop at what comes from the base.
+    theirs = {".gitlab/ci/a.yml": "a: b\n", "key.txt": f"ghp_{'a1B2' * 9}\n", "app.py": "main\n"}
+    main = repo.push("main", theirs)
+    resolve = bash("git log -1; printf 'new\\nmain\\n' > app.py")
+    tending.model.plan("Follow up", advance(), resolve, advance())
+
+    (run_id,) = eventually(tending.poll)
+
+    assert tending.settled(run_id).state == "success"
+    refusal, log = (result["content"] for result in results(tending.model.last("Follow up")))
+    assert "Conflict markers are left in app.py" in refusal
+    assert log.split()[-2:] == ["Conflicts:", "app.py"]
+    assert [repo.tip(f"{pull.branch}^{n}") for n in (1, 2)] == [head, main]
+    assert (repo.read(pull.branch, "app.py"), repo.changed(pull.branch)) == (
+        "new\nmain",
+        ["app.py"],
+    )
+    assert (tending.poll(), tending.record(pull).edited) == ([], False)
+
+
+def test_a_mention_gets_a_real_merge_even_with_follow_ups_off(on_github):
+    on_github.start(followUp=False)
+    repo, pull = on_github.repo, on_github.open_pull()
+    main = repo.push("main", {"app.py": "main\n", "other.py": "x\n"})
+    assert on_github.poll() == []
+
+    on_github.forge.comment(pull, "@worktrain resolve the conflicts")
+    on_github.follow_up(bash("echo both > app.py"), advance())
+
+    assert (repo.tip(f"{pull.branch}^2"), repo.changed(pull.branch)) == (main, ["app.py"])

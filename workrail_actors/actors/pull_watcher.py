@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from workrail_actors.cancel import Cancelled
 from workrail_actors.clock import utc_day
@@ -13,6 +14,7 @@ from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.forges.pulls.base import PullReader
+from workrail_actors.git import GitFailed
 from workrail_actors.http import Gone, HttpError, HttpRefused, RateLimited
 from workrail_actors.polling.follow_up import (
     Leave,
@@ -35,6 +37,7 @@ from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.workspace.git.merge import merged_tree
 
 # A refused request costs quota, so a token that may not read CI is tried only this often.
 CI_RETRY_S = 3600
@@ -153,7 +156,10 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         with service.store.reading() as db:
             history = rounds.history(db, record, pull.head.sha)
         now = service.clock.now()
-        planner = RoundPlanner(self._trigger, reader, pull, jobs, reviews, history, now)
+        conflicting = partial(self._has_conflicts, record, pull)
+        planner = RoundPlanner(
+            self._trigger, reader, pull, jobs, reviews, history, now, conflicting
+        )
         match plan := planner.plan():
             case StartRound():
                 with service.store.reading() as db:
@@ -167,6 +173,18 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
                 self._leave(record, reason)
             case Leave(reason):
                 self._leave(record, reason)
+
+    def _has_conflicts(self, record: PullRecord, pull: Pull) -> bool:
+        """By git, at the branches' present tips: a forge's own answer may be for an older head."""
+        mirror = self._repository.mirror(self._trigger)
+        base = mirror.fetch_branch(pull.head.base_branch, is_base=True)
+        head = mirror.fetch_branch(record.branch)
+        try:
+            return bool(merged_tree(mirror.git, head, base)[1])
+        except GitFailed as error:
+            problem = f"Conflicts cannot be resolved, which takes git 2.39 or later: {error}"
+            self._service.notify(problem, topic=f"merge {record.item}")
+            return False
 
     def _is_busy(self, record: PullRecord) -> bool:
         """Whether a run works on it. One that has used up the rounds' money is ended instead."""

@@ -92,7 +92,10 @@ class Prover:
             self._settings.checks, self._trials.results(revision), self._trials.skipped_setup
         )
         if tests := candidate.tests:
-            if self._settings.checks and not failures and self._settings.proof == "full":
+            # A merge starts from files with conflict markers, on which any test would fail.
+            merges = self._request.round and self._request.round.merges
+            compares = self._settings.proof == "full" and not merges
+            if self._settings.checks and not failures and compares:
                 before = self._fails_before(tests, handoff, start, revision)
                 old = self._old_tests(tests, start, revision)
                 rows += [evidence_rows.doubted(row, tests) for row in (before, old)]

@@ -26,7 +26,9 @@ def make_commit(
     earlier = record.git.ask("log", "-1", "--format=%H%n%T%n%B", _PROPOSED_REF, "--") or ""
     commit, _, content = earlier.partition("\n")
     if not content.startswith(f"{tree}\n{message.rstrip()}"):
-        commit = record.commit(tree, clone.spec.start, message, repository.user_config, options)
+        spec = clone.spec
+        parent, merged = (spec.merge_head, spec.base) if spec.merge_head else (spec.start, None)
+        commit = record.commit(tree, parent, message, repository.user_config, options, merged)
         record.keep(_PROPOSED_REF, commit)
     return commit
 

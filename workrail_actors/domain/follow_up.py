@@ -1,12 +1,12 @@
 """Follow-up rounds: the trigger's `followUp` keys, and what a round's run is told."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from workrail_actors.domain.fields import Amount, ConfigBlock, Count, YamlText
 
-RoundCause = Literal["ci", "review"]
+RoundCause = Literal["ci", "review", "conflict"]
 FOLLOW_UP_WORKFLOW = "wr.follow-up"
 NOT_PROVED = "Not proved:"  # in a pull request's title
 
@@ -18,7 +18,7 @@ def _split_words(value: Any) -> Any:
 class FollowUp(ConfigBlock):
     """The `followUp:` block: what starts a round without being asked, and the limits."""
 
-    on: Annotated[tuple[RoundCause, ...], BeforeValidator(_split_words)] = ("ci", "review")
+    on: Annotated[tuple[RoundCause, ...], BeforeValidator(_split_words)] = get_args(RoundCause)
     max_rounds: Count = 3
     max_cost_usd: Amount | None = None  # None stands for the trigger's
     workflow_id: YamlText = FOLLOW_UP_WORKFLOW
@@ -52,6 +52,7 @@ class Round(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     threads: tuple[Thread, ...] = ()
+    merges: bool = False  # the base, into the pull request
     # From the workflow of the run that opened the pull request.
     verifications: tuple[str, ...] = ()
     needs_approval: bool = False

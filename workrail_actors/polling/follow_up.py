@@ -1,7 +1,7 @@
 """Decides what to do about our open pull request: start a round, comment, or nothing."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from workrail_actors.domain.follow_up import NOT_PROVED
@@ -26,6 +26,7 @@ class Work:
     failed_jobs: Sequence[Job]
     requests: Sequence[Comment]  # the comments of reviews that request changes
     mentions: Sequence[Comment]
+    conflicts: bool
 
     @property
     def comments(self) -> list[Comment]:
@@ -34,11 +35,14 @@ class Work:
     @property
     def keys(self) -> list[str]:
         """One for each cause. A key starts one round, at most."""
-        return [*([_ci_key(self.head)] if self.failed_jobs else []), *map(_key, self.comments)]
+        keys = [_ci_key(self.head)] if self.failed_jobs else []
+        keys += [f"conflict:{self.head}"] if self.conflicts else []
+        return [*keys, *map(_key, self.comments)]
 
     def describe(self) -> list[str]:
         """A line of Markdown for each cause."""
         lines = [f"CI fails: {_names(self.failed_jobs)}"] if self.failed_jobs else []
+        lines += ["It conflicts with its base."] if self.conflicts else []
         return lines + [f"A comment has no answer: {comment.url}" for comment in self.comments]
 
 
@@ -82,6 +86,7 @@ class RoundPlanner:
     reviews: Sequence[Review]  # only those that count
     history: History
     now: float
+    has_conflicts: Callable[[], bool]  # asks git, which takes a fetch
 
     def plan(self) -> StartRound | PostNotice | Leave | None:
         history, on, head = self.history, self.trigger.follow_up.on, self.pull.head.sha
@@ -92,7 +97,9 @@ class RoundPlanner:
         wants_ci = granted or ("ci" in on and _ci_key(head) not in done)
         ours, inherited = self._failed_jobs() if wants_ci else ([], [])
         requests = self._requested_changes() if granted or "review" in on else []
-        work = Work(head, ours, [c for c in requests if _key(c) not in done], mentions)
+        suspected = "conflict" in on and self.pull.may_conflict and f"conflict:{head}" not in done
+        conflicts = (granted or suspected) and self.has_conflicts()
+        work = Work(head, ours, [c for c in requests if _key(c) not in done], mentions, conflicts)
         run_cap = min(self.trigger.agent_config.max_cost_usd, total_cap_usd(self.trigger))
         if granted:
             return StartRound(work, False, run_cap, _why(work))
@@ -193,5 +200,6 @@ def _why(work: Work) -> str:
         work.mentions and f"{logins(work.mentions)} wrote the mention",
         work.requests and f"{logins(work.requests)} requested changes",
         work.failed_jobs and "CI fails",
+        work.conflicts and "it conflicts",
     )
     return " and ".join(cause for cause in causes if isinstance(cause, str))

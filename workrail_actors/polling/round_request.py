@@ -102,6 +102,8 @@ def round_request(
     request = item_request(trigger, pull.item, decision, origin, record.item, dedupe_key)
     context = request.context | ({} if mention else {"event": "follow_up"})
     texts = {"feedback": paragraphs(*_feedback(work.comments, readable, [*threads]))}
+    if work.conflicts:
+        context["conflictsWith"] = pull.head.base_branch
     if work.failed_jobs:
         context["failedJobs"] = [one_line(job.name, 200) for job in work.failed_jobs]
     for number, job in enumerate(work.failed_jobs[:MAX_LOGS], 1):
@@ -115,6 +117,7 @@ def round_request(
         "queue_limit": None,
         "round": Round(
             threads=tuple(threads.values()),
+            merges=work.conflicts,
             verifications=earlier.verifications,
             needs_approval=earlier.needs_approval,
         ),

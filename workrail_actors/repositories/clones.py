@@ -14,6 +14,7 @@ from workrail_actors.store import clones, runs, transcripts
 from workrail_actors.store.clones import CloneRecord, Proposal
 from workrail_actors.store.database import Database, retry_write
 from workrail_actors.workspace.git.clone import CloneSpec, RunClone
+from workrail_actors.workspace.git.merge import start_merge
 from workrail_actors.workspace.git.mirror import Mirror, Source
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.swap import FolderSwap
@@ -56,6 +57,9 @@ def plan_clone(
         start, branch = mirror.fetch_branch(head.branch), head.branch
     elif reviews and (named := request.context.get("prBranch")):
         start = mirror.fetch_branch(str(named))
+    merge_head = None
+    if request.round and request.round.merges and not mirror.git.is_ancestor(base, start):
+        merge_head, start = start, start_merge(mirror.git, start, base)
     return CloneRecord(
         run_id=run_id,
         folder=str(settings.home / "worktrees" / run_id),
@@ -63,6 +67,7 @@ def plan_clone(
         base_branch=base_branch,
         base=base,
         start=start,
+        merge_head=merge_head,
         branch=branch,
         source_json=mirror.fetch_source(run_id, base, start).to_json(),
     )
@@ -119,6 +124,7 @@ def _clone_of(stored: CloneRecord, source: Source, git: Git) -> RunClone:
         base_branch=stored.base_branch,
         base=stored.base,
         start=stored.start,
+        merge_head=stored.merge_head,
         branch=stored.branch,
     )
     clone = RunClone(spec, git)

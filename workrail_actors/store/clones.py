@@ -25,6 +25,7 @@ class CloneRecord:
     commit_id: str | None = None
     fate: Fate | None = None
     source_json: str | None = None  # a `Source`
+    merge_head: str | None = None  # set if `start` is an unresolved merge of `base` into this
 
     @property
     def path(self) -> Path:
@@ -65,7 +66,9 @@ class Proposal:
 
 
 def add(db: Db, clone: CloneRecord) -> None:
-    db.execute("INSERT INTO checkouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(clone))
+    db.execute(
+        "INSERT INTO checkouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(clone)
+    )
     if clone.start != clone.base:
         add_proposal(db, clone.run_id, Proposal(clone.base_branch, clone.base, clone.start))
 

@@ -72,7 +72,7 @@ def reopen(db: Db, trigger_id: str, number: int) -> None:
 
 def has_foreign_commit(db: Db, pull: PullRecord, head: str) -> bool:
     """Whether anything but our own commits lies between the first run's start and `head`."""
-    query = "SELECT run_id, commit_id, start FROM checkouts WHERE branch = ?"
+    query = "SELECT run_id, commit_id, coalesce(merge_head, start) FROM checkouts WHERE branch = ?"
     rows = db.execute(query, [pull.branch]).fetchall()
     parents = {commit: start for _, commit, start in rows}
     while head in parents:

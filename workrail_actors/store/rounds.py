@@ -56,13 +56,13 @@ def history(db: Db, pull: PullRecord, head: str) -> History:
            WHERE pull_causes.item = ? AND runs.reason IS NOT ? AND NOT EXISTS (
                SELECT 1 FROM deliveries JOIN checkouts USING (run_id)
                WHERE run_id = runs.id AND runs.state = 'error' AND kind = 'push'
-               AND deliveries.state = 'failed' AND start != ?)""",
+               AND deliveries.state = 'failed' AND coalesce(merge_head, start) != ?)""",
         [pull.item, OUT_OF_BUDGET, head],
     ).fetchall()
     query = "SELECT comment_id, by_guest FROM pull_mentions WHERE item = ?"
     mentions = {id_: bool(by_guest) for id_, by_guest in db.execute(query, [pull.item])}
     query = """SELECT max(delivered_at) FROM checkouts JOIN deliveries USING (run_id)
-               WHERE branch = ? AND start = ? AND kind = 'push'"""
+               WHERE branch = ? AND coalesce(merge_head, start) = ? AND kind = 'push'"""
     return History(
         rounds=len(automatic),
         automatic_rounds=sum(automatic),

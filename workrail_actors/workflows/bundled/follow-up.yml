@@ -23,6 +23,9 @@ steps:
       - `failedJobs`, with a `ciLog` for each: find the first real error, reproduce it here if you
         can, and fix its cause. If the change is not at fault, as with a flaky test or a broken
         runner, change nothing and say so.
+      - `conflictsWith`: the host has merged that branch. `git log -1` lists the files that
+        conflict; `HEAD^1` is the pull request and `HEAD^2` the base. Edit them so that both
+        sides' intent holds, and leave no conflict marker.
       - `feedback`: do what each comment asks, or say why not. Answer a question without editing.
 
       Run the tests for what you touched. Do not commit, merge, rebase or push: the host adds your

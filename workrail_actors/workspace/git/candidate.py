@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
-from workrail_actors.text import head_and_tail, one_line
+from workrail_actors.text import head_and_tail, one_line, some_of
 from workrail_actors.workspace.git.changes import Changes
 from workrail_actors.workspace.git.clone import RunClone
+from workrail_actors.workspace.git.merge import with_markers
 from workrail_actors.workspace.git.secret_scan import credential_in
 from workrail_actors.workspace.git.test_changes import TestChanges, find_test_changes
 
@@ -67,6 +68,9 @@ def make_candidate(clone: RunClone, rules: CommitRules, masker: Masker) -> Candi
     try:
         tree = clone.snapshot(rules.named_files, strict=rules.commits)
         changes = Changes(clone.record.git, clone.spec.start, tree)
+        head = clone.spec.merge_head
+        if head and (marked := with_markers(clone.record.git, tree, head, clone.spec.base)):
+            raise UserError(f"Conflict markers are left in {some_of(marked)}. Resolve them.")
         if rules.commits:
             _refuse_filtered(clone, changes, rules.user_filters)
         if rules.commits and rules.checks:
@@ -78,7 +82,7 @@ def make_candidate(clone: RunClone, rules: CommitRules, masker: Masker) -> Candi
         return Objection(masker.json(f"The change cannot be committed. {error}"))
     clone.record.keep("refs/candidate", tree)
     if not changes.files:
-        return Candidate(None, diff)
+        return Candidate(tree if head else None, diff)  # a merge is delivered all the same
     return Candidate(
         tree,
         diff,

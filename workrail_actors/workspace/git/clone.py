@@ -39,6 +39,7 @@ class CloneSpec:
     base: str
     start: str  # the commit that the agent works on: the base, or the head of a pull request
     branch: str | None  # None for a review, whose changes are thrown away
+    merge_head: str | None = None  # set if `start` is an unresolved merge of `base` into this
 
 
 class RunClone:

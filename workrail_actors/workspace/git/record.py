@@ -81,6 +81,7 @@ class RunRecord:
         message: str,
         user_config: Mapping[str, str],
         options: CommitOptions | None = None,
+        merged: str | None = None,
     ) -> str:
         """Commit under the user's git identity if there is one: a forge may require a known one."""
         identity = {key: user_config[key] for key in _IDENTITY_KEYS if user_config.get(key)}
@@ -91,7 +92,8 @@ class RunRecord:
         key = options.signing_key if options else None
         signing = [f"--gpg-sign={key}"] if key else []
         git = git.configured(("gpg.format", "ssh")) if key else git
-        return git("commit-tree", *signing, "-p", parent, tree, stdin=message)
+        second_parent = ["-p", merged] if merged else []
+        return git("commit-tree", *signing, "-p", parent, *second_parent, tree, stdin=message)
 
     def combine(self, commit: str, other: str, paths: Collection[str]) -> str:
         """A commit with the files of `commit`, but with these paths as they are in `other`."""
