@@ -6,12 +6,12 @@ import threading
 
 import pytest
 
-from tests.support.forge import STRANGER
+from tests.support.forge import STRANGER, Answer
 from tests.support.model import Hold, advance, bash, results, said
 from tests.support.openapi import check_calls
 from tests.support.shop import hand_off
 from tests.support.tending import Tending
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, next_second
 from workrail_actors.store import trigger_state
 
 CHECK = "grep -q new app.py"
@@ -254,3 +254,82 @@ def test_a_mention_gets_a_real_merge_even_with_follow_ups_off(on_github):
     on_github.follow_up(bash("echo both > app.py"), advance())
 
     assert (repo.tip(f"{pull.branch}^2"), repo.changed(pull.branch)) == (main, ["app.py"])
+
+
+def ask_again(shop, pull):
+    """Label the pull request's issue again, and return the id of the one run that this queues."""
+    issue = shop.forge.find(pull.number - 1)
+    next_second()
+    shop.forge.unlabel(issue, "worktrain")
+    shop.forge.label(issue, "worktrain")
+    (run_id,) = shop.poll()
+    return run_id
+
+
+def test_no_round_starts_while_a_run_on_the_issue_is_queued(on_github, site):
+    on_github.start(concurrencyMode="serial")
+    forge, pull = on_github.forge, on_github.open_pull()
+    site.model.plan("Another", working := Hold())
+    site.cleanup.callback(working.release)
+    forge.open_issue("Another", labels=["worktrain"])
+    on_github.poll()
+    ask_again(on_github, pull)
+
+    forge.report_ci(pull.branch, "test", "failure")
+
+    assert on_github.poll() == []
+    assert on_github.record(pull).ci == "failed"
+
+
+def test_a_run_on_the_issue_builds_on_the_commit_that_a_round_is_pushing(on_github, site):
+    on_github.start(concurrencyMode="serial")
+    forge, pull = on_github.forge, on_github.open_pull()
+    site.model.plan("Follow up", bash("echo round >> app.py"), working := Hold(advance()))
+    forge.report_ci(pull.branch, "test", "failure")
+    (first,) = on_github.poll()
+    working.wait_until_reached()
+    site.model.plan("It breaks", bash("echo again >> app.py"), hand_off())
+    second = ask_again(on_github, pull)
+    forge.fail("GET", rf"/pulls/{pull.number}$", Answer(503), times=1000)
+
+    working.release()
+    eventually(lambda: (push := on_github.deliveries(first).get("push")) and push.error)
+    forge.mend()
+
+    ended = [on_github.settled(run_id) for run_id in (first, second)]
+    assert [run.state for run in ended] == ["success"] * 2, [run.detail for run in ended]
+    assert on_github.repo.read(pull.branch, "app.py") == "new\nround\nagain"
+
+
+def test_stop_drops_the_mentions_that_wait_for_the_next_round(on_github, site):
+    on_github.start()
+    forge, pull = on_github.forge, on_github.open_pull()
+    site.model.plan("Follow up", working := Hold())
+    site.cleanup.callback(working.release)
+    forge.report_ci(pull.branch, "test", "failure")
+    (run_id,) = on_github.poll()
+    working.wait_until_reached()
+    forge.submit_review(pull, "comment", inline=[("app.py", 1, "@worktrain and this")])
+    assert on_github.poll() == []
+
+    forge.comment(pull, "@worktrain stop")
+
+    assert on_github.poll() == []
+    assert site.ended(run_id).reason == "stopped"
+
+
+def test_a_review_bot_that_answers_with_a_mention_gets_no_round_past_the_limit(on_github, site):
+    forge, bot = on_github.forge, "rabbit[bot]"
+    on_github.on_issues(followUp={"maxRounds": 1})
+    trigger = site.triggers["issues"]
+    site.trigger("issues", **trigger | {"source": trigger["source"] | {"allowAuthors": [bot]}})
+    site.start_here()
+    eventually(lambda: (state := site.query(trigger_state.load, "issues")) and state.polled_at)
+    pull = on_github.open_pull()
+    forge.comment(pull, "@worktrain rename it", by=bot)
+    on_github.follow_up(*append("one"))
+
+    forge.comment(pull, "@worktrain thanks", by=bot)
+
+    assert on_github.poll() == []
+    assert len(forge.posts(pull, "limit")) == 1

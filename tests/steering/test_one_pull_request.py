@@ -41,6 +41,7 @@ def test_labelling_again_adds_a_commit_to_the_open_pull_request(team):
     assert results(request)[0]["content"].split() == ["old", "new"]
     assert "An earlier run has opened a pull request" in said(request)
     assert team.repo.tip(pull.branch)[:8] in team.status(issue)
+    assert f"latest follow-up, {team.repo.tip(pull.branch)[:12]}" in pull.body
 
 
 def test_a_pull_request_that_the_database_does_not_know_is_continued(team):

@@ -215,9 +215,20 @@ class RunWorkspace:
         if not stored:
             mirror = self._repository.mirror(ctx.trigger())
             continued = self._repository.head_to_continue(self._request.origin, ctx.trigger())
+            if continued:
+                self._wait_for_push(continued.branch)
             stored = plan_clone(run.id, self._request, mirror, ctx.store, ctx.settings, continued)
             self._write(partial(clones.add, clone=stored))
         return stored
+
+    def _wait_for_push(self, branch: str) -> None:
+        """A round frees the lane before it pushes, and work on the old tip could not be pushed."""
+        while True:
+            with self._ctx.store.reading() as db:
+                if not clones.is_being_pushed(db, branch):
+                    return
+            self._ctx.cancel.wait(0.2)
+            self._ctx.cancel.check()
 
     def _store_proposal(self, *, in_repository: bool) -> None:
         """Wherever a run works, it is given the diff of the pull request that it is about."""

@@ -1,10 +1,11 @@
-"""Reports a follow-up round on its pull request: the new evidence, and a reply in each thread."""
+"""Reports a later run on its pull request: the new evidence, and a reply in each thread."""
 
 import re
 
 from workrail_actors.delivery import text
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
 from workrail_actors.errors import UserError
+from workrail_actors.forges.base import ForgeWriter
 from workrail_actors.http import HttpRefused, TryLater
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.text import paragraphs
@@ -16,22 +17,31 @@ _EARLIER_EVIDENCE = re.compile(rf"^{_BEGIN}.*?^{_END}\s*", re.DOTALL | re.MULTIL
 
 
 def post_report(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
-    assert ctx.request.round
-    assert ctx.number
-    threads, commit = ctx.request.round.threads, _pushed_commit(ctx)
+    threads, commit = ctx.request.round.threads if ctx.request.round else (), _pushed_commit(ctx)
     writer = clients.writer()
+    if not (pull := _pull_number(ctx, writer)):
+        return Receipt("no evidence, as the pull request is no longer open")
     if commit and ctx.evidence:
         section = _evidence_section(text.evidence_section(ctx, ctx.evidence), commit)
         writer.edit_description(
-            ctx.number, lambda body: paragraphs(section, _EARLIER_EVIDENCE.sub("", body, count=1))
+            pull, lambda body: paragraphs(section, _EARLIER_EVIDENCE.sub("", body, count=1))
         )
     for number, thread in enumerate(threads, 1):
         body, purpose = _reply(ctx, number, commit), f"reply:{number}"
         try:
-            writer.reply(ctx.number, thread.id, purpose, body)
+            writer.reply(pull, thread.id, purpose, body)
         except HttpRefused:  # the thread is gone, or the token's owner has a pending review
-            writer.put_comment("pull", ctx.number, purpose, f"On {thread.url}:\n\n{body}")
+            writer.put_comment("pull", pull, purpose, f"On {thread.url}:\n\n{body}")
     return Receipt(f"replies in {len(threads)} thread(s)" if threads else "evidence")
+
+
+def _pull_number(ctx: DeliveryContext, writer: ForgeWriter) -> int | None:
+    """A run that was asked for on an issue knows only the pull request's branch."""
+    if ctx.number and not ctx.issue:
+        return ctx.number
+    assert ctx.checkout
+    assert ctx.checkout.branch
+    return next((pull.number for pull in writer.pulls_from(ctx.checkout.branch) if pull.open), None)
 
 
 def _pushed_commit(ctx: DeliveryContext) -> str | None:

@@ -71,7 +71,10 @@ class ItemTransaction:
                 if run_id and isinstance(message := decision.order.order, Tell):
                     _tell(db, run_id, message.text)
             if decision.round_of and decision.action and (mention := decision.action.comment):
-                rounds.add_mention(db, decision.round_of, mention.id, by_guest=bool(decision.guest))
+                # A bot may answer each reply with a mention, so the limits hold for it too.
+                by_bot = mention.author and mention.author.login.endswith("[bot]")
+                limited = bool(decision.guest or by_bot)
+                rounds.add_mention(db, decision.round_of, mention.id, by_guest=limited)
             record = DecisionRecord(
                 self._trigger_id,
                 result.kind,

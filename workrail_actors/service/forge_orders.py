@@ -1,6 +1,7 @@
 """Carrying out the orders that people give on a forge, and holding a push until they are read."""
 
 from dataclasses import replace
+from functools import partial
 
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext
 from workrail_actors.domain.items import Hint
@@ -13,7 +14,7 @@ from workrail_actors.polling.decisions import Decision
 from workrail_actors.polling.poll import OVERLAP_S
 from workrail_actors.service.operator_orders import carry_out
 from workrail_actors.service.run_service import RunService, poller_name
-from workrail_actors.store import runs, trigger_state
+from workrail_actors.store import rounds, runs, trigger_state
 from workrail_actors.store.runs import Ended
 from workrail_actors.supervision.actor import Wake
 from workrail_actors.triggers.sources import ForgeFilters
@@ -35,6 +36,8 @@ def apply_order(service: RunService, trigger_id: str, decision: Decision) -> Dec
     if not run_id:
         return Decision(f"{decision.reason}, but it has had no run")
     if isinstance(given.order, Ended):
+        # First, or a mention that waits for the next round would start it right after the stop.
+        service.store.write(partial(rounds.drop_mentions, item=given.item_key))
         service.end(run_id, given.order)
         return decision
     try:

@@ -92,6 +92,12 @@ def is_our_branch(db: Db, branch: str) -> bool:
     return bool(db.execute("SELECT 1 FROM checkouts WHERE branch = ?", [branch]).fetchone())
 
 
+def is_being_pushed(db: Db, branch: str) -> bool:
+    query = """SELECT 1 FROM deliveries JOIN checkouts USING (run_id)
+               WHERE state IN ('pending', 'sending') AND kind = 'push' AND branch = ?"""
+    return bool(db.execute(query, [branch]).fetchone())
+
+
 def set_source(db: Db, run_id: str, source: str) -> None:
     db.execute("UPDATE checkouts SET source_json = ? WHERE run_id = ?", [source, run_id])
 

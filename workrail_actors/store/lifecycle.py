@@ -196,7 +196,7 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
     checkout = clones.get(db, run.id)
     kinds = [DeliveryKind(kind) for kind in settings.delivery_kinds]
     query = "SELECT json_extract(body, '$.round') FROM requests WHERE run_id = ?"
-    if db.execute(query, [run.id]).fetchone()[0]:
+    if is_round := db.execute(query, [run.id]).fetchone()[0]:
         kinds.append(DeliveryKind.ROUND_REPORT)
     if settings.auto_commit is False or not (checkout and checkout.tree):
         return kinds
@@ -204,7 +204,10 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
         follow_up or checkout.continues_pull
     ):  # there is no draft to hold unproved work apart, so that is not pushed
         evidence = progress.evidence(db, run.id)
-        return kinds if evidence and evidence.unproved else [DeliveryKind.PUSH, *kinds]
+        if evidence and evidence.unproved:
+            return kinds
+        # Any new commit outdates the evidence in the description.
+        return [DeliveryKind.PUSH, *kinds, *([] if is_round else [DeliveryKind.ROUND_REPORT])]
     return [DeliveryKind.PULL_REQUEST if settings.auto_open_pr else DeliveryKind.COMMIT, *kinds]
 
 

@@ -21,17 +21,18 @@ class History:
     spent_usd: float
     handled: frozenset[str]  # causes that may start no round again
     answered: frozenset[str]  # those of them whose round succeeded
-    mentions: Mapping[str, bool]  # by comment id, whether a guest wrote it
+    mentions: Mapping[str, bool]  # by comment id, whether a guest or a bot wrote it
     last_push_at: float | None  # of our commit on top of this head, if there is one
 
 
 def unfinished(db: Db, pull: PullRecord) -> list[Run]:
-    """The runs that work on the pull request, or are about to."""
+    """The runs that work on the pull request, or are about to, as one on its issue is."""
     rows = db.execute(
-        """SELECT * FROM runs WHERE item = ? AND trigger_id = ? AND ended_at IS NULL AND depth = 0
+        """SELECT * FROM runs WHERE item IN (?, (SELECT item FROM runs WHERE id = ?))
+           AND trigger_id = ? AND ended_at IS NULL AND depth = 0
            UNION SELECT runs.* FROM checkouts JOIN runs ON id = run_id
            WHERE branch = ? AND ended_at IS NULL""",
-        [pull.item, pull.trigger_id, pull.branch],
+        [pull.item, pull.run_id, pull.trigger_id, pull.branch],
     )
     return [runs.from_row(row) for row in rows]
 
@@ -87,6 +88,10 @@ def add(db: Db, pull: PullRecord, run_id: str, *, automatic: bool) -> None:
 def mark_handled(db: Db, pull: PullRecord, keys: Iterable[str], run_id: str | None) -> None:
     rows = [[pull.item, key, run_id] for key in keys]
     db.executemany("INSERT OR REPLACE INTO pull_causes VALUES (?, ?, ?)", rows)
+
+
+def drop_mentions(db: Db, item: str) -> None:
+    db.execute("DELETE FROM pull_mentions WHERE item = ?", [item])
 
 
 def add_mention(db: Db, item: str, comment_id: str, *, by_guest: bool) -> None:
