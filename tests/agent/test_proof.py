@@ -187,7 +187,7 @@ def test_a_change_to_dependencies_is_flagged_if_setup_cannot_be_repeated(shop, s
         for goal, work in (("Fix", FIX), ("Drop", bash(": > requirements.txt")))
     )
 
-    assert site.query(progress.evidence, code).headline == "Proved"
+    assert site.query(progress.evidence, code).headline.endswith("setup was not repeated")
     assert rows(site, dependencies)["Flag", "flag"].names == ("requirements.txt",)
 
 

@@ -133,5 +133,5 @@ def test_the_declared_dependencies_are_the_imported_ones():
     imported = {canonicalize_name(providers.get(module, [module])[0]) for module in modules}
 
     required = map(Requirement, metadata.requires("workrail-actors"))
-    declared = {canonicalize_name(r.name) for r in required if "extra" not in str(r.marker)}
+    declared = {canonicalize_name(r.name) for r in required if '"dev"' not in str(r.marker)}
     assert imported == declared

@@ -129,7 +129,8 @@ def old_tests(tests: TestChanges, failure: CheckRecord | None) -> EvidenceRow:
 
 def doubted(row: EvidenceRow, tests: TestChanges) -> EvidenceRow:
     """A comparison of old and new shows little if the checks themselves are not the same."""
-    if row.status != "passed" or not tests.check_files or not row.names:
+    differ = set(tests.check_files).difference(tests.tests)  # tests are the same on both sides
+    if row.status != "passed" or not differ or not row.names:
         return row
     return replace(row, status="unknown", text="Not determined: the checks themselves changed")
 
