@@ -73,7 +73,8 @@ def test_the_name_picks_among_files_with_one_id(folder, listing, editions, envir
 def test_routines_can_be_left_out_of_the_list(listing):
     workflows = listing(WORKRAIL_ENABLE_AGENTIC_ROUTINES="false").workflows
 
-    assert [item.tags[0].id for item in workflows] == ["investigation", "coding", "review_audit"]
+    tags = [item.tags[0].id for item in workflows]
+    assert tags == ["investigation", "coding", "coding", "review_audit"]
 
 
 @pytest.mark.parametrize(
