@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import queue
+import random
 import signal
 import socket
 import sqlite3
@@ -40,10 +41,16 @@ def line_of_steps(count, workflow_id="team.line"):
     return flow(workflow_id, steps=steps)
 
 
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = itertools.cycle(random.sample(range(20_000 + _WORKER % 24, 32_000, 24), 500))
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free: the kernel picks none so low, and each worker has its own."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(_PORTS)))
+            return port
 
 
 def ps(column, pid):
