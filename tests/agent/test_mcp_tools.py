@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.clock import FakeClock
+from tests.support.editors import free_port
 from tests.support.forge import Answer
 from tests.support.model import Hold, bash, results, said
 from tests.support.waiting import eventually, lacking, tool
@@ -108,8 +109,7 @@ def test_a_call_is_not_repeated_after_the_daemon_stops(site, model, how):
 
 
 def test_a_remote_server_that_is_down_parks_the_run_until_it_is_back(site, model):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
 
     def serve():
         env = site.env | {"CALLS": str(site.root / "calls")}

@@ -1,10 +1,10 @@
 import signal
-import socket
 import subprocess
 from urllib.parse import urlsplit
 
 from tests.support.commands import worktrain
 from tests.support.console import ask
+from tests.support.editors import free_port
 from tests.support.history import add_run, open_db
 
 
@@ -57,8 +57,7 @@ def test_with_no_daemon_it_is_read_only_even_if_the_triggers_are_broken(site):
 
 
 def test_a_daemon_that_starts_takes_over_the_port_and_honours_the_pass(site):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        site.env["WORKRAIL_CONSOLE_PORT"] = str(probe.getsockname()[1])
+    site.env["WORKRAIL_CONSOLE_PORT"] = str(free_port())
     site.trigger()
     process, given = read_only_console(site)
     assert "hands it to the daemon" in worktrain(site, "doctor").stdout

@@ -6,7 +6,6 @@ import itertools
 import os
 import pwd
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import requests
 
+from tests.support.editors import free_port
 from tests.support.forge import MAINTAINER, OPERATOR, STRANGER
 from tests.support.waiting import eventually, tool
 
@@ -63,8 +63,7 @@ def running_gitea():
             nobody = pwd.getpwnam(user := "nobody")
             options = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
             program = shutil.copy(program, home)  # it may be installed under root's home
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         _write_configuration(home, port, user)
         if options:
             for path in home, home / "app.ini":
