@@ -1,4 +1,6 @@
-"""Sending requests to the daemon's control API."""
+"""Using the daemon's control API and its console."""
+
+GATE = {"prompt": "Plan.", "requireConfirmation": {"kind": "human_approval"}}
 
 
 def ask(site, path, method="GET", secret=None, headers=(), **options):
@@ -10,3 +12,7 @@ def ask(site, path, method="GET", secret=None, headers=(), **options):
 
 def ticket(site):
     return ask(site, "/api/v2/tickets", "POST").json()["data"]["ticket"]
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)

@@ -4,54 +4,17 @@ import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.console import ticket
+from tests.support.console import button
 from tests.support.history import add_run, open_db
 from tests.support.model import Hold, advance, bash, results, said
-from tests.support.waiting import eventually, tool
+from tests.support.waiting import eventually
 from workrail_actors.demo.model import call, reply
 from workrail_actors.store import orders
 from workrail_actors.store.runs import Ended, RunState
-from workrail_actors.web.console import live
 
-# Chromium would otherwise call home.
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-GATE = {"prompt": "Plan.", "requireConfirmation": {"kind": "human_approval"}}
 HTML = "<img src=x onerror=document.title='ran'><script>document.title='ran'</script>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=60_000)  # it only bounds a failure
-    path = tool("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-gpu"])
-
-
-@pytest.fixture
-def page(browser, site, monkeypatch):
-    """Signed in. It must meet no script error, and ask nothing of any other server."""
-    monkeypatch.setattr(live, "REDRAW_EVERY_S", 3600)  # so that only events can update a page
-    site.trigger()
-    site.trigger("gated", workflowId=site.workflow("gated", GATE, "Build."))
-    site.start_here()
-    with browser.new_context(base_url=site.console_url) as context:
-        context.set_default_timeout(60_000)
-        page, faults, asked = context.new_page(), [], []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda request: asked.append(request.url))
-        page.goto(f"/#ticket={ticket(site)}")
-        expect(page.get_by_text("No runs yet")).to_be_visible()
-        yield page
-    assert faults == []
-    assert [url for url in asked if not url.startswith(f"{site.console_url}/")] == []
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_signing_in_leaves_no_secret_in_the_address_or_a_cookie(page, browser, site):
