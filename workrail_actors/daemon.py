@@ -39,7 +39,7 @@ from workrail_actors.triggers.sources import Schedule, TriggerSource
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.web.api import control_app
 from workrail_actors.web.auth import control_token
-from workrail_actors.web.readonly import take_console_port
+from workrail_actors.web.readonly import console_address, take_console_port
 from workrail_actors.web.webhooks import webhook_app
 from workrail_actors.workspace.sandbox.probe import NoSandbox
 
@@ -109,7 +109,7 @@ class Daemon:
             Web.spec("console", control, console),
         ]
         service.tree.start(with_watchdog(core, service.tree, config.settings))
-        addresses = {"port": self.port, "consolePort": console.getsockname()[1]}
+        addresses = {"port": self.port} | console_address(console)
         self._lock.publish(addresses | {"triggersFile": str(config.file.path)})
         url, count = f"http://{config.host}:{self.port}", len(config.triggers)
         log.info("Listening on %s, with %d trigger(s) from %s", url, count, config.file.path)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from io import StringIO
@@ -13,6 +14,7 @@ from workrail_actors.text import did_you_mean, nearest
 
 # Other programs keep keys in config.json too, so only a near miss of these causes a warning.
 CONFIG_KEYS = (
+    "consoleUrl",
     "maxConcurrentSessions",
     "maxDailyCostUsd",
     "models",
@@ -22,6 +24,7 @@ CONFIG_KEYS = (
     "WORKFLOW_GIT_REPOS",
     "WORKFLOW_STORAGE_PATH",
     "WORKRAIL_CLEAN_RESPONSE_FORMAT",
+    "WORKRAIL_CONSOLE_HOST",
     "WORKRAIL_CONSOLE_PORT",
     "WORKRAIL_DATA_DIR",
     "WORKRAIL_DEFAULT_WORKSPACE",
@@ -40,7 +43,10 @@ DEFAULT_PORTS = {
     "WORKRAIL_CONSOLE_PORT": 3456,
     "WORKRAIL_HTTP_PORT": 3100,
 }
+# The addresses that mean "listen everywhere", and the loopback address that reaches each.
+ALL_ADDRESSES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _TRUE, _FALSE = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
+_ORIGIN = re.compile(r"(https?)://([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?/?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +100,23 @@ class Settings:
     @property
     def setup_cache_mb(self) -> float:
         return self.number("setupCacheMb", 10_240)
+
+    @property
+    def console_host(self) -> str:
+        """The address that the console listens on."""
+        return self.get("WORKRAIL_CONSOLE_HOST").strip().strip("[]") or "127.0.0.1"
+
+    @property
+    def console_url(self) -> str | None:
+        """The console's public address, written as a browser writes it in `Origin`."""
+        if not (value := self.get("consoleUrl").strip().lower()):
+            return None
+        if not (match := _ORIGIN.fullmatch(value)) or not 0 < int(match[3] or 1) <= 65535:
+            wanted = "an address with no path, such as https://worktrain.example.com"
+            raise self._invalid("consoleUrl", wanted)
+        scheme, host, port = match.groups()
+        is_default = not port or int(port) == (443 if scheme == "https" else 80)
+        return f"{scheme}://{host}" if is_default else f"{scheme}://{host}:{int(port)}"
 
     def get(self, name: str, default: str = "") -> str:
         return self.values.get(name) or default

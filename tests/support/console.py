@@ -1,5 +1,7 @@
 """Using the daemon's control API and its console."""
 
+from tests.support.commands import as_json, worktrain
+
 GATE = {"prompt": "Plan.", "requireConfirmation": {"kind": "human_approval"}}
 
 
@@ -16,3 +18,14 @@ def ticket(site):
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+def add_user(site, name, role):
+    """Returns the user's sign-in `link` and API `token`."""
+    worktrain(site, "user", "add", name, "--role", role)
+    return as_json(site, "user", "link", name)
+
+
+def sign_in(site, link):
+    headers = {"X-Ticket": link.partition("#ticket=")[2]}
+    return site.http.post(f"{site.console_url}/sign-in", headers=headers)

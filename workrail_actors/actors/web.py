@@ -1,6 +1,7 @@
 """The Web actor: serves an ASGI app. Its socket outlives it, so a restart refuses no connection."""
 
 import asyncio
+import errno
 import logging
 import socket
 import threading
@@ -33,10 +34,10 @@ def listen(host: str, port: int, setting: str) -> socket.socket:
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
-        raise UserError(
-            f"Cannot listen on {host}:{port}: {cause}. "
-            f"Stop what uses the port, or set {setting} to another."
-        ) from error
+        fix = f"Stop what uses the port, or set {setting} to another."
+        if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+            fix = f"Set {setting.replace('_PORT', '_HOST')} to an address of this machine."
+        raise UserError(f"Cannot listen on {host}:{port}: {cause}. {fix}") from error
     # Accepted sockets inherit this. asyncio sets it only on sockets that it made itself.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -1,6 +1,9 @@
 """The orders that the operator can give a run, as sent through the control API."""
 
 from dataclasses import dataclass
+from typing import Literal
+
+Channel = Literal["command line", "console", "API", "forge"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,3 +38,11 @@ class Tell:
 
 
 Order = Kill | Resume | Retry | Approve | Reject | Tell
+
+
+@dataclass(frozen=True, slots=True)
+class Sender:
+    """Who gave an order, and where."""
+
+    name: str | None  # a user's name or a forge login; None if the forge does not say
+    channel: Channel

@@ -18,7 +18,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.git import has_commits_in
 from workrail_actors.llm.models import custom_headers, described_models
 from workrail_actors.masking import Masker, names_a_secret, without_scheme
-from workrail_actors.settings import Settings, load_settings
+from workrail_actors.settings import ALL_ADDRESSES, Settings, load_settings
 from workrail_actors.triggers.file import (
     TriggerFile,
     TriggerProblem,
@@ -38,6 +38,7 @@ LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _FIXED_AT_START = (
     "WORKRAIL_TRIGGER_HOST",
     "WORKRAIL_TRIGGER_PORT",
+    "WORKRAIL_CONSOLE_HOST",
     "WORKRAIL_CONSOLE_PORT",
     "WORKRAIL_DATA_DIR",
 )
@@ -125,6 +126,7 @@ def load_config(
     host = settings.get("WORKRAIL_TRIGGER_HOST", "127.0.0.1")
     if host not in LOOPBACK:
         _require_hmac_secrets(file, host)
+    _check_console_address(settings)
     if (retention_days := settings.number("retentionDays", 30)) <= 0:
         raise UserError(f"{settings.config_file}: retentionDays must be above 0.")
     if settings.setup_cache_mb < 0:
@@ -189,6 +191,15 @@ def _require_hmac_secrets(file: TriggerFile, host: str) -> None:
         raise UserError(
             f"{file.path}: WORKRAIL_TRIGGER_HOST is {host}, so anyone who reaches it could start "
             f"{', '.join(unsigned)}. Give each an hmacSecret, or listen on 127.0.0.1."
+        )
+
+
+def _check_console_address(settings: Settings) -> None:
+    host = settings.console_host
+    if not settings.console_url and host not in (*LOOPBACK, *ALL_ADDRESSES):
+        raise UserError(
+            f"WORKRAIL_CONSOLE_HOST is {host}, but the console answers only to localhost and to "
+            f"consoleUrl. Set consoleUrl in {settings.config_file} to the address that people open."
         )
 
 

@@ -1,4 +1,4 @@
-"""The control port: the control API, the metrics and the console. All data needs the token."""
+"""The control port: the control API, the metrics and the console. All data needs a token."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -23,12 +23,18 @@ from workrail_actors.store import runs
 from workrail_actors.store.runs import RunState
 from workrail_actors.views import run_list, run_report
 from workrail_actors.views.json_records import as_record
-from workrail_actors.web.auth import Guard, SignIn, errors_as_refusals, require_token
+from workrail_actors.web.auth import (
+    Authentication,
+    Guard,
+    SignIn,
+    errors_as_refusals,
+    require_token,
+)
 from workrail_actors.web.bodies import BodyReader, Refusal, json_object, on_refusal
 from workrail_actors.web.context import WebContext
 
-# Takes the path parameters and the JSON body, and returns the JSON response.
-Handler = Callable[[dict[str, str], dict[str, Any]], dict[str, Any]]
+# Takes the request and the JSON body, and returns the JSON response.
+Handler = Callable[[Request, dict[str, Any]], dict[str, Any]]
 # Raises Refusal unless the request is authorized.
 Authorize = Callable[[Request], None]
 
@@ -43,18 +49,19 @@ class _DispatchBody(ConfigBlock):
 
 
 def control_app(service: RunService, token: str) -> Starlette:
-    def start(_path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
+    def start(request: Request, body: dict[str, Any]) -> dict[str, Any]:
         args = _DispatchBody.model_validate(body)
-        run = dispatch(service, args.workflow_id, args.goal, args.workspace_path, args.context)
+        folder = ctx.allowed_folder(request.user, args.workspace_path)
+        run = dispatch(service, args.workflow_id, args.goal, folder, args.context)
         data = {"status": "dispatched", "workflowId": run.workflow_id, "sessionHandle": run.id}
         return _success(data)
 
-    def order(path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
-        if path["order"] not in _ORDERS:
+    def order(request: Request, body: dict[str, Any]) -> dict[str, Any]:
+        if request.path_params["order"] not in _ORDERS:
             raise Refusal(404, f"The orders are: {', '.join(_ORDERS)}", success=False)
         fields = {to_snake(key): value for key, value in body.items()}
-        parsed = TypeAdapter(_ORDERS[path["order"]]).validate_python(fields)
-        result = carry_out(service, path["id"], parsed)
+        parsed = TypeAdapter(_ORDERS[request.path_params["order"]]).validate_python(fields)
+        result = carry_out(service, request.path_params["id"], parsed)
         return _success({"sessionId": result.run.id, "message": result.message})
 
     ctx = WebContext(service.store, service.clock, lambda: service.config, service.tree)
@@ -62,7 +69,7 @@ def control_app(service: RunService, token: str) -> Starlette:
 
 
 def read_only_app(ctx: WebContext, token: str) -> Starlette:
-    def refuse(_path: dict[str, str], _body: dict[str, Any]) -> dict[str, Any]:
+    def refuse(_request: Request, _body: dict[str, Any]) -> dict[str, Any]:
         raise Refusal(503, "No daemon is running. Start `worktrain daemon`.", success=False)
 
     return _app(ctx, token, refuse, refuse)
@@ -71,21 +78,22 @@ def read_only_app(ctx: WebContext, token: str) -> Starlette:
 def steer_route(service: RunService, token: str, bodies: BodyReader) -> Route:
     """The `tell` order on the webhook port, where the original WorkRail's clients send it."""
 
-    def steer(path: dict[str, str], body: dict[str, Any]) -> dict[str, Any]:
-        carry_out(service, path["id"], TypeAdapter(Tell).validate_python(body))
+    def steer(request: Request, body: dict[str, Any]) -> dict[str, Any]:
+        carry_out(service, request.path_params["id"], TypeAdapter(Tell).validate_python(body))
         return {"status": "ok"}
 
     return _post("/sessions/{id}/steer", steer, partial(require_token, token=token), bodies)
 
 
 def _app(ctx: WebContext, token: str, start: Handler, order: Handler) -> Starlette:
-    bodies, auth = BodyReader(), SignIn(token, ctx.clock)
+    bodies, auth = BodyReader(), SignIn(token, ctx.store, ctx.clock)
 
     async def ticket(request: Request) -> JSONResponse:
         return JSONResponse(_success({"ticket": auth.ticket(request)}))
 
     async def sign_in(request: Request) -> JSONResponse:
-        return JSONResponse(_success({"pass": auth.redeem(request.headers.get("x-ticket", ""))}))
+        given = await auth.redeem(request.headers.get("x-ticket", ""))
+        return JSONResponse(_success({"pass": given}))
 
     def respond(getter: Callable[[WebContext, Request], Any], request: Request) -> JSONResponse:
         auth.authorize(request)
@@ -110,15 +118,17 @@ def _app(ctx: WebContext, token: str, start: Handler, order: Handler) -> Starlet
 
     routes = [
         *(Route(path, partial(respond, getter)) for path, getter in _GET_ROUTES.items()),
-        _post("/api/v2/auto/dispatch", start, auth.authorize, bodies),
-        _post("/api/v2/sessions/{id}/{order}", order, auth.authorize, bodies),
+        _post("/api/v2/auto/dispatch", start, auth.authorize_change, bodies),
+        _post("/api/v2/sessions/{id}/{order}", order, auth.authorize_change, bodies),
         Route("/api/v2/tickets", ticket, methods=["POST"]),
         Route("/sign-in", sign_in, methods=["POST"]),
         Route("/metrics", scrape),
     ]
-    app = Starlette(
-        routes=routes, middleware=[Middleware(Guard)], exception_handlers={Refusal: on_refusal}
-    )
+    middleware = [
+        Middleware(Guard, lambda: ctx.config().settings.console_url),
+        Middleware(Authentication, auth),
+    ]
+    app = Starlette(routes=routes, middleware=middleware, exception_handlers={Refusal: on_refusal})
     app.router.default = console
     return app
 
@@ -130,7 +140,7 @@ def _success(data: Any) -> dict[str, Any]:
 def _post(path: str, handler: Handler, authorize: Authorize, bodies: BodyReader) -> Route:
     def respond(request: Request, body: bytes) -> dict[str, Any]:
         with errors_as_refusals():
-            return handler(request.path_params, json_object(body))
+            return handler(request, json_object(body))
 
     async def endpoint(request: Request) -> JSONResponse:
         authorize(request)
@@ -177,7 +187,11 @@ def _get_triggers(ctx: WebContext, _request: Request) -> Any:
         }
         for trigger in config.triggers.values()
     ]
-    return {"triggers": listed, "problems": config.warnings}
+    return {
+        "triggers": listed,
+        "problems": config.warnings,
+        "consoleUrl": config.settings.console_url,
+    }
 
 
 def _get_runs(ctx: WebContext, request: Request) -> Any:

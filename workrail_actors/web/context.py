@@ -1,13 +1,16 @@
 """The daemon's state, as the console, the metrics and the control API read it."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from workrail_actors.clock import Clock
+from workrail_actors.domain.users import User
 from workrail_actors.service.config import Config
 from workrail_actors.store.database import Database
 from workrail_actors.supervision.tree import Tree
+from workrail_actors.web.bodies import Refusal
 from workrail_actors.workflows.catalog import Listed
 
 
@@ -22,6 +25,18 @@ class WebContext:
         return sorted(
             {t.workspace_path for t in self.config().triggers.values() if t.workspace_path}
         )
+
+    def allowed_folder(self, user: User, folder: Path) -> Path:
+        """The folder for a run that this user starts. Raises Refusal if they may not use it."""
+        if user.is_owner:
+            return folder
+        # Compared as text, so that the answer says nothing of what else is on the disk.
+        named, wanted = self.workspaces(), Path(os.path.normpath(folder))
+        if found := next((one for one in named if wanted in (one, one.resolve())), None):
+            return found
+        listed = ", ".join(map(str, named)) or "there is none"
+        message = f"Only the owner can start a run outside a folder that a trigger names: {listed}."
+        raise Refusal(403, message, success=False)
 
     def workflows(self) -> list[Listed]:
         """List the workflows that are available in any trigger's workspace."""

@@ -17,7 +17,7 @@ from workrail_actors.clock import Clock
 from workrail_actors.errors import UserError
 from workrail_actors.lock import Lock, holder
 from workrail_actors.service.config import Config, load_config
-from workrail_actors.settings import Settings
+from workrail_actors.settings import ALL_ADDRESSES, Settings
 from workrail_actors.store.database import Database
 from workrail_actors.triggers.file import TriggerProblem
 from workrail_actors.web.api import read_only_app
@@ -38,16 +38,22 @@ def take_console_port(settings: Settings) -> socket.socket:
     return _listen(settings)
 
 
+def console_address(listener: socket.socket) -> dict[str, Any]:
+    """Where commands on this machine reach the console, for the lock file."""
+    host, port = listener.getsockname()[:2]
+    return {"consoleHost": ALL_ADDRESSES.get(host, host), "consolePort": port}
+
+
 def _listen(settings: Settings) -> socket.socket:
     port = settings.port(_SETTING)
     try:
-        return listen("127.0.0.1", port, _SETTING)
+        return listen(settings.console_host, port, _SETTING)
     except UserError as error:
         if settings.get(_SETTING):
             raise
         # The user did not choose this port, and commands find the actual one in the lock file.
         log.warning("%s A free port is used for now.", error)
-        return listen("127.0.0.1", 0, _SETTING)
+        return listen(settings.console_host, 0, _SETTING)
 
 
 def serve_read_only(config_path: Path | None, ready: Callable[[dict[str, Any]], None]) -> None:
@@ -71,7 +77,7 @@ def serve_read_only(config_path: Path | None, ready: Callable[[dict[str, Any]], 
                 time.sleep(_CHECK_EVERY_S)
             server.should_exit = True
 
-        lock.publish({"consolePort": listener.getsockname()[1]})
+        lock.publish(console_address(listener))
         threading.Thread(target=ready, args=[holder(settings.console_lock)], daemon=True).start()
         threading.Thread(target=stop_when_daemon_starts, daemon=True).start()
         server.run([listener])

@@ -23,6 +23,7 @@ _SUMMARIES = {
     "status": "Show what is running and what it costs, or one run.",
     "tell": "Give a run a message, which it gets at its next turn.",
     "trigger": "Check triggers, and ask what they did.",
+    "user": "Give your team access to the console and the API.",
 }
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import click
 
-from workrail_actors.cli.worktrain.daemon_client import call_api, running_daemon
+from workrail_actors.cli.worktrain.daemon_client import call_api, console_addresses, console_server
 from workrail_actors.cli.worktrain.options import config_option
-from workrail_actors.lock import holder
 from workrail_actors.private_files import private_opener
 from workrail_actors.settings import Settings, load_settings
 
@@ -25,8 +24,7 @@ def console(no_open: bool, config_path: Path | None) -> None:
     With no daemon running, this serves it read-only, until Ctrl-C or until a daemon starts.
     """
     settings = load_settings()
-    server = running_daemon(settings) or holder(settings.console_lock) or {}
-    if "consolePort" in server:
+    if server := console_server(settings):
         return _sign_in(settings, server, no_open)
 
     from workrail_actors.web.readonly import serve_read_only
@@ -46,8 +44,10 @@ def _sign_in(settings: Settings, server: dict[str, Any], no_open: bool) -> None:
     import webbrowser
 
     ticket = call_api(settings, server, "/api/v2/tickets", {})["ticket"]
-    link = f"http://127.0.0.1:{server['consolePort']}/#ticket={ticket}"
+    *public, link = (f"{at}/#ticket={ticket}" for at in console_addresses(settings, server))
     click.echo(f"This link signs one browser in, within ten minutes:\n\n  {link}\n")
+    if public:
+        click.echo(f"Or, from another machine:\n\n  {public[0]}\n")
     # With no display, `webbrowser` would start a text browser, which cannot run the console.
     has_display = sys.platform == "darwin" or any(name in os.environ for name in _DISPLAY_VARIABLES)
     if has_display and not no_open:

@@ -62,9 +62,14 @@ def call_api(
     import http.client
 
     timeout_s = GET_TIMEOUT_S if body is None else POST_TIMEOUT_S
-    connection = http.client.HTTPConnection("127.0.0.1", daemon["consolePort"], timeout=timeout_s)
+    host = daemon.get("consoleHost", "127.0.0.1")
+    connection = http.client.HTTPConnection(host, daemon["consolePort"], timeout=timeout_s)
     try:
-        headers = {"Authorization": f"Bearer {read_text(settings.token_file).strip()}"}
+        headers = {
+            "Authorization": f"Bearer {read_text(settings.token_file).strip()}",
+            "Host": "localhost",  # it answers to that name on any address
+            "User-Agent": "worktrain",
+        }
         method, data = ("GET", None) if body is None else ("POST", json.dumps(body))
         connection.request(method, path, data, headers)
         answer = json.load(connection.getresponse())
@@ -77,6 +82,20 @@ def call_api(
     if not answer.get("success"):
         raise UserError(answer["error"])
     return answer["data"]
+
+
+def console_server(settings: Settings) -> dict[str, Any] | None:
+    """The lock file of what serves the console: the daemon, or a read-only `worktrain console`."""
+    daemon = running_daemon(settings) or {}
+    server = daemon if "port" in daemon else holder(settings.console_lock) or {}
+    return server if "consolePort" in server else None
+
+
+def console_addresses(settings: Settings, server: dict[str, Any]) -> list[str]:
+    """The addresses at which a browser can open the console: the public one first, if any."""
+    public = call_api(settings, server, "/api/v2/triggers").get("consoleUrl")
+    local = {"127.0.0.1": "127.0.0.1", "::1": "[::1]"}.get(server.get("consoleHost", "127.0.0.1"))
+    return [*filter(None, (public, local and f"http://{local}:{server['consolePort']}"))]
 
 
 def queue_run(

@@ -259,7 +259,10 @@ def _ports(config: Config) -> Iterator[tuple[Level, str]]:
         yield "ok", f"The daemon has {daemon['port']} and {daemon['consolePort']}."
         return
     read_only_port = (holder(config.settings.console_lock) or {}).get("consolePort")
-    hosts = {"WORKRAIL_TRIGGER_PORT": config.host, "WORKRAIL_CONSOLE_PORT": "127.0.0.1"}
+    hosts = {
+        "WORKRAIL_TRIGGER_PORT": config.host,
+        "WORKRAIL_CONSOLE_PORT": config.settings.console_host,
+    }
     for name, host in hosts.items():
         try:
             port = config.settings.port(name)

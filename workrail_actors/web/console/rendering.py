@@ -60,7 +60,9 @@ def render(page: Page, ctx: WebContext | None, request: Request) -> str:
     return _TEMPLATES.get_template(page.template).render(
         page.values,
         signed_in=ctx is not None,
-        writable=bool(ctx and ctx.tree),
+        user=request.user,
+        daemon_running=bool(ctx and ctx.tree),
+        writable=bool(ctx and ctx.tree and request.user.may_act),
         now=ctx and ctx.clock.now(),
         path=request.url.path,
         link=partial(_link, request),
