@@ -47,6 +47,8 @@ HEARTBEAT_S = 30
 # Runs parked for these reasons are retried after a restart or a reload, which may have fixed them.
 _RETRIED_ON_RELOAD = (
     ParkReason.SHUTDOWN,
+    ParkReason.HOST,
+    ParkReason.HOST_BUSY,
     ParkReason.CREDENTIALS,
     ParkReason.SANDBOX,
     ParkReason.REMOTE,

@@ -80,8 +80,11 @@ def test_an_in_place_folder_that_is_removed_is_not_made_again(site):
     site.workspace.rmdir()
     working.release()
 
-    assert "is gone" in site.ended(run_id).detail
+    assert "is gone" in site.parked(run_id).detail
     assert not site.workspace.exists()
+    site.workspace.mkdir()
+    assert site.ended(run_id).state == "success"
+    assert (site.workspace / "a.txt").read_text() == "x"
 
 
 def test_status_says_how_to_get_a_failed_runs_work(shop, site):

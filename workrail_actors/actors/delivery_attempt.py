@@ -8,7 +8,7 @@ from workrail_actors.cancel import Cancelled
 from workrail_actors.delivery import chain, comments, pull_request, round_report, text, webhooks
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
 from workrail_actors.delivery.waiting import post_waiting
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, as_host_fault
 from workrail_actors.events.types import DeliveryCompleted, DeliveryFailed
 from workrail_actors.http import HttpError, RateLimited, TryLater
 from workrail_actors.service.forge_orders import hold_if_stopped
@@ -18,7 +18,6 @@ from workrail_actors.store.database import Db, StoreUnavailable, retry_write
 from workrail_actors.store.deliveries import Delivery, DeliveryKind
 from workrail_actors.store.runs import Run
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
-from workrail_actors.workspace.git.upstream import Unreachable
 
 # The operator is told at this attempt, after about a minute of failures.
 _NOTIFY_AT_ATTEMPT = 6
@@ -67,6 +66,10 @@ class DeliveryAttempt(SupervisedActor[Never]):
                 return self._send(ctx, clients)
         except (HttpError, UserError) as error:
             return error
+        except OSError as error:
+            if fault := as_host_fault(error):
+                return fault
+            raise
         except Cancelled:
             if self._service.tree.stopping.is_set():
                 raise
@@ -149,7 +152,7 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
 
 def retry_at(error: Exception, attempts: int, now: float) -> float | None:
     """Return when to retry a failed delivery, or None if it should not be retried."""
-    transient = isinstance(error, TryLater | Unreachable | StoreUnavailable)
+    transient = isinstance(error, TryLater) or as_host_fault(error)
     if not transient or attempts >= MOST_ATTEMPTS:
         return None
     earliest = error.until if isinstance(error, RateLimited) else now

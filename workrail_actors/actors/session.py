@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, as_host_fault
 from workrail_actors.events.types import AgentStuck, SessionResumed, SessionStarted
 from workrail_actors.service import backups
 from workrail_actors.service.run_service import RunService, session_name
@@ -15,8 +15,6 @@ from workrail_actors.store import intake, runs
 from workrail_actors.store.database import StoreUnavailable, retry_write
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
-from workrail_actors.workspace.git.upstream import Unreachable
-from workrail_actors.workspace.sandbox.probe import NoSandbox
 
 if TYPE_CHECKING:
     from workrail_actors.agent.loop import Agent
@@ -73,14 +71,15 @@ class Session(SupervisedActor[TakeTurn]):
             outcome = self._agent.turn()
         except Cancelled:
             outcome = _STOPPED
-        except NoSandbox as error:
-            outcome = Parked(ParkReason.SANDBOX, f"{error}\nThen reload the daemon.")
-        except Unreachable as error:
-            detail = f"The repository cannot be fetched. Retrying every minute. {error}"
-            outcome = Parked(ParkReason.REMOTE, detail, self._service.clock.now() + 60)
-        except UserError as error:
-            outcome = Ended(RunState.ERROR, "cannot_run", str(error))
+        except Exception as error:
+            if fault := as_host_fault(error):
+                outcome = self._service.outcome_of(self._run, fault)
+            elif isinstance(error, UserError):
+                outcome = Ended(RunState.ERROR, "cannot_run", str(error))
+            else:
+                raise
         if outcome is None:
+            self._service.waiting_runs.remove(self._run_id)
             self.incarnation.tell(TakeTurn())
         else:
             self._save_outcome(outcome)
@@ -123,13 +122,20 @@ class Session(SupervisedActor[TakeTurn]):
         self._outcome_saved = True
         # If the write fails, the run stays `running`, and is resumed at the next start.
         with self.waiting(), suppress(StoreUnavailable):
-            self._cleanup.close()
+            self._close_agent()
             if isinstance(outcome, Parked):
                 retry_write(lambda: service.park(run, outcome), self.incarnation.cancel.wait)
             else:
                 # Before the end is stored, which lets the next run in the folder start.
                 backups.compare(service, run, self.incarnation.cancel)
                 retry_write(lambda: service.end(run.id, outcome), self.incarnation.cancel.wait)
+
+    def _close_agent(self) -> None:
+        try:
+            self._cleanup.close()
+        except Exception as error:
+            if not as_host_fault(error):  # which must not keep the outcome from being stored
+                raise
 
     def on_stop(self) -> None:
         if not self._outcome_saved:  # the stop came between two turns

@@ -10,7 +10,7 @@ from workrail_actors.delivery.commits import commit_message, make_commit
 from workrail_actors.domain.delivery_settings import item_number
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.request import Request
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, workspace_gone
 from workrail_actors.events.types import Emit, HostRefused, SetupReused
 from workrail_actors.private_files import private_folder
 from workrail_actors.repositories.clones import fetch_proposal, history_of, open_clone, plan_clone
@@ -76,7 +76,7 @@ class RunWorkspace:
                 services=settings.services,
             )
             if not (clone or folder.is_dir()):
-                raise UserError(f"The workspace {folder} is gone. Restore it, and retry.")
+                raise workspace_gone(folder)
             if run.started_at is None and not run.parent_id:
                 self._store_proposal(in_repository=bool(clone) or (folder / ".git").exists())
                 for problem in self.missing:

@@ -13,7 +13,7 @@ from workrail_actors.agent.run_tools import ContinueWorkflowTool
 from workrail_actors.agent.run_workspace import RunWorkspace
 from workrail_actors.domain.evidence import Evidence
 from workrail_actors.domain.request import Request
-from workrail_actors.errors import UserError
+from workrail_actors.errors import PATIENCE_S, HostFault, UserError
 from workrail_actors.events.types import (
     SUMMARY_LENGTH,
     ConfirmationPassed,
@@ -65,8 +65,16 @@ class StepRunner:
 
     def _start(self) -> None:
         request, run = self._request, self._journal.run
-        with self._ctx.waiting():
-            workflow = self._run_workspace.files.load_workflow(run.workflow_id, self._ctx.catalog)
+        try:
+            with self._ctx.waiting():
+                files = self._run_workspace.files
+                workflow = files.load_workflow(run.workflow_id, self._ctx.catalog)
+        except UserError as error:
+            if run.parent_id:  # its parent chose the workflow, and can choose another
+                raise
+            # It may be half saved, or its source may be away.
+            message = f"The workflow {run.workflow_id} cannot be loaded. {error}"
+            raise HostFault(message, topic=run.workflow_id, patience_s=PATIENCE_S) from error
         if workflow.runs_commands and not self._parent_has_bash():
             raise UserError(
                 f"The workflow {workflow.id} has verification commands, so an agent without Bash "

@@ -15,6 +15,7 @@ from workrail_actors.agent.model_calls import ModelCaller
 from workrail_actors.agent.steps import StepRunner
 from workrail_actors.cancel import Cancelled
 from workrail_actors.domain.request import Request
+from workrail_actors.errors import HostFault
 from workrail_actors.events.types import (
     SUMMARY_LENGTH,
     AgentStuck,
@@ -24,6 +25,7 @@ from workrail_actors.events.types import (
     ToolCallStarted,
     ToolError,
 )
+from workrail_actors.git import GitFailed
 from workrail_actors.llm.conversation import (
     CHARS_PER_TOKEN,
     TOKENS_PER_IMAGE,
@@ -217,7 +219,7 @@ class ToolDispatcher:
             raise ToolFailure(f"Refused: read the result of your first {tool.name} before another.")
         if tool is McpTool:  # given the masked arguments, so that no secret reaches a server
             return self._mcp_tools.call(call["name"], call["input"])
-        if not tool.only_reports and self._check_runner.restore_workspace():
+        if not tool.only_reports and self._restore_workspace():
             raise ToolFailure(_RESTORED)
         if issubclass(tool, WorkspaceTool):
             sent = (self._unmasked[len(earlier)] if self._unmasked else call)["input"]
@@ -238,6 +240,13 @@ class ToolDispatcher:
                 )
             case _:
                 raise NotImplementedError(tool.name)
+
+    def _restore_workspace(self) -> bool:
+        try:
+            return self._check_runner.restore_workspace()
+        except (HostFault, OSError, GitFailed):
+            self._commit_with_no_call_running()  # it never started, so it can run after the fault
+            raise
 
     def _run_in_workspace(self, tool: type[WorkspaceTool], arguments: dict[str, Any]) -> ToolResult:
         call = partial(self._workspace.call_tool, tool.name, arguments)

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import assert_never
 
-from workrail_actors.clock import utc_day
+from workrail_actors.clock import span, utc_day
 from workrail_actors.domain.evidence import NO_CHANGE
 from workrail_actors.domain.request import Request
+from workrail_actors.errors import HostFault
 from workrail_actors.events import types as events
 from workrail_actors.events.queue import LogLine
 from workrail_actors.service.config import Config
+from workrail_actors.service.faults import FAULT_REASONS, Fault, WaitingRuns, pause_s
 from workrail_actors.store import clones, deliveries, inbox, intake, lifecycle, runs
 from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db, StoreUnavailable
@@ -19,15 +22,12 @@ from workrail_actors.supervision.tree import Tree
 from workrail_actors.text import one_line
 from workrail_actors.views import advice
 
-# These affect all runs, so the operator is notified once a day and not once for each run.
-_GLOBAL_PARK_REASONS = (
-    ParkReason.OUTAGE,
-    ParkReason.CREDENTIALS,
-    ParkReason.SANDBOX,
-    ParkReason.REMOTE,
-    ParkReason.MCP,
-    ParkReason.DAILY_CAP,
-)
+# The text of these varies from call to call, while the cause stays the same.
+_ONE_TOPIC = (ParkReason.OUTAGE, ParkReason.REMOTE, ParkReason.MCP)
+_DETAILS = {
+    ParkReason.SANDBOX: "{}\nThen reload the daemon.",
+    ParkReason.REMOTE: "The repository cannot be fetched. Runs go on once it can. {}",
+}
 
 
 def session_name(run_id: str) -> str:
@@ -56,6 +56,7 @@ class RunService:
         self.tree = tree
         self.store, self.log, self.clock = tree.store, tree.log, tree.clock
         self.webhooks_in_progress = 0  # only the webhook port's event loop writes it
+        self.waiting_runs = WaitingRuns(self.clock)
         self.set_config(config)
 
     def set_config(self, config: Config) -> None:
@@ -128,10 +129,34 @@ class RunService:
             case _:
                 assert_never(admission)
 
+    def faults(self) -> list[Fault]:
+        """What is wrong with the host. It reads no database, so that it answers when that fails."""
+        return self.waiting_runs.faults()
+
+    def outcome_of(self, run: Run, fault: HostFault) -> Parked | Ended:
+        """Decide when a run that hit a fault is tried again, or that it has waited long enough."""
+        reason = ParkReason(fault.reason) if fault.tell_operator else ParkReason.HOST_BUSY
+        parked = Parked(reason, _DETAILS.get(reason, "{}").format(fault), topic=fault.topic)
+        waited_s = self.waiting_runs.waited_s(run.id, reason, self._topic(parked))
+        if fault.patience_s is not None and waited_s >= fault.patience_s:
+            detail = f"{fault}\nThe run waited {span(waited_s)} for that to be fixed."
+            return Ended(RunState.ERROR, "cannot_run", detail)
+        return replace(parked, resume_at=self.clock.now() + pause_s(waited_s))
+
+    def _topic(self, parked: Parked) -> str:
+        """Runs parked with the same reason and topic are reported together."""
+        topic = "" if parked.reason in _ONE_TOPIC else parked.topic or parked.detail
+        return self.tree.masker.text(topic)
+
     def park(self, run: Run, parked: Parked) -> None:
-        parked = Parked(parked.reason, self.tree.masker.json(parked.detail), parked.resume_at)
-        notify = self.has_notify_webhook
+        topic, notify = self._topic(parked), self.has_notify_webhook
+        parked = replace(parked, detail=self.tree.masker.json(parked.detail))
+        if parked.reason in (*FAULT_REASONS, ParkReason.HOST_BUSY):
+            self.waiting_runs.add(run.id, parked.reason, topic, parked.detail)
+        else:
+            self.waiting_runs.remove(run.id)
         if not self.store.write(lambda db: lifecycle.park(db, run.id, parked, notify=notify)):
+            self.waiting_runs.remove(run.id)
             return
         with self.store.reading() as db:
             explanation = advice.with_next_step(runs.get(db, run.id))
@@ -140,10 +165,8 @@ class RunService:
         self.wake_courier()
         if parked.reason is ParkReason.COST_CAP:
             self.wake_watcher(run.trigger_id)
-        if parked.reason in _GLOBAL_PARK_REASONS:
-            varies = parked.reason in (ParkReason.OUTAGE, ParkReason.REMOTE, ParkReason.MCP)
-            cause = "" if varies else parked.detail
-            topic = f"{utc_day(self.clock.now())} {parked.reason} {cause}"
+        if parked.reason in (*FAULT_REASONS, ParkReason.DAILY_CAP):
+            topic = f"{utc_day(self.clock.now())} {parked.reason} {topic}"
             self.notify(f"Runs are parked. {parked.detail}", topic=topic)
         elif parked.reason in (ParkReason.COST_CAP, ParkReason.APPROVAL, ParkReason.QUESTION):
             self.notify(f"It is parked. {explanation}", run)
@@ -163,6 +186,7 @@ class RunService:
             return finished, runs.get(db, run_id), results, unchanged
 
         finished, run, results, unchanged = self.store.write(apply)
+        self.waiting_runs.remove(run_id)
         if run.state is RunState.DELIVERING:
             self.log.about(run)(events.DeliveryPlanned(tuple(result.kind for result in results)))
         else:
@@ -177,6 +201,7 @@ class RunService:
         """Stop and announce runs that have ended. Call it after committing `lifecycle.end`."""
         for run in finished:
             self.tree.cancel(session_name(run.id))
+            self.waiting_runs.remove(run.id)
             explained = run.state in (RunState.ERROR, RunState.KILLED)
             detail = run.detail if explained and run.detail else run.reason or ""
             summary, cost_usd = detail[: events.SUMMARY_LENGTH], round(run.cost_usd, 6)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from workrail_actors.errors import UserError
+from workrail_actors.errors import HostFault, UserError
 from workrail_actors.private_files import private_opener
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ MIGRATIONS = Path(__file__).with_name("schema")
 BUSY_TIMEOUT_S = 10
 
 
-class StoreUnavailable(UserError):
+class StoreUnavailable(HostFault):
     """Nothing was written: the disk is full or failing, or the writer is down."""
 
 

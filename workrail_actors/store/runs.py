@@ -30,6 +30,8 @@ class ParkReason(StrEnum):
     """Why a run is parked."""
 
     SHUTDOWN = "shutdown"
+    HOST = "host_fault"
+    HOST_BUSY = "host_busy"  # a HostFault that the operator need not know of
     OUTAGE = "model_outage"
     CREDENTIALS = "credentials"
     SANDBOX = "no_sandbox"
@@ -49,6 +51,7 @@ class Parked:
     reason: ParkReason
     detail: str
     resume_at: float | None = None
+    topic: str | None = None  # see HostFault
 
 
 @dataclass(frozen=True, slots=True)

@@ -150,6 +150,7 @@ def _resume_commands(run: Run) -> tuple[str, ...]:
         ParkReason.DAILY_CAP: ("worktrain daemon reload",),
         ParkReason.OUTAGE: (f"{session} resume {short}",),
         ParkReason.REMOTE: ("worktrain doctor", f"{session} resume {short}"),
+        ParkReason.HOST: ("worktrain doctor", f"{session} resume {short}"),
         ParkReason.MCP: ("worktrain daemon reload",),
         ParkReason.SHUTDOWN: ("worktrain daemon start",),
     }

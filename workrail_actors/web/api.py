@@ -64,7 +64,9 @@ def control_app(service: RunService, token: str) -> Starlette:
         result = carry_out(service, request.path_params["id"], parsed)
         return _success({"sessionId": result.run.id, "message": result.message})
 
-    ctx = WebContext(service.store, service.clock, lambda: service.config, service.tree)
+    ctx = WebContext(
+        service.store, service.clock, lambda: service.config, service.tree, service.faults
+    )
     return _app(ctx, token, start, order)
 
 
@@ -174,6 +176,10 @@ def _get_tree(ctx: WebContext, _request: Request) -> Any:
     return as_record(ctx.tree.actors() if ctx.tree else [])
 
 
+def _get_faults(ctx: WebContext, _request: Request) -> Any:
+    return as_record(ctx.faults())
+
+
 def _get_triggers(ctx: WebContext, _request: Request) -> Any:
     config = ctx.config()
     listed = [
@@ -217,6 +223,7 @@ def _get_workflows(ctx: WebContext, _request: Request) -> Any:
 
 _GET_ROUTES = {
     "/api/v2/tree": _get_tree,
+    "/api/v2/faults": _get_faults,
     "/api/v2/triggers": _get_triggers,
     "/api/v2/sessions": _get_runs,
     "/api/v2/sessions/{id}": _get_run,

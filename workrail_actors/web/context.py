@@ -8,6 +8,7 @@ from pathlib import Path
 from workrail_actors.clock import Clock
 from workrail_actors.domain.users import User
 from workrail_actors.service.config import Config
+from workrail_actors.service.faults import Fault
 from workrail_actors.store.database import Database
 from workrail_actors.supervision.tree import Tree
 from workrail_actors.web.bodies import Refusal
@@ -20,6 +21,7 @@ class WebContext:
     clock: Clock
     config: Callable[[], Config]  # a reload replaces it
     tree: Tree | None  # None in the read-only console, when no daemon runs
+    faults: Callable[[], list[Fault]] = list
 
     def workspaces(self) -> list[Path]:
         return sorted(

@@ -1,5 +1,6 @@
 """Prometheus `/metrics`. Values are read from the store at each scrape."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -91,6 +92,10 @@ class _Collector(Collector):
         yield _counter("actor_restarts", "Restarts after a crash.", "actor", restarts)
         down = {s: sum(actor.state == s for actor in actors) for s in _DOWN_STATES}
         yield _gauge("actors_down", "Actors that are not working.", "state", down)
+        faults = Counter(fault.reason for fault in self._ctx.faults())
+        yield _gauge("faults", "Faults of the host that hold runs up.", "reason", faults)
+        degraded = float(bool(faults or down["given_up"] or down["hung"]))
+        yield GaugeMetricFamily("worktrain_degraded", "1 unless /health says ok.", degraded)
 
 
 def _counter(name: str, text: str, label: str, values: Mapping[Any, float]) -> Metric:

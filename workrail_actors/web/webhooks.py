@@ -41,8 +41,11 @@ def webhook_app(service: RunService, token: str) -> Starlette:
         given_up = [actor.name for actor in actors if actor.state == "given_up"]
         if hung:
             return JSONResponse({"status": "hung", "hung": hung, "givenUp": given_up}, 503)
-        body = {"status": "degraded", "givenUp": given_up} if given_up else {"status": "ok"}
-        return JSONResponse(body)
+        # Only the reasons, as anyone may ask, and the messages name the operator's files.
+        faults = sorted({fault.reason for fault in service.faults()})
+        if given_up or faults:
+            return JSONResponse({"status": "degraded", "givenUp": given_up, "faults": faults})
+        return JSONResponse({"status": "ok"})
 
     async def webhook(request: Request) -> JSONResponse:
         name = request.path_params["id"]

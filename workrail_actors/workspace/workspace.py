@@ -14,7 +14,7 @@ from typing import Any
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.run_settings import SandboxOptions, Service
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, workspace_gone
 from workrail_actors.git import Git
 from workrail_actors.masking import Masker
 from workrail_actors.private_files import private_opener, replace_private_file
@@ -121,7 +121,7 @@ class Workspace:
         if self._clone:
             return self._clone.is_ready
         if not self.path.is_dir():
-            raise UserError(f"The workspace {self._spec.folder} is gone. Restore it, and retry.")
+            raise workspace_gone(self._spec.folder)
         return True
 
     def begin_setup(self, commit: str) -> bool:

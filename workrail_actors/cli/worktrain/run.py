@@ -38,6 +38,7 @@ _DROPPED = "It had done no work yet, so it is dropped. Fix the cause, and run th
 # A run parked for one of these reasons can continue without any change to the settings.
 _WORTH_WAITING_FOR = (
     ParkReason.OUTAGE,
+    ParkReason.HOST_BUSY,
     ParkReason.APPROVAL,
     ParkReason.QUESTION,
     ParkReason.CHILDREN,

@@ -86,6 +86,7 @@ class SystemStatus:
     unread_messages: int
     runs: list[Run]  # unfinished ones, then the latest; each with its descendants after it
     held_up: list[HeldUp]  # those of `runs` that wait behind a parked run
+    faults: list[Mapping[str, Any]]  # of the host; with any, the daemon is degraded
 
 
 def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
@@ -95,10 +96,11 @@ def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
         polls, counts, queue = overview.polls(db), overview.counts(db), overview.queue(db, now)
         [today], listed = overview.by_day(db, now, 1), _runs_to_list(db)
         unread, held_up = overview.unread_messages(db), all_held_up(db, listed)
-    tree, problems, triggers = [], [], None
+    tree, faults, problems, triggers = [], [], [], None
     if daemon and "port" in daemon:
         try:
             tree = call_api(settings, daemon, "/api/v2/tree")
+            faults = call_api(settings, daemon, "/api/v2/faults")
             if config_path is None:
                 answer = call_api(settings, daemon, "/api/v2/triggers")
                 triggers = [
@@ -115,7 +117,19 @@ def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
         problems += file_problems
     cap = settings.max_daily_cost_usd
     return SystemStatus(
-        daemon, tree, file, triggers, problems, counts, queue, today, cap, unread, listed, held_up
+        daemon,
+        tree,
+        file,
+        triggers,
+        problems,
+        counts,
+        queue,
+        today,
+        cap,
+        unread,
+        listed,
+        held_up,
+        faults,
     )
 
 
@@ -153,7 +167,7 @@ def _show_status(screen: Screen, system: SystemStatus) -> None:
     spent = f"${system.today.spend.cost_usd:.2f} of ${system.max_daily_cost_usd:g}"
     queue = f"{system.queue.depth:,} waiting, the oldest for {span(system.queue.age_s)}"
     summary: dict[str, list[Cell]] = {
-        "Daemon": _daemon(system.daemon),
+        "Daemon": _daemon(system.daemon, degraded=bool(system.faults)),
         "Today": [spent, f"; {ended}" if ended else ""],
         "Queue": [queue if system.queue.depth else "empty"],
     }
@@ -162,18 +176,22 @@ def _show_status(screen: Screen, system: SystemStatus) -> None:
         summary["Inbox"] = [f"{unread}: ", ("worktrain inbox", "cyan")]
     for label, cells in summary.items():
         screen.line((f"{label:<8}", "bold"), *cells)
+    for fault in system.faults:
+        waiting = f" ({counted(fault['runs'], 'run')} waiting)" if fault["runs"] else ""
+        screen.prose(fault["message"] + waiting, ("✗ ", "red"))
     if system.tree:
         _show_tree(screen, system.tree)
     _show_triggers(screen, system)
     _show_runs(screen, system)
 
 
-def _daemon(daemon: Mapping[str, Any] | None) -> list[Cell]:
+def _daemon(daemon: Mapping[str, Any] | None, *, degraded: bool) -> list[Cell]:
     if daemon is None:
         return [("not running", "yellow")]
     if "port" in daemon:
         ports = f"webhooks on port {daemon['port']}, console on {daemon['consolePort']}"
-        return [("running", "green"), f" (pid {daemon['pid']}), {ports}"]
+        health = ("degraded", "red") if degraded else ("running", "green")
+        return [health, f" (pid {daemon['pid']}), {ports}"]
     command = daemon.get("command", "worktrain daemon")
     state = "starting" if command == "worktrain daemon" else f"not running; `{command}` is active"
     return [(state, "yellow"), f" (pid {daemon.get('pid', '?')})"]

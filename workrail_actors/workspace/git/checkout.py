@@ -4,7 +4,7 @@ from functools import cached_property
 from pathlib import Path
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, workspace_gone
 from workrail_actors.git import ConfigEntry, Git, GitFailed
 from workrail_actors.settings import Settings
 
@@ -20,7 +20,7 @@ class UserCheckout:
     def __init__(self, path: Path, settings: Settings, cancel: Cancel) -> None:
         """Raises UserError if the folder is gone, or is not in a git repository."""
         if not path.is_dir():
-            raise UserError(f"The workspace {path} is gone. Restore it, and retry.")
+            raise workspace_gone(path)
         self.git = Git.for_user(path, settings, cancel)
         try:
             found = self.git(

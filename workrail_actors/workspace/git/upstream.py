@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
-from workrail_actors.errors import UserError
+from workrail_actors.errors import HostFault, UserError
 from workrail_actors.git import ConfigEntry, Git, GitFailed, Remote, as_url, host_of, public_address
 from workrail_actors.workspace.git.checkout import UserCheckout
 
@@ -26,8 +26,10 @@ class PushRefused(UserError):
     """The remote will not take the push until somebody changes a permission or a rule."""
 
 
-class Unreachable(UserError):
+class Unreachable(HostFault):
     """The remote did not answer, or did not let us in. A later attempt may work."""
+
+    reason = "remote_unreachable"
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.run_settings import SandboxOptions
-from workrail_actors.errors import UserError
+from workrail_actors.errors import HostFault, UserError
 from workrail_actors.masking import Masker
 from workrail_actors.settings import DEFAULT_PORTS, Settings
 from workrail_actors.text import one_line
@@ -55,8 +55,10 @@ printf %s "$(<guarded)"
 _tried: set[Container] = set()  # those that passed the trial
 
 
-class NoSandbox(UserError):
+class NoSandbox(HostFault):
     """No sandbox works here, so runs must not start."""
+
+    reason = "no_sandbox"
 
 
 def find_backend(settings: Settings) -> Backend:
