@@ -123,7 +123,8 @@ class Daemon:
         console = self._cleanup.enter_context(listen("127.0.0.1", 0, "WORKRAIL_CONSOLE_PORT"))
         control = control_app(service, self._token())
         service.store.write(lifecycle.requeue_running)
-        router = Router.spec("router", service, run_id)
+        service.only_root = run_id
+        router = Router.spec("router", service)
         service.tree.start([router, Web.spec("console", control, console)])
         self._lock.publish({"consolePort": console.getsockname()[1]})
 

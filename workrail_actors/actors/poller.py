@@ -139,6 +139,8 @@ class Poller(SupervisedActor[Poll | Wake]):
             service.log.emit(event, record.run_id, trigger_id)
         if any(decision.order for decision in decisions):
             service.wake_router()  # a message may have answered a question
+        if any(decision.too_late_for for decision in decisions):
+            service.wake_courier()  # for the status comment
         if any(decision.round_of for decision in decisions):
             service.wake_watcher(trigger_id)
         if transaction.cancelled:

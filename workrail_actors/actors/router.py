@@ -22,12 +22,9 @@ class FillSlots:
 
 
 class Router(SupervisedActor[Wake | FillSlots]):
-    def __init__(
-        self, incarnation: Incarnation, service: RunService, only_root: str | None = None
-    ) -> None:
-        """With `only_root` it starts that run and its children, and leaves the rest queued."""
+    def __init__(self, incarnation: Incarnation, service: RunService) -> None:
         super().__init__(incarnation)
-        self._service, self._only_root = service, only_root
+        self._service = service
         self._woken_at = -math.inf
         self._delayed_since: float | None = None
         self._running = 0
@@ -68,7 +65,7 @@ class Router(SupervisedActor[Wake | FillSlots]):
 
     def _route(self, db: Db) -> tuple[list[str], int, float | None]:
         cap, now = self._service.config.max_concurrent, self._service.clock.now()
-        started = lifecycle.start_next(db, cap, now, self._only_root)
+        started = lifecycle.start_next(db, cap, now, self._service.only_root)
         return started, len(runs.running_ids(db)), lifecycle.next_due(db)
 
     def _start(self, run_ids: list[str]) -> None:

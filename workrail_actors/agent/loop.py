@@ -190,6 +190,7 @@ class Agent:
             for text in unread.values():
                 journal.append(text_message("user", prompt.from_operator(text)))
             journal.stage(lambda db: orders.mark_messages_read(db, journal.run.id, max(unread)))
+            journal.update_state(last_call="")  # submitting again after a message is no repeat
             journal.commit()
 
     def _handle_reply(self, reply: Reply) -> None:
@@ -200,6 +201,7 @@ class Agent:
             journal.append(Message("assistant", content))
         self._dispatcher.keep_unmasked(conversation.calls_in(reply.content))
         journal.update_state(tokens=reply.usage.total)
+        journal.stage(lambda db: orders.mark_messages_seen(db, journal.run.id))
         if reply.stop_reason == "refusal":
             detail = f"The model refused to continue ({reply.refusal or 'it gave no reason'})."
             journal.update_state(ending=Ended(RunState.ERROR, "refusal", masker.json(detail)))

@@ -1,7 +1,7 @@
 """Moving a run through its workflow's steps: what happens when the agent submits one."""
 
 from dataclasses import asdict, astuple, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import assert_never
 
 from workrail_actors.agent import prompt
@@ -57,9 +57,13 @@ class StepRunner:
         with ctx.store.reading() as db:
             position = progress.position(db, journal.run.id)
             pinned = position and progress.pinned(db, position.workflow_hash)
+            is_closed = not orders.takes_messages(db, journal.run)
         if position and pinned:
             self.workflow = _load_pinned(pinned)
             self.state = State.from_json(position.state)
+            if is_closed and not self.complete:  # it crashed before the last step was stored
+                reopen = partial(orders.open_to_messages, run_id=journal.run.id)
+                journal.persist(partial(ctx.store.write, reopen))
         else:
             self._start()
 
@@ -173,11 +177,11 @@ class StepRunner:
         approval = candidate.approval if candidate else None
         if approval and (not_approved := self._ask_operator(approval)):
             return not_approved
-        if not moved.state.pending and self._has_unread_messages():
+        self._run_workspace.checkpoint(f"After the step {self.step.id}")
+        if not (moved.state.pending or self._close_to_messages()):
             return ToolResult(prompt.READ_MESSAGE_FIRST, is_error=True)
         if proved.evidence and (commit := proved.evidence.commit):
             self._journal.stage(lambda db: clones.set_commit(db, run_id, commit))
-        self._run_workspace.checkpoint(f"After the step {self.step.id}")
         self._record(submission, accepted=True)
         if moved.state.pending:
             self._journal.announce(StepAdvanced(moved.state.pending))
@@ -187,9 +191,10 @@ class StepRunner:
             return ToolResult("The workflow is complete.")
         return ToolResult("\n\n".join(["Step accepted.", *moved.notices, self.step_prompt()]))
 
-    def _has_unread_messages(self) -> bool:
-        with self._ctx.store.reading() as db:
-            return bool(orders.unread_messages(db, self._journal.run.id))
+    def _close_to_messages(self) -> bool:
+        """One transaction, so that each message is either found here or refused."""
+        close = partial(orders.close_to_messages, run_id=self._journal.run.id)
+        return self._journal.persist(partial(self._ctx.store.write, close))
 
     def _pass_gate(self, kind: str, notes: str, call_id: str) -> ToolResult | Parked | None:
         journal, step = self._journal, self.step

@@ -5,7 +5,7 @@ from functools import cache
 
 from workrail_actors.delivery import text
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
-from workrail_actors.delivery.waiting import what_to_type
+from workrail_actors.delivery.waiting import missed_message, what_to_type
 from workrail_actors.domain.items import ItemKind
 from workrail_actors.errors import UserError
 from workrail_actors.forges.base import InlineComment
@@ -14,6 +14,7 @@ from workrail_actors.store import review_findings
 from workrail_actors.store.database import Database
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.review_findings import Finding
+from workrail_actors.text import paragraphs
 from workrail_actors.workspace.git.changes import Changes
 
 # GitLab allows 60 new notes a minute.
@@ -34,7 +35,8 @@ def _target(ctx: DeliveryContext) -> tuple[ItemKind, int]:
 
 
 def post_status(ctx: DeliveryContext, clients: DeliveryClients, store: Database) -> Receipt:
-    body = text.status_comment(ctx, what_to_type(ctx, clients, store))
+    closing_lines = paragraphs(missed_message(ctx, store), what_to_type(ctx, clients, store))
+    body = text.status_comment(ctx, closing_lines)
     url = clients.writer().put_comment(*_target(ctx), "status", body)
     return Receipt(f"status: {ctx.run.state}", url)
 

@@ -52,6 +52,13 @@ def what_to_type(ctx: DeliveryContext, clients: DeliveryClients, store: Database
     return stop
 
 
+def missed_message(ctx: DeliveryContext, store: Database) -> str | None:
+    """The status comment's line on a message that the agent never read."""
+    with store.reading() as db:
+        missed = orders.missed_a_message(db, ctx.run)
+    return "**A message was not read,** as the agent had already stopped." if missed else None
+
+
 def post_waiting(ctx: DeliveryContext, clients: DeliveryClients, store: Database) -> Receipt:
     """Post a new comment for the requester, since an edit of the status notifies nobody."""
     origin, filters = ctx.request.origin, _filters(clients)

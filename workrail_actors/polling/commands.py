@@ -10,7 +10,7 @@ from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Retry, T
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.markers import marker
 from workrail_actors.polling.activity import DecisionInputs, casefolded
-from workrail_actors.polling.decisions import Decision, RunOrder, mentions
+from workrail_actors.polling.decisions import Decision, RunOrder, fires_on_mentions, mentions
 from workrail_actors.polling.hidden_text import visible_markdown
 from workrail_actors.polling.permissions import Permissions, display_name, matches_login
 from workrail_actors.store import orders, runs
@@ -76,12 +76,14 @@ class ItemRuns:
     item_key: str
     open: tuple[Run, ...]
     gate: str | None  # the key of the workflow's gate that the first one waits at
+    listening: frozenset[str]  # the ids of those whose agent can still read a message
 
     @classmethod
     def load(cls, db: Db, trigger_id: str, item_key: str) -> "ItemRuns":
         found = runs.open_on_item(db, trigger_id, item_key)
         gate = orders.waiting_gate(db, found[0]) if found else None
-        return cls(item_key, tuple(found), gate.key if gate else None)
+        listening = frozenset(run.id for run in found if orders.takes_messages(db, run))
+        return cls(item_key, tuple(found), gate.key if gate else None, listening)
 
 
 class OrderDecider:
@@ -99,6 +101,7 @@ class OrderDecider:
         self._filters, self._item, self._inputs = filters, item, inputs
         self._forge, self._connection = forge, connection
         self._key, self._open, self._gate = item_runs.item_key, item_runs.open, item_runs.gate
+        self._listening = item_runs.listening
         self._decisions: list[Decision] = []
 
     def add_to(
@@ -169,8 +172,9 @@ class OrderDecider:
             self._gate = None
 
     def _decide_message(self, comment: Comment) -> None:
-        run = next((run for run in self._open if run.state is not RunState.DELIVERING), None)
+        run = next((run for run in self._open if run.id in self._listening), None)
         if not run:
+            self._refuse_late_message(comment)
             return
         who, answers = display_name(comment.author), self._is_answer(comment)
         if not has_rights(self._filters, self._forge, comment):
@@ -189,6 +193,14 @@ class OrderDecider:
         order = RunOrder(self._key, run.id, Tell(text))
         what = "answered the question" if answers else "wrote a message to the run"
         self._decisions.append(Decision(f"{who} {what}", order=order))
+
+    def _refuse_late_message(self, comment: Comment) -> None:
+        """Unless mentions fire the trigger, in which case this one has a decision of its own."""
+        if fires_on_mentions(self._filters, self._inputs):
+            return
+        if has_rights(self._filters, self._forge, comment):
+            reason = f"{display_name(comment.author)} wrote a message, but the agent had finished"
+            self._decisions.append(Decision(reason, too_late_for=self._key))
 
     def _follows_waiting_comment(self, comment: Comment) -> bool:
         """Whether it comes after the comment in which the first run said what it now waits for."""

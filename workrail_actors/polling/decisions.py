@@ -68,6 +68,7 @@ class Decision:
     request: Request | None = None  # added by the poll, which knows the trigger and repository
     order: RunOrder | None = None  # given to a run, instead of starting one
     round_of: str | None = None  # in place of a request: the pull request whose next round has it
+    too_late_for: str | None = None  # the item whose latest run finished before a message came
 
     @property
     def fires(self) -> bool:
@@ -169,7 +170,7 @@ class _Decider:
 
     def new_mentions(self) -> Iterator[Comment]:
         inputs = self._inputs
-        if "comment" not in self._filters.wanted and not inputs.follow_up:
+        if not fires_on_mentions(self._filters, inputs):
             return
         for comment in self._forge.comments(self._item):
             if (
@@ -228,6 +229,10 @@ class _Decider:
                 return Decision(f"{what}, but has used up {allowance}")
             self._guest_runs[guest] += 1
         return Decision(what, action, permissions.comments_for(action, self._item), guest)
+
+
+def fires_on_mentions(filters: ForgeFilters, inputs: DecisionInputs) -> bool:
+    return "comment" in filters.wanted or bool(inputs.follow_up)
 
 
 def mentions(body: str, mention: str) -> bool:

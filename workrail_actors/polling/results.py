@@ -6,7 +6,7 @@ from workrail_actors.domain.items import ItemKind, ItemMemory, Origin
 from workrail_actors.domain.orders import Tell
 from workrail_actors.domain.request import Request
 from workrail_actors.polling.decisions import Decision
-from workrail_actors.store import intake, lifecycle, pulls, rounds, runs, trigger_state
+from workrail_actors.store import intake, lifecycle, orders, pulls, rounds, runs, trigger_state
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Run, RunState
 from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
@@ -70,6 +70,8 @@ class ItemTransaction:
                 outcome, run_id = "ordered", decision.order.run_id
                 if run_id and isinstance(message := decision.order.order, Tell):
                     _tell(db, run_id, message.text)
+            if decision.too_late_for:
+                _note_late_message(db, self._trigger_id, decision.too_late_for)
             if decision.round_of and decision.action and (mention := decision.action.comment):
                 # A bot may answer each reply with a mention, so the limits hold for it too.
                 by_bot = mention.author and mention.author.login.endswith("[bot]")
@@ -96,10 +98,14 @@ class ItemTransaction:
 
 
 def _tell(db: Db, run_id: str, text: str) -> None:
-    run = runs.get(db, run_id)
-    if run.ended_at is not None or run.state is RunState.DELIVERING:
+    if not lifecycle.tell(db, run_id, text):
         raise RunFinished(f"run {run_id[:8]} finished before it got the message")
-    lifecycle.tell(db, run_id, text)
+
+
+def _note_late_message(db: Db, trigger_id: str, item_key: str) -> None:
+    if run_id := runs.latest_on_item(db, trigger_id, item_key):
+        orders.note_late_message(db, run_id)
+        lifecycle.queue_status_comment(db, runs.get(db, run_id))
 
 
 def _run_id(admission: intake.Admission) -> str:

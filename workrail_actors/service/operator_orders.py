@@ -1,6 +1,7 @@
 """The operator's orders (kill, resume, retry, approve, reject, tell), and dispatching a run."""
 
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,7 @@ def dispatch(
     service: RunService, workflow_id: str, goal: str, workspace: Path, context: Mapping[str, Any]
 ) -> Run:
     """Queue a run that the operator asked for directly, without a trigger."""
+    _require_daemon(service)
     if not (workspace.is_absolute() and workspace.is_dir()):
         raise UserError(f"The workspace {workspace} must be the absolute path of a directory.")
     if not goal.strip():
@@ -35,6 +37,15 @@ def dispatch(
     settings = RunSettings(workspace_path=workspace, branch_strategy="none")
     request = Request(workflow_id=workflow_id, goal=goal, context=dict(context), settings=settings)
     return _submit(service, request).run
+
+
+def _require_daemon(service: RunService) -> None:
+    if service.only_root:
+        raise UserError(
+            f"`worktrain run` (pid {os.getpid()}) is at work on run {service.only_root[:8]}, and "
+            "starts no other. Nothing was changed. Try again when it has finished, or use "
+            "`worktrain daemon`, which can run several at once."
+        )
 
 
 def _submit(
@@ -50,10 +61,12 @@ def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
     """Apply an order to a run. Raises UserError for an unknown run, or one in the wrong state."""
     with service.store.reading() as db:
         run = runs.find(db, prefix)
+    if isinstance(order, Retry) or not (
+        isinstance(order, Kill) or run.root_id == service.only_root
+    ):
+        _require_daemon(service)
     if isinstance(order, Retry):
         return _retry(service, run)
-    if run.state is RunState.DELIVERING and isinstance(order, Tell):
-        raise UserError(f"Run {run.id[:8]} is delivering its result, and its agent has finished.")
     if run.ended_at is not None:
         retry = f" To run it again: worktrain session retry {run.id[:8]}"
         hint = retry if isinstance(order, Resume) else ""
@@ -78,7 +91,11 @@ def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
         case Tell(text):
             if not text.strip():
                 raise UserError("The message is empty.")
-            write(lambda db: lifecycle.tell(db, run.id, mask(text)))
+            if not write(lambda db: lifecycle.tell(db, run.id, mask(text))):
+                raise UserError(
+                    f"Run {run.id[:8]} did not get the message: its agent has finished. To hold "
+                    f"back what is not delivered yet: worktrain session kill {run.id[:8]}"
+                )
             asks = run.reason == ParkReason.QUESTION
             result = "continues with your answer" if asks else "gets your message at its next turn"
         case _:

@@ -13,7 +13,7 @@ from workrail_actors.events import types as events
 from workrail_actors.events.queue import LogLine
 from workrail_actors.service.config import Config
 from workrail_actors.service.faults import FAULT_REASONS, Fault, WaitingRuns, pause_s
-from workrail_actors.store import clones, deliveries, inbox, intake, lifecycle, runs
+from workrail_actors.store import clones, deliveries, inbox, intake, lifecycle, orders, runs
 from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
@@ -57,6 +57,7 @@ class RunService:
         self.store, self.log, self.clock = tree.store, tree.log, tree.clock
         self.webhooks_in_progress = 0  # only the webhook port's event loop writes it
         self.waiting_runs = WaitingRuns(self.clock)
+        self.only_root: str | None = None  # under `worktrain run`, the one run that may start
         self.set_config(config)
 
     def set_config(self, config: Config) -> None:
@@ -215,6 +216,14 @@ class RunService:
         for run in finished:
             if not run.parent_id and run.state not in (RunState.SUCCESS, RunState.KILLED):
                 self.notify(f"It ended as {run.state}. {run.detail}", run)
+            self._report_unread_messages(run)
+
+    def _report_unread_messages(self, run: Run) -> None:
+        """A run that is killed, or reaches a limit, has no turn left in which to read them."""
+        with self.store.reading() as db:
+            unread = orders.unseen_messages(db, run.id)
+        for text in unread:
+            self.notify(f'It ended before it read the message "{one_line(text, 200)}".', run)
 
     def notify(self, message: str, run: Run | None = None, topic: str | None = None) -> None:
         """Add a message to the operator's inbox. Only the first with a given `topic` is added."""

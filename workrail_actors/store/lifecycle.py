@@ -69,11 +69,14 @@ def resume(db: Db, run_id: str) -> None:
     lanes.reconsider(db, runs.get(db, run_id).root_id)
 
 
-def tell(db: Db, run_id: str, text: str) -> None:
-    """Store a message for the run. If it waits for an answer, this is the answer."""
+def tell(db: Db, run_id: str, text: str) -> bool:
+    """Store a message, which may answer the run's question. False if its agent has finished."""
+    if not orders.takes_messages(db, run := runs.get(db, run_id)):
+        return False
     orders.add_message(db, run_id, text)
-    if runs.get(db, run_id).reason == ParkReason.QUESTION:
+    if run.reason == ParkReason.QUESTION:
         resume(db, run_id)
+    return True
 
 
 def resume_all(db: Db, reasons: Collection[ParkReason]) -> None:

@@ -33,7 +33,48 @@ def read_messages(db: Db, run_id: str) -> list[str]:
 
 
 def mark_messages_read(db: Db, run_id: str, up_to_seq: int) -> None:
-    db.execute("UPDATE steering SET told = 1 WHERE run_id = ? AND seq <= ?", [run_id, up_to_seq])
+    """They are in the conversation. `told` is 2 until the model has replied to that, and then 1."""
+    query = "UPDATE steering SET told = 2 WHERE run_id = ? AND seq <= ? AND NOT told"
+    db.execute(query, [run_id, up_to_seq])
+
+
+def mark_messages_seen(db: Db, run_id: str) -> None:
+    db.execute("UPDATE steering SET told = 1 WHERE run_id = ? AND told = 2", [run_id])
+
+
+def unseen_messages(db: Db, run_id: str) -> list[str]:
+    """List the messages that no reply of the model's has followed."""
+    query = "SELECT text FROM steering WHERE run_id = ? AND told != 1 ORDER BY seq"
+    return [row["text"] for row in db.execute(query, [run_id])]
+
+
+def close_to_messages(db: Db, run_id: str) -> bool:
+    """Refuse messages from now on, as the agent finishes. False if it has one to read first."""
+    if unread_messages(db, run_id):
+        return False
+    db.execute("INSERT OR IGNORE INTO closed_to_messages VALUES (?)", [run_id])
+    return True
+
+
+def open_to_messages(db: Db, run_id: str) -> None:
+    db.execute("DELETE FROM closed_to_messages WHERE run_id = ?", [run_id])
+
+
+def takes_messages(db: Db, run: Run) -> bool:
+    """Whether the run's agent has a turn left in which to read a message."""
+    if run.ended_at is not None or run.state is RunState.DELIVERING:
+        return False
+    return not db.execute("SELECT 1 FROM closed_to_messages WHERE run_id = ?", [run.id]).fetchone()
+
+
+def note_late_message(db: Db, run_id: str) -> None:
+    db.execute("INSERT OR IGNORE INTO late_messages VALUES (?)", [run_id])
+
+
+def missed_a_message(db: Db, run: Run) -> bool:
+    """Whether a message on the forge came too late, or the run was cut short with one unread."""
+    late = db.execute("SELECT 1 FROM late_messages WHERE run_id = ?", [run.id]).fetchone()
+    return bool(late or (run.ended_at is not None and unseen_messages(db, run.id)))
 
 
 def request_approval(db: Db, run_id: str, key: str, subject: str, notes: str) -> None:
