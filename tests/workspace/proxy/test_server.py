@@ -50,10 +50,9 @@ def start(tmp_path, cleanup, index):
         )
         client.proxy.serve(listener)
         cleanup.callback(client.proxy.close)
-        ca_file = tmp_path / f"proxy-{client.port}.pem"
-        ca_file.write_bytes(client.proxy.certificate)
-        client.env = client.proxy.environment(client.port, str(ca_file))
-        client.trust_env, client.verify = False, str(ca_file)
+        (folder := tmp_path / f"proxy-{client.port}").mkdir()
+        client.env = client.proxy.environment(client.port, folder)
+        client.trust_env, client.verify = False, client.env["SSL_CERT_FILE"]
         client.proxies = {"all": client.env["HTTPS_PROXY"]}
         return client
 

@@ -1,5 +1,6 @@
 """A run's commands share one sandbox, with its background jobs and services."""
 
+import os
 import re
 import secrets
 import socket
@@ -111,6 +112,34 @@ def test_the_agent_is_told_why_its_job_ended_when_a_closed_file_was_replaced(hos
         told = run(sandbox, f"cat {key}").output
     assert "rotated" not in told
     assert "The sandbox was replaced before this command" in told
+
+
+@pytest.mark.parametrize("change", ["replace", "replace its folder", "create"])
+def test_a_running_job_never_sees_a_closed_file_that_the_host_replaces(host, change):
+    shared = host.root / "shared"
+    key = put(shared / "keys/key", "old")
+    put(shared / "keys/other", "beside "), put(shared / "deep/file", "below ")
+    (shared / "link").symlink_to("deep/file")
+    if change == "create":
+        key.unlink()
+    with closing(host.sandbox({"read": [str(shared)]}, clone=CLONE, secret_files=[key])) as sandbox:
+        read = f"cat {shared}/keys/other {shared}/link {key} > seen; touch done"
+        start(sandbox, f"until test -e go; do sleep 0.01; done; {read}")
+        if change == "replace its folder":
+            key.parent.rename(shared / "before")
+            put(shared / "keys/other", "beside ")
+        put(key.with_name("next"), "rotated").replace(key)
+        put(host.workspace / "go")
+        eventually((host.workspace / "done").exists)
+    seen = (host.workspace / "seen").read_text()
+    # Landlock has granted the old folder's files, and nothing in the new one.
+    is_moved = change == "replace its folder" and host.backend_name == "sandlock"
+    assert seen == ("below " if is_moved else "beside below ")
+
+
+def test_a_key_in_a_folder_that_the_run_can_write_is_refused(host):
+    with pytest.raises(UserError, match="Move it out"):
+        host.sandbox(secret_files=[put(host.workspace / "keys/id", "private")])
 
 
 @everywhere
@@ -344,6 +373,14 @@ def test_the_hosts_shared_memory_is_out_of_reach(host):
         assert host.output(f"python -c '{attach}'; ! ipcrm -m {segment} 2>/dev/null") == "-1\n"
     finally:
         subprocess.run(["ipcrm", "-m", segment], check=True)
+
+
+def test_the_kernels_keyrings_are_out_of_reach(host):
+    keyctl = {"x86_64": 250, "aarch64": 219}[os.uname().machine]
+    own_keyring = f"import ctypes; print(ctypes.CDLL(None).syscall({keyctl}, 0, -2, 1))"
+    if subprocess.check_output([sys.executable, "-c", own_keyring]) == b"-1\n":
+        pytest.skip("no keyrings")
+    assert host.output(f"python -c '{own_keyring}'") == "-1\n"
 
 
 def test_a_process_that_its_shell_has_not_reaped_counts_as_gone():

@@ -1,7 +1,7 @@
 """Gives one started sandbox a proxy of its own."""
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -42,9 +42,12 @@ class SandboxProxy:
             listener = socket.create_server(("127.0.0.1", 0))
             self.port = listener.getsockname()[1]
             self._proxy.serve(listener)
-        certificate = folder / "ca.pem"
-        certificate.write_bytes(self._proxy.certificate)
-        self.environment = self._proxy.environment(self.port, str(certificate))
+        self._environment = self._proxy.environment(self.port, folder)
+
+    def added_to(self, env: Mapping[str, str]) -> dict[str, str]:
+        """`env` with the variables that lead to the proxy. Gradle keeps the trigger's options."""
+        gradle = f"{env.get('GRADLE_OPTS', '')} {self._environment['GRADLE_OPTS']}".strip()
+        return {**env, **self._environment, "GRADLE_OPTS": gradle}
 
     def attach(self, pid: int) -> None:
         """Call this once the sandbox has started, with a process in it. Raises OSError."""

@@ -9,6 +9,7 @@ import threading
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import h11
@@ -20,6 +21,7 @@ from workrail_actors.workspace.proxy import rules
 from workrail_actors.workspace.proxy.certificates import Authority
 from workrail_actors.workspace.proxy.connection import ClientConnection
 from workrail_actors.workspace.proxy.errors import HostFailed, Refused
+from workrail_actors.workspace.proxy.java import java_environment
 from workrail_actors.workspace.proxy.upstream import Upstream
 
 # These bound the threads, memory and log lines that a sandbox can cost the daemon.
@@ -82,15 +84,17 @@ class Proxy:
         """The CA's certificate, as PEM."""
         return self._authority.pem
 
-    def environment(self, port: int, certificate_file: str) -> dict[str, str]:
-        """The variables that send commands to the proxy, given how the sandbox sees it."""
+    def environment(self, port: int, folder: Path) -> dict[str, str]:
+        """The variables that send commands to the proxy. Their files go in `folder`."""
+        (certificate_file := folder / "ca.pem").write_bytes(self.certificate)
         # A run's own servers are reached directly, unless the name is listed for one of the host's.
         listed = {Host.parse(entry.removeprefix("*.")).name for entry in self._hosts}
-        direct = ",".join(name for name in _LOOPBACK if name not in listed)
+        direct = [name for name in _LOOPBACK if name not in listed]
         return {
             **dict.fromkeys(_PROXY_VARIABLES, f"http://{self._login}@127.0.0.1:{port}"),
-            **dict.fromkeys(("no_proxy", "NO_PROXY"), direct),
-            **dict.fromkeys(_CA_VARIABLES, certificate_file),
+            **dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(direct)),
+            **dict.fromkeys(_CA_VARIABLES, str(certificate_file)),
+            **java_environment(folder, self.certificate, port, self._login, direct),
             "npm_config_audit": "false",  # an audit is a POST, which every install would try
         }
 

@@ -32,6 +32,7 @@ class PathRule:
     path: Path
     access: Access
     stand_in: Path | None = None  # a host path that commands see in place of `path`
+    live: bool = False  # commands must see the entries that the host adds or replaces in it
 
 
 class Bounds:
@@ -62,6 +63,16 @@ class Bounds:
         rules = [*self.rules, PathRule(folder, Access.READ)]
         return Bounds(
             rules, network=self.network, aliases=self.aliases, pipes=folder, proxy_port=proxy_port
+        )
+
+    def with_rules(self, rules: Iterable[PathRule]) -> "Bounds":
+        """These bounds, with other path rules."""
+        return Bounds(
+            rules,
+            network=self.network,
+            aliases=self.aliases,
+            pipes=self.pipes,
+            proxy_port=self.proxy_port,
         )
 
     @property

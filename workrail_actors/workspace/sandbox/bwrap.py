@@ -1,6 +1,8 @@
 """The bubblewrap backend: each sandbox has its own mount, process and network namespaces."""
 
+import errno
 import os
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +23,15 @@ _ISOLATION = (
 # kills every other process in the sandbox. It runs from a copy that nobody may read. The kernel
 # lets no command trace such a process or its forks, nor open their memory or descriptors.
 _SHELL_COPY = "/dev/.worktrain/bash"
+# add_key, request_key and keyctl, by the kernel's AUDIT_ARCH value.
+_KEYRING_CALLS = {
+    0xC000003E: (248, 249, 250, 0x400000F8, 0x400000F9, 0x400000FA),  # x86-64 and x32
+    0x40000003: (286, 287, 288),  # x86
+    0xC00000B7: (217, 218, 219),  # 64-bit Arm
+    0x40000028: (309, 310, 311),  # 32-bit Arm
+}
+_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_FAIL, _ALLOW = 0x00050000, 0x7FFF0000
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +47,28 @@ class Bubblewrap:
         user = ["--uid", str(NOBODY), "--gid", str(NOBODY)] if os.geteuid() == 0 else []
         shell = os.open(argv[0], os.O_RDONLY)
         copy = ["--perms", "0111", "--ro-bind-data", str(shell), _SHELL_COPY]
+        seccomp, writer = os.pipe()
+        os.write(writer, _keyring_filter())
+        os.close(writer)
         options = [*_ISOLATION, *network, *user, *_file_system(bounds), *copy, "--chdir", str(cwd)]
-        command = [self.program, *options, "--", _SHELL_COPY, *argv[1:]]
-        return Launch(command, [shell], mounts=True, user_namespace=True)
+        command = [self.program, "--seccomp", str(seccomp), *options, "--", _SHELL_COPY, *argv[1:]]
+        return Launch(command, [shell, seccomp], mounts=True, user_namespace=True)
+
+
+def _keyring_filter() -> bytes:
+    """A seccomp program that refuses the kernel's keyrings, which no namespace separates."""
+    program = []
+    for architecture, numbers in _KEYRING_CALLS.items():
+        for number in numbers:
+            program += [
+                (_LOAD, 0, 0, 4),  # the call's architecture
+                (_JUMP_IF_EQUAL, 0, 3, architecture),
+                (_LOAD, 0, 0, 0),  # its number
+                (_JUMP_IF_EQUAL, 0, 1, number),
+                (_RETURN, 0, 0, _FAIL | errno.ENOSYS),
+            ]
+    program.append((_RETURN, 0, 0, _ALLOW))
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
 
 
 def _file_system(bounds: Bounds) -> Iterator[str]:

@@ -24,6 +24,7 @@ from workrail_actors.trusted_path import mark_as_written
 from workrail_actors.workspace.sandbox import git_disarm
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds, real
 from workrail_actors.workspace.sandbox.container import Container
+from workrail_actors.workspace.sandbox.covers import with_lasting_covers
 from workrail_actors.workspace.sandbox.environment import (
     command_environment,
     operator_home,
@@ -310,7 +311,7 @@ class Sandbox:
                     folder=pipes,
                     cleanup=cleanup,
                 )
-                env |= proxy.environment
+                env = proxy.added_to(env)
             if self._backend and self._backend.mounts:
                 for path in map(real, self._policy.protected):
                     if bounds.access(path.parent) is Access.WRITE:
@@ -318,6 +319,8 @@ class Sandbox:
             limits = Limits(self._options, self._disk)
             cleanup.callback(limits.remove)
             bounds = bounds.with_pipes(pipes, proxy.port if proxy else None)
+            if self._backend and self._backend.mounts:
+                bounds = with_lasting_covers(bounds, pipes / "folders")
             launch = (
                 self._backend.launch(bounds, SHELL_ARGV, self.workspace)
                 if self._backend
@@ -341,6 +344,8 @@ class Sandbox:
         env |= command_environment(self._options, self._settings, self.masker, setup=setup)
         if self._backend and os.geteuid() == 0:
             env |= dict.fromkeys(env.keys() & {"USER", "LOGNAME"}, "nobody")
+        if self._backend:  # Java takes the home from /etc/passwd, and not from $HOME
+            env.setdefault("GRADLE_USER_HOME", str(self.home / ".gradle"))
         if self._services:
             env["WORKTRAIN_LOGS"] = str(self._scratch.logs)
         return env | self._env

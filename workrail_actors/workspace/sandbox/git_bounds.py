@@ -22,7 +22,7 @@ class Repository:
 
     def rules(self) -> list[PathRule]:
         """What to open for `git status`, `diff`, `log` and `commit`."""
-        rules = [PathRule(self.common, Access.READ), PathRule(self.own, Access.WRITE)]
+        rules = [PathRule(self.common, Access.READ, live=True), PathRule(self.own, Access.WRITE)]
         if self.own != self.common:
             rules += [
                 PathRule(self.own.parent, Access.NONE),

@@ -69,6 +69,12 @@ class SandboxPolicy:
                     f"The sandbox block opens {path}, which holds the daemon's secrets and state. "
                     "Name only the files or folders that the run needs."
                 )
+        for path in self.secret_files:
+            if self._is_writable(real(path), hidden=state):
+                raise UserError(
+                    f"The key {path} lies in a folder that the agent can write, where a running "
+                    "command could read it once you replace it. Move it out of that folder."
+                )
         state_paths = self.settings.home, self.settings.data_dir
         for path in (*self.protected, *self.secret_files, *state_paths):
             if link := self._replaceable_link(path):
@@ -153,11 +159,11 @@ class SandboxPolicy:
         """The first symlink on the way to `path` that the run could replace."""
         return next(filter(self._is_writable, links_in(path.absolute())), None)
 
-    def _is_writable(self, path: Path) -> bool:
-        """Whether `path` is in a writable folder, and not in a home folder nested inside that."""
+    def _is_writable(self, path: Path, hidden: Sequence[Path] = ()) -> bool:
+        """Whether `path` is in a writable folder, and not in a home or `hidden` one inside that."""
         writable = {real(folder) for folder in (self.workspace, *self.options.write)}
         for folder in (path, *path.parents):
-            if folder in writable or folder == self._home():
+            if folder in writable or folder in (self._home(), *hidden):
                 return folder in writable
         return False
 

@@ -39,7 +39,7 @@ class Sandlock:
     def launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Launch:
         _refuse_what_cannot_be_hidden(bounds)
         rules = [rule for rule in bounds.rules if os.path.lexists(rule.path)]
-        hidden = {p for rule in rules if not rule.access for p in rule.path.parents}
+        hidden = {p for rule in bounds.rules if not rule.access for p in rule.path.parents}
         guarded = {p for r in bounds.rules if r.access < Access.WRITE for p in r.path.parents}
         granted = (rule.path for rule in rules if rule.access)
         readable = [p for path in granted for p in _paths_except_hidden(path, hidden, bounds)]

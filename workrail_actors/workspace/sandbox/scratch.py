@@ -25,6 +25,12 @@ _GITCONFIG = """\
 # Ignore the placeholder folder of a missing triggers.yml (see `commands.placeholder`). Otherwise
 # `git clean` and `git stash -u` would try to remove it, and fail.
 _GITIGNORE = "triggers.yml/\n"
+# Java takes the home from /etc/passwd. The variable is set if there is a proxy (see `proxy.java`).
+_MAVENRC = """\
+MAVEN_OPTS="-Duser.home=$HOME $MAVEN_OPTS"
+[ -z "$WORKTRAIN_MAVENRC" ] || . "$WORKTRAIN_MAVENRC"
+"""
+_HOME_FILES = {".gitconfig": _GITCONFIG, ".config/git/ignore": _GITIGNORE, ".mavenrc": _MAVENRC}
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +115,6 @@ def _fill(root: Path) -> None:
     for name in ("home", "tmp", "output"):
         (root / name).mkdir(mode=0o700, exist_ok=True)
     (root / "home/.config/git").mkdir(parents=True, exist_ok=True)
-    for name, text in ((".gitconfig", _GITCONFIG), (".config/git/ignore", _GITIGNORE)):
+    for name, text in _HOME_FILES.items():
         with suppress(FileExistsError), (root / "home" / name).open("x") as file:
             file.write(text)

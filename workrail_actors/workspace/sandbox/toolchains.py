@@ -10,6 +10,7 @@ from pathlib import Path
 
 from workrail_actors.workspace.sandbox.bounds import real
 
+ETC = real(Path("/etc"))
 SYSTEM = tuple(
     Path(name)
     for name in (
@@ -75,10 +76,16 @@ def private_system_files() -> tuple[Path, ...]:
     return _private_system_files(minute=int(time.monotonic() / 60))
 
 
+def is_private_system_file(path: Path, status: os.stat_result) -> bool:
+    """Whether `path` is such a file now, although it may be too new for that list."""
+    is_public = status.st_mode & stat.S_IROTH
+    return not is_public and path.is_relative_to(ETC) and os.access(path, os.R_OK)
+
+
 @lru_cache(maxsize=1)
 def _private_system_files(minute: int) -> tuple[Path, ...]:
     found = []
-    pending = [str(real(Path("/etc")))]
+    pending = [str(ETC)]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
