@@ -249,3 +249,20 @@ def test_a_tool_that_cannot_be_installed_is_named_and_the_next_guess_is_used(tmp
 
     assert recipe_for(root, programs(tmp_path), warnings.append).check == "./test.sh"
     assert warnings == ["go is not on the PATH, so `go test ./...` is left out of the checks."]
+
+
+@pytest.mark.parametrize(
+    "table", ["[dependency-groups]\ntest", "[tool.tox.env_run_base]\ndeps"], ids=["group", "tox"]
+)
+def test_what_only_the_tests_require_is_installed_and_a_service_is_named(tmp_path, table):
+    files = {
+        "pyproject.toml": f'{table} = ["pytest", "pytz >= 1", "--pre", {{include-group = "a"}}]',
+        ".github/workflows/ci.yml": "jobs:\n  test:\n    services:\n      postgres:\n",
+    }
+    warnings = []
+
+    root = write(tmp_path / "shop", files)
+    recipe = recipe_for(root, programs(tmp_path, "python3"), warnings.append)
+
+    assert recipe.setup[1] == ".venv/bin/pip install -q pytest 'pytz >= 1'"
+    assert "CI starts postgres" in warnings[0]

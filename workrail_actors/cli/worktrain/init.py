@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from workrail_actors.cli.output import Screen, short_path, warn
 from workrail_actors.cli.worktrain import init_triggers
 from workrail_actors.cli.worktrain.init_hosts import find_package_hosts
 from workrail_actors.cli.worktrain.init_recipes import Recipe, recipe_for
+from workrail_actors.cli.worktrain.init_tools import node_mismatch
 from workrail_actors.cli.worktrain.options import config_option
 from workrail_actors.domain.forges import FORGE_WORDS, FORGES, ForgeName, forge_of_host
 from workrail_actors.errors import UserError
@@ -151,7 +153,9 @@ def _free_name(root: Path, taken: Collection[str]) -> str:
 
 
 def _recipe(root: Path, settings: Settings, ask: bool) -> Recipe:
-    recipe = recipe_for(root, settings.get("PATH", os.defpath), warn)
+    recipe = recipe_for(
+        root, settings.get("PATH", os.defpath), warn, partial(node_mismatch, settings)
+    )
     if recipe.check or not ask:
         return recipe
     check = _prompt("Which command runs the tests? (Enter for none)", "")

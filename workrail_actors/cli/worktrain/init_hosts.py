@@ -4,21 +4,23 @@ They are read from its lock files and its package managers' own settings, so a c
 found like any public registry.
 """
 
+import os
 import re
-import shutil
-import subprocess
+import tomllib
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urljoin
 
 from workrail_actors.cancel import Cancel
+from workrail_actors.cli.worktrain.init_recipes import uses_uv
+from workrail_actors.cli.worktrain.init_tools import ask_tool
 from workrail_actors.domain.delivery_settings import without_credentials
 from workrail_actors.domain.hosts import Host
 from workrail_actors.http import HttpClient, HttpError
 from workrail_actors.settings import Settings
-from workrail_actors.trusted_path import trusted_path
+from workrail_actors.workspace.sandbox.environment import operator_home
 
 _URL = r"""(https?://[^\s"',]+)"""
 _REQUIREMENT = rf"^[^#\n]*?(?:^|[\s=@+]|^-[if]){_URL}"
@@ -30,6 +32,7 @@ _DOWNLOADS = {
     "pnpm-lock.yaml": rf"\b(?:tarball|repo): ['\"]?{_URL}(?<!}})",
     "bun.lock": rf'\["[^"]+", "{_URL}',
     ".npmrc": rf"""^\s*(?:@\S+:)?registry\s*=\s*["']?{_URL}""",
+    "pnpm-workspace.yaml": rf"""^(?:registry|\s+default|\s+["']@\S+):\s*["']?{_URL}""",
     ".yarnrc.yml": rf"""^\s*npmRegistryServer:\s*["']?{_URL}""",
     "uv.lock": rf'\b(?:registry|url|git) = "{_URL}',
     "poetry.lock": rf'^url = "{_URL}',
@@ -39,7 +42,17 @@ _DOWNLOADS = {
     "Cargo.lock": rf'^source = "(?:sparse|git)\+{_URL}',
     ".cargo/config.toml": rf"""^[^#\n]*["']sparse\+{_URL}""",
 }
+_PIP = ("python3", "-I", "-m", "pip")
 _PIP_PROJECT = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt")
+_WITH_PACKAGES = (
+    *_PIP_PROJECT,
+    "package.json",
+    "Cargo.toml",
+    "pom.xml",
+    "build.gradle*",
+    "Gemfile",
+)
+_UV_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 # Shared storage, by the words that its providers put in host names. Anyone can rent a part of it.
 _SHARED_STORAGE = re.compile(r"(^|\.)(s3(-[\w-]+)?|r2|blob|\w*storage|\w+usercontent)\.")
 _TIMEOUT_S = 10
@@ -64,6 +77,8 @@ def find_package_hosts(root: Path, settings: Settings) -> PackageHosts:
     uses_pip = any(any(root.glob(pattern)) for pattern in _PIP_PROJECT)
     if uses_pip and not (root / "uv.lock").exists():
         urls += _pip_hosts(settings, found)
+    if uses_uv(root):
+        urls += _uv_hosts(root, settings, found)
     entries, with_login = set(), set()
     for url in urls:
         with suppress(ValueError):
@@ -76,6 +91,11 @@ def find_package_hosts(root: Path, settings: Settings) -> PackageHosts:
         found.notes.append(f"sandbox.hosts leaves out {entry}: shared storage can let data out.")
     if (root / "go.mod").exists():
         found.notes.append("sandbox.hosts leaves out Go's module proxy, which can let data out.")
+    elif not entries and any(any(root.glob(pattern)) for pattern in _WITH_PACKAGES):
+        found.notes.append(
+            "No package host was found, so the agent cannot add a dependency. To allow that, list "
+            "your registry under sandbox.hosts."
+        )
     for entry in sorted(with_login - shared):
         found.notes.append(f"{entry} needs a login. Give it under sandbox.credentials.")
     return found
@@ -91,7 +111,7 @@ def _urls_in_files(root: Path) -> Iterator[str]:
 
 def _npm_registries(root: Path, settings: Settings, found: PackageHosts) -> list[str]:
     # The long listing has the defaults first, and comments out any value that is overridden.
-    listing = _ask(settings, root, "npm", "config", "list", "--long")
+    listing = ask_tool(settings, root, "npm", "config", "list", "--long")
     defaults, _, _ = listing.partition('\n\n; "')
     registries = dict(re.findall(rf'^((?:@\S+:)?registry) = "{_URL}', listing, re.MULTILINE))
     if "registry" in registries and not re.search("^registry = ", defaults, re.MULTILINE):
@@ -101,8 +121,7 @@ def _npm_registries(root: Path, settings: Settings, found: PackageHosts) -> list
 
 def _pip_hosts(settings: Settings, found: PackageHosts) -> Iterator[str]:
     """Yield pip's indexes, and the addresses of their files, which may be on another host."""
-    pip = ("python3", "-I", "-m", "pip")
-    listing = _ask(settings, Path("/"), *pip, "config", "list")
+    listing = ask_tool(settings, Path("/"), *_PIP, "config", "list")
     sections = ("global", "install", ":env:")  # each overrides the one before
     config = {
         key: value
@@ -117,11 +136,58 @@ def _pip_hosts(settings: Settings, found: PackageHosts) -> Iterator[str]:
             found.variables[variable] = " ".join(map(without_credentials, urls))
             indexes += urls
     if "index-url" not in config:
-        usage = _ask(settings, Path("/"), *pip, "install", "--help")
-        indexes += re.findall(rf"--index-url.*?\(default:?\s+{_URL}\)", usage, re.DOTALL)[:1]
+        indexes += _pips_default_index(settings)
     for index in indexes:
         yield index
         yield from _file_urls(index, settings)
+
+
+def _uv_hosts(root: Path, settings: Settings, found: PackageHosts) -> Iterator[str]:
+    """Yield the indexes in uv's settings and the addresses of their files. uv ignores pip's."""
+    own = _uv_indexes(root / "uv.toml") or _uv_indexes(root / "pyproject.toml", "tool", "uv")
+    folder = settings.path("XDG_CONFIG_HOME") or operator_home(settings) / ".config"
+    operators = _uv_indexes(folder / "uv/uv.toml")
+    # A variable would override the project's own default index, as the operator's file does not.
+    if any(own.values()):
+        operators = {url: False for url, is_default in operators.items() if not is_default}
+    passed = {
+        "UV_DEFAULT_INDEX": " ".join([url for url, default in operators.items() if default][:1]),
+        "UV_INDEX": " ".join(url for url, is_default in operators.items() if not is_default),
+    } | {name: settings.get(name) for name in _UV_VARIABLES if settings.get(name)}
+    indexes = list(own)
+    for name, value in passed.items():
+        if urls := re.findall(_URL, value):
+            found.variables[name] = re.sub(_URL, lambda url: without_credentials(url[0]), value)
+            indexes += urls
+    has_default = any(own.values()) or {"UV_DEFAULT_INDEX", "UV_INDEX_URL"} & found.variables.keys()
+    if not has_default and not (root / "uv.lock").exists():
+        usage = ask_tool(settings, Path("/"), "uv", "help", "add")
+        default = re.findall(r"default package index \(by default: <(https://[^>]+)>", usage)
+        indexes += default[:1] or _pips_default_index(settings)  # if setup is to install uv
+    for index in indexes:
+        yield index
+        yield from _file_urls(index, settings)
+
+
+def _uv_indexes(path: Path, *table: str) -> dict[str, bool]:
+    """The indexes in one of uv's settings files, and whether each replaces the default one."""
+    try:
+        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        for key in table:
+            config = config[key]
+        indexes = {each["url"]: bool(each.get("default")) for each in config.get("index", ())}
+        indexes |= dict.fromkeys(config.get("extra-index-url", ()), False)
+        indexes |= {config.get("index-url", ""): True}
+        return {url: is_default for url, is_default in indexes.items() if re.match(_URL, url)}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _pips_default_index(settings: Settings) -> list[str]:
+    """The index that pip has built in, which its help shows if it reads no settings."""
+    plain = replace(settings, values={**settings.values, "PIP_CONFIG_FILE": os.devnull})
+    usage = ask_tool(plain, Path("/"), *_PIP, "--isolated", "install", "--help")
+    return re.findall(rf"--index-url.*?\(default:?\s+{_URL}\)", usage, re.DOTALL)[:1]
 
 
 def _file_urls(index: str, settings: Settings) -> list[str]:
@@ -132,22 +198,3 @@ def _file_urls(index: str, settings: Settings) -> list[str]:
         links = re.findall(r"""href=["']([^"']+\.(?:whl|tar\.gz))""", response.text)
         return [urljoin(page, link) for link in links[-1:]]
     return []
-
-
-def _ask(settings: Settings, folder: Path, program: str, *arguments: str) -> str:
-    """A package manager's output, or nothing if it is not installed or fails."""
-    path = trusted_path(settings)
-    with suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(
-            [shutil.which(program, path=path) or "", *arguments],
-            cwd=folder,
-            env={**settings.values, "PATH": path, "COLUMNS": "1000"}
-            | {"npm_config_update_notifier": "false", "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_S * 3,
-            check=True,
-        ).stdout
-    return ""
