@@ -3,6 +3,7 @@ import signal
 import pytest
 from hypothesis import settings
 
+from tests.support.containers import WHOLE_SUITE
 from tests.support.gitea import Gitea
 from tests.support.gitea_server import running_gitea
 from tests.support.github import FakeGitHub
@@ -100,3 +101,16 @@ def shop(site):
 def each_backend(request, site):
     """Run the test's daemon under each sandbox in turn."""
     use_backend(site, request.param)
+
+
+def pytest_collection_modifyitems(config, items):
+    """With TEST_IN_IMAGE, run only the tests that take a backend, which is then the image."""
+    if WHOLE_SUITE:
+        chosen = [item for item in items if _takes_backend(item)]
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = chosen
+
+
+def _takes_backend(item):
+    values = item.callspec.params if hasattr(item, "callspec") else {}
+    return any(isinstance(value, str) and value in BACKENDS for value in values.values())
