@@ -97,7 +97,7 @@ def cache(site):
 
 def load(site):
     site.trigger(workflowId=site.workflow("five-steps", *["Go on."] * 5))
-    site.configure(maxConcurrentSessions=100)
+    site.configure(maxConcurrentSessions=100, maxDailyCostUsd=10**6)
     pid = start_warm(site)
     site.finish("Warm up")
     rates, slowest, memory, finished = [], [], [], []

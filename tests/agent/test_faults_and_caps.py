@@ -73,6 +73,7 @@ def test_streams_that_keep_ending_early_run_into_the_cap(site, model, quick_retr
 
     assert site.parked(site.submit("go")).reason == "cost_cap"
     assert len(model.requests["go"]) == 3
+    assert site.all_runs()[0].cost_usd <= 0.25
 
 
 @pytest.mark.parametrize(

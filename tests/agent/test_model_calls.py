@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.clock import FakeClock
-from tests.support.model import advance, bash, blocks, results, said
+from tests.support.model import advance, bash, blocks, longest, results, said
 from workrail_actors.agent import prompt
 from workrail_actors.cancel import Cancel
 from workrail_actors.demo.model import error, reply, reply_events, say, stream, think
@@ -60,17 +60,6 @@ def test_replies_that_are_cut_off_in_thought_are_named_as_that(site, model):
     assert (run.state, run.reason) == ("error", "output_limit")
     assert "output limit of 8,192 tokens" in run.detail
     assert said(model.last("go")).count(prompt.CUT_OFF) == 3
-
-
-@pytest.mark.parametrize(("cap", "max_tokens"), [(0.25, 25_000), (0.01, 8192)])
-def test_a_reply_is_no_longer_than_the_cap_can_pay_for(site, model, cap, max_tokens):
-    start(site, maxCostUsd=cap)
-
-    assert site.finish("modest").state == "success"
-    parked = site.parked(site.submit("endless", thinks_for(1_000_000)))
-
-    assert parked.reason == "cost_cap"
-    assert parked.cost_usd == pytest.approx(max_tokens * 1e-5 + 0.002, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -126,16 +115,17 @@ def test_attempts_that_break_off_count_as_turns(site, model):
 
 @pytest.mark.parametrize("failure", [None, Response(504, b"Timed out")], ids=["dropped", "504"])
 def test_an_attempt_that_a_gateway_gives_up_on_counts_against_the_caps(site, model, failure):
-    site.trigger(agentConfig={"maxCostUsd": 0.001})
+    site.trigger(agentConfig={"maxTurns": 1})
     site.start_here(clock := FakeClock())
 
     def cut_off_after_a_minute(_request):
         clock.advance(60)
         return failure
 
-    run = site.parked(site.submit("go", cut_off_after_a_minute, *[failure] * 20))
+    run = site.finish("go", cut_off_after_a_minute, *[failure] * 20)
 
-    assert (run.reason, run.turns, len(model.requests["go"])) == ("cost_cap", 1, 1)
+    assert (run.reason, run.turns, len(model.requests["go"])) == ("max_turns", 1, 1)
+    assert run.cost_usd > 0.001
     assert run.active_s >= 60
 
 
@@ -232,8 +222,8 @@ def test_a_fallback_model_takes_over_and_each_model_s_tokens_are_charged(site, m
 
 
 def park_after_thinking_and_change_a_tool(site, monkeypatch):
-    start(site, maxCostUsd=0.001)
-    run_id = site.submit("go", lambda request: [think(request), bash("echo so-far")])
+    start(site, maxCostUsd=0.5)
+    run_id = site.submit("go", lambda request: longest(think(request), bash("echo so-far")))
     site.parked(run_id)
     upgraded = Bash.definition() | {"description": "Reworded by an upgrade."}
     monkeypatch.setattr(Bash, "definition", lambda: upgraded)
@@ -243,11 +233,11 @@ def park_after_thinking_and_change_a_tool(site, monkeypatch):
 def test_a_conversation_keeps_its_tools_across_an_upgrade(site, model, monkeypatch):
     run_id = park_after_thinking_and_change_a_tool(site, monkeypatch)
 
-    site.order(run_id, "resume", maxCostUsd=1).raise_for_status()
+    site.order(run_id, "resume", maxCostUsd=5).raise_for_status()
 
     assert site.ended(run_id).state == "success"
     assert len(blocks(model.last("go"), "thinking")) == 1
-    site.parked(site.submit("new"))
+    site.finish("new")
     assert "Reworded by an upgrade." in json.dumps(model.last("new")["tools"])
 
 
@@ -272,7 +262,7 @@ def test_a_run_of_the_first_release_continues_in_a_new_conversation(site, model,
 
 
 def test_a_gateway_that_reports_no_usage_still_runs_into_the_cap(site, model):
-    start(site, maxCostUsd=0.05)
+    start(site, maxCostUsd=0.1)
     nothing = {"input_tokens": 0, "output_tokens": 0}
     model.otherwise = lambda r: reply(say("x" * 3000), bash(f"echo {len(said(r))}"), usage=nothing)
 
@@ -309,8 +299,8 @@ def test_the_first_request_leaves_room_in_the_window_for_its_own_prompt(site, mo
 
 def test_a_parked_run_resumes_after_its_model_is_withdrawn(site, model):
     site.configure(models={"anthropic/old": {"tiers": "mid"}})
-    start(site, maxCostUsd=0.001)
-    site.parked(run_id := site.submit("go", bash("echo so-far")))
+    start(site, maxCostUsd=0.7)
+    site.parked(run_id := site.submit("go", longest(bash("echo so-far"))))
     site.configure(models={"anthropic/new": {"tiers": "mid"}})
     site.daemon.reload()
     gone = error(404, "not_found_error", "model: old")

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from tests.support.forge import STRANGER, Answer
-from tests.support.model import Hold, advance, bash, results, said
+from tests.support.model import Hold, advance, bash, longest, results, said
 from tests.support.openapi import check_calls
 from tests.support.shop import hand_off
 from tests.support.tending import Tending
@@ -110,8 +110,8 @@ def test_the_cost_cap_covers_all_the_rounds_together(on_github, site):
     forge, pull = on_github.forge, on_github.open_pull()
     forge.report_ci(pull.branch, "test", "failure")
     first = on_github.follow_up(*append("one"))
-    on_github.on_issues(followUp={"maxCostUsd": first.cost_usd * 1.01})
-    site.model.plan("Follow up", *append("two"))
+    on_github.on_issues(followUp={"maxCostUsd": first.cost_usd + 0.5})
+    site.model.plan("Follow up", longest(bash("true")))
     forge.report_ci(pull.branch, "test", "failure")
 
     site.daemon.reload()
@@ -119,6 +119,7 @@ def test_the_cost_cap_covers_all_the_rounds_together(on_github, site):
     (notice,) = eventually(lambda: forge.posts(pull, "limit"))
     second = site.all_runs()[-1]
     assert (second.state, second.reason, second.turns) == ("killed", "follow_up_cap", 1)
+    assert second.cost_usd <= 0.5
     assert "(followUp.maxCostUsd)" in notice.body
     assert on_github.poll() == []
 

@@ -20,6 +20,11 @@ def advance(notes="Did the step.", **more):
     return call("continue_workflow", notesMarkdown=notes, **more)
 
 
+def longest(*content):
+    """A move whose reply is as long as the request allows. That uses up a small cap."""
+    return lambda request: reply(*content, usage={"output_tokens": request["max_tokens"]})
+
+
 def blocks(request, kind):
     return [b for message in request["messages"] for b in message["content"] if b["type"] == kind]
 

@@ -71,15 +71,30 @@ class CacheWarmer(SupervisedActor[Wake]):
         with service.store.reading() as db:
             state = transcripts.loop_state(db, run_id)
             body = _refresh_request(state, transcripts.messages(db, run_id, state.conversation))
-            usd_left = caps.usd_left(caps.read_spent(db, run_id, now), config.max_daily_cost_usd)
+            root_id = runs.get(db, run_id).root_id
         info = model_info(config.settings, state.model)
-        worth_it = cache.refreshes < worthwhile_refreshes(info)
-        if not (body and worth_it and usd_left > 0 and self._is_due(cache)):
+        if not (body and cache.refreshes < worthwhile_refreshes(info) and self._is_due(cache)):
             cache.given_up = True
             return
+        # The loop's count includes the reply that came after this request.
+        most_usd = info.quote(state.tokens or conversation.most_tokens(body, 0)).usd(0)
+        reservation = service.reservations.add(root_id, most_usd)
+        try:
+            ahead = service.reservations.ahead_of(reservation)
+            with service.store.reading() as db:
+                left = caps.money_left(caps.read_spent(db, run_id, now), config.max_daily_cost_usd)
+            if most_usd <= (left - ahead).usd:  # if not, it is tried again at the next check
+                self._send(run_id, cache, state.model, info, body)
+        finally:
+            service.reservations.release(reservation)
+
+    def _send(
+        self, run_id: str, cache: _Cache, model: str, info: ModelInfo, body: dict[str, Any]
+    ) -> None:
+        service, config, now = self._service, self._service.config, self._service.clock.now()
         assembler = ReplyAssembler()
         with closing(ModelClient(config.settings, self.incarnation.cancel, _TIMEOUT_S)) as client:
-            reply = client.call(state.model, body, assembler, _TIMEOUT_S)
+            reply = client.call(model, body, assembler, _TIMEOUT_S)
         if not (isinstance(reply, Reply) or (isinstance(reply, Transient) and reply.timed_out)):
             return  # tried again at the next check, until the cache has expired
         _, usage = assembler.bill(body).attempts[-1]  # an estimate, if it timed out

@@ -190,11 +190,11 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         """Whether a run works on it. One that has used up the rounds' money is ended instead."""
         with self._service.store.reading() as db:
             working = rounds.unfinished(db, record)
-            out_of_budget = rounds.spent_usd(db, record) >= total_cap_usd(self._trigger)
             capped = [
                 run
                 for run in working
-                if out_of_budget and rounds.is_automatic(db, record, run.id)
+                if rounds.is_automatic(db, record, run.id)
+                if rounds.used_up_usd(db, record, [run]) >= total_cap_usd(self._trigger)
                 if any(member.reason == ParkReason.COST_CAP for member in runs.family(db, run))
             ]
         for run in capped:

@@ -110,6 +110,7 @@ class Session(SupervisedActor[TakeTurn]):
             protected=config.protected,
             secret_files=config.key_files,
             max_daily_cost_usd=lambda: service.config.max_daily_cost_usd,
+            reservations=service.reservations,
             trigger=lambda: service.config.triggers.get(run.trigger_id or ""),
             submit=service.submit,
             notify=lambda message: service.notify(message, run),

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import math
 from dataclasses import dataclass
 
+from workrail_actors.agent.reservations import Room
 from workrail_actors.clock import DAY_S
 from workrail_actors.domain.run_settings import AgentConfig
 from workrail_actors.store import runs, usage_totals
@@ -28,33 +30,38 @@ def seconds_left(config: AgentConfig, spent: Spent) -> float:
     return config.max_session_minutes * 60 - spent.seconds
 
 
-def limit_reached(
-    config: AgentConfig, spent: Spent, max_daily_usd: float, now: float
-) -> Parked | Ended | None:
-    """The limit, if any, that forbids one more model call."""
-    root = spent.root
+def limit_reached(config: AgentConfig, spent: Spent) -> Ended | None:
+    """The limit on time or turns, if any, that forbids one more model call."""
     if seconds_left(config, spent) <= 0:
         detail = f"The run worked for {config.max_session_minutes:g} minutes (maxSessionMinutes)."
         return Ended(RunState.TIMEOUT, "wall_clock", detail)
     if spent.run.turns >= config.max_turns:
         detail = f"The run made {config.max_turns} model calls (maxTurns)."
         return Ended(RunState.TIMEOUT, "max_turns", detail)
-    if root.cost_usd >= root.max_cost_usd:
-        detail = f"The run spent ${root.cost_usd:.2f} of ${root.max_cost_usd:g} (maxCostUsd)."
-        return Parked(ParkReason.COST_CAP, detail)
-    if spent.today_usd >= max_daily_usd:
+    return None
+
+
+def cap_reached(spent: Spent, max_daily_usd: float, needed_usd: float, now: float) -> Parked | None:
+    """The cap, if any, under which there is no room for a call that may cost `needed_usd`."""
+    root, left = spent.root, money_left(spent, max_daily_usd)
+    next_call = f"The next model call may cost ${math.ceil(needed_usd * 100) / 100:.2f}"
+    if left.family_usd < needed_usd:
+        detail = f"the run has spent ${root.cost_usd:.2f} of ${root.max_cost_usd:g} (maxCostUsd)."
+        return Parked(ParkReason.COST_CAP, f"{next_call}, and {detail}")
+    if left.day_usd < needed_usd:
         return Parked(
             ParkReason.DAILY_CAP,
-            f"Today's spending reached ${max_daily_usd:g}. Runs resume at midnight UTC, or once "
-            "you raise maxDailyCostUsd in config.json and reload the daemon.",
+            f"Too little is left of today's ${max_daily_usd:g} for another model call. Runs resume "
+            "at midnight UTC, or once you raise maxDailyCostUsd in config.json and reload the "
+            "daemon.",
             resume_at=(now // DAY_S + 1) * DAY_S,
         )
     return None
 
 
-def usd_left(spent: Spent, max_daily_usd: float) -> float:
-    """How much the run may spend before it reaches either cap."""
-    return min(spent.root.max_cost_usd - spent.root.cost_usd, max_daily_usd - spent.today_usd)
+def money_left(spent: Spent, max_daily_usd: float) -> Room:
+    """What is left under each cap, without regard to calls that are under way."""
+    return Room(spent.root.max_cost_usd - spent.root.cost_usd, max_daily_usd - spent.today_usd)
 
 
 def read_spent(db: Db, run_id: str, now: float) -> Spent:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
+from workrail_actors.agent.reservations import Reservations
 from workrail_actors.cancel import Cancel
 from workrail_actors.clock import Clock
 from workrail_actors.events.queue import EventQueue
@@ -32,6 +33,7 @@ class AgentContext:
     protected: Sequence[Path]  # files that configure runs, which no run may change
     secret_files: Sequence[Path]  # which no run may read
     max_daily_cost_usd: Callable[[], float]
+    reservations: Reservations
     trigger: Callable[[], Trigger | None]  # the current version, for its forge token
     submit: Callable[..., list[Admission]]  # `RunService.submit`, for child runs
     notify: Callable[[str], None]  # posts to the operator's inbox

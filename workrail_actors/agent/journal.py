@@ -27,7 +27,7 @@ class Journal:
             self.state = transcripts.loop_state(db, run.id)
             self.messages = transcripts.messages(db, run.id, self.state.conversation)
         self._changes: list[Callable[[Db], object]] = []
-        self._events: list[Event] = []
+        self._after_commit: list[Callable[[], object]] = []
         self.discount_time()
 
     def stage(self, change: Callable[[Db], object]) -> None:
@@ -36,7 +36,10 @@ class Journal:
 
     def announce(self, event: Event) -> None:
         """Emit the event once what is staged has been committed."""
-        self._events.append(event)
+        self.after_commit(partial(self.emit, event))
+
+    def after_commit(self, action: Callable[[], object]) -> None:
+        self._after_commit.append(action)
 
     def update_state(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)
@@ -72,9 +75,9 @@ class Journal:
 
         self.persist(partial(self._ctx.store.write, apply))
         self.discount_time()
-        for event in self._events:
-            self.emit(event)
-        self._changes, self._events = [], []
+        for action in self._after_commit:
+            action()
+        self._changes, self._after_commit = [], []
 
     def persist(self, write: Callable[[], T]) -> T:
         """Retry a write while the disk is full, so that a reply that was paid for is not lost."""

@@ -93,7 +93,8 @@ class Agent:
             return stuck
         self._add_operator_messages()
         body = conversation.request_body(journal.messages) | {"tools": self._tools()}
-        match answer := self._caller.ask(journal.state.model, body, self._step_runner.step.effort):
+        state, effort = journal.state, self._step_runner.step.effort
+        match answer := self._caller.ask(state.model, body, effort, counted=state.tokens):
             case ThinkingRejected():
                 return self._compact(answer)
             case TooLong() | Reply(stop_reason="model_context_window_exceeded"):

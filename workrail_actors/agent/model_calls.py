@@ -1,13 +1,14 @@
-"""Calling the model for a run: the caps are checked before each attempt, and its cost charged."""
+"""Calling the model for a run: each attempt's cost is reserved under the caps, then charged."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cache, partial
 from typing import Any
 
 from workrail_actors.agent import caps
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
+from workrail_actors.agent.reservations import Reservation
 from workrail_actors.domain.run_settings import ANTHROPIC, AgentConfig
 from workrail_actors.events.types import (
     AgentStuck,
@@ -18,8 +19,13 @@ from workrail_actors.events.types import (
 )
 from workrail_actors.llm import retry
 from workrail_actors.llm.client import ModelClient
-from workrail_actors.llm.conversation import calls_in, estimate_tokens, has_too_many_images
-from workrail_actors.llm.model_info import SAFE_OUTPUT, model_info
+from workrail_actors.llm.conversation import (
+    calls_in,
+    estimate_tokens,
+    has_too_many_images,
+    most_tokens,
+)
+from workrail_actors.llm.model_info import model_info
 from workrail_actors.llm.models import TIERS, provider_of, uses_auth_token
 from workrail_actors.llm.replies import (
     Bill,
@@ -38,10 +44,26 @@ from workrail_actors.store import usage_totals
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 
 _FALLBACK_MODELS = {f"{ANTHROPIC}/{name}" for name in TIERS.values()}
+# The API chooses the model that answers a refused request. Money is reserved at this one's prices.
+_COSTLIEST_FALLBACK = f"{ANTHROPIC}/claude-opus-4-8"
+# A run parks when the rest of its cap cannot pay for a reply of this many tokens.
+SHORTEST_REPLY = 2048
+# A call waits for other calls to settle when they leave it fewer tokens than this.
+AMPLE_REPLY = 16_000
 # A rejection comes at once. A later failure is usually a proxy that gave up on a working model.
 _SLOW_FAILURE_S = 30
 _THEN_RELOAD = "then reload the daemon. Parked runs also try again every 15 minutes."
 _NO_USAGE = "{} reports no token usage, so its cost is estimated from the length of the text."
+
+
+@dataclass(frozen=True, slots=True)
+class _Grant:
+    """What the caps allow one attempt."""
+
+    max_tokens: int
+    shortened: bool
+    fallback: bool
+    limit_s: float
 
 
 class ModelCaller:
@@ -52,8 +74,11 @@ class ModelCaller:
         self._client = ModelClient(ctx.settings, ctx.cancel, config.stall_timeout_seconds)
         self._info = cache(partial(model_info, ctx.settings))
         self._warned_of_estimates = False
+        self._reservation: Reservation | None = None  # of the latest attempt
+        self._cut_off_at = 0  # the length of the latest reply, if a cap cut it off
 
     def close(self) -> None:
+        self._release()
         self._client.close()
 
     def spent(self) -> caps.Spent:
@@ -73,9 +98,12 @@ class ModelCaller:
         return self._config.max_output_tokens or self._info(model).max_output
 
     def ask(
-        self, model: str, body: Mapping[str, Any], effort: str | None = None
+        self, model: str, body: Mapping[str, Any], effort: str | None = None, *, counted: int = 0
     ) -> Reply | TooLong | ThinkingRejected | Parked | Ended:
-        """Call the model, with retries. The cost is staged, to be committed with the reply."""
+        """Call the model, with retries. The cost is staged, to be committed with the reply.
+
+        `counted` is the size in tokens of the conversation that the request continues, if known.
+        """
         clock, journal = self._ctx.clock, self._journal
         effort = effort or self._config.effort
         # A trigger that names its model must get that one. A gateway, which is given a token and
@@ -85,7 +113,9 @@ class ModelCaller:
         fallback = has_key and not self._config.model and model in _FALLBACK_MODELS
         sent = with_options(body, effort, fallback=fallback, unsupported=journal.state.unsupported)
         answer: Reply | Fault | Parked | Ended | retry.Outage
-        answer = retry.call_with_retries(lambda: self._attempt(model, sent), self._wait, clock)
+        answer = retry.call_with_retries(
+            lambda: self._attempt(model, sent, counted), self._wait, clock
+        )
         resume_at = clock.now() + retry.RETRY_CREDENTIALS_AFTER_S
         match answer:
             case Invalid(message) if field := refused_option(sent, message):
@@ -93,7 +123,7 @@ class ModelCaller:
                 journal.update_state(unsupported=(*journal.state.unsupported, field))
                 if field == "images":
                     journal.note_unseen_images([f"all images: {model} refused them"])
-                return self.ask(model, body, effort)
+                return self.ask(model, body, effort, counted=counted)
             case Invalid(message):
                 return Ended(RunState.ERROR, "model_error", f"The model API refused: {message}")
             case CredentialsRejected(message):
@@ -111,45 +141,87 @@ class ModelCaller:
                 journal.update_state(effort=effort)
                 return answer
 
-    def _attempt(self, model: str, body: Mapping[str, Any]) -> Reply | Fault | Parked | Ended:
+    def _attempt(
+        self, model: str, body: Mapping[str, Any], counted: int
+    ) -> Reply | Fault | Parked | Ended:
         ctx, journal = self._ctx, self._journal
         ctx.cancel.check()
-        spent, now = self.spent(), ctx.clock.now()
-        if stop := caps.limit_reached(self._config, spent, ctx.max_daily_cost_usd(), now):
-            if isinstance(stop, Ended):
-                journal.emit(AgentStuck("timeout_imminent", stop.detail))
-            return stop
-        limit_s, assembler = caps.seconds_left(self._config, spent), ReplyAssembler()
-        body = {"max_tokens": self._max_tokens(model, body, spent), **body}
+        if not isinstance(grant := self._reserve(model, body, counted), _Grant):
+            self._release()
+            if isinstance(grant, Ended):
+                journal.emit(AgentStuck("timeout_imminent", grant.detail))
+            return grant
+        now, assembler = ctx.clock.now(), ReplyAssembler()
+        allowed = {key: body[key] for key in body if grant.fallback or key != "fallbacks"}
+        body = {"max_tokens": grant.max_tokens, **allowed}
         journal.emit(LlmTurnStarted(len(body["messages"]), model.partition("/")[2]))
         began = ctx.clock.monotonic()
         with ctx.waiting():
-            answer = self._client.call(model, body, assembler, limit_s)
+            answer = self._client.call(model, body, assembler, grant.limit_s)
         if isinstance(answer, Reply):
             self._record_reply(model, answer, assembler.bill(body), began_at=now)
+            journal.after_commit(self._release)
+            cut_off = grant.shortened and answer.stop_reason == "max_tokens"
+            self._cut_off_at = grant.max_tokens if cut_off else 0
             return answer
         # An attempt that the model worked on counts against every limit. A rejected one is free.
         slow = ctx.clock.monotonic() - began >= _SLOW_FAILURE_S
         if assembler.began or (isinstance(answer, Transient) and (answer.timed_out or slow)):
             self._charge(model, assembler.bill(body))
             journal.commit()
+        self._release()
         journal.discount_time()
         ctx.cancel.check()
         if not isinstance(answer, Transient):
             journal.emit(LlmTurnFailed(answer.message))
         return answer
 
-    def _max_tokens(self, model: str, body: Mapping[str, Any], spent: caps.Spent) -> int:
-        """The longest reply that fits the model's window and the money that is left."""
+    def _reserve(
+        self, model: str, body: Mapping[str, Any], counted: int
+    ) -> _Grant | Parked | Ended:
+        """Set aside the most that the call can cost. Near a cap, shorten it or wait for others."""
+        ctx, reservations = self._ctx, self._ctx.reservations
+        wanted, tokens = self._longest_reply(model, body, counted), most_tokens(body, counted)
+        quote = self._info(model).quote(tokens)
+        # After a cap has cut a reply off, one that is no longer would only be cut off again.
+        shortest = min(wanted, max(SHORTEST_REPLY, self._cut_off_at + 1))
+        ample = wanted if self._cut_off_at else AMPLE_REPLY
+        most_usd = full_usd = quote.usd(wanted)
+        if "fallbacks" in body:
+            most_usd += self._info(_COSTLIEST_FALLBACK).quote(tokens + wanted).usd(wanted)
+        self._reservation = reservation = reservations.add(self._journal.run.root_id, most_usd)
+        while True:
+            ahead = reservations.ahead_of(reservation)
+            spent, max_daily_usd = self.spent(), ctx.max_daily_cost_usd()
+            if stop := caps.limit_reached(self._config, spent) or caps.cap_reached(
+                spent, max_daily_usd, quote.usd(shortest), ctx.clock.now()
+            ):
+                return stop
+            left = caps.money_left(spent, max_daily_usd)
+            free, limit_s = left - ahead, caps.seconds_left(self._config, spent)
+            # A fallback is rarely used, so it gets money only while there is plenty for others.
+            if reservation.usd == most_usd <= free.usd / 2:
+                reservations.confirm(reservation, most_usd)
+                return _Grant(wanted, shortened=False, fallback=True, limit_s=limit_s)
+            max_tokens = quote.max_tokens(free.usd, wanted)
+            if max_tokens >= min(ample, quote.max_tokens(left.usd, wanted)):
+                reservations.confirm(reservation, quote.usd(max_tokens))
+                return _Grant(max_tokens, max_tokens < wanted, fallback=False, limit_s=limit_s)
+            reservations.shrink(reservation, full_usd)
+            with ctx.waiting():
+                reservations.wait(reservation, free, ctx.cancel)
+            self._journal.discount_time()
+
+    def _release(self) -> None:
+        if self._reservation:
+            self._ctx.reservations.release(self._reservation)
+
+    def _longest_reply(self, model: str, body: Mapping[str, Any], counted: int) -> int:
+        """The longest reply that fits the model's window."""
         info = self._info(model)
         # The conversation's size is an estimate, so a twentieth of the window is kept free.
-        tokens = self._journal.state.tokens or estimate_tokens(body)
-        room = info.window * 19 // 20 - min(tokens, info.context_limit)
-        limit = min(self.output_limit(model), room)
-        if not info.output_token_usd:
-            return limit
-        affordable = caps.usd_left(spent, self._ctx.max_daily_cost_usd()) / info.output_token_usd
-        return min(limit, max(int(affordable), SAFE_OUTPUT))
+        room = info.window * 19 // 20 - min(counted or estimate_tokens(body), info.context_limit)
+        return min(self.output_limit(model), room)
 
     def _record_reply(self, model: str, reply: Reply, bill: Bill, began_at: float) -> None:
         journal, usage = self._journal, reply.usage

@@ -15,6 +15,7 @@ _SHORTEST_EXCERPT = 300
 CHARS_PER_TOKEN = 3
 # An image costs by its area, whatever its size in bytes. This is about that of a 1080p screenshot.
 TOKENS_PER_IMAGE = 2_500
+_MOST_TOKENS_PER_IMAGE = 5_000
 # The API takes 100 images in a request, and Bedrock 20 MB.
 MAX_IMAGES, MAX_IMAGE_CHARS = 80, 16_000_000
 
@@ -85,6 +86,17 @@ def estimate_tokens(request: Mapping[str, Any]) -> int:
     sizes = [len(image["data"]) for image in images_in(request["messages"])]
     characters = len(json.dumps(request)) - sum(sizes)
     return characters // CHARS_PER_TOKEN + len(sizes) * TOKENS_PER_IMAGE
+
+
+def most_tokens(request: Mapping[str, Any], counted: int) -> int:
+    """An upper bound on a request's input tokens: no token is shorter than a byte.
+
+    `counted` covers all but the last message, by the API's own count. It is 0 if there is none.
+    """
+    new = {"messages": request["messages"][-1:]} if counted else request
+    sizes = [len(image["data"]) for image in images_in(new["messages"])]
+    text = json.dumps(new, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+    return counted + len(text) - sum(sizes) + len(sizes) * _MOST_TOKENS_PER_IMAGE
 
 
 def text_only(message: Message) -> Message:

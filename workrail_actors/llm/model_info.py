@@ -30,6 +30,23 @@ _PRICE_LISTS = {BEDROCK: "aws", VERTEX: "google"}
 
 
 @dataclass(frozen=True, slots=True)
+class Quote:
+    """The most that one call can cost, by the length of its reply."""
+
+    input_usd: float
+    output_token_usd: float
+
+    def usd(self, max_tokens: int) -> float:
+        return self.input_usd + max_tokens * self.output_token_usd
+
+    def max_tokens(self, usd: float, wanted: int) -> int:
+        """The longest reply, up to `wanted`, that this much pays for."""
+        if self.usd(wanted) <= usd:
+            return wanted
+        return int((usd - self.input_usd) / self.output_token_usd) if usd > self.input_usd else 0
+
+
+@dataclass(frozen=True, slots=True)
 class ModelInfo:
     """A model's prices and limits."""
 
@@ -38,10 +55,16 @@ class ModelInfo:
     window: int
     max_output: int
     context_limit: int  # a conversation is compacted at this many tokens
-    output_token_usd: float
 
     def cost_usd(self, usage: Usage) -> float:
         return _cost_usd(self.prices, usage)
+
+    def quote(self, input_tokens: int) -> Quote:
+        """The most that a request of this size can cost. Its cache may always have expired."""
+        tokens = min(input_tokens, self.window)
+        uncached = _price(self.prices.input_mtok, tokens)
+        written = _price(self.prices.cache_write_mtok, tokens)
+        return Quote(tokens * max(uncached, written), _price(self.prices.output_mtok, tokens))
 
 
 def model_info(settings: Settings, model: str) -> ModelInfo:
@@ -72,7 +95,6 @@ def model_info(settings: Settings, model: str) -> ModelInfo:
         window=window,
         max_output=(described and described.max_output_tokens) or min(usual, window // 3),
         context_limit=min(LARGEST_CONTEXT, ceiling * 4 // 5),
-        output_token_usd=_cost_usd(prices, Usage(output_tokens=1)),
     )
 
 
@@ -84,6 +106,14 @@ def _find_listed(model: str) -> ListedModel | None:
         except LookupError:
             continue
     return None
+
+
+def _price(per_million: Decimal | TieredPrices | None, input_tokens: int) -> float:
+    """One token's highest price in a request of up to this size."""
+    if isinstance(per_million, TieredPrices):
+        reached = (tier.price for tier in per_million.tiers if input_tokens >= tier.start)
+        per_million = max([per_million.base, *reached])
+    return float(per_million or 0) / 1e6
 
 
 def _cost_usd(prices: ModelPrice, usage: Usage) -> float:

@@ -159,7 +159,7 @@ class RoundPlanner:
         history, cap = self.history, total_cap_usd(self.trigger)
         if history.automatic_rounds >= self.trigger.follow_up.max_rounds:
             return f"it has made {history.automatic_rounds} round(s) (followUp.maxRounds)"
-        if history.spent_usd >= cap:
+        if history.used_up_usd >= cap:
             return (
                 f"its rounds have cost ${history.spent_usd:.2f} of ${cap:g} (followUp.maxCostUsd)"
             )

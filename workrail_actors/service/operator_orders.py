@@ -12,7 +12,7 @@ from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.errors import UserError
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import clones, intake, lifecycle, orders, runs, usage_totals
+from workrail_actors.store import clones, intake, lifecycle, orders, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
 from workrail_actors.views.advice import advise, resumable
@@ -107,9 +107,9 @@ def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
 def _refuse_at_daily_cap(service: RunService, run: Run) -> None:
     with service.store.reading() as db:
         family = runs.family(db, runs.get(db, run.root_id))
-        spent = usage_totals.spent_on_day(db, service.clock.now())
     capped = next((member for member in family if member.reason == ParkReason.DAILY_CAP), None)
-    if capped and spent >= service.config.max_daily_cost_usd:
+    # A reload or a restart resumes it by itself, so the cap has not been raised since it parked.
+    if capped and service.clock.now() < (capped.resume_at or 0):
         raise UserError(f"Run {run.id[:8]} cannot continue yet. {capped.detail}")
 
 
@@ -120,7 +120,9 @@ def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None
     if not parked and asked is None:
         raise _wrong_state(db, run, "has nothing to resume")
     cap = max(root.max_cost_usd, configured) if asked is None else asked
-    if not root.cost_usd < cap < math.inf:
+    # A run parks before its cap is used up, and would park again under the same one.
+    at_cap = any(member.reason == ParkReason.COST_CAP for member in parked)
+    if not max(root.cost_usd, root.max_cost_usd if at_cap else 0) < cap < math.inf:
         raise UserError(
             f"Run {root.id[:8]} has spent ${root.cost_usd:.2f}, so it cannot continue under a cap "
             f"of ${cap:g}. Give a higher amount with --max-cost-usd."

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import assert_never
 
+from workrail_actors.agent.reservations import Reservations
 from workrail_actors.clock import span, utc_day
 from workrail_actors.domain.evidence import NO_CHANGE
 from workrail_actors.domain.request import Request
@@ -55,6 +56,7 @@ class RunService:
     def __init__(self, tree: Tree, config: Config) -> None:
         self.tree = tree
         self.store, self.log, self.clock = tree.store, tree.log, tree.clock
+        self.reservations = Reservations()
         self.webhooks_in_progress = 0  # only the webhook port's event loop writes it
         self.waiting_runs = WaitingRuns(self.clock)
         self.only_root: str | None = None  # under `worktrain run`, the one run that may start

@@ -10,6 +10,7 @@ from workrail_actors.store.runs import Run, RunState
 
 # The reason of a round that was ended because the rounds together had reached their cap.
 OUT_OF_BUDGET = "follow_up_cap"
+_ROUNDING_USD = 1e-9
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class History:
     rounds: int
     automatic_rounds: int
     spent_usd: float
+    used_up_usd: float  # also counts what a round had left when its cap stopped it
     handled: frozenset[str]  # causes that may start no round again
     answered: frozenset[str]  # those of them whose round succeeded
     mentions: Mapping[str, bool]  # by comment id, whether a guest or a bot wrote it
@@ -43,6 +45,12 @@ def spent_usd(db: Db, pull: PullRecord) -> float:
     return float(db.execute(query, [pull.branch, pull.item]).fetchone()[0])
 
 
+def used_up_usd(db: Db, pull: PullRecord, stopped: Iterable[Run]) -> float:
+    """What the rounds have spent, and the rest of a `stopped` one's cap, which pays for no call."""
+    rest = max([0, *(run.max_cost_usd - run.cost_usd for run in stopped)])
+    return spent_usd(db, pull) + rest + _ROUNDING_USD
+
+
 def is_automatic(db: Db, pull: PullRecord, run_id: str) -> bool:
     query = "SELECT 1 FROM rounds WHERE item = ? AND run_id = ? AND automatic"
     return bool(db.execute(query, [pull.item, run_id]).fetchone())
@@ -64,14 +72,19 @@ def history(db: Db, pull: PullRecord, head: str) -> History:
     mentions = {id_: bool(by_guest) for id_, by_guest in db.execute(query, [pull.item])}
     query = """SELECT max(delivered_at) FROM checkouts JOIN deliveries USING (run_id)
                WHERE branch = ? AND coalesce(merge_head, start) = ? AND kind = 'push'"""
+    last_push_at = db.execute(query, [pull.branch, head]).fetchone()[0]
+    query = """SELECT runs.* FROM rounds JOIN runs ON id = run_id WHERE rounds.item = ?
+               ORDER BY seq DESC LIMIT 1"""
+    latest = map(runs.from_row, db.execute(query, [pull.item]))
     return History(
         rounds=len(automatic),
         automatic_rounds=sum(automatic),
         spent_usd=spent_usd(db, pull),
+        used_up_usd=used_up_usd(db, pull, (r for r in latest if r.reason == OUT_OF_BUDGET)),
         handled=frozenset(key for key, _ in causes),
         answered=frozenset(key for key, state in causes if state == RunState.SUCCESS),
         mentions=mentions,
-        last_push_at=db.execute(query, [pull.branch, head]).fetchone()[0],
+        last_push_at=last_push_at,
     )
 
 
