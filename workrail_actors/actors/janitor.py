@@ -1,5 +1,6 @@
 """The Janitor: removes finished runs' scratch folders, and whatever is older than retentionDays."""
 
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -15,7 +16,7 @@ from workrail_actors.repositories import pruning
 from workrail_actors.repositories.clones import open_clone, swap_of
 from workrail_actors.service import backups
 from workrail_actors.service.run_service import RunService, session_name
-from workrail_actors.store import clones, deliveries, intake, runs, transcripts
+from workrail_actors.store import clones, copies, deliveries, intake, runs, transcripts
 from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
@@ -50,6 +51,7 @@ class Janitor(SupervisedActor[Wake]):
                 self._next_prune = service.clock.monotonic() + PRUNE_EVERY_S
                 with suppress(StoreUnavailable, Cancelled):
                     self._prune(service.clock.now() - service.config.retention_days * DAY_S)
+                self._copy_database()
         wait_s = self._next_prune - service.clock.monotonic() if all_gone else _RECHECK_S
         service.tree.tell_later(self.incarnation, wait_s, Wake())
 
@@ -95,6 +97,18 @@ class Janitor(SupervisedActor[Wake]):
         if (mirrors := mirrors_folder(settings)).exists():
             with suppress(UserError):
                 collect_garbage(self._git(), mirrors)
+
+    def _copy_database(self) -> None:
+        service, day = self._service, utc_day(self._service.clock.now())
+        with service.store.reading() as db:
+            if runs.is_empty(db):  # it may stand in for a lost one, whose copies must stay
+                return
+        try:
+            copies.copy_daily(service.store.path, day, self.incarnation.cancel)
+        except (OSError, sqlite3.Error) as error:
+            if not self.incarnation.cancel.is_set():
+                problem = f"Today's copy of the database could not be made: {error}."
+                service.notify(f"{problem} Run `worktrain doctor`.", topic=f"{day} copy")
 
     def _free_space(self, run_id: str) -> None:
         with self._service.store.reading() as db:

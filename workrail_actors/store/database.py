@@ -14,6 +14,7 @@ from filelock import FileLock
 
 from workrail_actors.errors import HostFault, UserError
 from workrail_actors.private_files import private_opener
+from workrail_actors.store.copies import copy_before_migration
 
 T = TypeVar("T")
 Db = sqlite3.Connection
@@ -180,6 +181,8 @@ def prepare(path: Path, migrations: Path = MIGRATIONS) -> None:
             with FileLock(path.with_suffix(".migrating"), mode=0o600):
                 db.execute("PRAGMA journal_mode = WAL")
                 version = _version(db, path, max(steps))
+                if 0 < version < max(steps):
+                    copy_before_migration(path, version)
                 sql = [file.read_text("utf-8") for n, file in steps.items() if n > version]
                 last = f"PRAGMA user_version = {max(steps)}; COMMIT;"
                 db.executescript("\n".join(["BEGIN IMMEDIATE;", *sql, last]))

@@ -109,6 +109,11 @@ def get(db: Db, run_id: str) -> Run:
     return from_row(db.execute("SELECT * FROM runs WHERE id = ?", [run_id]).fetchone())
 
 
+def is_empty(db: Db) -> bool:
+    """Whether no run was ever made, by the daemon or over MCP."""
+    return not db.execute("SELECT 1 FROM runs UNION ALL SELECT 1 FROM mcp_runs LIMIT 1").fetchone()
+
+
 def starting_with(db: Db, prefix: str, limit: int) -> list[Run]:
     query = "SELECT * FROM runs WHERE id >= ?1 AND id < ?1 || '~' LIMIT ?2"
     return [from_row(row) for row in db.execute(query, [prefix.lower(), limit])]
