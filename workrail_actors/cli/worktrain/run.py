@@ -15,8 +15,8 @@ from rich.text import Text
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import counted
 from workrail_actors.cli.worktrain.daemon_client import give_order, queue_run, serving_daemon
+from workrail_actors.cli.worktrain.lost_work import await_loss
 from workrail_actors.cli.worktrain.options import FOLDER
-from workrail_actors.cli.worktrain.restore import await_loss
 from workrail_actors.clock import utc_day
 from workrail_actors.domain.orders import Kill
 from workrail_actors.errors import UserError

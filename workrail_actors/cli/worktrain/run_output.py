@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from workrail_actors.cli.output import Screen, counted, short_path
-from workrail_actors.cli.worktrain.restore import show_loss
+from workrail_actors.cli.worktrain.lost_work import show_loss
 from workrail_actors.clock import span
 from workrail_actors.domain.evidence import Evidence
 from workrail_actors.events.format import BAD, GOOD, Cell

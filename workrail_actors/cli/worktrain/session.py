@@ -9,8 +9,8 @@ from workrail_actors.cli.output import Screen, print_json, say
 from workrail_actors.cli.worktrain.daemon_client import give_order
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.logs import event_reader
+from workrail_actors.cli.worktrain.lost_work import restore
 from workrail_actors.cli.worktrain.options import RUN_ID, TEXT, config_option, json_option
-from workrail_actors.cli.worktrain.restore import restore
 from workrail_actors.cli.worktrain.run_output import show_list, state_of
 from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Resume, Retry
 from workrail_actors.events.format import replay_line
