@@ -59,6 +59,7 @@ class CheckRunner:
                 TIMEOUT_S if is_proof else max(min(TIMEOUT_S, self._seconds_left()), 1),
                 setup=source == "setup",
                 services=not source.endswith("setup"),
+                keep_trial=source == "checks",
             )
         if is_proof:
             journal.discount_time()

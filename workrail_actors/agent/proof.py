@@ -66,7 +66,7 @@ class Prover:
         return Proved(evidence_rows.in_place(results) if in_place else None)
 
     def _prove_commit(self, notes: str) -> Proved:
-        if self._workspace.has_stash:
+        if self._workspace.has_stash():
             self._send_back_once(
                 "stash",
                 "`git stash list` is not empty, and a stash is neither checked nor delivered. If "
@@ -175,7 +175,7 @@ class Prover:
         if not (tests.tests and tests.changes_code):
             known = self._trials.results(start).values()
             return evidence_rows.no_new_tests(tests, [each for each in known if not each.passed])
-        only_tests = self._workspace.combine(start, revision, tests.tests)
+        only_tests = self._run_workspace.combine(start, revision, tests.tests)
         if failure := self._trials.run_other("new_tests", only_tests):
             self._trials.run_other("base", start)
             return evidence_rows.fails_before(failure, self._trials.results(start))
@@ -192,7 +192,9 @@ class Prover:
         """Do the tests, as they were, still pass on the new code?"""
         if not tests.rewritten:
             return evidence_rows.old_tests(tests, None)
-        old_tests = self._workspace.combine(revision, start, (*tests.rewritten, *tests.moved_to))
+        old_tests = self._run_workspace.combine(
+            revision, start, (*tests.rewritten, *tests.moved_to)
+        )
         return evidence_rows.old_tests(tests, self._trials.run_other("old_tests", old_tests))
 
     def _send_back_once(self, key: str, reason: str) -> None:

@@ -1,6 +1,6 @@
 """Opening a run's workspace from what is stored about the run, and keeping it ready."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -26,12 +26,14 @@ from workrail_actors.workspace.git.candidate import (
     CommitRules,
     Objection,
     Revision,
+    make_candidate,
     stored_diff,
 )
 from workrail_actors.workspace.git.changes import Changes
 from workrail_actors.workspace.git.mirror import mirrors_folder
 from workrail_actors.workspace.locks import lock_for
-from workrail_actors.workspace.workspace import Workspace, WorkspaceSpec
+from workrail_actors.workspace.protocol import Workspace
+from workrail_actors.workspace.workspace import LocalWorkspace, WorkspaceSpec
 
 MAX_DIFF_LENGTH = 5_000_000
 
@@ -82,7 +84,7 @@ class RunWorkspace:
                 for problem in self.missing:
                     ctx.notify(problem)
             on_refusal = partial(_record_refusal, ctx.store, ctx.log.about(run), run.root_id)
-            self.workspace = Workspace(
+            self.workspace: Workspace = LocalWorkspace(
                 spec, backend, ctx.settings, ctx.masker, ctx.cancel, on_refusal
             )
 
@@ -105,10 +107,15 @@ class RunWorkspace:
             commands, for_proof = settings.setup, bool(settings.checks and self._stored.branch)
             commit = self._commit_for_setup(self._stored) if commands else self._stored.start
             lost = self.workspace.begin_setup(commit)
-            if commands and self.workspace.set_up(
-                commit, commands, run_setup, trusted=self._may_cache(commit), for_proof=for_proof
-            ):
-                self._ctx.log.about(self._run)(SetupReused(commit))
+            if commands:
+                trusted = self._may_cache(commit)
+                with self.workspace.setting_up(
+                    commit, commands, trusted=trusted, for_proof=for_proof
+                ) as is_cached:
+                    if is_cached:
+                        self._ctx.log.about(self._run)(SetupReused(commit))
+                    else:
+                        run_setup(commands)
             self.workspace.finish_setup(commit, setup_ran=bool(commands))
         return lost
 
@@ -139,7 +146,15 @@ class RunWorkspace:
             checks=settings.checks,
         )
         with self._ctx.waiting():
-            return self.workspace.make_candidate(rules)
+            if isinstance(tree := self.workspace.snapshot(rules), Objection):
+                return tree
+            assert self._clone
+            return make_candidate(self._clone, tree, rules, self._ctx.masker)
+
+    def combine(self, revision: Revision, other: Revision, paths: Collection[str]) -> Revision:
+        """The files of `revision`, but with these paths as they are in `other`."""
+        assert self._clone
+        return self._revision(self._clone.record.combine(revision.commit, other.commit, set(paths)))
 
     def commit(self, tree: str, notes: str) -> Revision:
         """Make the commit that is to be checked and then delivered."""

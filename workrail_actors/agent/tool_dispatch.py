@@ -36,9 +36,9 @@ from workrail_actors.masking import MASK
 from workrail_actors.store.runs import Ended, Parked, RunState
 from workrail_actors.store.transcripts import ContentBlock
 from workrail_actors.text import paragraphs
+from workrail_actors.workspace.protocol import Workspace
 from workrail_actors.workspace.tools.base import Tool, ToolFailure, ToolResult, WorkspaceTool
 from workrail_actors.workspace.tools.toolbox import WORKSPACE_TOOLS
-from workrail_actors.workspace.workspace import Workspace
 
 _CALLED_SUMMARY_LENGTH = 80
 _RESTORED = (

@@ -104,8 +104,6 @@ class Trials:
         failure = None
         for command in commands:
             result = self._runner.run(source, command, revision.tree)
-            if source == "checks":
-                self._workspace.keep_trial(revision)
             if not result.passed:
                 failure = failure or result
                 if source != "base":  # which is run only once, and so has to answer for every check
@@ -136,7 +134,7 @@ class Trials:
 
     def _ensure_environment(self) -> None:
         """Build the environment if there is none, as for a run from an earlier release."""
-        if self._settings.setup and not self._workspace.has_environment:
+        if self._settings.setup and not self._workspace.has_environment():
             with self._ctx.waiting(), self._workspace.trial(self._run_workspace.setup_revision()):
                 self._runner.run_setup(self._settings.setup)
                 self._workspace.capture_environment()

@@ -27,7 +27,7 @@ from workrail_actors.workspace.git.mirror import Mirror, release
 from workrail_actors.workspace.git.upstream import Upstream
 from workrail_actors.workspace.sandbox.commands import Finished
 from workrail_actors.workspace.sandbox.kept import end_sandboxes
-from workrail_actors.workspace.workspace import Workspace, WorkspaceSpec
+from workrail_actors.workspace.workspace import LocalWorkspace, WorkspaceSpec
 
 CommandSource = Literal["setup", "checks"]
 # Names the folder, its lock and the mirrors' refs, so a trial replaces what a killed one left.
@@ -38,7 +38,7 @@ _NAME = "trial"
 class Trial:
     """A temporary workspace in which one trigger's commands can be tried."""
 
-    workspace: Workspace
+    workspace: LocalWorkspace
     description: str  # of the files in it
     missing: tuple[str, ...] = ()  # what could not be fetched
     subfolder: Path = Path()  # where commands start
@@ -103,7 +103,7 @@ def open_trial(trigger: Trigger, config: Config, masker: Masker) -> Iterator[Tri
             trigger.services,
         )
         cleanup.callback(end_sandboxes, spec.scratch)
-        workspace = Workspace(spec, backend, settings, masker, Cancel())
+        workspace = LocalWorkspace(spec, backend, settings, masker, Cancel())
         if not clone:
             yield Trial(workspace, f"a copy of {in_place}")
             return

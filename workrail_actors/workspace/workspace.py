@@ -1,10 +1,7 @@
-"""`Workspace`: everything that touches a run's files or runs its commands.
-
-Its arguments and results are plain data. It knows nothing of the store, the forge or the model.
-"""
+"""`LocalWorkspace`: a run's folder and sandbox, on the machine that this process runs on."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,11 +18,10 @@ from workrail_actors.private_files import private_opener, replace_private_file
 from workrail_actors.settings import Settings
 from workrail_actors.workspace.environment import Environment
 from workrail_actors.workspace.git.candidate import (
-    Candidate,
     CommitRules,
     Objection,
     Revision,
-    make_candidate,
+    take_files,
 )
 from workrail_actors.workspace.git.clone import (
     CloneSpec,
@@ -35,6 +31,7 @@ from workrail_actors.workspace.git.clone import (
 )
 from workrail_actors.workspace.git.snapshot import TrackedFolder
 from workrail_actors.workspace.locks import lock_for
+from workrail_actors.workspace.protocol import WorkerState
 from workrail_actors.workspace.sandbox.commands import Finished, Sandbox
 from workrail_actors.workspace.sandbox.environment import command_environment
 from workrail_actors.workspace.sandbox.files import open_file, replace_file
@@ -66,8 +63,10 @@ class WorkspaceSpec:
     services: tuple[Service, ...] = ()
 
 
-class Workspace:
-    """One agent's handle on its folder. Any method may raise Cancelled."""
+class LocalWorkspace:
+    """The `Workspace` that does the work, in the daemon or in a worker."""
+
+    on_worker: WorkerState | None = None
 
     def __init__(
         self,
@@ -105,19 +104,17 @@ class Workspace:
             on_refusal=on_refusal,
         )
         self._sandbox = self._new_sandbox()
-        self._trial: tuple[Sandbox, TrackedFolder] | None = None
+        self._trial: tuple[Sandbox, TrackedFolder, Revision] | None = None
         self._toolbox = Toolbox(self._sandbox)
         self.path = self._sandbox.workspace
         if self._clone:
             self._join(self._clone)
 
     def describe(self) -> str:
-        """The workspace's bounds, for the system prompt."""
         return self._sandbox.describe()
 
     @property
     def is_ready(self) -> bool:
-        """False for a clone that is yet to be made, or whose folder was removed."""
         if self._clone:
             return self._clone.is_ready
         if not self.path.is_dir():
@@ -125,7 +122,6 @@ class Workspace:
         return True
 
     def begin_setup(self, commit: str) -> bool:
-        """Make the clone anew at `commit`. Returns whether unsaved work was lost."""
         assert self._clone
         with self._lock.held(self._cancel):
             self._sandbox.close()
@@ -136,19 +132,10 @@ class Workspace:
             self._clone.create(commit)
             return lost
 
-    def set_up(
-        self,
-        commit: str,
-        commands: Sequence[str],
-        run_setup: Callable[[Sequence[str]], None],
-        *,
-        trusted: bool,
-        for_proof: bool,
-    ) -> bool:
-        """After `begin_setup`: run setup, or copy its result from the cache and return True.
-
-        Only a `trusted` commit's result is cached. With `for_proof`, the run keeps a copy.
-        """
+    @contextmanager
+    def setting_up(
+        self, commit: str, commands: Sequence[str], *, trusted: bool, for_proof: bool
+    ) -> Iterator[bool]:
         assert self._clone
         cache, environment = SetupCache(self._settings), self._environment
         # Where setup and the agent can both write outside the run's folders, a copy would lack
@@ -164,19 +151,19 @@ class Workspace:
             if entry and is_cached and entry.portable:
                 with self._clone.recording_leftovers():
                     environment.apply()
-                return True
+                yield True
+                return
             if entry:
                 environment.apply_downloads()
                 environment.discard()
             git_state = self._git_state()
-            run_setup(commands)
+            yield False
             if key and trusted and not is_cached:
                 rewritten = self.capture_environment()
                 complete = not rewritten and git_state == self._git_state()
                 cache.add(key, environment, complete=complete)
             elif for_proof:
                 self.capture_environment()
-        return False
 
     def _cache_key(self, commit: str, commands: Sequence[str]) -> CacheKey:
         spec, options = self._spec, self._spec.sandbox
@@ -202,12 +189,13 @@ class Workspace:
         return {*names, *(line for line in config.splitlines() if b"hooksPath" not in line)}
 
     def finish_setup(self, commit: str, *, setup_ran: bool) -> None:
-        """Put the agent's files in place."""
         assert self._clone
         with self._lock.held(self._cancel):
             self._clone.finish_setup(commit, setup_ran=setup_ran)
 
-    def call_tool(self, name: str, arguments: Mapping[str, Any], timeout_s: float) -> ToolResult:
+    def call_tool(
+        self, name: str, arguments: Mapping[str, Any], timeout_s: float, key: str = ""
+    ) -> ToolResult:
         with self._lock.shared(self._cancel):
             if self._clone:
                 self._clone.note_unsaved_work()
@@ -215,7 +203,6 @@ class Workspace:
 
     @property
     def seen_files(self) -> str:
-        """Which files the agent has read, as JSON. Set it again when the run resumes."""
         return self._toolbox.save_seen_files()
 
     @seen_files.setter
@@ -223,14 +210,23 @@ class Workspace:
         self._toolbox.restore_seen_files(saved)
 
     def run_command(
-        self, command: str, timeout_s: float, *, setup: bool = False, services: bool = True
+        self,
+        command: str,
+        timeout_s: float,
+        key: str = "",
+        *,
+        setup: bool = False,
+        services: bool = True,
+        keep_trial: bool = False,
     ) -> Finished:
-        """Run one of the host's commands. What it writes does not count as the agent's work."""
         sandbox = self._trial[0] if self._trial else self._sandbox
         run = partial(sandbox.run, command, timeout_s=timeout_s, cancel=self._cancel)
         run = partial(run, setup=setup, check=not setup, services=services)
         if self._trial:
-            return run()
+            finished = run()
+            if keep_trial and finished.exit_code == 0:
+                self._swap.keep_as(self._trial[2].tree)
+            return finished
         # While child runs work side by side, there is no telling who wrote a file.
         clone = self._clone if setup or len(self._lock.users) == 1 else None
         with (
@@ -240,26 +236,23 @@ class Workspace:
             return run()
 
     def put_material(self, name: str, content: str | bytes) -> Path:
-        """Save text, or an image, in a file that the agent can read and cannot change."""
         path = Scratch.open(self._spec.scratch, self.path).output / name.replace("/", "_")
         with open(path, "wb", opener=private_opener) as file:
             file.write(self._masker.json(content).encode() if isinstance(content, str) else content)
         return path
 
     def checkpoint(self, message: str) -> None:
-        """Save the clone's files in its record, unless a child run's command is still running."""
         if self._clone and not self._lock.in_use:
             with self._lock.held(self._cancel):
                 self._clone.checkpoint(message)
 
-    def make_candidate(self, rules: CommitRules) -> Candidate | Objection:
-        """Take the files that are to be committed, and look them over."""
+    def snapshot(self, rules: CommitRules) -> str | Objection:
         assert self._clone
         with self._lock.held(self._cancel):
             added = self._force_added(self._clone.spec.start)
             installed = set(self._clone.installed_among(added)).difference(rules.named_files)
             self._clone.force_add([path for path in added if path not in installed])
-            return make_candidate(self._clone, rules, self._masker)
+            return take_files(self._clone, rules, self._masker)
 
     def _force_added(self, start: str) -> list[str]:
         """The ignored files that the agent has added. Only its own git may read its index."""
@@ -274,28 +267,16 @@ class Workspace:
         paths = listing.output.split("\0")[:-1]
         return [path for path in paths if not {"", ".", "..", ".git"} & {*path.split("/")}]
 
-    @property
     def has_stash(self) -> bool:
         return os.path.lexists(self.path / ".git/logs/refs/stash")
 
     def files_left_out(self) -> list[str]:
-        """The agent's files that a candidate lacks."""
         assert self._clone
         with self._lock.held(self._cancel):
             return self._clone.left_out()
 
-    def combine(self, revision: Revision, other: Revision, paths: Collection[str]) -> Revision:
-        """The files of `revision`, but with these paths as they are in `other`."""
-        assert self._clone
-        commit = self._clone.record.combine(revision.commit, other.commit, set(paths))
-        return Revision(commit, self._clone.record.tree_of(commit))
-
     @contextmanager
     def trial(self, revision: Revision, *, resume: bool = False) -> Iterator[bool]:
-        """Have `run_command` work in a clean checkout, over the environment and in a new sandbox.
-
-        With `resume`, yields True if the folder is the one that `keep_trial` kept for this tree.
-        """
         assert self._clone
         key = revision.tree if resume else None
         self._sandbox.close()  # the agent's jobs would go on writing, at the same paths
@@ -308,9 +289,9 @@ class Workspace:
             if not resumed:
                 Scratch.open(self._spec.scratch, self.path).clear()
                 self._clone.check_out_for_trial(revision.commit)
-                if self.has_environment:
+                if self.has_environment():
                     self._environment.apply()
-            self._trial = (sandbox := self._new_sandbox()), files
+            self._trial = (sandbox := self._new_sandbox()), files, revision
             try:
                 yield resumed
             finally:
@@ -318,24 +299,18 @@ class Workspace:
                 sandbox.close()
 
     def rewritten_by_setup(self) -> list[str]:
-        """The tracked files that setup has changed in this trial, and left alone at the start."""
         assert self._trial
         changed = [path for path, how in all_changes(self._trial[1]).items() if how != "?"]
         return self._environment.left_alone(changed)
-
-    def keep_trial(self, revision: Revision) -> None:
-        self._swap.keep_as(revision.tree)
 
     def end_trials(self) -> None:
         with self._lock.held(self._cancel):
             self._swap.discard_kept()
 
-    @property
     def has_environment(self) -> bool:
         return self._environment.exists
 
     def capture_environment(self) -> list[str]:
-        """Copy what setup has just left, and return the tracked files that it changed."""
         assert self._clone
         files = self._trial[1] if self._trial else self._clone.files
         rewritten = [path for path, how in all_changes(files).items() if how != "?"]
@@ -352,10 +327,6 @@ class Workspace:
         return FolderSwap(self._spec.folder, self._spec.scratch, self._clone.record.path)
 
     def close(self, *, keep_sandbox: bool = False) -> None:
-        """Save a checkpoint, and leave nothing in the folder that the user's git would run.
-
-        With `keep_sandbox`, jobs and services are paused for the parent or child that works next.
-        """
         self._sandbox.leave(keep=keep_sandbox)
         if not self._clone:
             self._sandbox.disarm()

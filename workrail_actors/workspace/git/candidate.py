@@ -64,22 +64,34 @@ class Candidate:
     tests: TestChanges | None = None
 
 
-def make_candidate(clone: RunClone, rules: CommitRules, masker: Masker) -> Candidate | Objection:
+def take_files(clone: RunClone, rules: CommitRules, masker: Masker) -> str | Objection:
+    """The tree of the agent's work. This needs the run's folder, which may be on a worker."""
     try:
         tree = clone.snapshot(rules.named_files, strict=rules.commits)
+        if rules.commits:
+            changes = Changes(clone.record.git, clone.spec.start, tree)
+            _refuse_filtered(clone, changes, rules.user_filters)
+            if rules.checks:
+                _refuse_own_paths(clone, changes)
+    except UserError as error:
+        return _objection(error, masker)
+    return tree
+
+
+def make_candidate(
+    clone: RunClone, tree: str, rules: CommitRules, masker: Masker
+) -> Candidate | Objection:
+    """Look a tree over. This needs only the record, so the daemon always does it itself."""
+    try:
         changes = Changes(clone.record.git, clone.spec.start, tree)
         head = clone.spec.merge_head
         if head and (marked := with_markers(clone.record.git, tree, head, clone.spec.base)):
             raise UserError(f"Conflict markers are left in {some_of(marked)}. Resolve them.")
-        if rules.commits:
-            _refuse_filtered(clone, changes, rules.user_filters)
-        if rules.commits and rules.checks:
-            _refuse_own_paths(clone, changes)
         if rules.commits and rules.secret_scan:
             _refuse_credentials(changes, masker)
         diff = stored_diff(changes.patch(), masker)
     except UserError as error:
-        return Objection(masker.json(f"The change cannot be committed. {error}"))
+        return _objection(error, masker)
     clone.record.keep("refs/candidate", tree)
     if not changes.files:
         return Candidate(tree if head else None, diff)  # a merge is delivered all the same
@@ -91,6 +103,10 @@ def make_candidate(clone: RunClone, rules: CommitRules, masker: Masker) -> Candi
         tuple(sorted(changes.new_paths)),
         find_test_changes(clone.record.git, changes, rules.test_paths, rules.checks),
     )
+
+
+def _objection(error: UserError, masker: Masker) -> Objection:
+    return Objection(masker.json(f"The change cannot be committed. {error}"))
 
 
 def stored_diff(patch: str, masker: Masker) -> str:

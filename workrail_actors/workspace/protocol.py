@@ -1,0 +1,111 @@
+"""`Workspace`: everything that touches a run's files or runs its commands.
+
+Its arguments and results are plain data, so that a call can be sent to another machine. It knows
+nothing of the store, the forge or the model. `LocalWorkspace` has all of the logic.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from workrail_actors.workspace.git.candidate import CommitRules, Objection, Revision
+from workrail_actors.workspace.sandbox.commands import Finished
+from workrail_actors.workspace.tools.base import ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerState:
+    """What a run finds on its worker. Commands there outlive the daemon."""
+
+    folder_id: str  # changes when the run's folder is made anew, as on another worker
+    last_key: str = ""  # that of the run's latest command in this folder
+    last_result: ToolResult | Finished | None = None  # None if that command was cut short
+    lost_work: bool = False  # whether the folder before this one had changes in no checkpoint
+
+
+class Workspace(Protocol):
+    """One agent's handle on its folder. Any method may raise Cancelled or HostFault."""
+
+    path: Path  # as the agent sees it
+    seen_files: str  # which files the agent has read, as JSON; set it again when the run resumes
+    on_worker: WorkerState | None  # as of opening; None on the daemon's own machine
+
+    @property
+    def is_ready(self) -> bool:
+        """False for a clone that is yet to be made, or whose folder was removed."""
+
+    def describe(self) -> str:
+        """The workspace's bounds, for the system prompt."""
+
+    def begin_setup(self, commit: str) -> bool:
+        """Make the clone anew at `commit`. Returns whether unsaved work was lost."""
+
+    def setting_up(
+        self, commit: str, commands: Sequence[str], *, trusted: bool, for_proof: bool
+    ) -> AbstractContextManager[bool]:
+        """After `begin_setup`: yield True if setup's result was cached, or else run setup inside.
+
+        Only a `trusted` commit's result is cached. With `for_proof`, the run keeps a copy.
+        """
+
+    def finish_setup(self, commit: str, *, setup_ran: bool) -> None:
+        """Put the agent's files in place."""
+
+    def call_tool(
+        self, name: str, arguments: Mapping[str, Any], timeout_s: float, key: str = ""
+    ) -> ToolResult:
+        """Run one of the agent's tools. `key` names the call in `WorkerState`."""
+
+    def run_command(
+        self,
+        command: str,
+        timeout_s: float,
+        key: str = "",
+        *,
+        setup: bool = False,
+        services: bool = True,
+        keep_trial: bool = False,
+    ) -> Finished:
+        """Run one of the host's commands. What it writes does not count as the agent's work.
+
+        With `keep_trial`, the trial can be resumed from here if the command passes.
+        """
+
+    def put_material(self, name: str, content: str | bytes) -> Path:
+        """Save text, or an image, in a file that the agent can read and cannot change."""
+
+    def checkpoint(self, message: str) -> None:
+        """Save the clone's files in its record, unless a child run's command is still running."""
+
+    def snapshot(self, rules: CommitRules) -> str | Objection:
+        """Put the files that are to be committed into the record, and return their tree."""
+
+    def has_stash(self) -> bool: ...
+
+    def files_left_out(self) -> list[str]:
+        """The agent's files that a snapshot lacks."""
+
+    def trial(self, revision: Revision, *, resume: bool = False) -> AbstractContextManager[bool]:
+        """Have `run_command` work in a clean checkout, over the environment and in a new sandbox.
+
+        With `resume`, yields True if the folder is one that was kept for this tree.
+        """
+
+    def rewritten_by_setup(self) -> list[str]:
+        """The tracked files that setup has changed in this trial, and left alone at the start."""
+
+    def end_trials(self) -> None:
+        """Remove the trial's folder that was kept, if any."""
+
+    def has_environment(self) -> bool: ...
+
+    def capture_environment(self) -> list[str]:
+        """Copy what setup has just left, and return the tracked files that it changed."""
+
+    def close(self, *, keep_sandbox: bool = False) -> None:
+        """Save a checkpoint, and leave nothing in the folder that the user's git would run.
+
+        With `keep_sandbox`, jobs and services are paused for the parent or child that works next.
+        """
