@@ -47,7 +47,8 @@ class DeliveryAttempt(SupervisedActor[Never]):
     def begin(self) -> None:
         service = self._service
         with service.store.reading() as db:
-            ctx = DeliveryContext.load(db, deliveries.get(db, self._seq), service.tree.masker)
+            delivery, url = deliveries.get(db, self._seq), service.config.settings.console_url
+            ctx = DeliveryContext.load(db, delivery, service.tree.masker, url)
         # If interrupted, the delivery stays `sending`, and is retried at the next start.
         with self.waiting(), suppress(Cancelled, StoreUnavailable):
             if ctx.delivery.state == "sending":

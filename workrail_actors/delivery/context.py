@@ -63,9 +63,10 @@ class DeliveryContext:
     unseen_images: tuple[str, ...]
     evidence: Evidence | None
     masker: Masker
+    console_url: str | None = None
 
     @classmethod
-    def load(cls, db: Db, delivery: Delivery, masker: Masker) -> Self:
+    def load(cls, db: Db, delivery: Delivery, masker: Masker, console_url: str | None) -> Self:
         run_id = delivery.run_id
         return cls(
             delivery,
@@ -80,6 +81,7 @@ class DeliveryContext:
             transcripts.loop_state(db, run_id).unseen_images,
             progress.evidence(db, run_id),
             masker,
+            console_url,
         )
 
     @property

@@ -121,10 +121,12 @@ def _table(heading: str, rows: list[str]) -> str:
 
 def _footer(ctx: DeliveryContext) -> str:
     run = ctx.run
-    facts = [f"run `{run.id[:8]}`", f"trigger `{run.trigger_id}`", f"workflow `{run.workflow_id}`"]
+    facts = [f"trigger `{run.trigger_id}`", f"workflow `{run.workflow_id}`"]
     if run.state not in (RunState.QUEUED, RunState.RUNNING):
         facts.append(f"cost ${run.cost_usd:.2f}")
-    return f"<sub>WorkTrain · {ctx.line(' · '.join(facts), 400)}</sub>"
+    name = f"run `{run.id[:8]}`"
+    link = f"[{name}]({ctx.console_url}/runs/{run.id})" if ctx.console_url else name
+    return f"<sub>WorkTrain · {link} · {ctx.line(' · '.join(facts), 400)}</sub>"
 
 
 def notes_comment(ctx: DeliveryContext) -> str:

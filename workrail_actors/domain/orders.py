@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from workrail_actors.domain.users import OWNER
+
 Channel = Literal["command line", "console", "API", "forge"]
 
 
@@ -46,3 +48,7 @@ class Sender:
 
     name: str | None  # a user's name or a forge login; None if the forge does not say
     channel: Channel
+    is_owner: bool = False
+
+
+COMMAND_LINE = Sender(OWNER.name, "command line", is_owner=True)

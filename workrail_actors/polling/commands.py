@@ -144,7 +144,7 @@ class OrderDecider:
         elif isinstance(command, Retry) and not self._item.open:
             self._refuse(what, "it is closed")
         elif isinstance(command, Retry):
-            self._decisions.append(Decision(what, order=RunOrder(self._key, None, command)))
+            self._decisions.append(Decision(what, order=RunOrder(self._key, None, command, who)))
         else:
             # What was asked for before the stop, but is found only now, does not start.
             self._decisions = [
@@ -155,7 +155,7 @@ class OrderDecider:
             ]
             if not self._open:
                 self._refuse(what, "no run is going")
-            self._end_all(Ended(RunState.KILLED, "stopped", f"{who} stopped it."), what)
+            self._end_all(Ended(RunState.KILLED, "stopped", f"{who} stopped it."), what, who)
 
     def _decide_gate(self, comment: Comment, command: Approve | Reject, what: str) -> None:
         if not (self._open and self._gate):
@@ -167,7 +167,8 @@ class OrderDecider:
         elif isinstance(command, Reject) and not command.reason:
             self._refuse(what, "gave no reason")
         else:
-            order = RunOrder(self._key, self._open[0].id, replace(command, gate=self._gate))
+            command, who = replace(command, gate=self._gate), display_name(comment.author)
+            order = RunOrder(self._key, self._open[0].id, command, who)
             self._decisions.append(Decision(what, order=order))
             self._gate = None
 
@@ -190,7 +191,7 @@ class OrderDecider:
         place = f" on {one_line(comment.location)}" if comment.location else ""
         body = head_and_tail(visible_markdown(comment.body), MAX_MESSAGE_CHARS)
         text = f"Passed on from the forge. {who} wrote{place}:\n{indent(body, '> ', bool)}"
-        order = RunOrder(self._key, run.id, Tell(text))
+        order = RunOrder(self._key, run.id, Tell(text), who)
         what = "answered the question" if answers else "wrote a message to the run"
         self._decisions.append(Decision(f"{who} {what}", order=order))
 
@@ -215,10 +216,11 @@ class OrderDecider:
     def _replace_run_for(self, comment: Comment) -> None:
         self._decisions = [one for one in self._decisions if not _asks(one, comment)]
 
-    def _end_all(self, ending: Ended, reason: str) -> None:
+    def _end_all(self, ending: Ended, reason: str, who: str | None = None) -> None:
         # Newest first, so that ending one does not let the next one start.
         for run in reversed(self._open):
-            self._decisions.append(Decision(reason, order=RunOrder(self._key, run.id, ending)))
+            order = RunOrder(self._key, run.id, ending, who)
+            self._decisions.append(Decision(reason, order=order))
         self._open = ()
 
     def _refuse(self, what: str, why: str) -> None:

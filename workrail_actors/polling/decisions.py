@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from markdown_it import MarkdownIt
 
 from workrail_actors.domain.items import Cause, Comment, Item, ItemMemory, Lookups
-from workrail_actors.domain.orders import Order
+from workrail_actors.domain.orders import Order, Sender
 from workrail_actors.domain.request import Request
 from workrail_actors.polling.activity import (
     TIMESTAMP_SLACK_S,
@@ -55,6 +55,11 @@ class RunOrder:
     item_key: str
     run_id: str | None  # None stands for the item's latest run
     order: Order | Ended
+    login: str | None  # of whoever gave it; unknown if the item was closed or unlabelled
+
+    @property
+    def sender(self) -> Sender:
+        return Sender(self.login, "forge")
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,6 +70,8 @@ class ItemTransaction:
                 outcome, run_id = "ordered", decision.order.run_id
                 if run_id and isinstance(message := decision.order.order, Tell):
                     _tell(db, run_id, message.text)
+                    sender = decision.order.sender
+                    orders.record(db, run_id, "tell", sender, self._now, message.text)
             if decision.too_late_for:
                 _note_late_message(db, self._trigger_id, decision.too_late_for)
             if decision.round_of and decision.action and (mention := decision.action.comment):

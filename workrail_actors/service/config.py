@@ -104,6 +104,11 @@ class Config:
         return self.file.triggers
 
     @property
+    def workspaces(self) -> list[Path]:
+        """The folders that triggers name."""
+        return sorted({t.workspace_path for t in self.triggers.values() if t.workspace_path})
+
+    @property
     def warnings(self) -> list[str]:
         return [*self.settings.warnings, *(problem.message for problem in self.file.problems)]
 

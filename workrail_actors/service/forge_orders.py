@@ -38,10 +38,10 @@ def apply_order(service: RunService, trigger_id: str, decision: Decision) -> Dec
     if isinstance(given.order, Ended):
         # First, or a mention that waits for the next round would start it right after the stop.
         service.store.write(partial(rounds.drop_mentions, item=given.item_key))
-        service.end(run_id, given.order)
+        service.end(run_id, given.order, given.sender)
         return decision
     try:
-        result = carry_out(service, run_id, given.order)
+        result = carry_out(service, run_id, given.order, given.sender)
     except UserError as error:
         return Decision(f"{decision.reason}. {error}")
     given = replace(given, run_id=result.run.id)

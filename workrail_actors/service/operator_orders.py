@@ -2,12 +2,13 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, assert_never
 
-from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Resume, Retry, Tell
+from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Resume, Retry, Sender, Tell
 from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.errors import UserError
@@ -17,6 +18,9 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
 from workrail_actors.views.advice import advise, resumable
 
+# `orders.record`, with the run, the sender and the time filled in.
+_Record = Callable[..., None]
+
 
 @dataclass(frozen=True, slots=True)
 class OrderResult:
@@ -25,7 +29,12 @@ class OrderResult:
 
 
 def dispatch(
-    service: RunService, workflow_id: str, goal: str, workspace: Path, context: Mapping[str, Any]
+    service: RunService,
+    workflow_id: str,
+    goal: str,
+    workspace: Path,
+    context: Mapping[str, Any],
+    sender: Sender,
 ) -> Run:
     """Queue a run that the operator asked for directly, without a trigger."""
     _require_daemon(service)
@@ -36,7 +45,7 @@ def dispatch(
     service.config.catalog.load(workflow_id, workspace)
     settings = RunSettings(workspace_path=workspace, branch_strategy="none")
     request = Request(workflow_id=workflow_id, goal=goal, context=dict(context), settings=settings)
-    return _submit(service, request).run
+    return _submit(service, request, sender).run
 
 
 def _require_daemon(service: RunService) -> None:
@@ -49,15 +58,26 @@ def _require_daemon(service: RunService) -> None:
 
 
 def _submit(
-    service: RunService, request: Request, earlier: clones.CloneRecord | None = None
+    service: RunService,
+    request: Request,
+    sender: Sender,
+    retried: Run | None = None,
+    earlier: clones.CloneRecord | None = None,
 ) -> intake.Accepted | intake.Duplicate:
-    admission = service.submit_after(request, earlier)
+    now = service.clock.now()
+
+    def record(db: Db, run: Run) -> None:
+        orders.record(db, run.id, "start", sender, now)
+        if retried:
+            orders.record(db, retried.id, "retry", sender, now)
+
+    admission = service.submit_after(request, earlier, record)
     if isinstance(admission, intake.QueueFull):
         raise UserError(f"The queue is full, with {admission.depth} runs. Try again later.")
     return admission
 
 
-def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
+def carry_out(service: RunService, prefix: str, order: Order, sender: Sender) -> OrderResult:
     """Apply an order to a run. Raises UserError for an unknown run, or one in the wrong state."""
     with service.store.reading() as db:
         run = runs.find(db, prefix)
@@ -66,32 +86,35 @@ def carry_out(service: RunService, prefix: str, order: Order) -> OrderResult:
     ):
         _require_daemon(service)
     if isinstance(order, Retry):
-        return _retry(service, run)
+        return _retry(service, run, sender)
     if run.ended_at is not None:
         retry = f" To run it again: worktrain session retry {run.id[:8]}"
         hint = retry if isinstance(order, Resume) else ""
         raise UserError(f"Run {run.id[:8]} has already ended ({run.state}).{hint}")
     write, mask = service.store.write, service.tree.masker.json
+    record = partial(orders.record, run_id=run.id, sender=sender, at=service.clock.now())
     match order:
         case Kill():
-            service.end(run.id, Ended(RunState.KILLED, "killed", "The operator killed it."))
+            service.end(run.id, Ended(RunState.KILLED, "killed", "The operator killed it."), sender)
             result = "is killed"
         case Resume(max_cost_usd):
             trigger = service.config.triggers.get(run.trigger_id or "")
             configured = trigger.agent_config.max_cost_usd if trigger else 0
             _refuse_at_daily_cap(service, run)
-            write(lambda db: _resume(db, run.id, max_cost_usd, configured))
+            write(lambda db: _resume(db, run.id, max_cost_usd, configured, record))
             result = "will continue"
         case Approve(gate):
-            title = write(lambda db: _decide_approval(db, run.id, gate, True, ""))
+            title = write(lambda db: _decide_approval(db, run.id, gate, True, "", record))
             result = f'is approved at "{title}", and will continue'
         case Reject(reason, gate):
-            title = write(lambda db: _decide_approval(db, run.id, gate, False, mask(reason)))
+            title = write(
+                lambda db: _decide_approval(db, run.id, gate, False, mask(reason), record)
+            )
             result = f'is sent back to the agent at "{title}"'
         case Tell(text):
             if not text.strip():
                 raise UserError("The message is empty.")
-            if not write(lambda db: lifecycle.tell(db, run.id, mask(text))):
+            if not write(lambda db: _tell(db, run.id, mask(text), record)):
                 raise UserError(
                     f"Run {run.id[:8]} did not get the message: its agent has finished. To hold "
                     f"back what is not delivered yet: worktrain session kill {run.id[:8]}"
@@ -113,7 +136,13 @@ def _refuse_at_daily_cap(service: RunService, run: Run) -> None:
         raise UserError(f"Run {run.id[:8]} cannot continue yet. {capped.detail}")
 
 
-def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None:
+def _tell(db: Db, run_id: str, text: str, record: _Record) -> bool:
+    if is_told := lifecycle.tell(db, run_id, text):
+        record(db, kind="tell", text=text)
+    return is_told
+
+
+def _resume(db: Db, run_id: str, asked: float | None, configured: float, record: _Record) -> None:
     run = runs.get(db, run_id)
     root = runs.get(db, run.root_id)
     parked = resumable(runs.family(db, root))
@@ -130,9 +159,12 @@ def _resume(db: Db, run_id: str, asked: float | None, configured: float) -> None
     lifecycle.raise_cost_cap(db, root.id, cap)
     for member in parked:
         lifecycle.resume(db, member.id)
+    record(db, kind="resume", text=f"New cap: ${cap:g}" if cap != root.max_cost_usd else None)
 
 
-def _decide_approval(db: Db, run_id: str, gate: str | None, approved: bool, reason: str) -> str:
+def _decide_approval(
+    db: Db, run_id: str, gate: str | None, approved: bool, reason: str, record: _Record
+) -> str:
     """Approve or reject the gate that the run waits at, and return the gate's title."""
     run = runs.get(db, run_id)
     if (run.state, run.reason) != (RunState.PARKED, ParkReason.APPROVAL):
@@ -145,6 +177,7 @@ def _decide_approval(db: Db, run_id: str, gate: str | None, approved: bool, reas
         )
     orders.decide_approval(db, run_id, approved, reason)
     lifecycle.resume(db, run_id)
+    record(db, kind="approve" if approved else "reject", text=reason, gate=waiting.subject)
     return waiting.subject
 
 
@@ -155,11 +188,17 @@ def _wrong_state(db: Db, run: Run, problem: str) -> UserError:
     return UserError(f"Run {run.id[:8]} {problem}. {instead}")
 
 
-def _retry(service: RunService, run: Run) -> OrderResult:
+def _redeliver(db: Db, run_id: str, sender: Sender, now: float) -> bool:
+    if redelivers := lifecycle.redeliver(db, run_id):
+        orders.record(db, run_id, "retry", sender, now)
+    return redelivers
+
+
+def _retry(service: RunService, run: Run, sender: Sender) -> OrderResult:
     short = run.id[:8]
     if run.parent_id:
         raise UserError(f"Run {short} is a child. Retry its root, {run.root_id[:8]}.")
-    if service.store.write(lambda db: lifecycle.redeliver(db, run.id)):
+    if service.store.write(lambda db: _redeliver(db, run.id, sender, service.clock.now())):
         service.wake_courier()
         return OrderResult(run, f"Run {short} tries its deliveries again. No model is called.")
     if run.ended_at is None or run.state is RunState.SUCCESS:
@@ -172,6 +211,9 @@ def _retry(service: RunService, run: Run) -> OrderResult:
             raise UserError(
                 f"Run {short} is older than retentionDays, so its request is gone. Send it again."
             )
+    named = {folder.resolve() for folder in service.config.workspaces}
+    if not (sender.is_owner or run.trigger_id or Path(run.workspace).resolve() in named):
+        raise UserError(f"No trigger names {run.workspace}, so only the owner can retry this run.")
     # Use the trigger's current settings: the operator has often fixed it since.
     trigger = service.config.triggers.get(run.trigger_id or "")
     chained = "previousRun" in request.context
@@ -180,7 +222,7 @@ def _retry(service: RunService, run: Run) -> OrderResult:
         changes["lane"] = trigger.lane
     if trigger and not chained:
         changes["settings"] = trigger.run_settings
-    admission = _submit(service, request.model_copy(update=changes), earlier)
+    admission = _submit(service, request.model_copy(update=changes), sender, run, earlier)
     new = admission.run
     if isinstance(admission, intake.Duplicate):
         return OrderResult(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")

@@ -8,6 +8,7 @@ from typing import assert_never
 from workrail_actors.agent.reservations import Reservations
 from workrail_actors.clock import span, utc_day
 from workrail_actors.domain.evidence import NO_CHANGE
+from workrail_actors.domain.orders import Sender
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import HostFault
 from workrail_actors.events import types as events
@@ -106,12 +107,19 @@ class RunService:
             self._announce(request, admission)
         return admissions
 
-    def submit_after(self, request: Request, earlier: CloneRecord | None) -> intake.Admission:
+    def submit_after(
+        self,
+        request: Request,
+        earlier: CloneRecord | None,
+        on_accepted: Callable[[Db, Run], object] | None = None,
+    ) -> intake.Admission:
         """Submit a run that continues with the files and the branch of an earlier one, if any."""
 
         def continue_earlier(db: Db, admissions: list[intake.Admission]) -> None:
             if earlier and isinstance(admissions[0], intake.Accepted):
                 clones.add(db, earlier.continued_by(admissions[0].run.id))
+            if on_accepted and isinstance(admissions[0], intake.Accepted):
+                on_accepted(db, admissions[0].run)
 
         return self.submit(request, after=continue_earlier)[0]
 
@@ -176,14 +184,20 @@ class RunService:
         elif parked.reason is ParkReason.SHUTDOWN:
             self.log.about(run)(events.SessionAborted())
 
-    def end(self, run_id: str, ended: Ended) -> bool:
-        """End a run, or start its deliveries if it succeeded. Return False if it had ended."""
+    def end(self, run_id: str, ended: Ended, sender: Sender | None = None) -> bool:
+        """End a run, or start its deliveries if it succeeded. Return False if it had ended.
+
+        `sender` is who killed it, if a person did.
+        """
         ended = Ended(ended.outcome, ended.reason, self.tree.masker.json(ended.detail))
         now, notify = self.clock.now(), self.has_notify_webhook
         change = lifecycle.complete if ended.outcome is RunState.SUCCESS else lifecycle.end
 
         def apply(db: Db) -> tuple[list[Run], Run, list[deliveries.Delivery], bool]:
             finished = change(db, run_id, ended, now, notify=notify)
+            if sender and finished:
+                why = None if sender.name else ended.detail
+                orders.record(db, run_id, "kill", sender, now, why)
             results = [one for one in deliveries.of_run(db, run_id) if one.kind.is_result]
             unchanged = lifecycle.ended_without_change(db, run_id)
             return finished, runs.get(db, run_id), results, unchanged

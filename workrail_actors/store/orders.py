@@ -1,9 +1,28 @@
-"""Storage for the operator's messages to a run, and for approvals at its gates."""
+"""Storage for the operator's messages to a run, for approvals, and for who gave each order."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from workrail_actors.domain.orders import Channel, Sender
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import ParkReason, Run, RunState
+
+OrderKind = Literal["start", "kill", "resume", "retry", "approve", "reject", "tell"]
+_VERBS = {
+    "start": "Started",
+    "kill": "Killed",
+    "resume": "Resumed",
+    "retry": "Retried",
+    "approve": "Approved",
+    "reject": "Rejected",
+    "tell": "Message",
+}
+_PLACES = {
+    "command line": "on the command line",
+    "console": "in the console",
+    "API": "through the API",
+    "forge": "on the forge",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +34,45 @@ class Approval:
     notes: str
     approved: bool | None  # None: not decided yet
     reason: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class OrderRecord:
+    """An order that was carried out. For one from an earlier release, who and when are None."""
+
+    kind: OrderKind
+    sender: str | None
+    channel: Channel | None
+    at: float | None
+    gate: str | None  # the title of what was approved or rejected
+    text: str | None  # the reason, the message or the new cap
+
+    @property
+    def verb(self) -> str:
+        return _VERBS[self.kind]
+
+    @property
+    def byline(self) -> str:
+        return f"by {self.sender or 'someone'}, {_PLACES[self.channel]}" if self.channel else ""
+
+
+def record(
+    db: Db,
+    run_id: str,
+    kind: OrderKind,
+    sender: Sender,
+    at: float,
+    text: str | None = None,
+    gate: str | None = None,
+) -> None:
+    """Store who gave an order. Call it in the transaction that carries the order out."""
+    row = [run_id, kind, sender.name, sender.channel, at, gate, text or None]
+    db.execute("INSERT INTO orders VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def history(db: Db, run_id: str) -> list[OrderRecord]:
+    query = "SELECT kind, sender, channel, at, gate, text FROM orders WHERE run_id = ? ORDER BY seq"
+    return [OrderRecord(*row) for row in db.execute(query, [run_id])]
 
 
 def add_message(db: Db, run_id: str, text: str) -> None:

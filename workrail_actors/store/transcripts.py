@@ -92,4 +92,5 @@ def prune(db: Db, ended_before: float, limit: int) -> int:
     old = db.execute(query, [ended_before, limit]).fetchall()
     for table in "messages", "bookmarks", "steering":
         db.executemany(f"DELETE FROM {table} WHERE run_id = ?", old)
+    db.executemany("UPDATE orders SET text = NULL WHERE run_id = ? AND kind = 'tell'", old)
     return len(old)

@@ -10,7 +10,7 @@ from workrail_actors.store.database import Db
 
 # How long closed items and our own pushes are remembered.
 MEMORY_S = 90 * DAY_S
-DecisionOutcome = Literal["fired", "skipped", "waiting", "ordered"]
+DecisionOutcome = Literal["fired", "skipped", "waiting", "ordered", "refused"]
 _DECISION_COLUMNS = "trigger_id, kind, number, at, outcome, reason, run_id, guest"
 
 
@@ -132,6 +132,13 @@ def record_decision(db: Db, decision: DecisionRecord) -> bool:
     query = f"INSERT INTO decisions ({_DECISION_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
     db.execute(query, astuple(decision))
     return True
+
+
+def record_refusal(db: Db, trigger_id: str, reason: str, now: float) -> None:
+    """Store why a webhook was refused, in place of any earlier refusal for that reason."""
+    query = "DELETE FROM decisions WHERE trigger_id = ? AND outcome = 'refused' AND reason = ?"
+    db.execute(query, [trigger_id, reason])
+    record_decision(db, DecisionRecord(trigger_id, None, None, now, "refused", reason))
 
 
 def recent_decisions(

@@ -10,7 +10,7 @@ from workrail_actors.store import clones, deliveries, orders, progress, refusals
 from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import Delivery
-from workrail_actors.store.orders import Approval
+from workrail_actors.store.orders import Approval, OrderRecord
 from workrail_actors.store.progress import CheckRecord, StepRecord
 from workrail_actors.store.runs import Run
 from workrail_actors.store.transcripts import Message
@@ -32,6 +32,7 @@ class RunReport:
     steps: tuple[StepRecord, ...]
     checks: tuple[CheckRecord, ...]
     approvals: tuple[Approval, ...]
+    orders: tuple[OrderRecord, ...]
     checkout: CloneRecord | None
     deliveries: tuple[Delivery, ...]
     descendants: tuple[Run, ...]  # each after its parent
@@ -58,6 +59,7 @@ def report(db: Db, run: Run) -> RunReport:
         tuple(progress.steps(db, run.id)),
         tuple(progress.checks(db, run.id)),
         tuple(orders.approvals(db, run.id)),
+        tuple(orders.history(db, run.id)),
         clone,
         sent,
         descendants,

@@ -16,7 +16,8 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from workrail_actors.domain.fields import ConfigBlock
-from workrail_actors.domain.orders import Order, Tell
+from workrail_actors.domain.orders import Order, Sender, Tell
+from workrail_actors.domain.users import OWNER
 from workrail_actors.service.operator_orders import carry_out, dispatch
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import runs
@@ -52,7 +53,7 @@ def control_app(service: RunService, token: str) -> Starlette:
     def start(request: Request, body: dict[str, Any]) -> dict[str, Any]:
         args = _DispatchBody.model_validate(body)
         folder = ctx.allowed_folder(request.user, args.workspace_path)
-        run = dispatch(service, args.workflow_id, args.goal, folder, args.context)
+        run = dispatch(service, args.workflow_id, args.goal, folder, args.context, _sender(request))
         data = {"status": "dispatched", "workflowId": run.workflow_id, "sessionHandle": run.id}
         return _success(data)
 
@@ -61,7 +62,7 @@ def control_app(service: RunService, token: str) -> Starlette:
             raise Refusal(404, f"The orders are: {', '.join(_ORDERS)}", success=False)
         fields = {to_snake(key): value for key, value in body.items()}
         parsed = TypeAdapter(_ORDERS[request.path_params["order"]]).validate_python(fields)
-        result = carry_out(service, request.path_params["id"], parsed)
+        result = carry_out(service, request.path_params["id"], parsed, _sender(request))
         return _success({"sessionId": result.run.id, "message": result.message})
 
     ctx = WebContext(
@@ -81,7 +82,12 @@ def steer_route(service: RunService, token: str, bodies: BodyReader) -> Route:
     """The `tell` order on the webhook port, where the original WorkRail's clients send it."""
 
     def steer(request: Request, body: dict[str, Any]) -> dict[str, Any]:
-        carry_out(service, request.path_params["id"], TypeAdapter(Tell).validate_python(body))
+        carry_out(
+            service,
+            request.path_params["id"],
+            TypeAdapter(Tell).validate_python(body),
+            Sender(OWNER.name, "API", is_owner=True),
+        )
         return {"status": "ok"}
 
     return _post("/sessions/{id}/steer", steer, partial(require_token, token=token), bodies)
@@ -133,6 +139,10 @@ def _app(ctx: WebContext, token: str, start: Handler, order: Handler) -> Starlet
     app = Starlette(routes=routes, middleware=middleware, exception_handlers={Refusal: on_refusal})
     app.router.default = console
     return app
+
+
+def _sender(request: Request) -> Sender:
+    return Sender(request.user.name, request.auth, request.user.is_owner)
 
 
 def _success(data: Any) -> dict[str, Any]:

@@ -27,7 +27,15 @@ from workrail_actors.store.runs import UnknownRun
 from workrail_actors.validation import error_summary
 from workrail_actors.web.bodies import Refusal
 
-_RELAY_HEADERS = ("origin", "forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
+_RELAY_HEADERS = (
+    "origin",
+    "forwarded",
+    "x-forwarded-for",
+    "x-forwarded-host",
+    "x-forwarded-proto",
+    "x-real-ip",
+    "via",
+)
 _STATUSES = {UnknownRun: 404, StoreUnavailable: 503}
 _SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -66,6 +74,7 @@ def names_this_machine(request: Request) -> bool:
 def is_direct(request: Request) -> bool:
     """Whether a request comes from this machine, and not from a browser, a proxy or a tunnel."""
     relayed = any(name in request.headers for name in _RELAY_HEADERS)
+    relayed |= request.scope["http_version"] == "1.0"  # nginx's default, which adds no header
     peer = request.client.host if request.client else None
     return is_loopback(peer) and names_this_machine(request) and not relayed
 

@@ -24,9 +24,7 @@ class WebContext:
     faults: Callable[[], list[Fault]] = list
 
     def workspaces(self) -> list[Path]:
-        return sorted(
-            {t.workspace_path for t in self.config().triggers.values() if t.workspace_path}
-        )
+        return self.config().workspaces
 
     def allowed_folder(self, user: User, folder: Path) -> Path:
         """The folder for a run that this user starts. Raises Refusal if they may not use it."""

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, assert_never
 
@@ -14,7 +15,7 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from workrail_actors.domain.forges import FORGES
-from workrail_actors.events.types import TriggerSkipped
+from workrail_actors.events.types import TriggerDecided, TriggerSkipped
 from workrail_actors.service.run_service import RunService, poller_name
 from workrail_actors.store import intake, runs, trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
@@ -23,17 +24,20 @@ from workrail_actors.supervision.actor import Wake
 from workrail_actors.triggers.payload_mapping import request_of, should_dispatch, why_unmet
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
-from workrail_actors.web import auth
+from workrail_actors.web import auth, peer
 from workrail_actors.web.api import steer_route
 from workrail_actors.web.bodies import BodyReader, Refusal, json_object, on_refusal
 
+TRACE_EVERY_S = 60
+_TRACED_STATUSES = (400, 401, 403, 413)
 _DELIVERY_IDS = (*(h for f in FORGES.values() for h in f.delivery_headers), "idempotency-key")
 _SIGNATURES = (*(h for f in FORGES.values() for h in f.signature_headers), "x-workrail-signature")
 _SECRETS = tuple(header for forge in FORGES.values() for header in forge.secret_headers)
 
 
 def webhook_app(service: RunService, token: str) -> Starlette:
-    bodies = BodyReader()
+    bodies, can_tell_users = BodyReader(), peer.system_can_tell()
+    traced_at: dict[tuple[str, str], float] = {}
 
     async def health(_request: Request) -> JSONResponse:
         actors = service.tree.actors()
@@ -51,9 +55,28 @@ def webhook_app(service: RunService, token: str) -> Starlette:
         name = request.path_params["id"]
         if not (trigger := service.config.triggers.get(name)):
             raise Refusal(404, f"Unknown trigger: {name}")
-        if not trigger.hmac_secret and not auth.is_direct(request):
-            why = "This trigger has no hmacSecret, so it takes only direct requests from loopback"
-            raise Refusal(403, why)
+        try:
+            return await accept(trigger, request)
+        except Refusal as refusal:
+            if refusal.status in _TRACED_STATUSES:
+                await trace_refusal(trigger, _why_refused(refusal, request.headers))
+            raise
+
+    async def trace_refusal(trigger: Trigger, reason: str) -> None:
+        """Anyone can cause a refusal, so each kind gets one row, and one write a minute."""
+        now, key = service.clock.now(), (trigger.id, reason)
+        if now - traced_at.get(key, 0) >= TRACE_EVERY_S:
+            traced_at[key] = now
+            record = partial(
+                trigger_state.record_refusal, trigger_id=trigger.id, reason=reason, now=now
+            )
+            with suppress(StoreUnavailable):
+                await run_in_threadpool(service.store.write, record)
+                service.log.emit(TriggerDecided("refused", reason, None), trigger_id=trigger.id)
+
+    async def accept(trigger: Trigger, request: Request) -> JSONResponse:
+        if not trigger.hmac_secret:
+            _require_own_user(request, can_tell_users)
         async with bodies.read(request) as body:
             service.webhooks_in_progress += 1
             try:
@@ -70,6 +93,24 @@ def webhook_app(service: RunService, token: str) -> Starlette:
         steer_route(service, token, bodies),
     ]
     return Starlette(routes=routes, exception_handlers={Refusal: on_refusal})
+
+
+def _why_refused(refusal: Refusal, headers: Headers) -> str:
+    """The reason for the operator. It holds nothing that the sender wrote."""
+    why = refusal.error
+    if refusal.status == 401:
+        is_signed = any(name in headers for name in (*_SIGNATURES, *_SECRETS))
+        why = "its signature does not match hmacSecret" if is_signed else "it has no signature"
+    return f"a webhook got {refusal.status}: {why}"
+
+
+def _require_own_user(request: Request, can_tell_users: bool) -> None:
+    """Raise Refusal unless the daemon's own user sent the request, with no proxy in between."""
+    takes_only = "This trigger has no hmacSecret, so it takes only"
+    if not auth.is_direct(request):
+        raise Refusal(403, f"{takes_only} direct HTTP/1.1 requests from loopback")
+    if can_tell_users and not peer.is_own_user(request.scope["client"], request.scope["server"]):
+        raise Refusal(403, f"{takes_only} requests from the daemon's own user")
 
 
 def _receive(

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import quote
 
 from workrail_actors.clock import utc_day
-from workrail_actors.domain.orders import Order, Resume, Retry
+from workrail_actors.domain.orders import COMMAND_LINE, Order, Resume, Retry
 from workrail_actors.errors import UserError
 from workrail_actors.events.files import Tail, event_waiter
 from workrail_actors.lock import holder
@@ -125,7 +125,7 @@ def give_order(
     with Daemon(
         f"worktrain session {name}", queue.SimpleQueue(), config_path, triggers=needs_triggers
     ) as local:
-        result = carry_out(local.service, prefix, order)
+        result = carry_out(local.service, prefix, order, COMMAND_LINE)
     hint = "" if name == "kill" else " No daemon is running: start one with `worktrain daemon`."
     return result.message + hint
 

@@ -86,6 +86,7 @@ def _in_process(
     settings: Settings, console: Console, workflow_id: str, goal: str, workspace: Path
 ) -> bool:
     from workrail_actors.daemon import Daemon
+    from workrail_actors.domain.orders import COMMAND_LINE
     from workrail_actors.llm.models import require_credentials
     from workrail_actors.service.backups import compare_ended
     from workrail_actors.service.operator_orders import dispatch
@@ -100,7 +101,7 @@ def _in_process(
 
     with Daemon("worktrain run", signals, triggers=False) as daemon:
         daemon.service.config.probe.backend()
-        run_id = dispatch(daemon.service, workflow_id, goal, workspace, {}).id
+        run_id = dispatch(daemon.service, workflow_id, goal, workspace, {}, COMMAND_LINE).id
         keep = False
         try:
             daemon.serve_one(run_id)

@@ -72,6 +72,8 @@ def show_report(screen: Screen, report: RunReport) -> None:
         screen.prose(": ".join(filter(None, (approval.subject, approval.reason))), mark, " ")
         if approval.approved is None:
             screen.prose(approval.notes, indent=4)
+    if report.orders:
+        _show_orders(screen, report)
     if report.deliveries:
         _show_deliveries(screen, report)
     if report.descendants:
@@ -93,6 +95,16 @@ def show_report(screen: Screen, report: RunReport) -> None:
     if report.get_work:
         screen.heading("To get its files as a branch, in a clone of the repository")
         screen.commands([report.get_work])
+
+
+def _show_orders(screen: Screen, report: RunReport) -> None:
+    screen.heading("Orders")
+    for order in report.orders:
+        when = f"{span(time.time() - order.at)} ago" if order.at is not None else None
+        parts = order.gate and f'"{order.gate}"', order.byline, when and f"({when})"
+        screen.prose(" ".join(filter(None, parts)), (f"{order.verb:<10}", "dim"))
+        if order.text:
+            screen.prose(head_and_tail(order.text, _TEXT_LENGTH), indent=12)
 
 
 def _summary(report: RunReport) -> dict[str, str]:
