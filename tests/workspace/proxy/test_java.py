@@ -31,8 +31,8 @@ def index(tmp_path):
         yield index
 
 
-def host_for(index, backend):
-    host = Host(index.folder / "host", backend)
+def host_for(index, backend, folder="host"):
+    host = Host(index.folder / folder, backend)
     host.env["SSL_CERT_FILE"] = str(index.ca_file)
     return host
 
@@ -54,12 +54,15 @@ def test_maven_downloads_into_the_runs_home(index, backend):
 
 
 @pytest.mark.parametrize(
-    "command",
-    ["mvn -B -s own.xml validate", "mkdir ~/.m2; mv own.xml ~/.m2/settings.xml; mvn -B validate"],
+    ("folder", "command"),
+    [
+        ("host", "mvn -B -s own.xml validate"),
+        ("a space", "mkdir ~/.m2; mv own.xml ~/.m2/settings.xml; mvn -B validate"),
+    ],
 )
-def test_maven_keeps_the_projects_own_settings(index, command):
+def test_maven_keeps_the_projects_own_settings(index, folder, command):
     tool("mvn")
-    host = host_for(index, "")
+    host = host_for(index, "", folder)
     put_pom(host, REPOSITORY.format("https://localhost:1"))
     mirror = f"<mirror><id>own</id><mirrorOf>*</mirrorOf><url>{index.url}</url></mirror>"
     put(host.workspace / "own.xml", f"<settings><mirrors>{mirror}</mirrors></settings>")
@@ -69,7 +72,7 @@ def test_maven_keeps_the_projects_own_settings(index, command):
 
 def test_gradle_downloads_into_the_runs_home_and_keeps_the_triggers_options(index):
     tool("gradle")
-    host = host_for(index, "")
+    host = host_for(index, "bwrap")  # Gradle needs UDP, which sandlock refuses
     put(host.workspace / "settings.gradle")
     put(
         host.workspace / "build.gradle", BUILD.format(index.url) + "println System.getProperty('a')"

@@ -22,7 +22,7 @@ _MAVEN_PROXY = """\
 # The scratch folder's ~/.mavenrc sources this. Maven merges two settings files, the user's and the
 # machine's. The proxy's file is given as the user's, unless the project has its own.
 _MAVEN_SCRIPT = """\
-MAVEN_OPTS={options}" $MAVEN_OPTS"
+jvm={options}
 if [ -e "$HOME/.m2/settings.xml" ] ||
   {{ printf '%s\\n' "$@"; cat .mvn/maven.config 2>/dev/null; }} | grep -Eq '(^| )(-s|--settings)'
 then set -- --global-settings {settings} "$@"
@@ -57,6 +57,6 @@ def java_environment(
             scheme=scheme, port=port, user=user, password=password, direct="|".join(direct)
         )
     settings.write_text(f"<settings><proxies>\n{proxies}</proxies></settings>\n", encoding="utf-8")
-    quoted = {"options": shlex.quote(" ".join(options)), "settings": shlex.quote(str(settings))}
+    quoted = {"options": shlex.quote(shlex.join(options)), "settings": shlex.quote(str(settings))}
     script.write_text(_MAVEN_SCRIPT.format(**quoted), encoding="utf-8")
     return {"GRADLE_OPTS": shlex.join(options), "WORKTRAIN_MAVENRC": str(script)}

@@ -27,8 +27,12 @@ _GITCONFIG = """\
 _GITIGNORE = "triggers.yml/\n"
 # Java takes the home from /etc/passwd. The variable is set if there is a proxy (see `proxy.java`).
 _MAVENRC = """\
-MAVEN_OPTS="-Duser.home=$HOME $MAVEN_OPTS"
+jvm=
 [ -z "$WORKTRAIN_MAVENRC" ] || . "$WORKTRAIN_MAVENRC"
+case $HOME in  # MAVEN_OPTS cannot hold a quoted path
+  *[!A-Za-z0-9_./-]*) export JAVA_TOOL_OPTIONS="\\"-Duser.home=$HOME\\" $jvm $JAVA_TOOL_OPTIONS" ;;
+  *) MAVEN_OPTS="-Duser.home=$HOME $jvm $MAVEN_OPTS" ;;
+esac
 """
 _HOME_FILES = {".gitconfig": _GITCONFIG, ".config/git/ignore": _GITIGNORE, ".mavenrc": _MAVENRC}
 
