@@ -120,6 +120,17 @@ def test_what_etc_keeps_from_other_users_is_kept_from_roots_commands_too(host):
 
 
 @linux_only
+@not_in_image
+def test_no_cover_in_etc_rests_on_a_file_that_the_host_could_replace(host):
+    if os.geteuid() or host.backend_name != "bwrap":
+        pytest.skip("only root's commands need covers there, and only bwrap mounts them")
+    assert host.output("stat -c %d:%i /etc") != "{0.st_dev}:{0.st_ino}\n".format(
+        Path("/etc").stat()
+    )
+    assert host.output("cat /etc/passwd") == Path("/etc/passwd").read_text()
+
+
+@linux_only
 def test_the_hosts_loopback_services_are_out_of_reach(host, service):
     with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
         datagrams.bind(service.getsockname())

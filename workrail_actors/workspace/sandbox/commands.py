@@ -320,7 +320,7 @@ class Sandbox:
             cleanup.callback(limits.remove)
             bounds = bounds.with_pipes(pipes, proxy.port if proxy else None)
             if self._backend and self._backend.mounts:
-                bounds = with_lasting_covers(bounds, pipes / "folders")
+                bounds = with_lasting_covers(bounds, pipes / "folders", cleanup)
             launch = (
                 self._backend.launch(bounds, SHELL_ARGV, self.workspace)
                 if self._backend

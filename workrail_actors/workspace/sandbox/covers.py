@@ -6,24 +6,25 @@ stand-in for it, which nobody else changes, with the open entries mounted inside
 """
 
 import os
-import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 
 from workrail_actors.errors import UserError
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds, PathRule
-from workrail_actors.workspace.sandbox.toolchains import is_private_system_file, is_system
+from workrail_actors.workspace.sandbox.public_copy import public_copy
+from workrail_actors.workspace.sandbox.toolchains import ETC, is_private_system_file
 
 MAX_MOUNTS = 1000  # bwrap takes 9,000 arguments, and each mount is slower than the last
-_LARGEST_COPY = 1 << 17
+_ETC_COPIES = Path("/run/worktrain-etc")
 
 
-def with_lasting_covers(bounds: Bounds, storage: Path) -> Bounds:
+def with_lasting_covers(bounds: Bounds, storage: Path, cleanup: ExitStack) -> Bounds:
     """The same bounds, with stand-ins for the folders above closed paths, made in `storage`."""
+    bounds = _with_public_etc(bounds, cleanup)
     folders = sorted({folder for rule in bounds.rules for folder in _folders_above(rule, bounds)})
     rules = {rule.path: rule for rule in bounds.rules}
     for folder in folders:
@@ -41,12 +42,21 @@ def with_lasting_covers(bounds: Bounds, storage: Path) -> Bounds:
     return bounds.with_rules(rules.values())
 
 
+def _with_public_etc(bounds: Bounds, cleanup: ExitStack) -> Bounds:
+    """Root can read all of /etc. A shared copy is far quicker than a mount for each entry."""
+    if os.geteuid() == 0 and bounds.access(ETC) is Access.READ:
+        with suppress(OSError):  # /run may be read-only
+            copy = cleanup.enter_context(public_copy(ETC, _ETC_COPIES))
+            return bounds.with_rules([*bounds.rules, PathRule(ETC, Access.READ, copy)])
+    return bounds
+
+
 def _folders_above(rule: PathRule, bounds: Bounds) -> Iterator[Path]:
     """The read-only folders in which the host could replace what this rule covers."""
 
     def is_read_only(folder: Path) -> bool:
         outer = bounds.rule_for(folder)
-        return outer.access is Access.READ and not outer.live
+        return outer.access is Access.READ and not outer.live and not outer.stand_in
 
     if rule.access is Access.NONE or rule.stand_in:
         yield from filter(os.path.isdir, takewhile(is_read_only, rule.path.parents))
@@ -62,15 +72,6 @@ def _fill(stand_in: Path, folder: Path, bounds: Bounds) -> Iterator[Path]:
             status = path.lstat()
             if stat.S_ISLNK(status.st_mode):
                 entry.symlink_to(path.readlink())
-            elif path not in named and is_private_system_file(path, status):
-                continue
-            elif path not in named and is_system(path) and _is_small_and_public(status):
-                shutil.copy2(path, entry)  # far quicker than a mount
-            else:
+            elif path in named or not is_private_system_file(path, status):
                 entry.mkdir() if stat.S_ISDIR(status.st_mode) else entry.touch()
                 yield path
-
-
-def _is_small_and_public(status: os.stat_result) -> bool:
-    is_public = bool(status.st_mode & stat.S_IROTH)
-    return stat.S_ISREG(status.st_mode) and is_public and status.st_size <= _LARGEST_COPY
