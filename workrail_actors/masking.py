@@ -52,6 +52,10 @@ class Masker:
             self._expiries[token] = expires_at
         self.add([token])
 
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return self._secrets
+
     def text(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, MASK)

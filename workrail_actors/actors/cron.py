@@ -5,7 +5,7 @@ from dataclasses import replace
 from workrail_actors.events.types import TriggerDecided
 from workrail_actors.polling.schedule import next_tick, subject_of, tick_request
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import intake, trigger_state
+from workrail_actors.store import intake, restores, trigger_state
 from workrail_actors.store.database import RETRY_S, Db, StoreUnavailable
 from workrail_actors.store.trigger_state import DecisionRecord, TriggerState
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
@@ -37,13 +37,15 @@ class Cron(SupervisedActor[Wake]):
         """Queue a run if one is due, and say how long it is until the next."""
         service, trigger_id, now = self._service, self._trigger.id, self._service.clock.now()
         with service.store.reading() as db:
-            stored = trigger_state.load(db, trigger_id)
+            stored, restored_at = trigger_state.load(db, trigger_id), restores.last_at(db)
         subject = subject_of(self._schedule)
         is_current = stored and stored.subject == subject
         watch = stored if stored and is_current else TriggerState(trigger_id, subject, now)
         if watch is not stored:
             service.store.write(lambda db: trigger_state.reset(db, watch))
-        tick = next_tick(self._schedule, watch.cursor or watch.started_at)
+        # The ticks between an archive and its restore may have had their runs already.
+        since = max(watch.cursor or watch.started_at, restored_at if restored_at <= now else 0)
+        tick = next_tick(self._schedule, since)
         if tick > now:
             return tick - now
         request = tick_request(self._trigger, self._schedule, tick)

@@ -23,13 +23,14 @@ from workrail_actors.polling.follow_up import (
     StartRound,
     total_cap_usd,
 )
+from workrail_actors.polling.lost_runs import last_lost_run
 from workrail_actors.polling.permissions import Permissions
 from workrail_actors.polling.poll import check_quota
 from workrail_actors.polling.reviews import counted_reviews, review_state
 from workrail_actors.polling.round_request import inheritance, round_request
 from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import intake, pulls, rounds, runs, trigger_state
+from workrail_actors.store import intake, pulls, restores, rounds, runs, trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.pulls import PullRecord
 from workrail_actors.store.runs import Ended, ParkReason, RunState
@@ -155,10 +156,22 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
             return
         with service.store.reading() as db:
             history = rounds.history(db, record, pull.head.sha)
+            may_have_lost_rounds = record.opened_at < restores.last_at(db)
+        lost = None
+        if may_have_lost_rounds and (reviews or history.mentions):
+            lost = last_lost_run(reader.comments(pull.item), connection, service.store)
         now = service.clock.now()
         conflicting = partial(self._has_conflicts, record, pull)
         planner = RoundPlanner(
-            self._trigger, reader, pull, jobs, reviews, history, now, conflicting
+            self._trigger,
+            reader,
+            pull,
+            jobs,
+            reviews,
+            history,
+            now,
+            conflicting,
+            lost.created_at if lost else 0,
         )
         match plan := planner.plan():
             case StartRound():

@@ -70,10 +70,18 @@ def begin_conversation(
         summary=summary,
         operator_messages=operator_messages,
     )
+    if journal.state.restored:
+        opening = f"{opening}\n\n{prompt.RESTORED}"
     journal.messages = []
     number = journal.state.conversation + 1
     journal.update_state(
-        conversation=number, model=model, step_began_at=1, tokens=0, cached_at=0, unsupported=()
+        conversation=number,
+        model=model,
+        step_began_at=1,
+        tokens=0,
+        cached_at=0,
+        unsupported=(),
+        restored=False,
     )
     journal.append(conversation.with_tools(text_message("system", ctx.masker.json(system)), tools))
     journal.append(text_message("user", ctx.masker.json(opening)))

@@ -87,6 +87,9 @@ class Agent:
             return parked
         if journal.state.ending or self._step_runner.complete:
             return journal.state.ending or _COMPLETE
+        if journal.state.restored:
+            self._check_runner.restore_workspace()
+            return self._compact()
         if self._caller.context_is_full or self._model() != journal.state.model:
             return self._compact()
         if stuck := self._check_progress():
@@ -164,11 +167,12 @@ class Agent:
         )
         if not isinstance(summary, str):
             return summary
-        journal.announce(
-            ConversationRenewed(
-                "thinking_rejected" if rejected else "context_limit" if too_long else "model_change"
-            )
-        )
+        if journal.state.restored:
+            journal.announce(ConversationRenewed("restored"))
+        elif rejected:
+            journal.announce(ConversationRenewed("thinking_rejected"))
+        else:
+            journal.announce(ConversationRenewed("context_limit" if too_long else "model_change"))
         self._begin_conversation(tools, summary)
         return None
 

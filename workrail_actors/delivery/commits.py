@@ -6,6 +6,7 @@ import textwrap
 from workrail_actors.delivery.sanitize import sanitize_plain
 from workrail_actors.domain.delivery_settings import CommitOptions
 from workrail_actors.domain.request import Request
+from workrail_actors.git import Git
 from workrail_actors.markdown import blocks
 from workrail_actors.masking import Masker
 from workrail_actors.repositories.remotes import RunRepository
@@ -14,6 +15,7 @@ from workrail_actors.workflows.handoff import read_handoff
 from workrail_actors.workspace.git.clone import RunClone
 
 _PROPOSED_REF = "refs/proposed"
+_RUN_TRAILER = "Worktrain-Session: "
 _WIDTH = 72
 _LINE = re.compile(r"^([ >]*(?:[-*+] +|\d+[.)] +)?)(.+)", re.MULTILINE)
 
@@ -41,7 +43,13 @@ def commit_message(request: Request, run_id: str, notes: str, masker: Masker) ->
     text = sanitize_plain(paragraphs(one_line(subject, 100), body), 2000, issue)
     subject, _, body = text.partition("\n\n")
     co_author = "Co-authored-by: WorkTrain <worktrain@noreply.local>"
-    return paragraphs(subject, wrap_prose(body), f"Worktrain-Session: {run_id}\n{co_author}\n")
+    return paragraphs(subject, wrap_prose(body), f"{_RUN_TRAILER}{run_id}\n{co_author}\n")
+
+
+def commit_of_run(git: Git, run_id: str, start: str, tip: str) -> str | None:
+    """The run's commit between these two. A restored run may have delivered one already."""
+    search = "--fixed-strings", f"--grep={_RUN_TRAILER}{run_id}"
+    return git.ask("rev-list", "-1", *search, f"{start}..{tip}", "--") or None
 
 
 def wrap_prose(text: str) -> str:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from workrail_actors.delivery import text
-from workrail_actors.delivery.commits import commit_message, make_commit
+from workrail_actors.delivery.commits import commit_message, commit_of_run, make_commit
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
 from workrail_actors.domain.forges import FORGES
 from workrail_actors.domain.items import item_name
@@ -13,14 +13,14 @@ from workrail_actors.forges.base import ForgeWriter, PullRequest
 from workrail_actors.forges.own_pulls import open_pull_for
 from workrail_actors.http import HttpError, HttpRefused
 from workrail_actors.repositories.clones import open_clone
-from workrail_actors.store import clones, trigger_state
+from workrail_actors.store import clones, progress, trigger_state
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.pulls import PullRecord, add_pull
 from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.workspace.git.checkout import UserCheckout
 from workrail_actors.workspace.git.clone import RunClone
-from workrail_actors.workspace.git.record import RESULT_REF
+from workrail_actors.workspace.git.record import FETCHED_REF, RESULT_REF, BranchMoved
 from workrail_actors.workspace.git.upstream import PushRefused
 from workrail_actors.workspace.locks import lock_for
 
@@ -52,6 +52,10 @@ def deliver_code(
             clone.record.push(upstream, commit, checkout.start, branch)
         except PushRefused as error:
             raise PushRefused(f"{error} {writer.fix_for_push(str(error)) or ''}".strip()) from error
+        except BranchMoved:
+            if not (earlier := _adopt_earlier_push(ctx, clone, commit, store, is_open=bool(pull))):
+                raise
+            commit = earlier
     pull = pull or _open_pull(ctx, writer, branch, checkout.base_branch)
     forge = writer.connection.forge
     name = f"{FORGES[forge].pull_noun} {item_name(forge, 'pull', pull.number)}"
@@ -103,6 +107,26 @@ def _commit(
     return commit
 
 
+def _adopt_earlier_push(
+    ctx: DeliveryContext, clone: RunClone, commit: str, store: Database, *, is_open: bool
+) -> str | None:
+    """A restored run may have pushed already. That commit stays its result."""
+    record, run_id = clone.record, ctx.run.id
+    if not (earlier := commit_of_run(record.git, run_id, clone.spec.start, FETCHED_REF)):
+        return None
+    same_files = record.tree_of(earlier) == record.tree_of(commit)
+    if not (same_files or is_open):  # a new pull request would show evidence for other files
+        return None
+
+    def adopt(db: Db) -> None:
+        clones.set_commit(db, run_id, earlier)
+        if not same_files:
+            progress.drop_evidence(db, run_id)
+
+    store.write(adopt)
+    return earlier
+
+
 def _add_local_branch(
     ctx: DeliveryContext, clone: RunClone, commit: str, checkout: UserCheckout | None
 ) -> Receipt:
@@ -110,6 +134,11 @@ def _add_local_branch(
     assert branch
     if not checkout:
         return Receipt(f"commit {commit[:8]}. To get it: git fetch {record.path} result:{branch}")
+    earlier = commit_of_run(checkout.git, run_id, clone.spec.start, f"refs/heads/{branch}")
+    if earlier and earlier != commit:
+        return Receipt(
+            f"commit {earlier[:8]} on the local branch {branch}, from before the restore"
+        )
     record.copy_lfs_objects(checkout.git_dir)
     # A chained run continues a branch, unless the user has moved it or checked it out since.
     for name in dict.fromkeys((branch, ctx.request.settings.branch_prefix + run_id)):

@@ -160,6 +160,12 @@ def status_comment(ctx: DeliveryContext, what_to_type: str | None) -> str:
     return paragraphs(heading, more, _unseen_images(ctx), what_to_type, _footer(ctx))
 
 
+def reports_end(status: str) -> bool:
+    """Whether a `status_comment` is that of a run which has ended."""
+    endings = "is done", "has finished, but", "was stopped.", "failed."
+    return status.startswith(tuple(f"**WorkTrain** {ending}" for ending in endings))
+
+
 def _unseen_images(ctx: DeliveryContext) -> str:
     lines = "\n".join(f"- {ctx.code(line, 400)}" for line in ctx.unseen_images)
     return lines and f"The agent could not be shown these images:\n{lines}"

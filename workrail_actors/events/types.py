@@ -177,7 +177,7 @@ class LlmTurnFailed(Event):
 
 
 class ConversationRenewed(Event):
-    reason: Literal["context_limit", "model_change", "thinking_rejected"]
+    reason: Literal["context_limit", "model_change", "thinking_rejected", "restored"]
 
 
 class ToolCallStarted(Event):

@@ -87,6 +87,7 @@ class RoundPlanner:
     history: History
     now: float
     has_conflicts: Callable[[], bool]  # asks git, which takes a fetch
+    answered_until: float = 0  # comments up to then went to a round that a restore has lost
 
     def plan(self) -> StartRound | PostNotice | Leave | None:
         history, on, head = self.history, self.trigger.follow_up.on, self.pull.head.sha
@@ -123,7 +124,11 @@ class RoundPlanner:
         history = self.history
         waiting = {id_ for id_ in history.mentions if f"comment:{id_}" not in history.handled}
         comments = self.reader.comments(self.pull.item) if waiting else []
-        return [comment for comment in comments if comment.id in waiting]
+        return [
+            comment
+            for comment in comments
+            if comment.id in waiting and comment.created_at > self.answered_until
+        ]
 
     def _requested_changes(self) -> list[Comment]:
         return [
@@ -131,7 +136,7 @@ class RoundPlanner:
             for review in self.reviews
             if review.state == "changes_requested"
             for comment in self.reader.comments_of(self.pull.item, review)
-            if not (comment.ours or comment.resolved)
+            if not (comment.ours or comment.resolved) and comment.created_at > self.answered_until
         ]
 
     def _failed_jobs(self) -> tuple[list[Job], list[Job]]:

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from workrail_actors.clock import DAY_S, Clock
 from workrail_actors.domain.items import Hint, Item, ItemKind, ItemMemory, Origin
+from workrail_actors.domain.orders import Retry
 from workrail_actors.forges.api import ForgeApi, iso
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.drivers import DRIVERS
@@ -23,9 +24,10 @@ from workrail_actors.polling.activity import (
 from workrail_actors.polling.commands import ItemRuns, OrderDecider
 from workrail_actors.polling.decisions import Decision, decide
 from workrail_actors.polling.item_request import HIDDEN_TEXT, item_request
+from workrail_actors.polling.lost_runs import last_lost_run
 from workrail_actors.polling.results import ItemResult
 from workrail_actors.polling.workrail_state import WorkRailState
-from workrail_actors.store import pulls, runs, trigger_state
+from workrail_actors.store import pulls, restores, runs, trigger_state
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.trigger_state import TriggerState
 from workrail_actors.triggers.sources import ForgeSource
@@ -157,11 +159,29 @@ class RepositoryPoll:
             now_seen, decided = OrderDecider(
                 self._source, item, inputs, item_runs, self.reader, self._connection
             ).add_to(now_seen, decided)
+            decided = [self._unless_answered(item, inputs, one) for one in decided]
         except (HttpError, HistoryLags) as error:
             return self._failed(item.kind, item.number, error)
         decisions = tuple(self._with_request(item, inputs, now_seen, one) for one in decided)
         closed = self._key(item) if seen and seen.look.open and not item.open else None
         return ItemResult(item.kind, item.number, decisions, now_seen, closed=closed)
+
+    def _unless_answered(self, item: Item, inputs: DecisionInputs, decision: Decision) -> Decision:
+        """After a restore, polling meets again the requests that came after the archive."""
+        action, order = decision.action, decision.order
+        if not (action or (order and isinstance(order.order, Retry))):
+            return decision
+        asked_at = action.at if action else inputs.since
+        with self._store.reading() as db:
+            if asked_at > restores.last_at(db) + self._connection.api.clock_skew:
+                return decision
+        if not (status := last_lost_run(self.reader.comments(item), self._connection, self._store)):
+            return decision
+        # A mention that came during a run was a message to it. A push asks for another run.
+        was_open_until = status.updated_at if action and action.comment else None
+        if asked_at > (was_open_until or status.created_at):
+            return decision
+        return Decision(f"{decision.reason}, but a run answered before the restore: {status.url}")
 
     def _nothing_new(self, item: Item, seen: ItemMemory) -> bool:
         reads_comments = "comment" in self._source.wanted or item.kind != self._source.kind

@@ -124,7 +124,7 @@ def load_config(
     file = load_triggers(paths[-1], settings, catalog.load) if triggers else TriggerFile(paths[-1])
     if not triggers or not all(trigger.soul_file for trigger in file.triggers.values()):
         check_soul_file(default_soul_file(settings))
-    secrets = (*_secret_settings(settings), *_secrets_in(list(file.triggers.values())))
+    secrets = (*secret_settings(settings), *_secrets_in(list(file.triggers.values())))
     servers = (server for one in file.triggers.values() for server in one.mcp_servers.values())
     secrets += tuple(secret for server in servers for secret in server.secrets(settings))
     index_tokens = tuple(_secrets_in([one.sandbox.credentials for one in file.triggers.values()]))
@@ -165,7 +165,7 @@ def check_reload(old: Config, new: Config) -> None:
         raise UserError("\n".join(broken))
 
 
-def _secret_settings(settings: Settings) -> Iterator[str]:
+def secret_settings(settings: Settings) -> Iterator[str]:
     yield from map(settings.get, _SECRET_VARIABLES)
     for name, value in custom_headers(settings).items():
         if names_a_secret(name):

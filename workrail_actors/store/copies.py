@@ -57,6 +57,8 @@ def copy_before_migration(database: Path, version: int) -> None:
     """Keep the database as the release that wrote it can still open it."""
     target = folder_of(database) / f"schema-{version:03}.sqlite3"
     write_copy(database, target)
+    with closing(sqlite3.connect(target)) as db:  # so that it can be put in place by hand
+        db.execute("PRAGMA journal_mode = WAL")
     others = sorted(set(target.parent.glob("schema-*.sqlite3")) - {target})
     for path in [*others, target][:-BEFORE_MIGRATION_KEPT]:
         path.unlink()

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from workrail_actors.errors import HostFault, UserError
 from workrail_actors.private_files import private_opener
-from workrail_actors.store.copies import copy_before_migration
+from workrail_actors.store import copies
 
 T = TypeVar("T")
 Db = sqlite3.Connection
@@ -182,7 +182,7 @@ def prepare(path: Path, migrations: Path = MIGRATIONS) -> None:
                 db.execute("PRAGMA journal_mode = WAL")
                 version = _version(db, path, max(steps))
                 if 0 < version < max(steps):
-                    copy_before_migration(path, version)
+                    _copy_first(path, version)
                 sql = [file.read_text("utf-8") for n, file in steps.items() if n > version]
                 last = f"PRAGMA user_version = {max(steps)}; COMMIT;"
                 db.executescript("\n".join(["BEGIN IMMEDIATE;", *sql, last]))
@@ -190,6 +190,16 @@ def prepare(path: Path, migrations: Path = MIGRATIONS) -> None:
         raise UserError(
             f"{path} cannot be opened: {error}. Check the disk and the file's permissions, "
             "or restore it from a backup."
+        ) from error
+
+
+def _copy_first(path: Path, version: int) -> None:
+    try:
+        copies.copy_before_migration(path, version)
+    except (OSError, sqlite3.Error) as error:
+        raise UserError(
+            f"{path} was not migrated, as it cannot first be copied to {copies.folder_of(path)}: "
+            f"{error}. Check that folder, and the free space on its disk."
         ) from error
 
 

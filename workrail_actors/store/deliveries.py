@@ -77,12 +77,17 @@ def of_run(db: Db, run_id: str) -> list[Delivery]:
 
 def enqueue(db: Db, run_id: str, kind: DeliveryKind, due_at: float = 0) -> None:
     """Queue a delivery. If one of this kind is being sent, it is sent again afterwards."""
+    # The id follows from the run's course, and is not random: a run that is restored from an
+    # archive and ends again then repeats its Idempotency-Key.
+    query = """SELECT coalesce(deliveries.id, runs.id), runs.state, reason
+               FROM runs LEFT JOIN deliveries ON run_id = runs.id AND kind = ? WHERE runs.id = ?"""
+    course = " ".join(map(str, [kind, *db.execute(query, [kind, run_id]).fetchone()]))
     db.execute(
         """INSERT INTO deliveries (id, run_id, kind, state, due_at) VALUES (?, ?, ?, 'pending', ?)
            ON CONFLICT (run_id, kind) DO UPDATE
            SET id = excluded.id, due_at = excluded.due_at, attempts = 0, error = NULL,
                state = iif(state = 'sending', state, 'pending')""",
-        [str(uuid.uuid4()), run_id, kind, due_at],
+        [str(uuid.uuid5(uuid.NAMESPACE_OID, course)), run_id, kind, due_at],
     )
 
 

@@ -123,6 +123,10 @@ def set_evidence(db: Db, run_id: str, found: Evidence) -> None:
     db.execute("INSERT OR REPLACE INTO evidence VALUES (?, ?)", [run_id, json.dumps(asdict(found))])
 
 
+def drop_evidence(db: Db, run_id: str) -> None:
+    db.execute("DELETE FROM evidence WHERE run_id = ?", [run_id])
+
+
 def evidence(db: Db, run_id: str) -> Evidence | None:
     row = db.execute("SELECT body FROM evidence WHERE run_id = ?", [run_id]).fetchone()
     return Evidence.from_fields(json.loads(row["body"])) if row else None

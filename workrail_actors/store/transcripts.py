@@ -36,6 +36,7 @@ class LoopState:
     seen_files: str = "{}"  # `Workspace.seen_files`, so that a park does not make them unread
     unseen_images: tuple[str, ...] = ()  # the item's images that the agent lacks, and why
     sent_back_for: tuple[str, ...] = ()  # the doubts that the agent is asked about only once
+    restored: bool = False  # the conversation is from before a `worktrain restore`
     fatal: str | None = None
     ending: Ended | None = None  # saved with the latest message, but not yet applied
 

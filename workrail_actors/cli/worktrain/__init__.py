@@ -8,6 +8,7 @@ from workrail_actors.cli.group import LazyGroup
 # The first line of each command's docstring. A test keeps the two the same.
 _SUMMARIES = {
     "await": "Wait for runs to end, and print the outcomes as JSON.",
+    "backup": "Write history and unfinished work to an archive.",
     "completion": "Print a script that completes commands and run ids.",
     "console": "Open the web console, signed in.",
     "daemon": "Serve the triggers, or manage the service that does.",
@@ -16,6 +17,7 @@ _SUMMARIES = {
     "inbox": "Print what the daemon has to tell you, and mark it read.",
     "init": "Set up the repository that you are in.",
     "logs": "Print today's events.",
+    "restore": "Restore an archive, or a copy of the database.",
     "run": "Run one workflow, and show its progress.",
     "session": "List, replay and control runs.",
     "spawn": "Queue a run on the daemon, and print only its id.",

@@ -20,10 +20,10 @@ from workrail_actors.workspace.sandbox.kept import jobs_paused
 
 _TRIAL_INDEX = "trial-index"
 # Files in the record, beside git's own.
-_READY = "ready"  # exists once setup has run and the agent's files are in place
+READY = "ready"  # exists once setup has run and the agent's files are in place
 _LEFTOVERS = "leftovers.json"  # what setup or a check wrote: path to `_version`
 _SETUP_CONTENT = "setup-content.json"  # what setup wrote: path to `_digest`
-_UNSAVED = "unsaved"  # exists if the agent may have changed a file since the last checkpoint
+UNSAVED = "unsaved"  # exists if the agent may have changed a file since the last checkpoint
 _FORCED = "forced.json"  # ignored files that the agent has added all the same
 _INSTALLED = "installed.json"  # the topmost paths that setup created
 
@@ -55,7 +55,7 @@ class RunClone:
     def is_ready(self) -> bool:
         """Whether the agent can work here: the folder was set up, and has not been removed."""
         folder = self.spec.folder
-        if not ((self.record.path / _READY).exists() and folder.is_dir()):
+        if not ((self.record.path / READY).exists() and folder.is_dir()):
             return False
         if os.path.lexists(folder / ".git"):
             return True
@@ -65,7 +65,7 @@ class RunClone:
 
     def create(self, commit: str) -> None:
         """Make the folder anew, at the commit on which setup is to run."""
-        for name in _READY, _LEFTOVERS, _INSTALLED, self.saved_config.name, "index", "modules":
+        for name in READY, _LEFTOVERS, _INSTALLED, self.saved_config.name, "index", "modules":
             remove_path(self.record.path / name)
         remove_path(self.record.path / _SETUP_CONTENT)
         remove_path(self.spec.folder)
@@ -86,18 +86,18 @@ class RunClone:
         if checkpoint := self.record.last_checkpoint:
             self.files.restore(checkpoint)
             self.record.copy_lfs_objects(self.spec.folder / ".git")
-        remove_path(self.record.path / _UNSAVED)
+        remove_path(self.record.path / UNSAVED)
         self.mark_ready()
 
     @property
     def has_unsaved_work(self) -> bool:
-        return (self.record.path / _UNSAVED).exists()
+        return (self.record.path / UNSAVED).exists()
 
     def note_unsaved_work(self) -> None:
-        (self.record.path / _UNSAVED).touch()
+        (self.record.path / UNSAVED).touch()
 
     def mark_ready(self) -> None:
-        self._save(_READY, True)
+        self._save(READY, True)
 
     def _check_out(self, commit: str, files: TrackedFolder | None = None) -> None:
         files = files or self.files
@@ -186,7 +186,7 @@ class RunClone:
     def checkpoint(self, message: str) -> None:
         if self.spec.branch and self.is_ready:
             self.record.add_checkpoint(self.snapshot(), self.spec.start, message)
-            remove_path(self.record.path / _UNSAVED)
+            remove_path(self.record.path / UNSAVED)
 
     def remove_installed(self) -> None:
         """Free the space that setup took. The run's own files stay."""

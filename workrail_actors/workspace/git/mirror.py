@@ -27,7 +27,7 @@ GITLINK_MODE = "160000"
 _FETCHED = "refs/fetched"
 _MAX_SUBMODULE_DEPTH = 8
 _LOCK_RETRY_S = 0.05
-_LFS_KEYS = ("lfs.url", "lfs.pushurl", "lfs.fetchinclude", "lfs.fetchexclude")
+LFS_KEYS = ("lfs.url", "lfs.pushurl", "lfs.fetchinclude", "lfs.fetchexclude")
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,7 +160,7 @@ class Mirror:
         return git.ask("grep", "-q", "filter=lfs", commit, ":(glob)**/.gitattributes") is not None
 
     def _with_lfs_files(self, source: Source, base: str, commits: Iterable[str]) -> Source:
-        config = tuple(e for e in self._config_file(base, ".lfsconfig") if e[0] in _LFS_KEYS)
+        config = tuple(e for e in self._config_file(base, ".lfsconfig") if e[0] in LFS_KEYS)
         try:
             if not self.git.has_lfs:
                 raise UserError("git-lfs is not installed on the daemon's machine.")

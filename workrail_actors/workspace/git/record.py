@@ -19,6 +19,7 @@ from workrail_actors.workspace.git.upstream import Upstream
 
 CHECKPOINT_REF = "refs/heads/checkpoint"
 RESULT_REF = "refs/heads/result"
+FETCHED_REF = "refs/fetched"
 _DEFAULT_AUTHOR = {"user.name": "WorkTrain", "user.email": "worktrain@noreply.local"}
 _IDENTITY_KEYS = (*_DEFAULT_AUTHOR, "author.name", "author.email")
 _IDENTITY_KEYS += ("committer.name", "committer.email")
@@ -31,6 +32,10 @@ _LFS_FILTER = (
     ("lfs.url", "file:///dev/null"),
     ("lfs.skipdownloaderrors", "true"),
 )
+
+
+class BranchMoved(UserError):
+    """The remote's branch, which is now at FETCHED_REF, has other commits than the one pushed."""
 
 
 class RunRecord:
@@ -120,9 +125,9 @@ class RunRecord:
         if upstream.push(self.path, commit, branch):
             return
         # An earlier attempt may have got through, and somebody may have built on it since.
-        upstream.fetch(self.path, f"refs/heads/{branch}", "refs/fetched")
-        if not self.git.is_ancestor(commit, "refs/fetched"):
-            raise UserError(
+        upstream.fetch(self.path, f"refs/heads/{branch}", FETCHED_REF)
+        if not self.git.is_ancestor(commit, FETCHED_REF):
+            raise BranchMoved(
                 f"Somebody pushed to {branch} meanwhile, and we never force a push. Ask again, or "
                 f"run `git fetch {self.path} result` and cherry-pick {commit[:12]}."
             )
