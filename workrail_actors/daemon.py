@@ -20,8 +20,10 @@ from workrail_actors.actors.janitor import Janitor
 from workrail_actors.actors.router import Router
 from workrail_actors.actors.web import Web, listen
 from workrail_actors.clock import Clock
+from workrail_actors.cluster.settings import ClusterSettings
 from workrail_actors.errors import UserError
 from workrail_actors.events import types as events
+from workrail_actors.git import Git
 from workrail_actors.http import ca_bundle
 from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import Lock
@@ -49,6 +51,8 @@ _RETRIED_ON_RELOAD = (
     ParkReason.SHUTDOWN,
     ParkReason.HOST,
     ParkReason.HOST_BUSY,
+    ParkReason.WORKER,
+    ParkReason.CLUSTER,
     ParkReason.CREDENTIALS,
     ParkReason.SANDBOX,
     ParkReason.REMOTE,
@@ -104,6 +108,7 @@ class Daemon:
         service.log.emit(events.DaemonStarted(self.port, folder, os.getpid(), __version__))
         restart_pollers(service)
         core = [
+            *(self._cluster_actors(config.cluster) if config.cluster else ()),
             Router.spec("router", service),
             Courier.spec("courier", service),
             Janitor.spec("janitor", service, on_give_up=self._janitor_given_up),
@@ -116,6 +121,20 @@ class Daemon:
         url, count = f"http://{config.host}:{self.port}", len(config.triggers)
         log.info("Listening on %s, with %d trigger(s) from %s", url, count, config.file.path)
         self._report_config()
+
+    def _cluster_actors(self, cluster: ClusterSettings) -> list[ActorSpec]:
+        """They come before the Router, so that they are still there while its Sessions stop."""
+        from workrail_actors.actors.leases import Leases  # these load Temporal
+        from workrail_actors.cluster.placer import Placer
+        from workrail_actors.cluster.transfers import transfer_app
+
+        service = self.service
+        listener = self._cleanup.enter_context(listen(*cluster.listen_at, "WORKRAIL_CLUSTER_URL"))
+        url = f"{cluster.url.rpartition(':')[0]}:{listener.getsockname()[1]}"
+        service.placer = Placer(cluster, url, service.store, service.clock, service.wake_router)
+        app = transfer_app(service.placer, Git.for_user(Path("/"), service.config.settings))
+        tls = service.placer.keys.server_tls() if cluster.uses_tls else None
+        return [Leases.spec("leases", service.placer), Web.spec("transfers", app, listener, 5, tls)]
 
     def serve_one(self, run_id: str) -> None:
         """Start only the actors that one run needs, and the control API so that it takes orders."""

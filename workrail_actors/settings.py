@@ -21,9 +21,12 @@ CONFIG_KEYS = (
     "retentionDays",
     "setupCacheMb",
     "workspaces",
+    "TEMPORAL_ADDRESS",
     "WORKFLOW_GIT_REPOS",
     "WORKFLOW_STORAGE_PATH",
     "WORKRAIL_CLEAN_RESPONSE_FORMAT",
+    "WORKRAIL_CLUSTER_TIMEOUT_SECONDS",
+    "WORKRAIL_CLUSTER_URL",
     "WORKRAIL_CONSOLE_HOST",
     "WORKRAIL_CONSOLE_PORT",
     "WORKRAIL_DATA_DIR",
@@ -45,6 +48,7 @@ DEFAULT_PORTS = {
 }
 # The addresses that mean "listen everywhere", and the loopback address that reaches each.
 ALL_ADDRESSES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TRUE, _FALSE = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 _ORIGIN = re.compile(r"(https?)://([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?/?")
 

@@ -1,5 +1,6 @@
 """A Session: runs one run's agent, one turn per message."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -7,14 +8,19 @@ from typing import TYPE_CHECKING
 
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
-from workrail_actors.errors import UserError, as_host_fault
+from workrail_actors.cluster.settings import KEY
+from workrail_actors.domain.refusal import Refusal
+from workrail_actors.errors import HostFault, UserError, as_host_fault
 from workrail_actors.events.types import AgentStuck, SessionResumed, SessionStarted
 from workrail_actors.service import backups
 from workrail_actors.service.run_service import RunService, session_name
 from workrail_actors.store import intake, runs
 from workrail_actors.store.database import StoreUnavailable, retry_write
+from workrail_actors.store.placements import NoFreeWorker
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
+from workrail_actors.workspace.protocol import Workspace
+from workrail_actors.workspace.workspace import WorkspaceSpec
 
 if TYPE_CHECKING:
     from workrail_actors.agent.loop import Agent
@@ -71,6 +77,8 @@ class Session(SupervisedActor[TakeTurn]):
             outcome = self._agent.turn()
         except Cancelled:
             outcome = _STOPPED
+        except NoFreeWorker as wait:
+            outcome = Parked(ParkReason.WORKER, str(wait), topic=wait.topic)
         except Exception as error:
             if fault := as_host_fault(error):
                 outcome = self._service.outcome_of(self._run, fault)
@@ -114,9 +122,33 @@ class Session(SupervisedActor[TakeTurn]):
             trigger=lambda: service.config.triggers.get(run.trigger_id or ""),
             submit=service.submit,
             notify=lambda message: service.notify(message, run),
+            open_on_worker=self._open_on_worker,
             waiting=self.waiting,
         )
         return Agent(run, request, ctx, self._cleanup)
+
+    def _open_on_worker(
+        self, label: str, spec: WorkspaceSpec, on_refusal: Callable[[Refusal], None]
+    ) -> Workspace:
+        service, cancel = self._service, self.incarnation.cancel
+        if not service.placer:
+            raise HostFault(
+                f"Runs were to go to a worker, but {KEY} is no longer set. Set it, and restart."
+            )
+        from workrail_actors.cluster.remote_workspace import RemoteWorkspace  # loads Temporal
+
+        settings, masker = service.config.settings, service.tree.masker
+        return RemoteWorkspace(
+            service.placer,
+            self._run,
+            label,
+            spec,
+            settings,
+            masker,
+            cancel,
+            self.waiting,
+            on_refusal,
+        )
 
     def _save_outcome(self, outcome: Parked | Ended) -> None:
         service, run = self._service, self._run

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import logging
 import socket
+import ssl
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -54,7 +55,12 @@ logging.getLogger("uvicorn.error").addFilter(_is_not_shutdown_noise)
 
 class Web(SupervisedActor[ServerDied]):
     def __init__(
-        self, incarnation: Incarnation, app: ASGIApp, listener: socket.socket, keep_alive_s: int = 5
+        self,
+        incarnation: Incarnation,
+        app: ASGIApp,
+        listener: socket.socket,
+        keep_alive_s: int = 5,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         super().__init__(incarnation)
         self._listener = listener
@@ -70,6 +76,7 @@ class Web(SupervisedActor[ServerDied]):
                 server_header=False,
                 date_header=False,
                 timeout_keep_alive=keep_alive_s,
+                ssl_context_factory=(lambda *_: tls) if tls else None,
                 timeout_graceful_shutdown=0,
             )
         )

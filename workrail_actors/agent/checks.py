@@ -1,6 +1,8 @@
 """The commands that the host runs itself: setup, a step's verification, and the checks."""
 
+import json
 from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
 
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
@@ -9,6 +11,7 @@ from workrail_actors.events.types import SUMMARY_LENGTH, CheckCompleted
 from workrail_actors.store import progress
 from workrail_actors.store.progress import CheckRecord, CheckSource
 from workrail_actors.workspace.check_script import check_script
+from workrail_actors.workspace.sandbox.commands import Finished
 
 TIMEOUT_S = 1800
 OUTPUT_KEPT = 6000
@@ -27,6 +30,7 @@ class CheckRunner:
         self._journal, self._run_workspace, self._ctx = journal, run_workspace, ctx
         self._seconds_left = seconds_left
         self.step_id: str | None = None  # the step that the next results are recorded for
+        self._collected: CheckRecord | None = None
 
     def set_up(self, commands: Sequence[str]) -> None:
         """Make the workspace ready for a new run. Raises SetupFailed."""
@@ -50,33 +54,73 @@ class CheckRunner:
 
     def run(self, source: CheckSource, command: str, tree: str | None = None) -> CheckRecord:
         """Run one command, and commit its result. `tree` is that of the trial under way, if any."""
-        ctx, journal = self._ctx, self._journal
-        began, step_id = ctx.clock.monotonic(), None if source == "setup" else self.step_id
-        is_proof = tree or source in ("base_setup", "workspace")
+        ctx, workspace = self._ctx, self._run_workspace.workspace
+        step_id = None if source == "setup" else self.step_id
+        check = CheckRecord(
+            source, step_id, ctx.masker.text(command), None, "", 0, ctx.clock.now(), tree
+        )
+        if (earlier := self._collected) and _identity(earlier) == _identity(check):
+            self._collected = None
+            return earlier
+        began = ctx.clock.monotonic()
         with ctx.waiting():
-            finished = self._run_workspace.workspace.run_command(
+            finished = workspace.run_command(
                 f"set -e\n{command}" if source.endswith("setup") else check_script(command),
-                TIMEOUT_S if is_proof else max(min(TIMEOUT_S, self._seconds_left()), 1),
+                TIMEOUT_S if _is_proof(check) else max(min(TIMEOUT_S, self._seconds_left()), 1),
+                f"{self._next_key()}{json.dumps(astuple(check))}" if workspace.on_worker else "",
                 setup=source == "setup",
                 services=not source.endswith("setup"),
                 keep_trial=source == "checks",
             )
-        if is_proof:
+        return self._record(check, finished, ctx.clock.monotonic() - began)
+
+    def collect(self) -> None:
+        """Record the command that a worker finished while the daemon was away, if any.
+
+        When the step is submitted again, `run` returns its result in place of running it.
+        """
+        found = self._run_workspace.workspace.on_worker
+        if not (found and isinstance(found.last_result, Finished)):
+            return
+        if found.last_key.startswith(prefix := self._next_key()):
+            begun = CheckRecord(*json.loads(found.last_key.removeprefix(prefix)))
+            took_s = min(max(self._ctx.clock.now() - begun.at, 0), TIMEOUT_S)
+            check = self._record(begun, found.last_result, took_s)
+            # Setup begins again in a new folder, and `Trials` knows which passes still count.
+            if check.source != "setup" and not (check.tree and check.passed):
+                self._collected = check
+
+    def forget_collected(self) -> None:
+        """Call this before the agent works again, as its files will differ."""
+        self._collected = None
+
+    def _next_key(self) -> str:
+        with self._ctx.store.reading() as db:
+            return f"check {len(progress.checks(db, self._journal.run.id))} "
+
+    def _record(self, begun: CheckRecord, finished: Finished, took_s: float) -> CheckRecord:
+        journal, output = self._journal, finished.output[-OUTPUT_KEPT:]
+        if _is_proof(begun):
             journal.discount_time()
-        took_ms = int((ctx.clock.monotonic() - began) * 1000)
-        shown, output = ctx.masker.text(command), finished.output[-OUTPUT_KEPT:]
-        if is_proof:  # it may be published, and the host's folders are nobody's business
+            # It may be published, and the host's folders are nobody's business.
             output = output.replace(f"{self._run_workspace.workspace.path}/", "")
-        check = CheckRecord(
-            source, step_id, shown, finished.exit_code, output, took_ms, ctx.clock.now(), tree
+        took_ms, now = int(took_s * 1000), self._ctx.clock.now()
+        check = replace(
+            begun, exit_code=finished.exit_code, output=output, duration_ms=took_ms, at=now
         )
         journal.stage(lambda db: progress.add_check(db, journal.run.id, check))
-        ending = output[-SUMMARY_LENGTH:]
-        journal.announce(
-            CheckCompleted(source, shown, check.passed, check.exit_code, took_ms, step_id, ending)
-        )
+        about = check.source, check.command, check.passed, check.exit_code, took_ms, check.step_id
+        journal.announce(CheckCompleted(*about, output[-SUMMARY_LENGTH:]))
         journal.commit()
         return check
+
+
+def _is_proof(check: CheckRecord) -> bool:
+    return bool(check.tree) or check.source in ("base_setup", "workspace")
+
+
+def _identity(check: CheckRecord) -> tuple[str, str, str | None]:
+    return check.source, check.command, check.tree
 
 
 def describe_failure(check: CheckRecord) -> str:

@@ -83,6 +83,8 @@ def begin_conversation(
         unsupported=(),
         restored=False,
     )
+    if found := run_workspace.workspace.on_worker:
+        journal.update_state(folder_id=found.folder_id)
     journal.append(conversation.with_tools(text_message("system", ctx.masker.json(system)), tools))
     journal.append(text_message("user", ctx.masker.json(opening)))
     if images and number == 1:  # a later conversation reads the files if it needs them

@@ -15,7 +15,7 @@ from workrail_actors.agent.run_workspace import RunWorkspace, SetupFailed
 from workrail_actors.agent.steps import StepRunner
 from workrail_actors.agent.tool_dispatch import ToolDispatcher
 from workrail_actors.domain.request import Request
-from workrail_actors.events.types import AgentStuck, ConversationRenewed
+from workrail_actors.events.types import AgentStuck, ConversationRenewed, RenewalReason
 from workrail_actors.llm import conversation
 from workrail_actors.llm.conversation import text_message
 from workrail_actors.llm.model_info import LARGEST_CONTEXT
@@ -24,6 +24,8 @@ from workrail_actors.llm.replies import INVALID_TOOL_INPUT, Reply, ThinkingRejec
 from workrail_actors.store import orders, progress
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.store.transcripts import Message
+from workrail_actors.text import paragraphs
+from workrail_actors.workspace.protocol import WorkerState
 
 MAX_REMINDERS = 3
 _COMPLETE = Ended(RunState.SUCCESS, "end_turn")
@@ -65,7 +67,10 @@ class Agent:
         if run.started_at is None:
             now = ctx.clock.now()
             journal.stage(lambda db: progress.mark_started(db, run.id, now))
+        self._check_runner.collect()
         self._dispatcher.recover()
+        if (found := self._new_folder()) and found.lost_work:
+            self._dispatcher.refuse_work_on_lost_files()
 
     def turn(self) -> Parked | Ended | None:
         """Take one turn. Returns None while there is more to do. Raises Cancelled."""
@@ -85,9 +90,10 @@ class Agent:
             return stopped
         if parked := self._dispatcher.run_pending():
             return parked
+        self._check_runner.forget_collected()
         if journal.state.ending or self._step_runner.complete:
             return journal.state.ending or _COMPLETE
-        if journal.state.restored:
+        if journal.state.restored or self._new_folder():
             self._check_runner.restore_workspace()
             return self._compact()
         if self._caller.context_is_full or self._model() != journal.state.model:
@@ -124,6 +130,13 @@ class Agent:
             if not (check := self._check_runner.run("checks", command)).passed:
                 return Ended(RunState.ERROR, "checks_failed", describe_failure(check))
         return Ended(RunState.SUCCESS, "stop")
+
+    def _new_folder(self) -> WorkerState | None:
+        """Set if the run has lost its folder on a worker since the conversation began."""
+        found, state = self._run_workspace.workspace.on_worker, self._journal.state
+        return (
+            found if found and state.conversation and found.folder_id != state.folder_id else None
+        )
 
     def _model(self) -> str:
         step_runner = self._step_runner
@@ -167,12 +180,13 @@ class Agent:
         )
         if not isinstance(summary, str):
             return summary
-        if journal.state.restored:
-            journal.announce(ConversationRenewed("restored"))
-        elif rejected:
-            journal.announce(ConversationRenewed("thinking_rejected"))
+        if moved := self._new_folder():
+            summary = paragraphs(summary, prompt.WORK_LOST if moved.lost_work else prompt.MOVED)
+        if journal.state.restored or moved:
+            reason: RenewalReason = "restored" if journal.state.restored else "worker_lost"
         else:
-            journal.announce(ConversationRenewed("context_limit" if too_long else "model_change"))
+            reason = "context_limit" if too_long else "model_change"
+        journal.announce(ConversationRenewed("thinking_rejected" if rejected else reason))
         self._begin_conversation(tools, summary)
         return None
 

@@ -25,6 +25,16 @@ DEFAULT_SOUL = """\
 - Finish one coherent piece before you start the next.
 """
 
+_NEW_MACHINE = "[From the host] The machine that you worked on is gone, and you are on another."
+MOVED = (
+    f"{_NEW_MACHINE} It has all of your changes, uncommitted. Your own commits, ignored files and "
+    "background jobs are gone."
+)
+WORK_LOST = (
+    f"{_NEW_MACHINE} It has your files as of the last accepted step or pause, as uncommitted "
+    "changes. Later changes, your own commits, ignored files and background jobs are gone, "
+    "whatever the summary says. See `git status`, and redo what is lost."
+)
 _TEMPLATE_LIMIT = 12_000
 _SETUP = "The host has already run here:"
 _BASE_SETUP = (

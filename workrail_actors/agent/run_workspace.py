@@ -10,7 +10,7 @@ from workrail_actors.delivery.commits import commit_message, make_commit
 from workrail_actors.domain.delivery_settings import item_number
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.request import Request
-from workrail_actors.errors import UserError, workspace_gone
+from workrail_actors.errors import UserError, raise_if_host_fault, workspace_gone
 from workrail_actors.events.types import Emit, HostRefused, SetupReused
 from workrail_actors.private_files import private_folder
 from workrail_actors.repositories.clones import fetch_proposal, history_of, open_clone, plan_clone
@@ -49,7 +49,9 @@ class RunWorkspace:
         """Raises NoSandbox, Unreachable, or another UserError if the run cannot work there."""
         self._run, self._request, self._ctx = run, request, ctx
         settings = request.settings
-        backend = None if settings.sandbox.off else ctx.sandbox_backend(settings.sandbox.image)
+        label, backend = settings.worker_label, None
+        if not (label or settings.sandbox.off):
+            backend = ctx.sandbox_backend(settings.sandbox.image)
         self._repository = RunRepository(settings, ctx.settings, ctx.masker, ctx.cancel)
         self._stored: CloneRecord | None = None
         self.files = FolderFiles(settings.workspace_path)
@@ -84,8 +86,10 @@ class RunWorkspace:
                 for problem in self.missing:
                     ctx.notify(problem)
             on_refusal = partial(_record_refusal, ctx.store, ctx.log.about(run), run.root_id)
-            self.workspace: Workspace = LocalWorkspace(
-                spec, backend, ctx.settings, ctx.masker, ctx.cancel, on_refusal
+            self.workspace: Workspace = (
+                ctx.open_on_worker(label, spec, on_refusal)
+                if label
+                else LocalWorkspace(spec, backend, ctx.settings, ctx.masker, ctx.cancel, on_refusal)
             )
 
     @property
@@ -125,6 +129,7 @@ class RunWorkspace:
             with self._ctx.waiting():
                 self.workspace.checkpoint(message)
         except (UserError, OSError) as error:
+            raise_if_host_fault(error)  # or a step would count as done, with its files nowhere else
             self._ctx.notify(f"A checkpoint of its files could not be saved. {error}")
 
     @property

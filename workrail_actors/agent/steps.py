@@ -61,6 +61,9 @@ class StepRunner:
         if position and pinned:
             self.workflow = _load_pinned(pinned)
             self.state = State.from_json(position.state)
+            if run_workspace.workspace.on_worker:  # another worker may have another path
+                here = {"workspacePath": str(run_workspace.workspace.path)}
+                self.state = replace(self.state, context={**self.state.context, **here})
             if is_closed and not self.complete:  # it crashed before the last step was stored
                 reopen = partial(orders.open_to_messages, run_id=journal.run.id)
                 journal.persist(partial(ctx.store.write, reopen))

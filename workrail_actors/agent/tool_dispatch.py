@@ -107,10 +107,32 @@ class ToolDispatcher:
     def recover(self) -> None:
         """Deal with the call, if any, that was running when the run last stopped."""
         _, pending = latest_calls(self._journal.messages)
-        if pending and pending[0]["id"] == self._journal.state.in_flight:
-            call = pending[0]
-            self._journal.announce(ToolCallFailed(call["name"], 0, _INTERRUPTED[:SUMMARY_LENGTH]))
-            self._record_interruption(call)
+        if not (pending and pending[0]["id"] == self._journal.state.in_flight):
+            return
+        call, found = pending[0], self._workspace.on_worker
+        if call["name"] in WORKSPACE_TOOLS and found and found.last_key:
+            if found.last_key != self._key():
+                self._commit_with_no_call_running()  # it never reached the worker
+                return
+            if isinstance(result := found.last_result, ToolResult):
+                ended = ToolCallFailed if result.is_error else ToolCallCompleted
+                self._journal.announce(ended(call["name"], 0, result.text[:SUMMARY_LENGTH]))
+                self._add_result(call, result)
+                self._commit_with_no_call_running()
+                return
+        self._journal.announce(ToolCallFailed(call["name"], 0, _INTERRUPTED[:SUMMARY_LENGTH]))
+        self._record_interruption(call)
+
+    def refuse_work_on_lost_files(self) -> None:
+        """The pending calls were meant for files that are gone. Children's results still stand."""
+        _, pending = latest_calls(self._journal.messages)
+        if pending and pending[0]["name"] != run_tools.SpawnAgentTool.name:
+            self.refuse_pending(_RESTORED)
+            self._commit_with_no_call_running()
+
+    def _key(self) -> str:
+        """Names the call that is next, by its place in the run."""
+        return f"tool {self._journal.state.conversation} {len(self._journal.messages)}"
 
     def _record_interruption(self, call: ContentBlock) -> None:
         """A repeatable call stays pending. The model is told of any other, which is not rerun."""
@@ -249,7 +271,7 @@ class ToolDispatcher:
             raise
 
     def _run_in_workspace(self, tool: type[WorkspaceTool], arguments: dict[str, Any]) -> ToolResult:
-        call = partial(self._workspace.call_tool, tool.name, arguments)
+        call = partial(self._workspace.call_tool, tool.name, arguments, key=self._key())
         if tool.time_limit == "stall":
             return call(timeout_s=self._request.settings.agent_config.stall_timeout_seconds)
         limit_s = max(round(self._caller.seconds_left()), 1)

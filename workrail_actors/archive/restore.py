@@ -37,7 +37,15 @@ from workrail_actors.events.files import day_file
 from workrail_actors.git import Git, GitFailed
 from workrail_actors.private_files import private_folder
 from workrail_actors.settings import Settings
-from workrail_actors.store import archives, clones, copies, lifecycle, restores, transcripts
+from workrail_actors.store import (
+    archives,
+    clones,
+    copies,
+    lifecycle,
+    placements,
+    restores,
+    transcripts,
+)
 from workrail_actors.store.archives import Contents
 from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db, connect, prepare
@@ -200,6 +208,7 @@ def _adapt(db: Db, home: Path, unpacked: Path, moves: Mapping[str, str]) -> list
         lambda text: moved_source(Source.from_json(text)).to_json(),
     )
     restores.renew_secrets(db)
+    placements.forget_all(db)
     lost = []
     for stored in restores.unpruned_clones(db):
         if not has_files(stored):

@@ -20,7 +20,10 @@ _PARKED_STATUS: dict[str | None, str] = {
     ParkReason.DAILY_CAP: "is paused at the daily spending cap",
     ParkReason.OUTAGE: "is waiting for the model to be available again",
     ParkReason.HOST: "is waiting for a fault on its machine to pass",
-    ParkReason.HOST_BUSY: "is waiting for a machine to work on",
+    **dict.fromkeys(
+        (ParkReason.HOST_BUSY, ParkReason.WORKER, ParkReason.CLUSTER),
+        "is waiting for a machine to work on",
+    ),
     ParkReason.MCP: "is waiting for one of its tools to be available",
     ParkReason.REMOTE: "is waiting for the git remote to respond",
 }

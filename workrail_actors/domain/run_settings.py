@@ -19,6 +19,7 @@ from workrail_actors.domain.hosts import Credentials, Host, Hosts, find_entry
 
 Tier = Literal["lightweight", "mid", "heavy"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+ANY_WORKER = "any"
 PROVIDERS = ANTHROPIC, BEDROCK, VERTEX, FOUNDRY = "anthropic", "amazon-bedrock", "vertex", "foundry"
 
 
@@ -177,6 +178,13 @@ def _repository(address: str) -> str:
     return address
 
 
+def worker_label(name: str) -> str:
+    """Return a worker's label in lower case. Raises ValueError."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,62}", label := name.strip().lower()):
+        raise ValueError("a label is one word of up to 63 letters, digits, dots, - and _")
+    return label
+
+
 # A run stores them without passwords and queries, and reads those from its trigger.
 _ReferenceUrls = Annotated[
     fields.Urls, PlainSerializer(lambda urls: tuple(map(without_credentials, urls)))
@@ -197,3 +205,9 @@ class RunSettings(DeliverySettings):
     env: dict[Annotated[str, AfterValidator(_settable)], ShellText] = Field(default_factory=dict)
     sandbox: SandboxOptions = SandboxOptions()
     confirmations: Literal["pass", "ask"] = "pass"
+    runs_on: Annotated[fields.YamlText, AfterValidator(worker_label)] | None = None
+
+    @property
+    def worker_label(self) -> str | None:
+        """The label of the workers that its runs go to. A run in place stays with the daemon."""
+        return None if self.branch_strategy == "none" else self.runs_on

@@ -176,8 +176,13 @@ class LlmTurnFailed(Event):
     retry_in_ms: int | None = None
 
 
+RenewalReason = Literal[
+    "context_limit", "model_change", "thinking_rejected", "restored", "worker_lost"
+]
+
+
 class ConversationRenewed(Event):
-    reason: Literal["context_limit", "model_change", "thinking_rejected", "restored"]
+    reason: RenewalReason
 
 
 class ToolCallStarted(Event):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,13 +11,15 @@ from urllib.parse import unquote
 from pydantic import BaseModel, SecretStr
 
 from workrail_actors.agent.prompt import default_soul_file
+from workrail_actors.cluster import settings as cluster_settings
+from workrail_actors.cluster.settings import ClusterSettings
 from workrail_actors.domain.forges import FORGES
 from workrail_actors.domain.run_settings import SandboxOptions
 from workrail_actors.errors import UserError
 from workrail_actors.git import has_commits_in
 from workrail_actors.llm.models import custom_headers, described_models
 from workrail_actors.masking import Masker, names_a_secret, without_scheme
-from workrail_actors.settings import ALL_ADDRESSES, Settings, load_settings
+from workrail_actors.settings import ALL_ADDRESSES, LOOPBACK, Settings, load_settings
 from workrail_actors.triggers.file import (
     TriggerFile,
     TriggerProblem,
@@ -30,17 +31,19 @@ from workrail_actors.triggers.sources import GitHubAccess
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workflows.catalog import Catalog
 from workrail_actors.workspace.sandbox.environment import refuse_secrets
-from workrail_actors.workspace.sandbox.launcher import Backend
 from workrail_actors.workspace.sandbox.limits import refuse_unenforced
-from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend, find_container
+from workrail_actors.workspace.sandbox.probe import SandboxProbe
 
-LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _FIXED_AT_START = (
     "WORKRAIL_TRIGGER_HOST",
     "WORKRAIL_TRIGGER_PORT",
     "WORKRAIL_CONSOLE_HOST",
     "WORKRAIL_CONSOLE_PORT",
     "WORKRAIL_DATA_DIR",
+    "TEMPORAL_ADDRESS",
+    cluster_settings.KEY,
+    cluster_settings.URL,
+    cluster_settings.TIMEOUT,
 )
 _SECRET_VARIABLES = (
     "ANTHROPIC_API_KEY",
@@ -55,34 +58,12 @@ _SECRET_VARIABLES = (
     "WORKFLOW_GIT_AUTH_TOKEN",
     "WORKFLOW_REGISTRY_API_KEY",
     "WORKTRAIN_NOTIFY_WEBHOOK",
+    *cluster_settings.SECRET_VARIABLES,
 )
 # Tokens in WORKFLOW_GIT_REPOS: a URL's password, a very long user name, or an `authToken` field.
 _SOURCE_TOKEN = re.compile(
     r'://[^/@:\s]*:([^/@\s]+)@|://([^/@:\s]{20,})@|"authToken"\s*:\s*"([^"]+)"'
 )
-
-
-class SandboxProbe:
-    """Finds the sandbox backend on first use, so that start-up does not wait for it."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._lock = threading.Lock()
-        self._found: Backend | UserError | None = None
-
-    def backend(self, image: str | None = None) -> Backend:
-        """The machine's backend, or that of a trigger's image. Raises NoSandbox or UserError."""
-        if image:
-            return find_container(image, self._settings)
-        with self._lock:
-            if self._found is None:
-                try:
-                    self._found = find_backend(self._settings)
-                except UserError as error:
-                    self._found = error
-        if isinstance(self._found, UserError):
-            raise NoSandbox(str(self._found))
-        return self._found
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +79,7 @@ class Config:
     retention_days: float
     secrets: tuple[str, ...] = field(repr=False)
     key_files: tuple[Path, ...]  # all triggers' signing keys and App keys: no run may read any
+    cluster: ClusterSettings | None  # None on one machine
 
     @property
     def triggers(self) -> Mapping[str, Trigger]:
@@ -136,6 +118,7 @@ def load_config(
         raise UserError(f"{settings.config_file}: retentionDays must be above 0.")
     if settings.setup_cache_mb < 0:
         raise UserError(f"{settings.config_file}: setupCacheMb must be 0 or more.")
+    cluster = ClusterSettings.load(settings) if settings.get(cluster_settings.KEY) else None
     return Config(
         settings,
         catalog,
@@ -147,7 +130,8 @@ def load_config(
         max_daily_cost_usd=settings.max_daily_cost_usd,
         retention_days=retention_days,
         secrets=(*secrets, *index_tokens),
-        key_files=(*_signing_keys(file), *_app_keys(file)),
+        key_files=(*_signing_keys(file), *_app_keys(file), *(cluster.key_files if cluster else ())),
+        cluster=cluster,
     )
 
 
@@ -236,7 +220,13 @@ def _skip_leaking_triggers(
         try:
             refuse_secrets(trigger.sandbox.model_copy(update={"env": env}), settings, known)
             refuse_secrets(trigger.sandbox, settings, index_tokens)
-            refuse_unenforced(trigger.sandbox)
+            if not trigger.worker_label:
+                refuse_unenforced(trigger.sandbox)
+            elif not settings.get(cluster_settings.KEY):
+                raise UserError(
+                    f"it has runsOn, but the daemon has no workers. Set {cluster_settings.KEY} and "
+                    "TEMPORAL_ADDRESS, and restart it."
+                )
             _refuse_keys_in_repository(trigger.workspace_path, _signing_keys(file))
             kept[trigger.id] = trigger
         except UserError as error:

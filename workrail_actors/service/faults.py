@@ -10,6 +10,7 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 2, 60
 # Parking for one of these means that something outside the run is broken.
 FAULT_REASONS = (
     ParkReason.HOST,
+    ParkReason.CLUSTER,
     ParkReason.OUTAGE,
     ParkReason.CREDENTIALS,
     ParkReason.SANDBOX,

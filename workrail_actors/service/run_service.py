@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import assert_never
+from typing import TYPE_CHECKING, assert_never
 
 from workrail_actors.agent.reservations import Reservations
 from workrail_actors.clock import span, utc_day
@@ -23,6 +23,9 @@ from workrail_actors.supervision.actor import Wake
 from workrail_actors.supervision.tree import Tree
 from workrail_actors.text import one_line
 from workrail_actors.views import advice
+
+if TYPE_CHECKING:
+    from workrail_actors.cluster.placer import Placer
 
 # The text of these varies from call to call, while the cause stays the same.
 _ONE_TOPIC = (ParkReason.OUTAGE, ParkReason.REMOTE, ParkReason.MCP)
@@ -59,6 +62,7 @@ class RunService:
         self.store, self.log, self.clock = tree.store, tree.log, tree.clock
         self.reservations = Reservations()
         self.webhooks_in_progress = 0  # only the webhook port's event loop writes it
+        self.placer: Placer | None = None  # set if the daemon has workers
         self.waiting_runs = WaitingRuns(self.clock)
         self.only_root: str | None = None  # under `worktrain run`, the one run that may start
         self.set_config(config)
@@ -69,6 +73,10 @@ class RunService:
 
     def wake_router(self) -> None:
         self.tree.tell("router", Wake())
+
+    def _release_workers(self) -> None:
+        if self.placer:
+            self.placer.wake()
 
     def wake_watcher(self, trigger_id: str | None) -> None:
         self.tree.tell(watcher_name(trigger_id or ""), Wake())
@@ -142,7 +150,11 @@ class RunService:
 
     def faults(self) -> list[Fault]:
         """What is wrong with the host. It reads no database, so that it answers when that fails."""
-        return self.waiting_runs.faults()
+        faults = self.waiting_runs.faults()
+        problem = self.placer and self.placer.problem
+        if problem and all(fault.reason != ParkReason.CLUSTER for fault in faults):
+            faults.append(Fault(ParkReason.CLUSTER, problem))
+        return faults
 
     def outcome_of(self, run: Run, fault: HostFault) -> Parked | Ended:
         """Decide when a run that hit a fault is tried again, or that it has waited long enough."""
@@ -172,11 +184,13 @@ class RunService:
         with self.store.reading() as db:
             explanation = advice.with_next_step(runs.get(db, run.id))
         self.log.about(run)(events.SessionParked(parked.reason, explanation))
+        self._release_workers()
         self.wake_router()
         self.wake_courier()
         if parked.reason is ParkReason.COST_CAP:
             self.wake_watcher(run.trigger_id)
-        if parked.reason in (*FAULT_REASONS, ParkReason.DAILY_CAP):
+        lacks_workers = parked.reason is ParkReason.WORKER and parked.topic
+        if lacks_workers or parked.reason in (*FAULT_REASONS, ParkReason.DAILY_CAP):
             topic = f"{utc_day(self.clock.now())} {parked.reason} {topic}"
             self.notify(f"Runs are parked. {parked.detail}", topic=topic)
         elif parked.reason in (ParkReason.COST_CAP, ParkReason.APPROVAL, ParkReason.QUESTION):
@@ -226,6 +240,7 @@ class RunService:
             self.log.about(run)(event)
             if run.item and not run.parent_id:  # its pull request may have more waiting
                 self.wake_watcher(run.trigger_id)
+        self._release_workers()
         self.wake_router()
         self.wake_courier()
         self.tree.tell("janitor", Wake())

@@ -9,7 +9,16 @@ from collections.abc import Collection
 
 from workrail_actors.domain.delivery_settings import REVIEWS, DeliverySettings
 from workrail_actors.domain.evidence import FAILS_ON_BASE
-from workrail_actors.store import clones, deliveries, lanes, orders, progress, review_findings, runs
+from workrail_actors.store import (
+    clones,
+    deliveries,
+    lanes,
+    orders,
+    placements,
+    progress,
+    review_findings,
+    runs,
+)
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
@@ -50,6 +59,8 @@ def park(db: Db, run_id: str, parked: Parked, *, notify: bool = False) -> bool:
         [parked.reason, parked.detail, parked.resume_at, run_id],
     ).rowcount
     _wake_if_children_ended(db, run_id)
+    if parked.reason is ParkReason.WORKER:  # one may have come while it was being parked
+        placements.wake_if_not_waiting(db, runs.get(db, run_id).root_id)
     if parked.reason is ParkReason.QUESTION and orders.unread_messages(db, run_id):
         resume(db, run_id)  # a message came while it was being parked
         return bool(changed)

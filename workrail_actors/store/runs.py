@@ -32,6 +32,8 @@ class ParkReason(StrEnum):
     SHUTDOWN = "shutdown"
     HOST = "host_fault"
     HOST_BUSY = "host_busy"  # a HostFault that the operator need not know of
+    WORKER = "no_worker"
+    CLUSTER = "cluster_unreachable"
     OUTAGE = "model_outage"
     CREDENTIALS = "credentials"
     SANDBOX = "no_sandbox"

@@ -37,6 +37,7 @@ class LoopState:
     unseen_images: tuple[str, ...] = ()  # the item's images that the agent lacks, and why
     sent_back_for: tuple[str, ...] = ()  # the doubts that the agent is asked about only once
     restored: bool = False  # the conversation is from before a `worktrain restore`
+    folder_id: str = ""  # that of the folder on a worker which this conversation is about
     fatal: str | None = None
     ending: Ended | None = None  # saved with the latest message, but not yet applied
 

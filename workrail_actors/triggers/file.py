@@ -214,6 +214,9 @@ def _check(
 ) -> Iterator[KeyProblem]:
     for key, warning in trigger.delivery_warnings(trigger.provider):
         yield KeyProblem([key], warning, fatal=False)
+    if trigger.runs_on and not trigger.worker_label:
+        message = "runsOn has no effect: with branchStrategy: none, runs work in your own folder."
+        yield KeyProblem(["runsOn"], message, fatal=False)
     if "follow_up" in trigger.model_fields_set and not trigger.auto_open_pr:
         yield KeyProblem(["followUp"], "followUp has no effect. Add autoOpenPR: true.", fatal=False)
     if isinstance(trigger.source, ForgeSource):

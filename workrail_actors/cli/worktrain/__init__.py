@@ -26,6 +26,7 @@ _SUMMARIES = {
     "tell": "Give a run a message, which it gets at its next turn.",
     "trigger": "Check triggers, and ask what they did.",
     "user": "Give your team access to the console and the API.",
+    "worker": "Run the commands of a daemon's runs on this machine.",
 }
 
 

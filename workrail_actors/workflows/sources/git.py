@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git, GitFailed, Remote
 from workrail_actors.masking import Masker
-from workrail_actors.settings import Settings
+from workrail_actors.settings import LOOPBACK, Settings
 from workrail_actors.workflows.sources.directory import Directory, Editions
 from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.sources.source import Scan, Source
@@ -29,7 +29,6 @@ _HOSTS = {
     "bitbucket.org": ("BITBUCKET_TOKEN", "x-token-auth"),
 }
 _SHORTEST_TOKEN = 20
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def remote_of(url: str, token: str, settings: Settings) -> Remote:
@@ -44,7 +43,7 @@ def remote_of(url: str, token: str, settings: Settings) -> Remote:
     if not password and len(name) >= _SHORTEST_TOKEN:  # as in https://TOKEN@github.com/...
         name, password = "", name
     token = password or token
-    if not token and (parts.scheme == "https" or host in _LOOPBACK):
+    if not token and (parts.scheme == "https" or host in LOOPBACK):
         settings_to_try = (setting, for_host, "WORKFLOW_GIT_AUTH_TOKEN", "GIT_TOKEN")
         token = next(filter(None, map(settings.get, settings_to_try)), "")
     if not token:

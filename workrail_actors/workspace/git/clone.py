@@ -86,7 +86,7 @@ class RunClone:
         if checkpoint := self.record.last_checkpoint:
             self.files.restore(checkpoint)
             self.record.copy_lfs_objects(self.spec.folder / ".git")
-        remove_path(self.record.path / UNSAVED)
+        self.note_saved()
         self.mark_ready()
 
     @property
@@ -95,6 +95,9 @@ class RunClone:
 
     def note_unsaved_work(self) -> None:
         (self.record.path / UNSAVED).touch()
+
+    def note_saved(self) -> None:
+        remove_path(self.record.path / UNSAVED)
 
     def mark_ready(self) -> None:
         self._save(READY, True)
@@ -186,7 +189,7 @@ class RunClone:
     def checkpoint(self, message: str) -> None:
         if self.spec.branch and self.is_ready:
             self.record.add_checkpoint(self.snapshot(), self.spec.start, message)
-            remove_path(self.record.path / UNSAVED)
+            self.note_saved()
 
     def remove_installed(self) -> None:
         """Free the space that setup took. The run's own files stay."""

@@ -77,14 +77,7 @@ class Mirror:
         self.path = folder / f"{hashlib.sha256(ascii(upstream.url).encode()).hexdigest()[:20]}.git"
         self.git = upstream.git.isolated(self.path)
         if not self.path.exists():
-            self._create("sha256" if len(upstream.head()[1]) == 64 else "sha1")
-
-    def _create(self, object_format: str) -> None:
-        folder = private_folder(self.path.parent)
-        with _locked(folder, self.git.cancel), tempfile.TemporaryDirectory(dir=folder) as draft:
-            if not self.path.exists():
-                init_bare(self.git.isolated(Path(draft, "git")), object_format)
-                Path(draft, "git").rename(self.path)
+            create_mirror(self.git, self.path, upstream.head()[1])
 
     def default_branch(self) -> str:
         """The remote's default branch; with no remote, the branch that the user is on."""
@@ -134,7 +127,7 @@ class Mirror:
         """
         commits = dict.fromkeys((base, start))
         pins = "".join(f"update refs/runs/{run_id}/{commit} {commit}\n" for commit in commits)
-        with _locked(self.path, self.git.cancel):
+        with locked(self.path, self.git.cancel):
             self.git("update-ref", "--stdin", stdin=pins)
         url = None if self._upstream.is_checkout else self._upstream.url
         source = Source(str(self.path), url)
@@ -194,15 +187,24 @@ class Mirror:
         return []
 
     def _fetch(self, source: str, ref: str) -> str | None:
-        with _locked(self.path, self.git.cancel):
+        with locked(self.path, self.git.cancel):
             # These can only be left by a process that was killed in mid-fetch.
             for name in ref, "shallow":
                 (self.path / f"{name}.lock").unlink(missing_ok=True)
             return self.git.commit_id(ref) if self._upstream.fetch(self.path, source, ref) else None
 
 
+def create_mirror(git: Git, path: Path, commit: str) -> None:
+    """Create it whole or not at all. `commit` is any of its history, or empty."""
+    folder = private_folder(path.parent)
+    with locked(folder, git.cancel), tempfile.TemporaryDirectory(dir=folder) as draft:
+        if not path.exists():
+            init_bare(git.isolated(Path(draft, "git")), commit)
+            Path(draft, "git").rename(path)
+
+
 @contextmanager
-def _locked(folder: Path, cancel: Cancel) -> Iterator[None]:
+def locked(folder: Path, cancel: Cancel) -> Iterator[None]:
     """Lock a folder against other threads, and other processes such as `worktrain doctor`."""
     with lock_for(folder).held(cancel), ExitStack() as stack:
         with suppress(FileNotFoundError):  # git then reports that the mirror is gone
@@ -213,15 +215,16 @@ def _locked(folder: Path, cancel: Cancel) -> Iterator[None]:
         yield
 
 
-def init_bare(git: Git, object_format: str) -> None:
+def init_bare(git: Git, commit: str) -> None:
     """Create the repository that `git` points at, with no hooks and no branch."""
+    object_format = "sha256" if len(commit) == 64 else "sha1"
     git("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
 
 
 def release(git: Git, source: Source, run_id: str) -> None:
     """Let the mirrors drop what they kept for a run."""
     for path in {Path(each.mirror) for each in source.with_submodules()}:
-        with suppress(UserError), _locked(path, git.cancel):
+        with suppress(UserError), locked(path, git.cancel):
             mirror = git.isolated(path)
             pins = mirror("for-each-ref", "--format=delete %(refname)", f"refs/runs/{run_id}/")
             mirror("update-ref", "--stdin", stdin=f"{pins}\n".lstrip())
@@ -230,6 +233,6 @@ def release(git: Git, source: Source, run_id: str) -> None:
 def collect_garbage(git: Git, folder: Path) -> None:
     """Pack the mirrors that need it. Each fetch adds files, and many files slow every run."""
     for path in folder.glob("*.git"):
-        with _locked(path, git.cancel):
+        with locked(path, git.cancel):
             mirror = git.isolated(path).configured(("gc.auto", "6700"), ("gc.autoDetach", "false"))
             mirror.ask("gc", "--auto", "--quiet")

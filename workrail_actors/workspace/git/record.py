@@ -57,7 +57,7 @@ class RunRecord:
         """Create it, unless it exists. `commit` is any commit of its history."""
         if not self.exists:
             private_folder(self.path)
-            init_bare(self.git, "sha256" if len(commit) == 64 else "sha1")
+            init_bare(self.git, commit)
             borrow_history(self.path, self.source)
 
     def inherit(self, earlier: "RunRecord") -> None:

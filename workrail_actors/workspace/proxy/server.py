@@ -16,7 +16,7 @@ import h11
 
 from workrail_actors.domain.hosts import Host, IndexCredential
 from workrail_actors.domain.refusal import Refusal
-from workrail_actors.settings import Settings
+from workrail_actors.settings import LOOPBACK, Settings
 from workrail_actors.workspace.proxy import rules
 from workrail_actors.workspace.proxy.certificates import Authority
 from workrail_actors.workspace.proxy.connection import ClientConnection
@@ -41,7 +41,6 @@ _CA_VARIABLES = (
     "CARGO_HTTP_CAINFO",
 )
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Proxy:
@@ -89,7 +88,7 @@ class Proxy:
         (certificate_file := folder / "ca.pem").write_bytes(self.certificate)
         # A run's own servers are reached directly, unless the name is listed for one of the host's.
         listed = {Host.parse(entry.removeprefix("*.")).name for entry in self._hosts}
-        direct = [name for name in _LOOPBACK if name not in listed]
+        direct = [name for name in LOOPBACK if name not in listed]
         return {
             **dict.fromkeys(_PROXY_VARIABLES, f"http://{self._login}@127.0.0.1:{port}"),
             **dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(direct)),

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -59,6 +60,29 @@ class NoSandbox(HostFault):
     """No sandbox works here, so runs must not start."""
 
     reason = "no_sandbox"
+
+
+class SandboxProbe:
+    """Finds the sandbox backend on first use, so that start-up does not wait for it."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._found: Backend | UserError | None = None
+
+    def backend(self, image: str | None = None) -> Backend:
+        """The machine's backend, or that of a trigger's image. Raises NoSandbox or UserError."""
+        if image:
+            return find_container(image, self._settings)
+        with self._lock:
+            if self._found is None:
+                try:
+                    self._found = find_backend(self._settings)
+                except UserError as error:
+                    self._found = error
+        if isinstance(self._found, UserError):
+            raise NoSandbox(str(self._found))
+        return self._found
 
 
 def find_backend(settings: Settings) -> Backend:
