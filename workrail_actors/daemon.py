@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -161,6 +162,8 @@ class Daemon:
         except Exception as error:  # whatever is wrong with the files, runs must continue
             reason = str(error) if isinstance(error, UserError) else repr(error)
             log.error("The reload was refused, so the old configuration still applies. %s", reason)
+            masked = service.tree.masker.text(reason)
+            service.set_config(replace(service.config, refused_reload=masked))
             service.log.emit(events.ConfigRejected(reason))
         else:
             service.set_config(config)

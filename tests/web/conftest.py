@@ -9,6 +9,7 @@ from workrail_actors.web.console import live
 
 # Chromium would otherwise call home.
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+PUBLIC_NAME = "--host-resolver-rules=MAP worktrain.test 127.0.0.1"
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +17,9 @@ def browser():
     expect.set_options(timeout=60_000)  # it only bounds a failure
     path = tool("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[*QUIET, "--disable-gpu"])
+        yield playwright.chromium.launch(
+            executable_path=path, args=[*QUIET, PUBLIC_NAME, "--no-proxy-server", "--disable-gpu"]
+        )
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
 """The daemon's configuration: settings, triggers and workflows. A reload replaces it as a whole."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,7 @@ from workrail_actors.triggers.file import (
 )
 from workrail_actors.triggers.sources import GitHubAccess
 from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.views.config_status import ConfigStatus
 from workrail_actors.workflows.catalog import Catalog
 from workrail_actors.workspace.sandbox.environment import refuse_secrets
 from workrail_actors.workspace.sandbox.limits import refuse_unenforced
@@ -80,6 +83,9 @@ class Config:
     secrets: tuple[str, ...] = field(repr=False)
     key_files: tuple[Path, ...]  # all triggers' signing keys and App keys: no run may read any
     cluster: ClusterSettings | None  # None on one machine
+    environ: Mapping[str, str] = field(repr=False)
+    digests: Mapping[Path, bytes | None] = field(repr=False)  # of the files, as they were loaded
+    refused_reload: str | None = None
 
     @property
     def triggers(self) -> Mapping[str, Trigger]:
@@ -94,6 +100,39 @@ class Config:
     def warnings(self) -> list[str]:
         return [*self.settings.warnings, *(problem.message for problem in self.file.problems)]
 
+    def changed_files(self) -> list[Path]:
+        return [
+            path for path, now in file_digests(self.digests).items() if now != self.digests[path]
+        ]
+
+    def status(self) -> ConfigStatus:
+        return replace(
+            ConfigStatus.of(self.file, self.settings),
+            console_url=self.settings.console_url,
+            refused_reload=self.refused_reload,
+            not_reloaded=self._describe_changes(),
+        )
+
+    def _describe_changes(self) -> str | None:
+        if not (changed := self.changed_files()):
+            return None
+        caps = ""
+        with suppress(UserError):  # a reload says what is wrong with the file
+            if (cap := load_settings(self.environ).max_daily_cost_usd) != self.max_daily_cost_usd:
+                caps = f" The daily cap in force is ${self.max_daily_cost_usd:g}, not ${cap:g}."
+        names = " and ".join(map(str, changed))
+        return f"Changes to {names} are not in force.{caps} To apply them: worktrain daemon reload"
+
+
+def file_digests(paths: Iterable[Path]) -> dict[Path, bytes | None]:
+    """A digest of each file, or None if it cannot be read."""
+    digests: dict[Path, bytes | None] = dict.fromkeys(paths)
+    for path in digests:
+        with suppress(OSError):
+            if path.is_file():
+                digests[path] = hashlib.sha256(path.read_bytes()).digest()
+    return digests
+
 
 def load_config(
     named: Path | None = None, environ: Mapping[str, str] = os.environ, *, triggers: bool = True
@@ -103,6 +142,7 @@ def load_config(
     described_models(settings)  # a mistake in them is reported now, and not by the first run
     catalog = Catalog(settings)
     paths = search_path(settings, named)
+    digests = file_digests([*paths, settings.config_file, settings.home / ".env"])
     file = load_triggers(paths[-1], settings, catalog.load) if triggers else TriggerFile(paths[-1])
     if not triggers or not all(trigger.soul_file for trigger in file.triggers.values()):
         check_soul_file(default_soul_file(settings))
@@ -132,6 +172,8 @@ def load_config(
         secrets=(*secrets, *index_tokens),
         key_files=(*_signing_keys(file), *_app_keys(file), *(cluster.key_files if cluster else ())),
         cluster=cluster,
+        environ=environ,
+        digests=digests,
     )
 
 

@@ -142,12 +142,26 @@ def record_refusal(db: Db, trigger_id: str, reason: str, now: float) -> None:
 
 
 def recent_decisions(
-    db: Db, trigger_id: str, number: int | None, limit: int
+    db: Db, trigger_id: str, number: int | None, limit: int, text: str = "", offset: int = 0
 ) -> list[DecisionRecord]:
-    """List a trigger's decisions, newest first: on one item, or on all if `number` is None."""
-    which = "ORDER BY at DESC, seq DESC" if number is None else "AND number = ? ORDER BY seq DESC"
-    query = f"SELECT {_DECISION_COLUMNS} FROM decisions WHERE trigger_id = ? {which} LIMIT ?"
-    values = [trigger_id, limit] if number is None else [trigger_id, number, limit]
+    """List a trigger's decisions, newest first: on one item, or on all if `number` is None.
+
+    With `text`, only those that have it in their reason, as their outcome, or to start a run's id.
+    """
+    which = (
+        "ORDER BY at DESC, seq DESC" if number is None else "AND number = :number ORDER BY seq DESC"
+    )
+    matches = """instr(lower(reason), lower(:text))
+                 OR lower(:text) IN (outcome, substr(run_id, 1, length(:text)))"""
+    query = f"""SELECT {_DECISION_COLUMNS} FROM decisions WHERE trigger_id = :trigger
+                AND (:text = '' OR {matches}) {which} LIMIT :limit OFFSET :offset"""
+    values = {
+        "trigger": trigger_id,
+        "number": number,
+        "text": text,
+        "limit": limit,
+        "offset": offset,
+    }
     return [DecisionRecord(*row) for row in db.execute(query, values)]
 
 

@@ -191,23 +191,7 @@ def _get_faults(ctx: WebContext, _request: Request) -> Any:
 
 
 def _get_triggers(ctx: WebContext, _request: Request) -> Any:
-    config = ctx.config()
-    listed = [
-        {
-            "id": trigger.id,
-            "provider": trigger.provider,
-            "workflowId": trigger.workflow_id,
-            "workspacePath": trigger.workspace_path and str(trigger.workspace_path),
-            "goal": trigger.goal or trigger.goal_template or "",
-            "sandboxOff": trigger.sandbox.off,
-        }
-        for trigger in config.triggers.values()
-    ]
-    return {
-        "triggers": listed,
-        "problems": config.warnings,
-        "consoleUrl": config.settings.console_url,
-    }
+    return as_record(ctx.config().status())
 
 
 def _get_runs(ctx: WebContext, request: Request) -> Any:

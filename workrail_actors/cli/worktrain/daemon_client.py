@@ -18,6 +18,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.events.files import Tail, event_waiter
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, read_text
+from workrail_actors.views.config_status import ConfigStatus
 
 READY_TIMEOUT_S = 15
 POST_TIMEOUT_S = 60
@@ -84,6 +85,12 @@ def call_api(
     return answer["data"]
 
 
+def config_in_force(settings: Settings, server: dict[str, Any]) -> ConfigStatus:
+    # A daemon of an earlier release, which has not been restarted, leaves these two out.
+    older = {"file": server.get("triggersFile"), "maxDailyCostUsd": settings.max_daily_cost_usd}
+    return ConfigStatus.from_record(older | call_api(settings, server, "/api/v2/triggers"))
+
+
 def console_server(settings: Settings) -> dict[str, Any] | None:
     """The lock file of what serves the console: the daemon, or a read-only `worktrain console`."""
     daemon = running_daemon(settings) or {}
@@ -93,7 +100,7 @@ def console_server(settings: Settings) -> dict[str, Any] | None:
 
 def console_addresses(settings: Settings, server: dict[str, Any]) -> list[str]:
     """The addresses at which a browser can open the console: the public one first, if any."""
-    public = call_api(settings, server, "/api/v2/triggers").get("consoleUrl")
+    public = config_in_force(settings, server).console_url
     local = {"127.0.0.1": "127.0.0.1", "::1": "[::1]"}.get(server.get("consoleHost", "127.0.0.1"))
     return [*filter(None, (public, local and f"http://{local}:{server['consolePort']}"))]
 

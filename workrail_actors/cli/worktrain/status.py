@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from workrail_actors.cli.output import Screen, counted, print_json, short_path
-from workrail_actors.cli.worktrain.daemon_client import call_api
+from workrail_actors.cli.worktrain.daemon_client import call_api, config_in_force
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import RUN_ID, config_option, json_option
 from workrail_actors.cli.worktrain.run_output import show_list, show_report
@@ -24,6 +24,7 @@ from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import one_line
 from workrail_actors.views import overview, run_list, run_report
 from workrail_actors.views.advice import Advice, HeldUp, advise, all_held_up
+from workrail_actors.views.config_status import ConfigStatus
 from workrail_actors.views.overview import OUTCOMES, Day, PollStatus, Queue
 from workrail_actors.views.run_list import RunFilter
 
@@ -96,26 +97,21 @@ def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
         polls, counts, queue = overview.polls(db), overview.counts(db), overview.queue(db, now)
         [today], listed = overview.by_day(db, now, 1), _runs_to_list(db)
         unread, held_up = overview.unread_messages(db), all_held_up(db, listed)
-    tree, faults, problems, triggers = [], [], [], None
+    tree, faults, problems, in_force = [], [], [], None
     if daemon and "port" in daemon:
         try:
             tree = call_api(settings, daemon, "/api/v2/tree")
+            in_force = config_in_force(settings, daemon)
             faults = call_api(settings, daemon, "/api/v2/faults")
-            if config_path is None:
-                answer = call_api(settings, daemon, "/api/v2/triggers")
-                triggers = [
-                    TriggerStatus(
-                        t["id"], t["provider"], t["workflowId"], t["sandboxOff"], polls.get(t["id"])
-                    )
-                    for t in answer["triggers"]
-                ]
-                file, problems = daemon["triggersFile"], answer["problems"]
         except UserError as error:
             problems.append(str(error))
-    if triggers is None:
-        file, triggers, file_problems = _triggers_in_file(settings, config_path, polls)
-        problems += file_problems
-    cap = settings.max_daily_cost_usd
+    shown = in_force if in_force and not config_path else _config_in_files(settings, config_path)
+    triggers = [
+        TriggerStatus(t.id, t.provider, t.workflow_id, t.sandbox_off, polls.get(t.id))
+        for t in shown.triggers
+    ]
+    problems += [*(in_force or shown).reload_notices, *shown.problems]
+    file, cap = shown.file, (in_force or shown).max_daily_cost_usd
     return SystemStatus(
         daemon,
         tree,
@@ -133,9 +129,7 @@ def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
     )
 
 
-def _triggers_in_file(
-    settings: Settings, config_path: Path | None, polls: Mapping[str, PollStatus]
-) -> tuple[str, list[TriggerStatus], list[str]]:
+def _config_in_files(settings: Settings, config_path: Path | None) -> ConfigStatus:
     from workrail_actors.triggers.file import load_triggers, search_path
 
     path = search_path(settings, config_path)[-1]
@@ -143,12 +137,8 @@ def _triggers_in_file(
         # Workflows are not checked, because that may fetch from git. `doctor` checks them.
         file = load_triggers(path, settings, check_workflow=lambda _id, _workspace: None)
     except UserError as error:
-        return str(path), [], [str(error)]
-    triggers = [
-        TriggerStatus(t.id, t.provider, t.workflow_id, t.sandbox.off, polls.get(t.id))
-        for t in file.triggers.values()
-    ]
-    return str(path), triggers, [*settings.warnings, *(p.message for p in file.problems)]
+        return ConfigStatus(str(path), settings.max_daily_cost_usd, problems=[str(error)])
+    return ConfigStatus.of(file, settings)
 
 
 def _runs_to_list(db: Db) -> list[Run]:
@@ -215,6 +205,9 @@ def _show_triggers(screen: Screen, system: SystemStatus) -> None:
     if not system.triggers and not Path(system.triggers_file).exists():
         screen.line(("Triggers", "bold"), f"  none: there is no {short_path(system.triggers_file)}")
         screen.line("  To create it, run this in a repository: ", ("worktrain init", "cyan"))
+        for problem in system.problems:
+            if not problem.startswith(f"{system.triggers_file} does not exist"):
+                screen.prose(problem, ("! ", "yellow"))
         return
     screen.line(("Triggers", "bold"), (f"  {short_path(system.triggers_file)}", "dim"))
     screen.rows([[t.id, t.provider, t.workflow_id, _last_poll(t)] for t in system.triggers])

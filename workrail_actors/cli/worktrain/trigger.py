@@ -11,8 +11,9 @@ import click
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import counted, print_json, say
+from workrail_actors.cli.worktrain.daemon_client import config_in_force
 from workrail_actors.cli.worktrain.database import read_database
-from workrail_actors.cli.worktrain.options import config_option, json_option
+from workrail_actors.cli.worktrain.options import TEXT, config_option, json_option
 from workrail_actors.clock import Clock, iso_time
 from workrail_actors.domain.items import item_name
 from workrail_actors.errors import UserError
@@ -26,12 +27,14 @@ from workrail_actors.polling.schedule import local_time, next_tick, subject_of
 from workrail_actors.polling.workrail_state import read_workrail_state
 from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import Settings, load_settings
-from workrail_actors.store import runs, trigger_state
+from workrail_actors.store import trigger_state
 from workrail_actors.store.database import Database
-from workrail_actors.store.trigger_state import DecisionRecord, TriggerState
-from workrail_actors.text import did_you_mean, one_line
+from workrail_actors.store.trigger_state import TriggerState
+from workrail_actors.text import one_line
 from workrail_actors.triggers.sources import ForgeSource, Schedule
 from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.views.config_status import ConfigStatus
+from workrail_actors.views.trigger_history import NO_HISTORY, TriggerHistory, history, item_number
 
 _MAX_DECISIONS = 20
 _SAMPLE_SIZE = 10
@@ -72,33 +75,38 @@ def validate(config_path: Path | None, as_json: bool) -> None:
 @trigger.command()
 @click.argument("trigger_id", metavar="ID")
 @click.argument("number", required=False)
+@click.option("--search", type=TEXT, default="", help="Only decisions that mention this text.")
 @config_option
 @json_option
-def why(trigger_id: str, number: str | None, config_path: Path | None, as_json: bool) -> None:
+def why(
+    trigger_id: str, number: str | None, search: str, config_path: Path | None, as_json: bool
+) -> None:
     """Show a trigger's latest decisions, with the reasons.
 
     With a NUMBER, only those on that issue or pull request.
     """
-    digits = number and number.lstrip("#!")
-    if digits is not None and not (digits.isdecimal() and len(digits) < 19):
+    item = item_number(number or "")
+    if number is not None and item is None:
         raise click.BadParameter("write the number alone, such as 42.", param_hint="NUMBER")
-    item = int(digits) if digits else None
-    settings = load_settings()
-    state, decisions = None, []
+    settings, found, has_run = load_settings(), NO_HISTORY, False
     if settings.database.exists():
         with read_database(settings) as db:
-            state = trigger_state.load(db, trigger_id)  # a generic trigger has none
-            decisions = trigger_state.recent_decisions(db, trigger_id, item, _MAX_DECISIONS)[::-1]
-    # triggers.yml is loaded only if nothing is stored, as its secrets may not be set in this shell.
-    if not (state or decisions):
-        if _find_trigger(load_config(config_path), trigger_id).source:
+            found = history(db, trigger_id, item, search, _MAX_DECISIONS)
+            has_run = bool(found.state or trigger_state.recent_decisions(db, trigger_id, item, 1))
+    status, notices = _ask_daemon(settings, trigger_id)
+    if not has_run:
+        # Only now is triggers.yml loaded, as its secrets may not be set in this shell.
+        status = status if status and not config_path else load_config(config_path).status()
+        if not (summary := status.trigger(trigger_id)):
+            raise UserError(status.why_absent(trigger_id))
+        if summary.provider != "generic":
             raise UserError(f"{trigger_id!r} has never run. Start the daemon, or reload it.")
         if item is not None:
             raise UserError(f"{trigger_id!r} is generic, so it has no items. Leave out the number.")
     if as_json:
-        print_json(_history_json(trigger_id, state, decisions))
+        print_json(_history_json(trigger_id, found) | {"notices": notices})
     else:
-        _show_history(settings, state, decisions, item)
+        _show_history(found, notices)
 
 
 @trigger.command()
@@ -116,17 +124,25 @@ def _utc_time(moment: float) -> str:
 
 def _find_trigger(config: Config, trigger_id: str) -> Trigger:
     """The trigger with this id. Raises UserError if there is none, or it cannot start."""
-    if broken := [p.message for p in config.file.problems if p.skipped == trigger_id]:
-        raise UserError("\n".join(broken))
     if not (trigger := config.triggers.get(trigger_id)):
-        hint = did_you_mean(trigger_id, config.triggers)
-        raise UserError(f"{config.file.path} has no trigger {trigger_id!r}.{hint}")
+        raise UserError(config.status().why_absent(trigger_id))
     return trigger
 
 
-def _history_json(
-    trigger_id: str, state: TriggerState | None, decisions: list[DecisionRecord]
-) -> dict[str, Any]:
+def _ask_daemon(settings: Settings, trigger_id: str) -> tuple[ConfigStatus | None, list[str]]:
+    """The configuration in force, and why the trigger may not be doing what its file says."""
+    if "port" not in (daemon := holder(settings.daemon_lock) or {}):
+        return None, ["The daemon is not running."]
+    try:
+        status = config_in_force(settings, daemon)
+    except UserError as error:
+        return None, [str(error)]
+    in_force = status.trigger(trigger_id)
+    return status, status.reload_notices if in_force else [status.why_absent(trigger_id)]
+
+
+def _history_json(trigger_id: str, found: TriggerHistory) -> dict[str, Any]:
+    state = found.state
     return {
         "triggerId": trigger_id,
         "startedAt": state and iso_time(state.started_at),
@@ -135,44 +151,27 @@ def _history_json(
         "decisions": [
             {"at": iso_time(d.at), "kind": d.kind, "number": d.number}
             | {"outcome": d.outcome, "reason": d.reason, "sessionId": d.run_id}
-            for d in decisions
+            for d in reversed(found.decisions)
         ],
     }
 
 
-def _show_history(
-    settings: Settings, state: TriggerState | None, history: list[DecisionRecord], item: int | None
-) -> None:
-    if state:
+def _show_history(found: TriggerHistory, notices: list[str]) -> None:
+    if state := found.state:
         last = f"; up to date as of {_utc_time(state.polled_at)}" if state.polled_at else ""
         say(f"Watching since {_utc_time(state.started_at)}{last}.")
     if state and state.error:
         say(f"The last poll did not finish: {state.error}")
-    if holder(settings.daemon_lock) is None:
-        say("The daemon is not running.")
-    if history:
-        with read_database(settings) as db:
-            for d in history:
-                name = f"{d.kind} {d.number}  " if d.kind else ""
-                run = f" (run {d.run_id[:8]}, {runs.get(db, d.run_id).state})" if d.run_id else ""
-                say(f"{_utc_time(d.at)}  {name}{d.outcome}{run}\n    {d.reason}")
-    elif state is None or item is None:
-        say("It has made no decisions yet.")
-    elif _has_seen(settings, state.trigger_id, item):
-        say(
-            f"#{item} is known, and has not changed lately. An item from before the first "
-            "start needs a new label, push, edit or mention."
-        )
-    else:
-        say(
-            f"#{item} has not been seen. It is newer than the last poll, was closed before the "
-            "first start, or is not the kind of item (issue or pull request) that it watches."
-        )
-
-
-def _has_seen(settings: Settings, trigger_id: str, item: int) -> bool:
-    with read_database(settings) as db:
-        return any(trigger_state.item_memory(db, trigger_id, k, item) for k in ("issue", "pull"))
+    for notice in notices:
+        say(notice)
+    if found.has_older:
+        say("There are older decisions. To find one, give an item's number or --search.")
+    for d in reversed(found.decisions):
+        name = f"{d.kind} {d.number}  " if d.kind else ""
+        run = f" (run {d.run_id[:8]}, {found.run_states[d.run_id]})" if d.run_id else ""
+        say(f"{_utc_time(d.at)}  {name}{d.outcome}{run}\n    {d.reason}")
+    if found.why_none:
+        say(found.why_none)
 
 
 def _dry_run(trigger_id: str, config_path: Path | None) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The console's routes, and the data for every page except a run's own."""
+"""The console's routes, and the data for the pages that have no file of their own."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +12,7 @@ from starlette.staticfiles import StaticFiles
 
 from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.service.run_service import session_name
-from workrail_actors.store import pulls, runs, trigger_state, usage_totals
+from workrail_actors.store import pulls, runs, usage_totals
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.views import overview, run_list, stats
 from workrail_actors.views.advice import all_held_up
@@ -24,10 +24,9 @@ from workrail_actors.web.console import charts
 from workrail_actors.web.console.live import LiveUpdates
 from workrail_actors.web.console.rendering import Page, render
 from workrail_actors.web.console.run_page import run_page
+from workrail_actors.web.console.triggers_page import triggers_page
 from workrail_actors.web.context import WebContext
 from workrail_actors.workflows.tags import ROUTINES
-
-FEW_DECISIONS, MANY_DECISIONS = 5, 200
 
 
 class _Period(ConfigBlock):
@@ -64,21 +63,6 @@ def runs_page(ctx: WebContext, request: Request) -> Page:
 def start_page(ctx: WebContext, _request: Request) -> Page:
     listed = [entry for entry in ctx.workflows() if ROUTINES not in entry.tags]
     return Page("start.html", {"workflows": listed, "workspaces": ctx.workspaces()})
-
-
-def triggers_page(ctx: WebContext, request: Request) -> Page:
-    """Show all triggers, or one trigger with more of its decisions."""
-    config, only = ctx.config(), request.path_params.get("id")
-    if only and only not in config.triggers:
-        raise Refusal(404, f"{config.file.path} has no trigger {only!r}.")
-    limit = MANY_DECISIONS if only else FEW_DECISIONS
-    with ctx.store.reading() as db:
-        shown = {name: t for name, t in config.triggers.items() if only in (None, name)}
-        rows = [
-            (t, trigger_state.load(db, name), trigger_state.recent_decisions(db, name, None, limit))
-            for name, t in shown.items()
-        ]
-    return Page("triggers.html", {"config": config, "rows": rows, "only": only, "limit": limit})
 
 
 def tree_page(ctx: WebContext, _request: Request) -> Page:
