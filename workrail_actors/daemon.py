@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import pykka
 
-from workrail_actors import __version__
+from workrail_actors import __version__, resources
 from workrail_actors.actors import start_tree
 from workrail_actors.actors.courier import Courier
 from workrail_actors.actors.janitor import Janitor
@@ -83,6 +83,7 @@ class Daemon:
         self._cleanup = ExitStack()
         self._reloading = threading.Lock()
         settings = load_settings(environ)
+        resources.raise_open_file_limit()
         with ExitStack() as on_failure:
             self._lock = Lock(settings.daemon_lock, command)
             on_failure.callback(self._lock.release)
@@ -140,6 +141,7 @@ class Daemon:
     def serve_one(self, run_id: str) -> None:
         """Start only the actors that one run needs, and the control API so that it takes orders."""
         service = self.service
+        service.store.verify()
         console = self._cleanup.enter_context(listen("127.0.0.1", 0, "WORKRAIL_CONSOLE_PORT"))
         control = control_app(service, self._token())
         service.store.write(lifecycle.requeue_running)
@@ -226,6 +228,8 @@ class Daemon:
         config = self.service.config
         for message in config.warnings:
             self._warn(message)
+        if warning := resources.file_limit_warning(config.max_concurrent):
+            self._warn(warning)
         for name in (name for name, trigger in config.triggers.items() if trigger.sandbox.off):
             self._warn(f"Trigger {name!r} has `sandbox: off`: its agent can do all that you can.")
         threading.Thread(target=self._warm_up, name="warm-up", daemon=True).start()

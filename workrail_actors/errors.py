@@ -5,6 +5,7 @@ import os
 
 # How long a run waits out a fault that may be a mistake in its settings, and so last for ever.
 PATIENCE_S = 3600
+DISK_FULL = os.strerror(errno.ENOSPC)
 _HOST_ERRORS = {
     os.strerror(number): fix
     for numbers, fix in (
@@ -27,6 +28,10 @@ class UnknownWorkflow(UserError):
     def __init__(self, message: str, *, has_suggestion: bool = False) -> None:
         super().__init__(message)
         self.has_suggestion = has_suggestion
+
+
+class ProgramFailed(UserError):
+    """A program that the host runs for itself failed. The message quotes what it printed."""
 
 
 class HostFault(UserError):
@@ -63,17 +68,27 @@ def as_host_fault(error: BaseException) -> HostFault | None:
     """The fault of the host that an error stands for, such as a full disk. None if it is none."""
     if isinstance(error, HostFault):
         return error
-    if isinstance(error, MemoryError) or str(error) == "can't start new thread":
-        error = OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
-    # Git and other programs give the system's error only as text, after a colon.
-    text = f": {error.strerror}" if isinstance(error, OSError) else str(error)
-    for cause, fix in _HOST_ERRORS.items() if isinstance(error, OSError | UserError) else ():
-        if f": {cause}" in text:
-            return HostFault(f"The host failed: {str(error).rstrip('.')}. {fix}", topic=cause)
+    cause: BaseException | None = error
+    while cause:
+        if found := next((text for text in _HOST_ERRORS if f": {text}" in _said(cause)), None):
+            message = f"The host failed: {str(error).rstrip('.') or found}. {_HOST_ERRORS[found]}"
+            return HostFault(message, topic=found)
+        cause = cause.__cause__
     return None
+
+
+def _said(error: BaseException) -> str:
+    """What the system said of an error. Other errors are not searched: they may quote a user."""
+    if isinstance(error, MemoryError) or error.args == ("can't start new thread",):
+        return f": {os.strerror(errno.ENOMEM)}"
+    if isinstance(error, OSError):
+        return f": {error.strerror}"
+    return str(error) if isinstance(error, ProgramFailed) else ""
 
 
 def raise_if_host_fault(error: BaseException) -> None:
     """Call this before blaming a run for an error, or asking the model to fix it."""
+    if isinstance(error, HostFault):
+        raise error
     if fault := as_host_fault(error):
-        raise fault from error.__cause__ if fault is error else error
+        raise fault from error

@@ -19,7 +19,11 @@ from typing import IO, Self
 from urllib.parse import urlsplit
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.errors import UserError
+from workrail_actors.errors import (
+    HostFault,
+    ProgramFailed,
+    raise_if_host_fault,
+)
 from workrail_actors.http import git_network_environment
 from workrail_actors.settings import Settings
 from workrail_actors.text import one_line
@@ -67,7 +71,7 @@ _SAME_HOST = re.compile(r"^(api|ssh|altssh|www)\.(?=git(hub|lab)\.com$|[\w-]+\.g
 _PUBLIC_FORGES = ("github.com", "gitlab.com", "codeberg.org")
 
 
-class GitFailed(UserError):
+class GitFailed(ProgramFailed):
     """Git could not be started, took too long, or exited with an error."""
 
 
@@ -94,7 +98,7 @@ class Git:
     def for_user(cls, cwd: Path, settings: Settings, cancel: Cancel | None = None) -> Self:
         """Git with the user's configuration, credentials, proxy and CA."""
         if not shutil.which("git", path=(path := trusted_path(settings))):
-            raise UserError("git is not installed, or not on the daemon's PATH. Install it.")
+            raise HostFault("git is not installed, or not on the daemon's PATH. Install it.")
         inherited = {
             name: value
             for name, value in settings.values.items()
@@ -156,7 +160,8 @@ class Git:
         """Run a command that says no by failing, and return None in that case."""
         try:
             return self(*arguments, stdin=stdin)
-        except GitFailed:
+        except GitFailed as error:
+            raise_if_host_fault(error)
             return None
 
     def names(self, *arguments: str, stdin: str = "") -> list[str]:

@@ -17,6 +17,7 @@ CONFIG_KEYS = (
     "consoleUrl",
     "maxConcurrentSessions",
     "maxDailyCostUsd",
+    "minFreeDiskMb",
     "models",
     "retentionDays",
     "setupCacheMb",

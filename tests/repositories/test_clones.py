@@ -217,6 +217,8 @@ def test_a_workspace_that_is_no_repository_is_named_with_the_fix(site):
     site.trigger(autoCommit=True)
     site.start_here()
 
+    assert "must be a git repository" in site.parked(site.submit("Empty")).detail
+    (site.workspace / "notes.txt").touch()
     assert "must be a git repository" in site.finish("Fix").detail
 
 

@@ -9,12 +9,20 @@ class FakeClock(Clock):
     def __init__(self, now=None):
         self._skew = 0.0
         self._epoch = 0.0 if now is None else now - time.time()
+        super().__init__()
 
     def advance(self, seconds):
         self._skew += seconds
 
-    def now(self):
+    def jump(self, seconds):
+        """Set the wall clock wrong, or right again. No time passes."""
+        self._epoch += seconds
+
+    def wall(self):
         return time.time() + self._epoch + self._skew
+
+    def uptime(self):
+        return self.monotonic()
 
     def monotonic(self):
         return time.monotonic() + self._skew

@@ -102,15 +102,15 @@ def test_setup_and_proof_run_in_the_image_and_a_killed_daemon_leaves_no_containe
     eventually(lambda: not processes_with(nap) and not containers())
 
 
-def test_a_missing_image_fails_doctor_and_the_run(project):
+def test_a_missing_image_fails_doctor_and_parks_the_run(project):
     project.trigger(sandbox={"image": "localhost/missing"})
     reason = "The image localhost/missing (sandbox.image) cannot be used."
     assert f"hook: {reason}" in worktrain(project, "doctor", status=1).stdout
     project.start_here()
 
-    run = project.finish("Work", bash("touch made"))
+    run = project.parked(project.submit("Work", bash("touch made")))
 
-    assert (run.state, run.reason) == ("error", "cannot_run")
+    assert run.reason == "host_fault"
     assert reason in run.detail
     assert not (project.workspace / "made").exists()
 

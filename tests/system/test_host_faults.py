@@ -1,14 +1,37 @@
 """Faults of the machine, each made for real: runs wait, go on by themselves, and lose nothing."""
 
 import json
+import re
+import resource
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
 
 import pytest
+from pykka import ActorRegistry
 
 from tests.support.clock import FakeClock
+from tests.support.disk import SmallDisk, damage_table
+from tests.support.model import Hold, advance, bash, said
+from tests.support.shop import committed, hand_off
+from tests.support.site import WORKTRAIN
 from tests.support.waiting import eventually
+from workrail_actors.actors.cron import Cron
+from workrail_actors.actors.janitor import PRUNE_EVERY_S, Janitor
+from workrail_actors.actors.router import Router
 from workrail_actors.agent.loop import Agent
+from workrail_actors.clock import DAY_S, SETTLE_S
+from workrail_actors.demo.model import error
 from workrail_actors.errors import PATIENCE_S, HostFault
-from workrail_actors.store import inbox
+from workrail_actors.resources import FILES_PER_RUN
+from workrail_actors.store import inbox, runs, transcripts, trigger_state, usage_totals
+from workrail_actors.store.database import Database
+from workrail_actors.store.usage_totals import Usage
+from workrail_actors.supervision.actor import Wake
+
+FIX = bash("echo new > app.py")
+YEAR_S = 365 * DAY_S
 
 
 def told(site):
@@ -88,3 +111,227 @@ def test_a_quiet_fault_parks_the_run_and_troubles_nobody(site, monkeypatch):
 
     assert after_retries(site, clock, [run.id]) == ["success"]
     assert told(site) == []
+
+
+def test_no_run_starts_on_a_disk_that_is_nearly_full(site, model):
+    disk = SmallDisk(site)
+    site.configure(minFreeDiskMb=20)
+    site.trigger()
+    site.start_here(clock := FakeClock())
+    disk.fill(leave_mb=15)
+
+    ids = [site.submit(f"job {n}") for n in range(3)]
+
+    assert "is nearly full" in eventually(lambda: told(site))[0]
+    assert health(site)["faults"] == ["host_fault"]
+    assert "is nearly full" in " ".join(site.cli("doctor").stdout.split())
+    assert {site.run(run_id).state for run_id in ids} == {"queued"}
+    disk.free()
+    clock.advance(3)
+    assert [site.ended(run_id).state for run_id in ids] == ["success"] * 3
+    assert (len(told(site)), health(site)) == (1, {"status": "ok"})
+
+
+def test_folders_whose_work_is_delivered_make_room_and_others_stay(shop, site):
+    disk = SmallDisk(site)
+    site.configure(minFreeDiskMb=20)
+    shop.repo.push("main", {".gitignore": "build\n"})
+    shop.on_webhooks(autoCommit=True)
+    site.start_here()
+    build = bash("echo new > app.py; head -c 10M /dev/zero > build")
+    delivered = shop.settled(site.submit("delivered", build, hand_off()))
+    failed = shop.settled(site.submit("failed", build, error(400, "invalid_request_error", "No")))
+    disk.fill(leave_mb=16)
+
+    assert shop.settled(site.submit("next", FIX, hand_off())).state == "success"
+
+    assert not shop.checkout(delivered.id).path.exists()
+    assert committed(site, delivered.id) == ["M\tapp.py"]
+    assert (shop.checkout(failed.id).path / "app.py").read_text() == "new\n"
+
+
+@pytest.mark.parametrize("during", ["setup", "a command", "the checks"])
+def test_a_disk_that_fills_is_not_blamed_on_the_run(shop, site, model, during):
+    disk = SmallDisk(site)
+    site.configure(minFreeDiskMb=20)
+    # Once it has begun, the command waits for the disk to be filled, and then needs 8 MB of it.
+    (signals := site.root / "signals").mkdir()
+    needy = (
+        f"touch {signals}/begun; until test -e {signals}/filled; do sleep 0.01; done; "
+        "head -c 8M /dev/zero > $TMPDIR/big || { rm $TMPDIR/big; exit 1; }; rm $TMPDIR/big"
+    )
+    keys = {"setup": {"setup": needy}, "the checks": {"checks": needy}}.get(during, {})
+    sandbox = {"write": [str(signals)], "diskMb": 100}
+    shop.on_webhooks(autoCommit=True, sandbox=sandbox, **keys)
+    site.start_here(clock := FakeClock())
+    moves = [FIX, bash(needy)] if during == "a command" else [FIX]
+    run_id = site.submit("go", *moves, hand_off())
+    eventually((signals / "begun").exists)
+    disk.fill(leave_mb=4)
+    asked = len(model.requests["go"])
+    (signals / "filled").touch()
+
+    assert "is nearly full" in site.parked(run_id).detail
+    assert len(model.requests["go"]) == asked
+    disk.free()
+
+    assert after_retries(site, clock, [run_id]) == ["success"]
+    assert committed(site, run_id) == ["M\tapp.py"]
+    heard = said(model.last("go"))
+    assert ("No space left" in heard) == ("not yours to fix" in heard) == (during == "a command")
+    assert not site.events("step_blocked")
+    assert len(told(site)) == 1
+
+
+def test_a_disk_with_no_byte_left_refuses_webhooks_and_loses_no_paid_reply(shop, site, model):
+    disk = SmallDisk(site)
+    shop.on_webhooks(autoCommit=True)
+    site.start()
+    run_id = site.submit("go", held := Hold(FIX), hand_off())
+    held.wait_until_reached()
+    disk.fill()
+    held.release()
+
+    assert site.post({"goal": "refused " * 100_000}).status_code == 503
+    assert health(site)["status"] == "degraded"
+    eventually(lambda: "Runs are held up" in site.output())
+    disk.free()
+
+    assert shop.settled(run_id).state == "success"
+    assert (committed(site, run_id), len(model.requests["go"])) == (["M\tapp.py"], 2)
+    eventually(lambda: health(site) == {"status": "ok"})
+
+
+def with_file_limit(soft, hard):
+    return ["bash", "-c", f'ulimit -Sn {soft} && ulimit -Hn {hard} && exec "$@"', "-", *WORKTRAIN]
+
+
+def test_the_daemon_raises_its_file_limit_and_starts_no_more_runs_than_fit(site, model):
+    site.configure(maxConcurrentSessions=1000)
+    site.trigger()
+    process = site.start(with_file_limit(100, 200))
+    held = Hold(advance())
+    site.cleanup.callback(held.release)
+
+    ids = [site.submit(f"job {n}", bash("true"), held) for n in range(30)]
+
+    assert resource.prlimit(process.pid, resource.RLIMIT_NOFILE) == (200, 200)
+    fit = (200 - 128) // FILES_PER_RUN
+    assert f"allows {fit} runs at once, not 1,000" in site.event("config_warning")["message"]
+    eventually(lambda: sum(len(asked) == 2 for asked in [*model.requests.values()]) == fit)
+    assert [run.state for run in site.all_runs()].count("running") == fit
+    held.release()
+    assert {site.ended(run_id).state for run_id in ids} == {"success"}
+    assert site.events("session_parked") == site.events("tool_error") == []
+
+
+def test_a_run_that_finds_no_file_descriptor_waits_for_one(shop, site, model):
+    shop.on_webhooks(autoCommit=True, checks="grep -q new app.py")
+    process = site.start()
+    run_id = site.submit("go", FIX, held := Hold(hand_off()))
+    held.wait_until_reached()
+    limit = resource.prlimit(process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (3, limit[1]))
+    held.release()
+
+    assert "Too many open files" in site.parked(run_id).detail
+    resource.prlimit(process.pid, resource.RLIMIT_NOFILE, limit)
+
+    assert shop.settled(run_id).state == "success"
+    assert (committed(site, run_id), len(model.requests["go"])) == (["M\tapp.py"], 2)
+
+
+def test_a_damaged_database_gets_no_paid_call_and_doctor_says_how_to_restore(site, model):
+    site.trigger()
+    site.start()
+    site.submit("go", held := Hold())
+    held.wait_until_reached()
+    site.stop()
+    held.release()
+    damage_table(site.settings.database, "messages")
+
+    site.start()
+
+    eventually(lambda: health(site)["status"] == "degraded")
+    assert site.post({"goal": "more"}).status_code == 503
+    eventually(lambda: "is damaged" in site.output())
+    assert site.stop() == 0
+    assert "is damaged" in site.cli("run", "two-steps", "-g", "go", "-w", site.workspace).stderr
+    assert {goal: len(asked) for goal, asked in model.requests.items()} == {"go": 1}
+    doctor = site.cli("doctor")
+    assert doctor.returncode == 1
+    assert re.search("is damaged .* `worktrain restore FILE`", " ".join(doctor.stdout.split()))
+
+
+@pytest.mark.parametrize("deleted", ["workrail.sqlite3", "workrail.sqlite3-wal"])
+def test_a_database_that_is_deleted_accepts_nothing_and_its_data_is_saved(site, deleted):
+    site.trigger()
+    site.start()
+    before = site.finish("before")
+    for file in site.settings.data_dir.glob(deleted):
+        file.unlink()
+
+    assert health(site)["status"] == "degraded"
+    refused = site.post({"goal": "after"})
+
+    assert refused.status_code == 503
+    assert "was deleted or replaced" in refused.json()["error"]
+    copy = Path(refused.json()["error"].split()[-1])
+    with closing(Database(copy)) as saved, saved.reading() as db:
+        assert runs.get(db, before.id) == before
+
+
+def test_a_clock_that_is_a_year_ahead_for_a_moment_changes_nothing(site, model):
+    site.configure(maxDailyCostUsd=1)
+    site.trigger()
+    site.trigger("tick", provider="schedule", goal="Tidy", source={"cron": "0 14 * * *"})
+    noon = (time.time() // DAY_S + 1.5) * DAY_S
+    site.start_here(clock := FakeClock(noon))
+    old = site.finish("old")
+    site.daemon.service.store.write(lambda db: usage_totals.charge(db, old.id, Usage(), 1, noon))
+    capped = site.parked(site.submit("capped"))
+    clock.advance(PRUNE_EVERY_S - 60)
+
+    clock.jump(YEAR_S)
+    clock.advance(120)
+    for kind in Cron, Janitor, Router:
+        ActorRegistry.get_by_class(kind)[0].ask(Wake(), timeout=60)
+    clock.jump(-YEAR_S)
+
+    assert [run.goal for run in site.all_runs()] == ["old", "capped"]
+    assert site.run(capped.id).reason == "daily_cap"
+    assert site.query(transcripts.messages, old.id, 1)
+    clock.advance(3600)
+    eventually(lambda: site.all_runs()[-1].goal == "Tidy")
+
+
+def test_a_jump_that_lasts_is_believed():
+    clock = FakeClock(0)
+    clock.jump(YEAR_S)
+    assert clock.now() < 60
+    clock.advance(SETTLE_S)
+    assert clock.now() > YEAR_S
+
+
+def test_a_daemon_that_started_a_year_ahead_leaves_nothing_waiting_for_that_year(site, model):
+    site.configure(maxDailyCostUsd=1)
+    site.trigger()
+    site.trigger("tick", provider="schedule", goal="Tidy", source={"cron": "0 14 * * *"})
+    noon = (time.time() // DAY_S + 1.5) * DAY_S
+    with site.start_here(FakeClock(noon)):
+        old = site.finish("old")
+    with site.start_here(FakeClock(noon + YEAR_S)) as daemon:
+        site.ended(eventually(lambda: site.all_runs()[1:])[0].id)
+        ActorRegistry.get_by_class(Janitor)[0].ask(Wake(), timeout=60)
+        spend = partial(usage_totals.charge, usage=Usage(), cost_usd=1, now=noon + YEAR_S)
+        daemon.service.store.write(partial(spend, run_id=old.id))
+        capped = site.parked(site.submit("capped"))
+
+    site.start_here(clock := FakeClock(noon + 60))
+
+    assert site.query(transcripts.messages, old.id, 1)
+    eventually(lambda: site.run(capped.id).resume_at == noon + DAY_S / 2)
+    assert "capped" not in model.requests
+    eventually(lambda: site.query(trigger_state.load, "tick").cursor is None)
+    clock.advance(2 * 3600)
+    eventually(lambda: [run.goal for run in site.all_runs()].count("Tidy") == 2)

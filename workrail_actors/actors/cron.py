@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from workrail_actors.clock import JUMP_S
 from workrail_actors.events.types import TriggerDecided
 from workrail_actors.polling.schedule import next_tick, subject_of, tick_request
 from workrail_actors.service.run_service import RunService
@@ -39,10 +40,12 @@ class Cron(SupervisedActor[Wake]):
         with service.store.reading() as db:
             stored, restored_at = trigger_state.load(db, trigger_id), restores.last_at(db)
         subject = subject_of(self._schedule)
-        is_current = stored and stored.subject == subject
+        # A cursor that is far ahead was stored by a wrong clock, and would stop the schedule.
+        is_ahead = stored and (stored.cursor or stored.started_at) > now + JUMP_S
+        is_current = stored and stored.subject == subject and not is_ahead
         watch = stored if stored and is_current else TriggerState(trigger_id, subject, now)
         if watch is not stored:
-            service.store.write(lambda db: trigger_state.reset(db, watch))
+            service.store.write(lambda db: trigger_state.restart_schedule(db, watch))
         # The ticks between an archive and its restore may have had their runs already.
         since = max(watch.cursor or watch.started_at, restored_at if restored_at <= now else 0)
         tick = next_tick(self._schedule, since)

@@ -1,14 +1,16 @@
 """The Janitor: removes finished runs' scratch folders, and whatever is older than retentionDays."""
 
+import math
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+from workrail_actors import resources
 from workrail_actors.cancel import Cancelled
 from workrail_actors.clock import DAY_S, utc_day
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, as_host_fault
 from workrail_actors.events.files import day_file, logged_days
 from workrail_actors.git import Git
 from workrail_actors.private_files import remove_path
@@ -28,6 +30,8 @@ from workrail_actors.workspace.setup_cache import SetupCache
 
 PRUNE_EVERY_S = 3600
 _RECHECK_S = 1
+_MAKE_ROOM_EVERY_S = 30
+_LONG_IDLE_S = 180 * DAY_S
 _RUNS_AT_A_TIME = 50
 
 
@@ -35,18 +39,26 @@ class Janitor(SupervisedActor[Wake]):
     def __init__(self, incarnation: Incarnation, service: RunService) -> None:
         super().__init__(incarnation)
         self._service = service
-        self._next_prune = 0.0
+        self._next_prune = self._next_make_room = 0.0
 
     def begin(self) -> None:
+        clock = self._service.clock
+        with suppress(StoreUnavailable), self._service.store.reading() as db:
+            # More likely than so long a break is a wrong clock, which is given time to be set.
+            if (last := runs.last_ended_at(db)) and clock.now() - last > _LONG_IDLE_S:
+                self._next_prune = clock.monotonic() + PRUNE_EVERY_S
         self.incarnation.tell(Wake())
 
     def handle(self, message: Wake) -> None:
         if not self.actor_inbox.empty():
             return  # the pass for the last Wake covers the earlier ones
-        service = self._service
-        with self.waiting():
+        service, all_gone = self._service, False
+        with self.waiting(), _despite_faults():
             all_gone = self._remove_scratch_folders()
             all_gone &= backups.compare_ended(service, self.incarnation.cancel)
+            if service.clock.monotonic() >= self._next_make_room and self._disk_is_low():
+                self._make_room()
+                self._next_make_room = service.clock.monotonic() + _MAKE_ROOM_EVERY_S
             if service.clock.monotonic() >= self._next_prune:
                 self._next_prune = service.clock.monotonic() + PRUNE_EVERY_S
                 with suppress(StoreUnavailable, Cancelled):
@@ -54,6 +66,24 @@ class Janitor(SupervisedActor[Wake]):
                 self._copy_database()
         wait_s = self._next_prune - service.clock.monotonic() if all_gone else _RECHECK_S
         service.tree.tell_later(self.incarnation, wait_s, Wake())
+
+    def _disk_is_low(self) -> bool:
+        return bool(resources.low_disk(self._service.config.settings))
+
+    def _make_room(self) -> None:
+        """Remove what can be made again: folders whose work is delivered, and then the cache."""
+        service = self._service
+        with service.store.reading() as db:
+            ended = clones.past_retention(db, math.inf)
+        for stored in (stored for stored in ended if stored.path.exists()):
+            with service.store.reading() as db:
+                sent = deliveries.of_run(db, stored.run_id)
+            with suppress(UserError, OSError, Cancelled), self._opened(stored) as clone:
+                pruning.remove_folder_if_delivered(clone, stored, sent)
+        if self._disk_is_low():
+            with suppress(UserError, OSError):
+                SetupCache(service.config.settings).trim(max_bytes=0)
+        service.wake_router()
 
     def _remove_scratch_folders(self) -> bool:
         """Return False if one is still in use: a run ends a moment before its Session stops."""
@@ -125,7 +155,9 @@ class Janitor(SupervisedActor[Wake]):
         try:
             with self._opened(stored) as clone:
                 fate = pruning.remove_if_delivered(clone, stored, sent)
-        except (UserError, OSError):  # what cannot be compared stays
+        except (UserError, OSError) as error:  # what cannot be compared stays
+            if as_host_fault(error):
+                return  # until the next pass
             fate = "kept"
         service.store.write(lambda db: clones.set_fate(db, run.id, fate))
         if fate == "kept" and stored.path.exists():
@@ -138,3 +170,13 @@ class Janitor(SupervisedActor[Wake]):
 
     def _git(self) -> Git:
         return Git.for_user(Path("/"), self._service.config.settings, self.incarnation.cancel)
+
+
+@contextmanager
+def _despite_faults() -> Iterator[None]:
+    """A crash would soon stop the Janitor for good, just when a full disk needs it."""
+    try:
+        yield
+    except Exception as error:
+        if not as_host_fault(error):
+            raise

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
+from workrail_actors import resources
 from workrail_actors.actors.session import session_spec
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import lifecycle, runs
+from workrail_actors.store import clock_repair, lifecycle, runs
 from workrail_actors.store.database import RETRY_S, Db, StoreUnavailable
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 
@@ -25,7 +27,7 @@ class Router(SupervisedActor[Wake | FillSlots]):
     def __init__(self, incarnation: Incarnation, service: RunService) -> None:
         super().__init__(incarnation)
         self._service = service
-        self._woken_at = -math.inf
+        self._woken_at = self._next_repair = -math.inf
         self._delayed_since: float | None = None
         self._running = 0
 
@@ -53,19 +55,37 @@ class Router(SupervisedActor[Wake | FillSlots]):
             self._fill_slots()
 
     def _fill_slots(self) -> None:
-        service = self._service
+        service, wait_s = self._service, float(CHECK_EVERY_S)
+        # `worktrain run` starts its run regardless, which then parks with the reason if it must.
+        low_disk = not service.only_root and bool(resources.low_disk(service.config.settings))
         try:
-            started, self._running, due = service.store.write(self._route)
+            with self.waiting():
+                service.store.verify()
+            service.store.require_writable()
+            route = partial(self._route, only_started=low_disk)
+            started, self._running, due = service.store.write(route)
         except StoreUnavailable:
-            service.tree.tell_later(self.incarnation, RETRY_S, FillSlots())
-            return
-        self._start(started)
-        wait_s = CHECK_EVERY_S if due is None else min(due - service.clock.now(), CHECK_EVERY_S)
+            wait_s = RETRY_S
+        else:
+            self._start(started)
+            if due is not None:
+                wait_s = min(due - service.clock.now(), wait_s)
+        for fault in service.machine_faults():
+            service.report(fault)
+        if low_disk:
+            service.tree.tell("janitor", Wake())
+            wait_s = min(wait_s, RETRY_S)
         service.tree.tell_later(self.incarnation, wait_s, FillSlots())
 
-    def _route(self, db: Db) -> tuple[list[str], int, float | None]:
-        cap, now = self._service.config.max_concurrent, self._service.clock.now()
-        started = lifecycle.start_next(db, cap, now, self._service.only_root)
+    def _route(self, db: Db, *, only_started: bool) -> tuple[list[str], int, float | None]:
+        clock = self._service.clock
+        if clock.monotonic() >= self._next_repair:
+            self._next_repair = clock.monotonic() + CHECK_EVERY_S
+            clock_repair.pull_back(db, clock.now())
+        cap = resources.runs_within_file_limit(self._service.config.max_concurrent)
+        started = lifecycle.start_next(
+            db, cap, clock.now(), self._service.only_root, only_started=only_started
+        )
         return started, len(runs.running_ids(db)), lifecycle.next_due(db)
 
     def _start(self, run_ids: list[str]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from workrail_actors import resources
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.cluster.settings import KEY
@@ -61,13 +62,21 @@ class Session(SupervisedActor[TakeTurn]):
         self._outcome_saved = True
 
     def begin(self) -> None:
-        with self._service.store.reading() as db:
-            self._run = runs.get(db, self._run_id)
+        try:
+            with self.waiting():
+                self._run = retry_write(self._read_run, self.incarnation.cancel.wait)
+        except StoreUnavailable:  # the daemon is stopping, and the next start resumes the run
+            self.stop()
+            return
         self._outcome_saved = self._run.state is not RunState.RUNNING
         if self._outcome_saved:
             self.stop()
         else:
             self.handle(TakeTurn())
+
+    def _read_run(self) -> Run:
+        with self._service.store.reading() as db:
+            return runs.get(db, self._run_id)
 
     def handle(self, message: TakeTurn) -> None:
         outcome: Parked | Ended | None
@@ -80,7 +89,8 @@ class Session(SupervisedActor[TakeTurn]):
         except NoFreeWorker as wait:
             outcome = Parked(ParkReason.WORKER, str(wait), topic=wait.topic)
         except Exception as error:
-            if fault := as_host_fault(error):
+            # On a full disk, programs fail in many ways that do not name the cause.
+            if fault := as_host_fault(error) or resources.full_disk(self._service.config.settings):
                 outcome = self._service.outcome_of(self._run, fault)
             elif isinstance(error, UserError):
                 outcome = Ended(RunState.ERROR, "cannot_run", str(error))
@@ -95,6 +105,8 @@ class Session(SupervisedActor[TakeTurn]):
 
     def _create_agent(self, run: Run) -> "Agent":
         service, config = self._service, self._service.config
+        if fault := resources.full_disk(config.settings):
+            raise fault
         with service.store.reading() as db:
             request = intake.request_of(db, run.id)
         started = SessionStarted(run.workflow_id, run.workspace, run.parent_id)

@@ -20,4 +20,4 @@ class Store(SupervisedActor[Wake]):
 
     def end(self) -> None:
         if self._db:
-            self._db.close()
+            self._database.close_writer(self._db)

@@ -5,7 +5,7 @@ from functools import partial
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.prompt import untrusted
 from workrail_actors.domain.request import Request
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, raise_if_host_fault
 from workrail_actors.store import backups, transcripts
 from workrail_actors.store.database import retry_write
 from workrail_actors.store.runs import Run
@@ -35,6 +35,7 @@ def back_up(run: Run, request: Request, ctx: AgentContext) -> None:
             if earlier and not saved:
                 backup.drop(earlier, settings, ctx.cancel)
         except (UserError, OSError) as error:
+            raise_if_host_fault(error)
             raise UserError(
                 f"The uncommitted work in {workspace} cannot be backed up, so the run did not "
                 f"start: {error}. Fix that, or have git ignore the file, and retry."

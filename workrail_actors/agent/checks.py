@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 
+from workrail_actors import resources
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.run_workspace import RunWorkspace, SetupFailed
@@ -72,6 +73,10 @@ class CheckRunner:
                 services=not source.endswith("setup"),
                 keep_trial=source == "checks",
             )
+        if finished.exit_code != 0:
+            path = self._run_workspace.workspace.path
+            if fault := resources.full_disk(ctx.settings, path, output=finished.output):
+                raise fault
         return self._record(check, finished, ctx.clock.monotonic() - began)
 
     def collect(self) -> None:

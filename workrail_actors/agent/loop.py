@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
+from workrail_actors import resources
 from workrail_actors.agent import caps, prompt
 from workrail_actors.agent.backup import back_up
 from workrail_actors.agent.checks import CheckRunner, describe_failure
@@ -86,6 +87,7 @@ class Agent:
 
     def _turn(self) -> Parked | Ended | None:
         journal = self._journal
+        self._require_sound_host()
         if not journal.state.conversation and (stopped := self._set_up()):
             return stopped
         if parked := self._dispatcher.run_pending():
@@ -93,6 +95,7 @@ class Agent:
         self._check_runner.forget_collected()
         if journal.state.ending or self._step_runner.complete:
             return journal.state.ending or _COMPLETE
+        self._require_sound_host()  # the calls above may have taken long
         if journal.state.restored or self._new_folder():
             self._check_runner.restore_workspace()
             return self._compact()
@@ -115,6 +118,12 @@ class Agent:
         self._dispatcher.mark_next_call()
         journal.commit()
         return self._dispatcher.run_pending()
+
+    def _require_sound_host(self) -> None:
+        """Raise HostFault if what the run does next, or pays for, could not be stored."""
+        self._ctx.store.require_writable()
+        if fault := resources.full_disk(self._ctx.settings, self._run_workspace.workspace.path):
+            raise fault
 
     def _set_up(self) -> Parked | Ended | None:
         settings = self._request.settings
@@ -180,6 +189,7 @@ class Agent:
         )
         if not isinstance(summary, str):
             return summary
+        journal.commit()  # its cost, in case a fault keeps the new conversation from beginning
         if moved := self._new_folder():
             summary = paragraphs(summary, prompt.WORK_LOST if moved.lost_work else prompt.MOVED)
         if journal.state.restored or moved:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from workrail_actors.errors import PATIENCE_S, HostFault, UserError
 from workrail_actors.private_files import private_opener
 from workrail_actors.settings import Settings, read_text
 from workrail_actors.store.progress import StepRecord
@@ -137,6 +138,8 @@ def read_soul(path: Path) -> str:
         with suppress(OSError), open(path, "x", encoding="utf-8", opener=private_opener) as file:
             file.write(DEFAULT_SOUL)
         return DEFAULT_SOUL
+    except UserError as error:  # it may be half saved
+        raise HostFault(str(error), patience_s=PATIENCE_S) from error
 
 
 def untrusted(source: str, text: str) -> str:

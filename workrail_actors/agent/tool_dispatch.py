@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from workrail_actors import resources
 from workrail_actors.agent import caps, run_tools
 from workrail_actors.agent.checks import CheckRunner
 from workrail_actors.agent.child_runs import spawn_agent
@@ -15,7 +16,7 @@ from workrail_actors.agent.model_calls import ModelCaller
 from workrail_actors.agent.steps import StepRunner
 from workrail_actors.cancel import Cancelled
 from workrail_actors.domain.request import Request
-from workrail_actors.errors import HostFault
+from workrail_actors.errors import HostFault, ProgramFailed
 from workrail_actors.events.types import (
     SUMMARY_LENGTH,
     AgentStuck,
@@ -25,7 +26,6 @@ from workrail_actors.events.types import (
     ToolCallStarted,
     ToolError,
 )
-from workrail_actors.git import GitFailed
 from workrail_actors.llm.conversation import (
     CHARS_PER_TOKEN,
     TOKENS_PER_IMAGE,
@@ -49,6 +49,10 @@ _RESTORED = (
 _INTERRUPTED = (
     "This call was interrupted because the host stopped. Its outcome is unknown: it may have done "
     "all, part or none of its work. Check what it did before you repeat it."
+)
+_DISK_WAS_FULL = (
+    "[The host's disk was full during this call. That is not yours to fix, and the run waits for "
+    "space whenever it needs to. Check what the call wrote, and repeat it if it failed.]"
 )
 _ONLY_MASKED = (
     f"Not run: the run was paused, and a call of this reply was stored with {MASK} in place of "
@@ -248,7 +252,9 @@ class ToolDispatcher:
             result = self._run_in_workspace(tool, sent)
             journal.update_state(seen_files=self._workspace.seen_files)
             note = _masking_note(sent, call["input"], result)
-            return replace(result, text=paragraphs(result.text, note))
+            full = resources.full_disk(ctx.settings, self._workspace.path, output=result.text)
+            text = paragraphs(result.text, note, _DISK_WAS_FULL if full else None)
+            return replace(result, text=text)
         match arguments := tool.parse(call["input"]):
             case run_tools.ContinueWorkflowTool():
                 return self._step_runner.submit(arguments, call["id"])
@@ -266,7 +272,7 @@ class ToolDispatcher:
     def _restore_workspace(self) -> bool:
         try:
             return self._check_runner.restore_workspace()
-        except (HostFault, OSError, GitFailed):
+        except (HostFault, OSError, ProgramFailed):
             self._commit_with_no_call_running()  # it never started, so it can run after the fault
             raise
 

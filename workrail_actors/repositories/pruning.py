@@ -25,17 +25,26 @@ def remove_if_delivered(clone: RunClone, stored: CloneRecord, sent: Sequence[Del
 
     A branch in the user's checkout is theirs, and is never removed.
     """
-    if any(delivery.kind.is_result and delivery.state != "delivered" for delivery in sent):
+    if not remove_folder_if_delivered(clone, stored, sent):
         return "kept"
+    remove_path(clone.record.path)
+    release(clone.record.git, clone.record.source, stored.run_id)
+    return "removed"
+
+
+def remove_folder_if_delivered(
+    clone: RunClone, stored: CloneRecord, sent: Sequence[Delivery]
+) -> bool:
+    """Remove an ended run's folder, and keep its record. Return False if its work is only here."""
+    if any(delivery.kind.is_result and delivery.state != "delivered" for delivery in sent):
+        return False
     if not stored.repository and any(delivery.kind is DeliveryKind.COMMIT for delivery in sent):
-        return "kept"  # with no checkout, the record has the only copy of the commit
+        return False  # with no checkout, the record has the only copy of the commit
     record = clone.record
     if stored.branch:
         files = clone.snapshot() if clone.is_ready else record.last_checkpoint or stored.start
         if record.tree_of(files) != record.tree_of(stored.commit_id or stored.start):
-            return "kept"
+            return False
     remove_path(stored.path)
     linked_worktrees.forget(clone)
-    remove_path(record.path)
-    release(record.git, record.source, stored.run_id)
-    return "removed"
+    return True

@@ -8,7 +8,7 @@ from pathlib import Path
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.items import Head, Origin
 from workrail_actors.domain.run_settings import RunSettings
-from workrail_actors.errors import UserError
+from workrail_actors.errors import PATIENCE_S, HostFault, UserError
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.own_pulls import open_pull_for
@@ -99,4 +99,5 @@ class RunRepository:
         except TryLater as error:
             raise Unreachable(str(error)) from error
         except HttpRefused as error:
-            raise UserError(str(error)) from error
+            # A token that has expired can be replaced, and the run then uses the new one.
+            raise HostFault(str(error), topic="forge", patience_s=PATIENCE_S) from error

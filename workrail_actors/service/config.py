@@ -156,6 +156,8 @@ def load_config(
     _check_console_address(settings)
     if (retention_days := settings.number("retentionDays", 30)) <= 0:
         raise UserError(f"{settings.config_file}: retentionDays must be above 0.")
+    if settings.number("minFreeDiskMb", 0) < 0:
+        raise UserError(f"{settings.config_file}: minFreeDiskMb must be 0 or more.")
     if settings.setup_cache_mb < 0:
         raise UserError(f"{settings.config_file}: setupCacheMb must be 0 or more.")
     cluster = ClusterSettings.load(settings) if settings.get(cluster_settings.KEY) else None

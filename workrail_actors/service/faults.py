@@ -1,9 +1,11 @@
 """The faults of the host that hold runs up now. While there is one, the daemon is `degraded`."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from workrail_actors.clock import Clock
+from workrail_actors.errors import HostFault
 from workrail_actors.store.runs import ParkReason
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 2, 60
@@ -57,11 +59,13 @@ class WaitingRuns:
     def remove(self, run_id: str) -> None:
         self._waits.pop(run_id, None)
 
-    def faults(self) -> list[Fault]:
+    def faults(self, of_machine: Iterable[HostFault]) -> list[Fault]:
+        """Each cause once, together with those that were found by checking the machine."""
         waits = [wait for wait in self._waits.copy().values() if wait.cause[0] in FAULT_REASONS]
         messages = {wait.cause: wait.message for wait in waits}
+        messages |= {(ParkReason.HOST, one.topic or str(one)): str(one) for one in of_machine}
         counts = Counter(wait.cause for wait in waits)
-        return [Fault(cause[0], messages[cause], count) for cause, count in counts.items()]
+        return [Fault(cause[0], message, counts[cause]) for cause, message in messages.items()]
 
 
 def pause_s(waited_s: float) -> float:

@@ -1,10 +1,12 @@
 """Creating, parking and ending runs, and notifying the operator."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, assert_never
 
+from workrail_actors import resources
 from workrail_actors.agent.reservations import Reservations
 from workrail_actors.clock import span, utc_day
 from workrail_actors.domain.evidence import NO_CHANGE
@@ -63,6 +65,7 @@ class RunService:
         self.reservations = Reservations()
         self.webhooks_in_progress = 0  # only the webhook port's event loop writes it
         self.placer: Placer | None = None  # set if the daemon has workers
+        self._reported: set[str] = set()  # topics
         self.waiting_runs = WaitingRuns(self.clock)
         self.only_root: str | None = None  # under `worktrain run`, the one run that may start
         self.set_config(config)
@@ -150,11 +153,31 @@ class RunService:
 
     def faults(self) -> list[Fault]:
         """What is wrong with the host. It reads no database, so that it answers when that fails."""
-        faults = self.waiting_runs.faults()
+        faults = self.waiting_runs.faults(self.machine_faults())
         problem = self.placer and self.placer.problem
         if problem and all(fault.reason != ParkReason.CLUSTER for fault in faults):
             faults.append(Fault(ParkReason.CLUSTER, problem))
         return faults
+
+    def machine_faults(self) -> list[HostFault]:
+        """The faults that hold up every run, whether or not one has met them yet."""
+        return [*filter(None, [self.store.fault, resources.low_disk(self.config.settings)])]
+
+    def report(self, fault: HostFault) -> None:
+        """Tell the operator of a fault of the machine, even if the inbox cannot be written."""
+        topic = self._daily_topic(ParkReason.HOST, fault.topic or str(fault))
+        message = f"Runs are held up. {fault}"
+        try:
+            self.put_in_inbox(message, None, topic)
+        except StoreUnavailable:
+            if topic not in self._reported:
+                self.log.emit(events.OperatorNotified(message))
+        if topic not in self._reported:
+            self._reported.add(topic)
+            logging.getLogger(__name__).error("%s", message)
+
+    def _daily_topic(self, reason: ParkReason, topic: str) -> str:
+        return f"{utc_day(self.clock.now())} {reason} {topic}"
 
     def outcome_of(self, run: Run, fault: HostFault) -> Parked | Ended:
         """Decide when a run that hit a fault is tried again, or that it has waited long enough."""
@@ -191,7 +214,7 @@ class RunService:
             self.wake_watcher(run.trigger_id)
         lacks_workers = parked.reason is ParkReason.WORKER and parked.topic
         if lacks_workers or parked.reason in (*FAULT_REASONS, ParkReason.DAILY_CAP):
-            topic = f"{utc_day(self.clock.now())} {parked.reason} {topic}"
+            topic = self._daily_topic(parked.reason, topic)
             self.notify(f"Runs are parked. {parked.detail}", topic=topic)
         elif parked.reason in (ParkReason.COST_CAP, ParkReason.APPROVAL, ParkReason.QUESTION):
             self.notify(f"It is parked. {explanation}", run)

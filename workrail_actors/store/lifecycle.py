@@ -30,14 +30,19 @@ _REQUEUE = "UPDATE runs SET state = 'queued', reason = NULL, detail = NULL, resu
 WAIT_FOR_LINK_S = 10
 
 
-def start_next(db: Db, cap: int, now: float, only_root: str | None = None) -> list[str]:
-    """Requeue the parked runs that are due, then fill the free slots, oldest request first."""
+def start_next(
+    db: Db, cap: int, now: float, only_root: str | None = None, *, only_started: bool = False
+) -> list[str]:
+    """Requeue the parked runs that are due, then fill the free slots, oldest request first.
+
+    With `only_started`, new requests stay queued, and only work that has begun goes on.
+    """
     db.execute(f"{_REQUEUE} WHERE resume_at <= ?", [now])
     busy = db.execute("SELECT count(*) FROM runs WHERE state = 'running'").fetchone()[0]
     chosen = db.execute(
         """SELECT id FROM runs WHERE state = 'queued' AND ready = 1 AND (?1 IS NULL OR root_id = ?1)
-           ORDER BY rank, seq LIMIT ?2""",
-        [only_root, max(cap - busy, 0)],
+           AND (NOT ?3 OR started_at IS NOT NULL OR depth > 0) ORDER BY rank, seq LIMIT ?2""",
+        [only_root, max(cap - busy, 0), only_started],
     ).fetchall()
     db.executemany("UPDATE runs SET state = 'running' WHERE id = ?", chosen)
     for row in chosen:

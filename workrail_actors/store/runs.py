@@ -166,5 +166,12 @@ def ended_among(db: Db, run_ids: Iterable[str]) -> list[str]:
     return [run_id for run_id in run_ids if db.execute(query, [run_id]).fetchone()]
 
 
+def last_ended_at(db: Db) -> float | None:
+    query = """SELECT max(ended_at) FROM runs INDEXED BY roots_by_end
+               WHERE parent_id IS NULL AND ended_at IS NOT NULL"""
+    last: float | None = db.execute(query).fetchone()[0]
+    return last
+
+
 def installed_at(db: Db) -> float:
     return float(db.execute("SELECT created_at FROM installation").fetchone()[0])

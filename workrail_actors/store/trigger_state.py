@@ -41,6 +41,16 @@ def reset(db: Db, state: TriggerState) -> None:
     save(db, state)
 
 
+def restart_schedule(db: Db, state: TriggerState) -> None:
+    """Reset a schedule. Ticks that a wrong clock fired early are forgotten, and so fire on time."""
+    reset(db, state)
+    db.execute(
+        """DELETE FROM dedupe_keys WHERE scope = ? AND key GLOB 'tick:*'
+           AND CAST(substr(key, 6) AS REAL) > ?""",
+        [state.trigger_id, state.started_at],
+    )
+
+
 def set_error(db: Db, trigger_id: str, error: str) -> None:
     db.execute("UPDATE watches SET error = ? WHERE trigger_id = ?", [error, trigger_id])
 

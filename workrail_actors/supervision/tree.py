@@ -43,7 +43,9 @@ class Tree:
         self.masker = Masker()
         self.stopping = threading.Event()
         self.log = EventQueue(self.clock, partial(self.tell, "logger", Wake()))
-        self.store = Database(database, partial(self.tell, "store", Wake()))
+        self.store = Database(
+            database, partial(self.tell, "store", Wake()), partial(self.tell, "router", Wake())
+        )
         self._entries: dict[str, supervisor.ActorEntry] = {}
         self._timers = Timers(self.clock)
         self._supervisor = supervisor.Supervisor.start(

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from workrail_actors.errors import UserError
+from workrail_actors.errors import ProgramFailed
 from workrail_actors.private_files import private_folder, remove_path
 from workrail_actors.text import one_line
 from workrail_actors.workspace.sandbox.scratch import Scratch, short_link
@@ -149,7 +149,9 @@ def _copy(source: Path, target: Path) -> None:
     argv = [*_COPY, str(source), f"./{target.name}"]
     copied = subprocess.run(argv, cwd=target.parent, capture_output=True, errors="replace")
     if copied.returncode:
-        raise UserError(f"What setup installed could not be copied: {one_line(copied.stderr, 300)}")
+        raise ProgramFailed(
+            f"What setup installed could not be copied: {one_line(copied.stderr, 300)}"
+        )
 
 
 def _is_folder(path: Path) -> bool:

@@ -110,14 +110,14 @@ class SetupCache:
                 environment.path.symlink_to(path)
             self.trim()
 
-    def trim(self) -> None:
+    def trim(self, max_bytes: float | None = None) -> None:
         """Remove outdated entries, and the least recently used ones that pass the size limit."""
         with _lock:
             links = self._scratch_dir.glob(f"*/{FOLDER_NAME}")
             kept = {link.resolve().name for link in links}
             newest = {entry.key.project: entry for entry in self._entries()}.values()
             used_at = {entry: entry.path.stat().st_mtime for entry in newest}
-            room = self._max_bytes
+            room = self._max_bytes if max_bytes is None else max_bytes
             for entry in sorted(newest, key=lambda entry: -used_at[entry]):
                 if entry.size <= room and time.time() - used_at[entry] < _UNUSED_S:
                     room -= entry.size

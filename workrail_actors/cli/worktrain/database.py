@@ -1,10 +1,8 @@
 """Reading the database from a command. No daemon is needed."""
 
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from workrail_actors.errors import UserError
 from workrail_actors.settings import Settings
 from workrail_actors.store.database import Database, Db
 
@@ -12,10 +10,5 @@ from workrail_actors.store.database import Database, Db
 @contextmanager
 def read_database(settings: Settings) -> Iterator[Db]:
     """A read-only connection. Raises UserError if the file is damaged."""
-    try:
-        with closing(Database(settings.database)) as store, store.reading() as db:
-            yield db
-    except sqlite3.DatabaseError as error:
-        raise UserError(
-            f"{settings.database} cannot be read: {error}. Check the disk, or restore a backup."
-        ) from error
+    with closing(Database(settings.database)) as store, store.reading() as db:
+        yield db

@@ -10,10 +10,11 @@ from typing import Literal
 
 import click
 
+from workrail_actors import resources
 from workrail_actors.actors.web import listen
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import Screen, counted, print_json, short_path
-from workrail_actors.cli.worktrain.database import read_database
+from workrail_actors.cli.worktrain.daemon_client import call_api
 from workrail_actors.cli.worktrain.doctor_checks import try_checks
 from workrail_actors.cli.worktrain.options import config_option, json_option
 from workrail_actors.cli.worktrain.service_manager import platform_manager, require_key
@@ -46,6 +47,7 @@ from workrail_actors.masking import Masker
 from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import NO_WORKSPACE, Settings
+from workrail_actors.store.database import Database
 from workrail_actors.triggers.sources import ForgeAccess
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workspace.git.upstream import PushRefused, Unreachable
@@ -153,8 +155,19 @@ def _files(config: Config) -> Iterator[tuple[Level, str]]:
 
 
 def _state(config: Config) -> Iterator[tuple[Level, str]]:
-    with read_database(config.settings):
-        yield "ok", short_path(config.settings.database)
+    settings = config.settings
+    # First, as only the daemon knows that its database was deleted, and opening it makes a new one.
+    daemon = holder(settings.daemon_lock) or {}
+    faults = call_api(settings, daemon, "/api/v2/faults") if "port" in daemon else []
+    yield from (("failed", f"The daemon is degraded. {fault['message']}") for fault in faults)
+    if not faults and (low := resources.low_disk(settings)):
+        yield "failed", str(low)
+    with closing(Database(settings.database)) as store:
+        store.verify()
+    yield "ok", short_path(settings.database)
+    resources.raise_open_file_limit()  # as the daemon does
+    if warning := resources.file_limit_warning(config.max_concurrent):
+        yield "warning", warning
 
 
 def _workflows(config: Config) -> Iterator[tuple[Level, str]]:

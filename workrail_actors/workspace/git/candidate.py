@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, raise_if_host_fault
 from workrail_actors.masking import Masker
 from workrail_actors.text import head_and_tail, one_line, some_of
 from workrail_actors.workspace.git.changes import Changes
@@ -106,6 +106,7 @@ def make_candidate(
 
 
 def _objection(error: UserError, masker: Masker) -> Objection:
+    raise_if_host_fault(error)
     return Objection(masker.json(f"The change cannot be committed. {error}"))
 
 

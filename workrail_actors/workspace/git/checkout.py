@@ -4,7 +4,12 @@ from functools import cached_property
 from pathlib import Path
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.errors import UserError, workspace_gone
+from workrail_actors.errors import (
+    PATIENCE_S,
+    HostFault,
+    UserError,
+    workspace_gone,
+)
 from workrail_actors.git import ConfigEntry, Git, GitFailed
 from workrail_actors.settings import Settings
 
@@ -27,10 +32,13 @@ class UserCheckout:
                 "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"
             )
         except GitFailed as error:
-            raise UserError(
+            message = (
                 f"{path} must be a git repository for a run to get a clone of it: {error}. "
                 "Clone the repository there, or write branchStrategy: none."
-            ) from error
+            )
+            if not any(path.iterdir()):  # as a mount point is while its disk is away
+                raise HostFault(message, patience_s=PATIENCE_S) from error
+            raise UserError(message) from error
         self.top, self.git_dir = map(Path, found.split("\n"))
 
     @cached_property

@@ -15,12 +15,12 @@ from pydantic import TypeAdapter
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.delivery_settings import is_branch_name
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, raise_if_host_fault
 from workrail_actors.git import ConfigEntry, Git
 from workrail_actors.lock import try_lock
 from workrail_actors.private_files import private_folder
 from workrail_actors.settings import Settings
-from workrail_actors.workspace.git.upstream import Upstream
+from workrail_actors.workspace.git.upstream import Unreachable, Upstream
 from workrail_actors.workspace.locks import lock_for
 
 GITLINK_MODE = "160000"
@@ -142,6 +142,7 @@ class Mirror:
                 mirror.fetch_commit(commit, "HEAD")
                 inner = mirror.fetch_source(run_id, commit, commit, depth + 1)
             except UserError as error:
+                _raise_if_local(error)
                 missing.append(f"The submodule {path} is empty: it could not be fetched. {error}")
             else:
                 submodules.append(Submodule(name, path, commit, inner))
@@ -159,6 +160,7 @@ class Mirror:
                 raise UserError("git-lfs is not installed on the daemon's machine.")
             self._upstream.lfs(self.path, config, "fetch", "origin", *commits)
         except UserError as error:
+            _raise_if_local(error)
             source = replace(source, missing=(f"LFS files may be only pointers. {error}",))
         return replace(source, lfs_config=config)
 
@@ -236,3 +238,9 @@ def collect_garbage(git: Git, folder: Path) -> None:
         with locked(path, git.cancel):
             mirror = git.isolated(path).configured(("gc.auto", "6700"), ("gc.autoDetach", "false"))
             mirror.ask("gc", "--auto", "--quiet")
+
+
+def _raise_if_local(error: UserError) -> None:
+    """A run does without a part that its remote will not give, but not for want of disk space."""
+    if not isinstance(error, Unreachable):
+        raise_if_host_fault(error)

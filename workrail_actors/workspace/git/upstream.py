@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
-from workrail_actors.errors import HostFault, UserError
+from workrail_actors.errors import HostFault, UserError, raise_if_host_fault
 from workrail_actors.git import ConfigEntry, Git, GitFailed, Remote, as_url, host_of, public_address
 from workrail_actors.workspace.git.checkout import UserCheckout
 
@@ -167,6 +167,7 @@ class Upstream:
         try:
             return git(*arguments)
         except GitFailed as error:
+            raise_if_host_fault(error)
             if "push" in arguments[:2] and _DENIED.search(str(error)):
                 who = "token" if self.remote.token else "account"
                 raise PushRefused(

@@ -15,7 +15,7 @@ from pathlib import Path
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.run_settings import SandboxOptions, Service
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, raise_if_host_fault
 from workrail_actors.masking import Masker
 from workrail_actors.private_files import remove_path
 from workrail_actors.settings import Settings
@@ -272,6 +272,7 @@ class Sandbox:
         return _working_folder(bounds, self.workspace / (cwd or ""))
 
     def _not_run(self, error: Exception) -> Finished:
+        raise_if_host_fault(error)
         too_long = isinstance(error, OSError) and error.errno == errno.E2BIG
         reason = "It is too long. Write it to a file, and run that." if too_long else error
         message = self.masker.text(f"{NOT_RUN}{reason}")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.run_settings import SandboxOptions
-from workrail_actors.errors import HostFault, UserError
+from workrail_actors.errors import PATIENCE_S, HostFault, UserError
 from workrail_actors.masking import Masker
 from workrail_actors.settings import DEFAULT_PORTS, Settings
 from workrail_actors.text import one_line
@@ -129,9 +129,11 @@ def find_container(image: str, settings: Settings) -> Container:
             return _tried_container(Engine(name, program, tuple(env.items())), image, settings)
         except UserError as error:
             causes += f"\n  {name}: {error}"
-    raise UserError(
+    raise HostFault(
         f"The image {image} (sandbox.image) cannot be used.{causes}\n"
-        f"As the daemon's user, make this work: podman run --rm {image} /bin/sh -c true"
+        f"As the daemon's user, make this work: podman run --rm {image} /bin/sh -c true",
+        topic=image,
+        patience_s=PATIENCE_S,
     )
 
 

@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.errors import UserError
+from workrail_actors.errors import ProgramFailed
 from workrail_actors.workspace.sandbox import processes
 from workrail_actors.workspace.sandbox.launcher import BASH, Launch
 from workrail_actors.workspace.sandbox.limits import Limits
@@ -143,7 +143,9 @@ class Shell:
         self._send(_PROLOGUE.format(pipes=quoted, variables=variables, interpreter=interpreter))
         if not self._ready.wait(_ANSWER_WAIT_S) or self._closing:
             self.close()
-            raise UserError(self._errors.decode(errors="replace").strip() or "No sandbox started.")
+            raise ProgramFailed(
+                self._errors.decode(errors="replace").strip() or "No sandbox started."
+            )
         try:
             self.pid = self._find_shell()
         except BaseException:

@@ -1,0 +1,80 @@
+"""How much disk space and how many open files the host has left for runs."""
+
+import os
+import resource
+from contextlib import suppress
+from pathlib import Path
+
+from workrail_actors.errors import DISK_FULL, HostFault
+from workrail_actors.settings import Settings
+
+_MB = 1 << 20
+# Unless minFreeDiskMb is set, the reserve is the smaller of these.
+_RESERVE_MB, _RESERVE_SHARE = 1024, 0.05
+_RESERVE_INODES = 10_000
+# Runs that have started may use most of the reserve, as a run that ends frees its space.
+_PARK_AT = 0.25
+
+# A sandbox's pipes, the model's and the proxy's sockets, and git's pipes, all at once.
+FILES_PER_RUN = 12
+_FILES_FOR_DAEMON = 128
+# Commands inherit the limit, and some close every possible descriptor as they start.
+_MOST_FILES = (65_536, 10_240)  # the second is all that older macOS allows
+
+
+def low_disk(settings: Settings, *more: Path, share: float = 1) -> HostFault | None:
+    """The fault, if a disk of the daemon's or of `more` has less than `share` of its reserve."""
+    for folder in settings.home, settings.data_dir, *more:
+        try:
+            disk = os.statvfs(folder)
+        except OSError:
+            continue
+        free_mb, size_mb = (n * disk.f_frsize / _MB for n in (disk.f_bavail, disk.f_blocks))
+        reserve_mb = settings.number("minFreeDiskMb", min(_RESERVE_MB, size_mb * _RESERVE_SHARE))
+        inodes = min(_RESERVE_INODES, disk.f_files * _RESERVE_SHARE) if reserve_mb else 0
+        if size_mb and free_mb < reserve_mb * share:
+            left = f"{free_mb:,.0f} MB is free, and runs need {reserve_mb:,.0f} (minFreeDiskMb)"
+        elif disk.f_favail < inodes * share:
+            left = f"it has room for only {disk.f_favail:,} more files"
+        else:
+            continue
+        message = f"The disk of {folder} is nearly full: {left}. Free some space, and runs go on."
+        return HostFault(message, topic=DISK_FULL)
+    return None
+
+
+def full_disk(settings: Settings, *more: Path, output: str = "") -> HostFault | None:
+    """The fault, if a disk is too full for a run to go on.
+
+    `output` is that of a command that has just failed. It may have freed what it had written.
+    """
+    return low_disk(settings, *more, share=1 if DISK_FULL in output else _PARK_AT)
+
+
+def raise_open_file_limit() -> None:
+    """Raise this process's soft limit, which is often only 1,024, toward the hard one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for most in _MOST_FILES:
+        wanted = most if hard == resource.RLIM_INFINITY else min(most, hard)
+        with suppress(ValueError, OSError):
+            if 0 <= soft < wanted:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+
+
+def runs_within_file_limit(wanted: int) -> int:
+    """How many of `wanted` runs this process has enough open files for."""
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return wanted
+    return min(wanted, max((soft - _FILES_FOR_DAEMON) // FILES_PER_RUN, 1))
+
+
+def file_limit_warning(wanted: int) -> str | None:
+    if (possible := runs_within_file_limit(wanted)) == wanted:
+        return None
+    needed = wanted * FILES_PER_RUN + _FILES_FOR_DAEMON
+    return (
+        f"The limit on open files allows {possible:,} runs at once, not {wanted:,} "
+        f"(maxConcurrentSessions). Raise `ulimit -n`, or the service's LimitNOFILE, to {needed:,}."
+    )
