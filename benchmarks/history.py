@@ -12,6 +12,7 @@ from tests.support.history import add_run, open_db
 from workrail_actors.clock import DAY_S, utc_day
 from workrail_actors.events.files import day_file
 from workrail_actors.events.types import ToolCallCompleted
+from workrail_actors.store import run_search, runs
 from workrail_actors.store.runs import Ended, RunState
 
 RUNS, EVENT_BYTES, DAYS = 100_000, 10**9, 28
@@ -41,7 +42,8 @@ def history(site):
     for age, run_id in ("newest", newest), ("oldest", oldest):
         measured = median_of_five(command, "logs", "--session", run_id[:8])
         yield Figure(f"100,000 runs: logs --session, the {age}", measured, "500 ms")
-    for path in "/", "/?q=99999", "/runs/ID", "/start", "/triggers", "/tree", "/spend":
+    lists = "/", "/runs", "/runs?q=99999", "/runs?q=orders", "/runs?state=failed"
+    for path in *lists, "/runs/ID", "/start", "/triggers", "/tree", "/spend":
         measured = median_of_five(page, path.replace("ID", oldest))
         yield Figure(f"100,000 runs: console {path}", measured, "500 ms")
 
@@ -68,6 +70,8 @@ def _store_runs(site, times):
            WHERE run_id = ?1 AND id != ?1""",
         [real.id],
     )
+    for run in db.execute("SELECT * FROM runs WHERE seq > 1").fetchall():
+        run_search.add(db, runs.from_row(run), run["goal"])
     db.execute("COMMIT")
 
 

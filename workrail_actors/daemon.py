@@ -102,7 +102,7 @@ class Daemon:
         listener = self._cleanup.enter_context(listen(config.host, port, "WORKRAIL_TRIGGER_PORT"))
         console = self._cleanup.enter_context(take_console_port(config.settings))
         token = self._token()
-        webhooks, control = webhook_app(service, token), control_app(service, token)
+        webhooks, control = webhook_app(service, token), control_app(service, token, self.reload)
         service.store.write(lifecycle.requeue_running)
         self._retry_parked()
         self.port = listener.getsockname()[1]
@@ -150,13 +150,16 @@ class Daemon:
         service.tree.start([router, Web.spec("console", control, console)])
         self._lock.publish({"consolePort": console.getsockname()[1]})
 
-    def reload(self) -> None:
-        """Reread the configuration. Runs keep the settings they started with. Ports stay open."""
-        with self._reloading:
-            self._reload()
+    def reload(self) -> str | None:
+        """Reread the configuration, and return the reason if it is refused.
 
-    def _reload(self) -> None:
-        service = self.service
+        Runs keep the settings they started with. Ports stay open.
+        """
+        with self._reloading:
+            return self._reload()
+
+    def _reload(self) -> str | None:
+        service, reason = self.service, None
         try:
             config = load_config(self._config_path, self._environ)
             check_reload(service.config, config)
@@ -178,6 +181,7 @@ class Daemon:
         service.tree.restart_given_up()
         service.tree.replace("router", Router.spec("router", service))
         service.tree.replace("courier", Courier.spec("courier", service))
+        return reason
 
     def log_actors(self) -> None:
         for state in self.service.tree.states_and_stacks():

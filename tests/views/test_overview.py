@@ -26,7 +26,9 @@ def db(site):
         (RunFilter(), ["100% c", "b", "Alpha"]),
         (RunFilter(states=(RunState.SUCCESS, RunState.TIMEOUT)), ["b", "Alpha"]),
         (RunFilter(trigger_id="hook", workflow_id="other"), ["b"]),
-        (RunFilter(text="LPH"), ["Alpha"]),
+        (RunFilter(text="LPH"), ["100% c", "Alpha"]),
+        (RunFilter(text="LPH", trigger_id="hook"), ["Alpha"]),
+        (RunFilter(text="A'S CH"), ["100% c"]),
         (RunFilter(text="%"), ["100% c"]),
     ],
 )

@@ -77,7 +77,7 @@ def test_a_gate_is_rejected_and_then_approved_by_keyboard_at_phone_width(page, s
     button(page, "Approve").press("Enter")
 
     expect(page.locator("#state")).to_have_text("Success")
-    for path in f"/runs/{run_id}", "/", "/triggers", "/spend", "/tree", "/start":
+    for path in f"/runs/{run_id}", "/", "/runs", "/triggers", "/spend", "/tree", "/start":
         page.goto(path)
         expect(page.locator("h1")).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
@@ -101,8 +101,13 @@ def test_an_approval_on_a_page_that_is_out_of_date_does_not_decide_the_next_gate
 
     assert [asked.approved for asked in site.query(orders.approvals, run_id)] == [False, None]
     page.evaluate("dispatchEvent(new Event('storage'))")  # any redraw
-    expect(page.locator(".notice")).to_contain_text("Plan B")
-    expect(page.locator("#reject")).to_be_hidden()
+    expect(page.locator(".notice:not(.stale)")).to_contain_text("Plan B")
+    expect(page.locator("dialog[open] textarea")).to_have_value("About plan A")
+    button(page, "Send it back").click()
+    expect(page.locator("dialog[open] output")).to_contain_text("has moved on")
+    page.keyboard.press("Escape")
+    expect(page.locator(".stale")).to_have_count(0)
+    assert [asked.approved for asked in site.query(orders.approvals, run_id)] == [False, None]
 
 
 def test_a_run_whose_child_is_at_the_cost_cap_is_resumed_under_a_higher_one(page, site, model):
@@ -111,11 +116,11 @@ def test_a_run_whose_child_is_at_the_cost_cap_is_resumed_under_a_higher_one(page
     page.goto(f"/runs/{run_id}")
     expect(page.get_by_role("heading", name="Parked: cost cap")).to_be_visible()
 
-    button(page, "Resume").click()
-    button(page, "Continue").click()
-    expect(page.locator("#resume output")).to_contain_text("cannot continue under a cap of $10")
-    page.get_by_label("A new cost cap").fill("75.5")
-    button(page, "Continue").click()
+    cap = page.get_by_label("A new cost cap")
+    cap.fill("10")
+    assert cap.evaluate("field => field.validity.rangeUnderflow")
+    cap.fill("75.5")
+    button(page, "Raise the cap").click()
 
     expect(page.locator("#state")).to_have_text("Success")
     assert site.run(run_id).max_cost_usd == 75.5
@@ -156,7 +161,7 @@ def test_the_list_is_searched_filtered_and_paged(page, site):
     for n in range(60):
         add_run(db, f"goal {n}", n, Ended(RunState.ERROR if n % 20 else RunState.KILLED, "why"))
     db.execute("COMMIT")
-    page.reload()
+    page.goto("/runs")
     goals = page.locator(".goal a")
 
     page.get_by_role("link", name="Older").click()

@@ -41,7 +41,7 @@ def test_children_show_under_their_parent_whose_cost_includes_theirs(site):
     site.finish("A later one")
     (child,) = site.query(runs.children, parent.id)
 
-    assert re.search("A later one.*The parent.*The child.*1–2 of 2", text(site, "/"))  # noqa: RUF001
+    assert re.search("A later one.*The parent.*The child.*1–2 of 2", text(site, "/runs"))  # noqa: RUF001
     assert f"Cost, with children ${parent.cost_usd:.2f}" in text(site, f"/runs/{parent.id}")
     assert "Under The parent" in text(site, f"/runs/{child.id}")
 
@@ -105,7 +105,7 @@ def test_mcp_runs_are_listed_in_order_filtered_and_shown(site):
     tools.call("continue_workflow", {"continueToken": token, "notes": "What it did"})
     site.finish("After")
 
-    assert re.search("After.*Open By editor.*Step 2 MCP.*Before", text(site, "/"))
+    assert re.search("After.*Open By editor.*Step 2 MCP.*Before", text(site, "/runs"))
     assert "By editor" not in text(site, "/?trigger=hook")
     (name,) = re.findall('href="/runs/(.*?)"', ask(site, "/?trigger=%23mcp").text)
     assert steps(site, name) == ["Step 1: done", "Step 2: current"]

@@ -8,8 +8,9 @@ from workrail_actors import resources
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.journal import Journal
 from workrail_actors.agent.run_workspace import RunWorkspace, SetupFailed
-from workrail_actors.events.types import SUMMARY_LENGTH, CheckCompleted
+from workrail_actors.events.types import SUMMARY_LENGTH, CheckCompleted, CheckStarted
 from workrail_actors.store import progress
+from workrail_actors.store.activities import Activity
 from workrail_actors.store.progress import CheckRecord, CheckSource
 from workrail_actors.workspace.check_script import check_script
 from workrail_actors.workspace.sandbox.commands import Finished
@@ -65,6 +66,8 @@ class CheckRunner:
             return earlier
         began = ctx.clock.monotonic()
         with ctx.waiting():
+            activity = Activity(source, check.command, 1, check.at)
+            self._journal.show_activity(activity, CheckStarted(source, check.command))
             finished = workspace.run_command(
                 f"set -e\n{command}" if source.endswith("setup") else check_script(command),
                 TIMEOUT_S if _is_proof(check) else max(min(TIMEOUT_S, self._seconds_left()), 1),

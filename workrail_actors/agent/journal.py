@@ -1,6 +1,7 @@
 """Saving a run's conversation and loop state. Changes are staged, then committed atomically."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -8,7 +9,8 @@ from typing import Any, TypeVar
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.events.types import Event
-from workrail_actors.store import lifecycle, transcripts, usage_totals
+from workrail_actors.store import activities, lifecycle, transcripts, usage_totals
+from workrail_actors.store.activities import Activity
 from workrail_actors.store.database import Db, StoreUnavailable, retry_write
 from workrail_actors.store.runs import Run
 from workrail_actors.store.transcripts import Message
@@ -56,6 +58,12 @@ class Journal:
             self.update_state(unseen_images=unseen)
             self.stage(partial(lifecycle.queue_status_comment, run=self.run))
 
+    def show_activity(self, activity: Activity, event: Event) -> None:
+        """Tell those who watch the run what it waits for. Nothing that is staged is committed."""
+        with suppress(StoreUnavailable):
+            self._ctx.store.write(partial(activities.put, run_id=self.run.id, activity=activity))
+        self.emit(event)
+
     def discount_time(self) -> None:
         """Do not count the time since the last commit against the run's time limit."""
         self._counted_to = self._ctx.clock.monotonic()
@@ -71,6 +79,7 @@ class Journal:
             for change in changes:
                 change(db)
             transcripts.save_loop_state(db, self.run.id, state)
+            activities.clear(db, self.run.id)
             usage_totals.add_time(db, self.run.id, seconds)
 
         self.persist(partial(self._ctx.store.write, apply))

@@ -1,8 +1,9 @@
 """Calling the model for a run: each attempt's cost is reserved under the caps, then charged."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cache, partial
+from itertools import count
 from typing import Any
 
 from workrail_actors.agent import caps
@@ -41,6 +42,7 @@ from workrail_actors.llm.replies import (
 )
 from workrail_actors.llm.request import refused_option, with_options
 from workrail_actors.store import usage_totals
+from workrail_actors.store.activities import Activity
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 
 _FALLBACK_MODELS = {f"{ANTHROPIC}/{name}" for name in TIERS.values()}
@@ -113,9 +115,8 @@ class ModelCaller:
         fallback = has_key and not self._config.model and model in _FALLBACK_MODELS
         sent = with_options(body, effort, fallback=fallback, unsupported=journal.state.unsupported)
         answer: Reply | Fault | Parked | Ended | retry.Outage
-        answer = retry.call_with_retries(
-            lambda: self._attempt(model, sent, counted), self._wait, clock
-        )
+        wait = partial(self._wait, count(1), clock.now())
+        answer = retry.call_with_retries(lambda: self._attempt(model, sent, counted), wait, clock)
         resume_at = clock.now() + retry.RETRY_CREDENTIALS_AFTER_S
         match answer:
             case Invalid(message) if field := refused_option(sent, message):
@@ -254,9 +255,10 @@ class ModelCaller:
             total += cost
         return total
 
-    def _wait(self, error: str, delay_s: float) -> None:
+    def _wait(self, failures: Iterator[int], began_at: float, error: str, delay_s: float) -> None:
         ctx = self._ctx
-        self._journal.emit(LlmTurnFailed(error, int(delay_s * 1000)))
+        activity = Activity("model_retry", ctx.masker.text(error), next(failures), began_at)
         with ctx.waiting():
+            self._journal.show_activity(activity, LlmTurnFailed(error, int(delay_s * 1000)))
             ctx.clock.wait(ctx.cancel, delay_s)
         self._journal.discount_time()

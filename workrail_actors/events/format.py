@@ -17,6 +17,7 @@ GOOD, BAD = ("✓", "green"), ("✗", "red")
 _REDUNDANT_KINDS = (
     "llm_turn_started",
     "tool_call_started",
+    "check_started",
     "tool_error",
     "step_advanced",
     "trigger_fired",

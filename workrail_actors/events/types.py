@@ -212,6 +212,11 @@ class ToolError(Event):
     error: str
 
 
+class CheckStarted(Event):
+    source: str
+    command: str
+
+
 class CheckCompleted(Event):
     source: str
     command: str

@@ -16,6 +16,7 @@ from workrail_actors.service.run_service import RunService
 from workrail_actors.store import clones, intake, lifecycle, orders, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
+from workrail_actors.text import head_and_tail
 from workrail_actors.views.advice import advise, resumable
 
 # `orders.record`, with the run, the sender and the time filled in.
@@ -28,6 +29,23 @@ class OrderResult:
     message: str
 
 
+def folder_from_text(text: str) -> Path:
+    """Read a path as a person types or pastes it: with `~`, or with spaces around it."""
+    if "\0" in text or os.path.isdir(text):  # noqa: PTH112
+        return Path(text)
+    return Path(os.path.expanduser(text.strip()))  # noqa: PTH111 (Path's raises for an unknown user)
+
+
+def require_folder(workspace: Path) -> None:
+    """Raise UserError unless a run can start there."""
+    problem = f"The workspace {head_and_tail(str(workspace), 200)} must be the absolute path of a"
+    try:
+        if not (workspace.is_absolute() and workspace.is_dir()):
+            raise UserError(f"{problem} directory.")
+    except OSError as error:
+        raise UserError(f"{problem} directory: {error.strerror}.") from error
+
+
 def dispatch(
     service: RunService,
     workflow_id: str,
@@ -38,8 +56,7 @@ def dispatch(
 ) -> Run:
     """Queue a run that the operator asked for directly, without a trigger."""
     _require_daemon(service)
-    if not (workspace.is_absolute() and workspace.is_dir()):
-        raise UserError(f"The workspace {workspace} must be the absolute path of a directory.")
+    require_folder(workspace)
     if not goal.strip():
         raise UserError("The goal is empty. Say what the run is to achieve.")
     service.config.catalog.load(workflow_id, workspace)
@@ -217,7 +234,7 @@ def _retry(service: RunService, run: Run, sender: Sender) -> OrderResult:
     # Use the trigger's current settings: the operator has often fixed it since.
     trigger = service.config.triggers.get(run.trigger_id or "")
     chained = "previousRun" in request.context
-    changes: dict[str, Any] = {"dedupe_key": f"retry:{run.id}", "queue_limit": None}
+    changes: dict[str, Any] = {"dedupe_key": runs.RETRY_KEY + run.id, "queue_limit": None}
     if trigger:
         changes["lane"] = trigger.lane
     if trigger and not chained:

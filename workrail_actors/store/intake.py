@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workrail_actors.domain.request import Request
-from workrail_actors.store import lanes, pulls, runs
+from workrail_actors.store import lanes, pulls, run_search, runs
 from workrail_actors.store.database import Db, insert
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import Run
@@ -72,7 +72,9 @@ def accept(db: Db, request: Request, now: float) -> Admission:
     if request.dedupe_key:
         db.execute("INSERT INTO dedupe_keys VALUES (?, ?, ?)", [scope, request.dedupe_key, run_id])
     pulls.add_attempt(db, run_id, request)
-    lanes.join(db, runs.get(db, run_id))
+    run = runs.get(db, run_id)
+    run_search.add(db, run, request.goal)
+    lanes.join(db, run)
     return Accepted(runs.get(db, run_id))
 
 
@@ -117,6 +119,8 @@ def prune_payloads(db: Db, run_ids: Sequence[str]) -> None:
         rows,
     )
     db.executemany("INSERT OR IGNORE INTO pruned_requests VALUES (?)", rows)
+    for run_id in run_ids:
+        run_search.shorten_to_excerpt(db, run_id)
 
 
 def is_pruned(db: Db, run_id: str) -> bool:

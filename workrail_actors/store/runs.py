@@ -13,6 +13,10 @@ from workrail_actors.store.database import Db
 Aside = Literal["item", "operator"]
 
 
+# Followed by a run's id, this is the dedupe key of the request that retries it.
+RETRY_KEY = "retry:"
+
+
 class RunState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
@@ -154,6 +158,13 @@ def latest_on_item(db: Db, trigger_id: str, item: str) -> str | None:
                ORDER BY seq DESC LIMIT 1"""
     row = db.execute(query, [item, trigger_id]).fetchone()
     return row["id"] if row else None
+
+
+def retry_of(db: Db, run: Run) -> Run | None:
+    """The run that was started to retry this one."""
+    query = "SELECT run_id FROM dedupe_keys WHERE scope = ? AND key = ?"
+    row = db.execute(query, [run.trigger_id or "", RETRY_KEY + run.id]).fetchone()
+    return get(db, row["run_id"]) if row else None
 
 
 def running_ids(db: Db) -> list[str]:

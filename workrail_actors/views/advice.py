@@ -50,7 +50,8 @@ def resumable(family: Sequence[Run]) -> list[Run]:
 def advise(run: Run, descendants: Sequence[Run] = ()) -> Advice | None:
     """Explain a failed or parked run. Return None if it succeeded or is still working."""
     if run.reason == ParkReason.CHILDREN:
-        at_gates = [child for child in descendants if child.reason == ParkReason.APPROVAL]
+        asking = (ParkReason.APPROVAL, ParkReason.QUESTION)
+        at_gates = [child for child in descendants if child.reason in asking]
         for child in resumable(descendants) or at_gates:
             if advice := advise(child):
                 return replace(advice, cause=f"Its child {child.id[:8]} is parked. {advice.cause}")
@@ -134,10 +135,14 @@ def with_next_step(run: Run) -> str:
     return run.detail or ""
 
 
+def suggested_cap(root: Run) -> int:
+    return round(max(root.cost_usd, root.max_cost_usd) * 2 + 1)
+
+
 def _resume_commands(run: Run) -> tuple[str, ...]:
     session, short = "worktrain session", run.id[:8]
     # Only the root knows what the whole family has spent.
-    more = "USD" if run.parent_id else f"{run.cost_usd * 2 + 1:.0f}"
+    more = "USD" if run.parent_id else suggested_cap(run)
     commands: dict[str | None, tuple[str, ...]] = {
         ParkReason.APPROVAL: (
             f"{session} approve {short}",
@@ -151,6 +156,7 @@ def _resume_commands(run: Run) -> tuple[str, ...]:
         ParkReason.OUTAGE: (f"{session} resume {short}",),
         ParkReason.REMOTE: ("worktrain doctor", f"{session} resume {short}"),
         ParkReason.HOST: ("worktrain doctor", f"{session} resume {short}"),
+        ParkReason.HOST_BUSY: (f"{session} resume {short}",),
         ParkReason.MCP: ("worktrain daemon reload",),
         ParkReason.SHUTDOWN: ("worktrain daemon start",),
     }

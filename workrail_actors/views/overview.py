@@ -9,7 +9,8 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.runs import RunState
 from workrail_actors.store.usage_totals import Usage
 
-OUTCOMES = (RunState.SUCCESS, RunState.ERROR, RunState.TIMEOUT, RunState.STUCK, RunState.KILLED)
+FAILURES = (RunState.ERROR, RunState.TIMEOUT, RunState.STUCK)
+OUTCOMES = (RunState.SUCCESS, *FAILURES, RunState.KILLED)
 _SPEND = "cost_usd, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens"
 
 
@@ -84,6 +85,7 @@ def unread_messages(db: Db) -> int:
     return int(db.execute("SELECT count(*) FROM notices WHERE NOT read").fetchone()[0])
 
 
-def awaiting_approval(db: Db) -> int:
-    query = "SELECT count(*) FROM runs WHERE state = 'parked' AND reason = 'approval'"
-    return int(db.execute(query).fetchone()[0])
+def count_in(db: Db, state: RunState) -> int:
+    """Count the root runs in one state, without reading the others."""
+    query = "SELECT count(*) FROM runs WHERE parent_id IS NULL AND state = ?"
+    return int(db.execute(query, [state]).fetchone()[0])

@@ -1,20 +1,31 @@
 """Listing, filtering and paging runs: the daemon's own, and MCP runs."""
 
+import heapq
 import json
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from operator import itemgetter
+from sqlite3 import Row
 from typing import Literal
 
-from workrail_actors.store import runs
+from workrail_actors.store import run_search, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
 from workrail_actors.store.review_findings import with_derived_verdicts
 from workrail_actors.store.runs import Run, RunState, UnknownRun
+from workrail_actors.views.overview import FAILURES
 
 # The trigger id that selects MCP runs in a filter. No real trigger's id can contain `#`.
 MCP = "#mcp"
 MCP_ID_PREFIX = "sess_"
+# The names that a filter takes for states.
+STATE_FILTERS = {"failed": FAILURES} | {str(state): (state,) for state in RunState}
+# How far past the page `all_runs` counts, so that its cost does not grow with the history.
+COUNTED_AHEAD = 1000
+_BATCH = 200
 
-# MCP runs, with the columns that a RunFilter conditions. An abandoned one stays `open`.
+# MCP runs, with the columns of a McpRun. An abandoned one stays `open`.
 _MCP_RUNS = f"""(
     SELECT session_id AS id, iif(completed_at IS NULL, 'open', 'success') AS state, goal,
            workflow_id, workspace, branch, step_title, started_at AS created_at, updated_at,
@@ -46,10 +57,10 @@ class RunFilter:
     states: tuple[RunState, ...] = ()
     trigger_id: str = ""
     workflow_id: str = ""
-    text: str = ""  # a part of the goal, or the start of the id
+    text: str = ""  # a part of the goal, or the start of the id, of the run or a descendant
 
     def where(self) -> tuple[str, list[str]]:
-        """The SQL condition, and its values."""
+        """The SQL condition for all but `text`, and its values."""
         conditions = ["parent_id IS NULL"]
         values: list[str] = [*self.states]
         if self.states:
@@ -58,9 +69,6 @@ class RunFilter:
             if value:
                 conditions.append(f"{column} = ?")
                 values.append(value)
-        if self.text:
-            conditions.append("(instr(lower(goal), lower(?)) OR instr(id, lower(?)) = 1)")
-            values += [self.text] * 2
         return " AND ".join(conditions), values
 
 
@@ -72,15 +80,14 @@ class RunPage:
 
 def daemon_runs(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> RunPage:
     """Return one page of the daemon's runs, newest first."""
-    conditions, values = wanted.where()
-    matching = f"FROM runs WHERE {conditions}"
-    # Sort and skip only `seq`, which is faster than whole rows.
-    chosen = f"SELECT seq {matching} ORDER BY seq DESC LIMIT ? OFFSET ?"
-    rows = db.execute(
-        f"SELECT * FROM runs WHERE seq IN ({chosen}) ORDER BY seq DESC", [*values, limit, offset]
-    )
-    found = tuple(map(runs.from_row, rows))
-    return RunPage(found, db.execute(f"SELECT count(*) {matching}", values).fetchone()[0])
+    matches = _daemon_matches(db, wanted)
+    seen = [*islice(matches, offset + limit)]
+    found = tuple(runs.get(db, row["id"]) for row in seen[offset:])
+    if wanted.text:
+        return RunPage(found, len(seen) + sum(1 for _ in matches))
+    where, values = wanted.where()
+    total = db.execute(f"SELECT count(*) FROM runs WHERE {where}", values).fetchone()[0]
+    return RunPage(found, total)
 
 
 def unfinished(db: Db) -> list[Run]:
@@ -89,22 +96,52 @@ def unfinished(db: Db) -> list[Run]:
 
 
 def all_runs(db: Db, wanted: RunFilter, limit: int, offset: int) -> tuple[list[Run | McpRun], int]:
-    """Return one page of daemon and MCP runs together, newest first, and the total count."""
-    where, values = wanted.where()
-    rows = db.execute(
-        f"""SELECT id, created_at FROM runs WHERE {where}
-            UNION ALL SELECT id, created_at FROM {_MCP_RUNS} WHERE {where}
-            ORDER BY created_at DESC LIMIT ? OFFSET ?""",
-        [*values, *values, limit, offset],
-    )
+    """Return one page of daemon and MCP runs together, newest first, and how many more follow.
+
+    Of those that follow, no more than COUNTED_AHEAD are counted.
+    """
+    both = _daemon_matches(db, wanted), _mcp_matches(db, wanted)
+    matches = heapq.merge(*both, key=itemgetter("created_at"), reverse=True)
     found = [
         mcp_run(db, name) if name.startswith(MCP_ID_PREFIX) else runs.get(db, name)
-        for name, _ in rows.fetchall()
+        for name in map(itemgetter("id"), islice(matches, offset, offset + limit))
     ]
-    if not offset and len(found) < limit:  # this is all of them, so skip the count
-        return found, len(found)
-    counts = (f"SELECT count(*) FROM {table} WHERE {where}" for table in ("runs", _MCP_RUNS))
-    return found, sum(db.execute(count, values).fetchone()[0] for count in counts)
+    return found, sum(1 for _ in islice(matches, COUNTED_AHEAD))
+
+
+def _daemon_matches(db: Db, wanted: RunFilter) -> Iterator[Row]:
+    """The runs that pass the filter, newest first. They are read only as they are asked for."""
+    if wanted.trigger_id == MCP:
+        return iter(())
+    if wanted.text:
+        return _among(db, "runs NOT INDEXED", wanted, run_search.roots(db, wanted.text))
+    # The index has each state's runs in order, so merging those needs no sort.
+    parts = [replace(wanted, states=(state,)) for state in {*wanted.states}] or [wanted]
+    return heapq.merge(*(_rows(db, "runs", p) for p in parts), key=itemgetter("seq"), reverse=True)
+
+
+def _mcp_matches(db: Db, wanted: RunFilter) -> Iterator[Row]:
+    if wanted.trigger_id not in ("", MCP) or RunState.SUCCESS not in (wanted.states or RunState):
+        return iter(())
+    table = f"""(SELECT seq, session_id AS id, started_at AS created_at, workflow_id,
+                        iif(completed_at IS NULL, 'open', 'success') AS state,
+                        NULL AS parent_id, '{MCP}' AS trigger_id FROM mcp_runs NOT INDEXED)"""
+    if wanted.text:
+        return _among(db, table, wanted, run_search.mcp_runs(db, wanted.text))
+    return _rows(db, table, wanted)
+
+
+def _among(db: Db, table: str, wanted: RunFilter, seqs: Iterator[int]) -> Iterator[Row]:
+    while batch := [*islice(seqs, _BATCH)]:
+        yield from _rows(db, table, wanted, batch)
+
+
+def _rows(db: Db, table: str, wanted: RunFilter, seqs: Iterable[int] = ()) -> Iterator[Row]:
+    where, values = wanted.where()
+    if listed := ", ".join(map(str, seqs)):
+        where += f" AND seq IN ({listed})"
+    query = f"SELECT seq, id, created_at FROM {table} WHERE {where} ORDER BY seq DESC"
+    return db.execute(query, values)
 
 
 def mcp_run(db: Db, session_id: str) -> McpRun:

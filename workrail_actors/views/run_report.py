@@ -2,18 +2,20 @@
 
 import json
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workrail_actors.domain.evidence import Evidence
 from workrail_actors.domain.refusal import Refusal
-from workrail_actors.store import clones, deliveries, orders, progress, refusals, runs
+from workrail_actors.store import activities, clones, deliveries, orders, progress, refusals, runs
+from workrail_actors.store.activities import Activity
 from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import Delivery
 from workrail_actors.store.orders import Approval, OrderRecord
 from workrail_actors.store.progress import CheckRecord, StepRecord
-from workrail_actors.store.runs import Run
+from workrail_actors.store.runs import Run, RunState
 from workrail_actors.store.transcripts import Message
+from workrail_actors.text import one_line
 from workrail_actors.views.advice import (
     Advice,
     BackupReport,
@@ -43,6 +45,23 @@ class RunReport:
     get_work: str | None  # the command that fetches its files, if they were not delivered
     refusals: tuple[Refusal, ...]
     hosts_line: str | None  # the trigger's `hosts`, with the refused hosts added
+    activity: Activity | None
+    retry_of: Run | None  # the run that this one retries
+    retried_as: Run | None
+
+    @property
+    def doing(self) -> str | None:
+        """What the run is busy with, in a sentence, if that is not the agent's own work."""
+        if self.run.state is not RunState.RUNNING:
+            return None
+        if not (activity := self.activity):
+            return None if self.run.started_at else "Its workspace is being prepared."
+        detail = one_line(activity.detail, 300)
+        if activity.kind == "model_retry":
+            times = "once" if activity.attempts == 1 else f"{activity.attempts} times in a row"
+            return f"The model API has failed {times}, and is being tried again: {detail}"
+        what = "setup" if activity.kind.endswith("setup") else "a check"
+        return f"WorkTrain is running {what}: {detail}"
 
 
 def report(db: Db, run: Run) -> RunReport:
@@ -52,6 +71,9 @@ def report(db: Db, run: Run) -> RunReport:
     descendants = tuple(runs.family(db, run)[1:])
     clone, sent = clones.get(db, run.root_id), tuple(deliveries.of_run(db, run.id))
     refused = refusals.of_run(db, run.root_id)
+    advice, retried_as = advise(run, descendants), runs.retry_of(db, run)
+    if advice and retried_as:
+        advice = replace(advice, commands=(f"worktrain status {retried_as.id[:8]}",))
     return RunReport(
         run,
         request["goal"],
@@ -63,14 +85,23 @@ def report(db: Db, run: Run) -> RunReport:
         clone,
         sent,
         descendants,
-        advise(run, descendants),
+        advice,
         held_up(db, run),
         backup_report(db, run.root_id),
         progress.evidence(db, run.id),
         _command_to_get_work(run, clone, sent),
         refused,
         _hosts_line(request["settings"]["sandbox"].get("hosts", []), refused),
+        activities.get(db, run.id),
+        _retried_run(db, request.get("dedupe_key") or ""),
+        retried_as,
     )
+
+
+def _retried_run(db: Db, dedupe_key: str) -> Run | None:
+    run_id = dedupe_key.removeprefix(runs.RETRY_KEY)
+    found = runs.starting_with(db, run_id, 1) if run_id != dedupe_key else []
+    return next((run for run in found if run.id == run_id), None)
 
 
 def _hosts_line(listed: list[str], refused: tuple[Refusal, ...]) -> str | None:

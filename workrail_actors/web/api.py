@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 from pydantic.alias_generators import to_snake
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
@@ -18,7 +18,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.domain.orders import Order, Sender, Tell
 from workrail_actors.domain.users import OWNER
-from workrail_actors.service.operator_orders import carry_out, dispatch
+from workrail_actors.errors import UserError
+from workrail_actors.service.operator_orders import carry_out, dispatch, folder_from_text
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import runs
 from workrail_actors.store.runs import RunState
@@ -42,14 +43,22 @@ Authorize = Callable[[Request], None]
 _ORDERS = {kind.__name__.lower(): kind for kind in get_args(Order)}
 
 
+def _typed_path(value: Any) -> Any:
+    return folder_from_text(value) if isinstance(value, str) else value
+
+
 class _DispatchBody(ConfigBlock):
     workflow_id: str
     goal: str
-    workspace_path: Path
+    workspace_path: Annotated[Path, BeforeValidator(_typed_path)]
     context: dict[str, Any] = Field(default_factory=dict)
 
 
-def control_app(service: RunService, token: str) -> Starlette:
+def control_app(
+    service: RunService, token: str, reload: Callable[[], str | None] | None = None
+) -> Starlette:
+    """`reload` rereads the configuration, and returns the reason if that is refused."""
+
     def start(request: Request, body: dict[str, Any]) -> dict[str, Any]:
         args = _DispatchBody.model_validate(body)
         folder = ctx.allowed_folder(request.user, args.workspace_path)
@@ -65,17 +74,25 @@ def control_app(service: RunService, token: str) -> Starlette:
         result = carry_out(service, request.path_params["id"], parsed, _sender(request))
         return _success({"sessionId": result.run.id, "message": result.message})
 
+    def reread(_request: Request, _body: dict[str, Any]) -> dict[str, Any]:
+        if not reload:
+            raise Refusal(503, "No daemon is running. Start `worktrain daemon`.", success=False)
+        if reason := reload():
+            raise UserError(f"Not reloaded: the old configuration stays.\n{reason}")
+        cap = service.config.max_daily_cost_usd
+        return _success({"message": f"The settings are reloaded. The daily cap is ${cap:g}."})
+
     ctx = WebContext(
         service.store, service.clock, lambda: service.config, service.tree, service.faults
     )
-    return _app(ctx, token, start, order)
+    return _app(ctx, token, start, order, reread)
 
 
 def read_only_app(ctx: WebContext, token: str) -> Starlette:
     def refuse(_request: Request, _body: dict[str, Any]) -> dict[str, Any]:
         raise Refusal(503, "No daemon is running. Start `worktrain daemon`.", success=False)
 
-    return _app(ctx, token, refuse, refuse)
+    return _app(ctx, token, refuse, refuse, refuse)
 
 
 def steer_route(service: RunService, token: str, bodies: BodyReader) -> Route:
@@ -93,7 +110,7 @@ def steer_route(service: RunService, token: str, bodies: BodyReader) -> Route:
     return _post("/sessions/{id}/steer", steer, partial(require_token, token=token), bodies)
 
 
-def _app(ctx: WebContext, token: str, start: Handler, order: Handler) -> Starlette:
+def _app(ctx: WebContext, token: str, start: Handler, order: Handler, reload: Handler) -> Starlette:
     bodies, auth = BodyReader(), SignIn(token, ctx.store, ctx.clock)
 
     async def ticket(request: Request) -> JSONResponse:
@@ -128,6 +145,7 @@ def _app(ctx: WebContext, token: str, start: Handler, order: Handler) -> Starlet
         *(Route(path, partial(respond, getter)) for path, getter in _GET_ROUTES.items()),
         _post("/api/v2/auto/dispatch", start, auth.authorize_change, bodies),
         _post("/api/v2/sessions/{id}/{order}", order, auth.authorize_change, bodies),
+        _post("/api/v2/reload", reload, auth.authorize_change, bodies),
         Route("/api/v2/tickets", ticket, methods=["POST"]),
         Route("/sign-in", sign_in, methods=["POST"]),
         Route("/metrics", scrape),
@@ -165,7 +183,7 @@ def _post(path: str, handler: Handler, authorize: Authorize, bodies: BodyReader)
 class RunQuery(ConfigBlock):
     """The query string of a list of runs, here and in the console."""
 
-    state: RunState | None = None
+    state: RunState | Literal["failed"] | None = None
     trigger: str = ""
     workflow: str = ""
     q: str = ""
@@ -174,7 +192,7 @@ class RunQuery(ConfigBlock):
 
     @property
     def run_filter(self) -> run_list.RunFilter:
-        states = (self.state,) if self.state else ()
+        states = run_list.STATE_FILTERS[self.state] if self.state else ()
         return run_list.RunFilter(states, self.trigger, self.workflow, self.q.strip())
 
     @property

@@ -113,9 +113,12 @@ def _summary(report: RunReport) -> dict[str, str]:
     spent = f"${run.cost_usd:.2f}" + ("" if run.parent_id else f" of ${run.max_cost_usd:g}")
     fields = {
         "Goal": head_and_tail(report.goal, _TEXT_LENGTH),
+        "Now": report.doing,
         "Workflow": run.workflow_id,
         "Trigger": run.trigger_id,
         "Parent": run.parent_id,
+        "Retry of": report.retry_of and report.retry_of.id,
+        "Retried as": report.retried_as and report.retried_as.id,
         "Workspace": short_path(run.workspace),
         "Branch": checkout and checkout.branch,
         "Folder": short_path(checkout.path) if checkout and checkout.path.exists() else None,

@@ -36,10 +36,12 @@ session.add_command(restore)
 
 
 @session.command("list")
-@click.option("--state", "states", multiple=True, type=TEXT, help="Such as parked. Repeatable.")
+@click.option(
+    "--state", "states", multiple=True, type=TEXT, help="Such as parked or failed. Repeatable."
+)
 @click.option("--trigger", default="", type=TEXT, metavar="ID", help="Only this trigger's runs.")
 @click.option("--workflow", default="", type=TEXT, metavar="ID", help="Only this workflow's runs.")
-@click.option("--search", default="", type=TEXT, help="A part of the goal.")
+@click.option("--search", default="", type=TEXT, help="A part of a goal, or the start of an id.")
 @click.option(
     "-n", "--limit", default=20, type=click.IntRange(1, 10**9), metavar="N", help="By default, 20."
 )
@@ -48,10 +50,11 @@ def list_runs(
     states: tuple[str, ...], trigger: str, workflow: str, search: str, limit: int, as_json: bool
 ) -> None:
     """List runs, newest first, with children under their parent."""
-    if unknown := [state for state in states if state not in [*runs.RunState]]:
-        message = f"{unknown[0]!r} is not one of {', '.join(runs.RunState)}."
+    if unknown := [state for state in states if state not in run_list.STATE_FILTERS]:
+        message = f"{unknown[0]!r} is not one of {', '.join(run_list.STATE_FILTERS)}."
         raise click.BadParameter(message, param_hint="--state")
-    wanted = run_list.RunFilter(tuple(map(runs.RunState, states)), trigger, workflow, search)
+    chosen = tuple(state for name in states for state in run_list.STATE_FILTERS[name])
+    wanted = run_list.RunFilter(chosen, trigger, workflow, search.strip())
     with read_database(load_settings()) as db:
         page = run_list.daemon_runs(db, wanted, limit)
         listed = [member for run in page.runs for member in runs.family(db, run)]

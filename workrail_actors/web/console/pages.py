@@ -1,20 +1,24 @@
 """The console's routes, and the data for the pages that have no file of their own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route, Router
 from starlette.staticfiles import StaticFiles
 
 from workrail_actors.domain.fields import ConfigBlock
+from workrail_actors.service.operator_orders import folder_from_text, require_folder
 from workrail_actors.service.run_service import session_name
-from workrail_actors.store import pulls, runs, usage_totals
+from workrail_actors.settings import NO_WORKSPACE
+from workrail_actors.store import pulls, run_search, runs, usage_totals
+from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Run, RunState
-from workrail_actors.views import overview, run_list, stats
+from workrail_actors.views import attention, overview, run_list, stats
 from workrail_actors.views.advice import all_held_up
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.api import RunQuery
@@ -28,6 +32,8 @@ from workrail_actors.web.console.triggers_page import triggers_page
 from workrail_actors.web.context import WebContext
 from workrail_actors.workflows.tags import ROUTINES
 
+CHILDREN_LISTED = 10
+
 
 class _Period(ConfigBlock):
     days: int = Field(30, ge=1, le=366)
@@ -37,32 +43,90 @@ class _StatsQuery(_Period):
     by: stats.Grouping = "trigger"
 
 
-def runs_page(ctx: WebContext, request: Request) -> Page:
-    query, now = RunQuery.model_validate(dict(request.query_params)), ctx.clock.now()
-    config = ctx.config()
-    named = {trigger.workflow_id for trigger in config.triggers.values()}
+def home_page(ctx: WebContext, _request: Request) -> Page:
+    """Show what needs a person, then what was delivered, then what is in progress."""
+    now = ctx.clock.now()
+    active = run_list.RunFilter((RunState.RUNNING, RunState.DELIVERING, RunState.QUEUED))
     with ctx.store.reading() as db:
-        found, total = run_list.all_runs(db, query.run_filter, query.limit, query.offset)
-        held_up = all_held_up(db, (run for run in found if isinstance(run, Run)))
+        waiting = attention.waiting(db)
+        failed, failed_count = attention.failed(db, now)
+        delivered, delivered_count = attention.delivered(db, now)
+        roots = dict.fromkeys(runs.get(db, run_id).root_id for run_id in runs.running_ids(db))
+        working = [runs.get(db, root_id) for root_id in roots]
+        working += [
+            run
+            for run in run_list.daemon_runs(db, active, attention.MOST_LISTED).runs
+            if run.id not in roots
+        ]
         values = {
-            "query": query,
-            "behind": {held.run_id: held.parked_id for held in held_up},
-            "total": total,
-            "families": [runs.family(db, r) if isinstance(r, Run) else [r] for r in found],
-            "counts": overview.counts(db),
+            "waiting": waiting,
+            "failed": failed,
+            "failed_count": failed_count,
+            "failure_days": attention.FAILURE_DAYS,
+            "delivered": delivered,
+            "delivered_count": delivered_count,
+            "any_run": bool(run_list.all_runs(db, run_list.RunFilter(), 1, 0)[0]),
+            "running": overview.count_in(db, RunState.RUNNING),
+            "parked": overview.count_in(db, RunState.PARKED),
             "slots_used": len(runs.running_ids(db)),
-            "gates": overview.awaiting_approval(db),
             "queue": overview.queue(db, now),
             "spent": usage_totals.spent_on_day(db, now),
+            "config": ctx.config(),
+            **_family_rows(db, working[: attention.MOST_LISTED]),
+        }
+    return Page("home.html", values)
+
+
+def runs_page(ctx: WebContext, request: Request) -> Page:
+    query, config = RunQuery.model_validate(dict(request.query_params)), ctx.config()
+    named = {trigger.workflow_id for trigger in config.triggers.values()}
+    with ctx.store.reading() as db:
+        found, more = run_list.all_runs(db, query.run_filter, query.limit, query.offset)
+        values = {
+            "query": query,
+            "more": more,
+            "all_counted": more < run_list.COUNTED_AHEAD,
+            "states": [*run_list.STATE_FILTERS],
             "config": config,
             "workflow_ids": sorted(named | {run.workflow_id for run in found}),
+            **_family_rows(db, found, query.run_filter.text),
         }
     return Page("runs.html", values)
 
 
-def start_page(ctx: WebContext, _request: Request) -> Page:
-    listed = [entry for entry in ctx.workflows() if ROUTINES not in entry.tags]
-    return Page("start.html", {"workflows": listed, "workspaces": ctx.workspaces()})
+def _family_rows(db: Db, found: Sequence[Run | run_list.McpRun], text: str = "") -> dict[str, Any]:
+    """The data of `families.html`: each run with its first descendants, and any that match."""
+    families: list[tuple[Sequence[Run | run_list.McpRun], int]] = []
+    for run in found:
+        descendants = runs.family(db, run)[1:] if isinstance(run, Run) else []
+        shown = [
+            child
+            for index, child in enumerate(descendants)
+            if index < CHILDREN_LISTED or (text and run_search.matches(db, child, text))
+        ]
+        families.append(([run, *shown], len(descendants) - len(shown)))
+    held_up = all_held_up(db, (run for run in found if isinstance(run, Run)))
+    return {"families": families, "behind": {held.run_id: held.parked_id for held in held_up}}
+
+
+def start_page(ctx: WebContext, request: Request) -> Page:
+    """Show the form, with the workflows of the folder that is typed into it."""
+    workspaces, problem = ctx.workspaces(), ""
+    typed = request.query_params.get("workspacePath") or next(map(str, workspaces), "")
+    try:
+        with errors_as_refusals():
+            folder = ctx.allowed_folder(request.user, folder_from_text(typed))
+            require_folder(folder)
+    except Refusal as refusal:
+        folder, problem = NO_WORKSPACE, refusal.error if typed else ""
+    listed = ctx.config().catalog.listing(folder).workflows
+    values = {
+        "workflows": [entry for entry in listed if ROUTINES not in entry.tags],
+        "workspaces": workspaces,
+        "typed": typed,
+        "problem": problem,
+    }
+    return Page("start.html", values)
 
 
 def tree_page(ctx: WebContext, _request: Request) -> Page:
@@ -115,7 +179,7 @@ def stats_page(ctx: WebContext, request: Request) -> Page:
 
 
 _PAGES = {
-    "/": runs_page,
+    "/runs": runs_page,
     "/runs/{id}": run_page,
     "/start": start_page,
     "/triggers": triggers_page,
@@ -145,6 +209,11 @@ def console_app(ctx: WebContext, auth: SignIn) -> Router:
             problem = Page("problem.html", {"status": status, "message": refusal.error})
             return HTMLResponse(render(problem, ctx, request), status)
 
+    def home(request: Request) -> Response:
+        if request.query_params.keys() & RunQuery.model_fields:  # a bookmarked list of runs
+            return RedirectResponse(f"/runs?{request.url.query}")
+        return show(home_page, request)
+
     def no_page(_ctx: WebContext, request: Request) -> Page:
         raise Refusal(404, f"There is no page at {request.url.path}.")
 
@@ -157,6 +226,7 @@ def console_app(ctx: WebContext, auth: SignIn) -> Router:
 
     return Router(
         [
+            Route("/", home),
             *(Route(path, partial(show, page)) for path, page in _PAGES.items()),
             Route("/live", live),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),

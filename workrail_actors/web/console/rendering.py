@@ -71,7 +71,8 @@ def render(page: Page, ctx: WebContext | None, request: Request) -> str:
 
 def _link(request: Request, **changes: object) -> str:
     """This page's address, with some of its query changed. What is empty is left out."""
-    query = urlencode({k: v for k, v in {**request.query_params, **changes}.items() if v})
+    wanted = {**request.query_params, "after": None, **changes}  # only live updates send `after`
+    query = urlencode({name: value for name, value in wanted.items() if value})
     return f"{request.url.path}?{query}" if query else request.url.path
 
 

@@ -18,8 +18,7 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
 from workrail_actors.store.transcripts import ContentBlock
 from workrail_actors.text import one_line
-from workrail_actors.views import run_list, run_report
-from workrail_actors.views.advice import resumable
+from workrail_actors.views import attention, run_list, run_report
 from workrail_actors.web.console.diagram import Diagram, lay_out
 from workrail_actors.web.console.rendering import Page, excerpt
 from workrail_actors.web.context import WebContext
@@ -29,6 +28,8 @@ from workrail_actors.workspace.tools.toolbox import summary_of
 
 # Fewer notes fit on a page, because Markdown is slow to render.
 ENTRIES_PER_PAGE, NOTES_PER_PAGE = 40, 15
+# A page that is left open grows with the run, until it is this many pages long.
+_LONGEST_PAGE = 10
 
 _parse_workflow = lru_cache(maxsize=8)(Workflow.from_json)
 _DIFF_LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk", "\\": "hunk"}
@@ -45,11 +46,16 @@ class _Paging:
 class _RunPageQuery(ConfigBlock):
     tab: Literal["turns", "notes", "checks", "changes"] = "turns"
     until: int | None = Field(None, ge=1)  # the last entry to show; by default, the latest
+    # How many entries to leave out. Live updates send it, so that none that was shown goes away.
+    after: int | None = Field(None, ge=0)
 
     def paging(self, size: int) -> _Paging:
         last = min(self.until or size, size)
         step = NOTES_PER_PAGE if self.tab == "notes" else ENTRIES_PER_PAGE
-        return _Paging(max(last - step, 0), last, size, last + step if last + step < size else None)
+        first = max(last - step, 0)
+        if self.after is not None and self.after < first:
+            first, last = self.after, min(last, self.after + step * _LONGEST_PAGE)
+        return _Paging(first, last, size, last + step if last + step < size else None)
 
 
 def run_page(ctx: WebContext, request: Request) -> Page:
@@ -83,7 +89,8 @@ def _daemon_page(db: Db, run: runs.Run, query: _RunPageQuery) -> Page:
         "screenshots": _image_urls([block for message in opening for block in message.content]),
         "unseen_images": transcripts.loop_state(db, run.id).unseen_images if at_start else (),
         "report": report,
-        "resumable": resumable([run, *report.descendants]),
+        "first_messages": _operator_texts([b for message in opening for b in message.content]),
+        "need": attention.need_of(db, [run, *report.descendants]),
         "parent": run.parent_id and runs.get(db, run.parent_id),
         "origin": intake.request_of(db, run.id).origin,
         "unread_messages": orders.unread_messages(db, run.id).values(),
@@ -98,7 +105,7 @@ def _daemon_page(db: Db, run: runs.Run, query: _RunPageQuery) -> Page:
 
 def _mcp_page(db: Db, run: run_list.McpRun, query: _RunPageQuery) -> Page:
     steps, position = run_list.mcp_steps(db, run), run_list.mcp_position(db, run)
-    paging = _RunPageQuery(tab="notes", until=query.until).paging(len(steps))
+    paging = _RunPageQuery(tab="notes", until=query.until, after=query.after).paging(len(steps))
     values = {
         "run": run,
         "diagram": _diagram(db, position, steps, ("current", run.step_title)),
@@ -169,7 +176,6 @@ def _read_turns(db: Db, run_id: str, starts: list[int], first: int, last: int) -
         return []
     stop = starts[last] if last < len(starts) else None
     turns: list[Turn] = []
-    heading = from_operator("")
     for message in run_report.messages_between(db, run_id, starts[first], stop):
         content = message.content
         if message.role == "assistant":
@@ -180,9 +186,13 @@ def _read_turns(db: Db, run_id: str, starts: list[int], first: int, last: int) -
                 if call := turns[-1].calls.get(block.get("tool_use_id", "")):
                     call.result, call.failed = excerpt(result_text(block)), "is_error" in block
                     call.images = _image_urls([block])
-                elif block.get("text", "").startswith(heading):
-                    turns[-1].messages.append(block["text"].removeprefix(heading))
+            turns[-1].messages += _operator_texts(content)
     return turns
+
+
+def _operator_texts(content: Sequence[ContentBlock]) -> list[str]:
+    heading, texts = from_operator(""), (block.get("text", "") for block in content)
+    return [text.removeprefix(heading) for text in texts if text.startswith(heading)]
 
 
 def _image_urls(content: Sequence[ContentBlock]) -> list[str]:

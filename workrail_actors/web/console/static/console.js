@@ -1,6 +1,8 @@
 // The server draws every page. This script fetches them with the pass, and keeps them current.
 // The pass is not a cookie, because a browser sends cookies to every port of localhost.
 
+import { update } from "./morph.js";
+
 const $ = (selector) => document.querySelector(selector);
 const here = () => location.pathname + location.search;
 const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -11,75 +13,65 @@ function ask(url, options) {
 
 // Drawing
 
-// Changes only what differs, so that focus, selection, typing and opened parts survive.
-function morph(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-    return;
-  }
-  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
-    if (value === null) old.removeAttribute(name);
-    else old.setAttribute(name, value);
-  }
-  const key = (node) => `${node.nodeName}#${node.id ?? ""}`;
-  const kept = new Set([...fresh.childNodes].map(key));
-  let next = old.firstChild;
-  const drop = () => {
-    const gone = next;
-    next = next.nextSibling;
-    gone.remove();
-  };
-  for (const child of [...fresh.childNodes]) {
-    let match = next;
-    while (match && key(match) !== key(child)) {
-      match = child.id || !kept.has(key(match)) ? match.nextSibling : null;
-    }
-    if (!match) {
-      old.insertBefore(child, next);
-      continue;
-    }
-    while (next !== match) drop();
-    next = match.nextSibling;
-    morph(match, child);
-  }
-  while (next) drop();
-}
-
 let latest = 0;
 let drawn = null; // the address of the page being shown
+// Set when the person asks for a page or gives an order, until the result is drawn. `scroll` and
+// `link` say where to put them, `after` where a growing list begins, and `reset` that the filters
+// are to be taken from the address.
+let arrival = null;
 
 async function draw() {
-  const url = here();
   const mine = ++latest;
-  const response = await ask(url);
+  const address = new URL(here(), location.origin);
+  const after = arrival ? arrival.after : $("[data-after]")?.dataset.after;
+  if (after) address.searchParams.set("after", after);
+  const response = await ask(address);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (mine !== latest) return;
   const fresh = page.querySelector("#app");
-  if (!fresh) throw new Error(`${url} gave status ${response.status}`);
+  if (!fresh) throw new Error(`${address} gave status ${response.status}`);
+  $("#offline").hidden = true;
+  $("#paused").hidden = Boolean(arrival) || getSelection().isCollapsed;
+  if (!$("#paused").hidden) return;
   document.title = page.title;
   if (drawn?.split("?")[0] === location.pathname) {
-    const following = scrollY > 0 && scrollY + innerHeight >= document.body.scrollHeight - 4;
-    morph($("#app"), fresh);
-    if (following && drawn === url && $("[data-follow]")) scrollTo(0, document.body.scrollHeight);
+    update($("#app"), fresh, !arrival);
+    if (arrival?.reset) document.querySelectorAll("form[method=get]").forEach((form) => form.reset());
   } else {
     $("#app").replaceWith(fresh);
     if (drawn) $("main").focus({ preventScroll: true });
   }
-  drawn = url;
-  $("#offline").hidden = true;
+  if (arrival?.scroll !== undefined) scrollTo(0, arrival.scroll);
+  if (arrival?.link) $(`main a[href="${CSS.escape(arrival.link)}"]`)?.focus({ preventScroll: true });
+  [drawn, arrival] = [here(), null];
   document.body.classList.add("ready");
   listen(response.status === 401 ? null : fresh.dataset.live);
 }
 
 const redraw = () => draw().catch(() => listen(stream?.url ?? "/live"));
 
-async function go(url, { replace = false, keepScroll = false } = {}) {
-  history[replace ? "replaceState" : "pushState"](null, "", url);
-  await redraw();
-  if (!keepScroll) scrollTo(0, 0);
+// The browser cannot do this itself, as a page is empty until its data has been fetched.
+history.scrollRestoration = "manual";
+
+function rememberPlace() {
+  const link = $("main a:focus")?.getAttribute("href");
+  const place = { scroll: scrollY, link, after: $("[data-after]")?.dataset.after };
+  if (drawn) sessionStorage[`place ${drawn}`] = JSON.stringify(place);
 }
+
+const rememberedPlace = () => JSON.parse(sessionStorage[`place ${here()}`] ?? '{"scroll": 0}');
+
+function go(url, how = { scroll: 0, reset: true }, replace = false) {
+  clearTimeout(typingTimer);
+  rememberPlace();
+  history[replace ? "replaceState" : "pushState"](null, "", url);
+  arrival = how;
+  return redraw();
+}
+
+document.addEventListener("selectionchange", () => !$("#paused").hidden && getSelection().isCollapsed && redraw());
+// A dialog may have been keeping something that is out of date.
+document.addEventListener("close", () => $(".stale") && redraw(), true);
 
 // Live updates
 
@@ -121,6 +113,7 @@ function toast(text) {
 
 async function send(form) {
   const report = form.querySelector("output");
+  if (report) report.value = "";
   const fields = [...new FormData(form)].filter(([, value]) => value !== "");
   const body = JSON.stringify(Object.fromEntries(fields));
   const answer = await ask(form.action, { method: "POST", body })
@@ -130,13 +123,21 @@ async function send(form) {
   form.reset();
   form.closest("dialog")?.close();
   toast(answer.data.message ?? "The run is queued.");
-  if ("opens" in form.dataset) await go(`/runs/${answer.data.sessionId ?? answer.data.sessionHandle}`);
-  else await redraw();
+  if ("opens" in form.dataset) return go(`/runs/${answer.data.sessionId ?? answer.data.sessionHandle}`);
+  arrival ??= { after: $("[data-after]")?.dataset.after };
+  await redraw();
 }
 
-function filter(form) {
+let typingTimer;
+let isMidSearch = false; // one search is one entry in the history, however slowly it is typed
+
+function filter(form, isFinal) {
+  clearTimeout(typingTimer);
   const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value));
-  go(location.pathname + (query.size ? `?${query}` : ""), { replace: true, keepScroll: true });
+  const url = location.pathname + (query.size ? `?${query}` : "");
+  const isNew = url !== here();
+  if (isNew) go(url, {}, isMidSearch);
+  isMidSearch = !isFinal && (isNew || isMidSearch);
 }
 
 const sending = new WeakSet(); // a double click must not start two runs
@@ -144,17 +145,21 @@ const sending = new WeakSet(); // a double click must not start two runs
 addEventListener("submit", async (event) => {
   const form = event.target;
   event.preventDefault();
-  if (form.method === "get") return filter(form);
+  if (form.method === "get") return filter(form, true);
   if (sending.has(form)) return;
   sending.add(form);
   await send(form).finally(() => sending.delete(form));
 });
 
-let typingTimer;
-
 addEventListener("input", ({ target: { form } }) => {
   clearTimeout(typingTimer);
-  if (form?.method === "get") typingTimer = setTimeout(() => form.isConnected && filter(form), 200);
+  if (form?.method === "get") typingTimer = setTimeout(() => form.isConnected && filter(form, false), 200);
+});
+
+addEventListener("change", ({ target }) => {
+  if (target.form?.method === "get") filter(target.form, true);
+  // The rest of the form depends on this field.
+  else if ("query" in target.dataset) go(`?${new URLSearchParams([[target.name, target.value]])}`, {}, true);
 });
 
 addEventListener("click", (event) => {
@@ -165,8 +170,7 @@ addEventListener("click", (event) => {
   const link = target.closest("a[href^='/']");
   if (link?.origin !== location.origin || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  if (link.pathname === location.pathname) $("form[method=get]")?.reset();
-  go(link.href, { keepScroll: Boolean(link.closest(".tabs")) });
+  go(link.href, link.closest(".tabs") ? {} : undefined);
 });
 
 addEventListener("keydown", (event) => {
@@ -184,10 +188,17 @@ async function start() {
     const response = await fetch("/sign-in", { method: "POST", headers: { "X-Ticket": ticket } });
     if (response.ok) localStorage.pass = (await response.json()).data.pass;
   }
-  if (ticket || drawn !== here()) await redraw();
+  if (!ticket && !arrival && drawn === here()) return; // only the fragment has changed
+  clearTimeout(typingTimer);
+  rememberPlace();
+  isMidSearch = false;
+  const isReturn = drawn || performance.getEntriesByType("navigation")[0]?.type !== "navigate";
+  arrival = { ...(isReturn ? rememberedPlace() : {}), reset: true };
+  await redraw();
 }
 
 addEventListener("popstate", start);
+addEventListener("pagehide", rememberPlace);
 addEventListener("storage", redraw);
 document.addEventListener("visibilitychange", () => (document.hidden ? listen(null) : redraw()));
 start();
