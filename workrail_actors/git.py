@@ -10,8 +10,8 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -30,6 +30,7 @@ from workrail_actors.text import one_line
 from workrail_actors.trusted_path import SYSTEM_PATH, trusted_path
 
 MAX_OUTPUT_BYTES = 64 << 20
+LONGEST_PIECE = 1 << 18  # characters
 
 ConfigEntry = tuple[str, str]  # key and value
 
@@ -145,16 +146,31 @@ class Git:
 
     def __call__(self, *arguments: str, stdin: str = "") -> str:
         """Run git, and return its output without the last newline. Raises GitFailed, Cancelled."""
-        self.cancel.check()
-        environment = {**self.environment, "GIT_CONFIG_COUNT": str(len(self.config))}
-        for number, (key, value) in enumerate(self.config):
-            environment |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         with tempfile.TemporaryFile() as output:
-            self._run(arguments, environment, os.fsencode(stdin), output)
+            with self._started(arguments, subprocess.PIPE, output, subprocess.PIPE) as process:
+                try:
+                    _, errors = process.communicate(os.fsencode(stdin), self.timeout_s)
+                except subprocess.TimeoutExpired:
+                    raise GitFailed(f"git had no answer after {self.timeout_s:g} s") from None
+            self._check_exit(arguments, process, errors)
             if output.tell() > MAX_OUTPUT_BYTES:
                 raise GitFailed(f"git {arguments[0]} printed over {MAX_OUTPUT_BYTES >> 20} MiB")
             output.seek(0)
             return os.fsdecode(output.read()).removesuffix("\n")
+
+    def lines(self, *arguments: str) -> Iterator[str]:
+        """Stream output of any size, a line at a time. A very long line comes in several pieces.
+
+        There is no timeout, as the reader sets the pace. Raises GitFailed, Cancelled.
+        """
+        with tempfile.TemporaryFile() as errors:
+            with self._started(arguments, subprocess.DEVNULL, subprocess.PIPE, errors) as process:
+                assert process.stdout
+                text = io.TextIOWrapper(process.stdout, "utf-8", "surrogateescape", newline="\n")
+                yield from iter(partial(text.readline, LONGEST_PIECE), "")
+                process.wait()
+            errors.seek(0)
+            self._check_exit(arguments, process, errors.read())
 
     def ask(self, *arguments: str, stdin: str = "") -> str | None:
         """Run a command that says no by failing, and return None in that case."""
@@ -197,28 +213,35 @@ class Git:
                     contents[path] = content
         return contents
 
-    def _run(
-        self, arguments: Sequence[str], env: Mapping[str, str], stdin: bytes, output: IO[bytes]
-    ) -> None:
+    @contextmanager
+    def _started(
+        self, arguments: Sequence[str], stdin: int, stdout: IO[bytes] | int, stderr: IO[bytes] | int
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        self.cancel.check()
+        env = {**self.environment, "GIT_CONFIG_COUNT": str(len(self.config))}
+        for number, (key, value) in enumerate(self.config):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         try:
             process = subprocess.Popen(
                 ["git", *arguments],
                 cwd=self.cwd,
                 env=env,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=subprocess.PIPE,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
                 start_new_session=True,  # ssh then has no terminal to ask a question on
             )
         except OSError as error:
             raise GitFailed(f"git cannot be started in {self.cwd}: {error.strerror}") from error
         with process, self.cancel.interrupting(partial(_stop, process)):
             try:
-                _, errors = process.communicate(stdin, self.timeout_s)
-            except subprocess.TimeoutExpired:
-                raise GitFailed(f"git had no answer after {self.timeout_s:g} s") from None
+                yield process
             finally:
                 _stop(process)
+
+    def _check_exit(
+        self, arguments: Sequence[str], process: subprocess.Popen[bytes], errors: bytes
+    ) -> None:
         self.cancel.check()
         if process.returncode:
             lines = os.fsdecode(errors).splitlines()

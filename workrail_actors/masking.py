@@ -6,7 +6,7 @@ What the agent writes to a file or runs is never masked.
 import logging
 import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from workrail_actors.text import map_strings, printable, well_formed
@@ -14,6 +14,8 @@ from workrail_actors.text import map_strings, printable, well_formed
 MASK = "[secret]"
 # Masking a shorter value would garble ordinary words, and reveal the value by doing so.
 SHORTEST_SECRET = 8
+# How far apart the two ends of a secret can be, where text is read in pieces.
+LONGEST_SECRET = 8192
 
 
 def names_a_secret(name: str) -> bool:
@@ -60,6 +62,18 @@ class Masker:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
         return text
+
+    def stream(self, pieces: Iterable[str]) -> Iterator[str]:
+        """Mask text that comes in pieces. The end of an unfinished line waits for the next one."""
+        held = ""
+        for piece in pieces:
+            masked = self.text(held + piece)
+            ready = len(masked) if masked.endswith("\n") else max(len(masked) - LONGEST_SECRET, 0)
+            if ready:
+                yield masked[:ready]
+            held = masked[ready:]
+        if held:
+            yield held
 
     def secrets_in(self, text: str) -> list[str]:
         return [secret for secret in self._secrets if secret in text]

@@ -1,6 +1,7 @@
 """Escaping, shortening and joining untrusted text, and suggesting spellings."""
 
 import difflib
+import io
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
@@ -37,10 +38,24 @@ def well_formed(text: str) -> str:
 
 def head_and_tail(text: str, limit: int) -> str:
     """Shorten text to `limit` characters by replacing its middle with a marker."""
-    if len(text) <= limit:
-        return text
+    return text if len(text) <= limit else _without_middle(text, len(text), limit)
+
+
+def head_and_tail_of(pieces: Iterable[str], limit: int) -> str:
+    """`head_and_tail` for a stream, of which little more than `limit` characters are ever held."""
+    kept, length, half = io.StringIO(newline=""), 0, limit // 2
+    for piece in pieces:
+        length += kept.write(piece)
+        if kept.tell() > limit + half:
+            text, kept = kept.getvalue(), io.StringIO(newline="")
+            kept.write(text[:half])
+            kept.write(text[len(text) - half :])
+    return kept.getvalue() if length <= limit else _without_middle(kept.getvalue(), length, limit)
+
+
+def _without_middle(text: str, length: int, limit: int) -> str:
     half = limit // 2
-    left_out = len(text) - 2 * half
+    left_out = length - 2 * half
     return f"{text[:half]}\n[... {left_out:,} characters left out ...]\n{text[len(text) - half :]}"
 
 

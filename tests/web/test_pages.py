@@ -19,7 +19,6 @@ from workrail_actors.store import runs, usage_totals
 from workrail_actors.store.runs import Ended, RunState
 from workrail_actors.web.console.charts import HEIGHT, stacked_bars
 from workrail_actors.web.console.rendering import markdown
-from workrail_actors.web.console.run_page import split_diff
 
 
 def text(site, path):
@@ -87,7 +86,7 @@ def test_a_delivered_run_shows_its_checks_its_diff_and_its_receipt(site):
 
     run = site.finish("Change it", bash("echo '<b>new' > app.py"))
 
-    assert "app.py +1 \N{MINUS SIGN}1 @@ -1 +1 @@ -old +<b>new" in text(
+    assert "Modified app.py +1 \N{MINUS SIGN}1 @@ -1 +1 @@ -old +<b>new" in text(
         site, f"/runs/{run.id}?tab=changes"
     )
     checks = text(site, f"/runs/{run.id}?tab=checks")
@@ -156,18 +155,6 @@ def test_a_chart_has_room_for_its_highest_bar(highest):
     assert chart.levels[-1][0] >= highest
     assert 2 <= len(chart.levels) <= 5
     assert all(0 <= part.y <= HEIGHT for part in chart.bars[0].parts)
-
-
-def test_a_diff_that_was_cut_short_or_is_binary_is_still_split_by_file():
-    diff = (
-        "diff --git a/logo.png b/logo.png\nBinary files a/logo.png and b/logo.png differ\n"
-        "diff --git a/a b.sql b/a b.sql\n--- a/a b.sql\n+++ b/a b.sql\n"
-        "@@ -1,9 +1,9 @@\n--- a comment\n+diff --git a/x b/x\n+cut he"
-    )
-
-    found = [(file.name, file.added, file.removed) for file in split_diff(diff)]
-
-    assert found == [("logo.png", 0, 0), ("a b.sql", 2, 1)]
 
 
 def test_marks_that_would_reorder_or_break_a_note_are_escaped():

@@ -20,14 +20,13 @@ from workrail_actors.store import clones, intake, refusals, review_findings
 from workrail_actors.store.clones import CloneRecord, Proposal
 from workrail_actors.store.database import Database, Db, StoreUnavailable, retry_write
 from workrail_actors.store.runs import Run
-from workrail_actors.text import head_and_tail
 from workrail_actors.workspace.git.candidate import (
+    MAX_STORED_DIFF,
     Candidate,
     CommitRules,
     Objection,
     Revision,
     make_candidate,
-    stored_diff,
 )
 from workrail_actors.workspace.git.changes import Changes
 from workrail_actors.workspace.git.mirror import mirrors_folder
@@ -225,7 +224,7 @@ class RunWorkspace:
             material["earlier-findings.md"] = "\n".join([heading, *listed])
         if proposal:
             with ctx.waiting():
-                material["change.diff"] = self._diff(proposal)
+                material["change.diff"] = self._diff(proposal, MAX_DIFF_LENGTH)
         return material
 
     def _planned_clone(self) -> CloneRecord:
@@ -259,16 +258,16 @@ class RunWorkspace:
             proposal = fetch_proposal(origin, origin.head, self._repository.mirror(ctx.trigger()))
             self._write(partial(clones.add_proposal, run_id=run.id, proposed=proposal))
         if proposal:
-            diff = stored_diff(self._diff(proposal), ctx.masker)
+            diff = self._diff(proposal, MAX_STORED_DIFF)
             self._write(partial(clones.set_diff, run_id=run.id, text=diff))
 
-    def _diff(self, proposal: Proposal) -> str:
+    def _diff(self, proposal: Proposal, limit: int) -> str:
         git = history_of(
             proposal, self._stored, self._run.workspace, self._repository.git, self._ctx.store
         )
         changes = Changes.proposed(git, proposal.base, proposal.head)
         heading = f"Base: {changes.old} (on {proposal.base_branch})\nHead: {proposal.head}"
-        return f"{heading}\n\n{head_and_tail(changes.patch(), MAX_DIFF_LENGTH)}\n"
+        return f"{heading}\n\n{changes.excerpt(self._ctx.masker, limit)}"
 
     def _commit_for_setup(self, stored: CloneRecord) -> str:
         """Setup has the network, so it must run no code that a stranger or an agent wrote."""

@@ -1,7 +1,6 @@
 """Posts a run's status, comment or review on its issue or pull request."""
 
 from collections.abc import Iterable
-from functools import cache
 
 from workrail_actors.delivery import text
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
@@ -85,7 +84,7 @@ def _inline_comments(
         return {}
     git = history_of(proposal, ctx.checkout, ctx.run.workspace, clients.repository.git, store)
     changes = Changes.proposed(git, proposal.base, proposal.head)
-    files, shown_lines = {file.path: file for file in changes.files}, cache(changes.shown_lines)
+    files = {file.path: file for file in changes.files}
     return {
         finding: InlineComment(
             text.finding_comment(ctx, finding, with_location=False),
@@ -96,5 +95,6 @@ def _inline_comments(
             in_body=text.finding_comment(ctx, finding, with_location=True),
         )
         for finding in findings
-        if (file := files.get(finding.path)) and (line := shown_lines(file).get(finding.line or 0))
+        if (file := files.get(finding.path))
+        and (line := changes.shown_line(file, finding.line or 0))
     }

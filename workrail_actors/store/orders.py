@@ -35,6 +35,11 @@ class Approval:
     approved: bool | None  # None: not decided yet
     reason: str | None
 
+    @property
+    def is_diff(self) -> bool:
+        """Whether it is for a change to CI configuration, whose patch is in `notes`."""
+        return ":" not in self.key  # a digest; a gate's key is its place in the conversation
+
 
 @dataclass(frozen=True, slots=True)
 class OrderRecord:
@@ -154,8 +159,7 @@ def waiting_gate(db: Db, run: Run) -> Approval | None:
     if (run.state, run.reason) != (RunState.PARKED, ParkReason.APPROVAL):
         return None
     waiting = approvals(db, run.id)[-1]
-    # A gate's key is its place in the conversation. Any other approval's is a digest.
-    return waiting if waiting.approved is None and ":" in waiting.key else None
+    return waiting if waiting.approved is None and not waiting.is_diff else None
 
 
 def waiting_purpose(run: Run) -> str:

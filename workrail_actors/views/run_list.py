@@ -1,7 +1,6 @@
 """Listing, filtering and paging runs: the daemon's own, and MCP runs."""
 
 import heapq
-import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -9,10 +8,9 @@ from operator import itemgetter
 from sqlite3 import Row
 from typing import Literal
 
+from workrail_actors.errors import UserError
 from workrail_actors.store import run_search, runs
 from workrail_actors.store.database import Db
-from workrail_actors.store.progress import Position, StepRecord
-from workrail_actors.store.review_findings import with_derived_verdicts
 from workrail_actors.store.runs import Run, RunState, UnknownRun
 from workrail_actors.views.overview import FAILURES
 
@@ -144,30 +142,12 @@ def _rows(db: Db, table: str, wanted: RunFilter, seqs: Iterable[int] = ()) -> It
     return db.execute(query, values)
 
 
-def mcp_run(db: Db, session_id: str) -> McpRun:
-    if not (row := db.execute(f"SELECT * FROM {_MCP_RUNS} WHERE id = ?", [session_id]).fetchone()):
-        raise UnknownRun(f"No MCP run has the id {session_id!r}.")
-    return McpRun(**row)
-
-
-def mcp_position(db: Db, run: McpRun) -> Position:
-    row = db.execute("SELECT state FROM mcp_nodes WHERE id = ?", [run.tip]).fetchone()
-    return Position(run.workflow_hash, row["state"])
-
-
-def mcp_steps(db: Db, run: McpRun) -> list[StepRecord]:
-    """List the submissions on the run's latest branch, including blocked ones."""
-    rows = db.execute(
-        """WITH RECURSIVE line AS (
-               SELECT * FROM mcp_nodes WHERE id = ?
-               UNION ALL SELECT above.* FROM mcp_nodes above JOIN line ON above.id = line.parent)
-           SELECT step_id, step_title, notes, artifacts, outcome = 'advanced', at FROM line
-           WHERE outcome != 'started' ORDER BY id""",
-        [run.tip],
-    )
-    return [
-        StepRecord(
-            step_id, title, notes, with_derived_verdicts(json.loads(artifacts)), bool(accepted), at
-        )
-        for step_id, title, notes, artifacts, accepted, at in rows
-    ]
+def mcp_run(db: Db, prefix: str) -> McpRun:
+    """Find the MCP run whose id starts with `prefix`. Raises UserError unless there is just one."""
+    query = f"SELECT * FROM {_MCP_RUNS} WHERE id >= ?1 AND id < ?1 || '~' LIMIT 2"
+    rows = db.execute(query, [prefix]).fetchall()
+    if not rows:
+        raise UnknownRun(f"No MCP run has an id that starts with {prefix!r}.")
+    if rows[1:]:
+        raise UserError(f"More than one MCP run's id starts with {prefix!r}. Give more of it.")
+    return McpRun(**rows[0])

@@ -101,8 +101,8 @@ def test_a_renamed_files_lines_are_found_under_both_its_names(repo):
 
     (file,) = change.files
     assert (file.old_path, file.path) == ("moved.txt", "a b/c.txt")
-    lines = change.shown_lines(file)
-    assert {n: line.old_number for n, line in lines.items()} == {1: None, 2: 1, 3: 2, 4: 3}
+    lines = filter(None, (change.shown_line(file, number) for number in range(8)))
+    assert {line.number: line.old_number for line in lines} == {1: None, 2: 1, 3: 2, 4: 3}
     assert [(path, line.text) for path, line in change.added_lines()] == [("a b/c.txt", "++ x")]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from workrail_actors.cli.output import Screen, counted, short_path
+from workrail_actors.cli.worktrain.diff import DIFF_COLOURS
 from workrail_actors.cli.worktrain.lost_work import show_loss
 from workrail_actors.clock import span
 from workrail_actors.domain.evidence import Evidence
@@ -12,6 +13,7 @@ from workrail_actors.events.format import BAD, GOOD, Cell
 from workrail_actors.store.progress import CheckRecord, last_notes
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import head_and_tail, one_line, some_of
+from workrail_actors.views.diff_lines import classified
 from workrail_actors.views.run_report import RunReport
 
 WAITING = ("‖", "yellow")
@@ -70,7 +72,10 @@ def show_report(screen: Screen, report: RunReport) -> None:
     for approval in report.approvals:
         mark = {True: GOOD, False: BAD, None: WAITING}[approval.approved]
         screen.prose(": ".join(filter(None, (approval.subject, approval.reason))), mark, " ")
-        if approval.approved is None:
+        if approval.approved is None and approval.is_diff:
+            for kind, line in classified(approval.notes.removesuffix("\n").split("\n")):
+                screen.line("    ", (line.expandtabs(), DIFF_COLOURS.get(kind, "")))
+        elif approval.approved is None:
             screen.prose(approval.notes, indent=4)
     if report.orders:
         _show_orders(screen, report)

@@ -8,6 +8,7 @@ import click
 from workrail_actors.cli.output import Screen, print_json, say
 from workrail_actors.cli.worktrain.daemon_client import give_order
 from workrail_actors.cli.worktrain.database import read_database
+from workrail_actors.cli.worktrain.diff import diff
 from workrail_actors.cli.worktrain.logs import event_reader
 from workrail_actors.cli.worktrain.lost_work import restore
 from workrail_actors.cli.worktrain.options import RUN_ID, TEXT, config_option, json_option
@@ -32,6 +33,7 @@ def session() -> None:
     """
 
 
+session.add_command(diff)
 session.add_command(restore)
 
 

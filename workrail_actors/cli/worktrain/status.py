@@ -11,6 +11,7 @@ import click
 from workrail_actors.cli.output import Screen, counted, print_json, short_path
 from workrail_actors.cli.worktrain.daemon_client import call_api, config_in_force
 from workrail_actors.cli.worktrain.database import read_database
+from workrail_actors.cli.worktrain.mcp_output import show_mcp_run
 from workrail_actors.cli.worktrain.options import RUN_ID, config_option, json_option
 from workrail_actors.cli.worktrain.run_output import show_list, show_report
 from workrail_actors.clock import span
@@ -53,6 +54,9 @@ def status(prefix: str | None, config_path: Path | None, as_json: bool) -> None:
         return
 
     with read_database(settings) as db:
+        if prefix.startswith(run_list.MCP_ID_PREFIX):
+            show_mcp_run(db, prefix, as_json=as_json)
+            return
         report = run_report.report(db, runs.find(db, prefix))
     if as_json:
         print_json(report)

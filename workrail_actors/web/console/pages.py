@@ -25,6 +25,7 @@ from workrail_actors.web.api import RunQuery
 from workrail_actors.web.auth import SignIn, errors_as_refusals
 from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console import charts
+from workrail_actors.web.console.changes_page import file_page, files_page
 from workrail_actors.web.console.live import LiveUpdates
 from workrail_actors.web.console.rendering import Page, render
 from workrail_actors.web.console.run_page import run_page
@@ -181,6 +182,8 @@ def stats_page(ctx: WebContext, request: Request) -> Page:
 _PAGES = {
     "/runs": runs_page,
     "/runs/{id}": run_page,
+    "/runs/{id}/changes": files_page,
+    "/runs/{id}/changes/{key}": file_page,
     "/start": start_page,
     "/triggers": triggers_page,
     "/triggers/{id}": triggers_page,

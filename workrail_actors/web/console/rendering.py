@@ -1,10 +1,11 @@
 """Rendering the console's templates, and their filters. Only `markdown` bypasses autoescaping."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import lru_cache, partial
+from itertools import groupby
 from typing import Any
 from urllib.parse import urlencode
 
@@ -15,6 +16,7 @@ from starlette.requests import Request
 
 from workrail_actors.clock import span
 from workrail_actors.text import head_and_tail, printable
+from workrail_actors.views.diff_lines import classified
 from workrail_actors.views.run_list import MCP
 from workrail_actors.web.context import WebContext
 
@@ -76,6 +78,12 @@ def _link(request: Request, **changes: object) -> str:
     return f"{request.url.path}?{query}" if query else request.url.path
 
 
+def _diff_blocks(lines: Iterable[str]) -> list[tuple[str, str]]:
+    """Consecutive lines of one kind, joined: a span for each line would be slow to update."""
+    groups = groupby(classified(lines), key=lambda pair: pair[0])
+    return [(kind, "\n".join(line for _, line in group)) for kind, group in groups]
+
+
 def _headline(goal: str) -> str:
     line = goal.strip().partition("\n")[0].strip()
     return line if len(line) <= 140 else f"{line[:139]}…"
@@ -109,6 +117,7 @@ _TEMPLATES.globals["MCP"] = MCP
 _TEMPLATES.filters |= {
     "markdown": markdown,
     "excerpt": excerpt,
+    "diff_blocks": _diff_blocks,
     "headline": _headline,
     "money": _money,
     "compact": _compact,

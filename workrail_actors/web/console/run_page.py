@@ -1,10 +1,8 @@
 """The console's page for one run: its turns, notes, checks and diff. Only the open tab is read."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import groupby
 from typing import Any, Literal
 
 from pydantic import Field
@@ -13,12 +11,15 @@ from starlette.requests import Request
 from workrail_actors.agent.prompt import from_operator
 from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.llm.conversation import calls_in, images_in, result_text, text_in
-from workrail_actors.store import clones, intake, orders, progress, runs, transcripts
+from workrail_actors.store import intake, orders, progress, runs, transcripts
 from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
 from workrail_actors.store.transcripts import ContentBlock
 from workrail_actors.text import one_line
 from workrail_actors.views import attention, run_list, run_report
+from workrail_actors.views.mcp_branches import mcp_history
+from workrail_actors.web.bodies import Refusal
+from workrail_actors.web.console.changes_page import file_list
 from workrail_actors.web.console.diagram import Diagram, lay_out
 from workrail_actors.web.console.rendering import Page, excerpt
 from workrail_actors.web.context import WebContext
@@ -32,7 +33,6 @@ ENTRIES_PER_PAGE, NOTES_PER_PAGE = 40, 15
 _LONGEST_PAGE = 10
 
 _parse_workflow = lru_cache(maxsize=8)(Workflow.from_json)
-_DIFF_LINE_KINDS = {"+": "added", "-": "removed", "@": "hunk", "\\": "hunk"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +45,7 @@ class _Paging:
 
 class _RunPageQuery(ConfigBlock):
     tab: Literal["turns", "notes", "checks", "changes"] = "turns"
+    branch: int | None = Field(None, ge=1)  # of an MCP run; by default, the notes of all
     until: int | None = Field(None, ge=1)  # the last entry to show; by default, the latest
     # How many entries to leave out. Live updates send it, so that none that was shown goes away.
     after: int | None = Field(None, ge=0)
@@ -64,10 +65,10 @@ def run_page(ctx: WebContext, request: Request) -> Page:
     with ctx.store.reading() as db:
         if name.startswith(run_list.MCP_ID_PREFIX):
             return _mcp_page(db, run_list.mcp_run(db, name), query)
-        return _daemon_page(db, runs.find(db, name), query)
+        return _daemon_page(ctx, db, runs.find(db, name), query)
 
 
-def _daemon_page(db: Db, run: runs.Run, query: _RunPageQuery) -> Page:
+def _daemon_page(ctx: WebContext, db: Db, run: runs.Run, query: _RunPageQuery) -> Page:
     report, starts = run_report.report(db, run), run_report.turn_starts(db, run.id)
     sizes = {"turns": len(starts), "notes": len(report.steps), "checks": len(report.checks)}
     paging = query.paging(sizes.get(query.tab, 0))
@@ -80,7 +81,7 @@ def _daemon_page(db: Db, run: runs.Run, query: _RunPageQuery) -> Page:
         case "checks":
             entries = report.checks[paging.first : paging.last]
         case "changes":
-            entries = split_diff(clones.diff(db, run.id) or "")
+            entries = file_list(ctx, db, run)
     position = progress.position(db, run.id)  # none until it has started
     status = "current" if run.state == "running" else "failed" if run.ended_at else "waiting"
     at_start = query.tab == "turns" and not paging.first
@@ -104,11 +105,21 @@ def _daemon_page(db: Db, run: runs.Run, query: _RunPageQuery) -> Page:
 
 
 def _mcp_page(db: Db, run: run_list.McpRun, query: _RunPageQuery) -> Page:
-    steps, position = run_list.mcp_steps(db, run), run_list.mcp_position(db, run)
+    history = mcp_history(db, run)
+    chosen = (
+        b for b in history.branches if (b.number == query.branch if query.branch else b.latest)
+    )
+    if not (branch := next(chosen, None)):
+        raise Refusal(404, f"Run {run.id} has no branch {query.branch}.")
+    steps = branch.steps if query.branch else history.notes
+    position = history.positions[branch.number]
     paging = _RunPageQuery(tab="notes", until=query.until, after=query.after).paging(len(steps))
     values = {
         "run": run,
-        "diagram": _diagram(db, position, steps, ("current", run.step_title)),
+        "diagram": _diagram(db, position, branch.steps, ("current", None)),
+        "branches": history.branches,
+        "drawn_branch": branch.number,
+        "only_branch": query.branch,
         "tab": "notes",
         "sizes": {"notes": len(steps)},
         "entries": steps[paging.first : paging.last],
@@ -122,34 +133,6 @@ def _diagram(
 ) -> Diagram:
     workflow = _parse_workflow(progress.pinned(db, position.workflow_hash))
     return lay_out(workflow, State.from_json(position.state), steps, pending)
-
-
-@dataclass(frozen=True, slots=True)
-class FileDiff:
-    name: str
-    blocks: tuple[tuple[str, str], ...]  # consecutive lines of one kind: (kind, text)
-    added: int
-    removed: int
-
-
-def split_diff(diff: str) -> list[FileDiff]:
-    """Split a stored diff by file. It may be truncated anywhere, which `unidiff` would refuse."""
-    parts = re.split(r"^diff --git ", diff, flags=re.MULTILINE)
-    return [_file_diff(part) for part in parts if part]
-
-
-def _file_diff(part: str) -> FileDiff:
-    head, mark, hunks = part.removesuffix("\n").partition("\n@@")
-    names, *remarks = head.split("\n")
-    # A file with no hunks, such as a binary or a renamed one, has only its header to show.
-    lines = (mark[1:] + hunks).split("\n") if mark else [f" {remark}" for remark in remarks]
-    kinds = [_DIFF_LINE_KINDS.get(line[:1], "") for line in lines]
-    blocks = tuple(
-        (kind, "\n".join(line.removesuffix("\r") for _, line in group))
-        for kind, group in groupby(zip(kinds, lines, strict=True), key=lambda pair: pair[0])
-    )
-    name = re.split(r' "?b/', names, maxsplit=1)[-1].removesuffix('"')
-    return FileDiff(name, blocks, kinds.count("added"), kinds.count("removed"))
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from workrail_actors.errors import UserError, raise_if_host_fault
 from workrail_actors.masking import Masker
-from workrail_actors.text import head_and_tail, one_line, some_of
+from workrail_actors.text import one_line, some_of
 from workrail_actors.workspace.git.changes import Changes
 from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.merge import with_markers
@@ -89,7 +89,7 @@ def make_candidate(
             raise UserError(f"Conflict markers are left in {some_of(marked)}. Resolve them.")
         if rules.commits and rules.secret_scan:
             _refuse_credentials(changes, masker)
-        diff = stored_diff(changes.patch(), masker)
+        diff = changes.excerpt(masker, MAX_STORED_DIFF)
     except UserError as error:
         return _objection(error, masker)
     clone.record.keep("refs/candidate", tree)
@@ -108,10 +108,6 @@ def make_candidate(
 def _objection(error: UserError, masker: Masker) -> Objection:
     raise_if_host_fault(error)
     return Objection(masker.json(f"The change cannot be committed. {error}"))
-
-
-def stored_diff(patch: str, masker: Masker) -> str:
-    return head_and_tail(masker.json(patch), MAX_STORED_DIFF)
 
 
 def _refuse_filtered(clone: RunClone, changes: Changes, user_filters: frozenset[str]) -> None:
@@ -159,5 +155,5 @@ def _ci_approval(changes: Changes, masker: Masker) -> ApprovalRequest | None:
     return ApprovalRequest(
         hashlib.sha256(ascii(files).encode()).hexdigest(),  # stored, so `Changed` keeps its form
         masker.text(f"A change to CI configuration ({names})"),
-        stored_diff(changes.patch("--text", "--", *paths), masker),
+        changes.excerpt(masker, MAX_STORED_DIFF, "--text", "--", *paths),
     )

@@ -4,8 +4,9 @@ import configparser
 import json
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby, islice
 from pathlib import PurePosixPath
 
 from wcmatch import glob
@@ -13,6 +14,8 @@ from wcmatch import glob
 from workrail_actors.git import Git
 from workrail_actors.workspace.git.changes import Changes
 
+_MARKS_PER_FILE = 100
+_LARGEST_PARSED = 1 << 20  # any change to a larger project file counts as one to its checks
 _TEST_PATH = re.compile(
     r"""(^|/)(tests?|specs?|testdata|e2e|__tests__|__snapshots__)/ | ^(t|testing)/
       | (^|/)(tests?([_-][^/]*)?|conftest)\.\w+$ | [._-](tests?|spec)\.\w+$
@@ -85,7 +88,8 @@ def find_test_changes(
         patterns = [*names, *(f"{name}/**" for name in names)]
         return glob.globmatch(path, patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.MATCHBASE)
 
-    counts = changes.line_counts()
+    # A binary file counts as one line added and one deleted.
+    counts = {path: lines or (1, 1) for path, lines in changes.line_counts.items()}
     paths = dict.fromkeys(path for file in changes.files for path in (file.old_path, file.path))
     tests = tuple(filter(is_test, paths))
     rewritten = tuple(
@@ -96,11 +100,7 @@ def find_test_changes(
         and (file.deleted or counts[file.path][1] or file.path != file.old_path)
     )
     moved = (f.path for f in changes.files if f.path != f.old_path and f.old_path in rewritten)
-    marks = (
-        f"{path}:{line.number}"
-        for path, line in changes.added_lines()
-        if _SKIP_MARK.search(line.text) and (is_test(path) or path.endswith(".rs"))
-    )
+    may_skip = {*tests, *(path for path in paths if path.endswith(".rs"))}
     every_file = () if tests else git.names("ls-tree", "-rz", "--name-only", changes.old)
     return TestChanges(
         tests=tests,
@@ -112,22 +112,35 @@ def find_test_changes(
         ),
         check_files=tuple(_check_files(git, changes, [*paths], checks)),
         package_files=tuple(filter(_PACKAGE_FILE.search, paths)),
-        skip_marks=tuple(marks),
+        skip_marks=tuple(_skip_marks(changes, may_skip)) if may_skip else (),
         knows_tests=bool(tests) or any(map(is_test, every_file)),
     )
+
+
+def _skip_marks(changes: Changes, paths: Collection[str]) -> Iterator[str]:
+    marked = (
+        (path, line.number)
+        for path, line in changes.added_lines()
+        if path in paths and _SKIP_MARK.search(line.text)
+    )
+    for path, marks in groupby(marked, key=lambda mark: mark[0]):
+        yield from dict.fromkeys(f"{path}:{line}" for _, line in islice(marks, _MARKS_PER_FILE))
+        if more := sum(1 for _ in marks):
+            yield f"{path} ({more:,} more)"
 
 
 def _check_files(
     git: Git, changes: Changes, paths: Sequence[str], checks: Sequence[str]
 ) -> Iterator[str]:
     programs = {name.removeprefix("./") for check in checks for name in _PROGRAM.findall(check)}
-    mixed = [path for path in paths if PurePosixPath(path).name in _CHECK_KEYS]
+    named = [path for path in paths if PurePosixPath(path).name in _CHECK_KEYS]
+    mixed = [path for path in named if changes.sizes[path] <= _LARGEST_PARSED]
     before, after = (git.read_files(tree, mixed) for tree in (changes.old, changes.new))
     for path in paths:
         if path in mixed:
             if _check_settings(path, before.get(path)) != _check_settings(path, after.get(path)):
                 yield path
-        elif _CHECK_FILE.search(path) or path in programs:
+        elif path in named or _CHECK_FILE.search(path) or path in programs:
             yield path
 
 

@@ -6,13 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from workrail_actors.masking import Masker
+from workrail_actors.masking import LONGEST_SECRET, Masker
 
 SHOWN = 28_000  # the most characters shown of one command's output
 KEPT = 32 << 20  # the most bytes saved of one command's output
 FILES_KEPT = 16
 LOG_KEPT = 8 << 20  # a log that reaches this many bytes starts again
-_LONGEST_SECRET = 8192
 
 
 class CommandOutput:
@@ -84,10 +83,10 @@ class Stream:
         # No secret spans lines, so complete lines can be masked and passed on at once.
         lines, newline, self._buffer = (self._buffer + self._decoder.decode(data)).rpartition("\n")
         self._add(self._masker.text(lines + newline))
-        if len(self._buffer) > 2 * _LONGEST_SECRET:
+        if len(self._buffer) > 2 * LONGEST_SECRET:
             masked = self._masker.text(self._buffer)
-            self._add(masked[:-_LONGEST_SECRET])
-            self._buffer = masked[-_LONGEST_SECRET:]
+            self._add(masked[:-LONGEST_SECRET])
+            self._buffer = masked[-LONGEST_SECRET:]
 
     def close(self) -> None:
         self._add(self._masker.text(self._buffer + self._decoder.decode(b"", final=True)))
