@@ -25,10 +25,10 @@ class Agent:
         put(self.home / "workflows" / f"{workflow['id']}.json", workflow)
         return workflow["id"]
 
-    def call(self, name, **arguments):
+    def call(self, name, key="", **arguments):
         """The reply or the failure as JSON, or else the reply's text items."""
         try:
-            texts = self.tools.call(name, arguments)
+            texts = self.tools.call(name, arguments, key)
         except Failure as failure:
             return json.loads(json.dumps(failure.body))
         return json.loads(texts[0]) if texts[0].startswith("{") else texts

@@ -296,3 +296,16 @@ def test_a_late_step_costs_the_store_no_more_than_an_early_one(agent):
     batches = range(29, 190, 32)  # every 32nd text, counting the goal and the first notes
     assert [n for n in range(5, 190) if not 0 < costs[n] <= costs[5]] == [*batches]
     assert agent.sql("SELECT count(*) FROM mcp_contexts") == [(2,)]
+
+
+def test_a_start_with_a_used_key_gives_the_same_run_as_it_began(agent):
+    first = agent.start(key="a")
+    agent.go(first, notes="Done.")
+    agent.add(line_of_steps(1))
+
+    assert agent.start(key="a") == first
+    assert agent.sql("SELECT count(*) FROM mcp_runs") == [(1,)]
+
+    for other in {"key": "b"}, {"key": "a", "goal": "Another"}, {}, {}:
+        agent.start(**other)
+    assert agent.sql("SELECT count(*) FROM mcp_runs") == [(5,)]

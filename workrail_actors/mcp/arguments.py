@@ -60,12 +60,19 @@ class Arguments(_Model):
     # "unknown key" drops the value.
     misplaced: ClassVar[dict[str, str]] = {}
 
+    _key: str = ""
+
+    @property
+    def idempotency_key(self) -> str:
+        """From the request's header, if it has one."""
+        return self._key
+
     @classmethod
-    def read(cls, sent: JsonDict) -> Self:
+    def read(cls, sent: JsonDict, key: str = "") -> Self:
         """Validate a call's arguments. Raises Failure."""
         sent = cls.resolve_aliases(without_nulls(sent))
         try:
-            return cls.model_validate(sent)
+            call = cls.model_validate(sent)
         except ValidationError as error:
             known = {field.alias for field in cls.model_fields.values()}
             unknown = [name for name in sent if name not in known]
@@ -78,6 +85,8 @@ class Arguments(_Model):
                     fix = f"Send it in place of {misspelt!r}."
                 errors.append((path, f"{problem.cause} {fix}"))
             raise cls.refusal(*errors) from None
+        call._key = key
+        return call
 
     @classmethod
     def resolve_aliases(cls, sent: JsonDict) -> JsonDict:

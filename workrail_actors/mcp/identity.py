@@ -17,6 +17,7 @@ from workrail_actors.settings import Settings, load_settings
 HOST = "127.0.0.1"
 PORT_SETTING = "WORKRAIL_HTTP_PORT"
 MCP_PATH, HEALTH_PATH, ATTACH_PATH = "/mcp", "/workrail-health", "/workrail-attach"
+KEY_HEADER = "Idempotency-Key"
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
 # Long, because an agent's calls are minutes apart, and checking a new connection's user is slow.
 KEEP_ALIVE_S = 3600

@@ -89,6 +89,13 @@ def _to_stored(
     )
 
 
+def _run_name(call: arguments.StartWorkflow) -> str:
+    """A new name, unless the same call was made before with the same key."""
+    key = call.idempotency_key or secrets.token_hex(16)
+    asked = json.dumps([key, call.workflow_id, call.workspace_path, call.goal, call.context])
+    return hashlib.sha256(asked.encode()).hexdigest()[:20]
+
+
 def _branches_to_offer(db: Db, run: McpRunRecord) -> Iterator[McpRunRecord]:
     """The run at its latest branch, and then at another that is complete or has come further."""
     yield run
@@ -114,7 +121,7 @@ class Runs:
         started = engine.start(workflow, call.context | {"goal": call.goal})
         if isinstance(started, engine.Refused):
             raise Failure(started.code, started.message, "No run was started.")
-        checkout, name = git_position(call.workspace), secrets.token_hex(10)
+        checkout, name = git_position(call.workspace), _run_name(call)
         opening = mcp_runs.McpRunStart(
             f"sess_{name}",
             f"run_{name}",
@@ -129,14 +136,18 @@ class Runs:
         )
         first = _to_stored(workflow, started, call.goal, first=True)
 
-        def begin(db: Db) -> tuple[McpRunRecord, Node]:
+        def begin(db: Db) -> tuple[McpRunRecord, Node, bool]:
+            if earlier := mcp_runs.first_node(db, opening.run_id):
+                return mcp_runs.run(db, earlier.run), earlier, False
             if not progress.is_pinned(db, workflow.hash):
                 progress.pin(db, workflow.hash, workflow.to_json())
             root = mcp_runs.create_run(db, opening, first, self._clock.now())
-            return mcp_runs.run(db, root.run), root
+            return mcp_runs.run(db, root.run), root, True
 
-        position = self._position(*self._database.write(begin), workflow)
-        self._log.emit(RunMoved(first.outcome, first.step_id), opening.session_id)
+        run, root, is_new = self._database.write(begin)
+        position = self._position(run, root, workflow if is_new else None)
+        if is_new:
+            self._log.emit(RunMoved(first.outcome, first.step_id), opening.session_id)
         return replace(self._reply(position), occasion="start")
 
     def proceed(self, call: arguments.ContinueWorkflow) -> StepReply:

@@ -20,7 +20,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from workrail_actors import __version__
 from workrail_actors.mcp.bridge.messages import RpcRequest
-from workrail_actors.mcp.identity import MAX_MESSAGE_BYTES
+from workrail_actors.mcp.identity import KEY_HEADER, MAX_MESSAGE_BYTES
 from workrail_actors.mcp.logs import PRUNE_EVERY_S, prune
 from workrail_actors.mcp.replies import Failure
 from workrail_actors.mcp.tools import TOOLS, Tools
@@ -62,13 +62,14 @@ def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
     async def list_tools(_context: Any, _params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(sdk_tools.values()))
 
-    async def call_tool(_context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         if params.name not in TOOLS:
             name = one_line(params.name, 100)
             message = f"Unknown tool: {name}.{did_you_mean(name, TOOLS)}"
             raise MCPError(types.INVALID_PARAMS, message)
+        key = context.request.headers.get(KEY_HEADER, "")
         try:
-            return _result(await _call_with_timeout(tools, params), failed=False)
+            return _result(await _call_with_timeout(tools, params, key), failed=False)
         except Failure as failure:
             return _result([compact(failure.body)], failed=True)
 
@@ -103,10 +104,12 @@ def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
     )
 
 
-async def _call_with_timeout(tools: Tools, params: types.CallToolRequestParams) -> list[str]:
+async def _call_with_timeout(
+    tools: Tools, params: types.CallToolRequestParams, key: str
+) -> list[str]:
     with anyio.move_on_after(CALL_TIMEOUT_S):
         return await anyio.to_thread.run_sync(
-            tools.call, params.name, params.arguments or {}, abandon_on_cancel=True
+            tools.call, params.name, params.arguments or {}, key, abandon_on_cancel=True
         )
     raise Failure(
         "INTERNAL_ERROR",

@@ -58,11 +58,14 @@ class Tools:
         self._runs = Runs(tree.store, tree.clock, tree.log)
         self._emit = tree.log.emit
 
-    def call(self, name: str, sent: JsonDict) -> list[str]:
-        """Run a tool, and return the text items of its reply. Raises Failure for every error."""
+    def call(self, name: str, sent: JsonDict, key: str = "") -> list[str]:
+        """Run a tool, and return the text items of its reply. Raises Failure for every error.
+
+        A call that is repeated with the same `key` takes effect once.
+        """
         tool = TOOLS[name]
         try:
-            return self._as_text(tool.run(self, tool.arguments_model.read(sent)))
+            return self._as_text(tool.run(self, tool.arguments_model.read(sent, key)))
         except Failure:
             raise
         except UnknownWorkflow as error:

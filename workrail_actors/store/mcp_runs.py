@@ -113,6 +113,11 @@ def root(db: Db, seq: int) -> int:
     return int(db.execute("SELECT min(id) FROM mcp_nodes WHERE run = ?", [seq]).fetchone()[0])
 
 
+def first_node(db: Db, run_id: str) -> Node | None:
+    row = db.execute("SELECT seq FROM mcp_runs WHERE run_id = ?", [run_id]).fetchone()
+    return node(db, root(db, row[0])) if row else None
+
+
 def progress_after(db: Db, node_id: int) -> list[Progress]:
     """The accepted steps after a node, on all branches. Complete ones first, then the furthest."""
     query = """WITH RECURSIVE below (id, steps) AS (

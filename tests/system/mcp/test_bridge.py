@@ -24,13 +24,23 @@ DIE_AT_START = "import os; os._exit(1)"
 DIE_AFTER_STORING = """
 import os
 from workrail_actors.mcp.tools import Tools
-def call(self, name, sent, real=Tools.call, order=fault.with_name("die")):
-    reply = real(self, name, sent)
+def call(*arguments, real=Tools.call, order=fault.with_name("die")):
+    reply = real(*arguments)
     if order.exists():
-        order.unlink()
+        if order.read_text() != "always":
+            order.unlink()
         os.kill(os.getpid(), 9)
     return reply
 Tools.call = call
+"""
+# The primary wins the election, and then starts only when the test lets it.
+START_SLOWLY = """
+import sys
+def wait(event, arguments, go=fault.with_name("go")):
+    import time
+    while event == "import" and arguments[0] == "workrail_actors.actors" and not go.exists():
+        time.sleep(0.01)
+sys.addaudithook(wait)
 """
 
 
@@ -58,7 +68,7 @@ def occupy(desk, health):
 
 
 def holding_for(seconds):
-    """The command of a bridge that gives up sooner on a call while it has no primary."""
+    """The command of a bridge that waits only this long for a primary."""
     script = (
         f"from workrail_actors.mcp.bridge import connection; connection.HOLD_S = {seconds}\n"
         "from workrail_actors.cli.workrail import main; main()"
@@ -100,13 +110,13 @@ def test_b1_a_frozen_primary_is_not_killed_and_no_request_hangs_on_it(desk):
     step, primary = editor.start(), desk.primary()
 
     os.kill(primary, signal.SIGSTOP)
-    refusal = editor.advance(step)
+    second = editor.advance(step)
     os.kill(primary, signal.SIGCONT)
 
-    assert refusal["code"] == -32603
-    assert "Retry" in refusal["message"]
+    assert second["pending"]["stepId"] == "step-1"
     eventually(lambda: attachments(desk, editor) == 2)
-    assert editor.advance(step)["pending"]["stepId"] == "step-1"
+    assert editor.finish(second)["isComplete"]
+    assert desk.rows("SELECT count(*) FROM mcp_nodes WHERE parent") == [(3,)]
     assert desk.primary() == primary
 
 
@@ -212,7 +222,7 @@ def test_b3_b8_b9_three_spaced_respawns_are_tried_then_the_bridge_stays_and_keep
 
     desk.kill_primary()
 
-    assert [editor.advance(step)["code"] for _ in range(3)] == [-32603] * 3
+    assert (step := editor.advance(step))["pending"]["stepId"] == "step-1"
     eventually(lambda: len(desk.logged("bridge_spawned")) == 1 + 3)
     desk.serve()
     eventually(lambda: attachments(desk, editor) == 2)
@@ -255,7 +265,7 @@ def test_b10_clients_with_the_same_ids_stay_apart_and_need_no_handshake_after_a_
     assert one.answered == other.answered == [1, 2, 3]
 
 
-def test_b11_an_advance_whose_reply_was_lost_is_replayed_and_a_start_is_never_resent(desk):
+def test_b11_an_advance_or_a_start_whose_reply_was_lost_is_replayed(desk):
     desk.fault(DIE_AFTER_STORING)
     editor = desk.editor().greet()
     step, first = editor.start(), desk.primary()
@@ -268,9 +278,40 @@ def test_b11_an_advance_whose_reply_was_lost_is_replayed_and_a_start_is_never_re
     assert desk.rows("SELECT step_id FROM mcp_nodes WHERE parent") == [("step-0",)]
 
     put(desk.root / "faults/die", "")
-    assert "resume_session" in editor.start()["message"]
+    assert editor.finish()["isComplete"]
     assert editor.finish(step)["isComplete"]
+    assert not (desk.root / "faults/die").exists()
     assert desk.rows("SELECT count(*) FROM mcp_runs") == [(2,)]
+
+
+def test_b11_a_call_that_crashes_every_primary_is_given_up_and_does_not_end_the_bridge(desk):
+    desk.fault(DIE_AFTER_STORING)
+    editor = desk.editor(command=holding_for(600)).greet()
+    step = editor.start()
+
+    put(desk.root / "faults/die", "always")
+    assert editor.advance(step)["code"] == -32603
+    (desk.root / "faults/die").unlink()
+
+    assert editor.finish(step)["isComplete"]
+
+
+def test_no_editor_sees_an_error_however_long_the_next_primary_takes_to_start(desk):
+    patient, hasty = (desk.editor(command=holding_for(s)).greet() for s in (600, 0.1))
+    steps = patient.start(), hasty.start()
+    desk.fault(START_SLOWLY)
+    desk.kill_primary()
+
+    arguments = {"continueToken": steps[0]["continueToken"], "notes": "Done."}
+    patient.send("tools/call", {"name": "continue_workflow", "arguments": arguments})
+    assert hasty.finish(steps[1])["isComplete"]
+    assert hasty.finish()["isComplete"]
+    assert (desk.primary(), patient.answered) == (None, patient.asked[:-1])
+    put(desk.root / "faults/go", "")
+
+    assert "step-1" in patient.receive()["result"]["content"][0]["text"]
+    eventually(lambda: attachments(desk, hasty) == 2)
+    assert not hasty.serves_itself
 
 
 def test_b12_each_call_names_its_workspace_and_other_settings_get_their_own_server(desk):

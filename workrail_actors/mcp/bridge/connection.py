@@ -128,8 +128,9 @@ def delay_s(state: Connecting | Reconnecting, jitter: float) -> float:
     return min(FIRST_DELAY_S * 2.0 ** min(state.attempt - 1, 16), longest)
 
 
-# How long a request waits for a primary: after one is lost, and when the bridge starts.
-HOLD_S, FIRST_HOLD_S = 8.0, 30.0
+# How long requests wait for a primary before the bridge serves them itself. A primary that is only
+# slow is the cheaper way, but editors give up on a call after a minute.
+HOLD_S = 20.0
 
 
 class Connection:
@@ -141,23 +142,25 @@ class Connection:
         self._settings, self._primary_module, self._embed = settings, primary_module, embed
         self._state: ConnectionState = Connecting()
         self._changed = threading.Condition()
+        self._embedded: Upstream | None = None
+        self._embedding = threading.Lock()
 
-    def upstream(self, other_than: Upstream | None) -> Upstream | None:
-        """Wait for an upstream that is not `other_than`. None on timeout or after `close`."""
-        began = time.monotonic()
+    def upstream(self, other_than: Upstream | None, asked_at: float) -> Upstream | None:
+        """Wait for a primary that is not `other_than`, or else give the server in this process.
+
+        None after `close`. Raises UserError if that server cannot start.
+        """
         with self._changed:
-            while True:
-                match self._state:
-                    case Connected(upstream) if upstream is not other_than:
-                        return upstream
-                    case Connected() | Connecting():
-                        deadline = began + FIRST_HOLD_S
-                    case Reconnecting(since):
-                        deadline = min(since + HOLD_S, began + FIRST_HOLD_S)
-                    case Closed():
-                        return None
-                if not self._changed.wait(deadline - time.monotonic()):
-                    return None
+            while not isinstance(state := self._state, Closed):
+                since = min(asked_at, state.since) if isinstance(state, Reconnecting) else asked_at
+                if (left_s := since + HOLD_S - time.monotonic()) <= 0:
+                    break
+                if isinstance(state, Connected) and state.upstream is not other_than:
+                    return state.upstream
+                self._changed.wait(left_s)
+            else:
+                return None
+        return self._embedded_server()
 
     def keep_connected(self) -> None:
         while True:
@@ -176,8 +179,9 @@ class Connection:
     def close(self) -> None:
         state = self._state
         self._apply(Stopped())
-        if isinstance(state, Connected):
-            state.upstream.close()
+        for upstream in {state.upstream if isinstance(state, Connected) else None, self._embedded}:
+            if upstream:
+                upstream.close()
 
     def _try_connect(self, *, first: bool, respawns: int) -> None:
         # Reload the settings, as a new primary will. It may also be a newer release, so any version
@@ -205,7 +209,13 @@ class Connection:
                 assert_never(found)
 
     def _use_embedded_server(self, reason: str) -> None:
-        self._attach(self._embed(self._settings), f"to a server in this process, because {reason}")
+        self._attach(self._embedded_server(), f"to a server in this process, because {reason}")
+
+    def _embedded_server(self) -> Upstream:
+        with self._embedding:
+            if not self._embedded:
+                self._embedded = self._embed(self._settings)
+            return self._embedded
 
     def _attach(self, upstream: Upstream, reason: str) -> None:
         self._apply(Attached(upstream, time.monotonic()), reason)

@@ -2,8 +2,11 @@
 
 import binascii
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
+
+from workrail_actors.mcp.identity import KEY_HEADER
 
 INVALID_REQUEST, INTERNAL_ERROR = -32600, -32603
 
@@ -12,10 +15,10 @@ _NAME_KEYS = {"tools/call": "name", "prompts/get": "name", "resources/read": "ur
 
 
 class Unanswered(Exception):
-    """The server did not answer. If the request was `sent`, it may have taken effect."""
+    """The server did not answer. It `crashed` if it went away while it had the request."""
 
-    def __init__(self, *, sent: bool) -> None:
-        self.sent = sent
+    def __init__(self, *, crashed: bool) -> None:
+        self.crashed = crashed
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +29,8 @@ class RpcRequest:
     id: str | int | None  # None if the line is too broken to have one
     method: str
     params: dict[str, Any]
+    key: str  # the same each time that it is sent, so that it takes effect once
     version: str | None = None  # the protocol version that `initialize` agreed on
-
-    @property
-    def repeatable(self) -> bool:
-        """Whether it is safe to resend. Only start_workflow would take effect twice."""
-        return (self.method, self.params.get("name")) != ("tools/call", "start_workflow")
 
     @property
     def headers(self) -> dict[str, str]:
@@ -39,6 +38,7 @@ class RpcRequest:
             "Content-Type": "application/json",
             "Accept": "application/json, text/event-stream",
             "MCP-Protocol-Version": self.version,
+            KEY_HEADER: self.key,
         }
         # From protocol 2026-07-28 there is no handshake: headers repeat these parts of the body.
         if version := _object(self.params.get("_meta")).get(_VERSION_KEY):
@@ -66,6 +66,7 @@ def parse_request(line: bytes) -> RpcRequest | None:
         id_ if type(id_) in (str, int) else None,
         str(message.get("method")),
         _object(message.get("params")),
+        os.urandom(16).hex(),
     )
 
 

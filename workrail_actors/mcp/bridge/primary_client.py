@@ -132,7 +132,8 @@ class PrimaryClient:
             if connection:
                 connection.close()
             self.close()
-            raise Unanswered(sent=connection is not None) from error
+            crashed = connection is not None and not isinstance(error, TimeoutError)
+            raise Unanswered(crashed=crashed) from error
         self._idle.append(connection)
         return body
 

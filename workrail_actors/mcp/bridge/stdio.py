@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -21,12 +22,7 @@ from workrail_actors.text import printable
 
 MAX_IN_FLIGHT = 64
 # Limited, so that a request that crashes the primary cannot crash every new one.
-MAX_TRIES = 3
-
-_MAY_HAVE_STARTED = (
-    "WorkRail's server stopped during start_workflow, so the run may exist. "
-    "Look for it with resume_session, and retry if it is not there."
-)
+MAX_CRASHES = 3
 
 
 class Relay:
@@ -78,15 +74,16 @@ class Relay:
         if len(request.body) > MAX_MESSAGE_BYTES:
             limit = f"{MAX_MESSAGE_BYTES // 2**20} MiB"
             return request.error(INVALID_REQUEST, f"The request is over the limit of {limit}.")
-        upstream = None
-        for _ in range(MAX_TRIES):
-            if not (upstream := self._connection.upstream(other_than=upstream)):
-                break
+        upstream, crashes, asked_at = None, 0, time.monotonic()
+        while crashes < MAX_CRASHES:
             try:
+                if not (upstream := self._connection.upstream(upstream, asked_at)):
+                    break
                 return self._checked(request, upstream.post(request))
             except messages.Unanswered as failure:
-                if failure.sent and not request.repeatable:
-                    return request.error(INTERNAL_ERROR, _MAY_HAVE_STARTED)
+                crashes += failure.crashed
+            except UserError as error:
+                return request.error(INTERNAL_ERROR, f"WorkRail's server cannot start: {error}")
         return request.error(
             INTERNAL_ERROR,
             "WorkRail's server is not answering. Retry the same call in a few seconds. "
