@@ -19,18 +19,24 @@ def editors(site):
     desk, opened = _desk(site), []
 
     def list_tools():
-        opened.append(editor := desk.editor().greet())
+        opened.append(editor := desk.editor().shake_hands())
         assert editor.request("tools/list")["result"]["tools"]
 
-    firsts = [timed(list_tools)]
+    def open_first():
+        listed = timed(list_tools)
+        return listed, listed + timed(opened[-1].start)
+
+    times = [open_first()]
     for _ in range(4):
         opened.pop().leave()
         desk.kill_primary()
-        firsts.append(timed(list_tools))
+        times.append(open_first())
+    firsts, steps = zip(*times, strict=True)
     settle(desk.primary())
     further = [timed(list_tools) for _ in range(7)]
     memory = sum(map(memory_mb, [desk.primary(), *(editor.process.pid for editor in opened)]))
-    yield Figure("To the tool list: the first editor", median_ms(firsts), "900 ms", "390 ms")
+    yield Figure("To the tool list: the first editor", median_ms(firsts), "150 ms", "390 ms")
+    yield Figure("To its first step, if it asks at once", median_ms(steps))
     yield Figure("To the tool list: a further editor", median_ms(further), "80 ms", "390 ms")
     yield Figure("Memory of 8 editors", f"{memory:.0f} MB", "150 MB", "450 MB")
 

@@ -3,7 +3,8 @@ import json
 import jsonschema
 import pytest
 
-from workrail_actors.mcp.tools import TOOLS
+from workrail_actors.mcp.greeting import tool_list
+from workrail_actors.mcp.tools import TOOLS, definitions
 
 
 @pytest.mark.parametrize(
@@ -81,3 +82,7 @@ def test_the_tool_list_stays_short():
     ]
 
     assert len(json.dumps(said)) < 3500
+
+
+def test_the_tool_list_that_is_served_is_up_to_date():
+    assert tool_list() == definitions(), "run scripts/mcp-tool-list"

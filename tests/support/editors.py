@@ -68,7 +68,6 @@ class Desk:
     def __init__(self, root):
         self.root, self.port = root, free_port()
         self.home, self.workspace = root / "home", root / "workspace"
-        self.logs = self.home / "events/mcp"
         self.workspace.mkdir()
         put(self.home / "workflows/line.json", line_of_steps(3))
         put(root / "faults/sitecustomize.py", _SITECUSTOMIZE)
@@ -83,6 +82,10 @@ class Desk:
         }
         self.cleanup = ExitStack()
         self.cleanup.callback(self._end_primaries)
+
+    @property
+    def logs(self):
+        return self.home / "events/mcp"
 
     def fault(self, code):
         path = self.root / "faults/fault.py"
@@ -177,6 +180,12 @@ class Editor:
         return answer
 
     def greet(self):
+        """Do the handshake, and wait until the bridge has a server, which that does not need."""
+        self.shake_hands()
+        eventually(lambda: self.desk.logged("bridge_attached", self.process.pid))
+        return self
+
+    def shake_hands(self):
         assert self.request("initialize", HELLO)["result"]["serverInfo"]["name"]
         self.write(b'{"jsonrpc": "2.0", "method": "notifications/initialized"}')
         return self

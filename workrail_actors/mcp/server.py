@@ -19,6 +19,7 @@ from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
 from workrail_actors import __version__
+from workrail_actors.mcp import greeting
 from workrail_actors.mcp.bridge.messages import RpcRequest
 from workrail_actors.mcp.identity import KEY_HEADER, MAX_MESSAGE_BYTES
 from workrail_actors.mcp.logs import PRUNE_EVERY_S, prune
@@ -28,36 +29,12 @@ from workrail_actors.text import did_you_mean, one_line, well_formed
 from workrail_actors.workflows.values import compact
 
 CALL_TIMEOUT_S = 30
-INSTRUCTIONS = (
-    "WorkRail guides you through a workflow, one step at a time. When your user asks for one, find "
-    "it with list_workflows and begin with start_workflow. Do each step in full, then submit your "
-    "notes with continue_workflow. In a long step, save progress with checkpoint_workflow. If you "
-    "lose your place, call continue_workflow with only your latest token; if you have no token, "
-    "call resume_session. Do not start the workflow again."
-)
-TAGS = types.Resource(
-    uri="workrail://tags",
-    name="Workflow tags",
-    description="The tags to pass to list_workflows, and when each fits.",
-    mime_type="application/json",
-)
+TAGS = types.Resource.model_validate(greeting.TAGS)
 
 
 def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
     """Build the SDK's server and HTTP transport. Its `run()` can be called only once."""
-    sdk_tools = {
-        name: types.Tool(
-            name=name,
-            description=tool.description,
-            input_schema=tool.arguments_model.input_schema(),
-            annotations=types.ToolAnnotations(
-                read_only_hint=tool.read_only,
-                idempotent_hint=tool.idempotent,
-                destructive_hint=False,
-            ),
-        )
-        for name, tool in TOOLS.items()
-    }
+    sdk_tools = {tool["name"]: types.Tool.model_validate(tool) for tool in greeting.tool_list()}
 
     async def list_tools(_context: Any, _params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(sdk_tools.values()))
@@ -89,9 +66,9 @@ def create_transport(tools: Tools) -> StreamableHTTPSessionManager:
         return types.ReadResourceResult(contents=[contents])
 
     server: Server[Any] = Server(
-        "workrail-server",
+        greeting.NAME,
         version=__version__,
-        instructions=INSTRUCTIONS,
+        instructions=greeting.INSTRUCTIONS,
         get_tool_input_schema=lambda name: sdk_tools[name].input_schema if name in TOOLS else None,
         on_list_tools=list_tools,
         on_call_tool=call_tool,

@@ -49,6 +49,23 @@ def _tool(*, read_only: bool = False, idempotent: bool = True) -> Callable[[_Run
     return register
 
 
+def definitions() -> list[JsonDict]:
+    """The entries of `tools/list`. They are served from the copy that `greeting` reads."""
+    return [
+        {
+            "name": name,
+            "description": tool.description,
+            "inputSchema": tool.arguments_model.input_schema(),
+            "annotations": {
+                "readOnlyHint": tool.read_only,
+                "idempotentHint": tool.idempotent,
+                "destructiveHint": False,
+            },
+        }
+        for name, tool in TOOLS.items()
+    ]
+
+
 class Tools:
     """Runs tool calls. It is thread-safe, and keeps only caches between calls."""
 

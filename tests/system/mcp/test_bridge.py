@@ -11,6 +11,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 
 from tests.support.catalogs import flow, put
 from tests.support.editors import HELLO, WORKRAIL, alive, free_port, ps
@@ -151,7 +152,7 @@ def test_b3_a_fatal_error_ends_the_bridge_with_its_cause(desk):
     put(desk.home / "data/workrail.sqlite3", "This is not a database, but it is long enough. " * 9)
     editor = desk.editor(stderr=subprocess.PIPE)
 
-    assert editor.request("initialize", HELLO)["error"]["code"] == -32603
+    assert editor.start()["code"] == -32603
     assert editor.process.wait(60) == 1
     assert b"workrail.sqlite3 cannot be opened" in editor.process.stderr.read()
 
@@ -245,6 +246,7 @@ def test_b9_a_script_that_does_not_wait_gets_one_answer_for_each_line_that_needs
     editor.write(b'\r\n{"jsonrpc": "2.0", "method": "notifications/cancelled"}\r\n{"broken')
     editor.write(b'\xef\xbb\xbf{"jsonrpc": "2.0", "id": "last", "method": "ping"}\r')
     assert editor.receive()["result"]["protocolVersion"] == HELLO["protocolVersion"]
+    eventually(lambda: attachments(desk, editor))
 
     assert editor.leave() == 0
 
@@ -312,6 +314,38 @@ def test_no_editor_sees_an_error_however_long_the_next_primary_takes_to_start(de
     assert "step-1" in patient.receive()["result"]["content"][0]["text"]
     eventually(lambda: attachments(desk, hasty) == 2)
     assert not hasty.serves_itself
+
+
+def test_the_handshake_and_the_lists_wait_for_no_primary_and_equal_its_answers(desk):
+    def stateless(version):
+        keys = "io.modelcontextprotocol/"
+        return {"_meta": {f"{keys}protocolVersion": version, f"{keys}clientCapabilities": {}}}
+
+    lists = "tools/list", "resources/list", "resources/templates/list"
+    usual = [(method, None) for method in lists]
+    for version in *HANDSHAKE_PROTOCOL_VERSIONS, *MODERN_PROTOCOL_VERSIONS, "1999-01-01":
+        usual += [("initialize", HELLO | {"protocolVersion": version}), *usual[:3]]
+    for version in MODERN_PROTOCOL_VERSIONS:
+        usual += [(method, stateless(version)) for method in ("server/discover", *lists)]
+    wrong = [
+        ("server/discover", None),
+        ("server/discover", stateless("2999-01-01")),
+        ("tools/list", {"cursor": 1}),
+        ("tools/list", {"_meta": {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}}),
+        ("initialize", {"protocolVersion": "2025-06-18"}),
+    ]
+    desk.fault(START_SLOWLY)
+    editor = desk.editor(command=holding_for(600))
+
+    early = [editor.request(*request)["result"] for request in usual]
+    for request in wrong:
+        editor.send(*request)
+    assert desk.logged("bridge_attached") == []
+    put(desk.root / "faults/go", "")
+
+    assert all("error" in editor.receive() for _ in wrong)
+    assert [editor.request(*request)["result"] for request in usual] == early
+    assert not editor.serves_itself
 
 
 def test_b12_each_call_names_its_workspace_and_other_settings_get_their_own_server(desk):

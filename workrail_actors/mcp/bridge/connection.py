@@ -145,6 +145,10 @@ class Connection:
         self._embedded: Upstream | None = None
         self._embedding = threading.Lock()
 
+    @property
+    def is_connected(self) -> bool:
+        return isinstance(self._state, Connected)
+
     def upstream(self, other_than: Upstream | None, asked_at: float) -> Upstream | None:
         """Wait for a primary that is not `other_than`, or else give the server in this process.
 

@@ -10,7 +10,7 @@ from workrail_actors.mcp.identity import KEY_HEADER
 
 INVALID_REQUEST, INTERNAL_ERROR = -32600, -32603
 
-_VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 _NAME_KEYS = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 
 
@@ -41,7 +41,7 @@ class RpcRequest:
             KEY_HEADER: self.key,
         }
         # From protocol 2026-07-28 there is no handshake: headers repeat these parts of the body.
-        if version := _object(self.params.get("_meta")).get(_VERSION_KEY):
+        if version := _object(self.params.get("_meta")).get(VERSION_KEY):
             values["MCP-Protocol-Version"] = version
             values["Mcp-Method"] = self.method
             if self.method in _NAME_KEYS:

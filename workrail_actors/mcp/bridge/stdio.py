@@ -13,6 +13,7 @@ from typing import BinaryIO, NoReturn
 from workrail_actors.errors import UserError
 from workrail_actors.mcp.bridge import messages
 from workrail_actors.mcp.bridge.connection import Connection, Upstream
+from workrail_actors.mcp.bridge.early_answers import early_answer
 from workrail_actors.mcp.bridge.messages import INTERNAL_ERROR, INVALID_REQUEST, RpcRequest
 from workrail_actors.mcp.identity import MAX_MESSAGE_BYTES
 from workrail_actors.mcp.logs import log_bridge_event, logs_of
@@ -74,6 +75,9 @@ class Relay:
         if len(request.body) > MAX_MESSAGE_BYTES:
             limit = f"{MAX_MESSAGE_BYTES // 2**20} MiB"
             return request.error(INVALID_REQUEST, f"The request is over the limit of {limit}.")
+        # A primary has the last word, as it may be a newer release.
+        if not self._connection.is_connected and (answer := early_answer(request)):
+            return self._checked(request, answer)
         upstream, crashes, asked_at = None, 0, time.monotonic()
         while crashes < MAX_CRASHES:
             try:
