@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import daemon, editors, history, repositories, sandboxes, soak
+from benchmarks import daemon, editors, history, repositories, sandboxes, soak, warm_starts
 from benchmarks.measurements import Figure, TimedModel
 from tests.support.site import Site
 
@@ -30,6 +30,8 @@ BENCHMARKS = {
         repositories.clone,
         repositories.worktree,
         sandboxes.sandboxes,
+        warm_starts.npm,
+        warm_starts.pip,
         soak.soak,
     )
 }

@@ -1,6 +1,9 @@
 """Runs on workers: where they go, what they wait for, and what a worker is given."""
 
+import sys
+
 from tests.support.model import bash, results
+from tests.support.sandboxes import PATH, backend
 from tests.support.shop import Shop, committed, hand_off
 
 
@@ -18,3 +21,22 @@ def test_a_run_works_on_a_worker_and_is_proved_and_delivered(site, cluster):
     assert "built" in str(results(site.model.last("Fix"))[0])
     assert cluster.placement(run.id).worker == worker.name
     assert not shop.checkout(run.id).path.exists()
+
+
+def test_a_worker_copies_an_earlier_runs_venv_and_proves_with_it(site, cluster):
+    backend("bwrap")
+    shop = Shop(site)
+    shop.repo.push("main", {".gitignore": ".venv\n"})
+    setup = f"{sys.executable} -m venv --without-pip .venv; echo $RANDOM$RANDOM > .venv/made"
+    is_here = '. .venv/bin/activate && test "$VIRTUAL_ENV" = "$PWD/.venv"'
+    shop.on_webhooks(runsOn="any", autoCommit=True, setup=setup, checks=is_here)
+    cluster.add_worker(PATH=PATH)
+    site.start()
+
+    for goal in "First", "Second":
+        look = bash(f"{is_here} && cat .venv/made; echo new > app.py")
+        assert shop.settled(site.submit(goal, look, hand_off())).state == "success"
+
+    first, second = (results(site.model.last(goal))[0]["content"] for goal in ("First", "Second"))
+    assert first == second
+    assert first.strip().isdigit()

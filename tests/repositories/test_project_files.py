@@ -38,7 +38,8 @@ def test_rules_and_workflows_are_the_remotes_though_nobody_has_pulled(shop, site
     assert "New rule." in system_prompt(site, "Fix")
     assert not any(old in system_prompt(site, "Fix") for old in ("Old rule", "Withdrawn"))
     assert "Fresh step." in said(site.model.last("Fix"))
-    assert f"Guide: {site.state}/worktrees/{run.id}/guide.md" in said(site.model.last("Fix"))
+    workspace = system_prompt(site, "Fix").partition("## Workspace: ")[2].split()[0]
+    assert f"Guide: {workspace}/guide.md" in said(site.model.last("Fix"))
 
 
 @pytest.mark.parametrize("commits", [False, True])

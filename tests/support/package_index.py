@@ -1,8 +1,12 @@
 """A package host on loopback: HTTPS with a CA of its own, files, and git's smart HTTP."""
 
+import hashlib
 import io
+import json
 import os
+import re
 import subprocess
+import tarfile
 import threading
 import zipfile
 from dataclasses import dataclass
@@ -48,20 +52,73 @@ class PackageIndex(ThreadingHTTPServer):
     def handle_error(self, *_):
         pass  # a client that does not trust the certificate hangs up
 
-    def add_wheel(self, name, files_url=""):
-        """Publish version 1.0 of a module. Its page links to the file at `files_url`."""
-        info, wheel = f"{name}-1.0.dist-info", io.BytesIO()
+    @property
+    def trust(self):
+        """The variables with which pip and npm accept its certificate."""
+        return dict.fromkeys(["PIP_CERT", "NODE_EXTRA_CA_CERTS"], str(self.ca_file))
+
+    @property
+    def settings(self):
+        """The variables with which pip and npm use this index, and no other."""
+        return {
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_INDEX_URL": f"{self.url}/simple",
+            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+            "npm_config_registry": self.url,
+            "npm_config_cafile": str(self.ca_file),
+            "npm_config_audit": "false",
+            "npm_config_update_notifier": "false",
+        }
+
+    @property
+    def downloads(self):
+        """The names of the package files that were asked for."""
+        names = (each.path.rpartition("/")[2] for each in self.received)
+        return [name for name in names if name.endswith((".whl", ".tar.gz", ".tgz"))]
+
+    def add_wheel(self, name, files_url="", version="1.0"):
+        """Publish a module. Its page links to the file at `files_url`."""
+        info, wheel = f"{name}-{version}.dist-info", io.BytesIO()
         with zipfile.ZipFile(wheel, "w") as archive:
             archive.writestr(f"{name}.py", "ANSWER = 42\n")
             archive.writestr(
-                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0"
+                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}"
             )
             archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true")
             archive.writestr(f"{info}/RECORD", "")
-        path = f"/simple/files/{name}-1.0-py3-none-any.whl"
+        self.add_python_file(f"{name}-{version}-py3-none-any.whl", wheel.getvalue(), files_url)
+
+    def add_python_file(self, file_name, content, files_url=""):
+        """Publish a wheel or a source archive, as its project's only file."""
+        name = re.sub(r"[_.]", "-", file_name.partition("-")[0]).lower()
+        path = f"/simple/files/{file_name}"
         link = f'<!DOCTYPE html><a href="{files_url}{path}">{name}</a>'.encode()
         self.pages[f"/simple/{name}/"] = 200, {"Content-Type": "text/html"}, link
-        self.pages[path] = 200, {}, wheel.getvalue()
+        self.pages[path] = 200, {}, content
+
+    def add_npm_package(self, name, version):
+        manifest, tarball = json.dumps({"name": name, "version": version}).encode(), io.BytesIO()
+        with tarfile.open(fileobj=tarball, mode="w:gz") as archive:
+            member = tarfile.TarInfo("package/package.json")
+            member.size = len(manifest)
+            archive.addfile(member, io.BytesIO(manifest))
+        self.add_npm_tarball(tarball.getvalue())
+
+    def add_npm_tarball(self, content):
+        """Publish a version of an npm package, in addition to its earlier ones."""
+        with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+            member = next(m for m in archive if m.name.partition("/")[2] == "package.json")
+            manifest = json.load(archive.extractfile(member))
+        name, version = manifest["name"], manifest["version"]
+        page, path = (
+            f"/{name.replace('/', '%2f')}",
+            f"/{name}/-/{name.split('/')[-1]}-{version}.tgz",
+        )
+        dist = {"tarball": self.url + path, "shasum": hashlib.sha1(content).hexdigest()}
+        versions = json.loads(self.pages[page][2])["versions"] if page in self.pages else {}
+        listing = {"name": name, "versions": versions | {version: manifest | {"dist": dist}}}
+        self.pages[page] = 200, {"Content-Type": "application/json"}, json.dumps(listing).encode()
+        self.pages[path] = 200, {}, content
 
 
 class _Handler(BaseHTTPRequestHandler):

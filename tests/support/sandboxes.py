@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.containers import IMAGE, WHOLE_SUITE, engine_env
 from tests.support.waiting import lacking
 from workrail_actors.cancel import Cancel
@@ -20,6 +22,7 @@ from workrail_actors.workspace.tools.toolbox import Toolbox
 BACKENDS = ["sandbox-exec"] if sys.platform == "darwin" else ["bwrap", "sandlock"]
 if WHOLE_SUITE:
     BACKENDS = ["image"]
+needs_mounts = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has fixed paths")
 SECRET = "dummy-secret-51c9"
 # The tests' own Python, which a sandbox reaches as a toolchain on the PATH.
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -79,7 +79,7 @@ def test_runs_go_on_elsewhere_after_the_real_forge_has_moved_on(site, gitea, mod
     gitea.repo.push("main", {"news": "Main has moved.\n"})
     model.plan("unanswered", bash("echo x > x"), advance(), hand_off())
     unanswered = gitea.open_issue("unanswered", labels=["worktrain"])
-    model.plan("working", say("I wrote unsaved.txt."), bash("ls *.txt; pwd"), hand_off())
+    model.plan("working", say("I wrote unsaved.txt."), bash("ls *.txt"), hand_off())
 
     assert "Restored 5 runs" in restore(new, archive).stdout
     new.start()
@@ -97,7 +97,8 @@ def test_runs_go_on_elsewhere_after_the_real_forge_has_moved_on(site, gitea, mod
     for title, run_id in {"parked": parked, "working": working, "overtaken": overtaken}.items():
         assert gitea.repo.changed(f"worktrain/{run_id}") == [f"{title}.txt"]
     listing = results(model.last("working"))[0]["content"].split()
-    assert listing == ["working.txt", str(new.state / "worktrees" / working)]
+    assert listing == ["working.txt"]
+    assert there.checkout(working).path == new.state / "worktrees" / working
     assert "Wrote working." in said(model.last("working"))
     assert "The host was restored" in said(model.last("working"))
     assert len(model.requests["parked"]) == 3

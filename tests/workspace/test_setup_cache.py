@@ -1,5 +1,6 @@
 """Warm starts: later runs begin from what setup left, and never from what an agent did."""
 
+import json
 import sys
 from email.utils import formatdate
 
@@ -7,14 +8,17 @@ import pytest
 
 from tests.support.model import advance, bash, results
 from tests.support.package_index import PackageIndex
-from tests.support.sandboxes import PATH
+from tests.support.repository import git
+from tests.support.sandboxes import PATH, needs_mounts
 from tests.support.shop import committed, verdict
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, tool
 from workrail_actors.store import progress
+from workrail_actors.workspace import setup_cache
 
 # Each real run of setup adds a line to a package manager's cache.
 DOWNLOAD = "mkdir -p ~/.cache/pip; cat app.py >> ~/.cache/pip/log"
 INSTALL = "mkdir deps; cp app.py deps/built; echo tool > ~/tool"
+VENV = f"{sys.executable} -m venv --without-pip .venv"
 LOOK = "cat ~/.cache/pip/log"
 
 
@@ -91,22 +95,99 @@ def test_on_a_newer_base_pip_downloads_only_what_is_new(shop, site):
     assert fetched == [f"/simple/files/{name}-1.0-py3-none-any.whl" for name in ("first", "second")]
 
 
-def test_a_venv_is_built_again_for_its_new_path(shop, site):
+@pytest.fixture
+def index(site):
+    """It sends no cache headers."""
+    index = site.cleanup.enter_context(PackageIndex(site.root))
+    site.env |= index.trust | {"PATH": PATH}
+    return index
+
+
+def test_on_a_newer_base_npm_downloads_only_what_is_new(shop, site, index):
+    def depend_on(**versions):
+        """With a lock file that has no addresses or checksums."""
+        packages = {f"node_modules/{name}": {"version": v} for name, v in versions.items()}
+        manifest = {"name": "shop", "dependencies": versions}
+        lock = {"lockfileVersion": 3, "packages": {"": manifest} | packages}
+        files = {"package.json": manifest, "package-lock.json": lock}
+        shop.repo.push("main", {name: json.dumps(value) for name, value in files.items()})
+
+    tool("npm")
+    for name in "first", "second":
+        index.add_npm_package(name, "1.0.0")
+    depend_on(first="1.0.0", second="1.0.0")
+    start(shop, "npm ci", env=index.settings)
+    seen(shop)
+    index.add_npm_package("second", "2.0.0")
+    depend_on(first="1.0.0", second="2.0.0")
+
+    assert seen(shop, "grep -oh '[0-9].0.0' node_modules/*/*.json") == (["1.0.0", "2.0.0"], True)
+    assert sorted(index.downloads) == ["first-1.0.0.tgz", "second-1.0.0.tgz", "second-2.0.0.tgz"]
+
+
+@needs_mounts
+def test_on_a_newer_base_a_venv_keeps_its_packages_unless_one_is_dropped(shop, site, index):
+    def installed_for(needs):
+        index.received.clear()
+        shop.repo.push("main", {"needs.txt": needs})
+        modules, _ = seen(shop, "cd .venv/lib/*/site-packages; ls *.py")
+        return modules, [name.removesuffix("-py3-none-any.whl") for name in index.downloads]
+
+    for name in "a", "b", "c":
+        index.add_wheel(name)
+    start(shop, VENV, "python -m pip --python .venv install -r needs.txt", env=index.settings)
+
+    assert installed_for("a\nb==1.0 # old\n") == (["a.py", "b.py"], ["a-1.0", "b-1.0"])
+    index.add_wheel("b", version="2.0")
+    assert installed_for("a\nb==2.0\nc\n") == (["a.py", "b.py", "c.py"], ["b-2.0", "c-1.0"])
+    assert installed_for("a\n# b==2.0\nc\n")[0] == ["a.py", "c.py"]
+
+
+@needs_mounts
+@pytest.mark.parametrize("cause", ["setup fails over it", "other toolchain", "too old"])
+def test_an_earlier_venv_is_not_used(shop, site, monkeypatch, cause):
+    (tools := site.root / "tools").mkdir()
+    site.env["PATH"] = f"{tools}:{PATH}"
+    first = "mkdir .venv" if cause == "setup fails over it" else "true"
+    start(shop, first, VENV, "cat app.py >> .venv/log")
+    seen(shop)
+    shop.repo.push("main", {"app.py": "newer\n"})
+    if cause == "other toolchain":
+        (tools / "node").write_text("a new version")
+    if cause == "too old":
+        monkeypatch.setattr(setup_cache, "_FRESH_S", 0)
+
+    assert seen(shop, f"{LOOK} .venv/log") == (["old", "newer", "newer"], True)
+
+
+@pytest.mark.usefixtures("each_backend")
+def test_a_venv_is_copied_if_the_path_is_fixed_and_else_built_again(shop, site):
     site.env["PATH"] = PATH
-    start(shop, f"{sys.executable} -m venv --without-pip .venv")
-    look = f'{LOOK}; . .venv/bin/activate; test "$VIRTUAL_ENV" = "$PWD/.venv" && echo here'
+    start(shop, VENV, "ln -s $HOME deps")
+    look = """. .venv/bin/activate; test "$VIRTUAL_ENV" = "$PWD/.venv" && test deps -ef ~ &&
+        cat deps/.cache/pip/log"""
+    mounts = site.image or site.env["WORKRAIL_SANDBOX"] == "bwrap"
 
-    assert seen(shop, look) == (["old", "here"], True)
-    assert seen(shop, look) == (["old", "old", "here"], True)
+    assert seen(shop, look) == (["old"], True)
+    assert seen(shop, look) == ((["old"], False) if mounts else (["old", "old"], True))
 
 
-@pytest.mark.parametrize(
-    "setup", ["ln -s $HOME deps", "echo more >> app.py", "git tag v1", "git config a.b c"]
-)
+@pytest.mark.parametrize("setup", ["echo more >> app.py", "git tag v1", "git config a.b c"])
 def test_setup_runs_again_if_a_copy_would_differ_from_its_result(shop, site, setup):
     start(shop, setup)
     seen(shop)
 
+    assert seen(shop) == (["old", "old"], True)
+
+
+def test_another_commit_of_the_same_tree_gets_the_copy_until_it_is_tagged(shop, site):
+    start(shop)
+    seen(shop)
+    shop.repo.push("main", {"app.py": "newer\n"})
+    reverted = shop.repo.push("main", {"app.py": "old\n"})
+
+    assert seen(shop) == (["old"], False)
+    git(shop.repo.bare, "tag", "v2.0", reverted)
     assert seen(shop) == (["old", "old"], True)
 
 

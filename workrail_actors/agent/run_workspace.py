@@ -29,9 +29,13 @@ from workrail_actors.workspace.git.candidate import (
     make_candidate,
 )
 from workrail_actors.workspace.git.changes import Changes
+from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.mirror import mirrors_folder
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.protocol import Workspace
+from workrail_actors.workspace.sandbox.bounds import FIXED_WORKSPACE
+from workrail_actors.workspace.sandbox.launcher import Backend, can_fix_paths
+from workrail_actors.workspace.sandbox.probe import NoSandbox
 from workrail_actors.workspace.workspace import LocalWorkspace, WorkspaceSpec
 
 MAX_DIFF_LENGTH = 5_000_000
@@ -56,12 +60,12 @@ class RunWorkspace:
         self.files = FolderFiles(settings.workspace_path)
         self.missing: Sequence[str] = ()  # parts of the repository that could not be fetched
         clone = checkout = None
+        fixed_paths = False
         with ctx.waiting():
             if not request.in_place_folder:
                 checkout, self._stored = self._repository.checkout, self._planned_clone()
                 clone = open_clone(self._stored, self._repository.git, ctx.store)
-                cache = mirrors_folder(ctx.settings) / "workflows"
-                self.files = BaseBranchFiles(clone, checkout, cache)
+                fixed_paths = not label and self._has_fixed_paths(self._stored, clone, backend)
                 self.missing = clone.spec.source.missing
             self._clone = clone
             folder = clone.spec.folder if clone else settings.workspace_path
@@ -77,6 +81,7 @@ class RunWorkspace:
                 checkout=checkout.top if checkout else None,
                 env=settings.env,
                 services=settings.services,
+                fixed_paths=fixed_paths,
             )
             if not (clone or folder.is_dir()):
                 raise workspace_gone(folder)
@@ -90,6 +95,9 @@ class RunWorkspace:
                 if label
                 else LocalWorkspace(spec, backend, ctx.settings, ctx.masker, ctx.cancel, on_refusal)
             )
+            if clone:
+                cache = mirrors_folder(ctx.settings) / "workflows"
+                self.files = BaseBranchFiles(clone, checkout, cache, self.workspace.path)
 
     @property
     def has_clone(self) -> bool:
@@ -110,15 +118,24 @@ class RunWorkspace:
             commands, for_proof = settings.setup, bool(settings.checks and self._stored.branch)
             commit = self._commit_for_setup(self._stored) if commands else self._stored.start
             lost = self.workspace.begin_setup(commit)
-            if commands:
-                trusted = self._may_cache(commit)
-                with self.workspace.setting_up(
-                    commit, commands, trusted=trusted, for_proof=for_proof
-                ) as is_cached:
-                    if is_cached:
-                        self._ctx.log.about(self._run)(SetupReused(commit))
-                    else:
-                        run_setup(commands)
+            for reuse_venvs in (True, False) if commands else ():
+                try:
+                    with self.workspace.setting_up(
+                        commit,
+                        commands,
+                        trusted=self._may_cache(commit),
+                        for_proof=for_proof,
+                        reuse_venvs=reuse_venvs,
+                    ) as start:
+                        if start == "copied":
+                            self._ctx.log.about(self._run)(SetupReused(commit))
+                        else:
+                            run_setup(commands)
+                    break
+                except SetupFailed:
+                    if start != "over_venvs":
+                        raise
+                    self.workspace.begin_setup(commit)  # the earlier venv may be the cause
             self.workspace.finish_setup(commit, setup_ran=bool(commands))
         return lost
 
@@ -239,6 +256,21 @@ class RunWorkspace:
             stored = plan_clone(run.id, self._request, mirror, ctx.store, ctx.settings, continued)
             self._write(partial(clones.add, clone=stored))
         return stored
+
+    def _has_fixed_paths(
+        self, stored: CloneRecord, clone: RunClone, backend: Backend | None
+    ) -> bool:
+        """Decided when the run starts, as its conversation and what setup made hold the paths."""
+        if self._run.started_at is None and not (self._run.parent_id or clone.is_ready):
+            if (fixed := can_fix_paths(backend)) != stored.fixed_paths:
+                self._write(partial(clones.set_fixed_paths, run_id=stored.run_id, fixed=fixed))
+            return fixed
+        if stored.fixed_paths and not (backend and backend.mounts):
+            raise NoSandbox(
+                f"This run began at {FIXED_WORKSPACE}, and the present sandbox cannot mount its "
+                "clone there. Restart the daemon with bubblewrap, or kill the run and ask again."
+            )
+        return bool(stored.fixed_paths)
 
     def _wait_for_push(self, branch: str) -> None:
         """A round frees the lane before it pushes, and work on the old tip could not be pushed."""

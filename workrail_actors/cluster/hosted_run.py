@@ -19,7 +19,7 @@ from workrail_actors.errors import UserError, as_host_fault
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
 from workrail_actors.workspace.protocol import WorkerState
-from workrail_actors.workspace.sandbox.launcher import Backend
+from workrail_actors.workspace.sandbox.launcher import Backend, can_fix_paths
 from workrail_actors.workspace.workspace import LocalWorkspace, WorkspaceSpec
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class HostedRun:
         self._run_id, self._folder, self._daemon, self._machine = run_id, folder, daemon, machine
         self._workspace: LocalWorkspace | None = None
         self._handle_id = ""
-        self._blocks: list[AbstractContextManager[bool]] = []
+        self._blocks: list[AbstractContextManager[object]] = []
         self._refusals: list[Refusal] = []
         self._seen_files = "{}"
 
@@ -74,7 +74,11 @@ class HostedRun:
         self.close(keep_sandbox=True)  # what a daemon that was killed has left open
         wanted, machine = messages.convert(Open, call.arguments["wanted"]), self._machine
         self.cancel, self._seen_files = Cancel(), "{}"
-        clone, folder_id = self._folder.open(wanted.clone, wanted.folder_id, self._daemon)
+        backend = None if wanted.sandbox.off else machine.backend(wanted.sandbox.image)
+        fixed_paths = can_fix_paths(backend)
+        clone, folder_id = self._folder.open(
+            wanted.clone, wanted.folder_id, self._daemon, fixed_paths=fixed_paths
+        )
         credentials = tuple(map(IndexCredential.model_validate, wanted.credentials))
         options = wanted.sandbox.model_copy(update={"credentials": credentials})
         # The worker's own values come first, as they say where its tools are.
@@ -89,8 +93,9 @@ class HostedRun:
                 clone=clone,
                 env=wanted.env,
                 services=wanted.services,
+                fixed_paths=fixed_paths,
             ),
-            None if options.off else machine.backend(options.image),
+            backend,
             settings,
             Masker(credential.token.get_secret_value() for credential in credentials),
             self.cancel,

@@ -24,7 +24,7 @@ from workrail_actors.text import head_and_tail
 from workrail_actors.workspace.git.candidate import CommitRules, Objection, Revision
 from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.locks import lock_for
-from workrail_actors.workspace.protocol import WorkerState
+from workrail_actors.workspace.protocol import SetupStart, WorkerState
 from workrail_actors.workspace.sandbox.commands import Finished
 from workrail_actors.workspace.sandbox.environment import refuse_secret_values, refuse_secrets
 from workrail_actors.workspace.tools.base import LONGEST_RESULT, ToolResult
@@ -122,11 +122,17 @@ class RemoteWorkspace:
         return self._call(bool, "begin_setup", commit=commit)
 
     def setting_up(
-        self, commit: str, commands: Sequence[str], *, trusted: bool, for_proof: bool
-    ) -> AbstractContextManager[bool]:
-        return self._block(
-            "setting_up", commit=commit, commands=commands, trusted=trusted, for_proof=for_proof
-        )
+        self,
+        commit: str,
+        commands: Sequence[str],
+        *,
+        trusted: bool,
+        for_proof: bool,
+        reuse_venvs: bool,
+    ) -> AbstractContextManager[SetupStart]:
+        options = {"trusted": trusted, "for_proof": for_proof, "reuse_venvs": reuse_venvs}
+        returns = cast(Any, SetupStart)
+        return self._block(returns, "setting_up", commit=commit, commands=commands, **options)
 
     def finish_setup(self, commit: str, *, setup_ran: bool) -> None:
         self._call(object, "finish_setup", commit=commit, setup_ran=setup_ran)
@@ -180,7 +186,7 @@ class RemoteWorkspace:
 
     def trial(self, revision: Revision, *, resume: bool = False) -> AbstractContextManager[bool]:
         self._shared.offer(revision.commit)
-        return self._block("trial", revision=revision, resume=resume)
+        return self._block(bool, "trial", revision=revision, resume=resume)
 
     def rewritten_by_setup(self) -> list[str]:
         return self._paths("rewritten_by_setup")
@@ -232,8 +238,8 @@ class RemoteWorkspace:
         return [self._masker.text(path) for path in self._call(list[str], method)]
 
     @contextmanager
-    def _block(self, method: str, **arguments: object) -> Iterator[bool]:
-        value = self._call(bool, method, **arguments)
+    def _block(self, returns: type[T], method: str, **arguments: object) -> Iterator[T]:
+        value = self._call(returns, method, **arguments)
         try:
             yield value
         except BaseException:

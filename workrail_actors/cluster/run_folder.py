@@ -44,18 +44,23 @@ class RunFolder:
         self._lock = lock_for(self._marker)
 
     def open(
-        self, daemons: CloneSpec, folder_id: str | None, daemon: DaemonClient
+        self, daemons: CloneSpec, folder_id: str | None, daemon: DaemonClient, *, fixed_paths: bool
     ) -> tuple[CloneSpec, str]:
-        """Return the clone's spec and the folder's id. Any folder but `folder_id` is made anew."""
+        """Return the clone's spec and the folder's id. Any folder but `folder_id` is made anew.
+
+        So is one that was set up at other paths, under another sandbox backend.
+        """
+        prefix = "fixed-" if fixed_paths else "own-"
         source = self._with_own_mirrors(daemons.source)
         spec = replace(daemons, folder=self._folder, record=self._record, source=source)
         with self._lock.held(self._git.cancel):
             self._clone = RunClone(spec, self._git)
-            if not (folder_id and self._clone.record.exists and self._marked()[0] == folder_id):
+            is_marked = self._clone.record.exists and self._marked()[0] == folder_id
+            if not (folder_id and folder_id.startswith(prefix) and is_marked):
                 self.remove()
                 self._mark(None, source)
                 self._fetch_history(daemon)
-                self._mark(folder_id := uuid.uuid4().hex, source)
+                self._mark(folder_id := prefix + uuid.uuid4().hex, source)
             elif not self._is_open:
                 self._swap.recover()  # the worker may have been killed during a proof
             self._is_open = True

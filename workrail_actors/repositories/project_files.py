@@ -99,11 +99,14 @@ class FolderFiles:
 class BaseBranchFiles(FolderFiles):
     """The files of a run with a clone."""
 
-    def __init__(self, clone: RunClone, checkout: UserCheckout | None, cache: Path) -> None:
+    def __init__(
+        self, clone: RunClone, checkout: UserCheckout | None, cache: Path, shown_at: Path
+    ) -> None:
+        """`shown_at` is the path at which the agent finds the clone."""
         inner = real(checkout.git.cwd).relative_to(real(checkout.top)) if checkout else Path()
         super().__init__(checkout.top if checkout else None, f"{inner}/" if inner.parts else "")
         self._spec, self._git = clone.spec, clone.record.git
-        self._checkout, self._cache = checkout, cache
+        self._checkout, self._cache, self._shown_at = checkout, cache, shown_at
 
     def load_workflow(self, workflow_id: str, catalog: Catalog) -> Workflow:
         folder = self._export_workflows()
@@ -160,7 +163,7 @@ class BaseBranchFiles(FolderFiles):
             if reference.declared.resolve_from == "workspace":
                 path = posixpath.normpath(posixpath.join(self._prefix, reference.declared.source))
                 exists = self._git.ask("cat-file", "-e", f"{self._spec.start}:{path}") is not None
-                location = str(real(self._spec.folder) / path) if exists else None
+                location = str(self._shown_at / path) if exists else None
                 reference = reference.model_copy(update={"path": location})
             references.append(reference)
         if tuple(references) == workflow.references:

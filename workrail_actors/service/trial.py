@@ -27,6 +27,7 @@ from workrail_actors.workspace.git.mirror import Mirror, release
 from workrail_actors.workspace.git.upstream import Upstream
 from workrail_actors.workspace.sandbox.commands import Finished
 from workrail_actors.workspace.sandbox.kept import end_sandboxes
+from workrail_actors.workspace.sandbox.launcher import can_fix_paths
 from workrail_actors.workspace.workspace import LocalWorkspace, WorkspaceSpec
 
 CommandSource = Literal["setup", "checks"]
@@ -101,6 +102,7 @@ def open_trial(trigger: Trigger, config: Config, masker: Masker) -> Iterator[Tri
             checkout,
             trigger.env,
             trigger.services,
+            fixed_paths=bool(clone) and can_fix_paths(backend),
         )
         cleanup.callback(end_sandboxes, spec.scratch)
         workspace = LocalWorkspace(spec, backend, settings, masker, Cancel())

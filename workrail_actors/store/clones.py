@@ -26,6 +26,7 @@ class CloneRecord:
     fate: Fate | None = None
     source_json: str | None = None  # a `Source`
     merge_head: str | None = None  # set if `start` is an unresolved merge of `base` into this
+    fixed_paths: bool = False  # see `WorkspaceSpec`
 
     @property
     def path(self) -> Path:
@@ -67,7 +68,7 @@ class Proposal:
 
 def add(db: Db, clone: CloneRecord) -> None:
     db.execute(
-        "INSERT INTO checkouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(clone)
+        "INSERT INTO checkouts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", astuple(clone)
     )
     if clone.start != clone.base:
         add_proposal(db, clone.run_id, Proposal(clone.base_branch, clone.base, clone.start))
@@ -100,6 +101,10 @@ def is_being_pushed(db: Db, branch: str) -> bool:
 
 def set_source(db: Db, run_id: str, source: str) -> None:
     db.execute("UPDATE checkouts SET source_json = ? WHERE run_id = ?", [source, run_id])
+
+
+def set_fixed_paths(db: Db, run_id: str, fixed: bool) -> None:
+    db.execute("UPDATE checkouts SET fixed_paths = ? WHERE run_id = ?", [fixed, run_id])
 
 
 def set_branch(db: Db, run_id: str, branch: str) -> None:

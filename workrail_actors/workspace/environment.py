@@ -3,6 +3,7 @@
 import json
 import mmap
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,7 +26,6 @@ _IN_CACHE_FOLDER = (
     "pypoetry/cache",
     "pypoetry/artifacts",
     "yarn",
-    "pnpm",
     "node/corepack",
     "node-gyp",
     "ms-playwright",
@@ -49,6 +49,9 @@ _DOWNLOADS = (
     ".nuget/packages",
     ".bundle/cache",
 )
+_NPM_INDEX = ".npm/_cacache/index-v5"
+_NPM_PACKAGE = re.compile(rb'"key":"[^"]*/-/[^"]*\.tgz"')
+_MADE_BY_UV = re.compile(rb"^uv *=", re.MULTILINE)
 # Logs, and compilers' caches that are keyed by path. They name the workspace, and do no harm.
 _HARMLESS = ("home/.npm/_logs", "tmp/node-compile-cache", "tmp/tsx-")
 
@@ -92,11 +95,32 @@ class Environment:
 
     def apply_downloads(self) -> None:
         """Copy only the package managers' caches, for setup to run over."""
+        home = self._folders["home"]
         for name in _DOWNLOADS:
-            source, target = self.path / "home" / name, self._folders["home"] / name
-            if source.is_dir() and source.resolve() == self.path.resolve() / "home" / name:
-                private_folder(target.parent)
-                _copy(source, target)
+            if _is_folder_in(self.path / "home", name):
+                private_folder((home / name).parent)
+                _copy(self.path / "home" / name, home / name)
+        # Setup's npm takes whatever its cache has, so leave it no outdated list of versions.
+        for entry in _walk(home / _NPM_INDEX) if _is_folder_in(home, _NPM_INDEX) else ():
+            file = Path(entry)
+            if entry.is_file(follow_symlinks=False) and not _NPM_PACKAGE.search(file.read_bytes()):
+                file.unlink()
+
+    def apply_venvs(self) -> bool:
+        """Copy only pip's virtual environments, and return whether there were any.
+
+        pip caches a download only if the index's headers allow it, but skips what is installed.
+        """
+        in_home = [path.name for path in (self.path / "home").iterdir()]
+        copied = False
+        for part, names in ("files", self._written()), ("home", in_home):
+            source, target = self.path / part, self._folders[part]
+            for name in names:
+                is_free = not os.path.lexists(target / name)
+                if is_free and _is_venv(source, name) and _is_folder_in(target, Path(name).parent):
+                    _copy(source / name, target / name)
+                    copied = True
+        return copied
 
     def size(self) -> int:
         return sum(entry.stat(follow_symlinks=False).st_size for entry in _walk(self.path))
@@ -105,13 +129,32 @@ class Environment:
         """Whether any file, link or name in it refers to this run's folders, as a venv's do."""
         names = [os.fsencode(name) for name in self._names]
         skip = tuple(str(self.path / name) for name in _HARMLESS)
-        return any(_mentions(e, names) for e in _walk(self.path) if not e.path.startswith(skip))
+        entries = (entry for entry in _walk(self.path) if not entry.path.startswith(skip))
+        try:
+            return any(_mentions(entry, names) for entry in entries)
+        except OSError:
+            return True
 
     def left_alone(self, paths: Collection[str]) -> list[str]:
         """Those of these files that setup did not write when it built this environment."""
-        written = json.loads((self.path / "written.json").read_bytes()) if self.exists else []
+        written = self._written()
         folders = tuple(path for path in written if path.endswith("/"))
         return [path for path in paths if path not in written and not path.startswith(folders)]
+
+    def _written(self) -> list[str]:
+        return json.loads((self.path / "written.json").read_bytes()) if self.exists else []
+
+
+def _is_venv(top: Path, name: str) -> bool:
+    """One of uv's does not count: `uv venv` refuses a folder that exists."""
+    config = top / name / "pyvenv.cfg"
+    is_there = _is_folder_in(top, name) and config.is_file() and not config.is_symlink()
+    return is_there and not _MADE_BY_UV.search(config.read_bytes())
+
+
+def _is_folder_in(top: Path, name: Path | str) -> bool:
+    """Whether `name` is a folder in `top`, with no link on the way to it."""
+    return (top / name).is_dir() and (top / name).resolve() == top.resolve() / name
 
 
 def _walk(folder: Path | str) -> Iterator[os.DirEntry[str]]:

@@ -8,11 +8,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from workrail_actors.workspace.git.candidate import CommitRules, Objection, Revision
 from workrail_actors.workspace.sandbox.commands import Finished
 from workrail_actors.workspace.tools.base import ToolResult
+
+# What a new clone got from the cache: all of setup's result, earlier venvs, or at most downloads.
+SetupStart = Literal["copied", "over_venvs", "clean"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +46,15 @@ class Workspace(Protocol):
         """Make the clone anew at `commit`. Returns whether unsaved work was lost."""
 
     def setting_up(
-        self, commit: str, commands: Sequence[str], *, trusted: bool, for_proof: bool
-    ) -> AbstractContextManager[bool]:
-        """After `begin_setup`: yield True if setup's result was cached, or else run setup inside.
+        self,
+        commit: str,
+        commands: Sequence[str],
+        *,
+        trusted: bool,
+        for_proof: bool,
+        reuse_venvs: bool,
+    ) -> AbstractContextManager[SetupStart]:
+        """After `begin_setup`: copy from the cache. Run setup inside, unless it yields `copied`.
 
         Only a `trusted` commit's result is cached. With `for_proof`, the run keeps a copy.
         """

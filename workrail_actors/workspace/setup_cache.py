@@ -6,25 +6,30 @@ An entry never changes, and no sandbox can reach it. A run links to one, and wor
 import hashlib
 import json
 import os
+import re
 import threading
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.clock import DAY_S
+from workrail_actors.git import Git, GitFailed
 from workrail_actors.private_files import private_folder, remove_path, replace_private_file
 from workrail_actors.settings import Settings
 from workrail_actors.workspace.environment import FOLDER_NAME, Environment
+from workrail_actors.workspace.git.changes import Changes
 
 # Setup may install whatever is newest, so its result stands in for it only for so long.
 _FRESH_S = DAY_S
 _UNUSED_S = 14 * DAY_S
 _CANCEL_CHECK_S = 0.1
 _MANIFEST = "cached.json"
+_MAY_LIST_REQUIREMENTS = (".txt", ".in", ".toml", ".cfg", ".lock", "setup.py", "Pipfile")
+_COMMENT_OR_NAME = re.compile(rb"(?<!\S)#.*|sha256:\w+|(?<![\w.-])([A-Za-z][\w.-]*)")
 
 _lock = threading.Lock()  # held while entries are added, linked to or chosen for removal
 _building: dict[tuple[Path, "CacheKey"], threading.Event] = {}
@@ -32,10 +37,12 @@ _building: dict[tuple[Path, "CacheKey"], threading.Event] = {}
 
 @dataclass(frozen=True, slots=True)
 class CacheKey:
-    """Two digests of what setup's result depends on."""
+    """What setup's result depends on. The first two fields are digests."""
 
     project: str  # the repository, its base branch and the trigger's settings
-    inputs: str  # the commit, the toolchain and the values of variables
+    toolchain: str  # the programs, the sandbox and the values of variables
+    tree: str
+    tag: str  # the nearest one, from which tools such as setuptools-scm take the version
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,11 +52,42 @@ class Entry:
     path: Path
     key: CacheKey
     built_at: float
+    installed_at: float  # when its oldest part was, as it may have begun with an earlier venv
     size: int
     portable: bool  # whether a copy in another run's folders is as good as running setup there
 
+    @property
+    def is_fresh(self) -> bool:
+        return time.time() - self.installed_at < _FRESH_S
+
     def is_current(self, key: CacheKey) -> bool:
-        return self.key == key and time.time() - self.built_at < _FRESH_S
+        return self.key == key and self.is_fresh
+
+    def can_lend_venvs(self, key: CacheKey, git: Git) -> bool:
+        """Whether setup may start from its venvs. `git` has the repository's history.
+
+        pip removes nothing, so a package that the project has dropped would stay installed.
+        """
+        try:
+            return (
+                self.is_fresh
+                and self.key.toolchain == key.toolchain
+                and not _drops_a_name(git, self.key.tree, key.tree)
+            )
+        except GitFailed:  # the old tree is gone, after a forced push
+            return False
+
+
+def _drops_a_name(git: Git, old_tree: str, new_tree: str) -> bool:
+    """Whether a file that may list requirements has lost a word, other than a version."""
+
+    def names(content: bytes) -> set[bytes]:
+        return set(filter(None, _COMMENT_OR_NAME.findall(content)))
+
+    changed = (file.old_path for file in Changes(git, old_tree, new_tree).files)
+    paths = [path for path in changed if path.endswith(_MAY_LIST_REQUIREMENTS)]
+    old, new = git.read_files(old_tree, paths), git.read_files(new_tree, paths)
+    return any(names(content) - names(new.get(path, b"")) for path, content in old.items())
 
 
 def digest(*parts: object) -> str:
@@ -94,16 +132,19 @@ class SetupCache:
                 os.utime(entry.path)
             return entry
 
-    def add(self, key: CacheKey, environment: Environment, *, complete: bool) -> None:
+    def add(
+        self, key: CacheKey, environment: Environment, *, portable: bool, began_with: Entry | None
+    ) -> None:
         """Move an environment here, and leave a link. If it does not fit, the run keeps it.
 
-        It is `complete` if it holds everything that setup did.
+        `began_with` is the entry whose venvs setup started from.
         """
         with suppress(OSError):
             if (size := environment.size()) > self._max_bytes:
                 return
-            portable = complete and not environment.names_its_folders()
-            manifest = json.dumps([key.project, key.inputs, time.time(), size, portable])
+            now = time.time()
+            installed_at = began_with.installed_at if began_with else now
+            manifest = json.dumps([astuple(key), now, installed_at, size, portable])
             replace_private_file(environment.path / _MANIFEST, manifest.encode())
             with _lock:
                 path = environment.path.rename(private_folder(self._folder) / uuid.uuid4().hex)
@@ -135,7 +176,7 @@ class SetupCache:
         """Oldest first."""
         entries = []
         for manifest in self._folder.glob(f"*/{_MANIFEST}"):
-            with suppress(OSError, ValueError):
-                project, inputs, *facts = json.loads(manifest.read_bytes())
-                entries.append(Entry(manifest.parent, CacheKey(project, inputs), *facts))
+            with suppress(OSError, ValueError, TypeError):
+                key, *facts = json.loads(manifest.read_bytes())
+                entries.append(Entry(manifest.parent, CacheKey(*key), *facts))
         return sorted(entries, key=lambda entry: entry.built_at)

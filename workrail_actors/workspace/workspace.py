@@ -31,7 +31,7 @@ from workrail_actors.workspace.git.clone import (
 )
 from workrail_actors.workspace.git.snapshot import TrackedFolder
 from workrail_actors.workspace.locks import lock_for
-from workrail_actors.workspace.protocol import WorkerState
+from workrail_actors.workspace.protocol import SetupStart, WorkerState
 from workrail_actors.workspace.sandbox.commands import Finished, Sandbox
 from workrail_actors.workspace.sandbox.environment import command_environment
 from workrail_actors.workspace.sandbox.files import open_file, replace_file
@@ -39,7 +39,7 @@ from workrail_actors.workspace.sandbox.launcher import Backend
 from workrail_actors.workspace.sandbox.policy import CloneAccess
 from workrail_actors.workspace.sandbox.scratch import Scratch
 from workrail_actors.workspace.sandbox.toolchains import file_versions
-from workrail_actors.workspace.setup_cache import CacheKey, SetupCache, digest
+from workrail_actors.workspace.setup_cache import CacheKey, Entry, SetupCache, digest
 from workrail_actors.workspace.swap import FolderSwap
 from workrail_actors.workspace.tools.base import ToolResult
 from workrail_actors.workspace.tools.toolbox import Toolbox
@@ -61,6 +61,7 @@ class WorkspaceSpec:
     checkout: Path | None = None  # the user's, which a run with a clone must not see
     env: Mapping[str, str] = field(default_factory=dict)
     services: tuple[Service, ...] = ()
+    fixed_paths: bool = False  # whether the sandbox shows the clone at `FIXED_WORKSPACE`
 
 
 class LocalWorkspace:
@@ -99,6 +100,7 @@ class LocalWorkspace:
             protected=spec.protected,
             secret_files=spec.secret_files,
             clone=access,
+            fixed_paths=spec.fixed_paths,
             env=spec.env,
             services=spec.services,
             on_refusal=on_refusal,
@@ -106,7 +108,7 @@ class LocalWorkspace:
         self._sandbox = self._new_sandbox()
         self._trial: tuple[Sandbox, TrackedFolder, Revision] | None = None
         self._toolbox = Toolbox(self._sandbox)
-        self.path = self._sandbox.workspace
+        self.path = self._sandbox.workspace  # as the agent and its commands see it
         if self._clone:
             self._join(self._clone)
 
@@ -117,7 +119,7 @@ class LocalWorkspace:
     def is_ready(self) -> bool:
         if self._clone:
             return self._clone.is_ready
-        if not self.path.is_dir():
+        if not self._spec.folder.is_dir():
             raise workspace_gone(self._spec.folder)
         return True
 
@@ -127,15 +129,21 @@ class LocalWorkspace:
             self._sandbox.close()
             lost = self._clone.has_unsaved_work
             # Setup has the network and may have secrets, so it gets nothing that the agent wrote.
-            Scratch.open(self._spec.scratch, self.path).clear()
+            Scratch.open(self._spec.scratch, self._spec.folder).clear()
             self._environment.discard()
             self._clone.create(commit)
             return lost
 
     @contextmanager
     def setting_up(
-        self, commit: str, commands: Sequence[str], *, trusted: bool, for_proof: bool
-    ) -> Iterator[bool]:
+        self,
+        commit: str,
+        commands: Sequence[str],
+        *,
+        trusted: bool,
+        for_proof: bool,
+        reuse_venvs: bool,
+    ) -> Iterator[SetupStart]:
         assert self._clone
         cache, environment = SetupCache(self._settings), self._environment
         # Where setup and the agent can both write outside the run's folders, a copy would lack
@@ -151,24 +159,40 @@ class LocalWorkspace:
             if entry and is_cached and entry.portable:
                 with self._clone.recording_leftovers():
                     environment.apply()
-                yield True
+                yield "copied"
                 return
-            if entry:
+            began_with = None
+            if entry and key:
                 environment.apply_downloads()
+                if reuse_venvs and self._apply_venvs(entry, key):
+                    began_with = entry
                 environment.discard()
             git_state = self._git_state()
-            yield False
+            yield "over_venvs" if began_with else "clean"
             if key and trusted and not is_cached:
                 rewritten = self.capture_environment()
-                complete = not rewritten and git_state == self._git_state()
-                cache.add(key, environment, complete=complete)
+                portable = (
+                    not rewritten
+                    and git_state == self._git_state()
+                    and (self._spec.fixed_paths or not environment.names_its_folders())
+                )
+                cache.add(key, environment, portable=portable, began_with=began_with)
             elif for_proof:
                 self.capture_environment()
+
+    def _apply_venvs(self, entry: Entry, key: CacheKey) -> bool:
+        assert self._clone
+        if not (self._spec.fixed_paths and entry.can_lend_venvs(key, self._clone.record.git)):
+            return False
+        with self._clone.recording_leftovers():
+            return self._environment.apply_venvs()
 
     def _cache_key(self, commit: str, commands: Sequence[str]) -> CacheKey:
         spec, options = self._spec, self._spec.sandbox
         assert spec.clone
-        source = spec.clone.source
+        assert self._clone
+        source, record = spec.clone.source, self._clone.record
+        mirror = record.git.isolated(Path(source.mirror))
         variables = command_environment(options, self._settings, self._masker, setup=True)
         variables |= spec.env
         path = "" if options.image else variables["PATH"]  # an image's id is in the backend
@@ -177,13 +201,15 @@ class LocalWorkspace:
         bounds = options.model_dump(mode="json", exclude={"credentials"})
         return CacheKey(
             digest(source.mirror, spec.clone.base_branch, list(commands), dict(spec.env), bounds),
-            digest(commit, list(source.missing), self._backend, variables, tools),
+            digest(list(source.missing), self._backend, spec.fixed_paths, variables, tools),
+            record.tree_of(commit),
+            mirror.ask("describe", "--tags", "--abbrev=0", commit) or "",
         )
 
     def _git_state(self) -> set[Path | bytes]:
         """The names and settings in `.git`, which no environment holds. Hooks are left out."""
-        git, config = self.path / ".git", b""
-        with suppress(OSError), open_file(self._sandbox.bounds, git / "config") as file:
+        git, config = self._spec.folder / ".git", b""
+        with suppress(OSError), open_file(self._sandbox.bounds, self.path / ".git/config") as file:
             config = file.read(_MAX_CONFIG_BYTES)
         names = (path for path in git.rglob("*") if not path.is_relative_to(git / "hooks"))
         return {*names, *(line for line in config.splitlines() if b"hooksPath" not in line)}
@@ -236,7 +262,7 @@ class LocalWorkspace:
             return run()
 
     def put_material(self, name: str, content: str | bytes) -> Path:
-        path = Scratch.open(self._spec.scratch, self.path).output / name.replace("/", "_")
+        path = Scratch.open(self._spec.scratch, self._spec.folder).output / name.replace("/", "_")
         with open(path, "wb", opener=private_opener) as file:
             file.write(self._masker.json(content).encode() if isinstance(content, str) else content)
         return path
@@ -268,7 +294,7 @@ class LocalWorkspace:
         return [path for path in paths if not {"", ".", "..", ".git"} & {*path.split("/")}]
 
     def has_stash(self) -> bool:
-        return os.path.lexists(self.path / ".git/logs/refs/stash")
+        return os.path.lexists(self._spec.folder / ".git/logs/refs/stash")
 
     def files_left_out(self) -> list[str]:
         assert self._clone
@@ -283,11 +309,13 @@ class LocalWorkspace:
         with self._lock.held(self._cancel), self._swap.swapped(key) as resumed:
             files = self._clone.trial_files
             # A check that was cut short may have repaired the files that it was to judge.
-            if resumed and self._swap.written_since_kept(self.path / p for p in all_changes(files)):
+            if resumed and self._swap.written_since_kept(
+                files.path / p for p in all_changes(files)
+            ):
                 self._swap.discard_kept()
                 resumed = False
             if not resumed:
-                Scratch.open(self._spec.scratch, self.path).clear()
+                Scratch.open(self._spec.scratch, self._spec.folder).clear()
                 self._clone.check_out_for_trial(revision.commit)
                 if self.has_environment():
                     self._environment.apply()
@@ -319,7 +347,7 @@ class LocalWorkspace:
 
     @property
     def _environment(self) -> Environment:
-        return Environment(Scratch.open(self._spec.scratch, self.path), self._spec.folder)
+        return Environment(Scratch.open(self._spec.scratch, self._spec.folder), self._spec.folder)
 
     @property
     def _swap(self) -> FolderSwap:
@@ -361,7 +389,9 @@ class LocalWorkspace:
     def _original_configs(self, clone: RunClone) -> dict[Path, bytes]:
         configs = clone.original_configs().items()
         return {
-            self.path / path: text for path, text in configs if (self.path / path).parent.is_dir()
+            self.path / path: text
+            for path, text in configs
+            if (self._spec.folder / path).parent.is_dir()
         }
 
     def _join(self, clone: RunClone) -> None:

@@ -1,6 +1,7 @@
 """The candidate: the files that a run would deliver, and the reasons for which it may not."""
 
 import hashlib
+import re
 from dataclasses import dataclass
 
 from workrail_actors.errors import UserError, raise_if_host_fault
@@ -11,8 +12,10 @@ from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.merge import with_markers
 from workrail_actors.workspace.git.secret_scan import credential_in
 from workrail_actors.workspace.git.test_changes import TestChanges, find_test_changes
+from workrail_actors.workspace.sandbox.bounds import FIXED_HOME, FIXED_TMP, FIXED_WORKSPACE
 
 MAX_STORED_DIFF = 500_000
+_FIXED_PATH = re.compile(rf"(?<![\w-])({FIXED_WORKSPACE}|{FIXED_HOME}|{FIXED_TMP})(?![\w-])")
 # These encrypt, so a file that skipped them would be published. They count even if not configured.
 _ENCRYPTING_FILTERS = ("git-crypt", "crypt")
 
@@ -131,11 +134,19 @@ def _refuse_own_paths(clone: RunClone, changes: Changes) -> None:
     folder = clone.spec.folder
     own = f"{folder.parent.name}/{folder.name}", f"/{folder.name}/home", f"/{folder.name}/tmp"
     for path, line in changes.added_lines():
-        if any(each in line.text for each in own):
+        if any(each in line.text for each in own) or _adds_fixed_path(clone, path, line.text):
             raise UserError(
                 f"{one_line(path)}:{line.number} holds the path of this run's folder, which no "
                 "other checkout has. Use a relative path, also in a link."
             )
+
+
+def _adds_fixed_path(clone: RunClone, path: str, line: str) -> bool:
+    """Every run has these paths, so a file that named one before may go on doing so."""
+    if not _FIXED_PATH.search(line):
+        return False
+    before = clone.record.git.read_files(clone.spec.start, [path]).get(path, b"")
+    return not _FIXED_PATH.search(before.decode(errors="replace"))
 
 
 def _refuse_credentials(changes: Changes, masker: Masker) -> None:

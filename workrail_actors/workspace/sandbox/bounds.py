@@ -3,13 +3,19 @@
 import errno
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import takewhile
 from pathlib import Path
 
 ROOT = Path("/")
+# Where commands find a run's own folders, if the sandbox can mount them. What setup installs often
+# holds its own path, as a venv does, and so a copy of it works in another run only at the same one.
+FIXED_ROOT = Path("/worktrain")
+FIXED_WORKSPACE = FIXED_ROOT / "workspace"
+FIXED_HOME = FIXED_ROOT / "home"
+FIXED_TMP = FIXED_ROOT / "tmp"  # only if /tmp is the host's
 NOBODY = 65534  # the user that commands see as theirs if the daemon is root
 _MAX_LINKS = 40
 
@@ -33,6 +39,10 @@ class PathRule:
     access: Access
     stand_in: Path | None = None  # a host path that commands see in place of `path`
     live: bool = False  # commands must see the entries that the host adds or replaces in it
+
+    @property
+    def on_host(self) -> Path:
+        return self.stand_in or self.path
 
 
 class Bounds:
@@ -75,6 +85,19 @@ class Bounds:
             proxy_port=self.proxy_port,
         )
 
+    def moved(self, folders: Mapping[Path, Path]) -> "Bounds":
+        """The same bounds, with each of these host folders at another path for commands."""
+
+        def move(rule: PathRule) -> PathRule:
+            for old, new in folders.items():
+                if rule.path.is_relative_to(old):
+                    return replace(
+                        rule, path=new / rule.path.relative_to(old), stand_in=rule.on_host
+                    )
+            return rule
+
+        return self.with_rules(map(move, self.rules))
+
     @property
     def rules(self) -> list[PathRule]:
         """All rules, sorted so that a folder's rule comes before the rules inside it."""
@@ -96,13 +119,16 @@ class Bounds:
         for rule in self.rules:
             outer = self.rule_for(rule.path.parent)
             same_as_outer = rule.access is outer.access and not rule.stand_in and not outer.stand_in
-            if same_as_outer or not os.path.lexists(rule.path):
+            if same_as_outer or not os.path.lexists(rule.on_host):
                 continue
             # A command could move a mount by renaming a writable folder above it. Mount points
             # cannot be renamed, so make each of those folders a mount point too.
             unmounted = takewhile(lambda folder: folder not in mounted, rule.path.parents)
             renamable = list(takewhile(lambda path: self.access(path) is Access.WRITE, unmounted))
-            yield from (PathRule(folder, Access.WRITE) for folder in reversed(renamable))
+            if renamable and outer.stand_in and not (rule.access or rule.stand_in):
+                continue  # a closed path in the host's /tmp, which the run's own /tmp hides
+            for folder in reversed(renamable):
+                yield PathRule(folder, Access.WRITE, outer.stand_in and self.on_host(folder))
             mounted.update([rule.path, *renamable])
             yield rule
 

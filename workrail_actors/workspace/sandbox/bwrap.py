@@ -78,7 +78,7 @@ def _file_system(bounds: Bounds) -> Iterator[str]:
     for rule in bounds.mounts():
         if rule.access:
             yield from _bind(rule)
-        elif rule.path.is_dir():
+        elif rule.on_host.is_dir():
             hidden_folders.append(rule.path)
             yield from ("--tmpfs", str(rule.path))
         else:
@@ -92,4 +92,4 @@ def _file_system(bounds: Bounds) -> Iterator[str]:
 
 def _bind(rule: PathRule) -> tuple[str, str, str]:
     option = "--bind" if rule.access is Access.WRITE else "--ro-bind"
-    return option, str(rule.stand_in or rule.path), str(rule.path)
+    return option, str(rule.on_host), str(rule.path)

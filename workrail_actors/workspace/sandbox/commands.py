@@ -22,7 +22,14 @@ from workrail_actors.settings import Settings
 from workrail_actors.text import well_formed
 from workrail_actors.trusted_path import mark_as_written
 from workrail_actors.workspace.sandbox import git_disarm
-from workrail_actors.workspace.sandbox.bounds import Access, Bounds, real
+from workrail_actors.workspace.sandbox.bounds import (
+    FIXED_HOME,
+    FIXED_TMP,
+    FIXED_WORKSPACE,
+    Access,
+    Bounds,
+    real,
+)
 from workrail_actors.workspace.sandbox.container import Container
 from workrail_actors.workspace.sandbox.covers import with_lasting_covers
 from workrail_actors.workspace.sandbox.environment import (
@@ -78,6 +85,9 @@ class Sandbox:
     Commands go into one sandbox, which starts with the first of them. Instances with the same
     arguments, such as those of a run and its children, share it.
 
+    With `fixed_paths`, commands and file tools find the workspace and the home folder at the same
+    paths in every run. `workspace`, `home` and `bounds` have the paths that commands see.
+
     The constructor raises UserError if the settings are unsafe or the backend cannot enforce them.
     """
 
@@ -93,6 +103,7 @@ class Sandbox:
         protected: Sequence[Path] = (),
         secret_files: Sequence[Path] = (),
         clone: CloneAccess | None = None,
+        fixed_paths: bool = False,
         env: Mapping[str, str] | None = None,
         services: Sequence[Service] = (),
         on_refusal: Callable[[Refusal], None] = lambda _: None,
@@ -106,7 +117,8 @@ class Sandbox:
                 "sandbox.hosts cannot be enforced in a Docker container, whose network the daemon "
                 "may not enter. Install podman and give it the image, or remove hosts."
             )
-        self.workspace = real(workspace)
+        self._folder, self._fixed_paths = real(workspace), fixed_paths
+        self.workspace = FIXED_WORKSPACE if fixed_paths else self._folder
         self.masker = masker
         self._backend = None if options.off else backend
         self._options = options
@@ -130,7 +142,7 @@ class Sandbox:
             # Such a backend cannot enforce every rule. Let it refuse now, before any model call.
             self._backend.launch(self._bounds(setup=False), [], self.workspace)
         same = (backend, options, tuple(protected), tuple(self._env.items()), self._services)
-        self._kept = kept_sandbox(self.workspace, scratch, (*same, bool(clone)))
+        self._kept = kept_sandbox(self._folder, scratch, self.workspace, (*same, bool(clone)))
         self._kept.users.add(self)
 
     @cached_property
@@ -141,6 +153,8 @@ class Sandbox:
     @property
     def home(self) -> Path:
         """The folder that commands see as $HOME."""
+        if self._fixed_paths:
+            return FIXED_HOME
         return self._scratch.home if self._backend else operator_home(self._settings)
 
     def run(
@@ -217,7 +231,7 @@ class Sandbox:
         Call this when the run ends or parks, and before the host runs git in the workspace.
         """
         has_run = self._backend and self._scratch_root.exists()
-        return self._sweep(self._bounds(setup=True)) if has_run else ()
+        return self._sweep(self._host_bounds(setup=True)) if has_run else ()
 
     def describe(self) -> str:
         """Describe the bounds for the system prompt, identically for all runs of a trigger."""
@@ -254,15 +268,20 @@ class Sandbox:
 
     @cached_property
     def _scratch(self) -> Scratch:
-        mark_as_written(self._settings, [self.workspace, *self._options.write])
-        return Scratch.open(self._scratch_root, self.workspace)
+        mark_as_written(self._settings, [self._folder, *self._options.write])
+        return Scratch.open(self._scratch_root, self._folder)
 
     @cached_property
     def _disk(self) -> DiskLimit:
-        folders = (self.workspace, self._scratch.home, self._scratch.tmp)
+        folders = (self._folder, self._scratch.home, self._scratch.tmp)
         return DiskLimit(self._options.disk_mb, folders, self._scratch.began_ns)
 
     def _bounds(self, *, setup: bool) -> Bounds:
+        bounds, scratch = self._host_bounds(setup=setup), self._scratch
+        fixed = {self._folder: FIXED_WORKSPACE, scratch.home: FIXED_HOME, scratch.tmp: FIXED_TMP}
+        return bounds.moved(fixed) if self._fixed_paths else bounds
+
+    def _host_bounds(self, *, setup: bool) -> Bounds:
         env = command_environment(self._options, self._settings, self.masker, setup=False)
         mounts = bool(self._backend and self._backend.mounts)
         return self._policy.bounds(self._scratch, env, setup=setup, mounts=mounts)
@@ -340,13 +359,20 @@ class Sandbox:
         return shell
 
     def _environment(self, bounds: Bounds, *, setup: bool) -> dict[str, str]:
-        tmp = TMP if bounds.rule_for(TMP).stand_in else self._scratch.short_tmp()
+        if bounds.rule_for(TMP).stand_in:
+            tmp = TMP
+        else:
+            tmp = FIXED_TMP if self._fixed_paths else self._scratch.short_tmp()
         env = {"HOME": str(self.home), "TMPDIR": str(tmp), "SHELL": BASH}
         env |= command_environment(self._options, self._settings, self.masker, setup=setup)
         if self._backend and os.geteuid() == 0:
             env |= dict.fromkeys(env.keys() & {"USER", "LOGNAME"}, "nobody")
         if self._backend:  # Java takes the home from /etc/passwd, and not from $HOME
             env.setdefault("GRADLE_USER_HOME", str(self.home / ".gradle"))
+        if setup and self._backend and self._policy.clone and not self._options.write:
+            # Otherwise npm downloads a package again unless the lock file has its checksum. This
+            # is safe only with a private cache, which `Environment` rids of lists of versions.
+            env.setdefault("npm_config_prefer_offline", "true")
         if self._services:
             env["WORKTRAIN_LOGS"] = str(self._scratch.logs)
         return env | self._env
@@ -395,7 +421,7 @@ class Sandbox:
         writable = [rule.path for rule in bounds.rules if rule.access is Access.WRITE]
         # Outside the workspace, only a linked worktree's git folder (it has a HEAD) matters.
         roots = [
-            path for path in writable if path == self.workspace or os.path.lexists(path / "HEAD")
+            path for path in writable if path == self._folder or os.path.lexists(path / "HEAD")
         ]
         sweep = git_disarm.disarm(bounds, roots, self._scratch.began_ns, real(self._settings.home))
         if sweep.folders_seen > _SMALL_WORKSPACE:

@@ -182,11 +182,11 @@ def _mount_options(bounds: Bounds, empty: Path) -> Iterator[str]:
         # The engine cannot make a mount point inside a read-only stand-in.
         stand_in = empty / rule.path.relative_to(ROOT)
         stand_in.parent.mkdir(parents=True, exist_ok=True)
-        if (rule.stand_in or rule.path).is_dir():
+        if rule.on_host.is_dir():
             stand_in.mkdir(exist_ok=True)
         else:
             stand_in.touch(0)
-        mounts[rule.path] = (rule.stand_in or rule.path) if rule.access else stand_in, rule.access
+        mounts[rule.path] = rule.on_host if rule.access else stand_in, rule.access
     for link in (link for link in bounds.aliases if not bounds.access(link)):
         if bounds.rule_for(link).path != ROOT and any(map(link.is_relative_to, mounts)):
             stand_in = empty / link.relative_to(ROOT)

@@ -28,8 +28,9 @@ _RENEWED = (
 class KeptSandbox:
     """Starts a run's sandbox when it is needed, and knows its services and background jobs."""
 
-    def __init__(self, workspace: Path, scratch: Path) -> None:
+    def __init__(self, workspace: Path, scratch: Path, cwd: Path) -> None:
         self.workspace, self.scratch = workspace, scratch
+        self._cwd = cwd  # the workspace, as commands see it
         self.users: WeakSet[object] = WeakSet()
         self.commands = FolderLock()  # held by a command that needs the sandbox to itself
         self.starting = FolderLock()  # held while the sandbox or its services start
@@ -74,7 +75,7 @@ class KeptSandbox:
                 continue
             log = Log(logs / f"{service.name}.log", masker)
             task = _logged_task("service", log, f"The service {service.name}", self._notes)
-            shell.start(task, service.command, self.workspace)
+            shell.start(task, service.command, self._cwd)
             try:
                 problem = self._wait_until_ready(shell, service, task, masker, cancel)
             except BaseException:
@@ -136,7 +137,7 @@ class KeptSandbox:
             if (left_s := deadline - time.monotonic()) <= 0:
                 return f"was not ready after {service.ready_seconds:g} s, by `{service.ready}`"
             probe = Task("command", Stream(None, masker), Stream(None, masker))
-            shell.run(probe, service.ready, self.workspace, left_s, cancel)
+            shell.run(probe, service.ready, self._cwd, left_s, cancel)
             if probe.exit_code == 0:
                 return None
             # Frequent probes would slow the start, as sandlock's broker serves one call at a time.
@@ -150,12 +151,14 @@ _unused: set[KeptSandbox] = set()  # those that outlive their users, between a p
 _registering = threading.RLock()
 
 
-def kept_sandbox(workspace: Path, scratch: Path, settings: tuple[object, ...]) -> KeptSandbox:
+def kept_sandbox(
+    workspace: Path, scratch: Path, cwd: Path, settings: tuple[object, ...]
+) -> KeptSandbox:
     """The one sandbox of all that have these folders and settings, as a run's children do."""
-    key = (workspace, real(scratch), settings)
+    key = (workspace, real(scratch), cwd, settings)
     with _registering:
         if not (kept := _kept.get(key)):
-            kept = _kept[key] = KeptSandbox(*key[:2])
+            kept = _kept[key] = KeptSandbox(*key[:3])
             weakref.finalize(kept, _remove_link_if_unused, kept.scratch)
         return kept
 
@@ -198,7 +201,7 @@ def _logged_task(kind: Literal["job", "service"], log: Log, name: str, notes: li
 
 
 def _identities(bounds: Bounds) -> list[tuple[int, int] | None]:
-    return [_identity(rule.stand_in or rule.path) for rule in bounds.rules]
+    return [_identity(rule.on_host) for rule in bounds.rules]
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -1,12 +1,13 @@
 """The interface of a sandbox backend."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from workrail_actors.workspace.sandbox.bounds import Bounds
+from workrail_actors.workspace.sandbox.bounds import FIXED_ROOT, Bounds
 
 BASH = "/bin/bash"
 _KEEPER = Path(__file__).with_name("keeper.py")
@@ -47,6 +48,11 @@ class Backend(Protocol):
 
     def launch(self, bounds: Bounds, argv: list[str], cwd: Path) -> Launch:
         """How to run the shell `argv` in `bounds`. Raises UserError if it cannot enforce them."""
+
+
+def can_fix_paths(backend: Backend | None) -> bool:
+    """Whether a run's folders can be mounted under `FIXED_ROOT`, which must not be the host's."""
+    return bool(backend and backend.mounts) and not os.path.lexists(FIXED_ROOT)
 
 
 def under_keeper(argv: list[str], cwd: Path) -> Launch:
