@@ -240,6 +240,8 @@ def yaml_error_message(detail: ErrorDetails, key: str) -> str:
             return f"{key} must be one of {', '.join(allowed)}.{hint}"
         case "model_type" | "dict_type":
             return f"{key} must be a block of indented `key: value` lines."
+        case "tuple_type" | "list_type":
+            return f"{key} must be a list, with `- ` before each item."
         case "string_type":
             return f"{key} must be text. Put the value in quotes."
         case _:

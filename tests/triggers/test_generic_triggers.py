@@ -61,6 +61,7 @@ def test_a_file_saved_on_windows_with_numbers_as_text_reads_like_a_clean_one(loa
         ("agentConfig:\n  model: openai/gpt-5", 7, "'openai' is not a provider"),
         ("agentConfig:\n  noProgressAbortEnabled: yes", 7, "Write true or false"),
         ("sandbox:\n  network: on", 7, "Write true or false"),
+        ("sandbox:\n  env: {CI: 1}", 7, "sandbox.env must be a list"),
         ("hmacSecret: $UNSET", 6, "the variable UNSET is not set"),
         ("goal: Fix #12 now", 6, "write goal: 'Fix #12 now'"),
         ("goalTemplate: PR #{{$.n}}", 6, "write goalTemplate: 'PR #{{$.n}}'"),
