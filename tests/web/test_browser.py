@@ -144,7 +144,7 @@ def test_a_run_is_started_told_killed_and_retried(page, site, model):
     button(page, "Send").click()
     expect(page.get_by_text("For its next turn")).to_be_visible()
     held.release()
-    expect(page.get_by_text("You said")).to_be_visible()
+    expect(page.get_by_text("Message to the agent")).to_be_visible()
     eventually(lambda: "Mind the tests" in said(model.last("By hand")))
 
     button(page, "Kill").click()
