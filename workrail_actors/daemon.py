@@ -167,8 +167,8 @@ class Daemon:
         except Exception as error:  # whatever is wrong with the files, runs must continue
             reason = str(error) if isinstance(error, UserError) else repr(error)
             log.error("The reload was refused, so the old configuration still applies. %s", reason)
-            masked = service.tree.masker.text(reason)
-            service.set_config(replace(service.config, refused_reload=masked))
+            reason = service.tree.masker.text(reason)
+            service.set_config(replace(service.config, refused_reload=reason))
             service.log.emit(events.ConfigRejected(reason))
         else:
             service.set_config(config)

@@ -49,7 +49,7 @@ def test_a_viewer_reads_and_scrapes_but_changes_nothing(site, daemon):
     user = add_user(site, "vic", "viewer")
     run = add_run(open_db(site))
     orders = ("kill", "resume", "retry", "approve", "reject", "tell")
-    changes = ["auto/dispatch", *(f"sessions/{run.id}/{order}" for order in orders)]
+    changes = ["auto/dispatch", "reload", *(f"sessions/{run.id}/{order}" for order in orders)]
 
     for secret in user["token"], pass_of(site, user):
         for path in "/", "/metrics", "/api/v2/sessions", f"/runs/{run.id}":

@@ -1,5 +1,6 @@
 """The control port: the control API, the metrics and the console. All data needs a token."""
 
+import logging
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -34,6 +35,8 @@ from workrail_actors.web.auth import (
 )
 from workrail_actors.web.bodies import BodyReader, Refusal, json_object, on_refusal
 from workrail_actors.web.context import WebContext
+
+log = logging.getLogger(__name__)
 
 # Takes the request and the JSON body, and returns the JSON response.
 Handler = Callable[[Request, dict[str, Any]], dict[str, Any]]
@@ -74,9 +77,10 @@ def control_app(
         result = carry_out(service, request.path_params["id"], parsed, _sender(request))
         return _success({"sessionId": result.run.id, "message": result.message})
 
-    def reread(_request: Request, _body: dict[str, Any]) -> dict[str, Any]:
+    def reread(request: Request, _body: dict[str, Any]) -> dict[str, Any]:
         if not reload:
             raise Refusal(503, "No daemon is running. Start `worktrain daemon`.", success=False)
+        log.info("A reload was asked for by %s", request.user.name)
         if reason := reload():
             raise UserError(f"Not reloaded: the old configuration stays.\n{reason}")
         cap = service.config.max_daily_cost_usd
