@@ -36,6 +36,7 @@ def visit(browser, site, monkeypatch):
 
 def test_a_viewer_watches_an_operators_orders_live_until_removed(visit, site):
     operator, viewer = visit("dana", "operator"), visit("vic", "viewer")
+    expect(viewer.locator("#no-runs")).not_to_contain_text("worktrain daemon")
     run_id = site.submit("Ship it", advance("Plan A"), advance("Plan B"))
     for page in operator, viewer:
         page.get_by_role("link", name="Ship it").first.click()
@@ -72,3 +73,4 @@ def test_a_viewers_pages_have_none_of_the_operators_buttons(visit, site):
         assert operator.locator(controls).count() > 0, path
         assert viewer.locator(controls).count() == 0, path
         assert "no daemon" not in viewer.locator("#app").inner_text().lower()
+    expect(viewer.locator(".notice")).to_contain_text("This needs an operator.")
