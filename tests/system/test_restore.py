@@ -156,7 +156,7 @@ def test_a_review_and_a_round_from_after_the_archive_are_not_repeated(site, hub,
     shop.start()
     ours = shop.open_pull()
     archive = back_up(site)
-    forge.submit_review(ours, "changes_requested", "Say more.")
+    forge.submit_review(ours, "request_changes", "Say more.")
     assert shop.follow_up(bash("echo more > more"), hand_off()).state == "success"
     theirs, review = shop.propose({"app.py": "theirs\n"}, verdict(("app.py", 1, "Wrong.")))
     shop.settled(review)
@@ -169,7 +169,7 @@ def test_a_review_and_a_round_from_after_the_archive_are_not_repeated(site, hub,
     assert skipped_as_answered(site, "pulls", theirs)
     assert len(site.all_runs()) == 1
     next_second()
-    forge.submit_review(ours, "changes_requested", "Still more.")
+    forge.submit_review(ours, "request_changes", "Still more.")
     assert shop.follow_up(bash("echo still > more"), hand_off()).state == "success"
 
 
