@@ -162,6 +162,8 @@ def _state(config: Config) -> Iterator[tuple[Level, str]]:
     yield from (("failed", f"The daemon is degraded. {fault['message']}") for fault in faults)
     if not faults and (low := resources.low_disk(settings)):
         yield "failed", str(low)
+    if faults and not settings.database.exists():
+        return
     with closing(Database(settings.database)) as store:
         store.verify()
     yield "ok", short_path(settings.database)
