@@ -64,6 +64,11 @@ def workspace_gone(path: object) -> HostFault:
     return HostFault(f"The workspace {path} is gone. Restore it, and its runs go on.")
 
 
+def clone_removed(path: object) -> HostFault:
+    message = f"{path} was removed while its run used it, and is made again."
+    return HostFault(message, topic="clone removed", patience_s=PATIENCE_S)
+
+
 def as_host_fault(error: BaseException) -> HostFault | None:
     """The fault of the host that an error stands for, such as a full disk. None if it is none."""
     if isinstance(error, HostFault):

@@ -5,7 +5,7 @@ import resource
 from contextlib import suppress
 from pathlib import Path
 
-from workrail_actors.errors import DISK_FULL, HostFault
+from workrail_actors.errors import DISK_FULL, PATIENCE_S, HostFault, ProgramFailed, as_host_fault
 from workrail_actors.settings import Settings
 
 _MB = 1 << 20
@@ -49,6 +49,17 @@ def full_disk(settings: Settings, *more: Path, output: str = "") -> HostFault | 
     `output` is that of a command that has just failed. It may have freed what it had written.
     """
     return low_disk(settings, *more, share=1 if DISK_FULL in output else _PARK_AT)
+
+
+def fault_behind(error: Exception, settings: Settings) -> HostFault | None:
+    """Whose fault is an error that would end a run or fail a delivery? None if not the host's."""
+    # On a full disk, programs fail in many ways that do not name the cause.
+    if fault := as_host_fault(error) or full_disk(settings):
+        return fault
+    # Such as a folder removed under git, a wrong permission, or a sandbox that cannot start.
+    if isinstance(error, OSError | ProgramFailed):
+        return HostFault(f"The host failed: {error}", topic="unexplained", patience_s=PATIENCE_S)
+    return None
 
 
 def raise_open_file_limit() -> None:

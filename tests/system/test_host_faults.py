@@ -3,8 +3,9 @@
 import json
 import re
 import resource
+import shutil
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
@@ -23,12 +24,14 @@ from workrail_actors.actors.router import Router
 from workrail_actors.agent.loop import Agent
 from workrail_actors.clock import DAY_S, SETTLE_S
 from workrail_actors.demo.model import error
-from workrail_actors.errors import PATIENCE_S, HostFault
+from workrail_actors.errors import PATIENCE_S, HostFault, ProgramFailed
 from workrail_actors.resources import FILES_PER_RUN
 from workrail_actors.store import inbox, runs, transcripts, trigger_state, usage_totals
 from workrail_actors.store.database import Database
 from workrail_actors.store.usage_totals import Usage
 from workrail_actors.supervision.actor import Wake
+from workrail_actors.workspace.git.candidate import take_files
+from workrail_actors.workspace.sandbox.shell import Shell
 
 FIX = bash("echo new > app.py")
 YEAR_S = 365 * DAY_S
@@ -111,6 +114,77 @@ def test_a_quiet_fault_parks_the_run_and_troubles_nobody(site, monkeypatch):
 
     assert after_retries(site, clock, [run.id]) == ["success"]
     assert told(site) == []
+
+
+@pytest.mark.parametrize("during", ["setup", "checks"])
+def test_a_command_whose_folder_is_removed_under_it_is_run_again(shop, site, model, during):
+    (signals := site.root / "signals").mkdir()
+    waits = f"touch {signals}/begun; until test -e {signals}/removed; do sleep 0.01; done"
+    keys = {during: f"{waits}; cat app.py"}
+    shop.on_webhooks(autoCommit=True, sandbox={"write": [str(signals)]}, **keys)
+    site.start_here()
+    run_id = site.submit("go", FIX, hand_off())
+    eventually((signals / "begun").exists)
+    shutil.rmtree(shop.checkout(run_id).path)
+    (signals / "removed").touch()
+
+    assert shop.settled(run_id).state == "success"
+    assert "was removed" in site.event("session_parked")["detail"]
+    assert (committed(site, run_id), len(model.requests["go"])) == (["M\tapp.py"], 2)
+
+
+def test_a_folder_that_is_removed_as_its_files_are_taken_blocks_no_step(shop, site, monkeypatch):
+    def remove_first(clone, *arguments):
+        monkeypatch.undo()
+        shutil.rmtree(clone.spec.folder)
+        return take_files(clone, *arguments)
+
+    monkeypatch.setattr("workrail_actors.workspace.workspace.take_files", remove_first)
+    shop.on_webhooks(autoCommit=True)
+    site.start_here()
+
+    run = shop.settled(site.submit("go", FIX, hand_off(), FIX, hand_off()))
+
+    assert (run.state, committed(site, run.id)) == ("success", ["M\tapp.py"])
+    assert "The workspace was removed" in said(site.model.last("go"))
+    assert not site.events("step_blocked")
+
+
+@pytest.mark.parametrize("fault", ["no sandbox starts", "the mirror is away"])
+def test_a_step_that_the_host_cannot_check_is_not_sent_back(shop, site, model, monkeypatch, fault):
+    def refuse(*_, **__):
+        raise ProgramFailed("bwrap: setting up uid map: Permission denied")
+
+    shop.on_webhooks(autoCommit=True, checks="grep -q new app.py")
+    site.start_here(clock := FakeClock())
+    run_id = site.submit("go", FIX, held := Hold(hand_off()))
+    held.wait_until_reached()
+    with monkeypatch.context() as patch, ExitStack() as mend:
+        if fault == "no sandbox starts":
+            patch.setattr(Shell, "__init__", refuse)
+        else:
+            mirrors = site.state / "mirrors"
+            mend.callback(mirrors.rename(site.root / "away").rename, mirrors)
+        held.release()
+        assert ("uid map" if "sandbox" in fault else "is gone") in site.parked(run_id).detail
+
+    assert after_retries(site, clock, [run_id]) == ["success"]
+    assert (committed(site, run_id), len(model.requests["go"])) == (["M\tapp.py"], 2)
+
+
+def test_a_delivery_that_finds_the_checkout_locked_is_tried_again(shop, site):
+    shop.on_webhooks(autoCommit=True)
+    site.start_here()
+    run_id = site.submit("go", FIX, held := Hold(hand_off()))
+    (lock := site.workspace / f".git/refs/heads/worktrain/{run_id}.lock").parent.mkdir()
+    lock.touch()
+    held.release()
+
+    assert site.event("delivery_failed")["retryInSeconds"]
+    lock.unlink()
+
+    assert shop.settled(run_id).state == "success"
+    assert committed(site, run_id) == ["M\tapp.py"]
 
 
 def test_no_run_starts_on_a_disk_that_is_nearly_full(site, model):
@@ -279,6 +353,9 @@ def test_a_database_that_is_deleted_accepts_nothing_and_its_data_is_saved(site, 
     copy = Path(refused.json()["error"].split()[-1])
     with closing(Database(copy)) as saved, saved.reading() as db:
         assert runs.get(db, before.id) == before
+    if deleted == "workrail.sqlite3":
+        assert f"worktrain restore {copy}" in " ".join(site.cli("doctor").stdout.split())
+        assert not site.settings.database.exists()
 
 
 def test_a_clock_that_is_a_year_ahead_for_a_moment_changes_nothing(site, model):

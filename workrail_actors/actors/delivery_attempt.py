@@ -4,11 +4,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Never, assert_never
 
+from workrail_actors import resources
 from workrail_actors.cancel import Cancelled
 from workrail_actors.delivery import chain, comments, pull_request, round_report, text, webhooks
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
 from workrail_actors.delivery.waiting import post_waiting
-from workrail_actors.errors import UserError, as_host_fault
+from workrail_actors.errors import HostFault, UserError
 from workrail_actors.events.types import DeliveryCompleted, DeliveryFailed
 from workrail_actors.http import HttpError, RateLimited, TryLater
 from workrail_actors.service.forge_orders import hold_if_stopped
@@ -16,7 +17,7 @@ from workrail_actors.service.run_service import RunService, attempt_name
 from workrail_actors.store import deliveries, intake, lifecycle, runs, transcripts
 from workrail_actors.store.database import Db, StoreUnavailable, retry_write
 from workrail_actors.store.deliveries import Delivery, DeliveryKind
-from workrail_actors.store.runs import Run
+from workrail_actors.store.runs import ParkReason, Run
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
 
 # The operator is told at this attempt, after about a minute of failures.
@@ -45,16 +46,20 @@ class DeliveryAttempt(SupervisedActor[Never]):
         self._service, self._seq = service, seq
 
     def begin(self) -> None:
+        service, given_up = self._service, self.incarnation.cancel.wait
+        # If interrupted, the delivery stays `sending`, and is retried at the next start.
+        with self.waiting(), suppress(Cancelled, StoreUnavailable):
+            ctx = retry_write(self._load, given_up)
+            if ctx.delivery.state == "sending":
+                record = partial(_record_outcome, service, ctx.delivery, self._attempt(ctx))
+                retry_write(record, given_up)
+        self.stop()
+
+    def _load(self) -> DeliveryContext:
         service = self._service
         with service.store.reading() as db:
             delivery, url = deliveries.get(db, self._seq), service.config.settings.console_url
-            ctx = DeliveryContext.load(db, delivery, service.tree.masker, url)
-        # If interrupted, the delivery stays `sending`, and is retried at the next start.
-        with self.waiting(), suppress(Cancelled, StoreUnavailable):
-            if ctx.delivery.state == "sending":
-                record = partial(_record_outcome, service, ctx.delivery, self._attempt(ctx))
-                retry_write(record, self.incarnation.cancel.wait)
-        self.stop()
+            return DeliveryContext.load(db, delivery, service.tree.masker, url)
 
     def _attempt(self, ctx: DeliveryContext) -> Receipt | Exception:
         config, run = self._service.config, ctx.run
@@ -65,12 +70,10 @@ class DeliveryAttempt(SupervisedActor[Never]):
         try:
             with DeliveryClients(ctx, trigger, config.settings, self.incarnation.cancel) as clients:
                 return self._send(ctx, clients)
-        except (HttpError, UserError) as error:
+        except HttpError as error:
             return error
-        except OSError as error:
-            if fault := as_host_fault(error):
-                return fault
-            raise
+        except (UserError, OSError, MemoryError) as error:
+            return resources.fault_behind(error, config.settings) or error
         except Cancelled:
             if self._service.tree.stopping.is_set():
                 raise
@@ -153,8 +156,13 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
 
 def retry_at(error: Exception, attempts: int, now: float) -> float | None:
     """Return when to retry a failed delivery, or None if it should not be retried."""
-    transient = isinstance(error, TryLater) or as_host_fault(error)
-    if not transient or attempts >= MOST_ATTEMPTS:
+    if not isinstance(error, TryLater | HostFault):
+        return None
+    # A forge may be gone for good, but a fault of this machine is waited out, as a run does.
+    endless = (
+        isinstance(error, HostFault) and error.reason == ParkReason.HOST and not error.patience_s
+    )
+    if attempts >= MOST_ATTEMPTS and not endless:
         return None
     earliest = error.until if isinstance(error, RateLimited) else now
-    return max(now + min(2.0**attempts, LONGEST_PAUSE_S), earliest)
+    return max(now + min(2**attempts, LONGEST_PAUSE_S), earliest)

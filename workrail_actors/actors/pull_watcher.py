@@ -8,7 +8,7 @@ from workrail_actors.cancel import Cancelled
 from workrail_actors.clock import utc_day
 from workrail_actors.domain.pulls import Job, Pull, ci_state
 from workrail_actors.domain.request import Request
-from workrail_actors.errors import UserError
+from workrail_actors.errors import UserError, raise_if_host_fault
 from workrail_actors.events.types import PollFailed, TriggerDecided
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
@@ -105,7 +105,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
             try:
                 self._check(record)
                 self._errors.pop(record.item, None)
-            except (HttpError, UserError) as error:
+            except (HttpError, UserError, OSError) as error:
                 self._report(record, error)
                 unanswered = isinstance(error, HttpError) and error.status in (None, 401)
                 if unanswered or isinstance(error, RateLimited):
@@ -195,6 +195,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         try:
             return bool(merged_tree(mirror.git, head, base)[1])
         except GitFailed as error:
+            raise_if_host_fault(error)
             problem = f"Conflicts cannot be resolved, which takes git 2.39 or later: {error}"
             self._service.notify(problem, topic=f"merge {record.item}")
             return False

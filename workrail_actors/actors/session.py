@@ -11,7 +11,7 @@ from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.cluster.settings import KEY
 from workrail_actors.domain.refusal import Refusal
-from workrail_actors.errors import HostFault, UserError, as_host_fault
+from workrail_actors.errors import HostFault, UserError
 from workrail_actors.events.types import AgentStuck, SessionResumed, SessionStarted
 from workrail_actors.service import backups
 from workrail_actors.service.run_service import RunService, session_name
@@ -89,8 +89,7 @@ class Session(SupervisedActor[TakeTurn]):
         except NoFreeWorker as wait:
             outcome = Parked(ParkReason.WORKER, str(wait), topic=wait.topic)
         except Exception as error:
-            # On a full disk, programs fail in many ways that do not name the cause.
-            if fault := as_host_fault(error) or resources.full_disk(self._service.config.settings):
+            if fault := resources.fault_behind(error, self._service.config.settings):
                 outcome = self._service.outcome_of(self._run, fault)
             elif isinstance(error, UserError):
                 outcome = Ended(RunState.ERROR, "cannot_run", str(error))
@@ -179,7 +178,8 @@ class Session(SupervisedActor[TakeTurn]):
         try:
             self._cleanup.close()
         except Exception as error:
-            if not as_host_fault(error):  # which must not keep the outcome from being stored
+            # A fault of the host must not keep the outcome from being stored.
+            if not resources.fault_behind(error, self._service.config.settings):
                 raise
 
     def on_stop(self) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.agent.prompt import default_soul_file
@@ -10,7 +11,13 @@ from workrail_actors.delivery.commits import commit_message, make_commit
 from workrail_actors.domain.delivery_settings import item_number
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.request import Request
-from workrail_actors.errors import UserError, raise_if_host_fault, workspace_gone
+from workrail_actors.errors import (
+    PATIENCE_S,
+    HostFault,
+    UserError,
+    raise_if_host_fault,
+    workspace_gone,
+)
 from workrail_actors.events.types import Emit, HostRefused, SetupReused
 from workrail_actors.private_files import private_folder
 from workrail_actors.repositories.clones import fetch_proposal, history_of, open_clone, plan_clone
@@ -108,6 +115,9 @@ class RunWorkspace:
 
         Returns whether work that no checkpoint holds was lost. Raises SetupFailed.
         """
+        if self._clone and not Path(mirror := self._clone.spec.source.mirror).is_dir():
+            message = f"{mirror} is gone, and holds the run's git history. Put it back."
+            raise HostFault(message, patience_s=PATIENCE_S)
         if self.workspace.is_ready or not self._stored:
             return False
         with self._ctx.waiting(), lock_for(self._stored.path).held(self._ctx.cancel):

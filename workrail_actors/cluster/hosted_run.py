@@ -15,7 +15,7 @@ from workrail_actors.cluster.messages import Call, Failure, Open, Opened, Reply
 from workrail_actors.cluster.run_folder import RunFolder
 from workrail_actors.domain.hosts import IndexCredential
 from workrail_actors.domain.refusal import Refusal
-from workrail_actors.errors import UserError, as_host_fault
+from workrail_actors.errors import ProgramFailed, UserError, as_host_fault
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
 from workrail_actors.workspace.protocol import WorkerState
@@ -153,6 +153,8 @@ def _failure(error: Exception) -> Failure:
         return Failure("lost")
     if fault := as_host_fault(error):
         return Failure("host", str(fault))
+    if isinstance(error, OSError | ProgramFailed):
+        return Failure("program", str(error))
     if isinstance(error, UserError):
         return Failure("user", str(error))
     log.error("A call failed", exc_info=error)

@@ -79,7 +79,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    kind: Literal["cancelled", "user", "host", "lost", "crash"]
+    kind: Literal["cancelled", "user", "program", "host", "lost", "crash"]
     message: str = ""
 
 

@@ -14,7 +14,7 @@ from workrail_actors.cluster.messages import Call, Failure, Open, Opened, Reply,
 from workrail_actors.cluster.placer import Placer
 from workrail_actors.cluster.shared_history import SharedHistory
 from workrail_actors.domain.refusal import Refusal
-from workrail_actors.errors import HostFault, UserError
+from workrail_actors.errors import HostFault, ProgramFailed, UserError
 from workrail_actors.git import Git
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
@@ -278,6 +278,8 @@ class RemoteWorkspace:
         match failure.kind:
             case "user":
                 return UserError(message)
+            case "program":
+                return ProgramFailed(message)
             case "host":
                 return HostFault(message, topic=self._placement.worker)
             case "crash":

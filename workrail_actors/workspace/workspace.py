@@ -11,7 +11,7 @@ from typing import Any
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.run_settings import SandboxOptions, Service
-from workrail_actors.errors import UserError, workspace_gone
+from workrail_actors.errors import UserError, clone_removed, workspace_gone
 from workrail_actors.git import Git
 from workrail_actors.masking import Masker
 from workrail_actors.private_files import private_opener, replace_private_file
@@ -249,7 +249,7 @@ class LocalWorkspace:
         run = partial(sandbox.run, command, timeout_s=timeout_s, cancel=self._cancel)
         run = partial(run, setup=setup, check=not setup, services=services)
         if self._trial:
-            finished = run()
+            finished = self._unless_folder_removed(run())
             if keep_trial and finished.exit_code == 0:
                 self._swap.keep_as(self._trial[2].tree)
             return finished
@@ -259,7 +259,13 @@ class LocalWorkspace:
             self._lock.held(self._cancel) if clone else self._lock.shared(self._cancel),
             clone.recording_leftovers() if clone and clone.spec.branch else nullcontext(),
         ):
-            return run()
+            return self._unless_folder_removed(run())
+
+    def _unless_folder_removed(self, finished: Finished) -> Finished:
+        """A command whose folder was removed under it has not judged the run's work."""
+        if finished.exit_code == 0 or self._spec.folder.is_dir():
+            return finished
+        raise (clone_removed if self._clone else workspace_gone)(self._spec.folder)
 
     def put_material(self, name: str, content: str | bytes) -> Path:
         path = Scratch.open(self._spec.scratch, self._spec.folder).output / name.replace("/", "_")

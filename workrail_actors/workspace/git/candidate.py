@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from workrail_actors.errors import UserError, raise_if_host_fault
+from workrail_actors.errors import UserError, clone_removed, raise_if_host_fault
 from workrail_actors.masking import Masker
 from workrail_actors.text import one_line, some_of
 from workrail_actors.workspace.git.changes import Changes
@@ -77,6 +77,8 @@ def take_files(clone: RunClone, rules: CommitRules, masker: Masker) -> str | Obj
             if rules.checks:
                 _refuse_own_paths(clone, changes)
     except UserError as error:
+        if not clone.is_ready:
+            raise clone_removed(clone.spec.folder) from error
         return _objection(error, masker)
     return tree
 

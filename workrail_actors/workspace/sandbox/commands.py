@@ -15,7 +15,7 @@ from pathlib import Path
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.refusal import Refusal
 from workrail_actors.domain.run_settings import SandboxOptions, Service
-from workrail_actors.errors import UserError, raise_if_host_fault
+from workrail_actors.errors import ProgramFailed, UserError, raise_if_host_fault
 from workrail_actors.masking import Masker
 from workrail_actors.private_files import remove_path
 from workrail_actors.settings import Settings
@@ -190,6 +190,8 @@ class Sandbox:
                     raise UserError(problem)
                 finished = self._run_in(shell, command, cwd, timeout_s, cancel, bounds)
         except (OSError, ValueError, UserError) as error:
+            if isinstance(error, ProgramFailed) and (setup or check):
+                raise  # no sandbox started, which says nothing of the run's work
             return self._not_run(error)
         notes = [] if setup or check else [*self._kept.take_notes(), *filter(None, [problem])]
         return replace(finished, output=finished.output + "".join(f"\n[{n}]" for n in notes))
