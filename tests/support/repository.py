@@ -62,6 +62,7 @@ class GitServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.tokens = repository.bare.parents[1], tokens
         self.read_only = False  # as for a token that may only read
+        self.down = False
         self.url = f"http://127.0.0.1:{self.server_port}/acme/shop.git"
 
     def __enter__(self):
@@ -76,6 +77,9 @@ class GitServer(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.server.down:
+            self.wfile.write(b"HTTP/1.0 503 Down\r\n\r\n")
+            return
         login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
         if login.decode().partition(":")[2] not in self.server.tokens:
             self.wfile.write(b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="git"\r\n\r\n')

@@ -53,16 +53,16 @@ class Shop:
     def on_webhooks(self, **keys):
         self.site.trigger(**{"workflowId": "one-step"} | keys)
 
-    def on_issues(self, **keys):
+    def on_issues(self, poll_s=3600, **keys):
         rules = {"events": self.forge.event("labeled"), "labelFilter": "worktrain"}
-        self._watch("issues", rules, {"autoOpenPR": True} | keys, pulls=False)
+        self._watch("issues", rules, {"autoOpenPR": True} | keys, pulls=False, poll_s=poll_s)
 
     def on_pulls(self, **keys):
         events = [self.forge.event(name, pulls=True) for name in ("opened", "updated")]
         self._watch("pulls", {"events": events}, {"delivery": {"kind": "review"}} | keys, True)
 
-    def _watch(self, name, rules, keys, pulls):
-        source = self.forge.source() | rules | {"pollIntervalSeconds": 3600}
+    def _watch(self, name, rules, keys, pulls, poll_s=3600):
+        source = self.forge.source() | rules | {"pollIntervalSeconds": poll_s}
         provider = self.forge.provider(pulls)
         self.site.trigger(
             name, **{"workflowId": "one-step"} | keys, provider=provider, source=source
