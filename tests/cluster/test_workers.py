@@ -5,6 +5,26 @@ import sys
 from tests.support.model import bash, results
 from tests.support.sandboxes import PATH, backend
 from tests.support.shop import Shop, committed, hand_off
+from workrail_actors.demo.model import call
+
+
+def test_reads_that_a_worker_runs_together_come_back_in_order_and_allow_an_edit(site, cluster):
+    shop = Shop(site)
+    shop.on_webhooks(runsOn="any", autoCommit=True)
+    cluster.add_worker()
+    site.start()
+    reads = [
+        call("Glob", pattern="*.py"),
+        call("Read", filePath="no"),
+        call("Read", filePath="app.py"),
+    ]
+    write = call("Write", filePath="app.py", content="new\n")
+
+    run = shop.settled(site.submit("Fix", reads, write, hand_off()))
+
+    listed, missing, *_ = results(site.model.last("Fix"))
+    assert (listed["content"], missing["is_error"]) == ("app.py", True)
+    assert committed(site, run.id) == ["M\tapp.py"]
 
 
 def test_a_run_works_on_a_worker_and_is_proved_and_delivered(site, cluster):

@@ -1,8 +1,14 @@
-"""Running the tool calls of a model's reply. Each result is stored before the next call starts."""
+"""Running the tool calls of a model's reply. Each result is stored before the next call starts.
+
+Only neighbouring reads and searches run side by side, and their results are stored together.
+"""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from workrail_actors import resources
@@ -40,6 +46,7 @@ from workrail_actors.workspace.protocol import Workspace
 from workrail_actors.workspace.tools.base import Tool, ToolFailure, ToolResult, WorkspaceTool
 from workrail_actors.workspace.tools.toolbox import WORKSPACE_TOOLS
 
+MOST_TOGETHER = 8
 _CALLED_SUMMARY_LENGTH = 80
 _RESTORED = (
     "Not run. The workspace was removed, and the host has made it again from the last checkpoint. "
@@ -179,12 +186,17 @@ class ToolDispatcher:
             if self._ctx.cancel.is_set():
                 self._commit_with_no_call_running()  # it never started, so a restart can run it
                 raise Cancelled
-            result = self._run_and_log(call, answered)
-            if isinstance(result, Parked):
+            together = [*takewhile(self._only_reads, pending[:MOST_TOGETHER])]
+            if len(together) > 1:
+                results = self._run_together(together, len(answered))
+            elif isinstance(outcome := self._run_and_log(call, answered), Parked):
                 self._commit_with_no_call_running()
-                return result
-            self._add_result(call, result)
-            self._detect_repeats(call, result)
+                return outcome
+            else:
+                results = [outcome]
+            for call, result in zip(pending, results, strict=False):
+                self._add_result(call, result)
+                self._detect_repeats(call, result)
             if self._step_runner.complete and (fatal := journal.state.fatal):
                 journal.update_state(ending=Ended(RunState.ERROR, "fatal_issue", fatal))
             self.mark_next_call()
@@ -201,8 +213,28 @@ class ToolDispatcher:
         resumed = not self._unmasked
         return resumed and call["name"] in WORKSPACE_TOOLS and MASK in json.dumps(call["input"])
 
+    def _only_reads(self, call: ContentBlock) -> bool:
+        tool = self._tools.get(call["name"])
+        may_run = not (self._is_over() or self._has_only_masked_form(call))
+        return bool(tool and tool.only_reads and may_run)
+
+    def _run_together(self, calls: list[ContentBlock], first: int) -> list[ToolResult]:
+        """Run calls that only read, in one call to the workspace, which may be a worker's."""
+        sent = [(call["name"], self._sent(call, index)) for index, call in enumerate(calls, first)]
+        # They share the processor, so they share their time limits too.
+        timeout_s = self._request.settings.agent_config.stall_timeout_seconds * len(calls)
+        with self._logged(calls) as results:
+            if self._restore_workspace():
+                results += [ToolResult(_RESTORED, is_error=True)] * len(calls)
+            else:
+                with self._ctx.waiting():
+                    found = self._workspace.call_together(sent, timeout_s)
+                self._journal.update_state(seen_files=self._workspace.seen_files)
+                results += map(self._with_notes, calls, (each for _, each in sent), found)
+        return [result for result in results if isinstance(result, ToolResult)]
+
     def _run_and_log(self, call: ContentBlock, earlier: list[ContentBlock]) -> ToolResult | Parked:
-        name, journal, clock = call["name"], self._journal, self._ctx.clock
+        name, journal = call["name"], self._journal
         tool = self._tools.get(name)
         # Nothing may change the workspace after the checks have passed on it.
         if self._is_over() and not (tool and tool.only_reports):
@@ -213,29 +245,40 @@ class ToolDispatcher:
         if tool is McpTool and (parked := self._mcp_tools.connect([name])):
             journal.discount_time()  # or each retry would use up more of the run's time limit
             return parked
-        journal.emit(ToolCallStarted(name, _arguments_summary(call)))
-        if not tool.only_reports:
-            summary = tool.summarise(call["input"])[:_CALLED_SUMMARY_LENGTH]
-            journal.emit(ToolCalled(name, summary or None))
+        with self._logged([call]) as results:
+            try:
+                results.append(self._run(tool, call, earlier))
+            except ToolFailure as error:
+                results.append(ToolResult(str(error), is_error=True))
+        return results[0]
+
+    @contextmanager
+    def _logged(self, calls: list[ContentBlock]) -> Iterator[list[ToolResult | Parked]]:
+        """Log the start and the end of calls. The block adds a result for each to the list."""
+        journal, clock = self._journal, self._ctx.clock
+        for call in calls:
+            journal.emit(ToolCallStarted(call["name"], _arguments_summary(call)))
+            if not (tool := self._tools[call["name"]]).only_reports:
+                summary = tool.summarise(call["input"])[:_CALLED_SUMMARY_LENGTH]
+                journal.emit(ToolCalled(call["name"], summary or None))
         began = clock.monotonic()
 
         def took_ms() -> int:
             return int((clock.monotonic() - began) * 1000)
 
+        results: list[ToolResult | Parked] = []
         try:
-            result = self._run(tool, call, earlier)
-        except ToolFailure as error:
-            result = ToolResult(str(error), is_error=True)
+            yield results
         except Cancelled:
-            journal.emit(ToolCallFailed(name, took_ms(), _INTERRUPTED[:SUMMARY_LENGTH]))
-            self._record_interruption(call)
+            for call in calls:
+                journal.emit(ToolCallFailed(call["name"], took_ms(), _INTERRUPTED[:SUMMARY_LENGTH]))
+            self._record_interruption(calls[0])
             raise
-        if isinstance(result, Parked):
-            journal.announce(ToolCallCompleted(name, took_ms(), result.detail[:SUMMARY_LENGTH]))
-        else:
-            ended = ToolCallFailed if result.is_error else ToolCallCompleted
-            journal.announce(ended(name, took_ms(), result.text[:SUMMARY_LENGTH]))
-        return result
+        for call, result in zip(calls, results, strict=True):
+            text = result.detail if isinstance(result, Parked) else result.text
+            failed = isinstance(result, ToolResult) and result.is_error
+            ended = ToolCallFailed if failed else ToolCallCompleted
+            journal.announce(ended(call["name"], took_ms(), text[:SUMMARY_LENGTH]))
 
     def _run(
         self, tool: type[Tool], call: ContentBlock, earlier: list[ContentBlock]
@@ -248,13 +291,10 @@ class ToolDispatcher:
         if not tool.only_reports and self._restore_workspace():
             raise ToolFailure(_RESTORED)
         if issubclass(tool, WorkspaceTool):
-            sent = (self._unmasked[len(earlier)] if self._unmasked else call)["input"]
+            sent = self._sent(call, len(earlier))
             result = self._run_in_workspace(tool, sent)
             journal.update_state(seen_files=self._workspace.seen_files)
-            note = _masking_note(sent, call["input"], result)
-            full = resources.full_disk(ctx.settings, self._workspace.path, output=result.text)
-            text = paragraphs(result.text, note, _DISK_WAS_FULL if full else None)
-            return replace(result, text=text)
+            return self._with_notes(call, sent, result)
         match arguments := tool.parse(call["input"]):
             case run_tools.ContinueWorkflowTool():
                 return self._step_runner.submit(arguments, call["id"])
@@ -268,6 +308,18 @@ class ToolDispatcher:
                 )
             case _:
                 raise NotImplementedError(tool.name)
+
+    def _sent(self, call: ContentBlock, index: int) -> dict[str, Any]:
+        """The arguments of the reply's call at this index, unmasked if they are still known."""
+        sent: dict[str, Any] = (self._unmasked[index] if self._unmasked else call)["input"]
+        return sent
+
+    def _with_notes(
+        self, call: ContentBlock, sent: dict[str, Any], result: ToolResult
+    ) -> ToolResult:
+        note = _masking_note(sent, call["input"], result)
+        full = resources.full_disk(self._ctx.settings, self._workspace.path, output=result.text)
+        return replace(result, text=paragraphs(result.text, note, _DISK_WAS_FULL if full else None))
 
     def _restore_workspace(self) -> bool:
         try:

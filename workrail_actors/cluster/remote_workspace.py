@@ -27,7 +27,7 @@ from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.protocol import SetupStart, WorkerState
 from workrail_actors.workspace.sandbox.commands import Finished
 from workrail_actors.workspace.sandbox.environment import refuse_secret_values, refuse_secrets
-from workrail_actors.workspace.tools.base import LONGEST_RESULT, ToolResult
+from workrail_actors.workspace.tools.base import LONGEST_RESULT, ToolCall, ToolResult
 from workrail_actors.workspace.workspace import WorkspaceSpec
 
 T = TypeVar("T")
@@ -147,6 +147,10 @@ class RemoteWorkspace:
         )
         self._clone.note_unsaved_work()  # again, as a sibling may have made a checkpoint meanwhile
         return cast(ToolResult, self._masked(result))
+
+    def call_together(self, calls: Sequence[ToolCall], timeout_s: float) -> list[ToolResult]:
+        results = self._call(list[ToolResult], "call_together", calls=calls, timeout_s=timeout_s)
+        return [cast(ToolResult, self._masked(result)) for result in results]
 
     def run_command(
         self,

@@ -12,7 +12,7 @@ from typing import Any, Literal, Protocol
 
 from workrail_actors.workspace.git.candidate import CommitRules, Objection, Revision
 from workrail_actors.workspace.sandbox.commands import Finished
-from workrail_actors.workspace.tools.base import ToolResult
+from workrail_actors.workspace.tools.base import ToolCall, ToolResult
 
 # What a new clone got from the cache: all of setup's result, earlier venvs, or at most downloads.
 SetupStart = Literal["copied", "over_venvs", "clean"]
@@ -66,6 +66,9 @@ class Workspace(Protocol):
         self, name: str, arguments: Mapping[str, Any], timeout_s: float, key: str = ""
     ) -> ToolResult:
         """Run one of the agent's tools. `key` names the call in `WorkerState`."""
+
+    def call_together(self, calls: Sequence[ToolCall], timeout_s: float) -> list[ToolResult]:
+        """Run tools that only read, side by side. The results are in the order of the calls."""
 
     def run_command(
         self,

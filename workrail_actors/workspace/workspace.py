@@ -41,7 +41,7 @@ from workrail_actors.workspace.sandbox.scratch import Scratch
 from workrail_actors.workspace.sandbox.toolchains import file_versions
 from workrail_actors.workspace.setup_cache import CacheKey, Entry, SetupCache, digest
 from workrail_actors.workspace.swap import FolderSwap
-from workrail_actors.workspace.tools.base import ToolResult
+from workrail_actors.workspace.tools.base import ToolCall, ToolResult
 from workrail_actors.workspace.tools.toolbox import Toolbox
 
 _MAX_CONFIG_BYTES = 1 << 20
@@ -226,6 +226,10 @@ class LocalWorkspace:
             if self._clone:
                 self._clone.note_unsaved_work()
             return self._toolbox.call(name, arguments, timeout_s=timeout_s, cancel=self._cancel)
+
+    def call_together(self, calls: Sequence[ToolCall], timeout_s: float) -> list[ToolResult]:
+        with self._lock.shared(self._cancel):
+            return self._toolbox.call_together(calls, timeout_s=timeout_s, cancel=self._cancel)
 
     @property
     def seen_files(self) -> str:

@@ -3,7 +3,7 @@
 import os
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +29,9 @@ class ToolResult:
     images: tuple[Image, ...] = ()
 
 
+ToolCall = tuple[str, Mapping[str, Any]]  # the tool's name, and its arguments
+
+
 class ToolFailure(Exception):
     """A call failed. The message tells the model why, and what to do instead."""
 
@@ -48,7 +51,7 @@ class ToolContext:
     """The sandbox and the limits of one call to a workspace tool."""
 
     sandbox: Sandbox
-    seen_files: dict[Path, SeenFile]
+    seen_files: MutableMapping[Path, SeenFile]
     timeout_s: float
     deadline: float
     cancel: Cancel
@@ -97,6 +100,8 @@ class Tool(BaseModel):
     once_per_reply: ClassVar[bool] = False
     # True if it only writes to the log: it may run after the last step, with no `tool_called`.
     only_reports: ClassVar[bool] = False
+    # True for a workspace tool that changes nothing, so that its calls can run side by side.
+    only_reads: ClassVar[bool] = False
 
     @classmethod
     def definition(cls) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class Read(WorkspaceTool):
     """Read a text file as numbered lines, or see an image. `offset` counts lines from 0."""
 
     name = "Read"
+    only_reads = True
     summary_keys = _PATH_KEYS
 
     path: str = Field(validation_alias=_FILE_PATH, min_length=1)

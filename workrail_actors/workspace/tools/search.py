@@ -66,6 +66,7 @@ class Glob(WorkspaceTool):
     """List files that match a glob such as `src/**/*.py`, newest first."""
 
     name = "Glob"
+    only_reads = True
     summary_keys = ("pattern",)
 
     pattern: str = Field(min_length=1)
@@ -109,6 +110,7 @@ class Grep(WorkspaceTool):
     """
 
     name = "Grep"
+    only_reads = True
     summary_keys = ("pattern",)
 
     pattern: str = Field(min_length=1)

@@ -2,8 +2,11 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +49,37 @@ class Toolbox:
         self, name: str, arguments: Mapping[str, Any], *, timeout_s: float, cancel: Cancel
     ) -> base.ToolResult:
         """Run a tool, and return its result masked and shortened. Raises only Cancelled."""
+        return self._call((name, arguments), self._seen_files, timeout_s, cancel)
+
+    def call_together(
+        self, calls: Sequence[base.ToolCall], *, timeout_s: float, cancel: Cancel
+    ) -> list[base.ToolResult]:
+        """Run calls that only read, each on a thread, with the effect of running them in order."""
+        assert all(WORKSPACE_TOOLS[name].only_reads for name, _ in calls)
+        run = partial(self._call, timeout_s=timeout_s, cancel=cancel)
+        views = [ChainMap({}, self._seen_files) for _ in calls]
+        with ThreadPoolExecutor(len(calls), "read") as pool:
+            results = list(pool.map(run, calls, views))
+        read: set[Path] = set()
+        for index, seen in enumerate(view.maps[0] for view in views):
+            if read.isdisjoint(seen):
+                self._seen_files.update(seen)
+            else:  # what a second page adds to the agent's knowledge depends on the first
+                results[index] = run(calls[index], self._seen_files)
+            read.update(seen)
+        return results
+
+    def _call(
+        self,
+        asked: base.ToolCall,
+        seen_files: MutableMapping[Path, base.SeenFile],
+        timeout_s: float,
+        cancel: Cancel,
+    ) -> base.ToolResult:
         cancel.check()
+        name, arguments = asked
         deadline = time.monotonic() + timeout_s
-        call = base.ToolContext(self._sandbox, self._seen_files, timeout_s, deadline, cancel)
+        call = base.ToolContext(self._sandbox, seen_files, timeout_s, deadline, cancel)
         try:
             if name not in WORKSPACE_TOOLS:
                 hint = did_you_mean(name, WORKSPACE_TOOLS)
