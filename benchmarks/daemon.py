@@ -18,10 +18,10 @@ from benchmarks.measurements import (
     start_warm,
     timed,
 )
-from tests.support.billing import billed_tokens, bills_with_slow_checks, sixty_turns
+from tests.support.billing import billed_tokens, bills, requests_with_slow_checks, sixty_turns
 from tests.support.clock import FakeClock
 from tests.support.editors import free_port
-from tests.support.model import Hold, results
+from tests.support.model import Hold, advance, results
 from tests.support.waiting import eventually
 
 
@@ -89,10 +89,43 @@ def turns(site):
     yield Figure("Host time for one Bash; one Read", f"{turn('Bash')}; {turn('Read')}")
 
 
+def long(site):
+    """The daemon's CPU time for one run of many steps."""
+    site.configure(maxDailyCostUsd=10**6)
+    for count in 20, 200, 2000:
+        workflow = site.workflow(f"steps-{count}", *(f"Do part {n}." for n in range(count)))
+        limits = {"maxTurns": 10**4, "maxCostUsd": 10**4}
+        site.trigger(f"hook-{count}", workflowId=workflow, agentConfig=limits)
+
+    def submit(request):
+        site.model.requests.clear()  # they would take gigabytes
+        return advance()
+
+    site.model.otherwise = submit
+    pid, costs = start_warm(site), {}
+    for count in 20, 200, 2000:  # the first pays for the imports
+        before = cpu_s(pid)
+        run_id = site.submit("Walk", trigger_id=f"hook-{count}")
+        while not all_ended(site):
+            pass
+        assert site.run(run_id).steps_done == count
+        costs[count] = cpu_s(pid) - before
+    measured = f"{costs[2000] / costs[200]:.1f} times: {ms(costs[2000])} and {ms(costs[200])}"
+    yield Figure("2,000 steps against 200: CPU", measured, "11 times")
+
+
 def cache(site):
-    warm, cold, hour = bills_with_slow_checks(site, FakeClock(), minutes=6)
+    warm, cold, hour = bills(requests_with_slow_checks(site, FakeClock(), minutes=6))
     yield Figure("65 turns, five 6-minute checks: billed input tokens", f"{warm:,}")
     yield Figure("The same, with the one-hour cache; with neither", f"{hour:,}; {cold:,}")
+
+
+def slow_checks(site):
+    sent = requests_with_slow_checks(site, FakeClock(), minutes=10, reads=8)
+    for price in 0.1, 0.05:  # the second is the default model's
+        warm, cold, _ = bills(sent, price)
+        name = f"A 10-minute check in every ten turns: billed tokens, a read at {price}"
+        yield Figure(name, f"{warm:,}: {warm / cold:.0%} of {cold:,} with no refreshes", "50%")
 
 
 def load(site):

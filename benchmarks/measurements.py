@@ -49,9 +49,10 @@ def timed(action, *arguments, **options):
     return time.perf_counter() - began
 
 
-def cpu_s(pid):
+def cpu_s(pid, children=False):
+    """With `children`, it includes the child processes that have ended."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, fields[11 : 15 if children else 13])) / os.sysconf("SC_CLK_TCK")
 
 
 def memory_mb(pid):

@@ -4,23 +4,38 @@ import os
 import shutil
 import signal
 import time
+from contextlib import closing
+from dataclasses import replace
 
 from benchmarks.daemon import dispatch
-from benchmarks.measurements import Figure, all_ended, cpu_s, ms, settle, start_warm, timed
+from benchmarks.measurements import (
+    Figure,
+    all_ended,
+    cpu_s,
+    median_ms,
+    ms,
+    settle,
+    start_warm,
+    timed,
+)
 from tests.support.github import FakeGitHub
-from tests.support.model import bash
+from tests.support.history import open_db
+from tests.support.model import bash, results
 from tests.support.repository import git
-from tests.support.shop import hand_off
+from tests.support.shop import Shop, hand_off
 from tests.support.waiting import eventually
 from tests.support.watching import forge_trigger
+from tests.support.writable_forges import WritableGitHub
+from workrail_actors.clock import DAY_S
+from workrail_actors.demo.model import call
 from workrail_actors.git import Git, Remote
-from workrail_actors.store import trigger_state
+from workrail_actors.store import progress, pulls, trigger_state
 from workrail_actors.workspace.git.clone import CloneSpec, RunClone
 from workrail_actors.workspace.git.mirror import Mirror
 from workrail_actors.workspace.git.upstream import Upstream
 
 POLLERS, POLL_INTERVAL_S = 200, 60
-FILES = 50_000
+PULLS, FILES = 500, 50_000
 # 200 new files of 100 lines.
 CHANGE = "mkdir new; seq -f 'value_%g = 1' 20000 | split -l 100 - new/"
 
@@ -67,6 +82,41 @@ def poll(site):
         costs[count] = f"{ms(cpu_s(pid) - before)}, {len(forge.calls)} requests"
     for count in 1000, 5000:
         yield Figure(f"A poll of {count:,} open items: CPU", costs[count], "linear")
+
+
+def watch(site):
+    """Idle pull requests, each with passing CI, as copies of one that a run has opened."""
+    forge = site.cleanup.enter_context(WritableGitHub())
+    shop = Shop(site, forge)
+    shop.on_issues()
+    site.start()
+    eventually(lambda: _polled(site, "issues"))
+    _, run_id = shop.label(bash("echo new > app.py"), hand_off())
+    shop.settled(run_id)
+    site.stop()
+    real = site.query(pulls.of_run, run_id)
+    forge.report_ci(real.branch, "test", "success")
+    jobs, head = [*forge.jobs.values()], shop.repo.tip(real.branch)
+    forge.jobs_at = lambda ref: jobs  # spares the stand-in a git command for each request
+    with closing(open_db(site)) as db:
+        for _ in range(PULLS - 1):
+            number = forge.open_pull(body="Why and how. " * 1500, age=DAY_S).number
+            item = real.item.removesuffix(str(real.number)) + str(number)
+            pulls.add_pull(db, replace(real, item=item, number=number, head=head))
+    site.triggers["issues"]["source"]["pollIntervalSeconds"] = POLL_INTERVAL_S
+    site.trigger("issues", **site.triggers["issues"])
+    pid = site.start().pid
+    while not forge.called("GET", f"/pulls/{number}/reviews"):
+        time.sleep(1)
+    settle(pid)
+    cpu, quota, asked = cpu_s(pid), forge.remaining, len(forge.calls)
+    time.sleep(POLL_INTERVAL_S)
+    settle(pid)
+    assert len(forge.calls) > asked + 2 and not site.events("poll_failed")  # noqa: PT018
+    share = (cpu_s(pid) - cpu) / POLL_INTERVAL_S
+    yield Figure("500 idle pull requests: CPU", f"{share:.1%} of a core", "2%")
+    used = f"{quota - forge.remaining}, in {len(forge.calls) - asked:,} requests"
+    yield Figure("500 idle pull requests: quota used in a minute", used, "0")
 
 
 def _fill(folder, count):
@@ -150,3 +200,54 @@ def worktree(site):
         ms(run.ended_at - site.model.answered[-1]),
         f"near git's {ms(committing)}",
     )
+
+
+def proof(site):
+    """From the last submission to the commit, with a check that takes no time."""
+    _fill(site.workspace, FILES)
+    site.trigger(workflowId=site.workflow("one-step", "Do it."), autoCommit=True, checks="true")
+    pid, before = start_warm(site), []
+
+    def submit(request):
+        before.append(cpu_s(pid, children=True))
+        return hand_off(commitType="feat")
+
+    run_id = site.submit("Change little", bash("echo 'value = 0' > src/0/1.py"), submit)
+    while not all_ended(site):
+        pass
+    run, cpu = site.ended(run_id), cpu_s(pid, children=True) - before[0]
+    assert run.state == "success", run.detail
+    assert [check.source for check in site.query(progress.checks, run_id)] == ["checks"]
+    measured = f"{ms(run.ended_at - site.model.answered[-1])}; CPU {ms(cpu)}"
+    yield Figure("50,000 files: the host's share of a proof", measured, "2,000 ms")
+
+
+def reads(site):
+    """Eight calls in one reply, and the same in a reply each."""
+    for number in range(2000):
+        (folder := site.workspace / f"part-{number % 8}").mkdir(exist_ok=True)
+        (folder / f"{number}.py").write_text(f"value_{number} = 1\n" * 300)
+    site.trigger()
+    pid, model = start_warm(site), site.model
+
+    def measure(*replies):
+        model.asked.clear()
+        model.answered.clear()
+        cpu = cpu_s(pid)
+        run_id = site.submit("Look", *replies)
+        eventually(lambda: all_ended(site))
+        assert site.run(run_id).state == "success"
+        assert not any(result.get("is_error") for result in results(model.last("Look")))
+        gaps = [b - a for a, b in zip(model.answered, model.asked[1:], strict=False)]
+        return sum(gaps[: len(replies)]), cpu_s(pid) - cpu
+
+    kinds = {
+        "reads": lambda n: call("Read", filePath=f"part-{n}/{n}.py"),
+        "searches of 2,000 files": lambda n: call("Grep", pattern=f"value_{n}00 = [0-9]"),
+    }
+    for name, move in kinds.items():
+        together = [measure([*map(move, range(8))]) for _ in range(5)]
+        apart = [measure(*map(move, range(8))) for _ in range(5)]
+        for column, what in enumerate(["host time", "the run's CPU"]):
+            measured = "; ".join(median_ms(r[column] for r in rows) for rows in (together, apart))
+            yield Figure(f"8 {name}, in one reply; in eight: {what}", measured)

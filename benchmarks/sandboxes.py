@@ -21,4 +21,5 @@ def sandboxes(site):
         else:
             measured = median_ms([timed(cat, sandbox) for _ in range(60)])
             sandbox.close()
-        yield Figure(f"One cat in a checkout, sandbox {name}", measured)
+        target = "15 ms" if name == "sandlock" else ""
+        yield Figure(f"One cat in a checkout, sandbox {name}", measured, target)

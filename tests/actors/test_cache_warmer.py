@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.billing import bills_with_slow_checks, cached, pass_time
+from tests.support.billing import bills, cached, pass_time, requests_with_slow_checks
 from tests.support.clock import FakeClock
 from tests.support.model import Hold, advance
 from workrail_actors.actors import cache_warmer
@@ -18,7 +18,7 @@ def spawn(workflow):
 
 
 def test_refreshing_is_cheaper_than_the_one_hour_cache_and_than_rewriting(site, model):
-    warm, cold, hour = bills_with_slow_checks(site, FakeClock(), minutes=6)
+    warm, cold, hour = bills(requests_with_slow_checks(site, FakeClock(), minutes=6))
 
     assert len(model.refreshes) == 5
     assert warm < hour < cold

@@ -14,14 +14,14 @@ _SHORTEST_CACHED = 1024  # tokens
 _LOOK_BACK = 20  # blocks before a mark in which the API looks for a cached prefix
 
 
-def sixty_turns(site, **step_keys):
-    """The moves for the workflow `five-steps`: each step reads eleven files of 4 kB."""
+def sixty_turns(site, reads=11, **step_keys):
+    """The moves for the workflow `five-steps`: each step reads that many files of 4 kB."""
     site.workflow(
         "five-steps", *({"prompt": f"Study the files of part {n}."} | step_keys for n in range(5))
     )
     moves = []
     for step in range(5):
-        for number in range(11):
+        for number in range(reads):
             path = site.workspace / f"file-{step}-{number}.txt"
             path.write_text("".join(f"{f'{path.stem} row {n} ':.<79}\n" for n in range(50)))
             reading = call("Read", filePath=str(path)) if number % 2 else bash(f"cat {path.name}")
@@ -43,7 +43,7 @@ def pass_time(site, clock, seconds):
         eventually(partial(actors.get, "cache-warmer")).incarnation.ref.ask(Wake(), timeout=30)
 
 
-def billed_tokens(requests, times=None, life_s=300):
+def billed_tokens(requests, times=None, life_s=300, read_price=_READ):
     """The bill, in uncached input tokens. A token is counted as four bytes of compact JSON."""
     used_at, billed = {}, 0
     for request, now in zip(requests, times or [0] * len(requests), strict=True):
@@ -60,19 +60,19 @@ def billed_tokens(requests, times=None, life_s=300):
         near = (end for mark in marks for end in range(max(mark - _LOOK_BACK, 0), mark + 1))
         read = max((tokens[end] for end in near if prefixes[end] in cache), default=0)
         marked = tokens[max(marks, default=0)]
-        billed += read * _READ + (marked - read) * _WRITE[life_s] + tokens[-1] - marked
+        billed += read * read_price + (marked - read) * _WRITE[life_s] + tokens[-1] - marked
         used_at |= {prefixes[mark]: now for mark in marks}
     return round(billed)
 
 
-def bills_with_slow_checks(site, clock, minutes):
-    """Run `sixty_turns` with a verification of that length after each step.
+def requests_with_slow_checks(site, clock, minutes, reads=11):
+    """Run `sixty_turns` with a verification of that length after each step, of `reads` + 2 turns.
 
-    Returns the bill, and what it would be with no refreshes: at five minutes, and at one hour.
+    Returns each request to the model, with its time.
     """
     command = "touch began; until rm go 2>/dev/null; do sleep 0.01; done"
-    moves = sixty_turns(site, verification={"command": command})
-    for end in range(60, 0, -12):
+    moves = sixty_turns(site, reads, verification={"command": command})
+    for end in range(len(moves), 0, -(reads + 1)):
         moves.insert(end, advance())  # for the step that a verification adds
     sent, answer, model = [], site.model.answer, site.model
 
@@ -90,6 +90,11 @@ def bills_with_slow_checks(site, clock, minutes):
         pass_time(site, clock, minutes * 60)
         (site.workspace / "go").touch()
     assert site.ended(run_id).state == "success"
+    return sent
+
+
+def bills(sent, read_price=_READ):
+    """The bill, and what it would be with no refreshes: at five minutes, and at one hour."""
+    bill = partial(billed_tokens, read_price=read_price)
     turns = list(zip(*(pair for pair in sent if pair[0]["max_tokens"]), strict=True))
-    warm = billed_tokens(*zip(*sent, strict=True))
-    return warm, billed_tokens(*turns), billed_tokens(*turns, life_s=3600)
+    return bill(*zip(*sent, strict=True)), bill(*turns), bill(*turns, life_s=3600)
