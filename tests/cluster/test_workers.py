@@ -41,6 +41,7 @@ def test_a_run_works_on_a_worker_and_is_proved_and_delivered(site, cluster):
     assert "built" in str(results(site.model.last("Fix"))[0])
     assert cluster.placement(run.id).worker == worker.name
     assert not shop.checkout(run.id).path.exists()
+    assert "-old\n+new\n" in site.cli("session", "diff", run.id).stdout
 
 
 def test_a_worker_copies_an_earlier_runs_venv_and_proves_with_it(site, cluster):

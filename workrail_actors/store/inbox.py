@@ -35,8 +35,9 @@ def add(
 
 
 def listing(db: Db, *, unread_only: bool) -> list[InboxMessage]:
-    query = "SELECT seq, id, run_id, message, at FROM notices WHERE NOT (? AND read) ORDER BY seq"
-    return [InboxMessage(*row) for row in db.execute(query, [unread_only])]
+    where = "WHERE NOT read" if unread_only else ""
+    query = f"SELECT seq, id, run_id, message, at FROM notices {where} ORDER BY seq"
+    return [InboxMessage(*row) for row in db.execute(query)]
 
 
 def mark_read(db: Db, up_to_seq: int) -> None:

@@ -30,7 +30,8 @@ class PullRecord:
 
 
 def _select(db: Db, condition: str, *values: object) -> list[PullRecord]:
-    rows = db.execute(f"SELECT * FROM pulls WHERE {condition} ORDER BY opened_at", values)
+    # The plus sign keeps SQLite from reading the whole table in that order, to save a sort.
+    rows = db.execute(f"SELECT * FROM pulls WHERE {condition} ORDER BY +opened_at", values)
     return [PullRecord(**row) for row in rows]
 
 

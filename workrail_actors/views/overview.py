@@ -42,7 +42,7 @@ class PollStatus:
 
 def counts(db: Db) -> dict[RunState, int]:
     """How many runs are in each state. Every state has an entry."""
-    rows = db.execute("SELECT state, count(*) FROM runs WHERE parent_id IS NULL GROUP BY state")
+    rows = db.execute("SELECT state, sum(runs) FROM run_counts GROUP BY state")
     return dict.fromkeys(RunState, 0) | {RunState(state): count for state, count in rows}
 
 
@@ -83,9 +83,3 @@ def total_spend(db: Db) -> Spend:
 
 def unread_messages(db: Db) -> int:
     return int(db.execute("SELECT count(*) FROM notices WHERE NOT read").fetchone()[0])
-
-
-def count_in(db: Db, state: RunState) -> int:
-    """Count the root runs in one state, without reading the others."""
-    query = "SELECT count(*) FROM runs WHERE parent_id IS NULL AND state = ?"
-    return int(db.execute(query, [state]).fetchone()[0])

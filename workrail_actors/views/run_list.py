@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
 from sqlite3 import Row
@@ -12,14 +12,14 @@ from workrail_actors.errors import UserError
 from workrail_actors.store import run_search, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Run, RunState, UnknownRun
-from workrail_actors.views.overview import FAILURES
+from workrail_actors.views.overview import FAILURES, OUTCOMES
 
 # The trigger id that selects MCP runs in a filter. No real trigger's id can contain `#`.
 MCP = "#mcp"
 MCP_ID_PREFIX = "sess_"
 # The names that a filter takes for states.
 STATE_FILTERS = {"failed": FAILURES} | {str(state): (state,) for state in RunState}
-# How far past the page `all_runs` counts, so that its cost does not grow with the history.
+# How far past the page a list counts, so that its cost does not grow with the history.
 COUNTED_AHEAD = 1000
 _BATCH = 200
 
@@ -73,7 +73,8 @@ class RunFilter:
 @dataclass(frozen=True, slots=True)
 class RunPage:
     runs: tuple[Run, ...]
-    total: int  # on all pages
+    total: int  # on all pages; for a search, up to COUNTED_AHEAD past this one
+    all_counted: bool = True
 
 
 def daemon_runs(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> RunPage:
@@ -82,15 +83,15 @@ def daemon_runs(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> RunPa
     seen = [*islice(matches, offset + limit)]
     found = tuple(runs.get(db, row["id"]) for row in seen[offset:])
     if wanted.text:
-        return RunPage(found, len(seen) + sum(1 for _ in matches))
-    where, values = wanted.where()
-    total = db.execute(f"SELECT count(*) FROM runs WHERE {where}", values).fetchone()[0]
-    return RunPage(found, total)
+        more = sum(1 for _ in islice(matches, COUNTED_AHEAD))
+        return RunPage(found, len(seen) + more, all_counted=more < COUNTED_AHEAD)
+    return RunPage(found, sum(kind["runs"] for kind in _kinds(db, wanted)))
 
 
 def unfinished(db: Db) -> list[Run]:
-    query = "SELECT * FROM runs WHERE parent_id IS NULL AND ended_at IS NULL ORDER BY seq"
-    return [runs.from_row(row) for row in db.execute(query)]
+    states = tuple(state for state in RunState if state not in OUTCOMES)
+    newest_first = [runs.get(db, row["id"]) for row in _daemon_matches(db, RunFilter(states))]
+    return newest_first[::-1]
 
 
 def all_runs(db: Db, wanted: RunFilter, limit: int, offset: int) -> tuple[list[Run | McpRun], int]:
@@ -113,17 +114,34 @@ def _daemon_matches(db: Db, wanted: RunFilter) -> Iterator[Row]:
         return iter(())
     if wanted.text:
         return _among(db, "runs NOT INDEXED", wanted, run_search.roots(db, wanted.text))
-    # The index has each state's runs in order, so merging those needs no sort.
-    parts = [replace(wanted, states=(state,)) for state in {*wanted.states}] or [wanted]
-    return heapq.merge(*(_rows(db, "runs", p) for p in parts), key=itemgetter("seq"), reverse=True)
+    # An index has the runs of each state, or of each kind, in order: merging those needs no sort.
+    if wanted.trigger_id or wanted.workflow_id:
+        query = """SELECT seq, id, created_at FROM runs INDEXED BY roots_by_kind
+                   WHERE parent_id IS NULL AND state = ? AND trigger_id IS nullif(?, '')
+                   AND workflow_id = ? ORDER BY seq DESC"""
+        parts: list[Iterator[Row]] = [db.execute(query, kind[:3]) for kind in _kinds(db, wanted)]
+    else:
+        filters = [RunFilter((state,)) for state in {*wanted.states}] or [wanted]
+        parts = [_rows(db, "runs", each) for each in filters]
+    return heapq.merge(*parts, key=itemgetter("seq"), reverse=True)
+
+
+def _kinds(db: Db, wanted: RunFilter) -> list[Row]:
+    """Each state, trigger and workflow that passes the filter, with its number of runs."""
+    where, values = wanted.where()
+    query = f"""SELECT state, trigger_id, workflow_id, runs
+                FROM (SELECT *, NULL AS parent_id FROM run_counts) WHERE {where} AND runs"""
+    return db.execute(query, values).fetchall()
 
 
 def _mcp_matches(db: Db, wanted: RunFilter) -> Iterator[Row]:
     if wanted.trigger_id not in ("", MCP) or RunState.SUCCESS not in (wanted.states or RunState):
         return iter(())
+    by_workflow = wanted.workflow_id and not wanted.text
+    index = "INDEXED BY mcp_runs_by_kind" if by_workflow else "NOT INDEXED"
     table = f"""(SELECT seq, session_id AS id, started_at AS created_at, workflow_id,
                         iif(completed_at IS NULL, 'open', 'success') AS state,
-                        NULL AS parent_id, '{MCP}' AS trigger_id FROM mcp_runs NOT INDEXED)"""
+                        NULL AS parent_id, '{MCP}' AS trigger_id FROM mcp_runs {index})"""
     if wanted.text:
         return _among(db, table, wanted, run_search.mcp_runs(db, wanted.text))
     return _rows(db, table, wanted)

@@ -12,6 +12,8 @@ from workrail_actors.store.runs import Run
 from workrail_actors.views.json_records import as_record
 
 Grouping = Literal["trigger", "repository", "requester"]
+# The period of the metrics, and that of the console unless another is chosen.
+RECENT_DAYS = 30
 
 _PULLS = """SELECT trigger_id AS "trigger", repository, requester, state, edited, opened_at,
                    ended_at FROM pulls WHERE opened_at >= ?"""
@@ -21,12 +23,17 @@ _COSTS = """
            iif(p.item IS NULL, a.requester, p.requester) AS requester,
            date(coalesce(p.opened_at, runs.created_at), 'unixepoch') AS day,
            coalesce(p.state, 'none') AS state, sum(cost_usd) AS cost_usd
-    FROM (SELECT run_id FROM pull_attempts UNION SELECT run_id FROM pulls) AS counted
-    JOIN runs ON runs.id = counted.run_id
+    FROM (SELECT id FROM runs WHERE parent_id IS NULL AND created_at >= ?1
+          UNION ALL SELECT run_id FROM pulls WHERE opened_at >= ?1
+          UNION SELECT checkouts.run_id FROM pulls CROSS JOIN checkouts USING (branch)
+          WHERE opened_at >= ?1) AS recent
+    CROSS JOIN runs ON runs.id = recent.id
     LEFT JOIN pull_attempts AS a ON a.run_id = runs.id
     LEFT JOIN checkouts ON checkouts.run_id = runs.id
     LEFT JOIN pulls AS p ON p.item = (SELECT max(item) FROM pulls WHERE branch = checkouts.branch)
-    WHERE coalesce(p.opened_at, runs.created_at) >= ? GROUP BY 1, 2, 3, 4, 5"""
+    WHERE coalesce(p.opened_at, runs.created_at) >= ?1 AND (a.run_id IS NOT NULL OR EXISTS (
+        SELECT 1 FROM pulls WHERE run_id = runs.id))
+    GROUP BY 1, 2, 3, 4, 5"""
 
 
 @dataclass(frozen=True, slots=True)

@@ -70,11 +70,12 @@ class _Collector(Collector):
         yield _gauge("forge_quota_remaining", "Requests left at the forge.", "trigger", quotas)
 
     def _pulls(self, db: Db) -> Iterator[Metric]:
-        total = stats.total(db)
+        total = stats.total(db, stats.period_start(self._now, stats.RECENT_DAYS))
         states = {"open": total.open, "merged": total.merged, "closed": total.closed}
-        yield _gauge("pull_requests", "Pull requests that runs have opened.", "state", states)
+        opened = f"Pull requests that runs opened in the last {stats.RECENT_DAYS} days."
+        yield _gauge("pull_requests", opened, "state", states)
         for name, text, value in (
-            ("cost_usd", "Spent on runs for pull requests.", total.cost_usd),
+            ("cost_usd", "Spent on runs for those.", total.cost_usd),
             ("cost_per_merged_usd", "That, for each merged one.", total.cost_per_merged_usd),
             ("unedited_ratio", "Merged with no commit by a person.", total.merged_unedited_share),
             ("median_merge_seconds", "From opened to merged.", total.median_seconds_to_merge),

@@ -69,7 +69,8 @@ def list_runs(
     else:
         show_list(Screen(), listed, indent=0)
         if page.total > limit:
-            click.echo(f"These are {limit:,} of {page.total:,}. For more, use --limit.", err=True)
+            total = f"{page.total:,}{'' if page.all_counted else ' or more'}"
+            click.echo(f"These are {limit:,} of {total}. For more, use --limit.", err=True)
 
 
 @session.command()

@@ -37,7 +37,7 @@ CHILDREN_LISTED = 10
 
 
 class _Period(ConfigBlock):
-    days: int = Field(30, ge=1, le=366)
+    days: int = Field(stats.RECENT_DAYS, ge=1, le=366)
 
 
 class _StatsQuery(_Period):
@@ -49,7 +49,7 @@ def home_page(ctx: WebContext, _request: Request) -> Page:
     now = ctx.clock.now()
     active = run_list.RunFilter((RunState.RUNNING, RunState.DELIVERING, RunState.QUEUED))
     with ctx.store.reading() as db:
-        waiting = attention.waiting(db)
+        waiting, counts = attention.waiting(db), overview.counts(db)
         failed, failed_count = attention.failed(db, now)
         delivered, delivered_count = attention.delivered(db, now)
         roots = dict.fromkeys(runs.get(db, run_id).root_id for run_id in runs.running_ids(db))
@@ -67,8 +67,8 @@ def home_page(ctx: WebContext, _request: Request) -> Page:
             "delivered": delivered,
             "delivered_count": delivered_count,
             "any_run": bool(run_list.all_runs(db, run_list.RunFilter(), 1, 0)[0]),
-            "running": overview.count_in(db, RunState.RUNNING),
-            "parked": overview.count_in(db, RunState.PARKED),
+            "running": counts[RunState.RUNNING],
+            "parked": counts[RunState.PARKED],
             "slots_used": len(runs.running_ids(db)),
             "queue": overview.queue(db, now),
             "spent": usage_totals.spent_on_day(db, now),
