@@ -21,7 +21,7 @@ from workrail_actors.store.placements import NoFreeWorker
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.supervision.actor import ActorSpec, Incarnation, SupervisedActor
 from workrail_actors.workspace.protocol import Workspace
-from workrail_actors.workspace.workspace import WorkspaceSpec
+from workrail_actors.workspace.spec import WorkspaceSpec
 
 if TYPE_CHECKING:
     from workrail_actors.agent.loop import Agent

@@ -18,7 +18,7 @@ from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workflows.catalog import Catalog
 from workrail_actors.workspace.protocol import Workspace
 from workrail_actors.workspace.sandbox.launcher import Backend
-from workrail_actors.workspace.workspace import WorkspaceSpec
+from workrail_actors.workspace.spec import WorkspaceSpec
 
 
 @dataclass(frozen=True, slots=True)

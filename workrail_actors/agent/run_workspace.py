@@ -38,12 +38,13 @@ from workrail_actors.workspace.git.candidate import (
 from workrail_actors.workspace.git.changes import Changes
 from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.git.mirror import mirrors_folder
+from workrail_actors.workspace.local import LocalWorkspace
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.protocol import Workspace
 from workrail_actors.workspace.sandbox.bounds import FIXED_WORKSPACE
 from workrail_actors.workspace.sandbox.launcher import Backend, can_fix_paths
 from workrail_actors.workspace.sandbox.probe import NoSandbox
-from workrail_actors.workspace.workspace import LocalWorkspace, WorkspaceSpec
+from workrail_actors.workspace.spec import WorkspaceSpec
 
 MAX_DIFF_LENGTH = 5_000_000
 

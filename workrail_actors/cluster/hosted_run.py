@@ -18,9 +18,10 @@ from workrail_actors.domain.refusal import Refusal
 from workrail_actors.errors import ProgramFailed, UserError, as_host_fault
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
+from workrail_actors.workspace.local import LocalWorkspace
 from workrail_actors.workspace.protocol import WorkerState
 from workrail_actors.workspace.sandbox.launcher import Backend, can_fix_paths
-from workrail_actors.workspace.workspace import LocalWorkspace, WorkspaceSpec
+from workrail_actors.workspace.spec import WorkspaceSpec
 
 log = logging.getLogger(__name__)
 

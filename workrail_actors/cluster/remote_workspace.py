@@ -27,8 +27,8 @@ from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.protocol import SetupStart, WorkerState
 from workrail_actors.workspace.sandbox.commands import Finished
 from workrail_actors.workspace.sandbox.environment import refuse_secret_values, refuse_secrets
+from workrail_actors.workspace.spec import WorkspaceSpec
 from workrail_actors.workspace.tools.base import LONGEST_RESULT, ToolCall, ToolResult
-from workrail_actors.workspace.workspace import WorkspaceSpec
 
 T = TypeVar("T")
 

@@ -25,10 +25,11 @@ from workrail_actors.workspace.check_script import check_script
 from workrail_actors.workspace.git.clone import CloneSpec, RunClone
 from workrail_actors.workspace.git.mirror import Mirror, release
 from workrail_actors.workspace.git.upstream import Upstream
+from workrail_actors.workspace.local import LocalWorkspace
 from workrail_actors.workspace.sandbox.commands import Finished
 from workrail_actors.workspace.sandbox.kept import end_sandboxes
 from workrail_actors.workspace.sandbox.launcher import can_fix_paths
-from workrail_actors.workspace.workspace import LocalWorkspace, WorkspaceSpec
+from workrail_actors.workspace.spec import WorkspaceSpec
 
 CommandSource = Literal["setup", "checks"]
 # Names the folder, its lock and the mirrors' refs, so a trial replaces what a killed one left.

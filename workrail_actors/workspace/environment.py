@@ -13,6 +13,8 @@ from pathlib import Path
 from workrail_actors.errors import ProgramFailed
 from workrail_actors.private_files import private_folder, remove_path
 from workrail_actors.text import one_line
+from workrail_actors.workspace.git.clone import all_changes, all_untracked_roots
+from workrail_actors.workspace.git.snapshot import TrackedFolder
 from workrail_actors.workspace.sandbox.scratch import Scratch, short_link
 
 # Never hard links: a write through one would change both copies.
@@ -59,7 +61,8 @@ _HARMLESS = ("home/.npm/_logs", "tmp/node-compile-cache", "tmp/tsx-")
 class Environment:
     """A run's own, or a link to one in the `SetupCache`. It may hold absolute paths."""
 
-    def __init__(self, scratch: Scratch, folder: Path) -> None:
+    def __init__(self, scratch_root: Path, folder: Path) -> None:
+        scratch = Scratch.open(scratch_root, folder)
         self.path = scratch.root / FOLDER_NAME
         self._names = {folder.name, scratch.root.name, short_link(scratch.root).name}
         self._folders = {"files": folder, "home": scratch.home, "tmp": scratch.tmp}
@@ -71,11 +74,13 @@ class Environment:
     def discard(self) -> None:
         remove_path(self.path)
 
-    def capture(self, created: Collection[str], rewritten: Collection[str]) -> None:
-        """Copy what setup `created` in the workspace, and its home and temporary folder.
+    def capture(self, tracked: TrackedFolder) -> list[str]:
+        """Copy what setup created in the workspace, and its home and temporary folder.
 
-        `rewritten` are the tracked files that it changed.
+        Returns the tracked files that it changed.
         """
+        rewritten = [path for path, how in all_changes(tracked).items() if how != "?"]
+        created = all_untracked_roots(tracked)
         self.discard()
         for name in "home", "tmp":
             _copy_missing(self._folders[name], private_folder(self.path / name))
@@ -85,6 +90,7 @@ class Environment:
             _copy(self._folders["files"] / root, files / root)
         written = json.dumps([*created, *rewritten])
         (self.path / "written.json").write_text(written, encoding="utf-8")
+        return rewritten
 
     def apply(self) -> None:
         """Copy it into the folders. A file that is there already stays as it is."""

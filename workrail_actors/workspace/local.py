@@ -3,65 +3,36 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.refusal import Refusal
-from workrail_actors.domain.run_settings import SandboxOptions, Service
 from workrail_actors.errors import UserError, clone_removed, workspace_gone
 from workrail_actors.git import Git
 from workrail_actors.masking import Masker
 from workrail_actors.private_files import private_opener, replace_private_file
 from workrail_actors.settings import Settings
 from workrail_actors.workspace.environment import Environment
-from workrail_actors.workspace.git.candidate import (
-    CommitRules,
-    Objection,
-    Revision,
-    take_files,
-)
-from workrail_actors.workspace.git.clone import (
-    CloneSpec,
-    RunClone,
-    all_changes,
-    all_untracked_roots,
-)
-from workrail_actors.workspace.git.snapshot import TrackedFolder
+from workrail_actors.workspace.git.candidate import CommitRules, Objection, Revision, take_files
+from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.protocol import SetupStart, WorkerState
 from workrail_actors.workspace.sandbox.commands import Finished, Sandbox
-from workrail_actors.workspace.sandbox.environment import command_environment
 from workrail_actors.workspace.sandbox.files import open_file, replace_file
 from workrail_actors.workspace.sandbox.launcher import Backend
 from workrail_actors.workspace.sandbox.policy import CloneAccess
 from workrail_actors.workspace.sandbox.scratch import Scratch
-from workrail_actors.workspace.sandbox.toolchains import file_versions
-from workrail_actors.workspace.setup_cache import CacheKey, Entry, SetupCache, digest
-from workrail_actors.workspace.swap import FolderSwap
+from workrail_actors.workspace.spec import WorkspaceSpec
 from workrail_actors.workspace.tools.base import ToolCall, ToolResult
 from workrail_actors.workspace.tools.toolbox import Toolbox
+from workrail_actors.workspace.trial_folder import TrialFolder, discard_kept_trial
+from workrail_actors.workspace.warm_start import WarmStart
 
 _MAX_CONFIG_BYTES = 1 << 20
 _GIT_TIMEOUT_S = 120
-
-
-@dataclass(frozen=True, slots=True)
-class WorkspaceSpec:
-    """Where a run works, and within which bounds. A run and its children have the same one."""
-
-    folder: Path
-    scratch: Path
-    sandbox: SandboxOptions
-    protected: tuple[Path, ...]  # files that configure runs, which no run may change
-    secret_files: tuple[Path, ...]  # closed even under a folder that is open
-    clone: CloneSpec | None = None  # None for a run that works in place
-    checkout: Path | None = None  # the user's, which a run with a clone must not see
-    env: Mapping[str, str] = field(default_factory=dict)
-    services: tuple[Service, ...] = ()
-    fixed_paths: bool = False  # whether the sandbox shows the clone at `FIXED_WORKSPACE`
 
 
 class LocalWorkspace:
@@ -106,7 +77,8 @@ class LocalWorkspace:
             on_refusal=on_refusal,
         )
         self._sandbox = self._new_sandbox()
-        self._trial: tuple[Sandbox, TrackedFolder, Revision] | None = None
+        self._trial: TrialFolder | None = None
+        self._trial_sandbox: Sandbox | None = None
         self._toolbox = Toolbox(self._sandbox)
         self.path = self._sandbox.workspace  # as the agent and its commands see it
         if self._clone:
@@ -145,66 +117,16 @@ class LocalWorkspace:
         reuse_venvs: bool,
     ) -> Iterator[SetupStart]:
         assert self._clone
-        cache, environment = SetupCache(self._settings), self._environment
-        # Where setup and the agent can both write outside the run's folders, a copy would lack
-        # some of setup's work, and might hold an earlier agent's.
-        shares_folders = self._spec.sandbox.off or self._spec.sandbox.write
-        key = self._cache_key(commit, commands) if cache.is_on and not shares_folders else None
+        warm_start = WarmStart(
+            self._spec, self._clone, self._backend, self._settings, self._masker, self._git_state
+        )
         with (
             self._lock.held(self._cancel),
-            cache.building(key, self._cancel) if key and trusted else nullcontext(),
+            warm_start.setting_up(
+                commit, commands, trusted=trusted, for_proof=for_proof, reuse_venvs=reuse_venvs
+            ) as start,
         ):
-            entry = cache.lend(key, environment) if key else None
-            is_cached = bool(key and entry and entry.is_current(key))
-            if entry and is_cached and entry.portable:
-                with self._clone.recording_leftovers():
-                    environment.apply()
-                yield "copied"
-                return
-            began_with = None
-            if entry and key:
-                environment.apply_downloads()
-                if reuse_venvs and self._apply_venvs(entry, key):
-                    began_with = entry
-                environment.discard()
-            git_state = self._git_state()
-            yield "over_venvs" if began_with else "clean"
-            if key and trusted and not is_cached:
-                rewritten = self.capture_environment()
-                portable = (
-                    not rewritten
-                    and git_state == self._git_state()
-                    and (self._spec.fixed_paths or not environment.names_its_folders())
-                )
-                cache.add(key, environment, portable=portable, began_with=began_with)
-            elif for_proof:
-                self.capture_environment()
-
-    def _apply_venvs(self, entry: Entry, key: CacheKey) -> bool:
-        assert self._clone
-        if not (self._spec.fixed_paths and entry.can_lend_venvs(key, self._clone.record.git)):
-            return False
-        with self._clone.recording_leftovers():
-            return self._environment.apply_venvs()
-
-    def _cache_key(self, commit: str, commands: Sequence[str]) -> CacheKey:
-        spec, options = self._spec, self._spec.sandbox
-        assert spec.clone
-        assert self._clone
-        source, record = spec.clone.source, self._clone.record
-        mirror = record.git.isolated(Path(source.mirror))
-        variables = command_environment(options, self._settings, self._masker, setup=True)
-        variables |= spec.env
-        path = "" if options.image else variables["PATH"]  # an image's id is in the backend
-        programs = filter(Path.is_absolute, map(Path, path.split(os.pathsep)))
-        tools = list(file_versions([*programs, *options.read, *options.setup_read]))
-        bounds = options.model_dump(mode="json", exclude={"credentials"})
-        return CacheKey(
-            digest(source.mirror, spec.clone.base_branch, list(commands), dict(spec.env), bounds),
-            digest(list(source.missing), self._backend, spec.fixed_paths, variables, tools),
-            record.tree_of(commit),
-            mirror.ask("describe", "--tags", "--abbrev=0", commit) or "",
-        )
+            yield start
 
     def _git_state(self) -> set[Path | bytes]:
         """The names and settings in `.git`, which no environment holds. Hooks are left out."""
@@ -249,13 +171,13 @@ class LocalWorkspace:
         services: bool = True,
         keep_trial: bool = False,
     ) -> Finished:
-        sandbox = self._trial[0] if self._trial else self._sandbox
+        sandbox = self._trial_sandbox or self._sandbox
         run = partial(sandbox.run, command, timeout_s=timeout_s, cancel=self._cancel)
         run = partial(run, setup=setup, check=not setup, services=services)
         if self._trial:
             finished = self._unless_folder_removed(run())
             if keep_trial and finished.exit_code == 0:
-                self._swap.keep_as(self._trial[2].tree)
+                self._trial.keep()
             return finished
         # While child runs work side by side, there is no telling who wrote a file.
         clone = self._clone if setup or len(self._lock.users) == 1 else None
@@ -314,55 +236,35 @@ class LocalWorkspace:
     @contextmanager
     def trial(self, revision: Revision, *, resume: bool = False) -> Iterator[bool]:
         assert self._clone
-        key = revision.tree if resume else None
         self._sandbox.close()  # the agent's jobs would go on writing, at the same paths
-        with self._lock.held(self._cancel), self._swap.swapped(key) as resumed:
-            files = self._clone.trial_files
-            # A check that was cut short may have repaired the files that it was to judge.
-            if resumed and self._swap.written_since_kept(
-                files.path / p for p in all_changes(files)
-            ):
-                self._swap.discard_kept()
-                resumed = False
-            if not resumed:
-                Scratch.open(self._spec.scratch, self._spec.folder).clear()
-                self._clone.check_out_for_trial(revision.commit)
-                if self.has_environment():
-                    self._environment.apply()
-            self._trial = (sandbox := self._new_sandbox()), files, revision
+        folder = TrialFolder(self._clone, self._spec.scratch, revision)
+        with self._lock.held(self._cancel), folder.in_place(resume=resume) as resumed:
+            self._trial, self._trial_sandbox = folder, self._new_sandbox()
             try:
                 yield resumed
             finally:
-                self._trial = None
+                sandbox, self._trial, self._trial_sandbox = self._trial_sandbox, None, None
                 sandbox.close()
 
     def rewritten_by_setup(self) -> list[str]:
         assert self._trial
-        changed = [path for path, how in all_changes(self._trial[1]).items() if how != "?"]
-        return self._environment.left_alone(changed)
+        return self._trial.rewritten_by_setup()
 
     def end_trials(self) -> None:
+        assert self._clone
         with self._lock.held(self._cancel):
-            self._swap.discard_kept()
+            discard_kept_trial(self._clone, self._spec.scratch)
 
     def has_environment(self) -> bool:
         return self._environment.exists
 
     def capture_environment(self) -> list[str]:
         assert self._clone
-        files = self._trial[1] if self._trial else self._clone.files
-        rewritten = [path for path, how in all_changes(files).items() if how != "?"]
-        self._environment.capture(all_untracked_roots(files), rewritten)
-        return rewritten
+        return self._environment.capture(self._trial.files if self._trial else self._clone.files)
 
     @property
     def _environment(self) -> Environment:
-        return Environment(Scratch.open(self._spec.scratch, self._spec.folder), self._spec.folder)
-
-    @property
-    def _swap(self) -> FolderSwap:
-        assert self._clone
-        return FolderSwap(self._spec.folder, self._spec.scratch, self._clone.record.path)
+        return Environment(self._spec.scratch, self._spec.folder)
 
     def close(self, *, keep_sandbox: bool = False) -> None:
         self._sandbox.leave(keep=keep_sandbox)
