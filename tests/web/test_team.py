@@ -164,3 +164,12 @@ def test_an_operator_starts_runs_only_in_a_triggers_folder_and_the_owner_anywher
         assert str(site.workspace) in refused.json()["error"]
     assert start(f"{site.workspace}/", token).status_code == start(other).status_code == 200
     assert [run.workspace for run in site.all_runs()] == [str(site.workspace), str(other)]
+
+
+def test_the_reason_for_a_refused_reload_holds_no_secret(site, daemon):
+    site.trigger(workflowId=site.env["ANTHROPIC_API_KEY"])
+
+    error = ask(site, "/api/v2/reload", "POST", json={}).json()["error"]
+
+    assert "[secret]" in error
+    assert site.env["ANTHROPIC_API_KEY"] not in error
