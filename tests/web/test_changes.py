@@ -231,7 +231,7 @@ def test_the_diagram_has_conditions_in_words_and_no_raw_variable(page, site):
         [
             "Step 3for each of open findings, at most 3 passes",
             "Read [missing name]",
-            "Step 2only if (task size is one of Medium, Large or risk score is at least 7) "
+            "Step 2only if (task size is “Medium” or “Large” or risk score is at least 7) "
             "and needs PR review is not true",
             "Fix [current item name]",
         ]

@@ -40,8 +40,10 @@ def require_folder(workspace: Path) -> None:
     """Raise UserError unless a run can start there."""
     problem = f"The workspace {head_and_tail(str(workspace), 200)} must be the absolute path of a"
     try:
-        if not (workspace.is_absolute() and workspace.is_dir()):
+        if not workspace.is_absolute():
             raise UserError(f"{problem} directory.")
+        if not workspace.is_dir():
+            raise UserError(f"{problem} directory, and the daemon's machine has none there.")
     except OSError as error:
         raise UserError(f"{problem} directory: {error.strerror}.") from error
 

@@ -15,7 +15,7 @@ _COMPARISONS = {
     "lt": ("is below", "is not below"),
     "lte": ("is at most", "is not at most"),
     "contains": ("contains", "does not contain"),
-    "in_": ("is one of", "is none of"),
+    "in_": ("is", "is not"),
 }
 # A variable, as it is written or as the agent is shown one that has no value.
 _VARIABLE = re.compile(r"\{\{([^{}]*)\}\}|\[unset: ([\w.]+)[^\]]*\]")
@@ -34,13 +34,13 @@ def without_variables(text: str) -> str:
 
 
 def condition_in_words(node: Condition, *, negated: bool = False, nested: bool = False) -> str:
-    """Such as "task size is large and risk is not low"."""
+    """Such as "task size is “large” and risk is not “low”"."""
     name = node.decider
     if node.var is not None:
         if name is None:
             return f"{name_in_words(node.var)} is {'not set' if negated else 'set'}"
         operand = getattr(node, name)
-        listed = ", ".join(map(_value, operand)) if name == "in_" else _value(operand)
+        listed = " or ".join(map(_value, operand)) if name == "in_" else _value(operand)
         return f"{name_in_words(node.var)} {_COMPARISONS[name][negated]} {listed or 'nothing'}"
     if name == "not_" and node.not_:
         return condition_in_words(node.not_, negated=not negated, nested=nested)
@@ -69,5 +69,7 @@ def loop_in_words(loop: Loop) -> str:
 
 
 def _value(value: object) -> str:
-    text = value if isinstance(value, str) else values.compact(value)
-    return without_variables(values.coerced(value) if values.is_number(value) else text) or "empty"
+    if isinstance(value, str):
+        return f"“{without_variables(value)}”" if value else "empty"
+    text = values.coerced(value) if values.is_number(value) else values.compact(value)
+    return without_variables(text)
