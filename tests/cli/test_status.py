@@ -248,7 +248,7 @@ def test_a_closed_pipe_ends_a_command_quietly(site):
         ("status \udcff", 1, "No run has an id"),
         ("status --config nowhere.yml", 1, "nowhere.yml does not exist"),
         ("session events zzz", 1, "No run has an id"),
-        ("session list --state done", 2, "'done' is not one of queued, running"),
+        ("session list --state done", 2, "'done' is not one of failed, queued, running"),
         ("session list -n 0", 2, "--limit"),
         ("spawn -w two-steps -g Go", 1, "No daemon is running"),
         ("await -s , ", 2, "at least one"),
