@@ -31,7 +31,7 @@ from workrail_actors.lock import Lock
 from workrail_actors.masking import log_to_stderr
 from workrail_actors.service.config import check_reload, load_config
 from workrail_actors.service.run_service import RunService, poller_name, watcher_name
-from workrail_actors.settings import load_settings
+from workrail_actors.settings import ALL_ADDRESSES, load_settings
 from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
 from workrail_actors.store import lifecycle, trigger_state
 from workrail_actors.store.database import StoreUnavailable
@@ -118,7 +118,8 @@ class Daemon:
             Web.spec("console", control, console),
         ]
         service.tree.start(with_watchdog(core, service.tree, config.settings))
-        addresses = {"port": self.port} | console_address(console)
+        host = ALL_ADDRESSES.get(config.host, config.host)
+        addresses = {"host": host, "port": self.port} | console_address(console)
         self._lock.publish(addresses | {"triggersFile": str(config.file.path)})
         url, count = f"http://{config.host}:{self.port}", len(config.triggers)
         log.info("Listening on %s, with %d trigger(s) from %s", url, count, config.file.path)

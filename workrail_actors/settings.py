@@ -81,6 +81,10 @@ class Settings:
         return self.data_dir / "daemon.lock"
 
     @property
+    def worker_lock(self) -> Path:
+        return self.home / "worker" / "lock"
+
+    @property
     def console_lock(self) -> Path:
         """Held by `worktrain console` while it serves the console without a daemon."""
         return self.data_dir / "console.lock"

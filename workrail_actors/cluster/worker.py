@@ -65,6 +65,7 @@ class Worker:
         self._daemon: DaemonClient | None = None  # None while it cannot be reached
         self._problem = "It is starting."
         self._last_logged = ""
+        self.obstacle = self._problem  # also an outage of Temporal or the daemon; empty if none
         self._folders: dict[str, RunFolder] = {}
         self._leases: dict[str, Lease] = {}
         self._removals: dict[str, asyncio.Future[None]] = {}
@@ -238,7 +239,7 @@ class Worker:
         self._slots.set_open(not self._problem)
         labels = ", ".join(self._labels) or "none"
         ready = f"Worker {self.name} is ready, with {self._slot_count} slot(s). Labels: {labels}."
-        self._log_change(self._problem or ready)
+        self._log_change(self._problem or ready, is_ready=not self._problem)
 
     async def _remove(self, root_id: str) -> None:
         try:
@@ -255,7 +256,8 @@ class Worker:
                 await asyncio.to_thread(SetupCache(self._machine.settings).trim)
                 await asyncio.to_thread(collect_garbage, self._git, self._home / "mirrors")
 
-    def _log_change(self, state: str) -> None:
+    def _log_change(self, state: str, *, is_ready: bool = False) -> None:
+        self.obstacle = "" if is_ready else state
         if state != self._last_logged:
             log.info("%s", state)
         self._last_logged = state

@@ -14,6 +14,7 @@ _SUMMARIES = {
     "daemon": "Serve the triggers, or manage the service that does.",
     "demo": "Watch an agent fix a bug, from the webhook to the pull request.",
     "doctor": "Check the configuration, and give a fix for each failure.",
+    "health": "Check that this machine's daemon or worker is alive.",
     "inbox": "Print what the daemon has to tell you, and mark it read.",
     "init": "Set up the repository that you are in.",
     "logs": "Print today's events.",

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from contextlib import suppress
 from dataclasses import replace
 
 import click
@@ -41,8 +42,8 @@ def worker(slots: int, labels: tuple[str, ...]) -> None:
     """
     settings = load_settings()
     cluster = ClusterSettings.load(settings)
-    home = private_folder(settings.home / "worker")
-    lock = Lock(home / "lock", "worktrain worker")
+    home = private_folder(settings.worker_lock.parent)
+    lock = Lock(settings.worker_lock, "worktrain worker")
     log_to_stderr(Masker(map(settings.get, SECRET_VARIABLES)))
     for_runs = {name: v for name, v in settings.values.items() if name not in SECRET_VARIABLES}
     probe = SandboxProbe(settings)
@@ -61,8 +62,18 @@ def worker(slots: int, labels: tuple[str, ...]) -> None:
             for number in signal.SIGINT, signal.SIGTERM:
                 loop.add_signal_handler(number, os._exit, 1)  # its sandboxes end with it
 
+        def show_life(published: str | None = None) -> None:
+            """For `worktrain health`. It runs in the event loop, so it stops if that hangs."""
+            with suppress(OSError):  # a full disk must not end these calls
+                if process.obstacle != published:
+                    lock.publish({"problem": process.obstacle})
+                    published = process.obstacle
+                os.utime(settings.worker_lock)
+            loop.call_later(1, show_life, published)
+
         for number in signal.SIGINT, signal.SIGTERM:
             loop.add_signal_handler(number, drain)
+        show_life()
         await process.serve()
 
     asyncio.run(serve())
