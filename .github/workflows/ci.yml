@@ -54,3 +54,13 @@ jobs:
       - run: scripts/forge-test-data
       - run: scripts/mcp-test-clients
       - run: scripts/test
+
+  image:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - run: podman build --format docker --tag worktrain .
+      - run: podman run --rm --network none worktrain demo

@@ -52,10 +52,42 @@ jobs:
           if-no-files-found: error
           overwrite: true
 
-  # The only job that may publish, so it runs none of the project's code or dependencies.
-  publish:
+  # From each sdist, so that the image holds what PyPI gets. If it fails, nothing is published.
+  image:
     needs: prepare
     if: needs.prepare.outputs.tags != ''
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/download-artifact@v8
+        with:
+          name: dist
+          path: dist/
+      - name: Build each image, and run the demo in it
+        run: |
+          mkdir images
+          for tag in $TAGS; do
+            version=${tag#v}
+            tar --extract --file "dist/workrail_actors-$version.tar.gz"
+            podman build --format docker --tag "worktrain:$version" \
+              --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" \
+              --label "org.opencontainers.image.version=$version" "workrail_actors-$version"
+            podman run --rm --network none "worktrain:$version" demo
+            podman save --output "images/$version.tar" "worktrain:$version"
+          done
+        env:
+          TAGS: ${{ needs.prepare.outputs.tags }}
+      - uses: actions/upload-artifact@v7
+        with:
+          name: images
+          path: images/
+          if-no-files-found: error
+          overwrite: true
+          retention-days: 7
+
+  # Only the next two jobs may publish, so they run none of the project's code or dependencies.
+  publish:
+    needs: image
     runs-on: ubuntu-latest
     timeout-minutes: 10
     environment: release
@@ -70,8 +102,30 @@ jobs:
         with:
           skip-existing: true
 
+  publish-image:
+    needs: image
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    environment: release
+    permissions:
+      packages: write
+    steps:
+      - uses: actions/download-artifact@v8
+        with:
+          name: images
+          path: images/
+      - name: Push each image under its version
+        run: |
+          skopeo login --username "$GITHUB_ACTOR" --password-stdin ghcr.io <<<"$GH_TOKEN"
+          for file in images/*.tar; do
+            version=$(basename "$file" .tar)
+            skopeo copy "docker-archive:$file" "docker://ghcr.io/${GITHUB_REPOSITORY,,}:$version"
+          done
+        env:
+          GH_TOKEN: ${{ github.token }}
+
   announce:
-    needs: [prepare, publish]
+    needs: [prepare, publish, publish-image]
     runs-on: ubuntu-latest
     timeout-minutes: 10
     permissions:

@@ -107,7 +107,7 @@ def test_the_wheel_built_from_the_sdist_holds_every_file_and_works(source, tmp_p
         in_wheel = {name.replace(samples, "conf/") for name in archive.namelist()}
 
     wanted = set(git(source, "ls-files", "workrail_actors", "conf").splitlines())
-    assert {*wanted, "CHANGELOG.md"} - in_sdist == set()
+    assert {*wanted, "CHANGELOG.md", "Containerfile", ".dockerignore"} - in_sdist == set()
     assert {name for name in in_wheel if ".dist-info/" not in name} == wanted
     assert_both_commands_work(install(wheel, tmp_path))
 

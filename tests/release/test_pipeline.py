@@ -189,3 +189,13 @@ def test_a_release_follows_ci_and_only_a_job_that_runs_no_script_may_publish():
     assert release["on"]["workflow_run"]["workflows"] == [ci["name"]]
     (job,) = (job for job in release["jobs"].values() if "id-token" in job.get("permissions", ()))
     assert not any("run" in step or "checkout" in step["uses"] for step in job["steps"])
+
+
+def test_the_image_is_tried_before_anything_is_published_and_pushed_before_the_announcement():
+    jobs = YAML(typ="safe").load(WORKFLOWS / "release.yml")["jobs"]
+
+    (pusher,) = (name for name, job in jobs.items() if "packages" in job.get("permissions", ()))
+    assert jobs["publish"]["needs"] == jobs[pusher]["needs"] == "image"
+    assert pusher in jobs["announce"]["needs"]
+    assert "checkout" not in str(jobs[pusher])
+    assert "podman" not in str(jobs[pusher])

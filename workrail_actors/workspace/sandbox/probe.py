@@ -179,7 +179,8 @@ def _suggest_fix(errors: dict[str, str]) -> str:
         return "For bubblewrap 0.8 or later, run: conda install -c conda-forge bubblewrap"
     if any(Path(sign).exists() for sign in ("/.dockerenv", "/run/.containerenv")):
         return (
-            "To fix it, start this container with: --security-opt seccomp=unconfined "
+            "On Linux 6.12 or later, start this container with: --cap-add SYS_PTRACE\n"
+            "Or, for bubblewrap, with: --security-opt seccomp=unconfined "
             "--security-opt apparmor=unconfined --security-opt systempaths=unconfined"
         )
     for setting, wanted in _NAMESPACE_SYSCTLS.items():
