@@ -86,14 +86,14 @@ class Prover:
                 f"{some_of(unnamed)}. Delete those that do not belong, and name the others.",
             )
         start = self._run_workspace.start_revision()
-        revision = self._run_workspace.commit(candidate.tree, notes) if candidate.tree else start
+        tree, merges = candidate.tree, candidate.merges
+        revision = self._run_workspace.commit(tree, notes, merges=merges) if tree else start
         failures = self._check(revision)
         rows = evidence_rows.checks(
             self._settings.checks, self._trials.results(revision), self._trials.skipped_setup
         )
         if tests := candidate.tests:
-            # A merge starts from files with conflict markers, on which any test would fail.
-            merges = self._request.round and self._request.round.merges
+            # Before a merge, the files have conflict markers or lack the base's changes.
             compares = self._settings.proof == "full" and not merges
             if self._settings.checks and not failures and compares:
                 before = self._fails_before(tests, handoff, start, revision)

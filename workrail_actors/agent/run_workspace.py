@@ -176,6 +176,7 @@ class RunWorkspace:
             user_filters=frozenset(key.removeprefix("filter.").rpartition(".")[0] for key in keys),
             test_paths=settings.test_paths,
             checks=settings.checks,
+            agent_merged=self._agent_has_merged(),
         )
         with self._ctx.waiting():
             if isinstance(tree := self.workspace.snapshot(rules), Objection):
@@ -188,15 +189,27 @@ class RunWorkspace:
         assert self._clone
         return self._revision(self._clone.record.combine(revision.commit, other.commit, set(paths)))
 
-    def commit(self, tree: str, notes: str) -> Revision:
+    def commit(self, tree: str, notes: str, *, merges: bool) -> Revision:
         """Make the commit that is to be checked and then delivered."""
         assert self._clone
         message = commit_message(self._request, self._run.id, notes, self._ctx.masker)
         # The trigger's present keys, so that a retry uses a corrected signing key.
         options = (self._ctx.trigger() or self._request.settings).commit
         with self._ctx.waiting():
-            commit = make_commit(self._clone, tree, message, self._repository, options)
+            commit = make_commit(
+                self._clone, tree, message, self._repository, options, merges=merges
+            )
         return Revision(commit, tree)
+
+    def _agent_has_merged(self) -> bool:
+        """Ask the run's own git. Its word only picks the parents: the host works out the merge."""
+        assert self._clone
+        spec = self._clone.spec
+        if spec.merge_head or self._clone.record.git.is_ancestor(spec.base, spec.start):
+            return False
+        tests = (f"git merge-base --is-ancestor {spec.base} {at}" for at in ("HEAD", "MERGE_HEAD"))
+        with self._ctx.waiting():
+            return self.workspace.run_command(" || ".join(tests), 60, services=False).exit_code == 0
 
     def start_revision(self) -> Revision:
         """What the agent began with."""

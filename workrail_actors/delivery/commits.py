@@ -21,15 +21,21 @@ _LINE = re.compile(r"^([ >]*(?:[-*+] +|\d+[.)] +)?)(.+)", re.MULTILINE)
 
 
 def make_commit(
-    clone: RunClone, tree: str, message: str, repository: RunRepository, options: CommitOptions
+    clone: RunClone,
+    tree: str,
+    message: str,
+    repository: RunRepository,
+    options: CommitOptions,
+    *,
+    merges: bool = False,
 ) -> str:
     """Commit a tree. The same tree and message give the same commit, also after a park."""
-    record = clone.record
-    earlier = record.git.ask("log", "-1", "--format=%H%n%T%n%B", _PROPOSED_REF, "--") or ""
+    record, spec = clone.record, clone.spec
+    parent, merged = spec.merge_head or spec.start, spec.base if merges else None
+    parents = f"{parent} {merged}" if merged else parent
+    earlier = record.git.ask("log", "-1", "--format=%H%n%T %P%n%B", _PROPOSED_REF, "--") or ""
     commit, _, content = earlier.partition("\n")
-    if not content.startswith(f"{tree}\n{message.rstrip()}"):
-        spec = clone.spec
-        parent, merged = (spec.merge_head, spec.base) if spec.merge_head else (spec.start, None)
+    if not content.startswith(f"{tree} {parents}\n{message.rstrip()}"):
         commit = record.commit(tree, parent, message, repository.user_config, options, merged)
         record.keep(_PROPOSED_REF, commit)
     return commit

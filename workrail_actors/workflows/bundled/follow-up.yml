@@ -25,11 +25,13 @@ steps:
         runner, change nothing and say so.
       - `conflictsWith`: the host has merged that branch. `git log -1` lists the files that
         conflict; `HEAD^1` is the pull request and `HEAD^2` the base. Edit them so that both
-        sides' intent holds, and leave no conflict marker.
+        sides' intent holds, and leave no conflict marker. A binary or deleted file has no markers:
+        replace it, delete it, or name it in `filesChanged` to keep it as it is.
       - `feedback`: do what each comment asks, or say why not. Answer a question without editing.
 
-      Run the tests for what you touched. Do not commit, merge, rebase or push: the host adds your
-      edits to the pull request as one commit.
+      Run the tests for what you touched. Do not commit, rebase or push: the host adds your edits
+      to the pull request as one commit. Only if you are asked to bring the branch up to date, run
+      `git merge` with the base branch; the host keeps that as a merge.
 
       For each numbered thread, submit an artifact with the reply that is to be posted there:
       `{"kind": "wr.thread_reply", "thread": 1, "body": "What you did, or why not."}`

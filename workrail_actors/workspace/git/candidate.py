@@ -5,11 +5,18 @@ import re
 from dataclasses import dataclass
 
 from workrail_actors.errors import UserError, clone_removed, raise_if_host_fault
+from workrail_actors.git import Git
 from workrail_actors.masking import Masker
 from workrail_actors.text import one_line, some_of
 from workrail_actors.workspace.git.changes import Changes
 from workrail_actors.workspace.git.clone import RunClone
-from workrail_actors.workspace.git.merge import with_markers
+from workrail_actors.workspace.git.merge import (
+    holds_base,
+    start_merge,
+    unmarked_conflicts,
+    with_markers,
+    with_merged_submodules,
+)
 from workrail_actors.workspace.git.secret_scan import credential_in
 from workrail_actors.workspace.git.test_changes import TestChanges, find_test_changes
 from workrail_actors.workspace.sandbox.bounds import FIXED_HOME, FIXED_TMP, FIXED_WORKSPACE
@@ -31,6 +38,7 @@ class CommitRules:
     user_filters: frozenset[str]  # the git filters that the user has configured
     test_paths: tuple[str, ...]
     checks: tuple[str, ...]
+    agent_merged: bool = False  # its own git shows that it has merged the base
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +73,7 @@ class Candidate:
     paths: tuple[str, ...] = ()  # all that changed
     new_paths: tuple[str, ...] = ()
     tests: TestChanges | None = None
+    merges: bool = False  # its commit has the base as a second parent
 
 
 def take_files(clone: RunClone, rules: CommitRules, masker: Masker) -> str | Objection:
@@ -87,27 +96,52 @@ def make_candidate(
     clone: RunClone, tree: str, rules: CommitRules, masker: Masker
 ) -> Candidate | Objection:
     """Look a tree over. This needs only the record, so the daemon always does it itself."""
+    record, spec = clone.record, clone.spec
+    start, head, base = spec.start, spec.merge_head, spec.base
     try:
-        changes = Changes(clone.record.git, clone.spec.start, tree)
-        head = clone.spec.merge_head
-        if head and (marked := with_markers(clone.record.git, tree, head, clone.spec.base)):
-            raise UserError(f"Conflict markers are left in {some_of(marked)}. Resolve them.")
+        is_behind = not (head or record.git.is_ancestor(base, start))
+        if is_behind and (rules.agent_merged or holds_base(record, tree, start, base)):
+            head, start = start, start_merge(record.git, start, base)
+            tree = with_merged_submodules(record, tree, head, start)
+        changes = Changes(record.git, start, tree)
+        kept = _check_resolved(record.git, changes, head, base, rules.named_files) if head else ()
         if rules.commits and rules.secret_scan:
             _refuse_credentials(changes, masker)
         diff = changes.excerpt(masker, MAX_STORED_DIFF)
     except UserError as error:
         return _objection(error, masker)
-    clone.record.keep("refs/candidate", tree)
+    record.keep("refs/candidate", tree)
     if not changes.files:
-        return Candidate(tree if head else None, diff)  # a merge is delivered all the same
+        # A merge is delivered all the same.
+        return Candidate(tree if head else None, diff, paths=kept, merges=bool(head))
+    paths = (path for file in changes.files for path in (file.path, file.old_path))
     return Candidate(
         tree,
         diff,
         _ci_approval(changes, masker) if rules.pushes else None,
-        tuple(dict.fromkeys(path for file in changes.files for path in (file.path, file.old_path))),
+        tuple(dict.fromkeys([*paths, *kept])),
         tuple(sorted(changes.new_paths)),
-        find_test_changes(clone.record.git, changes, rules.test_paths, rules.checks),
+        find_test_changes(record.git, changes, rules.test_paths, rules.checks),
+        merges=bool(head),
     )
+
+
+def _check_resolved(
+    git: Git, changes: Changes, head: str, base: str, named_files: tuple[str, ...]
+) -> tuple[str, ...]:
+    """Raise UserError if a conflict is left. Returns those that the agent has kept as they were."""
+    if marked := with_markers(git, changes.new, head, base):
+        raise UserError(f"Conflict markers are left in {some_of(marked)}. Resolve them.")
+    edited = {path for file in changes.files for path in (file.path, file.old_path)}
+    kept = tuple(path for path in unmarked_conflicts(git, head, base) if path not in edited)
+    if undecided := [path for path in kept if path not in named_files]:
+        raise UserError(
+            f"These conflict without markers, as a binary file does, or one that a side has "
+            f"deleted or renamed: {some_of(undecided)}. The pull request's side is {head[:12]}, "
+            f"and the base's {base[:12]}. Replace or delete each file. To keep one as it is, name "
+            'it in a JSON block in your notes: {"commitSubject": "...", "filesChanged": ["PATH"]}'
+        )
+    return kept
 
 
 def _objection(error: UserError, masker: Masker) -> Objection:

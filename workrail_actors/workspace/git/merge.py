@@ -1,10 +1,13 @@
-"""Merging the base into a pull request's head, for an agent to resolve the conflicts.
+"""Merging the base into a pull request's head, by the host or by the agent.
 
-The run starts from a commit that holds the merge with its conflict markers, so its change is only
-the resolution. That commit is never pushed: the run's own commit takes its two parents.
+A commit that holds the merge with its conflict markers is what the agent's work is compared with,
+so that its change is only the resolution. That commit is never pushed: the run's own commit takes
+its two parents.
 """
 
-from workrail_actors.git import Git
+from workrail_actors.git import Git, GitFailed
+from workrail_actors.workspace.git.mirror import GITLINK_MODE
+from workrail_actors.workspace.git.record import RunRecord
 
 _IDENTITY = ("user.name", "WorkTrain"), ("user.email", "worktrain@noreply.local")
 
@@ -21,6 +24,33 @@ def start_merge(git: Git, head: str, base: str) -> str:
     tree, paths = merged_tree(git, head, base)
     message = "\n".join(["Unresolved merge", "", "Conflicts:", *paths, ""])
     return git.configured(*_IDENTITY)("commit-tree", "-p", head, "-p", base, tree, stdin=message)
+
+
+def holds_base(record: RunRecord, tree: str, head: str, base: str) -> bool:
+    """Whether the files hold all that is new on the base, as after `git merge --squash`."""
+    if tree == record.tree_of(head):
+        return False
+    try:
+        return merged_tree(record.git, record.commit(tree, head, "Files", {}), base) == (tree, [])
+    except GitFailed:
+        return False
+
+
+def with_merged_submodules(record: RunRecord, tree: str, head: str, merge: str) -> str:
+    """`tree` with the submodules' commits of the merge, which a run's files do not show."""
+    fields = record.git.names("diff-tree", "-r", "-z", head, merge)
+    changed = zip(fields[::2], fields[1::2], strict=True)
+    moved = {path for modes, path in changed if GITLINK_MODE in modes[1:].split()[:2]}
+    if not moved:
+        return tree
+    return record.tree_of(record.combine(record.commit(tree, head, "Files", {}), merge, moved))
+
+
+def unmarked_conflicts(git: Git, head: str, base: str) -> list[str]:
+    """The conflicts that no marker shows, as in a binary file or one that a side has deleted."""
+    tree, paths = merged_tree(git, head, base)
+    marked = with_markers(git, tree, head, base)
+    return [path for path in paths if path not in marked]
 
 
 def with_markers(git: Git, tree: str, head: str, base: str) -> list[str]:
