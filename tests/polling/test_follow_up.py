@@ -8,26 +8,14 @@ import pytest
 
 from tests.support.forge import STRANGER, Answer
 from tests.support.model import Hold, advance, bash, longest, results, said
-from tests.support.openapi import check_calls
 from tests.support.shop import hand_off
-from tests.support.tending import Tending
-from tests.support.waiting import eventually, next_second
-from workrail_actors.store import trigger_state
+from tests.support.tending import Tending, append
+from tests.support.waiting import eventually
+from workrail_actors.demo.model import call
+from workrail_actors.store import intake, lanes, trigger_state
 
 CHECK = "grep -q new app.py"
 THREE_LINES = bash("printf 'new\\ntwo\\nthree\\n' > app.py"), hand_off()
-
-
-def append(line, *replies):
-    """The moves of a round that adds a line, and replies in threads 1, 2, ..."""
-    artifacts = [
-        {"kind": "wr.thread_reply", "thread": n, "body": body} for n, body in enumerate(replies, 1)
-    ]
-    return bash(f"echo {line} >> app.py"), advance("Added it.", artifacts=artifacts)
-
-
-def why(shop, pull):
-    return shop.site.query(trigger_state.recent_decisions, "issues", pull.number, 1)[0].reason
 
 
 def test_red_ci_gets_one_round_once_it_has_finished_unless_the_base_is_red_too(tending):
@@ -81,28 +69,27 @@ def test_a_request_for_changes_and_three_mentions_each_get_one_run_and_a_reply_p
     assert (tending.poll(), len(tending.site.all_runs())) == ([], 3)
 
 
-def test_ci_that_never_passes_stops_at_the_limit_until_a_maintainer_asks(on_github):
-    on_github.start(followUp={"maxRounds": 2})
-    forge, pull = on_github.forge, on_github.open_pull()
+def test_ci_that_never_passes_stops_at_the_limit_until_a_maintainer_asks(tending):
+    tending.start(followUp={"maxRounds": 2})
+    forge, pull = tending.forge, tending.open_pull()
     for attempt in "one", "two":
         forge.report_ci(pull.branch, "test", "failure")
-        on_github.follow_up(*append(attempt))
+        tending.follow_up(*append(attempt))
     forge.report_ci(pull.branch, "test", "failure")
-    assert on_github.poll() == []
-    forge.submit_review(pull, "request_changes", inline=[("app.py", 1, "And this.")])
+    assert tending.poll() == []
+    forge.submit_review(pull, "request_changes", "No.", inline=[("app.py", 1, "And this.")])
     forge.comment(pull, "@worktrain go on", by=STRANGER)
-    assert on_github.poll() == []
+    assert tending.poll() == []
     (notice,) = forge.posts(pull, "limit")
     assert "2 round(s) (followUp.maxRounds). This is left:\n\n- CI fails: `test`" in notice.body
 
     forge.comment(pull, "@worktrain try again")
-    on_github.follow_up(*append("three", "Done."))
+    tending.follow_up(*append("three", "Done."))
 
-    assert "The job test failed" in said(on_github.model.last("Follow up"))
+    assert "The job test failed" in said(tending.model.last("Follow up"))
     assert len(forge.replies(pull)) == 1
     forge.report_ci(pull.branch, "test", "failure")
-    assert on_github.poll() == []
-    assert {"pulls/update", "pulls/create-reply-for-review-comment"} <= check_calls(forge)
+    assert tending.poll() == []
 
 
 def test_the_cost_cap_covers_all_the_rounds_together(on_github, site):
@@ -136,7 +123,7 @@ def test_where_no_round_starts_by_itself_a_mention_still_works(on_github, case):
         forge.submit_review(pull, "approve")
     forge.report_ci(pull.branch, "test", "failure")
     assert on_github.poll() == []
-    assert case == "followUp: false" or why(on_github, pull) == f"CI fails, but it is {case}"
+    assert case == "followUp: false" or on_github.why(pull) == f"CI fails, but it is {case}"
 
     forge.comment(pull, "@worktrain fix it")
 
@@ -257,16 +244,6 @@ def test_a_mention_gets_a_real_merge_even_with_follow_ups_off(on_github):
     assert (repo.tip(f"{pull.branch}^2"), repo.changed(pull.branch)) == (main, ["app.py"])
 
 
-def ask_again(shop, pull):
-    """Label the pull request's issue again, and return the id of the one run that this queues."""
-    issue = shop.forge.find(pull.number - 1)
-    next_second()
-    shop.forge.unlabel(issue, "worktrain")
-    shop.forge.label(issue, "worktrain")
-    (run_id,) = shop.poll()
-    return run_id
-
-
 def test_no_round_starts_while_a_run_on_the_issue_is_queued(on_github, site):
     on_github.start(concurrencyMode="serial")
     forge, pull = on_github.forge, on_github.open_pull()
@@ -274,7 +251,7 @@ def test_no_round_starts_while_a_run_on_the_issue_is_queued(on_github, site):
     site.cleanup.callback(working.release)
     forge.open_issue("Another", labels=["worktrain"])
     on_github.poll()
-    ask_again(on_github, pull)
+    on_github.ask_again()
 
     forge.report_ci(pull.branch, "test", "failure")
 
@@ -290,7 +267,7 @@ def test_a_run_on_the_issue_builds_on_the_commit_that_a_round_is_pushing(on_gith
     (first,) = on_github.poll()
     working.wait_until_reached()
     site.model.plan("It breaks", bash("echo again >> app.py"), hand_off())
-    second = ask_again(on_github, pull)
+    second = on_github.ask_again()
     forge.fail("GET", rf"/pulls/{pull.number}$", Answer(503), times=1000)
 
     working.release()
@@ -334,3 +311,98 @@ def test_a_review_bot_that_answers_with_a_mention_gets_no_round_past_the_limit(o
 
     assert on_github.poll() == []
     assert len(forge.posts(pull, "limit")) == 1
+
+
+def test_a_bot_with_write_permission_counts_only_through_allow_authors(tending):
+    tending.start()
+    forge, pull = tending.forge, tending.open_pull()
+    bot = forge.add_bot()
+
+    forge.submit_review(pull, "request_changes", "Tabs.", by=bot)
+    forge.comment(pull, "@worktrain use tabs", by=bot)
+
+    assert tending.poll() == []
+    assert tending.why(pull).endswith("is a bot that is not named in allowAuthors")
+    trigger = tending.site.triggers["issues"]
+    source = trigger["source"] | {"allowAuthors": [bot]}
+    tending.site.trigger("issues", **trigger | {"source": source})
+    tending.site.daemon.reload()
+    assert f"{bot} requested changes" in eventually(lambda: tending.site.all_runs()[1:])[0].goal
+
+
+@pytest.mark.parametrize("edit", ["echo fixed >> app.py", "true"], ids=["fixed", "was flaky"])
+def test_a_round_that_proves_the_pull_request_takes_not_proved_out_of_its_title(on_github, edit):
+    on_github.start(checks="grep -q fixed app.py")
+    forge, pull = on_github.forge, on_github.open_pull(*THREE_LINES, hand_off())
+    forge.comment(pull, "@worktrain try")
+    assert on_github.follow_up(advance(), advance()).reason == "fails_on_base"
+    assert (pull.title, "\nRelated to #1\n" in pull.body) == ("Not proved: Say new", True)
+    if edit == "true":
+        on_github.repo.push(pull.branch, {"app.py": "fixed\n"}, onto=pull.branch)
+
+    forge.comment(pull, "@worktrain fix it")
+    on_github.follow_up(bash(edit), advance())
+
+    assert (pull.title, "\nCloses #1\n" in pull.body) == ("Say new", True)
+    assert f"latest follow-up, {on_github.repo.tip(pull.branch)[:12]}" in pull.body
+
+
+def test_a_failed_round_says_so_in_each_thread_and_its_retry_is_a_round_too(tending, site):
+    chain = {"workflowId": "one-step", "runOn": "failure"}
+    tending.start(followUp={"maxCostUsd": 2}, agentConfig={"maxCostUsd": 9}, onComplete=chain)
+    forge, pull = tending.forge, tending.open_pull(*THREE_LINES)
+    inline = [("app.py", 1, "This."), ("app.py", 2, "That.")]
+    forge.submit_review(pull, "request_changes", "No.", inline)
+    give_up = call("report_issue", kind="blocked", severity="fatal", summary="No disk.")
+
+    assert tending.follow_up(give_up, advance()).state == "error"
+
+    assert [line for _, line, _ in forge.replies(pull)] == [1, 2]
+    for *_, body in forge.replies(pull):
+        assert all(text in body for text in ("failed before", "No disk.", "`@worktrain retry`"))
+
+    forge.comment(pull, "@worktrain retry")
+    retry = tending.follow_up(*append("four", "Done.", "Too."))
+
+    settings = site.query(intake.request_of, retry.id).settings
+    assert (retry.state, retry.max_cost_usd, settings.on_complete) == ("success", 2, None)
+    assert sorted(body[:4] for *_, body in forge.replies(pull))[2:] == ["Done", "Too."]
+    assert tending.poll() == []
+    forge.comment(pull, "@worktrain thanks")
+    tending.follow_up(advance())
+    assert "That." not in said(tending.model.last("Follow up")).partition("feedback")[2]
+    assert len(forge.replies(pull)) == 4
+
+
+def test_a_reply_that_its_thread_refuses_becomes_a_comment(either, site):
+    shop, forge = Tending(site, either.forge), either.forge
+    shop.start()
+    pull = shop.open_pull()
+    run_id, working = shop.in_mid_round(pull)
+    forge.fail("POST", r"/replies$|/discussions/\w+/notes$", Answer(404, {"message": "Not Found"}))
+
+    working.release()
+
+    assert shop.settled(run_id).state == "success"
+    (thread,) = (comment for comment in pull.comments if comment.body == "More.")
+    (reply,) = forge.posts(pull, "reply")
+    place, words, *_ = reply.body.split("\n\n")
+    assert (reply.stream, place.endswith(f"{thread.id}:"), words) == ("conversation", True, "Done.")
+
+
+def test_a_run_on_the_issue_waits_for_a_parked_round(on_github, site):
+    on_github.start()
+    forge, pull = on_github.forge, on_github.open_pull()
+    site.model.plan("Follow up", call("ask_requester", question="Which?"), *append("round"))
+    forge.report_ci(pull.branch, "test", "failure")
+    (first,) = on_github.poll()
+    eventually(lambda: forge.posts(pull, "waiting"))
+    site.model.plan("It breaks", bash("echo again >> app.py"), hand_off())
+
+    second = on_github.ask_again()
+
+    assert site.query(lanes.parked_ahead, site.run(second)).id == first
+    forge.comment(pull, "That one.")
+    on_github.poll()
+    assert [on_github.settled(run_id).state for run_id in (first, second)] == ["success"] * 2
+    assert on_github.repo.read(pull.branch, "app.py") == "new\nround\nagain"

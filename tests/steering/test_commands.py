@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.forge import MAINTAINER, STRANGER
+from tests.support.forge import MAINTAINER, STRANGER, Answer
 from tests.support.model import Hold, advance, bash, said
 from tests.support.shop import hand_off
 from tests.support.team import ALL_FORGES, on
@@ -10,6 +10,7 @@ from tests.support.waiting import eventually
 from workrail_actors.domain.orders import Approve, Kill, Reject, Retry
 from workrail_actors.forges.markers import marked
 from workrail_actors.polling.commands import parse_command
+from workrail_actors.store import trigger_state
 
 FIX = bash("echo new > app.py")
 STOPS = {
@@ -187,3 +188,88 @@ def test_a_change_to_ci_configuration_always_needs_the_operator(team):
 
     assert "no run waits at a gate" in team.say(issue, "@worktrain approve")
     assert team.site.run(run_id).state == "parked"
+
+
+@on(*ALL_FORGES)
+def test_a_refused_command_gets_one_reply_and_a_stranger_only_one_in_all(team):
+    team.start()
+    issue, run_id, _ = in_mid_run(team)
+
+    for command in "approve", "retry":
+        team.say(issue, f"@worktrain {command}")
+        team.say(issue, f"@worktrain {command}", by=STRANGER)
+    team.say(issue, "@worktrain stop", by=team.forge.add_bot())
+    team.poll()
+
+    gate, stranger, retry = (post.body for post in team.forge.posts(issue, "refused"))
+    assert gate.startswith(f"@{MAINTAINER} **WorkTrain** did nothing: ")
+    assert ("no run waits at a gate" in gate, "is still running" in retry) == (True, True)
+    assert stranger.startswith(f"@{STRANGER} ")
+    assert team.site.run(run_id).state == "running"
+
+
+@on("github")
+def test_a_reply_that_cannot_be_posted_does_not_stop_the_poll(team):
+    team.start()
+    issue, run_id, _ = in_mid_run(team)
+    eventually(lambda: team.status(issue))
+    team.forge.fail("POST", "/comments$", Answer(403, {"message": "Locked"}))
+
+    assert "no run waits" in team.say(issue, "@worktrain approve")
+    team.say(issue, "@worktrain stop")
+
+    assert team.settled(run_id).reason == "stopped"
+
+
+@pytest.mark.parametrize("polled", [True, False])
+def test_stop_on_the_issue_reaches_the_round_on_its_pull_request(on_github, polled):
+    on_github.start()
+    pull = on_github.open_pull()
+    head = on_github.repo.tip(pull.branch)
+    run_id, working = on_github.in_mid_round(pull)
+
+    on_github.forge.comment(on_github.issue, "@worktrain stop")
+    on_github.poll() if polled else working.release()
+
+    assert on_github.settled(run_id).reason == "stopped"
+    assert (on_github.poll(), on_github.repo.tip(pull.branch)) == ([], head)
+    assert "was stopped before" in on_github.forge.replies(pull)[0][2]
+
+
+@pytest.mark.parametrize("reason", ["stopped", "pull_closed"])
+def test_stop_on_the_pull_request_or_closing_it_reaches_the_run_on_its_issue(on_github, reason):
+    on_github.start()
+    pull = on_github.open_pull()
+    on_github.model.plan("It breaks", working := Hold())
+    on_github.site.cleanup.callback(working.release)
+    run_id = on_github.ask_again()
+    working.wait_until_reached()
+
+    STOPS[reason.removeprefix("pull_")](on_github.forge, pull)
+
+    assert on_github.poll() == []
+    assert on_github.settled(run_id).reason == reason
+
+
+def test_stop_on_a_pull_request_with_no_run_starts_no_round(on_github):
+    on_github.start()
+    pull = on_github.open_pull()
+
+    on_github.forge.comment(pull, "@worktrain stop")
+
+    assert on_github.poll() == []
+    assert "no run is going" in on_github.forge.posts(pull, "refused")[0].body
+
+
+def test_closing_a_pull_request_stops_its_review(team):
+    team.on_pulls()
+    team.start()
+    eventually(lambda: (s := team.site.query(trigger_state.load, "pulls")) and s.polled_at)
+    pull, run_id = team.propose({"app.py": "theirs\n"}, working := Hold())
+    team.site.cleanup.callback(working.release)
+    working.wait_until_reached()
+
+    team.forge.update(pull, open=False)
+    team.poll()
+
+    assert team.settled(run_id).reason == "closed"

@@ -8,7 +8,9 @@ from tests.support.forge import OPERATOR, STRANGER
 from tests.support.model import Hold, bash, results, said
 from tests.support.shop import hand_off
 from tests.support.team import ALL_FORGES, on
+from tests.support.waiting import eventually
 from workrail_actors.forges.markers import marked
+from workrail_actors.store import pulls
 
 FIX = bash("echo new > app.py")
 MORE = bash("cat ~/at-setup app.py; echo more > more.py")
@@ -20,7 +22,9 @@ def open_unknown_pull(team, issue, by=OPERATOR, branch=None, **fields):
     branch = branch or f"worktrain/{run_id}"
     head = team.repo.push(branch, {"earlier.py": "kept\n"})
     body = marked(f"Closes #{issue}\n\nDone.", run_id, "pull")
-    return team.forge.open_pull(body=body, by=by, head=head, branch=branch, **fields)
+    return team.forge.open_pull(
+        body=body, by=by, head=head, branch=branch, follows_branch=True, **fields
+    )
 
 
 @on(*ALL_FORGES)
@@ -56,6 +60,13 @@ def test_a_pull_request_that_the_database_does_not_know_is_continued(team):
     assert team.settled(run_id).state == "success"
     assert team.forge.pulls == [pull]
     assert team.repo.changed(pull.branch) == ["app.py", "earlier.py"]
+
+    eventually(lambda: team.site.query(pulls.still_open))
+    team.model.plan("Follow up", MORE)
+    team.forge.comment(pull, "@worktrain one more file")
+    team.poll()
+    team.settled(eventually(lambda: team.site.all_runs()[1:])[0].id)
+    assert team.repo.changed(pull.branch) == ["app.py", "earlier.py", "more.py"]
 
 
 @on("gitlab")

@@ -49,6 +49,11 @@ class Tended:
         sha = self.repo.tip(ref)
         self.jobs[sha, name] = CiJob(next(self.ids), sha, name, state, log)
 
+    def add_bot(self):
+        """Give a bot write permission, and return its login."""
+        self.writers.add(self.bots[0])
+        return self.bots[0]
+
     def jobs_at(self, ref):
         sha = self.repo.tip(ref)
         return [job for job in self.jobs.values() if job.sha == sha]
@@ -76,6 +81,8 @@ class Tended:
 
 
 class GitHubPulls(Tended):
+    bots = ("rabbit-bot",)  # an App's `[bot]` is never a collaborator
+
     @atomic
     def submit_review(self, pull, verdict, body="", inline=(), by=MAINTAINER):
         """`verdict` is approve, request_changes or comment. `inline` has paths, lines and texts."""
@@ -119,7 +126,7 @@ class GitHubPulls(Tended):
 
     @route("PATCH", r"{repo}/pulls/(\d+)")
     def update_pull(self, call, number):
-        self.edit(pull := self.find(number, pull=True), call.user, body=call.json["body"])
+        self.edit(pull := self.find(number, pull=True), call.user, **call.json)
         return self.pull_json(pull)
 
     @route("POST", r"{repo}/pulls/(\d+)/comments/(\d+)/replies")
@@ -151,6 +158,18 @@ class GitHubPulls(Tended):
 
 
 class GitLabPulls(Tended):
+    bots = ("project_4711_bot_5f3a",)
+    merged_results = None  # the commit that the latest pipeline for merged results runs on
+
+    def start_merged_results(self, pull):
+        """Merge the head into the base for a pipeline, and return the merge's ref."""
+        bare, ref = self.repo.bare, f"refs/merge-requests/{pull.number}/merge"
+        tree = git(bare, "merge-tree", "--write-tree", pull.base, pull.branch)
+        sha = git(bare, "commit-tree", "-m", "Merge", "-p", pull.base, "-p", pull.branch, tree)
+        git(bare, "update-ref", ref, sha)
+        self.merged_results = {"id": next(self.ids), "ref": ref, "sha": sha}
+        return ref
+
     @atomic
     def submit_review(self, pull, verdict, body="", inline=(), by=MAINTAINER):
         for path, line, text in inline:
@@ -169,11 +188,15 @@ class GitLabPulls(Tended):
             return self.item_json(item)
         self.follow_branch(item)
         merged = {"state": "merged", "merged_at": stamp(item.merged)} if item.merged else {}
-        return self.item_json(item) | merged | {"has_conflicts": item.conflicts}
+        return (
+            self.item_json(item)
+            | merged
+            | {"has_conflicts": item.conflicts, "head_pipeline": self.merged_results}
+        )
 
     @route("GET", "{repo}/repository/commits/([^/]+)")
     def get_commit(self, call, ref):
-        if ref not in self.repo.branches():
+        if ref not in (*self.repo.branches(), (self.merged_results or {}).get("sha")):
             raise NotFound
         sha, *parents = git(self.repo.bare, "rev-list", "--parents", "-1", ref).split()
         return {"id": sha, "parent_ids": parents}

@@ -169,6 +169,11 @@ class Gitea(ExitStack):
         event = "APPROVED" if verdict == "approve" else verdict.upper()
         self.review(pull, by, event, body=body, comments=comments)
 
+    def add_bot(self):
+        login = self.server.add_user(f"{self.owner}-bot")
+        self.api("PUT", f"/collaborators/{login}", permission="write")
+        return login
+
     def report_ci(self, ref, name, state, log=""):
         path = f"/statuses/{self.repo.tip(ref)}"
         self.api("POST", path, context=name, state=state, description=log)

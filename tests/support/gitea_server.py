@@ -112,7 +112,7 @@ def _write_configuration(home, port, user):
             },
             "security": {"INSTALL_LOCK": True, "PASSWORD_HASH_ALGO": "pbkdf2_v1"},
             "cron.update_checker": {"ENABLED": False},
-            "actions": {"ENABLED": False},
+            "actions": {"ENABLED": True, "DEFAULT_ACTIONS_URL": "self"},
             "indexer": {"ISSUE_INDEXER_TYPE": "db"},
             "queue": {"TYPE": "channel"},
             "webhook": {"ALLOWED_HOST_LIST": "loopback"},

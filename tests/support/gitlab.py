@@ -24,6 +24,7 @@ class FakeGitLab(FakeForge):
     prefix = "/api/v4"
     repo_pattern = "/projects/([^/]+)"
     default_page_size = 20
+    bots = ()
 
     def provider(self, pulls=False):
         return "gitlab_poll" if pulls else "gitlab_issues_poll"
@@ -145,6 +146,11 @@ class FakeGitLab(FakeForge):
     @route("GET", "/user")
     def get_user(self, call):
         return self.user_json(call.user)
+
+    @route("GET", r"/users/(\d+)")
+    def get_account(self, call, id_):
+        login = next(login for login, known in self.user_ids.items() if known == int(id_))
+        return self.user_json(login) | {"bot": login in self.bots}
 
     @route("GET", "/users")
     def list_users(self, call):

@@ -2,12 +2,20 @@
 
 import pykka
 
-from tests.support.model import bash
+from tests.support.model import Hold, advance, bash
 from tests.support.shop import Shop, hand_off
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, next_second
 from workrail_actors.actors.poller import Poll, Poller
 from workrail_actors.actors.pull_watcher import PullWatcher, Tick
 from workrail_actors.store import pulls, trigger_state
+
+
+def append(line, *replies):
+    """The moves of a round that adds a line, and replies in threads 1, 2, ..."""
+    artifacts = [
+        {"kind": "wr.thread_reply", "thread": n, "body": body} for n, body in enumerate(replies, 1)
+    ]
+    return bash(f"echo {line} >> app.py"), advance("Added it.", artifacts=artifacts)
 
 
 class Tending(Shop):
@@ -29,7 +37,7 @@ class Tending(Shop):
     def open_pull(self, *moves, title="It breaks", **fields):
         """Label an issue, and return the pull request that its run opens."""
         self.model.plan(title, *moves or (bash("echo new > app.py"), hand_off()))
-        self.forge.open_issue(title, labels=["worktrain"], **fields)
+        self.issue = self.forge.open_issue(title, labels=["worktrain"], **fields)
         (run_id,) = self.poll()
         self.settled(run_id)
         return next((pull for pull in self.forge.pulls if run_id in pull.branch), None)
@@ -40,8 +48,32 @@ class Tending(Shop):
         (run_id,) = self.poll()
         return self.settled(run_id)
 
+    def in_mid_round(self, pull, *later_moves):
+        """Start a round for a review with one thread. Returns its id and its held reply."""
+        edit, submit = append("round", "Done.")
+        self.model.plan("Follow up", edit, working := Hold(submit), *later_moves)
+        self.site.cleanup.callback(working.release)
+        self.forge.submit_review(pull, "request_changes", "No.", [("app.py", 1, "More.")])
+        (run_id,) = self.poll()
+        working.wait_until_reached()
+        return run_id, working
+
+    def ask_again(self):
+        """Label the issue again, and return the id of the one run that this queues."""
+        next_second()
+        self.forge.unlabel(self.issue, "worktrain")
+        self.forge.label(self.issue, "worktrain")
+        (run_id,) = self.poll()
+        return run_id
+
+    def why(self, item):
+        return self.site.query(trigger_state.recent_decisions, "issues", item.number, 1)[0].reason
+
+    def current(self, pull):
+        return next(now for now in self.forge.pulls if now.number == pull.number)
+
     def description(self, pull):
-        return next(now.body for now in self.forge.pulls if now.number == pull.number)
+        return self.current(pull).body
 
     def record(self, pull):
         """What the daemon knows of the pull request."""

@@ -166,6 +166,7 @@ class WritableGitLab(Writable, GitLabPulls, FakeGitLab):
         names = [name for name in call.json.get("add_labels", "").split(",") if 0 < len(name) < 256]
         self.label(pull, *(name for name in names if name not in pull.labels), by=call.user)
         pull.body = call.json.get("description", pull.body)
+        pull.title = call.json.get("title", pull.title)
         if "reviewer_ids" in call.json:
             members = {self.user_id(login): login for login in self.writers}
             pull.reviewers = [members[id_] for id_ in call.json["reviewer_ids"] if id_ in members]

@@ -88,6 +88,8 @@ class DeliveryAttempt(SupervisedActor[Never]):
                 return pull_request.deliver_code(ctx, clients, service.store, service.clock.now())
             case DeliveryKind.ROUND_REPORT:
                 return round_report.post_report(ctx, clients)
+            case DeliveryKind.ROUND_FAILURE:
+                return round_report.post_failure(ctx, clients, service.store)
             case DeliveryKind.REVIEW | DeliveryKind.DRAFT_REVIEW:
                 return comments.post_review(ctx, clients, service.store)
             case DeliveryKind.COMMENT | DeliveryKind.MR_NOTE:

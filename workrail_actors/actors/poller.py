@@ -13,7 +13,7 @@ from workrail_actors.polling.decisions import Decision
 from workrail_actors.polling.poll import RepositoryPoll
 from workrail_actors.polling.results import ItemResult, ItemTransaction, NoRoomInQueue, RunFinished
 from workrail_actors.polling.workrail_state import read_workrail_state
-from workrail_actors.service.forge_orders import apply_order
+from workrail_actors.service.forge_orders import apply_order, reply_to_refused
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
@@ -128,6 +128,10 @@ class Poller(SupervisedActor[Poll | Wake]):
         applied = [apply_order(service, trigger_id, decision) for decision in result.decisions]
         decisions = tuple(replace(r, reason=masker.json(r.reason)) for r in applied)
         result = replace(result, decisions=decisions)
+        try:
+            reply_to_refused(service, trigger_id, self._connection, result)
+        except HttpError as error:  # a token that may only read must not stop the poll
+            service.log.emit(PollFailed(masker.json(f"replying: {error}")), None, trigger_id)
         transaction = ItemTransaction(trigger_id, result, service.clock.now())
         service.submit(
             *transaction.requests,

@@ -13,15 +13,16 @@ from workrail_actors.events.types import PollFailed, TriggerDecided
 from workrail_actors.forges import remotes
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.drivers import DRIVERS
+from workrail_actors.forges.own_pulls import open_pull_for
 from workrail_actors.forges.pulls.base import PullReader
 from workrail_actors.git import GitFailed
 from workrail_actors.http import Gone, HttpError, HttpRefused, RateLimited
+from workrail_actors.polling.commands import PULL_CLOSED
 from workrail_actors.polling.follow_up import (
     Leave,
     PostNotice,
     RoundPlanner,
     StartRound,
-    total_cap_usd,
 )
 from workrail_actors.polling.lost_runs import last_lost_run
 from workrail_actors.polling.permissions import Permissions
@@ -30,7 +31,7 @@ from workrail_actors.polling.reviews import counted_reviews, review_state
 from workrail_actors.polling.round_request import inheritance, round_request
 from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import intake, pulls, restores, rounds, runs, trigger_state
+from workrail_actors.store import clones, intake, pulls, restores, rounds, runs, trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.pulls import PullRecord
 from workrail_actors.store.runs import Ended, ParkReason, RunState
@@ -42,7 +43,8 @@ from workrail_actors.workspace.git.merge import merged_tree
 
 # A refused request costs quota, so a token that may not read CI is tried only this often.
 CI_RETRY_S = 3600
-_CLOSED = Ended(RunState.KILLED, "closed", "Its pull request was merged or closed.")
+# For a run on the issue, which need not be reopened to try again.
+_LOST_ITS_PULL = replace(PULL_CLOSED, reason="pull_closed")
 _OUT_OF_BUDGET = Ended(
     RunState.KILLED, rounds.OUT_OF_BUDGET, "The rounds have used up followUp.maxCostUsd."
 )
@@ -74,6 +76,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         self._connection: ForgeConnection | None = None
         self._errors: dict[str, str] = {}  # the last one for each pull request
         self._reasons: dict[str, str] = {}  # the same, for leaving one alone
+        self._searched: set[str] = set()  # the forgotten branches that the forge was asked about
         self._ci_refused_until = 0.0
         self._woken = False
 
@@ -99,6 +102,8 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
             self._service.tree.tell_later(self.incarnation, interval_s, Tick())
 
     def _check_all(self) -> None:
+        with suppress(HttpError, UserError):  # the Poller reports it, and the next tick tries again
+            self._adopt_forgotten()
         with self._service.store.reading() as db:
             records = pulls.still_open(db, self._trigger.id)
         for record in records:
@@ -110,6 +115,34 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
                 unanswered = isinstance(error, HttpError) and error.status in (None, 401)
                 if unanswered or isinstance(error, RateLimited):
                     return  # the others would fare no better
+
+    def _adopt_forgotten(self) -> None:
+        """Watch the pull requests that a run has continued after a restore from backup."""
+        store, trigger_id = self._service.store, self._trigger.id
+        with store.reading() as db:
+            origins = {
+                (branch, run_id): intake.request_of(db, run_id).origin
+                for branch, run_id in pulls.forgotten(db, trigger_id).items()
+                if branch not in self._searched
+            }
+        for (branch, run_id), origin in origins.items():
+            if not (origin and (forge := self._connect())):
+                continue
+            item = open_pull_for(forge, origin.number, self._trigger.base_branch)
+            if item and item.head and item.head.branch == branch:
+                record = PullRecord(
+                    item=forge.item_key("pull", item.number),
+                    run_id=run_id,
+                    trigger_id=trigger_id,
+                    repository=forge.repository.name,
+                    number=item.number,
+                    url=item.url,
+                    branch=branch,
+                    requester=origin.actor,
+                    opened_at=item.created_at - forge.api.clock_skew,
+                )
+                store.write(partial(pulls.add_pull, pull=record))
+            self._searched.add(branch)
 
     def _connect(self) -> ForgeConnection | None:
         service, trigger = self._service, self._trigger
@@ -208,7 +241,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
                 run
                 for run in working
                 if rounds.is_automatic(db, record, run.id)
-                if rounds.used_up_usd(db, record, [run]) >= total_cap_usd(self._trigger)
+                if rounds.used_up_usd(db, record, [run]) >= self._trigger.rounds_cap_usd
                 if any(member.reason == ParkReason.COST_CAP for member in runs.family(db, run))
             ]
         for run in capped:
@@ -259,10 +292,14 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
     def _save(self, before: PullRecord, after: PullRecord) -> None:
         if after.state != "open":
             with self._service.store.reading() as db:
-                working = rounds.unfinished(db, before)
-            for run in working:
-                if run.item == before.item and run.state is not RunState.DELIVERING:
-                    self._service.end(run.id, _CLOSED)
+                working = [(run, clones.get(db, run.id)) for run in rounds.unfinished(db, before)]
+            for run, clone in working:
+                if run.state is RunState.DELIVERING:
+                    continue
+                if run.item == before.item:
+                    self._service.end(run.id, PULL_CLOSED)
+                elif clone and clone.continues_pull and clone.branch == before.branch:
+                    self._service.end(run.id, _LOST_ITS_PULL)
         if after != before:
             self._service.store.write(lambda db: pulls.update(db, after))
 

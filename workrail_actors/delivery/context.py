@@ -178,6 +178,7 @@ class DeliveryClients(ExitStack):
             DeliveryKind.STATUS,
             DeliveryKind.WAITING,
             DeliveryKind.ROUND_REPORT,
+            DeliveryKind.ROUND_FAILURE,
         )
         use_delivery_token = target.token and not (has_source and is_for_source)
         if use_delivery_token:

@@ -37,7 +37,7 @@ def what_to_type(ctx: DeliveryContext, clients: DeliveryClients, store: Database
         return None
     if run.ended_at is not None:
         if run.reason in ("closed", "unlabeled"):
-            undo = "reopen the issue" if run.reason == "closed" else "add the label again"
+            undo = "reopen this" if run.reason == "closed" else "add the label again"
             then = f" and comment `{filters.mention} retry`" if run.reason == "closed" else ""
             return f"To start again, {undo}{then}."
         return f"To try again, comment `{filters.mention} retry`."

@@ -127,6 +127,8 @@ class Lookups(Protocol):
 
     def can_write(self, person: Person) -> bool: ...
 
+    def is_bot(self, person: Person) -> bool: ...
+
     def comments(self, item: Item) -> Sequence[Comment]:
         """Oldest first."""
 

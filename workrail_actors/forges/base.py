@@ -1,5 +1,6 @@
 """What the forges' clients share: the reader and the writer."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +17,7 @@ from workrail_actors.http import Gone, HttpError
 # GitHub allows 65,536 characters, and GitLab more.
 MAX_BODY_CHARS = 64_000
 TokenAction = Literal["push", "open pull requests", "comment", "change workflow files"]
+_BOT_LOGIN = re.compile(r"(\[bot\]|[-_.]bot)$", re.IGNORECASE)
 
 
 class ForgeReader(Lookups, ABC):
@@ -48,6 +50,10 @@ class ForgeReader(Lookups, ABC):
             except Gone:
                 self._writers[person] = False
         return self._writers[person]
+
+    def is_bot(self, person: Person) -> bool:
+        """By its login: many bots have ordinary accounts, and Gitea's API marks none."""
+        return bool(_BOT_LOGIN.search(person.login))
 
     def _list(self, item: Item, path: str, **query: str) -> list[Any]:
         """Fetch an item's comments or events. They are cached for this copy of the item only."""
@@ -183,13 +189,15 @@ class ForgeWriter(ABC):
         """Post the run's one reply for this purpose in a `Comment.thread`."""
 
     @parsing_response()
-    def edit_description(self, number: int, edit: Callable[[str], str]) -> None:
-        """Change a pull request's description, unless it would be too long then."""
+    def edit_pull(self, number: int, edit: Callable[[str, str], tuple[str, str]]) -> None:
+        """Change a pull request's title and description, unless the latter would be too long."""
         method, folder, key = self.description_route
         path = f"{self._path}/{folder}/{number}"
-        old = self._api.get(path)[key] or ""
-        if (new := edit(old)) != old and len(new) <= MAX_BODY_CHARS:
-            self._api.send(method, path, {key: new})
+        old = self._api.get(path)
+        title, body = edit(old["title"], old[key] or "")
+        fields = {"title": title} | ({key: body} if len(body) <= MAX_BODY_CHARS else {})
+        if changed := {name: new for name, new in fields.items() if new != (old[name] or "")}:
+            self._api.send(method, path, changed)
 
     def _with_marker(self, body: str, purpose: str) -> str:
         cut = body if len(body) <= MAX_BODY_CHARS else f"{body[:MAX_BODY_CHARS]}…"

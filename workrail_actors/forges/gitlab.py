@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from workrail_actors.forges.api import iso, parse_time, parsing_response, reposi
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.base import ForgeReader, ForgeWriter, InlineComment, PullRequest, Right
 from workrail_actors.forges.markers import marked_run
-from workrail_actors.http import HttpRefused, TryLater
+from workrail_actors.http import Gone, HttpRefused, TryLater
 
 _DEVELOPER_LEVEL = 30
 _FOLDERS = {"issue": "issues", "pull": "merge_requests"}
@@ -39,6 +40,13 @@ class GitLabReader(ForgeReader):
     def _can_write(self, person: Person) -> bool:
         member = self._api.get(f"{self._path}/members/all/{person.id}")
         return bool(member["access_level"] >= _DEVELOPER_LEVEL)
+
+    @parsing_response()
+    def is_bot(self, person: Person) -> bool:
+        """Also the accounts of project and group tokens, and service accounts."""
+        with suppress(Gone):
+            return super().is_bot(person) or bool(self._api.get(f"/users/{person.id}").get("bot"))
+        return False
 
     def _list_path(self, item: Item, name: str) -> str:
         return f"{self._path}/{_FOLDERS[item.kind]}/{item.number}/{name}"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from textwrap import indent
 
 from workrail_actors.domain.items import Comment, Item, ItemMemory, Lookups
@@ -12,14 +13,16 @@ from workrail_actors.forges.markers import marker
 from workrail_actors.polling.activity import DecisionInputs, casefolded
 from workrail_actors.polling.decisions import Decision, RunOrder, fires_on_mentions, mentions
 from workrail_actors.polling.hidden_text import visible_markdown
-from workrail_actors.polling.permissions import Permissions, display_name, matches_login
-from workrail_actors.store import orders, runs
+from workrail_actors.polling.permissions import Permissions, display_name
+from workrail_actors.store import orders, pulls, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
 from workrail_actors.text import head_and_tail, one_line
 from workrail_actors.triggers.sources import ForgeFilters
 
 MAX_MESSAGE_CHARS = 16_000
+PULL_CLOSED = Ended(RunState.KILLED, "closed", "Its pull request was merged or closed.")
+_ISSUE_CLOSED = Ended(RunState.KILLED, "closed", "Its issue was closed.")
 _NO_RIGHTS = "has no write permission and is not named in allowAuthors"
 _PLAIN_COMMANDS: dict[str, Order] = {"stop": Kill(), "approve": Approve(), "retry": Retry()}
 
@@ -38,24 +41,16 @@ def parse_command(body: str, mention: str) -> Order | None:
 
 
 def withdrawal(filters: ForgeFilters, item: Item, seen: ItemMemory | None) -> Ended | None:
-    """How an issue's runs end, if it was closed or lost its label since it was last seen."""
-    if not seen or item.kind != "issue":
+    """How an item's runs end, if it was closed, or an issue lost its label, since it was seen."""
+    if not seen:
         return None
     if seen.look.open and not item.open:
-        return Ended(RunState.KILLED, "closed", "Its issue was closed.")
-    removed = seen.look.labels - casefolded(item.labels)
+        return PULL_CLOSED if item.kind == "pull" else _ISSUE_CLOSED
+    removed = seen.look.labels - casefolded(item.labels) if item.kind == "issue" else ()
     for label in filters.label_filter:
         if label.casefold() in removed:
             return Ended(RunState.KILLED, "unlabeled", f"The label {label!r} was removed.")
     return None
-
-
-def has_rights(filters: ForgeFilters, forge: Lookups, comment: Comment) -> bool:
-    """Whether its author may give orders. A wildcard in `allowAuthors` is not enough."""
-    author = comment.author
-    if not author or matches_login(author, filters.exclude_authors):
-        return False
-    return Permissions(filters, forge).trusted(author)
 
 
 def unhandled(comments: Sequence[Comment], seen: ItemMemory | None, since: float) -> list[Comment]:
@@ -77,13 +72,16 @@ class ItemRuns:
     open: tuple[Run, ...]
     gate: str | None  # the key of the workflow's gate that the first one waits at
     listening: frozenset[str]  # the ids of those whose agent can still read a message
+    linked: tuple[Run, ...]  # those on the issue's pull request, or on the pull request's issue
 
     @classmethod
     def load(cls, db: Db, trigger_id: str, item_key: str) -> "ItemRuns":
         found = runs.open_on_item(db, trigger_id, item_key)
         gate = orders.waiting_gate(db, found[0]) if found else None
+        others = pulls.linked_items(db, trigger_id, item_key)
+        linked = (run for item in others for run in runs.open_on_item(db, trigger_id, item))
         listening = frozenset(run.id for run in found if orders.takes_messages(db, run))
-        return cls(item_key, tuple(found), gate.key if gate else None, listening)
+        return cls(item_key, tuple(found), gate.key if gate else None, listening, tuple(linked))
 
 
 class OrderDecider:
@@ -102,6 +100,7 @@ class OrderDecider:
         self._forge, self._connection = forge, connection
         self._key, self._open, self._gate = item_runs.item_key, item_runs.open, item_runs.gate
         self._listening = item_runs.listening
+        self._linked, self._permissions = item_runs.linked, Permissions(filters, forge)
         self._decisions: list[Decision] = []
 
     def add_to(
@@ -110,7 +109,9 @@ class OrderDecider:
         """Add the orders to the trigger's decisions. A comment that is an order starts no run."""
         self._decisions = list(decisions)
         if ending := withdrawal(self._filters, self._item, self._inputs.seen):
-            self._end_all(ending, ending.detail)
+            # A merged pull request still gets the replies or the review that are being posted.
+            spared = RunState.DELIVERING if self._item.kind == "pull" else None
+            self._end([run for run in self._open if run.state is not spared], ending, ending.detail)
         handled = set()
         for comment in self._new_comments(seen):
             handled.add(comment.id)
@@ -122,7 +123,8 @@ class OrderDecider:
         return seen.model_copy(update={"mentions": seen.mentions | handled}), self._decisions
 
     def _new_comments(self, seen: ItemMemory) -> Iterator[Comment]:
-        if not (self._open or seen.runs):  # saves a request for each item that never had a run
+        # This saves a request for each item that never had a run.
+        if not (self._open or seen.runs or self._inputs.follow_up):
             return
         inputs, comments = self._inputs, self._forge.comments(self._item)
         for comment in unhandled(comments, inputs.seen, inputs.since):
@@ -137,40 +139,52 @@ class OrderDecider:
     def _decide_command(self, comment: Comment, command: Order) -> None:
         who = display_name(comment.author)
         what = f"{who} wrote {'stop' if command == Kill() else type(command).__name__.lower()}"
-        if not has_rights(self._filters, self._forge, comment):
-            self._refuse(what, _NO_RIGHTS)
+        if lack := self._lack_of_rights(comment):
+            self._refuse(comment, what, lack)
         elif isinstance(command, Approve | Reject):
             self._decide_gate(comment, command, what)
         elif isinstance(command, Retry) and not self._item.open:
-            self._refuse(what, "it is closed")
+            self._refuse(comment, what, "it is closed")
         elif isinstance(command, Retry):
-            self._decisions.append(Decision(what, order=RunOrder(self._key, None, command, who)))
+            order = RunOrder(self._key, None, command, who, comment)
+            self._decisions.append(Decision(what, order=order))
         else:
-            # What was asked for before the stop, but is found only now, does not start.
-            self._decisions = [
-                Decision(f"{one.reason}, but {what} afterwards")
-                if one.action and one.action.at <= comment.created_at
-                else one
-                for one in self._decisions
-            ]
-            if not self._open:
-                self._refuse(what, "no run is going")
-            self._end_all(Ended(RunState.KILLED, "stopped", f"{who} stopped it."), what, who)
+            self._decide_stop(comment, who, what)
+
+    def _decide_stop(self, comment: Comment, who: str, what: str) -> None:
+        # What was asked for before the stop, but is found only now, does not start.
+        earlier = [d for d in self._decisions if d.action and d.action.at <= comment.created_at]
+        self._decisions = [
+            Decision(f"{one.reason}, but {what} afterwards") if one in earlier else one
+            for one in self._decisions
+        ]
+        if going := [*self._open, *self._linked]:
+            self._end(going, Ended(RunState.KILLED, "stopped", f"{who} stopped it."), what, who)
+            self._linked = ()
+        else:
+            self._refuse(None if earlier else comment, what, "no run is going")
 
     def _decide_gate(self, comment: Comment, command: Approve | Reject, what: str) -> None:
+        refuse = partial(self._refuse, comment, what)
         if not (self._open and self._gate):
-            self._refuse(what, "no run waits at a gate of its workflow")
+            refuse("no run waits at a gate of its workflow")
         elif not self._filters.allow_approvals:
-            self._refuse(what, "only the operator decides, unless source.allowApprovals is true")
+            refuse("only the operator decides, unless source.allowApprovals is true")
         elif not self._follows_waiting_comment(comment):
-            self._refuse(what, "before WorkTrain had posted what there is to approve")
+            refuse("before WorkTrain had posted what there is to approve")
         elif isinstance(command, Reject) and not command.reason:
-            self._refuse(what, "gave no reason")
+            refuse("gave no reason")
         else:
             command, who = replace(command, gate=self._gate), display_name(comment.author)
-            order = RunOrder(self._key, self._open[0].id, command, who)
+            order = RunOrder(self._key, self._open[0].id, command, who, comment)
             self._decisions.append(Decision(what, order=order))
             self._gate = None
+
+    def _lack_of_rights(self, comment: Comment) -> str | None:
+        if self._permissions.has_rights(author := comment.author):
+            return None
+        is_bot = author and self._forge.is_bot(author)
+        return "is a bot that is not named in allowAuthors" if is_bot else _NO_RIGHTS
 
     def _decide_message(self, comment: Comment) -> None:
         run = next((run for run in self._open if run.id in self._listening), None)
@@ -178,9 +192,9 @@ class OrderDecider:
             self._refuse_late_message(comment)
             return
         who, answers = display_name(comment.author), self._is_answer(comment)
-        if not has_rights(self._filters, self._forge, comment):
+        if lack := self._lack_of_rights(comment):
             if answers:
-                self._refuse(f"{who} answered the question", _NO_RIGHTS)
+                self._refuse(None, f"{who} answered the question", lack)
             return
         # A run that has not started may yet be replaced, and a review thread needs its own reply.
         unstarted = run.state is RunState.QUEUED and run.started_at is None
@@ -199,7 +213,7 @@ class OrderDecider:
         """Unless mentions fire the trigger, in which case this one has a decision of its own."""
         if fires_on_mentions(self._filters, self._inputs):
             return
-        if has_rights(self._filters, self._forge, comment):
+        if self._permissions.has_rights(comment.author):
             reason = f"{display_name(comment.author)} wrote a message, but the agent had finished"
             self._decisions.append(Decision(reason, too_late_for=self._key))
 
@@ -216,15 +230,21 @@ class OrderDecider:
     def _replace_run_for(self, comment: Comment) -> None:
         self._decisions = [one for one in self._decisions if not _asks(one, comment)]
 
-    def _end_all(self, ending: Ended, reason: str, who: str | None = None) -> None:
+    def _end(
+        self, going: Sequence[Run], ending: Ended, reason: str, who: str | None = None
+    ) -> None:
         # Newest first, so that ending one does not let the next one start.
-        for run in reversed(self._open):
-            order = RunOrder(self._key, run.id, ending, who)
-            self._decisions.append(Decision(reason, order=order))
+        for run in sorted(going, key=lambda run: run.seq, reverse=True):
+            self._decisions.append(Decision(reason, order=RunOrder(self._key, run.id, ending, who)))
         self._open = ()
 
-    def _refuse(self, what: str, why: str) -> None:
-        self._decisions.append(Decision(f"{what}, but {why}"))
+    def _refuse(self, command: Comment | None, what: str, why: str) -> None:
+        """A bot gets no reply, as it might answer that in turn."""
+        author = command and command.author
+        is_person = author and not self._forge.is_bot(author)
+        self._decisions.append(
+            Decision(f"{what}, but {why}", refused=command if is_person else None)
+        )
 
 
 def _asks(decision: Decision, comment: Comment) -> bool:

@@ -56,6 +56,7 @@ class RunOrder:
     run_id: str | None  # None stands for the item's latest run
     order: Order | Ended
     login: str | None  # of whoever gave it; unknown if the item was closed or unlabelled
+    command: Comment | None = None  # that gave it, if it may yet be refused
 
     @property
     def sender(self) -> Sender:
@@ -74,6 +75,8 @@ class Decision:
     order: RunOrder | None = None  # given to a run, instead of starting one
     round_of: str | None = None  # in place of a request: the pull request whose next round has it
     too_late_for: str | None = None  # the item whose latest run finished before a message came
+    by_bot: bool = False  # a mention on our pull request
+    refused: Comment | None = None  # a command that had no effect, whose author is told the reason
 
     @property
     def fires(self) -> bool:
@@ -197,7 +200,12 @@ class _Decider:
         if not exempt and (reason := filtered_out(self._filters, replace(self._item, draft=False))):
             return Decision(f"{display_name(comment.author)} wrote the mention, but {reason}")
         action = Action(Cause.MENTIONED, comment.author, comment.created_at, comment)
-        return self._decide_action(action)
+        decision, author = self._decide_action(action), comment.author
+        if not (decision.fires and inputs.follow_up and author and self._forge.is_bot(author)):
+            return decision
+        if not self._permissions.has_rights(author):
+            return Decision(f"{decision.reason}, but is a bot that is not named in allowAuthors")
+        return replace(decision, by_bot=True)
 
     def why_nothing_fired(self) -> str:
         if self._item.kind != self._filters.kind:

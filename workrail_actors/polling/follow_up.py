@@ -8,6 +8,7 @@ from workrail_actors.domain.follow_up import NOT_PROVED
 from workrail_actors.domain.items import Comment
 from workrail_actors.domain.pulls import Job, Pull, Review, ci_state
 from workrail_actors.forges.pulls.base import PullReader
+from workrail_actors.polling.commands import parse_command
 from workrail_actors.polling.reviews import review_state
 from workrail_actors.store.rounds import History
 from workrail_actors.text import one_line, some_of
@@ -50,7 +51,6 @@ class Work:
 class StartRound:
     work: Work
     automatic: bool
-    max_cost_usd: float
     reason: str
 
 
@@ -68,11 +68,6 @@ class Leave:
     """There is work, but it is not ours to do."""
 
     reason: str
-
-
-def total_cap_usd(trigger: Trigger) -> float:
-    """What all the rounds of one pull request may cost together."""
-    return trigger.follow_up.max_cost_usd or trigger.agent_config.max_cost_usd
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,9 +96,8 @@ class RoundPlanner:
         suspected = "conflict" in on and self.pull.may_conflict and f"conflict:{head}" not in done
         conflicts = (granted or suspected) and self.has_conflicts()
         work = Work(head, ours, [c for c in requests if _key(c) not in done], mentions, conflicts)
-        run_cap = min(self.trigger.agent_config.max_cost_usd, total_cap_usd(self.trigger))
         if granted:
-            return StartRound(work, False, run_cap, _why(work))
+            return StartRound(work, False, _why(work))
         if not work.keys:
             return self._red_on_base(inherited) if inherited else None
         if review_state(self.reviews) == "approved":
@@ -112,8 +106,7 @@ class RoundPlanner:
             return Leave(f"{_why(work)}, but it is not proved")
         if limit := self._limit_reached():
             return self._limit_notice(work, limit)
-        left_usd = total_cap_usd(self.trigger) - history.spent_usd
-        return StartRound(work, True, min(run_cap, left_usd), _why(work))
+        return StartRound(work, True, _why(work))
 
     @property
     def _head_is_stale(self) -> bool:
@@ -137,7 +130,15 @@ class RoundPlanner:
             if review.state == "changes_requested"
             for comment in self.reader.comments_of(self.pull.item, review)
             if not (comment.ours or comment.resolved) and comment.created_at > self.answered_until
+            if not self._is_command(comment)
         ]
+
+    def _is_command(self, comment: Comment) -> bool:
+        """On GitLab, one that comes right after a review looks like a part of it."""
+        source = self.trigger.source
+        return isinstance(source, ForgeFilters) and bool(
+            parse_command(comment.body, source.mention)
+        )
 
     def _failed_jobs(self) -> tuple[list[Job], list[Job]]:
         """Those that only we fail, and those that fail on the base too. None until CI is done."""
@@ -161,7 +162,7 @@ class RoundPlanner:
         return PostNotice(_ci_key(self.pull.head.sha), text, "CI fails, but so does the base's")
 
     def _limit_reached(self) -> str | None:
-        history, cap = self.history, total_cap_usd(self.trigger)
+        history, cap = self.history, self.trigger.rounds_cap_usd
         if history.automatic_rounds >= self.trigger.follow_up.max_rounds:
             return f"it has made {history.automatic_rounds} round(s) (followUp.maxRounds)"
         if history.used_up_usd >= cap:

@@ -36,8 +36,16 @@ class Permissions:
 
     def trusted(self, person: items.Person) -> bool:
         """Whether they have write permission, or `allowAuthors` lists their exact login."""
-        by_name = person.login.casefold() in casefolded(self.filters.allow_authors)
-        return by_name or self.forge.can_write(person)
+        return self._is_named(person) or self.forge.can_write(person)
+
+    def has_rights(self, person: items.Person | None) -> bool:
+        """Whether they may steer a run, and their review counts. A bot has to be named."""
+        if not person or matches_login(person, self.filters.exclude_authors):
+            return False
+        return self._is_named(person) or (self.trusted(person) and not self.forge.is_bot(person))
+
+    def _is_named(self, person: items.Person) -> bool:
+        return person.login.casefold() in casefolded(self.filters.allow_authors)
 
     def allowed(self, person: items.Person | None) -> bool:
         """Whether they may start a run. Someone allowed only by a wildcard is a guest."""

@@ -112,7 +112,9 @@ class RepositoryPoll:
     def _kinds(self) -> list[ItemKind]:
         """A trigger on issues also follows the pull requests that it opens."""
         with self._store.reading() as db:
-            if self._source.kind == "issue" and trigger_state.has_pushed(db, self._trigger.id):
+            id_ = self._trigger.id
+            has_pulls = trigger_state.has_pushed(db, id_) or pulls.still_open(db, id_)
+            if self._source.kind == "issue" and has_pulls:
                 return ["issue", "pull"]
         return [self._source.kind]
 
@@ -206,6 +208,8 @@ class RepositoryPoll:
         # Anyone can put a marker on a pull request, but only writers can open one without a fork.
         run_id = marked_run(item.body) if head and not head.fork else None
         opener = next((r.trigger_id for r in runs.starting_with(db, run_id or "?", 1)), None)
+        if watched := head and pulls.get(db, self._key(item)):
+            opener = watched.trigger_id  # after a restore, the run that opened it may be unknown
         owner = self._triggers.get(opener or "")
         owned = owner is not None and isinstance(owner.source, ForgeSource)
         hints = trigger_state.push_hints(db, watch.trigger_id, head.sha) if head else ()

@@ -76,8 +76,7 @@ class ItemTransaction:
                 _note_late_message(db, self._trigger_id, decision.too_late_for)
             if decision.round_of and decision.action and (mention := decision.action.comment):
                 # A bot may answer each reply with a mention, so the limits hold for it too.
-                by_bot = mention.author and mention.author.login.endswith("[bot]")
-                limited = bool(decision.guest or by_bot)
+                limited = bool(decision.guest) or decision.by_bot
                 rounds.add_mention(db, decision.round_of, mention.id, by_guest=limited)
             record = DecisionRecord(
                 self._trigger_id,

@@ -4,12 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from workrail_actors.domain.delivery_settings import REVIEWS
 from workrail_actors.domain.follow_up import Round, Thread
 from workrail_actors.domain.items import Cause, Comment, Origin, item_name
 from workrail_actors.domain.pulls import Job
 from workrail_actors.domain.request import Request
-from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.markers import without_markers
 from workrail_actors.http import HttpError, RateLimited
@@ -46,8 +44,9 @@ def inheritance(db: Db, record: PullRecord) -> Inheritance:
         for run_id in rounds.run_ids(db, record)
         for step in progress.steps(db, run_id)
     ]
-    position = progress.position(db, record.run_id)
-    assert position
+    # After a restore, the first known run may have failed before its first step.
+    if not (position := progress.position(db, record.run_id)):
+        return Inheritance(paragraphs(*notes), (), needs_approval=False)
     workflow = Workflow.from_json(progress.pinned(db, position.workflow_hash))
     titles = {step.step_id: step.title for step in progress.steps(db, record.run_id)}
     steps = [
@@ -112,7 +111,7 @@ def round_request(
     changes = {
         "goal": request.goal if mention else f"Follow up on {name}: {start.reason}",
         "workflow_id": trigger.follow_up.workflow_id,
-        "settings": _settings(request.settings, start.max_cost_usd),
+        "settings": trigger.round_settings(planner.history.spent_usd if start.automatic else 0),
         "context": context,
         "queue_limit": None,
         "round": Round(
@@ -123,17 +122,6 @@ def round_request(
         ),
     }
     return with_texts(request.model_copy(update=changes), texts | {"earlierNotes": earlier.notes})
-
-
-def _settings(settings: RunSettings, max_cost_usd: float) -> RunSettings:
-    """A round starts no chained run, which its cap would not cover, and writes no review."""
-    kinds = tuple(kind for kind in settings.delivery.kind if kind not in REVIEWS)
-    changes = {
-        "agent_config": settings.agent_config.model_copy(update={"max_cost_usd": max_cost_usd}),
-        "delivery": settings.delivery.model_copy(update={"kind": kinds}),
-        "on_complete": None,
-    }
-    return settings.model_copy(update=changes)
 
 
 def _feedback(

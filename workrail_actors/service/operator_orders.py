@@ -13,7 +13,7 @@ from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.errors import UserError
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import clones, intake, lifecycle, orders, runs
+from workrail_actors.store import clones, intake, lifecycle, orders, rounds, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, ParkReason, Run, RunState
 from workrail_actors.text import head_and_tail
@@ -240,9 +240,11 @@ def _retry(service: RunService, run: Run, sender: Sender) -> OrderResult:
     if trigger:
         changes["lane"] = trigger.lane
     if trigger and not chained:
-        changes["settings"] = trigger.run_settings
+        changes["settings"] = trigger.round_settings() if request.round else trigger.run_settings
     admission = _submit(service, request.model_copy(update=changes), sender, run, earlier)
     new = admission.run
+    if request.round:
+        service.store.write(lambda db: rounds.add_retry(db, run.id, new.id))
     if isinstance(admission, intake.Duplicate):
         return OrderResult(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")
     return OrderResult(new, f"Run {short} starts again as {new.id[:8]}.")

@@ -22,6 +22,7 @@ class DeliveryKind(StrEnum):
     PULL_REQUEST = "pull_request"  # commit, push, and open it
     PUSH = "push"  # commit, and push to an existing pull request
     ROUND_REPORT = "follow_up_report"  # the evidence, and a reply in each thread
+    ROUND_FAILURE = "follow_up_failure"  # a reply in each thread of a round that has no result
     REVIEW = "review"
     DRAFT_REVIEW = "github_draft_review"
     COMMENT = "comment"
@@ -38,7 +39,8 @@ class DeliveryKind(StrEnum):
     def is_result(self) -> bool:
         """Whether the run succeeds only once this is delivered. Other kinds are notifications."""
         kind = DeliveryKind
-        return self not in (kind.STATUS, kind.WAITING, kind.CALLBACK, kind.NOTIFY, kind.CHAIN)
+        comments = kind.STATUS, kind.WAITING, kind.ROUND_FAILURE
+        return self not in (*comments, kind.CALLBACK, kind.NOTIFY, kind.CHAIN)
 
     @property
     def is_code(self) -> bool:

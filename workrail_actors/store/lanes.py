@@ -1,13 +1,13 @@
 """Taking turns: which queued runs are ready to start, and which parked run the others wait for.
 
-Runs on one item go strictly in order. A run whose item is free is in line for its lane, which one
-run holds at a time. `ready` and `aside` are stored and indexed, so finding the next run costs the
-same however long the lane is.
+Runs on one item go strictly in order, and so do a trigger's runs on an issue and on its pull
+request. A run whose item is free is in line for its lane, which one run holds at a time. `ready`
+and `aside` are stored and indexed, so finding the next run costs the same however long the lane is.
 """
 
 import os
 
-from workrail_actors.store import runs
+from workrail_actors.store import pulls, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Aside, ParkReason, Run, RunState
 
@@ -31,14 +31,15 @@ def is_folder(lane: str) -> bool:
 
 def join(db: Db, run: Run) -> None:
     """Put a new run in line, unless it has to wait for its item."""
-    first = _first_on_item(db, run.item)
-    _set_aside(db, run, "item" if first and first.seq < run.seq else None)
+    _set_aside(db, run, "item" if _ahead_on_item(db, run) else None)
 
 
 def leave(db: Db, run: Run) -> None:
     """Let the next runs go, once this one has ended or given up its lane."""
-    if (first := _first_on_item(db, run.item)) and first.aside == "item":
-        _set_aside(db, first, None)
+    for item in run.item, *_linked_items(db, run):
+        first = _first_on_item(db, item)
+        if first and first.aside == "item" and not _ahead_on_item(db, first):
+            _set_aside(db, first, None)
     if run.lane:
         _pass_on(db, run.lane)
 
@@ -65,7 +66,7 @@ def parked_ahead(db: Db, run: Run) -> Run | None:
     root = runs.get(db, run.root_id)
     if run.ended_at is not None or root.ready or root.aside == "operator":
         return None
-    ahead = _first_on_item(db, root.item) if root.aside else _first_in_line(db, root.lane, True)
+    ahead = _ahead_on_item(db, root) if root.aside else _first_in_line(db, root.lane, True)
     if not ahead:
         return None
     return parked_ahead(db, ahead) or (ahead if ahead.state is RunState.PARKED else None)
@@ -93,6 +94,19 @@ def _pass_on(db: Db, lane: str) -> None:
 def _set_ready(db: Db, run: Run, ready: bool) -> None:
     rows = [[ready, member.seq] for member in runs.family(db, run)]
     db.executemany("UPDATE runs SET ready = ? WHERE seq = ?", rows)
+
+
+def _linked_items(db: Db, run: Run) -> list[str]:
+    return pulls.linked_items(db, run.trigger_id, run.item) if run.item else []
+
+
+def _ahead_on_item(db: Db, run: Run) -> Run | None:
+    """The oldest run that has to end before this one starts."""
+    firsts = [_first_on_item(db, run.item)]
+    for item in _linked_items(db, run):
+        firsts.append(_oldest(db, "item = ? AND trigger_id = ?", item, run.trigger_id))
+    earlier = (first for first in firsts if first and first.seq < run.seq)
+    return min(earlier, key=lambda first: first.seq, default=None)
 
 
 def _first_on_item(db: Db, item: str | None) -> Run | None:

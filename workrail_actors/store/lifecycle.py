@@ -249,6 +249,16 @@ def queue_status_comment(db: Db, run: Run) -> None:
         deliveries.enqueue(db, run.id, DeliveryKind.STATUS)
 
 
+def _leaves_threads_unanswered(db: Db, run: Run) -> bool:
+    if not run.item or run.reason == "closed":
+        return False
+    query = "SELECT json_array_length(body, '$.round.threads') FROM requests WHERE run_id = ?"
+    return bool(db.execute(query, [run.id]).fetchone()[0]) and not any(
+        (delivery.kind, delivery.state) == (DeliveryKind.ROUND_REPORT, "delivered")
+        for delivery in deliveries.of_run(db, run.id)
+    )
+
+
 def _queue_notifications(db: Db, run: Run, *, notify: bool) -> None:
     """For a run that ended or awaits a person. `notify` says that a notify webhook is set."""
     if run.parent_id:
@@ -256,6 +266,8 @@ def _queue_notifications(db: Db, run: Run, *, notify: bool) -> None:
     # A run that ended while still queued has posted no status comment, so it gets none now.
     if any(delivery.kind is DeliveryKind.STATUS for delivery in deliveries.of_run(db, run.id)):
         queue_status_comment(db, run)
+    if run.ended_at is not None and _leaves_threads_unanswered(db, run):
+        deliveries.enqueue(db, run.id, DeliveryKind.ROUND_FAILURE)
     if notify:
         deliveries.enqueue(db, run.id, DeliveryKind.NOTIFY)
     settings, _ = _delivery_settings(db, run.id)

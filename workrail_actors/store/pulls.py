@@ -51,6 +51,32 @@ def of_run(db: Db, run_id: str) -> PullRecord | None:
     return found[-1] if found else None
 
 
+def linked_items(db: Db, trigger_id: str | None, item: str | None) -> list[str]:
+    """The trigger's pull requests for an issue, or the issue of such a pull request."""
+    rows = db.execute(
+        """SELECT iif(pulls.item = ?2, runs.item, pulls.item) FROM pulls CROSS JOIN runs
+           ON id = run_id WHERE pulls.trigger_id = ?1 AND ?2 IN (pulls.item, runs.item)
+           AND runs.item IS NOT NULL""",
+        [trigger_id, item],
+    )
+    return [row[0] for row in rows]
+
+
+def forgotten(db: Db, trigger_id: str) -> dict[str, str]:
+    """The branches of pull requests that a run has continued, and no known run has opened.
+
+    That happens after a restore from backup. Each branch comes with its earliest run's id.
+    """
+    rows = db.execute(
+        """SELECT branch, id, min(seq) FROM checkouts JOIN runs ON id = run_id
+           WHERE trigger_id = ? AND item IS NOT NULL AND previous_id IS NULL
+           AND substr(branch, -36) NOT IN (SELECT id FROM runs)
+           AND branch NOT IN (SELECT branch FROM pulls) GROUP BY branch""",
+        [trigger_id],
+    )
+    return {branch: run_id for branch, run_id, _ in rows}
+
+
 def add_pull(db: Db, pull: PullRecord) -> None:
     if not get(db, pull.item):
         insert(db, "pulls", asdict(pull))

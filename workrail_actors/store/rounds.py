@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from workrail_actors.store import runs
 from workrail_actors.store.database import Db
-from workrail_actors.store.pulls import PullRecord
+from workrail_actors.store.pulls import PullRecord, linked_items
 from workrail_actors.store.runs import Run, RunState
 
 # The reason of a round that was ended because the rounds together had reached their cap.
@@ -98,13 +98,22 @@ def add(db: Db, pull: PullRecord, run_id: str, *, automatic: bool) -> None:
     db.execute("INSERT OR IGNORE INTO rounds VALUES (?, ?, ?)", [pull.item, run_id, automatic])
 
 
+def add_retry(db: Db, run_id: str, retry_id: str) -> None:
+    """A retry is a round that a person asked for. It takes over the failed one's causes."""
+    query = "INSERT OR IGNORE INTO rounds SELECT item, ?, false FROM rounds WHERE run_id = ?"
+    db.execute(query, [retry_id, run_id])
+    db.execute("UPDATE pull_causes SET run_id = ? WHERE run_id = ?", [retry_id, run_id])
+
+
 def mark_handled(db: Db, pull: PullRecord, keys: Iterable[str], run_id: str | None) -> None:
     rows = [[pull.item, key, run_id] for key in keys]
     db.executemany("INSERT OR REPLACE INTO pull_causes VALUES (?, ?, ?)", rows)
 
 
-def drop_mentions(db: Db, item: str) -> None:
-    db.execute("DELETE FROM pull_mentions WHERE item = ?", [item])
+def drop_mentions(db: Db, trigger_id: str, item: str) -> None:
+    """Forget those that wait on this pull request, or on the pull requests of this issue."""
+    rows = [[key] for key in (item, *linked_items(db, trigger_id, item))]
+    db.executemany("DELETE FROM pull_mentions WHERE item = ?", rows)
 
 
 def add_mention(db: Db, item: str, comment_id: str, *, by_guest: bool) -> None:

@@ -167,6 +167,14 @@ def retry_of(db: Db, run: Run) -> Run | None:
     return get(db, row["run_id"]) if row else None
 
 
+def trigger_in_charge(db: Db, item: str) -> str | None:
+    """The trigger of the item's latest unfinished run, or else of its latest run."""
+    query = """SELECT trigger_id FROM runs WHERE item = ? AND parent_id IS NULL
+               ORDER BY ended_at IS NULL DESC, seq DESC LIMIT 1"""
+    row = db.execute(query, [item]).fetchone()
+    return row["trigger_id"] if row else None
+
+
 def running_ids(db: Db) -> list[str]:
     rows = db.execute("SELECT id FROM runs WHERE state = 'running' ORDER BY rank")
     return [row["id"] for row in rows]

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from workrail_actors.domain.delivery_settings import REVIEWS
 from workrail_actors.domain.fields import ConfigBlock, Count, Secret, YamlText
 from workrail_actors.domain.follow_up import FollowUp
 from workrail_actors.domain.mcp_servers import McpServers
@@ -66,6 +67,22 @@ class Trigger(RunSettings):
     def run_settings(self) -> RunSettings:
         fields = {name: getattr(self, name) for name in RunSettings.model_fields}
         return RunSettings.model_construct(**fields)
+
+    @property
+    def rounds_cap_usd(self) -> float:
+        """What all the follow-up rounds of one pull request may cost together."""
+        return self.follow_up.max_cost_usd or self.agent_config.max_cost_usd
+
+    def round_settings(self, spent_usd: float = 0) -> RunSettings:
+        """A round starts no chained run, which its cap would not cover, and writes no review."""
+        cap = min(self.agent_config.max_cost_usd, self.rounds_cap_usd - spent_usd)
+        kinds = tuple(kind for kind in self.delivery.kind if kind not in REVIEWS)
+        changes = {
+            "agent_config": self.agent_config.model_copy(update={"max_cost_usd": cap}),
+            "delivery": self.delivery.model_copy(update={"kind": kinds}),
+            "on_complete": None,
+        }
+        return self.run_settings.model_copy(update=changes)
 
     @property
     def lane(self) -> str | None:
