@@ -19,6 +19,10 @@ def test_the_demo_goes_from_issue_to_pull_request_with_no_key_and_touches_nothin
         "Closes #1",
         "+    share, left_over",
         "\nOK\n",
+        "requests changes",
+        "+    if people < 1:",
+        "It now raises a ValueError.",
+        "WorkTrain · pushed",
         "demo --live",
     ):
         assert text in rest, done.stdout
@@ -33,4 +37,4 @@ def test_the_live_demo_calls_the_users_own_model(site, model):
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert "The model is real" in done.stdout
-    assert sum(map(len, model.requests.values())) == 11
+    assert sum(map(len, model.requests.values())) == 11 + 5

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,6 +34,7 @@ from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
 TEST_COMMAND = "python3 -B -m unittest"
 TITLE = "Splitting a bill loses a cent"
 BODY = "split_bill(1000, 3) gives three shares of 333, so the shop is a cent short."
+REVIEW = "With 0 people this divides by zero. Please raise a ValueError, and test that."
 
 _BUGGY = "    return [total_cents // people] * people\n"
 _FIRST_TRY = "    return [round(total_cents / people)] * people\n"
@@ -44,6 +46,15 @@ _OLD_TEST = "    def test_an_even_split(self):\n"
 _NEW_TEST = """\
     def test_no_cent_is_lost(self):
         self.assertEqual(sum(split_bill(1000, 3)), 1000)
+
+"""
+_GUARD = """\
+    if people < 1:
+        raise ValueError("a bill needs at least one person")
+"""
+_GUARD_TEST = """\
+    def test_nobody_cannot_pay(self):
+        self.assertRaises(ValueError, split_bill, 1000, 0)
 
 """
 _FILES = {
@@ -70,6 +81,12 @@ _HANDOFF = {
     "commitSubject": "share out the cents that are left over",
     "prTitle": "Share out the cents that are left over",
     "prBody": "The first people in the list now pay one cent more, so the shares add up.",
+    "filesChanged": ["bill.py", "test_bill.py"],
+}
+_FOLLOW_UP_HANDOFF = {
+    "commitType": "fix",
+    "commitScope": "bill",
+    "commitSubject": "refuse to split a bill among nobody",
     "filesChanged": ["bill.py", "test_bill.py"],
 }
 T = TypeVar("T")
@@ -121,6 +138,15 @@ def script(request: Json) -> Response:
         call("Bash", command=TEST_COMMAND),
         submit(f"Rounding still lost the cent. The remainder is now shared out.\n\n{handoff}"),
     ]
+    if REVIEW in json.dumps(request["messages"][0]):
+        answer = {"kind": "wr.thread_reply", "thread": 1, "body": "It now raises a ValueError."}
+        handoff = f"```json\n{json.dumps(_FOLLOW_UP_HANDOFF, indent=2)}\n```"
+        replies = [
+            *replies[:2],
+            edit(_OLD_TEST, _GUARD_TEST + _OLD_TEST, "test_bill.py"),
+            edit(_FIXED, _GUARD + _FIXED),
+            submit(f"A bill for nobody is refused.\n\n{handoff}", artifacts=[answer]),
+        ]
     turn = sum(message["role"] == "assistant" for message in request["messages"])
     return reply(replies[min(turn, len(replies) - 1)])
 
@@ -148,15 +174,28 @@ class Scenario:
 
     def label_issue(self) -> str:
         """Label an issue, send the forge's webhook for it, and return the id of the run."""
-        url = self.webhook_url()
-        body = json.dumps(self.forge.label_issue(TITLE, BODY)).encode()
+        self.webhook_url()  # what was labelled before the daemon's start fires nothing
+        return self._send_webhook("issues", self.forge.label_issue(TITLE, BODY), earlier=0)
+
+    def request_changes(self) -> str:
+        """Review the pull request, and return the id of the follow-up run that this starts."""
+        payload = self.forge.request_changes("bill.py", REVIEW)
+        return self._send_webhook("pull_request_review", payload, earlier=1)
+
+    def _send_webhook(self, event: str, payload: Json, earlier: int) -> str:
+        """Returns the id of the run that comes after the `earlier` ones."""
+        body = json.dumps(payload).encode()
         digest = hmac.new(self.secret.encode(), body, hashlib.sha256).hexdigest()
-        headers = {"X-GitHub-Event": "issues", "X-Hub-Signature-256": f"sha256={digest}"}
+        headers = {"X-GitHub-Event": event, "X-Hub-Signature-256": f"sha256={digest}"}
         with requests.Session() as session:
             session.trust_env = False  # no proxy for loopback
-            session.post(url, data=body, headers=headers, timeout=START_TIMEOUT_S)
-        found = self._wait_for("start a run", lambda: self._read(runs.starting_with, "", 1))
-        return found[0].id
+            session.post(self.webhook_url(), data=body, headers=headers, timeout=START_TIMEOUT_S)
+
+        def later_runs() -> list[runs.Run]:
+            roots = (run for run in self._read(runs.starting_with, "", 100) if not run.parent_id)
+            return sorted(roots, key=lambda run: run.seq)[earlier:]
+
+        return self._wait_for("start a run", later_runs)[0].id
 
     def wait_for_deliveries(self, run_id: str) -> None:
         """Wait until all is delivered: the status comment is edited after the run ends."""
@@ -191,7 +230,7 @@ def start_scenario(*, live: bool) -> Iterator[Scenario]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="worktrain-demo-")))
         repository, secret = folder.resolve() / "shop", secrets.token_hex(16)
         make_repository(repository, remote := folder.resolve() / "shop.git")
-        forge = stack.enter_context(DemoGitHub())
+        forge = stack.enter_context(DemoGitHub(partial(git, remote, "rev-parse")))
         environ = _environment(folder.resolve() / "state", secret)
         if live:
             require_credentials(own := load_settings())
@@ -250,6 +289,7 @@ def _triggers(repository: Path, forge_url: str, sandboxed: bool) -> str:
         "hmacSecret": "$DEMO_WEBHOOK_SECRET",
         "checks": [TEST_COMMAND],
         "agentConfig": {"maxCostUsd": 1},
+        "followUp": {"maxCostUsd": 0.5},
         "sandbox": {} if sandboxed else "off",
     }
     return json.dumps({"triggers": [trigger]})

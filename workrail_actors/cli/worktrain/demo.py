@@ -19,9 +19,9 @@ from workrail_actors.text import printable
 
 
 @click.command()
-@click.option("--live", is_flag=True, help="Use the real model, with your key. Capped at $1.")
+@click.option("--live", is_flag=True, help="Use the real model, with your key. Capped at $1.50.")
 def demo(live: bool) -> None:
-    """Watch an agent fix a bug, from the webhook to the pull request.
+    """Watch an agent fix a bug, open a pull request, and follow up on its review.
 
     It needs no key and no network, and works in a temporary folder.
     """
@@ -53,7 +53,7 @@ def demo(live: bool) -> None:
         )
         running.wait_for_deliveries(run.id)
 
-        for comment in running.forge.comments:
+        for comment in running.forge.comments["1"]:
             heading("The status comment on the issue")
             console.print(_rendered(comment["body"]))
         for pull_request in running.forge.pulls:
@@ -61,18 +61,34 @@ def demo(live: bool) -> None:
             console.print(_rendered(pull_request["body"]))
             heading("The change, as it was pushed")
             branch = pull_request["head"]["ref"]
-            diff = scenario.git(running.remote, "diff", "--no-ext-diff", f"main...{branch}")
-            console.print(Syntax(printable(diff.rstrip()), "diff", theme="ansi_dark"))
+            console.print(_diff(running, f"main...{branch}"))
         with read_database(running.settings) as db:
             checks = [each for each in progress.checks(db, run.id) if each.source == "checks"]
             for check in checks[-1:]:
                 heading(f"The tests, as the host ran them: {check.command}")
                 console.print(printable(check.output.strip()))
+        if run.state is RunState.SUCCESS and running.forge.pulls:
+            opened = scenario.git(running.remote, "rev-parse", branch)
+            heading("The maintainer requests changes, in a comment on bill.py")
+            console.print(f"{scenario.REVIEW}\n")
+            run_id = running.request_changes()
+            run = watch(running.settings, run_id, console, running.check_daemon, notes=False)
+            running.wait_for_deliveries(run_id)
+            heading("The follow-up's commit, on the same pull request")
+            console.print(_diff(running, f"{opened}..{branch}"))
+            for reply in running.forge.thread[1:]:
+                heading("The reply in the thread")
+                console.print(_rendered(reply["body"]))
     heading("Next, with your ANTHROPIC_API_KEY set")
     if not live:
         console.print("  worktrain demo --live")
     console.print('  worktrain run wr.coding-task --goal "..." --workspace YOUR_REPOSITORY')
     sys.exit(0 if run.state is RunState.SUCCESS else 1)
+
+
+def _diff(running: scenario.Scenario, commits: str) -> Syntax:
+    diff = scenario.git(running.remote, "diff", "--no-ext-diff", commits)
+    return Syntax(printable(diff.rstrip()), "diff", theme="ansi_dark")
 
 
 def _rendered(body: str) -> Padding:
