@@ -143,7 +143,8 @@ def test_a_folder_that_is_removed_as_its_files_are_taken_blocks_no_step(shop, si
     shop.on_webhooks(autoCommit=True)
     site.start_here()
 
-    run = shop.settled(site.submit("go", FIX, hand_off(), FIX, hand_off()))
+    again = bash("echo new > app.py"), hand_off()
+    run = shop.settled(site.submit("go", FIX, hand_off(), *again))
 
     assert (run.state, committed(site, run.id)) == ("success", ["M\tapp.py"])
     assert "The workspace was removed" in said(site.model.last("go"))
