@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
 import sys
 import threading
 from contextlib import suppress
@@ -11,6 +10,7 @@ from contextlib import suppress
 from tests.support.editors import free_port
 from tests.support.site import WORKTRAIN
 from tests.support.waiting import eventually, lacking, tool
+from workrail_actors.demo.temporal import DevServer
 from workrail_actors.store import placements, workers
 
 # It hides the site's folder, and then shows the worker's own home again.
@@ -20,39 +20,10 @@ _HIDE = (
 )
 
 
-class Temporal:
-    """`temporal server start-dev`, with its state in a file, so that it can be restarted."""
-
+class Temporal(DevServer):
     def __init__(self, folder):
-        self._program, self._folder, self.port = tool("temporal"), folder, free_port()
-        self.address = f"127.0.0.1:{self.port}"
-        self.database = folder / "temporal.db"
-        self.process = None
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
-
-    def start(self):
-        command = [self._program, "server", "start-dev", "--headless", "--ip", "127.0.0.1"]
-        command += ["--port", str(self.port), "--db-filename", str(self.database)]
-        with (self._folder / "temporal.log").open("ab") as log:
-            self.process = subprocess.Popen(
-                command, stdout=log, stderr=log, env={"HOME": str(self._folder)}
-            )
-        eventually(self._answers)
-
-    def _answers(self):
-        assert self.process.poll() is None, (self._folder / "temporal.log").read_text()
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-            return True
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
+        tool("temporal")
+        super().__init__(folder, free_port())
 
 
 class Relay:

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -19,15 +20,16 @@ from typing import TypeVar
 
 import requests
 
+from workrail_actors.demo.cluster import DemoCluster, start_cluster
 from workrail_actors.demo.github import LABEL, REPOSITORY, DemoGitHub
-from workrail_actors.demo.model import ScriptedModel, call, reply
+from workrail_actors.demo.model import ScriptedModel, call, reply, say
 from workrail_actors.demo.server import Json, Response
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git
 from workrail_actors.llm.models import TIERS, require_credentials
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings
-from workrail_actors.store import deliveries, runs
+from workrail_actors.store import deliveries, placements, runs, workers
 from workrail_actors.store.database import Database
 from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
 
@@ -36,6 +38,7 @@ TITLE = "Splitting a bill loses a cent"
 BODY = "split_bill(1000, 3) gives three shares of 333, so the shop is a cent short."
 REVIEW = "With 0 people this divides by zero. Please raise a ValueError, and test that."
 
+_REPRODUCED = "Reproduced: floor division drops the remainder."
 _BUGGY = "    return [total_cents // people] * people\n"
 _FIRST_TRY = "    return [round(total_cents / people)] * people\n"
 _FIXED = """\
@@ -93,7 +96,8 @@ T = TypeVar("T")
 START_TIMEOUT_S = 60
 _TRIGGER = "fix-issues"
 _MODEL_SETTINGS = ("ANTHROPIC_", "AWS_", "CLOUD_ML_", "GOOGLE_APPLICATION_", "models")
-_OWN_SETTINGS = ("WORKRAIL_", "WORKTRAIN_", "WORKFLOW_")
+_OWN_SETTINGS = ("WORKRAIL_", "WORKTRAIN_", "WORKFLOW_", "TEMPORAL_")
+_FIRST_STEP_TURNS = 5
 
 
 def git(repository: Path, *arguments: str) -> str:
@@ -124,13 +128,16 @@ def script(request: Json) -> Response:
     def edit(old: str, new: str, path: str = "bill.py") -> Json:
         return call("Edit", file_path=path, old_string=old, new_string=new)
 
+    if request.get("tool_choice") == {"type": "none"}:  # a new conversation needs a summary
+        return reply(say("I had only begun this step."))
+    opening = json.dumps(request["messages"][0])
     handoff = f"```json\n{json.dumps(_HANDOFF, indent=2)}\n```"
     replies = [
         call("Read", filePath="bill.py"),
         call("Read", filePath="test_bill.py"),
         edit(_OLD_TEST, _NEW_TEST + _OLD_TEST, "test_bill.py"),
         call("Bash", command=TEST_COMMAND),
-        submit("Reproduced: floor division drops the remainder.", context={"route": "small"}),
+        submit(_REPRODUCED, context={"route": "small"}),
         edit(_BUGGY, _FIRST_TRY),
         submit("Shares are now rounded."),
         submit(f"Fixed, and all tests pass.\n\n{handoff}"),
@@ -138,7 +145,7 @@ def script(request: Json) -> Response:
         call("Bash", command=TEST_COMMAND),
         submit(f"Rounding still lost the cent. The remainder is now shared out.\n\n{handoff}"),
     ]
-    if REVIEW in json.dumps(request["messages"][0]):
+    if REVIEW in opening:
         answer = {"kind": "wr.thread_reply", "thread": 1, "body": "It now raises a ValueError."}
         handoff = f"```json\n{json.dumps(_FOLLOW_UP_HANDOFF, indent=2)}\n```"
         replies = [
@@ -147,8 +154,20 @@ def script(request: Json) -> Response:
             edit(_FIXED, _GUARD + _FIXED),
             submit(f"A bill for nobody is refused.\n\n{handoff}", artifacts=[answer]),
         ]
-    turn = sum(message["role"] == "assistant" for message in request["messages"])
-    return reply(replies[min(turn, len(replies) - 1)])
+    elif _REPRODUCED in opening:  # on another worker, with the first step's notes
+        replies = [replies[0], *replies[_FIRST_STEP_TURNS:]]
+    return reply(replies[min(_turn(request), len(replies) - 1)])
+
+
+def _turn(request: Json) -> int:
+    return sum(message["role"] == "assistant" for message in request["messages"])
+
+
+def _script_that_waits(killed: threading.Event, request: Json) -> Response:
+    """It stops after the first step until a worker is killed, so that this is always mid-run."""
+    if _turn(request) == _FIRST_STEP_TURNS:
+        killed.wait(START_TIMEOUT_S)
+    return script(request)
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,10 +181,38 @@ class Scenario:
     daemon: subprocess.Popen[bytes]
     output: Path
     secret: str
+    cluster: DemoCluster | None
+    killed: threading.Event  # set once a worker has been killed
 
     def check_daemon(self) -> None:
         if self.daemon.poll() is not None:
             raise UserError(f"The demo's daemon stopped:\n{self.output.read_text('utf-8')}")
+        if self.cluster:
+            self.cluster.check()
+
+    def wait_for_workers(self) -> list[str]:
+        """Wait until every worker is ready, and return their names."""
+        names = [*self.cluster.workers] if self.cluster else []
+
+        def is_ready(name: str) -> bool:
+            worker = self._read(workers.get, name)
+            return bool(worker and worker.status(time.time()) == "ready")
+
+        self.webhook_url()  # by then the database exists
+        self._wait_for("hear from its workers", lambda: all(map(is_ready, names)))
+        return names
+
+    def worker_of(self, run_id: str) -> str | None:
+        placement = self._read(placements.get, run_id)
+        return placement.worker if placement and placement.is_claimed else None
+
+    def steps_done(self, run_id: str) -> int:
+        return self._read(runs.get, run_id).steps_done
+
+    def kill_worker(self, name: str) -> None:
+        if self.cluster:
+            self.cluster.kill(name)
+        self.killed.set()
 
     def webhook_url(self) -> str:
         lock = self.settings.daemon_lock
@@ -222,7 +269,7 @@ class Scenario:
 
 
 @contextmanager
-def start_scenario(*, live: bool) -> Iterator[Scenario]:
+def start_scenario(*, live: bool, worker_count: int = 0) -> Iterator[Scenario]:
     """Start the demo in a temporary folder. With `live`, it uses the user's model settings."""
     if not shutil.which("git"):
         raise UserError("The demo needs git. Install it, and try again.")
@@ -231,33 +278,40 @@ def start_scenario(*, live: bool) -> Iterator[Scenario]:
         repository, secret = folder.resolve() / "shop", secrets.token_hex(16)
         make_repository(repository, remote := folder.resolve() / "shop.git")
         forge = stack.enter_context(DemoGitHub(partial(git, remote, "rev-parse")))
-        environ = _environment(folder.resolve() / "state", secret)
+        environ = _environment(folder.resolve() / "state")
+        try:
+            sandbox = find_backend(load_settings(environ)).name
+        except NoSandbox:
+            if live or worker_count:  # a worker does not start without one
+                raise
+            sandbox = None  # safe, because the script runs only known commands
+        cluster, killed = None, threading.Event()
+        if worker_count:  # before the secrets are added, which a worker does not get
+            cluster = stack.enter_context(start_cluster(folder.resolve(), worker_count, environ))
+            environ |= cluster.variables
+        environ["DEMO_WEBHOOK_SECRET"] = secret
         if live:
             require_credentials(own := load_settings())
             environ |= {k: v for k, v in own.values.items() if k.startswith(_MODEL_SETTINGS)}
         else:
-            model = stack.enter_context(ScriptedModel(script))
+            replies = partial(_script_that_waits, killed) if cluster else script
+            model = stack.enter_context(ScriptedModel(replies))
+            stack.callback(killed.set)
             environ |= {"ANTHROPIC_API_KEY": "scripted-model", "ANTHROPIC_BASE_URL": model.url}
             free = {"prices": {"input": 0, "output": 0}}
             environ["models"] = json.dumps({f"anthropic/{name}": free for name in TIERS.values()})
         settings = load_settings(environ)
-        try:
-            sandbox = find_backend(settings).name
-        except NoSandbox:
-            if live:
-                raise
-            sandbox = None  # safe, because the script runs only known commands
-        triggers = _triggers(repository, forge.url, bool(sandbox))
+        triggers = _triggers(repository, forge.url, bool(sandbox), bool(cluster))
         (folder / "triggers.yml").write_text(triggers, encoding="utf-8")
         with (output := folder / "daemon.log").open("wb") as log:
             command = [sys.executable, "-m", "workrail_actors", "daemon"]
             daemon = subprocess.Popen(command, cwd=folder, env=environ, stdout=log, stderr=log)
         stack.callback(daemon.wait)
         stack.callback(daemon.terminate)
-        yield Scenario(settings, forge, remote, sandbox, daemon, output, secret)
+        yield Scenario(settings, forge, remote, sandbox, daemon, output, secret, cluster, killed)
 
 
-def _environment(home: Path, secret: str) -> dict[str, str]:
+def _environment(home: Path) -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
@@ -271,12 +325,11 @@ def _environment(home: Path, secret: str) -> dict[str, str]:
         "WORKRAIL_HOME": str(home),
         "WORKRAIL_TRIGGER_PORT": "0",
         "WORKRAIL_CONSOLE_PORT": "0",
-        "DEMO_WEBHOOK_SECRET": secret,
         "GIT_CONFIG_GLOBAL": os.devnull,
     }
 
 
-def _triggers(repository: Path, forge_url: str, sandboxed: bool) -> str:
+def _triggers(repository: Path, forge_url: str, sandboxed: bool, on_workers: bool) -> str:
     trigger = {
         "id": _TRIGGER,
         "provider": "github_issues_poll",
@@ -292,4 +345,4 @@ def _triggers(repository: Path, forge_url: str, sandboxed: bool) -> str:
         "followUp": {"maxCostUsd": 0.5},
         "sandbox": {} if sandboxed else "off",
     }
-    return json.dumps({"triggers": [trigger]})
+    return json.dumps({"triggers": [trigger | ({"runsOn": "any"} if on_workers else {})]})

@@ -63,6 +63,11 @@ def progress_line(event: Mapping[str, Any]) -> list[Cell]:
             line = [("  ! refused: ", "yellow"), get("detail")]
         case "llm_turn_failed":
             line = [("  … the model call failed: ", "yellow"), get("error")]
+        case "conversation_renewed" if event["reason"] == "worker_lost":
+            line = [
+                ("  ↻ ", "yellow"),
+                "It goes on from its last checkpoint, in a new conversation",
+            ]
         case "session_parked":
             line = [("  ‖ ", "yellow"), get("detail")]
         case "delivery_completed" if event["deliveryKind"] != "status_comment":

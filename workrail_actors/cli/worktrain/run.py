@@ -39,6 +39,7 @@ _DROPPED = "It had done no work yet, so it is dropped. Fix the cause, and run th
 _WORTH_WAITING_FOR = (
     ParkReason.OUTAGE,
     ParkReason.HOST_BUSY,
+    ParkReason.WORKER,
     ParkReason.APPROVAL,
     ParkReason.QUESTION,
     ParkReason.CHILDREN,
