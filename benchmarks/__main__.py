@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import daemon, editors, history, repositories, sandboxes, soak, warm_starts
+from benchmarks import cluster, daemon, editors, history, repositories, sandboxes, soak, warm_starts
 from benchmarks.measurements import Figure, TimedModel
 from tests.support.site import Site
 
@@ -37,6 +37,8 @@ BENCHMARKS = {
         sandboxes.sandboxes,
         warm_starts.npm,
         warm_starts.pip,
+        cluster.remote,
+        cluster.workers,
         soak.soak,
     )
 }

@@ -12,3 +12,10 @@ def temporal(tmp_path_factory):
 @pytest.fixture
 def cluster(site, temporal):
     return Cluster(site, temporal)
+
+
+@pytest.fixture
+def own_cluster(site):
+    """With a Temporal that the test may kill."""
+    (folder := site.root / "temporal").mkdir()
+    return Cluster(site, site.cleanup.enter_context(Temporal(folder)))

@@ -74,7 +74,7 @@ class WorkerProcess:
         self._cluster, self._command = cluster, [*command, "worker", *arguments]
         self.home = cluster.site.root / "workers" / str(number)
         self.folder = self.home / ".workrail/worker"
-        self.home.mkdir(parents=True)
+        self.home.mkdir(parents=True, exist_ok=True)
         self._env = {"PATH": os.environ["PATH"], "HOME": str(self.home)} | env
         self.start()
 
@@ -147,3 +147,22 @@ class Cluster:
         """Wait until a worker has the run's lease, and return that worker."""
         name = eventually(lambda: (p := self.placement(run_id)) and p.is_claimed and p.worker)
         return next(worker for worker in self.workers if worker.name == name)
+
+
+class Blocked:
+    """A shell command that counts its starts, and then waits in a clone until it is released."""
+
+    command = "echo >> .git/starts; until [ -e .git/go ]; do sleep 0.05; done; echo released"
+
+    def __init__(self, cluster, run_id):
+        """Wait until the command runs."""
+        self.worker = cluster.worker_of(run_id)
+        self._git = self.worker.workspace(run_id) / ".git"
+        eventually((self._git / "starts").exists)
+
+    @property
+    def starts(self):
+        return len((self._git / "starts").read_text())
+
+    def release(self):
+        (self._git / "go").touch()

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.support.history import add_run, open_db
 from workrail_actors.clock import DAY_S
 from workrail_actors.store import usage_totals
-from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
+from workrail_actors.store.runs import Ended, ParkReason, RunState
 from workrail_actors.store.usage_totals import Usage
 from workrail_actors.views import overview, run_list, run_report
 from workrail_actors.views.overview import Queue, Spend
@@ -77,4 +79,6 @@ def test_a_failures_report_gives_the_cause_the_fix_and_the_command(db):
     "reason", sorted(set(ParkReason) - {ParkReason.CHILDREN, ParkReason.COST_CAP})
 )
 def test_every_wait_that_the_operator_can_end_names_a_command(db, reason):
-    assert run_report.report(db, add_run(db, then=Parked(reason, "Why."))).advice.commands
+    run = replace(add_run(db), state=RunState.PARKED, reason=reason, detail="Why.")
+
+    assert run_report.report(db, run).advice.commands

@@ -61,11 +61,12 @@ def _outcome(ctx: DeliveryContext, tag: str, issues: tuple[str, ...]) -> dict[st
     run, detail = ctx.run, ctx.run.detail or ""
     match tag:
         case "success":
+            folder = ctx.checkout and not ctx.request.settings.worker_label and ctx.checkout.path
             return {
                 "stopReason": run.reason,
                 "lastStepNotes": ctx.notes or None,
                 "lastStepArtifacts": (ctx.steps and ctx.steps[-1].artifacts) or None,
-                "sessionWorkspacePath": ctx.checkout and str(ctx.checkout.path),
+                "sessionWorkspacePath": str(folder) if folder else None,
             }
         case "error":
             stuck = {"reason": "session_error", "error": detail[:500]}

@@ -56,6 +56,12 @@ def leased(db: Db) -> list[Placement]:
     return _select(db, "lease_id IS NOT NULL")
 
 
+def waiting_by_label(db: Db) -> dict[str, int]:
+    query = """SELECT label, count(*) FROM placements
+               WHERE lease_id IS NOT NULL AND token_hash IS NULL GROUP BY +label"""
+    return dict(db.execute(query).fetchall())
+
+
 def root_of(db: Db, lease_id: str, token: str) -> str | None:
     """The root run of a current lease, if this is its token."""
     found = _select(db, "lease_id = ? AND token_hash = ?", lease_id, _hash(token))

@@ -157,6 +157,8 @@ def _resume_commands(run: Run) -> tuple[str, ...]:
         ParkReason.REMOTE: ("worktrain doctor", f"{session} resume {short}"),
         ParkReason.HOST: ("worktrain doctor", f"{session} resume {short}"),
         ParkReason.HOST_BUSY: (f"{session} resume {short}",),
+        ParkReason.WORKER: ("worktrain doctor",),
+        ParkReason.CLUSTER: ("worktrain doctor",),
         ParkReason.MCP: ("worktrain daemon reload",),
         ParkReason.SHUTDOWN: ("worktrain daemon start",),
     }

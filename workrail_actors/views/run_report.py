@@ -6,7 +6,16 @@ from dataclasses import dataclass, replace
 
 from workrail_actors.domain.evidence import Evidence
 from workrail_actors.domain.refusal import Refusal
-from workrail_actors.store import activities, clones, deliveries, orders, progress, refusals, runs
+from workrail_actors.store import (
+    activities,
+    clones,
+    deliveries,
+    orders,
+    placements,
+    progress,
+    refusals,
+    runs,
+)
 from workrail_actors.store.activities import Activity
 from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db
@@ -48,6 +57,7 @@ class RunReport:
     activity: Activity | None
     retry_of: Run | None  # the run that this one retries
     retried_as: Run | None
+    worker: str | None  # the one that has its folder, or last had it
 
     @property
     def doing(self) -> str | None:
@@ -95,6 +105,7 @@ def report(db: Db, run: Run) -> RunReport:
         activities.get(db, run.id),
         _retried_run(db, request.get("dedupe_key") or ""),
         retried_as,
+        placement.worker if (placement := placements.get(db, run.root_id)) else None,
     )
 
 

@@ -25,6 +25,7 @@ from workrail_actors.service.run_service import RunService
 from workrail_actors.store import runs
 from workrail_actors.store.runs import RunState
 from workrail_actors.views import run_list, run_report
+from workrail_actors.views.cluster import worker_reports
 from workrail_actors.views.json_records import as_record
 from workrail_actors.web.auth import (
     Authentication,
@@ -208,6 +209,11 @@ def _get_tree(ctx: WebContext, _request: Request) -> Any:
     return as_record(ctx.tree.actors() if ctx.tree else [])
 
 
+def _get_workers(ctx: WebContext, _request: Request) -> Any:
+    with ctx.store.reading() as db:
+        return as_record(worker_reports(db, ctx.clock.now()))
+
+
 def _get_faults(ctx: WebContext, _request: Request) -> Any:
     return as_record(ctx.faults())
 
@@ -240,6 +246,7 @@ def _get_workflows(ctx: WebContext, _request: Request) -> Any:
 _GET_ROUTES = {
     "/api/v2/tree": _get_tree,
     "/api/v2/faults": _get_faults,
+    "/api/v2/workers": _get_workers,
     "/api/v2/triggers": _get_triggers,
     "/api/v2/sessions": _get_runs,
     "/api/v2/sessions/{id}": _get_run,

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -11,10 +11,12 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from workrail_actors.service.run_service import session_name
-from workrail_actors.store import trigger_state, usage_totals
+from workrail_actors.store import placements, trigger_state, usage_totals
 from workrail_actors.store.database import Db
+from workrail_actors.store.workers import WorkerStatus
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.views import overview, stats
+from workrail_actors.views.cluster import worker_reports
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.context import WebContext
 
@@ -35,6 +37,7 @@ class _Collector(Collector):
             yield from self._spend(db)
             yield from self._polls(db)
             yield from self._pulls(db)
+            yield from self._workers(db)
         yield from self._actors()
 
     def _runs(self, db: Db) -> Iterator[Metric]:
@@ -82,6 +85,19 @@ class _Collector(Collector):
         ):
             if value is not None:
                 yield GaugeMetricFamily(f"worktrain_pull_requests_{name}", text, value)
+
+    def _workers(self, db: Db) -> Iterator[Metric]:
+        if not self._ctx.config().cluster:
+            return
+        reports = worker_reports(db, self._now)
+        states = {s: sum(w.status == s for w in reports) for s in get_args(WorkerStatus)}
+        slots = {w.name: w.slots for w in reports if w.is_connected}
+        used = {w.name: len(w.runs) for w in reports if w.is_connected or w.runs}
+        yield _gauge("workers", "Workers that have reported within a day.", "state", states)
+        yield _gauge("worker_slots", "How many runs a worker takes at once.", "worker", slots)
+        yield _gauge("worker_slots_used", "Runs that hold a worker's slot.", "worker", used)
+        waiting = placements.waiting_by_label(db)
+        yield _gauge("runs_awaiting_worker", "Runs that no worker has taken.", "label", waiting)
 
     def _actors(self) -> Iterator[Metric]:
         if not (tree := self._ctx.tree):

@@ -16,6 +16,7 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import Screen, counted, print_json, short_path
 from workrail_actors.cli.worktrain.daemon_client import call_api
 from workrail_actors.cli.worktrain.doctor_checks import try_checks
+from workrail_actors.cli.worktrain.doctor_cluster import check_cluster
 from workrail_actors.cli.worktrain.options import config_option, json_option
 from workrail_actors.cli.worktrain.service_manager import platform_manager, require_key
 from workrail_actors.domain.run_settings import AgentConfig
@@ -124,6 +125,7 @@ def _diagnose(config_path: Path | None, tries_checks: bool) -> Generator[Diagnos
         "git": _git,
         "access": partial(_access, masker),
         "sandbox": _sandbox,
+        "cluster": check_cluster,
         "ports": _ports,
         "service": _service,
     }
@@ -252,7 +254,8 @@ def _sandbox(config: Config) -> Iterator[tuple[Level, str]]:
     unsandboxed = [trigger.id for trigger in config.triggers.values() if trigger.sandbox.off]
     for name in unsandboxed:
         yield "warning", f"{name} has `sandbox: off`: its agent can do all that you can."
-    in_image = [trigger for trigger in config.triggers.values() if trigger.sandbox.image]
+    local = [t for t in config.triggers.values() if not (t.worker_label or t.sandbox.off)]
+    in_image = [trigger for trigger in local if trigger.sandbox.image]
     for trigger in in_image:
         image = trigger.sandbox.image
         try:
@@ -260,7 +263,7 @@ def _sandbox(config: Config) -> Iterator[tuple[Level, str]]:
             yield "ok", f"{trigger.id}: {engine} confined a trial command in {image}."
         except UserError as error:
             yield "failed", f"{trigger.id}: {error}"
-    if not config.triggers or len(unsandboxed) + len(in_image) < len(config.triggers):
+    if not config.triggers or len(in_image) < len(local):
         backend = config.probe.backend()
         yield "ok", f"{backend.name} confined a trial command."
         yield "ok", limits.describe_enforcement(own_user_namespace=backend.mounts)

@@ -36,6 +36,8 @@ def try_checks(masker: Masker, config: Config) -> _Results:
         if not trigger.checks:
             yield "warning", f"{trigger.id} has no `checks`, so its runs prove nothing."
         if trigger.setup or trigger.checks:
+            if trigger.worker_label:
+                yield "warning", f"{trigger.id} is tried here, and a worker's tools may differ."
             try:
                 alike[trial_key(trigger, config.settings, masker)].append(trigger)
             except UserError as error:

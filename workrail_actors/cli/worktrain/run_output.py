@@ -126,6 +126,7 @@ def _summary(report: RunReport) -> dict[str, str]:
         "Retried as": report.retried_as and report.retried_as.id,
         "Workspace": short_path(run.workspace),
         "Branch": checkout and checkout.branch,
+        "Worker": report.worker,
         "Folder": short_path(checkout.path) if checkout and checkout.path.exists() else None,
         "Accepted": f"{accepted:%Y-%m-%d %H:%M:%S %Z}, {span(time.time() - run.created_at)} ago",
         "Work": f"{counted(run.turns, 'turn')} in {span(run.active_s)}",

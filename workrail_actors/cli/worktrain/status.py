@@ -25,12 +25,14 @@ from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import one_line
 from workrail_actors.views import overview, run_list, run_report
 from workrail_actors.views.advice import Advice, HeldUp, advise, all_held_up
+from workrail_actors.views.cluster import WorkerReport, worker_reports
 from workrail_actors.views.config_status import ConfigStatus
 from workrail_actors.views.overview import OUTCOMES, Day, PollStatus, Queue
 from workrail_actors.views.run_list import RunFilter
 
 _MAX_PER_STATE = 10
 _MAX_RECENT = 5
+_WORKER_STYLES = {"ready": "green", "draining": "yellow", "stopped": "dim"}
 _ACTOR_STYLES = {"hung": "red", "given_up": "red", "restarting": "yellow", "busy": "cyan"}
 
 
@@ -92,6 +94,7 @@ class SystemStatus:
     runs: list[Run]  # unfinished ones, then the latest; each with its descendants after it
     held_up: list[HeldUp]  # those of `runs` that wait behind a parked run
     faults: list[Mapping[str, Any]]  # of the host; with any, the daemon is degraded
+    workers: list[WorkerReport]
 
 
 def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
@@ -101,6 +104,7 @@ def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
         polls, counts, queue = overview.polls(db), overview.counts(db), overview.queue(db, now)
         [today], listed = overview.by_day(db, now, 1), _runs_to_list(db)
         unread, held_up = overview.unread_messages(db), all_held_up(db, listed)
+        workers = worker_reports(db, now)
     tree, faults, problems, in_force = [], [], [], None
     if daemon and "port" in daemon:
         try:
@@ -130,6 +134,7 @@ def _collect(settings: Settings, config_path: Path | None) -> SystemStatus:
         listed,
         held_up,
         faults,
+        workers,
     )
 
 
@@ -175,6 +180,8 @@ def _show_status(screen: Screen, system: SystemStatus) -> None:
         screen.prose(fault["message"] + waiting, ("✗ ", "red"))
     if system.tree:
         _show_tree(screen, system.tree)
+    if system.workers:
+        _show_workers(screen, system.workers)
     _show_triggers(screen, system)
     _show_runs(screen, system)
 
@@ -202,6 +209,21 @@ def _show_tree(screen: Screen, tree: Sequence[Mapping[str, Any]]) -> None:
         count = counted(restarts, "restart"), "yellow" if restarts else "dim"
         rows.append([branch + short, state, count, one_line(child["lastFailure"] or "")])
     screen.rows(rows)
+
+
+def _show_workers(screen: Screen, workers: Sequence[WorkerReport]) -> None:
+    screen.heading("Workers")
+    rows: list[list[Cell]] = []
+    for worker in workers:
+        state = worker.status, _WORKER_STYLES.get(worker.status, "red")
+        used = f"{len(worker.runs)} of {counted(worker.slots, 'slot')}"
+        seen = "" if worker.is_connected else f"seen {span(time.time() - worker.seen_at)} ago"
+        run_ids = " ".join(run.id[:8] for run in worker.runs)
+        rows.append([worker.name, state, used, ",".join(worker.labels), run_ids or (seen, "dim")])
+    screen.rows(rows)
+    for worker in workers:
+        if worker.problem:
+            screen.prose(f"{worker.name}: {worker.problem}", ("✗ ", "red"))
 
 
 def _show_triggers(screen: Screen, system: SystemStatus) -> None:

@@ -20,6 +20,7 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.views import attention, overview, run_list, stats
 from workrail_actors.views.advice import all_held_up
+from workrail_actors.views.cluster import worker_reports
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.api import RunQuery
 from workrail_actors.web.auth import SignIn, errors_as_refusals
@@ -139,7 +140,8 @@ def tree_page(ctx: WebContext, _request: Request) -> Page:
             for actor in actors
             if actor.name.startswith(prefix)
         }
-    return Page("tree.html", {"children": actors, "sessions": sessions})
+        workers = worker_reports(db, ctx.clock.now())
+    return Page("tree.html", {"children": actors, "sessions": sessions, "workers": workers})
 
 
 def spend_page(ctx: WebContext, request: Request) -> Page:
