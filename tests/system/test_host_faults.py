@@ -139,7 +139,7 @@ def test_a_folder_that_is_removed_as_its_files_are_taken_blocks_no_step(shop, si
         shutil.rmtree(clone.spec.folder)
         return take_files(clone, *arguments)
 
-    monkeypatch.setattr("workrail_actors.workspace.workspace.take_files", remove_first)
+    monkeypatch.setattr("workrail_actors.workspace.local.take_files", remove_first)
     shop.on_webhooks(autoCommit=True)
     site.start_here()
 
