@@ -42,7 +42,8 @@ class Permissions:
         """Whether they may steer a run, and their review counts. A bot has to be named."""
         if not person or matches_login(person, self.filters.exclude_authors):
             return False
-        return self._is_named(person) or (self.trusted(person) and not self.forge.is_bot(person))
+        # A bot's permission is not asked for: on GitHub that is a 404, which costs quota.
+        return self._is_named(person) or (not self.forge.is_bot(person) and self.trusted(person))
 
     def _is_named(self, person: items.Person) -> bool:
         return person.login.casefold() in casefolded(self.filters.allow_authors)
