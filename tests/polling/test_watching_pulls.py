@@ -8,6 +8,7 @@ from tests.support.forge import MAINTAINER, STRANGER, Answer
 from tests.support.model import advance
 from tests.support.openapi import check_calls
 from tests.support.waiting import eventually
+from workrail_actors.actors import pull_watcher
 
 
 def test_a_pull_request_is_watched_until_it_is_merged(tending):
@@ -47,6 +48,27 @@ def test_an_idle_pull_request_costs_no_github_quota(on_github):
 
     assert (forge.remaining, len(forge.called("GET", "/check-runs$"))) == (remaining, asked + 1)
     assert {"checks/list-for-ref", "repos/get-combined-status-for-ref"} <= check_calls(forge)
+
+
+def test_quiet_pull_requests_take_turns_and_one_that_has_changed_is_read_each_time(
+    on_github, monkeypatch
+):
+    monkeypatch.setattr(pull_watcher, "QUIET_PER_TICK", 1)
+    on_github.start()
+    forge = on_github.forge
+    lively, *quiet = (on_github.open_pull(title=title) for title in "ABC")
+    for pull in quiet:
+        pull.updated -= 2 * pull_watcher.QUIET_AFTER_S
+
+    def read():
+        forge.calls.clear()
+        on_github.poll()
+        return [p.number for p in (lively, *quiet) if forge.called("GET", f"/pulls/{p.number}$")]
+
+    # The end of the last run wakes the watcher, which then reads them all.
+    eventually(lambda: read() == [lively.number, quiet[1].number])
+
+    assert [read() for _ in range(4)] == [[lively.number, pull.number] for pull in quiet * 2]
 
 
 def test_a_webhook_is_enough_to_learn_of_a_merge_though_the_token_cannot_read_ci(on_github, site):

@@ -45,6 +45,9 @@ from workrail_actors.workspace.git.merge import merged_tree
 CI_RETRY_S = 3600
 # For a run on the issue, which need not be reopened to try again.
 _LOST_ITS_PULL = replace(PULL_CLOSED, reason="pull_closed")
+# Reading a pull request takes four requests, and GitHub allows 900 a minute, even if they cost no
+# quota. So those that have not changed for a while take turns.
+QUIET_AFTER_S, QUIET_PER_TICK = 3600, 100
 _OUT_OF_BUDGET = Ended(
     RunState.KILLED, rounds.OUT_OF_BUDGET, "The rounds have used up followUp.maxCostUsd."
 )
@@ -61,7 +64,7 @@ class Check:
 
 
 class PullWatcher(SupervisedActor[Tick | Wake | Check]):
-    """Reads each open pull request at the trigger's poll interval, and when it is woken."""
+    """Reads the open pull requests at the trigger's poll interval, and all when it is woken."""
 
     def __init__(self, incarnation: Incarnation, service: RunService, trigger: Trigger) -> None:
         super().__init__(incarnation)
@@ -77,6 +80,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         self._errors: dict[str, str] = {}  # the last one for each pull request
         self._reasons: dict[str, str] = {}  # the same, for leaving one alone
         self._searched: set[str] = set()  # the forgotten branches that the forge was asked about
+        self._updated_at: dict[str, float] = {}  # as last read, with the longest unread first
         self._ci_refused_until = 0.0
         self._woken = False
 
@@ -96,17 +100,26 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
             return
         self._woken = False
         with self.waiting(), suppress(Cancelled, StoreUnavailable):
-            self._check_all()
+            self._check_all(only_due=isinstance(message, Tick))
         if isinstance(message, Tick):
             interval_s = self._filters.poll_interval_seconds
             self._service.tree.tell_later(self.incarnation, interval_s, Tick())
 
-    def _check_all(self) -> None:
+    def _due(self, records: list[PullRecord]) -> list[PullRecord]:
+        """All but the quiet ones whose turn it is not."""
+        items = {record.item for record in records}
+        self._updated_at = {item: at for item, at in self._updated_at.items() if item in items}
+        since = self._service.clock.now() - QUIET_AFTER_S
+        quiet = [item for item, at in self._updated_at.items() if at < since]
+        waiting = set(quiet[QUIET_PER_TICK:])
+        return [record for record in records if record.item not in waiting]
+
+    def _check_all(self, *, only_due: bool) -> None:
         with suppress(HttpError, UserError):  # the Poller reports it, and the next tick tries again
             self._adopt_forgotten()
         with self._service.store.reading() as db:
             records = pulls.still_open(db, self._trigger.id)
-        for record in records:
+        for record in self._due(records) if only_due else records:
             try:
                 self._check(record)
                 self._errors.pop(record.item, None)
@@ -162,6 +175,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         # Before the forge is read, so that what it shows is newer than the last run's push.
         busy = self._is_busy(record)
         check_quota(connection.api, service.clock.now())
+        self._updated_at.pop(record.item, None)
         driver = DRIVERS[connection.forge]
         reader = driver.pull_reader(connection, driver.reader(connection))
         try:
@@ -172,6 +186,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
             return
         if not pull:
             return
+        self._updated_at[record.item] = pull.item.updated_at - connection.api.clock_skew
         with service.store.reading() as db:
             edited = pulls.has_foreign_commit(db, record, pull.head.sha)
         seen = replace(record, state=pull.state, head=pull.head.sha, edited=edited)

@@ -23,7 +23,8 @@ from workrail_actors.http import (
 )
 from workrail_actors.text import one_line
 
-CACHE_BYTES = 16 * 1024 * 1024
+# Enough for 1,500 watched pull requests. They are read in turn, so once they do not fit, none hits.
+CACHE_BYTES = 64 * 1024 * 1024
 PAGE_SIZE = 100
 FIRST_PAUSE_SECONDS = 60
 MAX_PAUSE_SECONDS = 3600
