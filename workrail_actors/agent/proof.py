@@ -100,7 +100,7 @@ class Prover:
                 old = self._old_tests(tests, start, revision)
                 rows += [evidence_rows.doubted(row, tests) for row in (before, old)]
             rows += evidence_rows.flags(tests, unnamed, self._trials.skipped_setup)
-        self._workspace.end_trials()
+        # The trial's folder stays until the run has ended, as deleting a large one takes seconds.
         commit = revision.commit if candidate.tree else None
         self._journal.discount_time()
         return Proved(evidence_rows.summarise(commit, rows, failures), candidate)
