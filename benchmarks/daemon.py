@@ -23,6 +23,7 @@ from tests.support.clock import FakeClock
 from tests.support.editors import free_port
 from tests.support.model import Hold, advance, results
 from tests.support.waiting import eventually
+from workrail_actors.demo.model import reply
 
 
 def start(site):
@@ -96,12 +97,8 @@ def long(site):
         workflow = site.workflow(f"steps-{count}", *(f"Do part {n}." for n in range(count)))
         limits = {"maxTurns": 10**4, "maxCostUsd": 10**4}
         site.trigger(f"hook-{count}", workflowId=workflow, agentConfig=limits)
-
-    def submit(request):
-        site.model.requests.clear()  # they would take gigabytes
-        return advance()
-
-    site.model.otherwise = submit
+    # The stand-in would take longer to check each long request than the daemon takes to send it.
+    site.model.answer = lambda *request: reply(advance())
     pid, costs = start_warm(site), {}
     for count in 20, 200, 2000:  # the first pays for the imports
         before = cpu_s(pid)
