@@ -57,8 +57,7 @@ def test_every_run_ends_in_one_proved_delivery(hub, site, own_cluster):
     def submit_until(count):
         run_ids.extend(site.submit(f"job-{n}.") for n in range(len(run_ids), count))
 
-    site.model.plan("job-0.", agent, hold := Hold(agent))
-    submit_until(1)
+    run_ids.append(site.submit("job-0.", agent, hold := Hold(agent)))
     hold.wait_until_reached()
     lease_id = lease_of(cut_off)
     others = [cluster.add_worker() for _ in range(3)]

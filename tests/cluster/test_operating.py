@@ -55,4 +55,4 @@ def test_doctor_names_a_temporal_that_is_away_or_lacks_the_namespace(shop, site,
     site.env["TEMPORAL_NAMESPACE"] = "missing"
     assert "missing is not found" in findings(site, 1)[0][1]
     site.env["TEMPORAL_ADDRESS"] = address = f"127.0.0.1:{free_port()}"
-    assert f"Temporal at {address} cannot be used" in findings(site, 1)[0][1]
+    assert f"Temporal at {address} cannot be used (Connection refused)" in findings(site, 1)[0][1]

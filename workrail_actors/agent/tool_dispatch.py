@@ -54,7 +54,7 @@ _RESTORED = (
     "changes, your own commits and ignored files are gone. See `git status`, and redo what is lost."
 )
 _INTERRUPTED = (
-    "This call was interrupted because the host stopped. Its outcome is unknown: it may have done "
+    "This call was interrupted by a crash or a restart. Its outcome is unknown: it may have done "
     "all, part or none of its work. Check what it did before you repeat it."
 )
 _DISK_WAS_FULL = (

@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import re
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import cache
@@ -43,7 +44,9 @@ class TemporalAway(HostFault):
 
 
 def describe_outage(settings: ClusterSettings, error: BaseException) -> str:
-    cause = one_line(str(error) or "no answer", 300)
+    # The SDK prints a nest of Rust errors, of which the innermost string is the cause.
+    quoted = re.findall(r'"([^"]+)"', str(error)) if "tonic::" in str(error) else []
+    cause = one_line(quoted[-1] if quoted else str(error) or "no answer", 300)
     return f"Temporal at {settings.address} cannot be used ({cause}). Check that it runs."
 
 

@@ -91,7 +91,10 @@ def claimed(db: Db, root_id: str, now: float) -> Placement:
     if placement.is_claimed:
         return placement
     if placement.worker:
-        raise NoFreeWorker(f"Waiting for the worker {placement.worker}, which has its files.")
+        raise NoFreeWorker(
+            f"Waiting for the worker {placement.worker}, which has its files. If that one does "
+            "not answer, the run goes to another."
+        )
     label = placement.label
     which = "worker" if label == ANY_WORKER else f"worker with the label {label}"
     if any(worker.takes(label, now) for worker in workers.recent(db, now)):
