@@ -97,7 +97,7 @@ def test_checkpoints_snapshots_and_trials(opened):
         listed = opened.shell("ls")
         raise ZeroDivisionError
     assert listed == "app.py\nsetup.o\n"
-    revision = opened.run_workspace.commit(tree, "Notes")
+    revision = opened.run_workspace.commit(tree, "Notes", merges=False)
     with workspace.trial(revision) as resumed:
         assert (resumed, opened.shell("ls")) == (False, "app.py\nnew.py\nsetup.o\n")
         opened.shell("echo changed > app.py")
