@@ -33,7 +33,7 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which are valid in JSON but not in UTF-8."""
-    return text.encode(errors="replace").decode()
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def head_and_tail(text: str, limit: int) -> str:
@@ -61,12 +61,18 @@ def _without_middle(text: str, length: int, limit: int) -> str:
 
 def map_strings(value: Any, change: Callable[[str], str], keys: bool = False) -> Any:
     """Copy a JSON value with `change` applied to each string, and with `keys` to each key too."""
+    if isinstance(value, str):
+        return change(value)
     if isinstance(value, dict):
-        names = (map_strings(name, change) for name in value) if keys else value
-        return dict(zip(names, map_strings([*value.values()], change, keys), strict=True))
+        return {
+            change(name) if keys and isinstance(name, str) else name: map_strings(
+                each, change, keys
+            )
+            for name, each in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [map_strings(inner, change, keys) for inner in value]
-    return change(value) if isinstance(value, str) else value
+        return [map_strings(each, change, keys) for each in value]
+    return value
 
 
 def some_of(names: Sequence[str], limit: int = 20) -> str:

@@ -16,7 +16,7 @@ class Message:
     content: list[ContentBlock]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class LoopState:
     """What the agent loop needs, besides the messages, to continue after a restart."""
 
@@ -72,7 +72,7 @@ def cache_times(db: Db) -> dict[str, float]:
 
 
 def save_loop_state(db: Db, run_id: str, state: LoopState) -> None:
-    body = json.dumps(asdict(state))
+    body = json.dumps(vars(state), default=asdict)
     db.execute("INSERT OR REPLACE INTO bookmarks VALUES (?, ?)", [run_id, body])
 
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from workrail_actors.domain.run_settings import SandboxOptions
@@ -37,7 +38,7 @@ class CloneAccess:
     checkout: Path | None  # the user's, which stays closed even under a readable folder
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class SandboxPolicy:
     """Computes a run's `Bounds`. `protected` lists paths that the run must never change."""
 
@@ -52,7 +53,7 @@ class SandboxPolicy:
     def check(self) -> None:
         """Raise UserError for settings that no backend could make safe."""
         workspace, state = real(self.workspace), self._state_folders()
-        if workspace in (ROOT, self._home(), *state):
+        if workspace in (ROOT, self._home, *state):
             raise UserError(
                 f"The workspace {self.workspace} holds your keys and settings, which the agent "
                 "must not reach. Use a project's own folder as the workspace."
@@ -98,7 +99,7 @@ class SandboxPolicy:
         readable = self._trusted([*options.read, *(options.setup_read if setup else ())])
         writable = self._trusted(options.write)
         shared = scratch.began_in_repository and not self.clone
-        repository = find_repository(workspace, self._home()) if shared else None
+        repository = find_repository(workspace, self._home) if shared else None
         hidden = [*private_system_files(), *self._homes_to_hide()]
         if self.clone and self.clone.checkout:
             hidden.append(real(self.clone.checkout))
@@ -126,13 +127,14 @@ class SandboxPolicy:
             rules.append(PathRule(scratch.tmp, Access.WRITE))
         return Bounds(rules, network=network, aliases=sorted(aliases))
 
+    @cached_property
     def _home(self) -> Path:
         return real(operator_home(self.settings))
 
     def _homes_to_hide(self) -> list[Path]:
         """The operator's home, to be hidden, unless it holds system folders, as a service's can."""
         shared = (*map(real, SYSTEM), TMP)
-        return [] if any(path.is_relative_to(self._home()) for path in shared) else [self._home()]
+        return [] if any(path.is_relative_to(self._home) for path in shared) else [self._home]
 
     def _state_folders(self) -> tuple[Path, Path]:
         return real(self.settings.home), real(self.settings.data_dir)
@@ -143,8 +145,8 @@ class SandboxPolicy:
         named = [Path(env[name]) for name in PATH_VARIABLES if name in env]
         if network:
             named.append(Path("/etc/resolv.conf"))  # often a link into /run
-        found = self._beyond_reach([*toolchains(tuple(folders), self._home()), *named])
-        return [*SYSTEM, *(path for path in found if not self._home().is_relative_to(real(path)))]
+        found = self._beyond_reach([*toolchains(tuple(folders), self._home), *named])
+        return [*SYSTEM, *(path for path in found if not self._home.is_relative_to(real(path)))]
 
     def _beyond_reach(self, paths: Iterable[Path]) -> list[Path]:
         """Keep only the absolute paths that the run can neither write to nor redirect."""
@@ -163,7 +165,7 @@ class SandboxPolicy:
         """Whether `path` is in a writable folder, and not in a home or `hidden` one inside that."""
         writable = {real(folder) for folder in (self.workspace, *self.options.write)}
         for folder in (path, *path.parents):
-            if folder in writable or folder in (self._home(), *hidden):
+            if folder in writable or folder in (self._home, *hidden):
                 return folder in writable
         return False
 

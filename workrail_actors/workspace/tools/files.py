@@ -5,7 +5,6 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -79,13 +78,13 @@ class Read(WorkspaceTool):
             shown.append(text)
             not_utf8 |= "\ufffd" in text and "\ufffd".encode() not in line
             if len(text) > _LONGEST_LINE and text.endswith(_CUT):
-                seen = replace(seen, cut_line=seen.cut_line or number)
+                seen = seen._replace(cut_line=seen.cut_line or number)
             elif not line.endswith(b"\n"):
                 notes.append("[No newline at the end of the file.]")
         else:
-            seen = replace(seen, to_the_end=seen.to_the_end or self.offset <= seen.lines)
+            seen = seen._replace(to_the_end=seen.to_the_end or self.offset <= seen.lines)
         if self.offset <= seen.lines:
-            seen = replace(seen, lines=max(seen.lines, self.offset + len(shown)))
+            seen = seen._replace(lines=max(seen.lines, self.offset + len(shown)))
         if not_utf8:
             notes.insert(0, "[\ufffd stands for bytes that are not UTF-8. Edit only ASCII text.]")
         empty = f"(the file ends at line {number})" if number else "(empty file)"
@@ -141,7 +140,7 @@ class Edit(WorkspaceTool):
             )
             # Lines may have moved, so a partial read has to start again from the top.
             version = _save(call, path, content)
-            call.seen_files[path] = replace(call.seen_files[path], version=version, lines=0)
+            call.seen_files[path] = call.seen_files[path]._replace(version=version, lines=0)
         places = "1 place" if count == 1 else f"{count} places"
         return ToolResult(f"Edited {call.display_path(path)} in {places}.{_hard_link_note(status)}")
 

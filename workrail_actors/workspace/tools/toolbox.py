@@ -5,7 +5,7 @@ import time
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,7 @@ class Toolbox:
     def save_seen_files(self) -> str:
         """What the agent has read of its latest files, as JSON for `restore_seen_files`."""
         latest = [*self._seen_files.items()][-_SEEN_FILES_SAVED:]
-        return json.dumps({str(path): astuple(seen) for path, seen in latest})
+        return json.dumps({str(path): seen for path, seen in latest})
 
     def restore_seen_files(self, saved: str) -> None:
         for path, (version, *rest) in json.loads(saved).items():
