@@ -64,12 +64,9 @@ def map_strings(value: Any, change: Callable[[str], str], keys: bool = False) ->
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {
-            change(name) if keys and isinstance(name, str) else name: map_strings(
-                each, change, keys
-            )
-            for name, each in value.items()
-        }
+        names = [map_strings(name, change) for name in value] if keys else value
+        inner = [map_strings(each, change, keys) for each in value.values()]
+        return dict(zip(names, inner, strict=True))
     if isinstance(value, list | tuple):
         return [map_strings(each, change, keys) for each in value]
     return value

@@ -62,7 +62,7 @@ def test_an_abridged_conversation_is_one_that_the_api_takes(sizes, budget):
     kept = conversation.abridged(messages, budget)
 
     head = [conversation.text_message(role, "text") for role in ("system", "user")]
-    request = conversation.request_body([*head, *kept]) | {
+    request = conversation.RequestBuilder([*head, *kept]).body() | {
         "model": "m",
         "max_tokens": 1,
         "tools": [{}],

@@ -121,5 +121,6 @@ def _refresh_request(state: LoopState, messages: list[Message]) -> dict[str, Any
     replies = [index for index, message in enumerate(messages) if message.role == "assistant"]
     if not (replies and (tools := conversation.pinned_tools(messages))):
         return None
-    body = conversation.request_body(messages[: replies[-1]]) | {"tools": tools, "max_tokens": 0}
+    earlier = conversation.RequestBuilder(messages[: replies[-1]])
+    body = earlier.body() | {"tools": tools, "max_tokens": 0}
     return with_options(body, state.effort, fallback=False, unsupported=state.unsupported)

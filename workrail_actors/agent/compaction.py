@@ -72,7 +72,7 @@ def begin_conversation(
     )
     if journal.state.restored:
         opening = f"{opening}\n\n{prompt.RESTORED}"
-    journal.messages = []
+    journal.clear_messages()
     number = journal.state.conversation + 1
     journal.update_state(
         conversation=number,
@@ -158,7 +158,7 @@ def summarise_step(
         if not (exchanges := conversation.abridged(messages[began:], budget)):
             break
         asked = [system, head, *exchanges, text_message("user", prompt.ASK_FOR_SUMMARY)]
-        body = conversation.request_body(asked, cached=False)
+        body = conversation.RequestBuilder(asked).body(cached=False)
         match caller.ask(model, body | {"tools": tools, "tool_choice": {"type": "none"}}):
             case Reply(content):
                 journal.commit()  # its cost, in case the run stops before the next commit

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from workrail_actors.agent.context import AgentContext
 from workrail_actors.cancel import Cancelled
 from workrail_actors.events.types import Event
+from workrail_actors.llm.conversation import RequestBuilder
 from workrail_actors.store import activities, lifecycle, transcripts, usage_totals
 from workrail_actors.store.activities import Activity
 from workrail_actors.store.database import Db, StoreUnavailable, retry_write
@@ -28,6 +29,7 @@ class Journal:
         with ctx.store.reading() as db:
             self.state = transcripts.loop_state(db, run.id)
             self.messages = transcripts.messages(db, run.id, self.state.conversation)
+        self.request = RequestBuilder(self.messages)
         self._changes: list[Callable[[Db], object]] = []
         self._after_commit: list[Callable[[], object]] = []
         self.discount_time()
@@ -46,8 +48,13 @@ class Journal:
     def update_state(self, **changes: Any) -> None:
         self.state = replace(self.state, **changes)
 
+    def clear_messages(self) -> None:
+        """For a new conversation. The earlier one stays stored."""
+        self.messages, self.request = [], RequestBuilder()
+
     def append(self, message: Message) -> None:
         self.messages.append(message)
+        self.request.add(message)
         conversation = self.state.conversation
         self.stage(lambda db: transcripts.append(db, self.run.id, conversation, message))
 

@@ -104,7 +104,7 @@ class Agent:
         if stuck := self._check_progress():
             return stuck
         self._add_operator_messages()
-        body = conversation.request_body(journal.messages) | {"tools": self._tools()}
+        body = journal.request.body() | {"tools": self._tools()}
         state, effort = journal.state, self._step_runner.step.effort
         match answer := self._caller.ask(state.model, body, effort, counted=state.tokens):
             case ThinkingRejected():

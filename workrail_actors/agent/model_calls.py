@@ -23,7 +23,6 @@ from workrail_actors.llm.client import ModelClient
 from workrail_actors.llm.conversation import (
     calls_in,
     estimate_tokens,
-    has_too_many_images,
     most_tokens,
 )
 from workrail_actors.llm.model_info import model_info
@@ -94,7 +93,7 @@ class ModelCaller:
     def context_is_full(self) -> bool:
         state = self._journal.state
         too_long = state.tokens >= self._info(state.model).context_limit
-        return too_long or has_too_many_images(self._journal.messages)
+        return too_long or self._journal.request.has_too_many_images
 
     def output_limit(self, model: str) -> int:
         return self._config.max_output_tokens or self._info(model).max_output

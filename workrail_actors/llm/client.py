@@ -18,7 +18,7 @@ from workrail_actors.http import ca_bundle, proxy_for
 from workrail_actors.llm import replies
 from workrail_actors.llm.models import custom_headers
 from workrail_actors.llm.providers import Sdk, SignIn, new_sdk, new_sign_in
-from workrail_actors.llm.request import FALLBACK_BETA
+from workrail_actors.llm.request import FALLBACK_BETA, RequestEncoder
 from workrail_actors.settings import Settings
 
 CONNECT_TIMEOUT_S = 10
@@ -48,6 +48,7 @@ class ModelClient:
         self._read_timeout_s: Callable[[], float] = lambda: stall_s
         self._providers: dict[str, tuple[Sdk, SignIn]] = {}
         self._http_clients = ExitStack()
+        self._encoder = RequestEncoder()
 
     def call(
         self, model: str, body: Mapping[str, Any], into: replies.ReplyAssembler, limit_s: float
@@ -99,7 +100,7 @@ class ModelClient:
             body["stream"] = True
         # Given a mapping, the SDK walks and copies the whole conversation at each turn. Bedrock
         # and Vertex AI need one, as the model's name has to be moved into the address.
-        encoded = pydantic_core.to_json(body) if isinstance(sdk, anthropic.Anthropic) else None
+        encoded = self._encoder.encode(body) if isinstance(sdk, anthropic.Anthropic) else None
         post = partial(
             sdk.post,
             "/v1/messages",

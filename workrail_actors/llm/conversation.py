@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
 from typing import Any
 
 from workrail_actors.images import Image
@@ -10,6 +9,7 @@ from workrail_actors.store.transcripts import ContentBlock, Message
 from workrail_actors.text import head_and_tail, map_strings
 
 _CACHE = {"cache_control": {"type": "ephemeral"}}
+MARKED_TURNS = 4  # the latest turns, two of which are the user's and carry a mark for the cache
 _SHORTEST_EXCERPT = 300
 # Prose has about four characters to a token; code and JSON have fewer.
 CHARS_PER_TOKEN = 3
@@ -75,12 +75,6 @@ def without_images(parts: Iterable[ContentBlock], note: str) -> list[ContentBloc
     return [*map(copy, parts)]
 
 
-def has_too_many_images(messages: Sequence[Message]) -> bool:
-    """Whether the images are near the limits of one request, however few tokens they cost."""
-    sizes = [len(image["data"]) for message in messages for image in images_in(message.content)]
-    return len(sizes) > MAX_IMAGES or sum(sizes) > MAX_IMAGE_CHARS
-
-
 def estimate_tokens(request: Mapping[str, Any]) -> int:
     """About how many input tokens a request has."""
     sizes = [len(image["data"]) for image in images_in(request["messages"])]
@@ -125,20 +119,44 @@ def latest_calls(messages: Sequence[Message]) -> tuple[list[ContentBlock], list[
     return [], []
 
 
-def request_body(messages: Sequence[Message], *, cached: bool = True) -> dict[str, Any]:
-    """The `system` and `messages` of an API request, with marks for prompt caching."""
-    system, *rest = messages
-    turns = [
-        {"role": role, "content": [block for message in group for block in message.content]}
-        for role, group in groupby(rest, key=lambda message: message.role)
-    ]
-    if cached:
+class RequestBuilder:
+    """A conversation in the API's form. Adding to it costs the same however long it is."""
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        self._system: list[ContentBlock] = []
+        self._turns: list[dict[str, Any]] = []  # never changed in place: requests share them
+        self._image_sizes: list[int] = []
+        for message in messages:
+            self.add(message)
+
+    def add(self, message: Message) -> None:
+        self._image_sizes += (len(image["data"]) for image in images_in(message.content))
+        if message.role == "system":
+            self._system = [message.content[0] | _CACHE]
+            return
+        continues = self._turns and self._turns[-1]["role"] == message.role
+        earlier = self._turns.pop()["content"] if continues else []
+        self._turns.append({"role": message.role, "content": [*earlier, *message.content]})
+
+    @property
+    def has_too_many_images(self) -> bool:
+        """Whether the images are near the limits of one request, however few tokens they cost."""
+        return len(self._image_sizes) > MAX_IMAGES or sum(self._image_sizes) > MAX_IMAGE_CHARS
+
+    def body(self, *, cached: bool = True) -> dict[str, Any]:
+        """The `system` and `messages` of a request, with marks for prompt caching."""
         # Also mark the previous user turn, where the last request wrote the cache. The API looks
         # back only 20 blocks from a mark, and a turn with many tool calls is longer than that.
-        prompts: list[Any] = [turn["content"] for turn in turns if turn["role"] == "user"]
-        for content in prompts[-2:]:
-            content[-1] = content[-1] | _CACHE
-    return {"system": [system.content[0] | _CACHE], "messages": turns}
+        latest = self._turns[-MARKED_TURNS:]
+        marked = [
+            _with_mark(turn) if cached and turn["role"] == "user" else turn for turn in latest
+        ]
+        return {"system": self._system, "messages": self._turns[:-MARKED_TURNS] + marked}
+
+
+def _with_mark(turn: dict[str, Any]) -> dict[str, Any]:
+    *earlier, last = turn["content"]
+    return turn | {"content": [*earlier, last | _CACHE]}
 
 
 def abridged(messages: Sequence[Message], budget: int) -> list[Message]:

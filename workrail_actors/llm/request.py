@@ -1,9 +1,11 @@
-"""The optional parts of a request, which not every provider, gateway or model accepts."""
+"""Finishing a request: its optional parts, which not every API accepts, and its JSON."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from workrail_actors.llm.conversation import images_in, without_images
+from pydantic_core import to_json
+
+from workrail_actors.llm.conversation import MARKED_TURNS, images_in, without_images
 
 FALLBACK_BETA = "server-side-fallback-2026-07-01"
 # Each optional field, and the words by which an error names it.
@@ -40,3 +42,21 @@ def refused_option(body: Mapping[str, Any], error: str) -> str | None:
         sent.add("images")
     named = (field for field, words in _NAMED_BY.items() if any(word in error for word in words))
     return next((field for field in named if field in sent), None)
+
+
+class RequestEncoder:
+    """Encodes one request after another. The turns that they share are encoded only once."""
+
+    def __init__(self) -> None:
+        self._turns: list[Mapping[str, Any]] = []
+        self._encoded = bytearray()  # each of those turns, and a comma after it
+
+    def encode(self, body: Mapping[str, Any]) -> bytes:
+        settled, latest = body["messages"][:-MARKED_TURNS], body["messages"][-MARKED_TURNS:]
+        if settled[: len(self._turns)] != self._turns:  # quick, as they are the same objects
+            self._turns, self._encoded = [], bytearray()
+        for turn in settled[len(self._turns) :]:
+            self._turns.append(turn)
+            self._encoded += to_json(turn) + b","
+        others = to_json({name: value for name, value in body.items() if name != "messages"})
+        return b"".join([others[:-1], b',"messages":[', self._encoded, to_json(latest)[1:], b"}"])
