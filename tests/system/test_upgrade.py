@@ -28,6 +28,18 @@ echo edited > app.py && echo untracked > untracked.txt && rm obsolete.txt
 AGENT_LOOKS = "cat from-setup.txt app.py ~/note; git log -1 --format=%s; echo later > later.txt"
 
 
+def test_the_database_is_not_migrated_under_a_release_that_still_runs(site):
+    site.trigger()
+    site.start(Release(RELEASES[0], site.root / "release").worktrain)
+
+    refused = site.cli("status")
+
+    assert (refused.returncode, "An older release is still running" in refused.stderr) == (1, True)
+    assert site.event("session_completed", site.submit("Go on"))["outcome"] == "success"
+    assert site.cli("daemon", "stop").returncode == 0
+    assert "1 in all" in site.cli("status").stdout
+
+
 @pytest.mark.parametrize("commit", RELEASES)
 def test_todays_code_finishes_the_runs_that_a_release_left(site, commit):
     release = Release(commit, site.root / "release")

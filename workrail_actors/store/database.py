@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from workrail_actors.errors import DISK_FULL, HostFault, UserError
+from workrail_actors.lock import holder
 from workrail_actors.private_files import private_folder, private_opener
 from workrail_actors.store import copies
 
@@ -300,6 +301,7 @@ def prepare(path: Path, migrations: Path = MIGRATIONS) -> None:
                 db.execute("PRAGMA journal_mode = WAL")
                 version = _version(db, path, max(steps))
                 if 0 < version < max(steps):
+                    _refuse_under_older_daemon(path)
                     _copy_first(path, version)
                 sql = [file.read_text("utf-8") for n, file in steps.items() if n > version]
                 last = f"PRAGMA user_version = {max(steps)}; COMMIT;"
@@ -309,6 +311,16 @@ def prepare(path: Path, migrations: Path = MIGRATIONS) -> None:
             f"{path} cannot be opened: {error}. Check the disk and the file's permissions, "
             "or put a backup in its place with `worktrain restore FILE`."
         ) from error
+
+
+def _refuse_under_older_daemon(path: Path) -> None:
+    """It would fail at every write. A daemon has a port only once it has migrated its database."""
+    daemon = holder(path.with_name("daemon.lock")) or {}
+    if "consolePort" in daemon:
+        raise UserError(
+            f"An older release is still running (pid {daemon['pid']}), so its database cannot be "
+            "upgraded. Stop it first: `worktrain daemon stop`, or end that process."
+        )
 
 
 def _copy_first(path: Path, version: int) -> None:
