@@ -84,6 +84,7 @@ class Daemon:
         self._reloading = threading.Lock()
         settings = load_settings(environ)
         resources.raise_open_file_limit()
+        resources.share_malloc_arenas()
         with ExitStack() as on_failure:
             self._lock = Lock(settings.daemon_lock, command)
             on_failure.callback(self._lock.release)

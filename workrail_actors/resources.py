@@ -1,5 +1,6 @@
-"""How much disk space and how many open files the host has left for runs."""
+"""How much disk space and how many open files the host has for runs, and sparing its memory."""
 
+import ctypes
 import os
 import resource
 from contextlib import suppress
@@ -20,6 +21,7 @@ FILES_PER_RUN = 12
 _FILES_FOR_DAEMON = 128
 # Commands inherit the limit, and some close every possible descriptor as they start.
 _MOST_FILES = (65_536, 10_240)  # the second is all that older macOS allows
+_M_ARENA_MAX = -8  # from malloc.h
 
 
 def low_disk(settings: Settings, *more: Path, share: float = 1) -> HostFault | None:
@@ -71,6 +73,12 @@ def raise_open_file_limit() -> None:
             if 0 <= soft < wanted:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             return
+
+
+def share_malloc_arenas() -> None:
+    """glibc would give threads arenas of their own, though the GIL has them take turns anyway."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 2)
 
 
 def runs_within_file_limit(wanted: int) -> int:
