@@ -15,6 +15,7 @@ BENCHMARKS = {
     for benchmark in (
         daemon.start,
         daemon.dispatch,
+        daemon.commands,
         daemon.turns,
         daemon.long,
         daemon.cache,
@@ -25,6 +26,7 @@ BENCHMARKS = {
         editors.steps,
         editors.sessions,
         history.history,
+        history.interfaces,
         history.follow,
         repositories.pollers,
         repositories.poll,

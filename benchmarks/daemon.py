@@ -21,7 +21,9 @@ from benchmarks.measurements import (
 from tests.support.billing import billed_tokens, bills, requests_with_slow_checks, sixty_turns
 from tests.support.clock import FakeClock
 from tests.support.editors import free_port
-from tests.support.model import Hold, advance, results
+from tests.support.model import Hold, advance, bash, results
+from tests.support.releases import RELEASES, Release
+from tests.support.site import WORKTRAIN, Site
 from tests.support.waiting import eventually
 from workrail_actors.demo.model import reply
 
@@ -65,18 +67,43 @@ def dispatch(site):
     yield Figure("Webhook to model request", median_ms(delays), "15 ms", "48 ms")
 
 
+def _gaps(site, goal, moves):
+    """Run the moves, and return the time from each reply to the next request."""
+    model = site.model
+    model.asked.clear()
+    model.answered.clear()
+    run_id = site.submit(goal, *moves)
+    eventually(lambda: len(model.answered) == len(moves))
+    assert site.event("session_completed", run_id)["outcome"] == "success"
+    return [b - a for a, b in zip(model.answered, model.asked[1:], strict=False)]
+
+
+def commands(site):
+    """Sixty `Bash` calls of 4 kB, on this code and on the first release, in turn."""
+    release = Release(RELEASES[0], site.root / "release")
+    old = Site(site.root / "old", site.model)
+    site.cleanup.enter_context(old.cleanup)
+    for each, command in (site, WORKTRAIN), (old, release.worktrain):
+        for number in range(60):
+            (each.workspace / f"{number}.txt").write_text(f"{f'File {number} ':.<79}\n" * 50)
+        each.trigger(workflowId=each.workflow("one-step", "Study the files."))
+        start_warm(each, command=command)
+    moves = [*(bash(f"cat {number}.txt") for number in range(60)), advance()]
+    rounds = [[sum(_gaps(s, f"{s is old} {n}", moves)) for s in (site, old)] for n in range(5)]
+    now, before = map(statistics.median, zip(*rounds, strict=True))
+    tokens = [billed_tokens(site.model.requests[f"{is_old} 0"]) for is_old in (False, True)]
+    memory = [memory_mb(each.process.pid) for each in (site, old)]
+    measured = f"{ms(now)}: {before / now:.1f} times as fast as the release's {ms(before)}"
+    yield Figure("60 commands: host time", measured, "2.5 times")
+    yield Figure("60 commands: memory", "{:.0f} MB; the release {:.0f}".format(*memory), "no more")
+    yield Figure("60 commands: billed tokens", "{:,}; the release {:,}".format(*tokens), "3% more")
+
+
 def turns(site):
     moves, model = sixty_turns(site), site.model
     site.trigger(workflowId="five-steps")
     start_warm(site)
-    rounds = []
-    for goal in "abcde":
-        run_id = site.submit(goal, *moves)
-        eventually(lambda: len(model.answered) == len(moves))
-        assert site.ended(run_id).state == "success"
-        rounds.append([b - a for a, b in zip(model.answered, model.asked[1:], strict=False)])
-        model.asked.clear()
-        model.answered.clear()
+    rounds = [_gaps(site, goal, moves) for goal in "abcde"]
     assert sum(result["content"].count(" row ") for result in results(model.last("a"))) == 55 * 50
 
     def turn(tool):
@@ -85,7 +112,7 @@ def turns(site):
 
     tokens = billed_tokens(model.requests["a"])
     yield Figure("60 turns: billed input tokens", f"{tokens:,}", "320,000", "2,232,392")
-    yield Figure("60 turns: host time", median_ms(map(sum, rounds)), "490 ms", "740 ms, no sandbox")
+    yield Figure("60 turns: host time", median_ms(map(sum, rounds)), "370 ms", "740 ms, no sandbox")
     yield Figure("Host time for one advance", turn("continue_workflow"), "10 ms", "38 ms")
     yield Figure("Host time for one Bash; one Read", f"{turn('Bash')}; {turn('Read')}")
 
@@ -148,7 +175,7 @@ def load(site):
         site.model.requests.clear()
     yield Figure("100 runs at once: finished", str(min(finished)), "100", "60")
     yield Figure("100 runs at once: rate", f"{statistics.median(rates):.0f}/s", "20/s", "4.5/s")
-    yield Figure("100 runs at once: peak memory", f"{max(memory):.0f} MB", "140 MB", "286 MB")
+    yield Figure("100 runs at once: peak memory", f"{max(memory):.0f} MB", "130 MB", "286 MB")
     spread = f"{median_ms(slowest)}, at worst {ms(max(slowest))}"
     yield Figure("100 runs at once: webhook p99", spread, "100 ms", "404 ms")
 

@@ -9,6 +9,10 @@ from itertools import groupby
 from benchmarks.measurements import Figure, median_ms, post, settle, start_warm, timed
 from tests.support.console import ask
 from tests.support.history import add_run, open_db
+from tests.support.long_history import add_history
+from tests.support.model import bash
+from tests.support.shop import Shop
+from tests.support.site import Site
 from workrail_actors.clock import DAY_S, utc_day
 from workrail_actors.events.files import day_file
 from workrail_actors.events.types import ToolCallCompleted
@@ -27,25 +31,52 @@ def history(site):
     oldest, *_, newest = times
     start_warm(site)
 
-    def command(*arguments):
-        done = site.cli(*arguments)
-        assert done.stdout, done.stderr
-
-    def page(path):
-        assert ask(site, path).status_code == 200
-
-    def median_of_five(action, *arguments):
-        return median_ms([timed(action, *arguments) for _ in range(5)])
-
-    yield Figure("worktrain --help", median_of_five(command, "--help"), "150 ms")
-    yield Figure("100,000 runs: status", median_of_five(command, "status"), "500 ms")
+    yield Figure("worktrain --help", _command_time(site, "--help"), "150 ms")
+    yield Figure("100,000 runs: status", _command_time(site, "status"), "500 ms")
     for age, run_id in ("newest", newest), ("oldest", oldest):
-        measured = median_of_five(command, "logs", "--session", run_id[:8])
+        measured = _command_time(site, f"logs --session {run_id[:8]}")
         yield Figure(f"100,000 runs: logs --session, the {age}", measured, "500 ms")
     lists = "/", "/runs", "/runs?q=99999", "/runs?q=orders", "/runs?state=failed"
     for path in *lists, "/runs/ID", "/start", "/triggers", "/tree", "/spend":
-        measured = median_of_five(page, path.replace("ID", oldest))
+        measured = _page_time(site, path.replace("ID", oldest))
         yield Figure(f"100,000 runs: console {path}", measured, "500 ms")
+
+
+def interfaces(site):
+    """Each feature through each interface, with a short history and change, and with long ones."""
+    for count, lines in (100, 10), (RUNS, 60_000):
+        own = Site(site.root / str(count), site.model)
+        with own.cleanup:
+            add_history(open_db(own), count, ("hook", "other"), time.time())
+            shop = Shop(own)
+            shop.on_webhooks(autoCommit=True, checks="true")
+            start_warm(own)
+            run_id = shop.settled(own.submit("Write", bash(f"seq {lines} > new.txt"))).id
+            settle(own.process.pid)
+            commands = "status ID", "session diff ID", "session list --search mend", "stats"
+            for command in *commands, "trigger why hook 1003", "user list", "health":
+                measured = _command_time(own, command.replace("ID", run_id))
+                yield Figure(f"{count:,} runs: {command}", measured, "500 ms")
+            pages = "/runs/ID?tab=changes", "/stats", "/triggers/hook?q=1003", "/metrics"
+            for path in *pages, "/api/v2/sessions?q=mend", "/api/v2/sessions/ID":
+                measured = _page_time(own, path.replace("ID", run_id))
+                yield Figure(f"{count:,} runs: {path}", measured, "500 ms")
+            yield Figure(f"{count:,} runs: backup", _command_time(own, "backup backup.zip", 1))
+
+
+def _command_time(site, command, repeats=5):
+    def run():
+        done = site.cli(*command.split())
+        assert done.returncode == 0, done.stderr
+
+    return median_ms([timed(run) for _ in range(repeats)])
+
+
+def _page_time(site, path):
+    def get():
+        assert ask(site, path).status_code == 200
+
+    return median_ms([timed(get) for _ in range(5)])
 
 
 def _store_runs(site, times):
