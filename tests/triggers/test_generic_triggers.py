@@ -106,6 +106,16 @@ def test_two_triggers_with_one_id_refuse_the_file(load):
         load(text=HEAD + HEAD.removeprefix("triggers:\n"))
 
 
+def test_a_variable_in_env_stays_as_written_and_gets_a_warning(load):
+    file = load("env:\n  URL: $DATABASE_URL\n  LIBS: ${LIBS}:lib\n  PRICE: $5\n  WORD: pa$s")
+
+    assert file.triggers["a"].env["URL"] == "$DATABASE_URL"
+    assert [problem.message.partition("yml:")[2].split(",")[0] for problem in file.problems] == [
+        "7: trigger 'a': env.URL is not expanded",
+        "8: trigger 'a': env.LIBS is not expanded",
+    ]
+
+
 def test_an_unknown_key_warns_with_the_likely_spelling(load):
     file = load(
         "goalTemplte: x\nagentConfig:\n  maxturns: 3\nsandbox:\n  netwrk: true\nqueueType: x"

@@ -1,6 +1,7 @@
 """Finding and reading triggers.yml. An invalid trigger is skipped, and the others still load."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
@@ -27,6 +28,7 @@ from workrail_actors.yaml_files import line_of, load_yaml
 
 # Raises if the workflow with this id cannot be started in this workspace.
 WorkflowCheck = Callable[[str, Path], object]
+_VARIABLE = re.compile(r"\$(\{\w+|[A-Z_][A-Z0-9_]+\b)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,6 +219,12 @@ def _check(
     if trigger.runs_on and not trigger.worker_label:
         message = "runsOn has no effect: with branchStrategy: none, runs work in your own folder."
         yield KeyProblem(["runsOn"], message, fatal=False)
+    for name in (name for name, value in trigger.env.items() if _VARIABLE.search(value)):
+        message = (
+            f"env.{name} is not expanded, so commands get its $ as written. Write the value "
+            "itself, or name one of the daemon's variables in sandbox.env."
+        )
+        yield KeyProblem(["env", name], message, fatal=False)
     if "follow_up" in trigger.model_fields_set and not trigger.auto_open_pr:
         yield KeyProblem(["followUp"], "followUp has no effect. Add autoOpenPR: true.", fatal=False)
     if isinstance(trigger.source, ForgeSource):
