@@ -138,9 +138,8 @@ def test_on_a_newer_base_a_venv_keeps_its_packages_unless_one_is_dropped(shop, s
     start(shop, VENV, "python -m pip --python .venv install -r needs.txt", env=index.settings)
 
     assert installed_for("a\nb==1.0 # old\n") == (["a.py", "b.py"], ["a-1.0", "b-1.0"])
-    index.add_wheel("b", version="2.0")
-    assert installed_for("a\nb==2.0\nc\n") == (["a.py", "b.py", "c.py"], ["b-2.0", "c-1.0"])
-    assert installed_for("a\n# b==2.0\nc\n")[0] == ["a.py", "c.py"]
+    assert installed_for("a\nc\nb==1.0\n") == (["a.py", "b.py", "c.py"], ["c-1.0"])
+    assert installed_for("a\nc\nb==1.0; python_version < '3'\n")[0] == ["a.py", "c.py"]
 
 
 @needs_mounts

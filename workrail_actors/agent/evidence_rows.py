@@ -1,5 +1,6 @@
 """The wording of the evidence table. It claims only what a stored result shows."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from workrail_actors.workspace.sandbox.commands import CANNOT_START, NOT_RUN
 _MAX_OUTPUT, _MAX_LINES = 2000, 25
 _CHECK, _BEFORE, _OLD, _SETUP = "Check", "Fails before", "Old tests", "Setup"
 _NO_CHECKS = EvidenceRow(_CHECK, "unknown", "Nothing was proved: the trigger has no checks")
+_REMOVES_PACKAGES = re.compile(r"\bsync\b|venv.* --clear\b")  # as `uv sync` and `pip-sync` do
 _UNKNOWN_TESTS = "Not determined: no file is known to be a test. Name them in testPaths"
 
 
@@ -136,11 +138,17 @@ def doubted(row: EvidenceRow, tests: TestChanges) -> EvidenceRow:
 
 
 def flags(
-    tests: TestChanges, unnamed_files: tuple[str, ...], skipped_setup: Sequence[str]
+    tests: TestChanges,
+    unnamed_files: tuple[str, ...],
+    setup: Sequence[str],
+    skipped_setup: Sequence[str],
 ) -> list[EvidenceRow]:
     not_installed = tests.package_files if skipped_setup else ()
+    keeps_packages = setup and not any(map(_REMOVES_PACKAGES.search, setup))
+    left_installed = tests.shortened_lists if keeps_packages and not not_installed else ()
     found = {
         "May change what setup installs, but setup could not be repeated": not_installed,
+        "May drop a dependency that was still installed for the checks": left_installed,
         "Changes how the checks run": tests.check_files,
         "Adds marks that skip tests": tests.skip_marks,
         "Adds files that the agent did not list": unnamed_files,

@@ -99,7 +99,8 @@ class Prover:
                 before = self._fails_before(tests, handoff, start, revision)
                 old = self._old_tests(tests, start, revision)
                 rows += [evidence_rows.doubted(row, tests) for row in (before, old)]
-            rows += evidence_rows.flags(tests, unnamed, self._trials.skipped_setup)
+            setup, skipped = self._settings.setup, self._trials.skipped_setup
+            rows += evidence_rows.flags(tests, unnamed, setup, skipped)
         # The trial's folder stays until the run has ended, as deleting a large one takes seconds.
         commit = revision.commit if candidate.tree else None
         self._journal.discount_time()

@@ -6,7 +6,6 @@ An entry never changes, and no sandbox can reach it. A run links to one, and wor
 import hashlib
 import json
 import os
-import re
 import threading
 import time
 import uuid
@@ -22,14 +21,13 @@ from workrail_actors.private_files import private_folder, remove_path, replace_p
 from workrail_actors.settings import Settings
 from workrail_actors.workspace.environment import FOLDER_NAME, Environment
 from workrail_actors.workspace.git.changes import Changes
+from workrail_actors.workspace.git.requirements import only_adds
 
 # Setup may install whatever is newest, so its result stands in for it only for so long.
 _FRESH_S = DAY_S
 _UNUSED_S = 14 * DAY_S
 _CANCEL_CHECK_S = 0.1
 _MANIFEST = "cached.json"
-_MAY_LIST_REQUIREMENTS = (".txt", ".in", ".toml", ".cfg", ".lock", "setup.py", "Pipfile")
-_COMMENT_OR_NAME = re.compile(rb"(?<!\S)#.*|sha256:\w+|(?<![\w.-])([A-Za-z][\w.-]*)")
 
 _lock = threading.Lock()  # held while entries are added, linked to or chosen for removal
 _building: dict[tuple[Path, "CacheKey"], threading.Event] = {}
@@ -72,22 +70,10 @@ class Entry:
             return (
                 self.is_fresh
                 and self.key.toolchain == key.toolchain
-                and not _drops_a_name(git, self.key.tree, key.tree)
+                and only_adds(git, Changes(git, self.key.tree, key.tree))
             )
         except GitFailed:  # the old tree is gone, after a forced push
             return False
-
-
-def _drops_a_name(git: Git, old_tree: str, new_tree: str) -> bool:
-    """Whether a file that may list requirements has lost a word, other than a version."""
-
-    def names(content: bytes) -> set[bytes]:
-        return set(filter(None, _COMMENT_OR_NAME.findall(content)))
-
-    changed = (file.old_path for file in Changes(git, old_tree, new_tree).files)
-    paths = [path for path in changed if path.endswith(_MAY_LIST_REQUIREMENTS)]
-    old, new = git.read_files(old_tree, paths), git.read_files(new_tree, paths)
-    return any(names(content) - names(new.get(path, b"")) for path, content in old.items())
 
 
 def digest(*parts: object) -> str:

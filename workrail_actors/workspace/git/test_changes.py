@@ -13,6 +13,7 @@ from wcmatch import glob
 
 from workrail_actors.git import Git
 from workrail_actors.workspace.git.changes import Changes
+from workrail_actors.workspace.git.requirements import shortened_lists
 
 _MARKS_PER_FILE = 100
 _LARGEST_PARSED = 1 << 20  # any change to a larger project file counts as one to its checks
@@ -72,6 +73,7 @@ class TestChanges:
     adds_test_lines: bool
     check_files: tuple[str, ...]  # changed files that say how the checks run
     package_files: tuple[str, ...]  # changed files that say what is installed
+    shortened_lists: tuple[str, ...]  # lists of Python requirements that lost a package
     skip_marks: tuple[str, ...]  # as `path:line`
     knows_tests: bool  # whether any of the repository's files is known to be a test
 
@@ -112,6 +114,7 @@ def find_test_changes(
         ),
         check_files=tuple(_check_files(git, changes, [*paths], checks)),
         package_files=tuple(filter(_PACKAGE_FILE.search, paths)),
+        shortened_lists=tuple(shortened_lists(git, changes)),
         skip_marks=tuple(_skip_marks(changes, may_skip)) if may_skip else (),
         knows_tests=bool(tests) or any(map(is_test, every_file)),
     )
