@@ -67,6 +67,15 @@ def test_a_warm_run_is_proved_and_does_not_commit_what_setup_made(shop, site):
     assert committed(site, run_id) == ["M\tapp.py"]
 
 
+def test_what_the_agent_installs_is_not_committed_though_git_does_not_ignore_it(shop, site):
+    start(shop, "mkdir env made; touch env/pyvenv.cfg made/a")
+
+    run_id = site.submit("Fix", bash("touch env/b made/b"), advance())
+
+    assert shop.settled(run_id).state == "success"
+    assert committed(site, run_id) == ["A\tmade/b"]
+
+
 def test_on_a_newer_base_setup_runs_over_the_downloads_alone(shop, site):
     start(shop, f"test ! -e ~/tool; {INSTALL}")
     seen(shop, "echo bad > ~/.cache/pip/log")

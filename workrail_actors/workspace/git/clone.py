@@ -247,12 +247,19 @@ class RunClone:
         they may follow from the agent's work, and it may generate the same bytes on purpose.
         """
         leftovers, from_setup = self._load(_LEFTOVERS, {}), self._load(_SETUP_CONTENT, {})
+        venvs = self._venvs()
         return {
             path: letter
             for path, letter in self._all_changes().items()
-            if leftovers.get(path) != self._version(path)
+            if not (letter == "?" and path.startswith(venvs))
+            and leftovers.get(path) != self._version(path)
             and (path not in from_setup or from_setup[path] != self._digest(path))
         }
+
+    def _venvs(self) -> tuple[str, ...]:
+        """Those that setup made. What the agent installs there is not its work."""
+        roots = self._load(_INSTALLED, [])
+        return tuple(at for at in roots if os.path.lexists(self.spec.folder / at / "pyvenv.cfg"))
 
     def _digest(self, path: str) -> str:
         """Something that changes only when the file's content or executable bit does."""
