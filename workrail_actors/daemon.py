@@ -35,6 +35,7 @@ from workrail_actors.settings import ALL_ADDRESSES, load_settings
 from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
 from workrail_actors.store import lifecycle, trigger_state
 from workrail_actors.store.database import StoreUnavailable
+from workrail_actors.store.lost_database import require_none_lost
 from workrail_actors.store.runs import ParkReason
 from workrail_actors.supervision.actor import ActorSpec, Incarnation
 from workrail_actors.supervision.watchdog import with_watchdog
@@ -89,6 +90,7 @@ class Daemon:
             self._lock = Lock(settings.daemon_lock, command)
             on_failure.callback(self._lock.release)
             config = load_config(config_path, environ, triggers=triggers)
+            require_none_lost(settings.database)
             tree = start_tree(
                 settings.database, settings.events_dir, self._lock, self.signals.put, clock
             )

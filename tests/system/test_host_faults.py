@@ -17,16 +17,18 @@ from tests.support.disk import SmallDisk, damage_table
 from tests.support.model import Hold, advance, bash, said
 from tests.support.shop import committed, hand_off
 from tests.support.site import WORKTRAIN
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, next_second
 from workrail_actors.actors.cron import Cron
 from workrail_actors.actors.janitor import PRUNE_EVERY_S, Janitor
 from workrail_actors.actors.router import Router
 from workrail_actors.agent.loop import Agent
+from workrail_actors.archive.restore import restore_archive
+from workrail_actors.cancel import Cancel
 from workrail_actors.clock import DAY_S, SETTLE_S
 from workrail_actors.demo.model import error
-from workrail_actors.errors import PATIENCE_S, HostFault, ProgramFailed
+from workrail_actors.errors import PATIENCE_S, HostFault, ProgramFailed, UserError
 from workrail_actors.resources import FILES_PER_RUN
-from workrail_actors.store import inbox, runs, transcripts, trigger_state, usage_totals
+from workrail_actors.store import copies, inbox, runs, transcripts, trigger_state, usage_totals
 from workrail_actors.store.database import Database
 from workrail_actors.store.usage_totals import Usage
 from workrail_actors.supervision.actor import Wake
@@ -357,6 +359,47 @@ def test_a_database_that_is_deleted_accepts_nothing_and_its_data_is_saved(site, 
     if deleted == "workrail.sqlite3":
         assert f"worktrain restore {copy}" in " ".join(site.cli("doctor").stdout.split())
         assert not site.settings.database.exists()
+
+
+@pytest.mark.parametrize("when", ["just before a stop", "while stopped"])
+def test_no_daemon_starts_empty_beside_a_copy_of_its_deleted_database(site, when):
+    def delete():
+        for file in site.settings.data_dir.glob("workrail.sqlite3*"):
+            file.unlink()
+
+    site.trigger()
+    with site.start_here():
+        before = site.finish("before")
+        copies.copy_daily(site.settings.database, "2027-01-01", Cancel())
+        if when == "just before a stop":
+            delete()
+    delete()
+    next_second()
+    assert site.all_runs() == []  # like any command, this makes an empty database
+
+    with pytest.raises(UserError, match="was deleted or replaced") as refusal:
+        site.start_here()
+
+    copy = Path(re.search("worktrain restore (.*)", str(refusal.value))[1])
+    assert copy.name.startswith("daily-" if when == "while stopped" else "rescued-")
+    assert f"worktrain restore {copy}" in " ".join(site.cli("doctor").stdout.split())
+    restore_archive(copy, site.settings, {})
+    site.start_here()
+    assert site.run(before.id) == before
+
+
+def test_a_database_that_is_moved_back_leaves_no_copy_to_restore_by_mistake(site):
+    site.trigger()
+    with site.start_here():
+        site.finish("before")
+        away = site.settings.database.rename(site.root / "away")
+        assert "Its data is saved" in site.post({"goal": "refused"}).json()["error"]
+        away.rename(site.settings.database)
+        site.finish("after")
+
+    site.start_here()
+
+    assert [run.goal for run in site.all_runs()] == ["before", "after"]
 
 
 def test_a_clock_that_is_a_year_ahead_for_a_moment_changes_nothing(site, model):

@@ -31,6 +31,7 @@ RETRY_S = 2
 # NNN_name.sql takes a database from any lower version to version NNN. A released one never changes.
 MIGRATIONS = Path(__file__).with_name("schema")
 BUSY_TIMEOUT_S = 10
+RESCUED = "rescued-"  # how the name of a deleted database's copy begins
 # Failures of the disk, a lock or the file, as opposed to a bug in one query.
 _OUTAGES = (
     sqlite3.SQLITE_FULL,
@@ -79,6 +80,7 @@ class Database:
         self._damage: str | None = None  # lasts until the process ends
         self._outage: StoreUnavailable | None = None  # lasts until a trial write succeeds
         self._rescue = ""  # what became of the data, once the file is found to be gone
+        self._rescued: Path | None = None
         self._verified = False
 
     @property
@@ -125,10 +127,11 @@ class Database:
             return
         with suppress(OSError, sqlite3.Error):
             folder = private_folder(self.path.parent)
-            handle, name = tempfile.mkstemp(".sqlite3", "rescued-", folder)
+            handle, name = tempfile.mkstemp(".sqlite3", RESCUED, folder)
             os.close(handle)
             with closing(sqlite3.connect(name)) as copy:
                 db.backup(copy)
+            self._rescued = Path(name)
             self._rescue = f"Its data is saved. Stop the daemon, and run: worktrain restore {name}"
 
     @contextmanager
@@ -225,13 +228,17 @@ class Database:
 
     def _require_file(self, db: Db) -> None:
         if not self._file_fault():
-            self._rescue = ""  # it may have been moved back, and the copy is then out of date
+            if self._rescued:  # the file was moved back, so the copy is about to be out of date
+                self._rescued.unlink(missing_ok=True)
+            self._rescue, self._rescued = "", None
             return
         if not (self._damage or self._rescue):
             self._save_from_open_file(db)
         raise self._file_fault() or self._gone()
 
     def close_writer(self, db: Db) -> None:
+        with suppress(StoreUnavailable):
+            self._require_file(db)  # the last chance to save a deleted one
         self._writer = None  # SQLite removes the log along with the last connection
         db.close()
 

@@ -49,6 +49,7 @@ from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import NO_WORKSPACE, Settings
 from workrail_actors.store.database import Database
+from workrail_actors.store.lost_database import require_none_lost
 from workrail_actors.triggers.sources import ForgeAccess
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workspace.git.upstream import PushRefused, Unreachable
@@ -166,6 +167,7 @@ def _state(config: Config) -> Iterator[tuple[Level, str]]:
         yield "failed", str(low)
     if faults and not settings.database.exists():
         return
+    require_none_lost(settings.database)
     with closing(Database(settings.database)) as store:
         store.verify()
     yield "ok", short_path(settings.database)
