@@ -145,7 +145,8 @@ class Daemon:
     def serve_one(self, run_id: str) -> None:
         """Start only the actors that one run needs, and the control API so that it takes orders."""
         service = self.service
-        service.store.verify()
+        if service.store.verifies_first:
+            service.store.verify()
         console = self._cleanup.enter_context(listen("127.0.0.1", 0, "WORKRAIL_CONSOLE_PORT"))
         control = control_app(service, self._token())
         service.store.write(lifecycle.requeue_running)

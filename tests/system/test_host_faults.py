@@ -4,6 +4,7 @@ import json
 import re
 import resource
 import shutil
+import threading
 import time
 from contextlib import ExitStack, closing
 from functools import partial
@@ -338,6 +339,28 @@ def test_a_damaged_database_gets_no_paid_call_and_doctor_says_how_to_restore(sit
     doctor = site.cli("doctor")
     assert doctor.returncode == 1
     assert re.search("is damaged .* `worktrain restore FILE`", " ".join(doctor.stdout.split()))
+
+
+def test_runs_wait_for_the_check_of_a_large_database_only_once_it_was_damaged(site, monkeypatch):
+    def slow_verify(*arguments):
+        go_on.wait(60)
+        verify(*arguments)
+
+    go_on, verify = threading.Event(), Database.verify
+    monkeypatch.setattr("workrail_actors.store.database.SMALL_BYTES", 0)
+    monkeypatch.setattr(Database, "verify", slow_verify)
+    site.trigger()
+    assert site.all_runs() == []
+    damage_table(site.settings.database, "mcp_contexts")  # which no run of the daemon reads
+
+    with site.start_here():
+        assert site.finish("before the check").state == "success"
+        go_on.set()
+        eventually(lambda: health(site)["status"] == "degraded")
+        assert "is damaged" in site.event("operator_notified")["message"]
+
+    with closing(Database(site.settings.database)) as store:
+        assert store.verifies_first
 
 
 @pytest.mark.parametrize("deleted", ["workrail.sqlite3", "workrail.sqlite3-wal"])

@@ -59,6 +59,8 @@ class Janitor(SupervisedActor[Wake]):
             if service.clock.monotonic() >= self._next_make_room and self._disk_is_low():
                 self._make_room()
                 self._next_make_room = service.clock.monotonic() + _MAKE_ROOM_EVERY_S
+            if not service.store.verifies_first:
+                self._verify_database()
             if service.clock.monotonic() >= self._next_prune:
                 self._next_prune = service.clock.monotonic() + PRUNE_EVERY_S
                 with suppress(StoreUnavailable, Cancelled):
@@ -66,6 +68,14 @@ class Janitor(SupervisedActor[Wake]):
                 self._copy_database()
         wait_s = self._next_prune - service.clock.monotonic() if all_gone else _RECHECK_S
         service.tree.tell_later(self.incarnation, wait_s, Wake())
+
+    def _verify_database(self) -> None:
+        try:
+            with suppress(Cancelled):
+                self._service.store.verify(self.incarnation.cancel)
+        except StoreUnavailable:
+            self._service.wake_router()  # which tells the operator
+            raise
 
     def _disk_is_low(self) -> bool:
         return bool(resources.low_disk(self._service.config.settings))

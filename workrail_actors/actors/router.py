@@ -59,8 +59,9 @@ class Router(SupervisedActor[Wake | FillSlots]):
         # `worktrain run` starts its run regardless, which then parks with the reason if it must.
         low_disk = not service.only_root and bool(resources.low_disk(service.config.settings))
         try:
-            with self.waiting():
-                service.store.verify()
+            if service.store.verifies_first:
+                with self.waiting():
+                    service.store.verify()
             service.store.require_writable()
             route = partial(self._route, only_started=low_disk)
             started, self._running, due = service.store.write(route)

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
+from workrail_actors.cancel import Cancel
 from workrail_actors.errors import DISK_FULL, HostFault, UserError
 from workrail_actors.lock import holder
 from workrail_actors.private_files import private_folder, private_opener
@@ -31,6 +32,7 @@ RETRY_S = 2
 # NNN_name.sql takes a database from any lower version to version NNN. A released one never changes.
 MIGRATIONS = Path(__file__).with_name("schema")
 BUSY_TIMEOUT_S = 10
+SMALL_BYTES = 64 << 20  # `verify` reads this much in about a tenth of a second
 RESCUED = "rescued-"  # how the name of a deleted database's copy begins
 # Failures of the disk, a lock or the file, as opposed to a bug in one query.
 _OUTAGES = (
@@ -82,6 +84,9 @@ class Database:
         self._rescue = ""  # what became of the data, once the file is found to be gone
         self._rescued: Path | None = None
         self._verified = False
+        self._damage_mark = path.with_suffix(".damaged")  # tells the next process
+        # Whether runs wait for `verify`. Otherwise it is left to the Janitor.
+        self.verifies_first = path.stat().st_size <= SMALL_BYTES or self._damage_mark.exists()
 
     @property
     def fault(self) -> StoreUnavailable | None:
@@ -94,16 +99,26 @@ class Database:
             self.write(_rewrite_header)
             self._outage = None
 
-    def verify(self) -> None:
+    def verify(self, cancel: Cancel | None = None) -> None:
         """Read every page, the first time that it is called. Raises StoreUnavailable on damage."""
         if not self._verified:
-            with self.reading() as db:
-                problems = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+            cancel = cancel or Cancel()
+            try:
+                with self.reading() as db, cancel.interrupting(db.interrupt):
+                    problems = db.execute("PRAGMA quick_check(1)").fetchone()[0]
+            finally:
+                cancel.check()  # an interrupted check may report damage that is not there
             self._verified = True
             if problems != "ok":
                 raise self._damaged(problems.splitlines()[-1])
+            if not self._damage:
+                with suppress(OSError):
+                    self._damage_mark.unlink()
 
     def _damaged(self, cause: object) -> StoreUnavailable:
+        if not self._damage:
+            with suppress(OSError):
+                self._damage_mark.touch(0o600)
         self._damage = self._damage or f"The database {self.path} is damaged ({cause}). {_RESTORE}"
         return StoreUnavailable(self._damage, topic="database")
 
