@@ -176,6 +176,24 @@ def test_a_step_that_the_host_cannot_check_is_not_sent_back(shop, site, model, m
     assert (committed(site, run_id), len(model.requests["go"])) == (["M\tapp.py"], 2)
 
 
+@pytest.mark.parametrize("made_anew", [False, True], ids=["gone", "made anew by another run"])
+def test_a_mirror_that_is_deleted_under_a_run_is_fetched_again(shop, site, model, made_anew):
+    shop.on_webhooks(autoCommit=True)
+    site.start_here(clock := FakeClock())
+    run_id = site.submit("go", FIX, held := Hold(bash("true")), bash("git diff"), hand_off())
+    held.wait_until_reached()
+    shutil.rmtree(site.state / "mirrors")
+    shop.repo.push("main", {"news": "Main has moved.\n"})
+    if made_anew:
+        shop.settled(site.submit("other", FIX, hand_off()))
+    held.release()
+
+    assert "is gone" in site.parked(run_id).detail
+    assert after_retries(site, clock, [run_id]) == ["success"]
+    assert committed(site, run_id) == ["M\tapp.py"]
+    assert "-old" in said(model.last("go"))
+
+
 def test_a_delivery_that_finds_the_checkout_locked_is_tried_again(shop, site):
     shop.on_webhooks(autoCommit=True)
     site.start_here()

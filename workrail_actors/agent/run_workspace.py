@@ -20,7 +20,13 @@ from workrail_actors.errors import (
 )
 from workrail_actors.events.types import Emit, HostRefused, SetupReused
 from workrail_actors.private_files import private_folder
-from workrail_actors.repositories.clones import fetch_proposal, history_of, open_clone, plan_clone
+from workrail_actors.repositories.clones import (
+    fetch_proposal,
+    history_of,
+    open_clone,
+    plan_clone,
+    refetch_history,
+)
 from workrail_actors.repositories.project_files import BaseBranchFiles, FolderFiles
 from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.store import clones, intake, refusals, review_findings
@@ -76,6 +82,7 @@ class RunWorkspace:
                 fixed_paths = not label and self._has_fixed_paths(self._stored, clone, backend)
                 self.missing = clone.spec.source.missing
             self._clone = clone
+            self._history = self._history_inode()
             folder = clone.spec.folder if clone else settings.workspace_path
             assert folder  # a trigger with no workspacePath cannot work in place
             credentials = (ctx.trigger() or settings).sandbox.credentials
@@ -116,8 +123,8 @@ class RunWorkspace:
 
         Returns whether work that no checkpoint holds was lost. Raises SetupFailed.
         """
-        if self._clone and not Path(mirror := self._clone.spec.source.mirror).is_dir():
-            message = f"{mirror} is gone, and holds the run's git history. Put it back."
+        if self._clone and not (self._history and self._history == self._history_inode()):
+            message = f"{self._clone.spec.source.mirror} is gone, with the run's git history."
             raise HostFault(message, patience_s=PATIENCE_S)
         if self.workspace.is_ready or not self._stored:
             return False
@@ -149,6 +156,13 @@ class RunWorkspace:
                     self.workspace.begin_setup(commit)  # the earlier venv may be the cause
             self.workspace.finish_setup(commit, setup_ran=bool(commands))
         return lost
+
+    def _history_inode(self) -> int | None:
+        """A sandbox keeps the folder that it mounted, even if another run makes the mirror anew."""
+        with suppress(FileNotFoundError):
+            if self._clone:
+                return Path(self._clone.spec.source.mirror, "objects").stat().st_ino
+        return None
 
     def checkpoint(self, message: str) -> None:
         """Save the files. If that fails the run goes on, and the operator is told."""
@@ -272,7 +286,10 @@ class RunWorkspace:
         ctx, run = self._ctx, self._run
         with ctx.store.reading() as db:
             stored = clones.get(db, run.root_id)
-        if not stored:
+        if stored:
+            mirror_now = partial(self._repository.mirror, ctx.trigger())
+            refetch_history(stored, self._repository.git, mirror_now)
+        else:
             mirror = self._repository.mirror(ctx.trigger())
             continued = self._repository.head_to_continue(self._request.origin, ctx.trigger())
             if continued:

@@ -1,12 +1,13 @@
 """Choosing the commit that a run's clone starts from, and finding the clone again later."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from workrail_actors.domain.items import Head, Origin
 from workrail_actors.domain.request import Request
-from workrail_actors.errors import UserError
+from workrail_actors.errors import PATIENCE_S, HostFault, UserError, raise_if_host_fault
 from workrail_actors.git import Git
 from workrail_actors.repositories import linked_worktrees
 from workrail_actors.settings import Settings
@@ -71,6 +72,27 @@ def plan_clone(
         branch=branch,
         source_json=mirror.fetch_source(run_id, base, start).to_json(),
     )
+
+
+def refetch_history(stored: CloneRecord, git: Git, mirror: Callable[[], Mirror]) -> None:
+    """Fetch what a run started from again, if its mirror was deleted since."""
+    if not stored.source_json or stored.merge_head:  # no remote has the host's unresolved merge
+        return
+    path = Path(Source.from_json(stored.source_json).mirror)
+    start = stored.base if stored.previous_id else stored.start  # a chain's is in the record
+    commits = {start: stored.branch, stored.base: stored.base_branch}
+    if path.name == ".git" or (path.is_dir() and all(map(git.isolated(path).commit_id, commits))):
+        return
+    try:
+        if (made := mirror()).path == path:
+            made.fetch_branch(stored.base_branch, is_base=True)
+            for commit, branch in commits.items():
+                made.fetch_commit(commit, f"refs/heads/{branch or stored.base_branch}")
+            made.fetch_source(stored.run_id, stored.base, start)
+    except UserError as error:
+        raise_if_host_fault(error)
+        message = f"{path} has lost the run's git history, which cannot be fetched again. {error}"
+        raise HostFault(message, patience_s=PATIENCE_S) from error
 
 
 def fetch_proposal(origin: Origin, head: Head, mirror: Mirror) -> Proposal:
