@@ -191,6 +191,15 @@ def test_a_change_to_dependencies_is_flagged_if_setup_cannot_be_repeated(shop, s
     assert rows(site, dependencies)["Flag", "flag"].names == ("requirements.txt",)
 
 
+def test_the_agent_is_told_why_its_new_dependency_is_missing_from_the_proof(shop, site):
+    start(shop, setup="mkdir ~/deps", checks="grep -q old app.py || test -e ~/deps/new")
+    moves = bash("echo new > app.py; touch ~/deps/new"), advance(), bash("git checkout app.py")
+
+    shop.settled(site.submit("Fix", *moves, advance()))
+
+    assert "could not repeat mkdir ~/deps there" in said(site.model.last("Fix"))
+
+
 def test_a_service_that_does_not_start_is_no_evidence_that_a_test_fails(shop, site):
     service = {"name": "db", "command": "! test -e tests/new.sh || grep -q new app.py"}
     service["ready"] = service["command"]

@@ -161,6 +161,11 @@ class Prover:
             "has what setup installed at the start, and none of your later changes to that or to "
             "$HOME."
         )
+        if skipped := self._trials.skipped_setup:
+            why += (
+                f" The host could not repeat {some_of(skipped)} there, which fails on the base too "
+                "with only your network and secrets. So a dependency that you add is not installed."
+            )
         if not (left_out := self._workspace.files_left_out()):
             return why
         return (
