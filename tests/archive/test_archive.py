@@ -207,6 +207,22 @@ def test_keys_tokens_and_secrets_that_were_stored_are_left_out(site):
     assert [user.name for user in site.query(users.listed)] == ["maria"]
 
 
+def test_a_goal_or_message_is_masked_for_a_secret_that_was_set_up_later(site):
+    site.trigger(agentConfig={"maxCostUsd": 0.001})
+    site.start_here()
+    site.parked(run_id := site.submit(f"Sign in with {SECRET}"))
+    site.order(run_id, "tell", text=f"It is {SECRET}").raise_for_status()
+    site.env["ANTHROPIC_AUTH_TOKEN"] = SECRET
+
+    with ZipFile(back_up(site)) as opened:
+        copy = opened.extract("workrail.sqlite3", site.root)
+
+    with closing(sqlite3.connect(copy)) as db:
+        assert [line[:40] for line in db.iterdump() if SECRET in line] == []
+        search = "SELECT count(*) FROM run_goals(?)"
+        assert db.execute(search, ['"with [secret]"']).fetchone() == (1,)
+
+
 def test_checkpoints_that_hold_a_secret_are_left_out_and_reported(site):
     run_id = park_a_run(site, bash(f"echo {SECRET} > .npmrc"))
     site.env["ANTHROPIC_AUTH_TOKEN"] = SECRET

@@ -10,13 +10,24 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Run
 
 # Text is masked as it is stored, except a model's signed thinking, and secrets set up since then.
-_JSON_COLUMNS = (("messages", "content"), ("steps", "artifacts"))
+_JSON_COLUMNS = (
+    ("messages", "content"),
+    ("steps", "artifacts"),
+    ("positions", "state"),
+    ("bookmarks", "body"),
+    ("evidence", "body"),
+)
 _TEXT_COLUMNS = (
     ("steps", "notes"),
     ("checks", "output"),
     ("diffs", "body"),
     ("steering", "text"),
     ("approvals", "notes"),
+    ("approvals", "reason"),
+    ("orders", "text"),
+    ("posted_findings", "summary"),
+    ("activities", "detail"),
+    ("run_goals", "goal"),
     ("runs", "goal"),
     ("runs", "detail"),
     ("notices", "message"),
@@ -67,16 +78,25 @@ def with_unsent_work(db: Db) -> list[str]:
 def remove_secrets(db: Db, masker: Masker) -> None:
     """Take out keys and the hashes of tokens, and mask the daemon's present secrets."""
     db.create_function("mask_text", 1, masker.text)
-    db.create_function("mask_json", 1, lambda text: json.dumps(masker.json(json.loads(text))))
+    db.create_function("mask_json", 1, lambda text: _masked_json(text, masker))
     db.create_function("clean_request", 1, lambda text: _clean_request(text, masker))
     db.execute("BEGIN")
     db.execute("UPDATE mcp_key SET secret = x''")
     db.execute("UPDATE users SET token_hash = NULL, ticket_hash = NULL")
     for function, columns in ("mask_text", _TEXT_COLUMNS), ("mask_json", _JSON_COLUMNS):
         for table, name in columns:
-            db.execute(f"UPDATE {table} SET {name} = {function}({name}) WHERE {name} IS NOT NULL")
+            masked = f"{function}({name})"
+            db.execute(
+                f"UPDATE {table} SET {name} = {masked} WHERE {name} NOT NULL AND {name} != {masked}"
+            )
+    db.execute("INSERT INTO run_goals (run_goals) VALUES ('optimize')")  # drops the old trigrams
     db.execute("UPDATE requests SET body = clean_request(body)")
     db.execute("COMMIT")
+
+
+def _masked_json(text: str, masker: Masker) -> str:
+    masked = masker.json(value := json.loads(text))
+    return text if masked == value else json.dumps(masked)
 
 
 def _clean_request(text: str, masker: Masker) -> str:
