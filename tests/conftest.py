@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.containers import WHOLE_SUITE
+from tests.support.disk import run_where_it_may_mount
 from tests.support.gitea import Gitea
 from tests.support.gitea_server import running_gitea
 from tests.support.github import FakeGitHub
@@ -101,6 +102,10 @@ def shop(site):
 def each_backend(request, site):
     """Run the test's daemon under each sandbox in turn."""
     use_backend(site, request.param)
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    return run_where_it_may_mount(pyfuncitem) if pyfuncitem.get_closest_marker("mounts") else None
 
 
 def pytest_collection_modifyitems(config, items):

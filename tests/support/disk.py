@@ -3,22 +3,50 @@
 import os
 import sqlite3
 import subprocess
+import sys
+import tempfile
 from contextlib import closing, suppress
+from functools import cache
 
 import pytest
 
+from tests.support.waiting import lacking
+
 MB = 1 << 20
+_UNSHARE = ["unshare", "--map-root-user", "--mount"]
+
+
+@cache
+def _may_mount(*prefix):
+    with tempfile.TemporaryDirectory() as folder, suppress(FileNotFoundError):
+        command = [*prefix, "sh", "-c", 'mount -t tmpfs test "$0" && umount "$0"', folder]
+        return subprocess.run(command, capture_output=True).returncode == 0
+    return False
+
+
+def run_where_it_may_mount(item):
+    """If this user may not mount, run the test in a user namespace, and return True."""
+    if _may_mount():
+        return None
+    if sys.platform != "linux":
+        pytest.skip("only Linux has tmpfs")
+    if not _may_mount(*_UNSHARE):
+        lacking("this user may not mount a tmpfs, even in a user namespace")
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*_UNSHARE, sys.executable, "-m", "pytest", f"--basetemp={folder}", item.nodeid]
+        done = subprocess.run(command, cwd=item.config.rootpath, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return True
 
 
 class SmallDisk:
-    """A tmpfs under the site's whole state folder. It takes the right to mount, or skips."""
+    """A tmpfs under the site's whole state folder. Its test needs the mark `mounts`."""
 
     def __init__(self, site, size_mb=64):
         self.folder, before = site.state, site.state.rename(site.root / "state-before")
         self.folder.mkdir()
         command = ["mount", "-t", "tmpfs", "-o", f"size={size_mb}m,mode=700", "test", self.folder]
-        if subprocess.run(command, capture_output=True).returncode:
-            pytest.skip("this user may not mount a tmpfs")
+        subprocess.run(command, check=True)
         site.cleanup.callback(subprocess.run, ["umount", "--lazy", self.folder], check=True)
         subprocess.run(["cp", "-a", f"{before}/.", self.folder], check=True)
         self._filler = self.folder / "filler"

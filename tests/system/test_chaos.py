@@ -166,6 +166,7 @@ class BadHost:
 
 
 @pytest.mark.timeout(240 + FAULTS * 30)
+@pytest.mark.mounts
 def test_every_issue_gets_one_pull_request_and_one_round_on_a_bad_host(hub, site, model, strike):
     dice, forge, repo, issues, red = random.Random(SEED), hub.forge, hub.repo, [], set()
     host, faults = BadHost(hub, strike, dice), Counter()

@@ -209,6 +209,7 @@ def test_a_delivery_that_finds_the_checkout_locked_is_tried_again(shop, site):
     assert committed(site, run_id) == ["M\tapp.py"]
 
 
+@pytest.mark.mounts
 def test_no_run_starts_on_a_disk_that_is_nearly_full(site, model):
     disk = SmallDisk(site)
     site.configure(minFreeDiskMb=20)
@@ -228,6 +229,7 @@ def test_no_run_starts_on_a_disk_that_is_nearly_full(site, model):
     assert (len(told(site)), health(site)) == (1, {"status": "ok"})
 
 
+@pytest.mark.mounts
 def test_folders_whose_work_is_delivered_make_room_and_others_stay(shop, site):
     disk = SmallDisk(site)
     site.configure(minFreeDiskMb=20)
@@ -247,6 +249,7 @@ def test_folders_whose_work_is_delivered_make_room_and_others_stay(shop, site):
 
 
 @pytest.mark.parametrize("during", ["setup", "a command", "the checks"])
+@pytest.mark.mounts
 def test_a_disk_that_fills_is_not_blamed_on_the_run(shop, site, model, during):
     disk = SmallDisk(site)
     site.configure(minFreeDiskMb=20)
@@ -279,6 +282,7 @@ def test_a_disk_that_fills_is_not_blamed_on_the_run(shop, site, model, during):
     assert len(told(site)) == 1
 
 
+@pytest.mark.mounts
 def test_a_disk_with_no_byte_left_refuses_webhooks_and_loses_no_paid_reply(shop, site, model):
     disk = SmallDisk(site)
     shop.on_webhooks(autoCommit=True)
