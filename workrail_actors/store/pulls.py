@@ -54,9 +54,10 @@ def of_run(db: Db, run_id: str) -> PullRecord | None:
 def linked_items(db: Db, trigger_id: str | None, item: str | None) -> list[str]:
     """The trigger's pull requests for an issue, or the issue of such a pull request."""
     rows = db.execute(
-        """SELECT iif(pulls.item = ?2, runs.item, pulls.item) FROM pulls CROSS JOIN runs
-           ON id = run_id WHERE pulls.trigger_id = ?1 AND ?2 IN (pulls.item, runs.item)
-           AND runs.item IS NOT NULL""",
+        """SELECT runs.item FROM pulls CROSS JOIN runs ON id = run_id
+           WHERE pulls.trigger_id = ?1 AND pulls.item = ?2 AND runs.item IS NOT NULL
+           UNION SELECT pulls.item FROM runs CROSS JOIN pulls ON id = run_id
+           WHERE pulls.trigger_id = ?1 AND runs.item = ?2 AND parent_id IS NULL""",
         [trigger_id, item],
     )
     return [row[0] for row in rows]
@@ -68,8 +69,10 @@ def forgotten(db: Db, trigger_id: str) -> dict[str, str]:
     That happens after a restore from backup. Each branch comes with its earliest run's id.
     """
     rows = db.execute(
-        """SELECT branch, id, min(seq) FROM checkouts JOIN runs ON id = run_id
+        """SELECT branch, id, min(seq) FROM checkouts INDEXED BY continuing_checkouts
+           CROSS JOIN runs ON id = run_id
            WHERE trigger_id = ? AND item IS NOT NULL AND previous_id IS NULL
+           AND substr(branch, -length(run_id)) != run_id
            AND substr(branch, -36) NOT IN (SELECT id FROM runs)
            AND branch NOT IN (SELECT branch FROM pulls) GROUP BY branch""",
         [trigger_id],
