@@ -39,6 +39,7 @@ BENCHMARKS = {
         sandboxes.sandboxes,
         warm_starts.npm,
         warm_starts.pip,
+        warm_starts.pip_uncached,
         cluster.remote,
         cluster.workers,
         soak.soak,

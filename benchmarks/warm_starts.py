@@ -1,7 +1,7 @@
 """Benchmark of warm starts, on a real npm project and a real pip project.
 
 It first clones each project and downloads its packages. The runs then install those from an index
-on loopback, which counts downloads and sends no cache headers.
+on loopback, which counts downloads. It sends no cache headers, except in `pip`.
 """
 
 import subprocess
@@ -30,7 +30,17 @@ def npm(site):
 
 
 def pip(site):
+    """From an index that lets pip cache its files, as the public one does."""
+    yield from _pip(site, {"Cache-Control": "max-age=365000000, immutable, public"})
+
+
+def pip_uncached(site):
+    yield from _pip(site, {})
+
+
+def _pip(site, file_headers):
     def publish(index, folder):
+        index.file_headers = file_headers
         wanted = *_TEST_TOOLS, "flit_core<4"  # the project's build backend
         _run(site, sys.executable, "-m", "pip", "download", "--dest", folder, *wanted)
         for file in folder.iterdir():

@@ -30,6 +30,7 @@ class PackageIndex(ThreadingHTTPServer):
     def __init__(self, folder, *, tls=True, certified_as="localhost"):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.folder, self.received, self.login = folder, [], None
+        self.file_headers = {}  # for the Python files that are added from now on
         self.pages = {"/file": (200, {}, b"content")}
         self.host = f"localhost:{self.server_port}"
         self.url = f"{'https' if tls else 'http'}://{self.host}"
@@ -94,7 +95,7 @@ class PackageIndex(ThreadingHTTPServer):
         path = f"/simple/files/{file_name}"
         link = f'<!DOCTYPE html><a href="{files_url}{path}">{name}</a>'.encode()
         self.pages[f"/simple/{name}/"] = 200, {"Content-Type": "text/html"}, link
-        self.pages[path] = 200, {}, content
+        self.pages[path] = 200, self.file_headers, content
 
     def add_npm_package(self, name, version):
         manifest, tarball = json.dumps({"name": name, "version": version}).encode(), io.BytesIO()
