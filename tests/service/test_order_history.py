@@ -3,6 +3,8 @@
 import shutil
 from contextlib import closing
 
+import pytest
+
 from tests.support.commands import as_json, words, worktrain
 from tests.support.console import GATE, add_user, ask, sign_in
 from tests.support.history import add_run, open_db
@@ -63,16 +65,32 @@ def test_an_order_with_no_daemon_is_the_owners(site):
     assert history(site, run.id) == [("kill", "owner", "command line", None)]
 
 
-def test_a_retry_does_not_let_an_operator_start_a_run_in_the_owners_folder(site):
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"trigger_id": "removed"}, {"trigger_id": "hook", "context": {"previousRun": {}}}],
+    ids=["started by hand", "its trigger is gone", "chained, and its trigger has moved"],
+)
+def test_a_retry_does_not_let_an_operator_start_a_run_in_the_owners_folder(site, fields):
     site.trigger()
     site.start_here()
     token = add_user(site, "dana", "operator")["token"]
-    run = add_run(open_db(site), then=Ended(RunState.ERROR, "why"))
+    run = add_run(open_db(site), then=Ended(RunState.ERROR, "why"), **fields)
 
     answer = ask(site, f"/api/v2/sessions/{run.id}/retry", "POST", token)
 
     assert "only the owner can retry" in answer.json()["error"]
     assert site.order(run.id, "retry").status_code == 200
+
+
+def test_an_operators_retry_follows_its_trigger_to_another_folder(site):
+    site.trigger()
+    site.start_here()
+    token = add_user(site, "dana", "operator")["token"]
+    run = add_run(open_db(site), then=Ended(RunState.ERROR, "why"), trigger_id="hook")
+
+    answer = ask(site, f"/api/v2/sessions/{run.id}/retry", "POST", token)
+
+    assert site.run(answer.json()["data"]["sessionId"]).workspace == str(site.workspace)
 
 
 def test_decisions_from_before_the_upgrade_are_in_the_history(tmp_path):

@@ -230,9 +230,6 @@ def _retry(service: RunService, run: Run, sender: Sender) -> OrderResult:
             raise UserError(
                 f"Run {short} is older than retentionDays, so its request is gone. Send it again."
             )
-    named = {folder.resolve() for folder in service.config.workspaces}
-    if not (sender.is_owner or run.trigger_id or Path(run.workspace).resolve() in named):
-        raise UserError(f"No trigger names {run.workspace}, so only the owner can retry this run.")
     # Use the trigger's current settings: the operator has often fixed it since.
     trigger = service.config.triggers.get(run.trigger_id or "")
     chained = "previousRun" in request.context
@@ -241,7 +238,12 @@ def _retry(service: RunService, run: Run, sender: Sender) -> OrderResult:
         changes["lane"] = trigger.lane
     if trigger and not chained:
         changes["settings"] = trigger.round_settings() if request.round else trigger.run_settings
-    admission = _submit(service, request.model_copy(update=changes), sender, run, earlier)
+    request = request.model_copy(update=changes)
+    folder, named = request.settings.workspace_path, service.config.workspaces
+    is_named = folder.resolve() in map(Path.resolve, named) if folder else trigger is not None
+    if not (sender.is_owner or is_named):
+        raise UserError(f"No trigger names {run.workspace}, so only the owner can retry this run.")
+    admission = _submit(service, request, sender, run, earlier)
     new = admission.run
     if request.round:
         service.store.write(lambda db: rounds.add_retry(db, run.id, new.id))
