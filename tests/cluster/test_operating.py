@@ -4,6 +4,7 @@ from tests.support.cluster import Blocked
 from tests.support.commands import as_json, words, worktrain
 from tests.support.editors import free_port
 from tests.support.model import bash
+from tests.support.waiting import eventually
 
 
 def get(site, path):
@@ -46,6 +47,31 @@ def test_every_view_shows_the_workers_their_slots_and_where_a_run_is(shop, site,
         ("warning", "maxConcurrentSessions is 3, so some slots stay empty. Raise it to 4 or more."),
     ]
     blocked.release()
+
+
+def test_a_wait_needs_a_person_only_while_no_worker_is_connected(shop, site, cluster):
+    def needs():
+        return get(site, "/").text.partition('id="needs"')[2].partition("</section>")[0]
+
+    def says(text):
+        eventually(lambda: text in (site.run(second).detail or ""))
+
+    shop.on_webhooks(runsOn="any")
+    site.start()
+    first = site.parked(site.submit("First", bash(Blocked.command))).id
+    second = site.parked(site.submit("Second", bash(Blocked.command))).id
+    assert all(part in needs() for part in ("No worker is connected", "and 1 more"))
+    assert "<button" not in needs()
+
+    worker = cluster.add_worker("--slots", "1")
+    if eventually(lambda: [one for one in (first, second) if site.run(one).turns]) == [second]:
+        first, second = second, first
+    says("a free slot")
+    assert "Nothing needs you" in needs()
+
+    worker.process.terminate()
+    says("No worker is connected")
+    assert "No worker is connected" in needs()
 
 
 def test_doctor_names_a_temporal_that_is_away_or_lacks_the_namespace(shop, site, cluster):

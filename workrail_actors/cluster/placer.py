@@ -226,7 +226,21 @@ class Placer:
                 if had_problem:
                     await self._write(lambda db: lifecycle.resume_all(db, [ParkReason.CLUSTER]))
                     self._wake_router()
+                await self._renew_waits()
             self._changed.set()
+
+    async def _renew_waits(self) -> None:
+        """Have runs park anew once workers have come or gone. They keep their place in line."""
+
+        def requeue(db: Db) -> None:
+            for run_id in placements.outdated_waits(db, self._clock.now()):
+                lifecycle.resume(db, run_id)
+
+        with self.store.reading() as db:
+            outdated = placements.outdated_waits(db, self._clock.now())
+        if outdated:
+            await self._write(requeue)
+            self._wake_router()
 
     def _set_problem(self, problem: str | None) -> None:
         if bool(problem) != bool(self.problem):

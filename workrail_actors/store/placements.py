@@ -20,6 +20,9 @@ _IDLE = f"""lease_id IS NOT NULL AND NOT EXISTS (
     SELECT 1 FROM family WHERE state IN ('running', 'queued')
         OR state = 'parked' AND reason IN ('{ParkReason.WORKER}', '{ParkReason.CLUSTER}'))"""
 
+# How a parked run's detail begins if a worker will take it in time, with no help from a person.
+IN_LINE = "Waiting for"
+
 
 class NoFreeWorker(UserError):
     """The run has to wait for a worker. `topic` is set if none with its label is connected."""
@@ -92,15 +95,30 @@ def claimed(db: Db, root_id: str, now: float) -> Placement:
         return placement
     if placement.worker:
         raise NoFreeWorker(
-            f"Waiting for the worker {placement.worker}, which has its files. If that one does "
+            f"{IN_LINE} the worker {placement.worker}, which has its files. If that one does "
             "not answer, the run goes to another."
         )
     label = placement.label
     which = "worker" if label == ANY_WORKER else f"worker with the label {label}"
     if any(worker.takes(label, now) for worker in workers.recent(db, now)):
-        raise NoFreeWorker(f"Waiting for a free slot on a {which}.")
+        raise NoFreeWorker(f"{IN_LINE} a free slot on a {which}.")
     command = "worktrain worker" + ("" if label == ANY_WORKER else f" --label {label}")
     raise NoFreeWorker(f"No {which} is connected. Start one with `{command}`.", topic=label)
+
+
+def outdated_waits(db: Db, now: float) -> list[str]:
+    """The runs that are said to wait for a slot though no worker is connected, or the reverse."""
+    rows = db.execute(
+        """SELECT runs.id, label, detail FROM runs CROSS JOIN placements USING (root_id)
+           WHERE state = 'parked' AND reason = ? AND worker IS NULL""",
+        [ParkReason.WORKER],
+    ).fetchall()
+    known = workers.recent(db, now) if rows else []
+    return [
+        run_id
+        for run_id, label, detail in rows
+        if detail.startswith(IN_LINE) != any(worker.takes(label, now) for worker in known)
+    ]
 
 
 def claim(db: Db, lease_id: str, worker: str, token: str) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from workrail_actors.clock import DAY_S
-from workrail_actors.store import deliveries, orders, progress, pulls, runs
+from workrail_actors.store import deliveries, orders, placements, progress, pulls, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.deliveries import Delivery
 from workrail_actors.store.orders import Approval
@@ -19,7 +19,8 @@ FAILURE_DAYS = 4
 MOST_LISTED = 20
 
 # What helps. `raise_cap` is resuming under a higher cap. `reload` follows a change to the settings.
-Action = Literal["approve", "answer", "raise_cap", "reload", "resume", "retry"]
+# No order can stand in for `add_worker`: the run goes on by itself once a worker takes it.
+Action = Literal["approve", "answer", "raise_cap", "reload", "resume", "retry", "add_worker"]
 
 _ACTIONS: dict[str | None, Action] = {
     ParkReason.APPROVAL: "approve",
@@ -29,6 +30,7 @@ _ACTIONS: dict[str | None, Action] = {
     ParkReason.CREDENTIALS: "reload",
     ParkReason.SANDBOX: "reload",
     ParkReason.MCP: "reload",
+    ParkReason.WORKER: "add_worker",
 }
 
 
@@ -76,6 +78,7 @@ def waiting(db: Db) -> list[Need]:
     rows = db.execute(
         f"""SELECT id, min(seq), count(DISTINCT root_id) FROM runs
             WHERE state = 'parked' AND reason NOT IN ('children', 'shutdown', 'host_busy')
+            AND NOT (reason = '{ParkReason.WORKER}' AND detail LIKE '{placements.IN_LINE}%')
             GROUP BY reason, CASE WHEN reason IN ({", ".join("?" * len(shared))}) THEN ''
                                   WHEN reason = 'cost_cap' THEN root_id
                                   WHEN reason IN ('approval', 'question') THEN id ELSE detail END
