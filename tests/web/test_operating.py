@@ -63,6 +63,8 @@ def test_an_answer_that_is_being_typed_is_kept_when_somebody_else_answers(page, 
 
     expect(page.locator("#delivered")).to_contain_text("Asks")
     expect(page.locator(".stale").get_by_label("Your answer")).to_have_value("Teal, because")
+    page.goto(f"/runs/{run_id}")
+    expect(page.locator("#turn-1 summary")).to_contain_text("Which colour?")
 
 
 def test_failures_that_are_old_killed_or_asked_for_again_need_nobody(page, site):

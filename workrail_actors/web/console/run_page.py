@@ -185,7 +185,9 @@ def _image_urls(content: Sequence[ContentBlock]) -> list[str]:
 
 def _call(block: ContentBlock) -> ShownCall:
     arguments = {name: excerpt(value) for name, value in block["input"].items()}
-    descriptions = (arguments.get(name) for name in ("notesMarkdown", "summary", "goal"))
+    descriptions = (
+        arguments.get(name) for name in ("notesMarkdown", "summary", "goal", "question")
+    )
     first_line = next(filter(None, descriptions), "").lstrip("#\n ").partition("\n")[0]
     summary = summary_of(block["name"], arguments) or first_line
     return ShownCall(block["name"], one_line(summary, 200), arguments)
