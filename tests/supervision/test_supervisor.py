@@ -116,6 +116,23 @@ def test_an_actor_with_no_restarts_left_stays_visible_and_can_be_restarted(tree)
     assert tree.fatal.empty()
 
 
+def test_an_actor_that_was_given_up_and_is_being_replaced_does_not_come_back(tree):
+    causes, go_on = queue.SimpleQueue(), threading.Event()
+    tree.start([worker(tree, "old", on_give_up=causes.put)])
+    for _ in range(3):
+        crash_and_wait(tree, "old")
+    tree.tell("old", fail)
+    causes.get(timeout=30)
+
+    tree.ensure(ActorSpec("slow", lambda life: go_on.wait(60) and Worker.start(life, [])))
+    tree.replace("old", None)
+    tree.restart_given_up()
+    go_on.set()
+    tree.start([])  # returns once the Supervisor has read the earlier messages
+
+    assert "old" not in [actor.name for actor in tree.actors()]
+
+
 def test_an_actor_that_tries_to_exit_the_process_only_crashes_itself(tree):
     tree.start([worker(tree, "a"), worker(tree, "b")])
 

@@ -82,6 +82,11 @@ class Replace:
 
 
 @dataclass(frozen=True, slots=True)
+class RestartGivenUp:
+    """Give each actor that has no restarts left a new budget."""
+
+
+@dataclass(frozen=True, slots=True)
 class Exited:
     incarnation: Incarnation
     failure: BaseException | None
@@ -102,7 +107,9 @@ class ShutDown:
     last_event: Event | None
 
 
-SupervisorMessage = StartInOrder | Ensure | Replace | Exited | Respawn | CheckForHangs | ShutDown
+SupervisorMessage = (
+    StartInOrder | Ensure | Replace | RestartGivenUp | Exited | Respawn | CheckForHangs | ShutDown
+)
 
 
 class Supervisor(pykka.ThreadingActor):
@@ -139,6 +146,10 @@ class Supervisor(pykka.ThreadingActor):
                     self._begin(spec)
             case Replace(name, spec):
                 self._replace(name, spec)
+            case RestartGivenUp():
+                for name, failed in list(self._entries.items()):
+                    if failed.phase == "given_up":
+                        self._replace(name, failed.spec)
             case Exited(incarnation, failure):
                 if entry := self._entry_of(incarnation):
                     self._exited(entry, failure)

@@ -70,9 +70,7 @@ class Tree:
         self._tell_supervisor(supervisor.Replace(name, spec))
 
     def restart_given_up(self) -> None:
-        for name, entry in self._entries.copy().items():
-            if entry.phase == "given_up":
-                self.replace(name, entry.spec)
+        self._tell_supervisor(supervisor.RestartGivenUp())
 
     def _tell_supervisor(self, message: supervisor.SupervisorMessage) -> None:
         with suppress(pykka.ActorDeadError):
