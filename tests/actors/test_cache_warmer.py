@@ -9,6 +9,7 @@ from tests.support.clock import FakeClock
 from tests.support.model import Hold, advance
 from workrail_actors.actors import cache_warmer
 from workrail_actors.demo.model import call
+from workrail_actors.store.database import StoreUnavailable
 
 GATE = {"prompt": "Ask.", "requireConfirmation": {"kind": "human_approval"}}
 
@@ -72,3 +73,16 @@ def test_nothing_is_spent_while_a_person_is_awaited(site, model, who):
 
     assert "approval" in [run.reason for run in site.all_runs()]
     assert model.refreshes == []
+
+
+def test_the_warmer_outlasts_a_database_that_cannot_be_read(site, monkeypatch):
+    def unreadable(_db):
+        raise StoreUnavailable("The database cannot be used: disk I/O error.")
+
+    site.trigger()
+    tree = site.start_here(clock := FakeClock()).service.tree
+    monkeypatch.setattr(cache_warmer.transcripts, "cache_times", unreadable)
+
+    pass_time(site, clock, 100)
+
+    assert [actor.restarts for actor in tree.actors() if actor.name == "cache-warmer"] == [0]

@@ -30,7 +30,7 @@ from workrail_actors.demo.model import error
 from workrail_actors.errors import PATIENCE_S, HostFault, ProgramFailed, UserError
 from workrail_actors.resources import FILES_PER_RUN
 from workrail_actors.store import copies, inbox, runs, transcripts, trigger_state, usage_totals
-from workrail_actors.store.database import Database
+from workrail_actors.store.database import Database, StoreUnavailable
 from workrail_actors.store.usage_totals import Usage
 from workrail_actors.supervision.actor import Wake
 from workrail_actors.workspace.git.candidate import take_files
@@ -383,6 +383,24 @@ def test_runs_wait_for_the_check_of_a_large_database_only_once_it_was_damaged(si
 
     with closing(Database(site.settings.database)) as store:
         assert store.verifies_first
+
+
+def test_a_large_database_that_cannot_be_read_is_checked_again_only_after_a_pause(
+    site, monkeypatch
+):
+    def unreadable(*_arguments):
+        checked_at.append(clock.monotonic())
+        raise StoreUnavailable("The database cannot be used: disk I/O error.")
+
+    checked_at, clock = [], FakeClock()
+    monkeypatch.setattr("workrail_actors.store.database.SMALL_BYTES", 0)
+    monkeypatch.setattr(Database, "verify", unreadable)
+    site.trigger()
+
+    with site.start_here(clock):
+        eventually(lambda: clock.advance(0.25) or len(checked_at) >= 3)
+
+    assert checked_at[2] - checked_at[1] >= 1
 
 
 @pytest.mark.parametrize("deleted", ["workrail.sqlite3", "workrail.sqlite3-wal"])

@@ -54,13 +54,17 @@ class CacheWarmer(SupervisedActor[Wake]):
         self._service.tree.tell_later(self.incarnation, _CHECK_EVERY_S, Wake())
 
     def handle(self, message: Wake) -> None:
+        with suppress(StoreUnavailable):
+            self._refresh_due()
+        self.begin()
+
+    def _refresh_due(self) -> None:
         with self._service.store.reading() as db:
             times = transcripts.cache_times(db)
         self._caches = {key: self._caches.get(key) or _Cache(key[1]) for key in times.items()}
         due = {run_id: cache for (run_id, _), cache in self._caches.items() if self._is_due(cache)}
         with self.waiting(), ThreadPoolExecutor(_AT_ONCE, "cache-refresh") as pool:
             list(pool.map(self._refresh, due, due.values()))
-        self.begin()
 
     def _is_due(self, cache: _Cache) -> bool:
         age_s = self._service.clock.now() - cache.used_at

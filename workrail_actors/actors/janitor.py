@@ -29,7 +29,7 @@ from workrail_actors.workspace.sandbox.kept import end_sandboxes
 from workrail_actors.workspace.setup_cache import SetupCache
 
 PRUNE_EVERY_S = 3600
-_RECHECK_S = 1
+_RECHECK_S = 1.0
 _MAKE_ROOM_EVERY_S = 30
 _LONG_IDLE_S = 180 * DAY_S
 _RUNS_AT_A_TIME = 50
@@ -52,7 +52,7 @@ class Janitor(SupervisedActor[Wake]):
     def handle(self, message: Wake) -> None:
         if not self.actor_inbox.empty():
             return  # the pass for the last Wake covers the earlier ones
-        service, all_gone = self._service, False
+        service, wait_s = self._service, _RECHECK_S
         with self.waiting(), _despite_faults():
             all_gone = self._remove_scratch_folders()
             all_gone &= backups.compare_ended(service, self.incarnation.cancel)
@@ -66,7 +66,8 @@ class Janitor(SupervisedActor[Wake]):
                 with suppress(StoreUnavailable, Cancelled):
                     self._prune(service.clock.now() - service.config.retention_days * DAY_S)
                 self._copy_database()
-        wait_s = self._next_prune - service.clock.monotonic() if all_gone else _RECHECK_S
+            if all_gone:
+                wait_s = self._next_prune - service.clock.monotonic()
         service.tree.tell_later(self.incarnation, wait_s, Wake())
 
     def _verify_database(self) -> None:
