@@ -16,6 +16,7 @@ from workrail_actors.agent.run_workspace import RunWorkspace
 from workrail_actors.cluster import messages
 from workrail_actors.workspace.git.candidate import CommitRules
 from workrail_actors.workspace.protocol import Workspace
+from workrail_actors.workspace.sandbox.output import FILES_KEPT
 
 RULES = CommitRules((), True, True, False, frozenset(), (), ())
 
@@ -77,6 +78,8 @@ def test_tools_commands_and_material(opened):
     note = workspace.put_material("note.txt", "é" * 20_000)
     assert opened.shell(f"wc -c < {note}; (echo > {note}) 2>/dev/null || echo no") == "40000\nno\n"
     image = workspace.put_material("image.png", picture())
+    for _ in range(FILES_KEPT):  # saved outputs make room for later ones, and material does not
+        opened.shell("seq 9000")
     assert len(opened.tool("Read", filePath=str(image)).images) == 1
 
 

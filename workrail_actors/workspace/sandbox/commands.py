@@ -42,14 +42,13 @@ from workrail_actors.workspace.sandbox.files import status_of
 from workrail_actors.workspace.sandbox.kept import end_sandboxes, kept_sandbox
 from workrail_actors.workspace.sandbox.launcher import BASH, Backend, under_keeper
 from workrail_actors.workspace.sandbox.limits import DiskLimit, Limits, refuse_unenforced
-from workrail_actors.workspace.sandbox.output import CommandOutput, Log, Stream
+from workrail_actors.workspace.sandbox.output import CommandOutput, Stream, new_job_log
 from workrail_actors.workspace.sandbox.policy import TMP, CloneAccess, SandboxPolicy
 from workrail_actors.workspace.sandbox.scratch import Scratch
 from workrail_actors.workspace.sandbox.shell import SHELL_ARGV, Shell, Task
 
 CANNOT_START = 126  # as a shell reports it
 NOT_RUN = "The command was not run. "
-_JOB_LOGS_KEPT = 32
 # A sweep searches the workspace for new git hooks and config. It follows every command, unless the
 # workspace has more folders than this; then it runs at intervals.
 _SMALL_WORKSPACE = 500
@@ -203,7 +202,7 @@ class Sandbox:
                 raise UserError(f"{_IN_PLACE} Start and use a server in one command.")
             cwd = self._checked_folder(self.bounds, cwd)
             with self._use_kept(self._services, False, cancel) as (shell, _):
-                log = Log(self._new_job_log(), self.masker)
+                log = new_job_log(self._scratch.logs, self.masker)
                 task = self._kept.start_job(shell, well_formed(command), cwd, log)
         except (OSError, ValueError, UserError) as error:
             return self._not_run(error)
@@ -407,16 +406,6 @@ class Sandbox:
         if in_time and task.stopped_because:
             text += f"\n[The command was ended. {task.stopped_because}]"
         return Finished(task.exit_code if in_time else None, text, not in_time, stderr.used)
-
-    def _new_job_log(self) -> Path:
-        logs = self._scratch.logs
-        with suppress(FileNotFoundError):  # a child run may be deleting the same files
-            files = sorted(logs.glob("job.*"), key=lambda path: -path.stat().st_mtime_ns)
-            for old in files[_JOB_LOGS_KEPT:]:
-                old.unlink()
-        fd, name = tempfile.mkstemp(prefix="job.", suffix=".log", dir=logs)
-        os.close(fd)
-        return Path(name)
 
     def _sweep(self, bounds: Bounds) -> tuple[Path, ...]:
         """Disarm git files in the writable folders, and schedule the next automatic sweep."""

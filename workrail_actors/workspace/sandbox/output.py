@@ -11,6 +11,7 @@ from workrail_actors.masking import LONGEST_SECRET, Masker
 SHOWN = 28_000  # the most characters shown of one command's output
 KEPT = 32 << 20  # the most bytes saved of one command's output
 FILES_KEPT = 16
+_JOB_LOGS_KEPT = 32
 LOG_KEPT = 8 << 20  # a log that reaches this many bytes starts again
 
 
@@ -48,21 +49,12 @@ class CommandOutput:
             return
         data = text.encode()
         try:
-            self._file = self._file or self._new_file()
+            self._file = self._file or _new_file(self._folder, "output.", ".txt", FILES_KEPT)
             written = self._file.write(data[: self._bytes_left])
         except OSError:
             written = 0  # a full disk loses the middle of the output, not the command
         self._bytes_left -= written
         self._saved_all = written == len(data)
-
-    def _new_file(self) -> IO[bytes]:
-        with suppress(FileNotFoundError):  # a child run may be deleting the same files
-            files = sorted(self._folder.iterdir(), key=lambda path: -path.stat().st_mtime_ns)
-            for old in files[FILES_KEPT - 1 :]:
-                old.unlink()
-        return tempfile.NamedTemporaryFile(
-            buffering=0, dir=self._folder, prefix="", suffix=".txt", delete=False
-        )
 
 
 class Stream:
@@ -115,3 +107,19 @@ class Log:
 
     def tail(self) -> str:
         return self.path.read_bytes()[-2000:].decode(errors="replace").strip()
+
+
+def new_job_log(folder: Path, masker: Masker) -> Log:
+    with _new_file(folder, "job.", ".log", _JOB_LOGS_KEPT) as file:
+        return Log(Path(file.name), masker)
+
+
+def _new_file(folder: Path, prefix: str, suffix: str, most: int) -> IO[bytes]:
+    """Create a file, and delete the oldest of its kind. The folder holds other kinds too."""
+    with suppress(FileNotFoundError):  # a child run may be deleting the same files
+        files = sorted(folder.glob(f"{prefix}*{suffix}"), key=lambda path: -path.stat().st_mtime_ns)
+        for old in files[most - 1 :]:
+            old.unlink()
+    return tempfile.NamedTemporaryFile(
+        buffering=0, dir=folder, prefix=prefix, suffix=suffix, delete=False
+    )

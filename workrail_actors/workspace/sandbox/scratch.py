@@ -75,7 +75,7 @@ class Scratch:
 
     @property
     def output(self) -> Path:
-        """Where long command output is saved. Commands cannot write here, nor plant symlinks."""
+        """Long command output, and the request's material. Commands can only read here."""
         return self.root / "output"
 
     @property
