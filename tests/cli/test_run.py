@@ -8,7 +8,7 @@ from tests.support.console import ask
 from tests.support.history import add_run, open_db
 from tests.support.model import Hold, advance, said
 from workrail_actors.cli.worktrain.daemon_client import running_daemon
-from workrail_actors.cli.worktrain.run import watch
+from workrail_actors.cli.worktrain.run_progress import watch
 from workrail_actors.demo.model import call, reply
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 

@@ -1,4 +1,4 @@
-from workrail_actors.demo import scenario
+from workrail_actors.demo.script import script
 
 
 def test_the_demo_goes_from_issue_to_pull_request_with_no_key_and_touches_nothing_of_the_users(
@@ -31,7 +31,7 @@ def test_the_demo_goes_from_issue_to_pull_request_with_no_key_and_touches_nothin
 
 
 def test_the_live_demo_calls_the_users_own_model(site, model):
-    model.otherwise = scenario.script
+    model.otherwise = script
 
     done = site.cli("demo", "--live")
 

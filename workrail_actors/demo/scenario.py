@@ -1,4 +1,4 @@
-"""The demo's scenario: a repository with a bug, the model's script, and a daemon to run it."""
+"""Running the demo: its repository, its stand-ins and a daemon, in a temporary folder."""
 
 import hashlib
 import hmac
@@ -22,8 +22,17 @@ import requests
 
 from workrail_actors.demo.cluster import DemoCluster, start_cluster
 from workrail_actors.demo.github import LABEL, REPOSITORY, DemoGitHub
-from workrail_actors.demo.model import ScriptedModel, call, reply, say
-from workrail_actors.demo.server import Json, Response
+from workrail_actors.demo.model import ScriptedModel
+from workrail_actors.demo.script import (
+    BODY,
+    FILES,
+    REVIEW,
+    TEST_COMMAND,
+    TITLE,
+    script,
+    script_that_waits,
+)
+from workrail_actors.demo.server import Json
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git
 from workrail_actors.llm.models import TIERS, require_credentials
@@ -33,71 +42,11 @@ from workrail_actors.store import deliveries, placements, runs, workers
 from workrail_actors.store.database import Database
 from workrail_actors.workspace.sandbox.probe import NoSandbox, find_backend
 
-TEST_COMMAND = "python3 -B -m unittest"
-TITLE = "Splitting a bill loses a cent"
-BODY = "split_bill(1000, 3) gives three shares of 333, so the shop is a cent short."
-REVIEW = "With 0 people this divides by zero. Please raise a ValueError, and test that."
-
-_REPRODUCED = "Reproduced: floor division drops the remainder."
-_BUGGY = "    return [total_cents // people] * people\n"
-_FIRST_TRY = "    return [round(total_cents / people)] * people\n"
-_FIXED = """\
-    share, left_over = divmod(total_cents, people)
-    return [share + 1] * left_over + [share] * (people - left_over)
-"""
-_OLD_TEST = "    def test_an_even_split(self):\n"
-_NEW_TEST = """\
-    def test_no_cent_is_lost(self):
-        self.assertEqual(sum(split_bill(1000, 3)), 1000)
-
-"""
-_GUARD = """\
-    if people < 1:
-        raise ValueError("a bill needs at least one person")
-"""
-_GUARD_TEST = """\
-    def test_nobody_cannot_pay(self):
-        self.assertRaises(ValueError, split_bill, 1000, 0)
-
-"""
-_FILES = {
-    "bill.py": f'''\
-def split_bill(total_cents: int, people: int) -> list[int]:
-    """Each person's share, as even as whole cents allow."""
-{_BUGGY}''',
-    "test_bill.py": """\
-import unittest
-
-from bill import split_bill
-
-
-class SplitBill(unittest.TestCase):
-    def test_an_even_split(self):
-        self.assertEqual(split_bill(900, 3), [300, 300, 300])
-""",
-    "AGENTS.md": f"Run the tests with `{TEST_COMMAND}`.\n",
-    ".gitignore": "__pycache__/\n",
-}
-_HANDOFF = {
-    "commitType": "fix",
-    "commitScope": "bill",
-    "commitSubject": "share out the cents that are left over",
-    "prTitle": "Share out the cents that are left over",
-    "prBody": "The first people in the list now pay one cent more, so the shares add up.",
-    "filesChanged": ["bill.py", "test_bill.py"],
-}
-_FOLLOW_UP_HANDOFF = {
-    "commitType": "fix",
-    "commitScope": "bill",
-    "commitSubject": "refuse to split a bill among nobody",
-    "filesChanged": ["bill.py", "test_bill.py"],
-}
 T = TypeVar("T")
 START_TIMEOUT_S = 60
 _TRIGGER = "fix-issues"
 _MODEL_SETTINGS = ("ANTHROPIC_", "AWS_", "CLOUD_ML_", "GOOGLE_APPLICATION_", "models")
 _OWN_SETTINGS = ("WORKRAIL_", "WORKTRAIN_", "WORKFLOW_", "TEMPORAL_")
-_FIRST_STEP_TURNS = 5
 
 
 def git(repository: Path, *arguments: str) -> str:
@@ -110,64 +59,13 @@ def git(repository: Path, *arguments: str) -> str:
 def make_repository(path: Path, remote: Path) -> None:
     """Create the sample checkout, and the bare repository that is its `origin`."""
     path.mkdir()
-    for name, text in _FILES.items():
+    for name, text in FILES.items():
         (path / name).write_text(text, encoding="utf-8")
     git(path, "init", "--quiet", "--initial-branch=main")
     git(path, "add", ".")
     git(path, "commit", "--quiet", "--message", "Split a bill")
     git(path, "clone", "--quiet", "--bare", ".", str(remote))
     git(path, "remote", "add", "origin", str(remote))
-
-
-def script(request: Json) -> Response:
-    """The model's next reply. Its first fix is wrong, to show that the host runs the checks."""
-
-    def submit(notes: str, **more: object) -> Json:
-        return call("continue_workflow", notesMarkdown=notes, **more)
-
-    def edit(old: str, new: str, path: str = "bill.py") -> Json:
-        return call("Edit", file_path=path, old_string=old, new_string=new)
-
-    if request.get("tool_choice") == {"type": "none"}:  # a new conversation needs a summary
-        return reply(say("I had only begun this step."))
-    opening = json.dumps(request["messages"][0])
-    handoff = f"```json\n{json.dumps(_HANDOFF, indent=2)}\n```"
-    replies = [
-        call("Read", filePath="bill.py"),
-        call("Read", filePath="test_bill.py"),
-        edit(_OLD_TEST, _NEW_TEST + _OLD_TEST, "test_bill.py"),
-        call("Bash", command=TEST_COMMAND),
-        submit(_REPRODUCED, context={"route": "small"}),
-        edit(_BUGGY, _FIRST_TRY),
-        submit("Shares are now rounded."),
-        submit(f"Fixed, and all tests pass.\n\n{handoff}"),
-        edit(_FIRST_TRY, _FIXED),
-        call("Bash", command=TEST_COMMAND),
-        submit(f"Rounding still lost the cent. The remainder is now shared out.\n\n{handoff}"),
-    ]
-    if REVIEW in opening:
-        answer = {"kind": "wr.thread_reply", "thread": 1, "body": "It now raises a ValueError."}
-        handoff = f"```json\n{json.dumps(_FOLLOW_UP_HANDOFF, indent=2)}\n```"
-        replies = [
-            *replies[:2],
-            edit(_OLD_TEST, _GUARD_TEST + _OLD_TEST, "test_bill.py"),
-            edit(_FIXED, _GUARD + _FIXED),
-            submit(f"A bill for nobody is refused.\n\n{handoff}", artifacts=[answer]),
-        ]
-    elif _REPRODUCED in opening:  # on another worker, with the first step's notes
-        replies = [replies[0], *replies[_FIRST_STEP_TURNS:]]
-    return reply(replies[min(_turn(request), len(replies) - 1)])
-
-
-def _turn(request: Json) -> int:
-    return sum(message["role"] == "assistant" for message in request["messages"])
-
-
-def _script_that_waits(killed: threading.Event, request: Json) -> Response:
-    """It stops after the first step until a worker is killed, so that this is always mid-run."""
-    if _turn(request) == _FIRST_STEP_TURNS:
-        killed.wait(START_TIMEOUT_S)
-    return script(request)
 
 
 @dataclass(frozen=True, slots=True)
@@ -294,7 +192,7 @@ def start_scenario(*, live: bool, worker_count: int = 0) -> Iterator[Scenario]:
             require_credentials(own := load_settings())
             environ |= {k: v for k, v in own.values.items() if k.startswith(_MODEL_SETTINGS)}
         else:
-            replies = partial(_script_that_waits, killed) if cluster else script
+            replies = partial(script_that_waits, killed, START_TIMEOUT_S) if cluster else script
             model = stack.enter_context(ScriptedModel(replies))
             stack.callback(killed.set)
             environ |= {"ANTHROPIC_API_KEY": "scripted-model", "ANTHROPIC_BASE_URL": model.url}

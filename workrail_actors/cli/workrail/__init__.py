@@ -1,4 +1,4 @@
-"""The `workrail` command: the MCP server (server.py), and its subcommands (commands.py)."""
+"""The `workrail` command: the MCP server (cli/serving.py), and its subcommands (commands.py)."""
 
 import sys
 

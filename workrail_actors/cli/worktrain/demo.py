@@ -10,10 +10,11 @@ from rich.padding import Padding
 from rich.syntax import Syntax
 
 from workrail_actors.cli.worktrain.database import read_database
-from workrail_actors.cli.worktrain.run import watch
+from workrail_actors.cli.worktrain.run_progress import watch
 from workrail_actors.demo import scenario
 from workrail_actors.demo.cluster import LOST_AFTER_S
 from workrail_actors.demo.scenario import start_scenario
+from workrail_actors.demo.script import REVIEW, TITLE
 from workrail_actors.store import progress
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import printable
@@ -56,7 +57,7 @@ def demo(live: bool, workers: int | None) -> None:
         if workers:
             names = ", ".join(running.wait_for_workers())
             console.print(f"Temporal is real, and so are the workers that are ready: {names}.")
-        heading(f'A maintainer labels issue #1, "{scenario.TITLE}"')
+        heading(f'A maintainer labels issue #1, "{TITLE}"')
         console.print(f"POST {running.webhook_url()}\n", style="dim")
         run = _watch(running, running.label_issue(), console)
         running.wait_for_deliveries(run.id)
@@ -78,7 +79,7 @@ def demo(live: bool, workers: int | None) -> None:
         if run.state is RunState.SUCCESS and running.forge.pulls:
             opened = scenario.git(running.remote, "rev-parse", branch)
             heading("The maintainer requests changes, in a comment on bill.py")
-            console.print(f"{scenario.REVIEW}\n")
+            console.print(f"{REVIEW}\n")
             run = _watch(running, running.request_changes(), console)
             running.wait_for_deliveries(run.id)
             heading("The follow-up's commit, on the same pull request")

@@ -1,12 +1,10 @@
 """`worktrain doctor`. Each check uses the same code that a run would."""
 
 import re
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import click
 
@@ -15,18 +13,15 @@ from workrail_actors.actors.web import listen
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import Screen, counted, print_json, short_path
 from workrail_actors.cli.worktrain.daemon_client import call_api
+from workrail_actors.cli.worktrain.doctor_access import check_access
 from workrail_actors.cli.worktrain.doctor_checks import try_checks
 from workrail_actors.cli.worktrain.doctor_cluster import check_cluster
+from workrail_actors.cli.worktrain.doctor_results import Diagnosis, Results
 from workrail_actors.cli.worktrain.options import config_option, json_option
 from workrail_actors.cli.worktrain.service_manager import platform_manager, require_key
 from workrail_actors.domain.run_settings import AgentConfig
 from workrail_actors.errors import UserError
-from workrail_actors.forges import remotes
-from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.forges.base import Right, TokenAction
-from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.git import Git
-from workrail_actors.http import HttpError
 from workrail_actors.llm.models import (
     BASE_URL_SETTINGS,
     choose_model,
@@ -45,28 +40,13 @@ from workrail_actors.llm.replies import (
 )
 from workrail_actors.lock import holder
 from workrail_actors.masking import Masker
-from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import NO_WORKSPACE, Settings
 from workrail_actors.store.database import Database
 from workrail_actors.store.lost_database import require_none_lost
-from workrail_actors.triggers.sources import ForgeAccess
-from workrail_actors.triggers.trigger import Trigger
-from workrail_actors.workspace.git.upstream import PushRefused, Unreachable
 from workrail_actors.workspace.sandbox import limits, signed_tcp
 
 MODEL_TIMEOUT_S = 30
-Level = Literal["ok", "warning", "failed"]
-# A check that cannot continue raises UserError, which counts as a failure.
-_Check = Callable[[Config], Iterator[tuple[Level, str]]]
-
-# For each `delivery.kind` that posts on a forge: what it does, and the right that it needs.
-_POSTING: dict[str, tuple[str, TokenAction]] = {
-    "review": ("post reviews", "open pull requests"),
-    "github_draft_review": ("post reviews", "open pull requests"),
-    "comment": ("comment", "comment"),
-    "gitlab_mr_note": ("comment", "comment"),
-}
 
 
 @click.command()
@@ -102,15 +82,6 @@ def doctor(tries_checks: bool, config_path: Path | None, as_json: bool) -> None:
     raise SystemExit(1 if failures else 0)
 
 
-@dataclass(frozen=True, slots=True)
-class Diagnosis:
-    """One line of the report. The field names are the keys of its JSON."""
-
-    area: str
-    verdict: Level
-    message: str  # for a failure, with the fix
-
-
 def _diagnose(config_path: Path | None, tries_checks: bool) -> Generator[Diagnosis, None, None]:
     try:
         config = load_config(config_path)
@@ -118,13 +89,13 @@ def _diagnose(config_path: Path | None, tries_checks: bool) -> Generator[Diagnos
         yield Diagnosis("config", "failed", f"{error}\nThe other checks need this fixed first.")
         return
     masker = Masker(config.secrets)
-    checks: dict[str, _Check] = {
+    checks: dict[str, Callable[[Config], Results]] = {
         "config": _files,
         "state": _state,
         "workflows": _workflows,
         "model": _model,
         "git": _git,
-        "access": partial(_access, masker),
+        "access": partial(check_access, masker),
         "sandbox": _sandbox,
         "cluster": check_cluster,
         "ports": _ports,
@@ -140,7 +111,7 @@ def _diagnose(config_path: Path | None, tries_checks: bool) -> Generator[Diagnos
             yield Diagnosis(area, "failed", masker.text(str(error)))
 
 
-def _files(config: Config) -> Iterator[tuple[Level, str]]:
+def _files(config: Config) -> Results:
     path = config.file.path
     if not path.exists():
         raise UserError(f"There is no {short_path(path)}. Run `worktrain init` in a repository.")
@@ -157,7 +128,7 @@ def _files(config: Config) -> Iterator[tuple[Level, str]]:
         yield "warning", f"{short_path(dotenv)} is not private. Run: chmod 600 {short_path(dotenv)}"
 
 
-def _state(config: Config) -> Iterator[tuple[Level, str]]:
+def _state(config: Config) -> Results:
     settings = config.settings
     # First, as only the daemon knows that its database was deleted, and opening it makes a new one.
     daemon = holder(settings.daemon_lock) or {}
@@ -176,7 +147,7 @@ def _state(config: Config) -> Iterator[tuple[Level, str]]:
         yield "warning", warning
 
 
-def _workflows(config: Config) -> Iterator[tuple[Level, str]]:
+def _workflows(config: Config) -> Results:
     """Count the workflows. A trigger's missing workflow was already reported under `config`."""
     workspaces = {t.workspace_path or NO_WORKSPACE for t in config.triggers.values()} or {
         Path.cwd()
@@ -190,7 +161,7 @@ def _workflows(config: Config) -> Iterator[tuple[Level, str]]:
         yield "warning", problem
 
 
-def _model(config: Config) -> Iterator[tuple[Level, str]]:
+def _model(config: Config) -> Results:
     settings = config.settings
     require_credentials(settings)
     agents = [trigger.agent_config for trigger in config.triggers.values()] or [AgentConfig()]
@@ -202,7 +173,7 @@ def _model(config: Config) -> Iterator[tuple[Level, str]]:
         yield from _try_model(settings, model)
 
 
-def _try_model(settings: Settings, model: str) -> Iterator[tuple[Level, str]]:
+def _try_model(settings: Settings, model: str) -> Results:
     from workrail_actors.llm.client import ModelClient  # the SDK takes a second to import
     from workrail_actors.llm.model_info import model_info
 
@@ -229,30 +200,14 @@ def _try_model(settings: Settings, model: str) -> Iterator[tuple[Level, str]]:
         yield "warning", f"{model} has no known price, so the highest is assumed. {fix}"
 
 
-def _git(config: Config) -> Iterator[tuple[Level, str]]:
+def _git(config: Config) -> Results:
     version = Git(Path("/"), {"PATH": config.settings.get("PATH")})("--version")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 32):
         raise UserError(f"{version} is too old. Install git 2.32 or later.")
     yield "ok", version
 
 
-def _access(masker: Masker, config: Config) -> Iterator[tuple[Level, str]]:
-    for trigger in config.triggers.values():
-        try:
-            if not (reached := _try_access(trigger, config.settings, masker)):
-                continue
-            rights = [
-                *_rights(trigger, config.settings, masker),
-                *_delivery_token(trigger, config.settings, masker),
-            ]
-            granted = [message for level, message in rights if level == "ok"]
-            yield "ok", f"{trigger.id}: {'. '.join([reached, *granted])}"
-            yield from ((level, f"{trigger.id}: {text}") for level, text in rights if level != "ok")
-        except UserError as error:
-            yield "failed", f"{trigger.id}: {error}"
-
-
-def _sandbox(config: Config) -> Iterator[tuple[Level, str]]:
+def _sandbox(config: Config) -> Results:
     unsandboxed = [trigger.id for trigger in config.triggers.values() if trigger.sandbox.off]
     for name in unsandboxed:
         yield "warning", f"{name} has `sandbox: off`: its agent can do all that you can."
@@ -274,7 +229,7 @@ def _sandbox(config: Config) -> Iterator[tuple[Level, str]]:
             yield "warning", f"{cause} Install bubblewrap."
 
 
-def _ports(config: Config) -> Iterator[tuple[Level, str]]:
+def _ports(config: Config) -> Results:
     if "port" in (daemon := holder(config.settings.daemon_lock) or {}):
         yield "ok", f"The daemon has {daemon['port']} and {daemon['consolePort']}."
         return
@@ -297,126 +252,7 @@ def _ports(config: Config) -> Iterator[tuple[Level, str]]:
             yield "warning" if movable else "failed", str(error)
 
 
-def _service(config: Config) -> Iterator[tuple[Level, str]]:
+def _service(config: Config) -> Results:
     if (manager := platform_manager(config.settings)).installed:
         require_key(manager)
         yield "ok", short_path(manager.file)
-
-
-def _try_access(trigger: Trigger, settings: Settings, masker: Masker) -> str:
-    """Connect to a trigger's forge and git remote, and describe what worked.
-
-    Returns an empty string if it needs neither. Raises UserError if one cannot be reached.
-    """
-    repository = RunRepository(trigger, settings, masker, Cancel())
-    clones = trigger.branch_strategy != "none"
-    origin_url = repository.forge_url if clones or trigger.delivery.token else None
-    results, upstream = [], None
-    if access := remotes.access_for(trigger, origin_url):
-        try:
-            with ForgeConnection(access, settings, masker, Cancel()) as forge:
-                results.append(f"signs in to {forge.repository.name} as {forge.login}")
-                upstream = repository.upstream(forge) if clones else None
-        except HttpError as error:
-            fix = "Check the trigger's token and address, and the network."
-            raise UserError(f"{str(error).rstrip('.')}. {fix}") from error
-    if clones:
-        upstream = upstream or repository.upstream(None)
-        try:
-            default_branch, _ = upstream.head()
-        except Unreachable as error:
-            where = f"in {trigger.workspace_path}" if trigger.workspace_path else "for that address"
-            fix = (
-                "Give the token permission to read and write the repository's code."
-                if upstream.remote.token
-                else f"Make `git fetch` work {where} without a prompt, "
-                "or give the trigger the forge's token as delivery.token."
-            )
-            raise UserError(f"{error} {fix}") from error
-        if not (branch := trigger.base_branch or default_branch):
-            raise UserError("The repository has no default branch. Name one as baseBranch.")
-        results.append(f"starts from {'' if upstream.is_checkout else 'origin/'}{branch}")
-    return ", and ".join(results)
-
-
-def _rights(trigger: Trigger, settings: Settings, masker: Masker) -> Iterator[tuple[Level, str]]:
-    """Check that the token may do what the trigger's deliveries need, before a run is paid for."""
-    repository = RunRepository(trigger, settings, masker, Cancel())
-    asks_origin = trigger.delivery.token and not isinstance(trigger.source, ForgeAccess)
-    if not (access := remotes.access_for(trigger, repository.forge_url if asks_origin else None)):
-        return
-    try:
-        with ForgeConnection(access, settings, masker, Cancel()) as forge:
-            rights = _read_rights(forge)
-            upstream = repository.upstream(forge) if trigger.auto_open_pr else None
-    except HttpError as error:
-        yield "warning", f"The token's permissions could not be read: {error}"
-        return
-    unable = [] if trigger.delivery.token and not asks_origin else _unable_to_post(trigger, rights)
-    yield from (("failed", f"The token {problem}") for problem in unable)
-    # The status comment is not worth a failure, or a second line.
-    needed: dict[TokenAction, Level] = {} if asks_origin or unable else {"comment": "warning"}
-    if upstream:
-        needed["open pull requests"] = "failed"
-    if upstream and upstream.remote.token:  # otherwise git uses the user's own credentials
-        needed |= {"push": "failed", "change workflow files": "warning"}
-    lacking = [rights[name] for name in needed if name in rights and rights[name].granted is False]
-    for right in lacking:
-        yield (
-            needed[right.action],
-            f"The token may not {right.action}. It needs {right.permission}.",
-        )
-    if not upstream or any(right.action == "push" for right in lacking):
-        return
-    # Few tokens can read their own permissions, but every remote answers a request to push.
-    try:
-        upstream.check_push()
-    except (PushRefused, Unreachable) as error:
-        push = rights.get("push") if upstream.remote.token else None
-        cause = error.__cause__ or error
-        yield (
-            "failed",
-            f"It cannot push: {cause}." + (f" It needs {push.permission}." if push else ""),
-        )
-        return
-    workflows = rights.get("change workflow files") if upstream.remote.token else None
-    unknown = workflows and workflows.granted is None
-    note = (
-        f" To change workflow files, it needs {workflows.permission}."
-        if workflows and unknown
-        else ""
-    )
-    yield "ok", f"It may push.{note}"
-
-
-def _delivery_token(
-    trigger: Trigger, settings: Settings, masker: Masker
-) -> Iterator[tuple[Level, str]]:
-    """Check the second token of a trigger that has both a `source` and a `delivery.token`."""
-    if not (isinstance(trigger.source, ForgeAccess) and trigger.delivery.token):
-        return
-    access = remotes.with_token(trigger.source, trigger.delivery.token)
-    try:
-        with ForgeConnection(access, settings, masker, Cancel()) as forge:
-            login = forge.login or trigger.delivery.login or "an App"
-            _ = forge.repository  # its error says when the token cannot see the repository
-            rights = _read_rights(forge)
-    except HttpError as error:
-        yield "failed", f"{str(error).rstrip('.')}. Check delivery.token."
-        return
-    yield "ok", f"delivery.token signs in as {login}."
-    yield from (("failed", f"delivery.token {text}") for text in _unable_to_post(trigger, rights))
-
-
-def _read_rights(forge: ForgeConnection) -> dict[TokenAction, Right]:
-    return {right.action: right for right in DRIVERS[forge.forge].writer(forge, "", None).rights()}
-
-
-def _unable_to_post(trigger: Trigger, rights: dict[TokenAction, Right]) -> list[str]:
-    """What a token with these rights cannot post of `delivery.kind`, and the fix for each."""
-    needs = (_POSTING[kind] for kind in trigger.delivery.kind if kind in _POSTING)
-    return [
-        f"may not {words}. It needs {right.permission}."
-        for words, action in dict.fromkeys(needs)
-        if (right := rights.get(action)) and right.granted is False
-    ]

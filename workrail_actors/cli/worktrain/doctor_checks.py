@@ -3,12 +3,12 @@
 import re
 import signal
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from contextlib import ExitStack
-from typing import Literal
 
 from workrail_actors.agent.checks import TIMEOUT_S
 from workrail_actors.cli.output import say
+from workrail_actors.cli.worktrain.doctor_results import Results
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.service.config import Config
@@ -18,7 +18,6 @@ from workrail_actors.text import one_line
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.workspace.sandbox.commands import Finished
 
-_Results = Iterator[tuple[Literal["ok", "warning", "failed"], str]]
 _LINES_SHOWN = 20
 _CHARACTERS_SHOWN = 3000
 _NOT_FOUND = 127  # as a shell reports it
@@ -29,7 +28,7 @@ _NO_NETWORK = re.compile(
 )
 
 
-def try_checks(masker: Masker, config: Config) -> _Results:
+def try_checks(masker: Masker, config: Config) -> Results:
     """Run every trigger's setup and checks. Progress goes to standard error."""
     alike: dict[Hashable, list[Trigger]] = defaultdict(list)
     for trigger in config.triggers.values():
@@ -56,7 +55,7 @@ def try_checks(masker: Masker, config: Config) -> _Results:
                 yield "failed", f"{names}: nothing more could be tried. {error}"
 
 
-def _try_trigger(names: str, trigger: Trigger, config: Config, masker: Masker) -> _Results:
+def _try_trigger(names: str, trigger: Trigger, config: Config, masker: Masker) -> Results:
     commands: list[tuple[CommandSource, str]] = [("setup", each) for each in trigger.setup]
     commands += [("checks", each) for each in trigger.checks]
     _show_progress(f"{names}: getting the files")

@@ -2,22 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from typing import Literal
 
 from workrail_actors.actors.web import listen
 from workrail_actors.cli.output import counted
 from workrail_actors.cli.worktrain.database import read_database
+from workrail_actors.cli.worktrain.doctor_results import Level, Results
 from workrail_actors.cluster.settings import URL
 from workrail_actors.domain.run_settings import ANY_WORKER
 from workrail_actors.lock import holder
 from workrail_actors.service.config import Config
 from workrail_actors.views.cluster import worker_reports
 
-_Results = Iterator[tuple[Literal["ok", "warning", "failed"], str]]
 
-
-def check_cluster(config: Config) -> _Results:
+def check_cluster(config: Config) -> Results:
     if not (cluster := config.cluster):
         return
     from workrail_actors.cluster import temporal  # these load Temporal
@@ -34,7 +31,7 @@ def check_cluster(config: Config) -> _Results:
         yield "warning", "Workers report to the daemon. Start it, and run doctor again to see them."
 
 
-def _check_workers(config: Config) -> _Results:
+def _check_workers(config: Config) -> Results:
     with read_database(config.settings) as db:
         reports = worker_reports(db, time.time())
     ready = [worker for worker in reports if worker.status == "ready"]
@@ -43,7 +40,7 @@ def _check_workers(config: Config) -> _Results:
         yield "ok", f"{counted(len(ready), 'worker')} ready, with {counted(slots, 'slot')}."
     for worker in reports:
         if worker.status in ("blocked", "refused"):
-            level: Literal["warning", "failed"] = "warning" if ready else "failed"
+            level: Level = "warning" if ready else "failed"
             yield level, f"{worker.name} takes no runs. {worker.problem}"
     labels = {label for worker in ready for label in (ANY_WORKER, *worker.labels)}
     for trigger in config.triggers.values():
