@@ -66,12 +66,13 @@ def test_systemd_accepts_the_unit_which_records_the_path_and_no_secret(site, uni
 def test_install_says_what_the_service_will_lack(site, unit):
     site.trigger(hmacSecret="$SHELL_ONLY")
     shell = {"SHELL_ONLY": "dummy-secret", "HTTPS_PROXY": "http://proxy.test"}
+    shell["TEMPORAL_ADDRESS"] = "127.0.0.1:7233"
 
     warned = worktrain(site, "daemon", "install", **shell).stderr
     (site.home / "loginctl.says").write_text("Linger=yes")
     again = worktrain(site, "daemon", "--install").stderr
 
-    assert "will not get HTTPS_PROXY from this shell" in warned
+    assert "will not get HTTPS_PROXY, TEMPORAL_ADDRESS from this shell" in warned
     assert "SHELL_ONLY is not set" in warned
     assert ["loginctl enable-linger" in text for text in (warned, again)] == [True, False]
 

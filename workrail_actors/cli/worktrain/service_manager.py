@@ -53,6 +53,7 @@ _SETTINGS = (
     "AWS_",
     "CLOUD_ML_",
     "GOOGLE_APPLICATION_",
+    "TEMPORAL_",
     "WORKFLOW_",
     "WORKRAIL_",
     "WORKTRAIN_",
