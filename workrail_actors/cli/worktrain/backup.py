@@ -6,12 +6,10 @@ import click
 
 from workrail_actors.archive.create import create_archive
 from workrail_actors.cli.output import counted, say, short_path, warn
+from workrail_actors.cli.worktrain.masker import daemon_masker
 from workrail_actors.cli.worktrain.options import config_option
 from workrail_actors.errors import UserError
-from workrail_actors.lock import holder
-from workrail_actors.masking import Masker
-from workrail_actors.service.config import load_config, secret_settings
-from workrail_actors.settings import Settings, load_settings
+from workrail_actors.settings import load_settings
 
 
 @click.command()
@@ -24,7 +22,7 @@ def backup(file: Path, config_path: Path | None) -> None:
     is 1 if it lacks the files of a run.
     """
     settings = load_settings()
-    created = create_archive(file.absolute(), settings, _masker(settings, config_path))
+    created = create_archive(file.absolute(), settings, daemon_masker(settings, config_path))
     contents, size = created.contents, file.stat().st_size / 1e6
     say(
         f"Wrote {short_path(file)} ({size:,.1f} MB), with {counted(contents.runs, 'run')}, "
@@ -34,14 +32,3 @@ def backup(file: Path, config_path: Path | None) -> None:
         warn(f"Run {run.id[:8]} works in {run.workspace}, which you have to back up yourself.")
     if created.left_out:
         raise UserError("\n".join(created.left_out))
-
-
-def _masker(settings: Settings, config_path: Path | None) -> Masker:
-    """For the daemon's secrets. A mistake in the configuration must not prevent a backup."""
-    in_use = (holder(settings.daemon_lock) or {}).get("triggersFile")
-    masker = Masker(secret_settings(settings))
-    try:
-        masker.add(load_config(config_path or (Path(in_use) if in_use else None)).secrets)
-    except UserError as error:
-        warn(masker.text(f"The archive is not searched for the triggers' secrets. {error}"))
-    return masker

@@ -12,7 +12,7 @@ from workrail_actors.cli.output import counted, pad_columns, print_json, say
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import RUN_ID, config_option, json_option
 from workrail_actors.errors import UserError
-from workrail_actors.masking import Masker
+from workrail_actors.settings import load_settings
 from workrail_actors.store import runs
 from workrail_actors.text import one_line, printable
 from workrail_actors.views.diff_lines import classified
@@ -37,17 +37,15 @@ def diff(
     A PATH is a file or a folder, from the top of the repository. In a pipe, the output is a patch
     for `git apply`.
     """
+    from workrail_actors.cli.worktrain.masker import daemon_masker
     from workrail_actors.repositories.run_changes import run_changes
-    from workrail_actors.service.config import load_config
 
     if paths and (stat or as_json):
         raise click.UsageError("--stat and --json list every file, and take no PATH.")
-    try:
-        config = load_config(config_path)  # for the secrets to mask
-    except UserError:
-        config = load_config(triggers=False)
-    with read_database(config.settings) as db:
-        changes = run_changes(db, runs.find(db, prefix), config.settings, Masker(config.secrets))
+    settings = load_settings()
+    masker = daemon_masker(settings, config_path)
+    with read_database(settings) as db:
+        changes = run_changes(db, runs.find(db, prefix), settings, masker)
     if as_json:
         print_json({"summary": changes.summary, "files": changes.files})
         return
