@@ -34,7 +34,7 @@ from workrail_actors.private_files import private_folder
 from workrail_actors.settings import Settings
 from workrail_actors.text import one_line
 from workrail_actors.trusted_path import is_trusted, trusted_path
-from workrail_actors.workspace.sandbox.environment import host_environment
+from workrail_actors.workspace.sandbox.variables import host_environment
 from workrail_actors.workspace.tools.base import ToolResult
 
 T = TypeVar("T")

@@ -26,7 +26,9 @@ from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.protocol import SetupStart, WorkerState
 from workrail_actors.workspace.sandbox.commands import Finished
-from workrail_actors.workspace.sandbox.environment import refuse_secret_values, refuse_secrets
+from workrail_actors.workspace.sandbox.variables import (
+    guard_secrets,
+)
 from workrail_actors.workspace.spec import WorkspaceSpec
 from workrail_actors.workspace.tools.base import LONGEST_RESULT, ToolCall, ToolResult
 
@@ -56,8 +58,7 @@ class RemoteWorkspace:
     ) -> None:
         """Open it on a worker with this label. Raises NoFreeWorker, HostFault or UserError."""
         assert spec.clone
-        refuse_secret_values(spec.env, masker)
-        refuse_secrets(spec.sandbox, settings, masker)
+        guard_secrets(spec.sandbox, spec.env, settings, masker)
         self._placer, self._run, self._masker, self._cancel = placer, run, masker, cancel
         self._waiting, self._on_refusal = waiting, on_refusal
         # Never cancelled: a run that is being stopped still stores its last checkpoint.
@@ -79,7 +80,6 @@ class RemoteWorkspace:
     def _open(self, spec: WorkspaceSpec, settings: Settings) -> Opened:
         options, store, root_id = spec.sandbox, self._placer.store, self._run.root_id
         names = (*options.env, *options.setup_env)
-        self._masker.add(settings.get(n) for n in options.setup_env if n not in options.env)
         credentials = tuple(
             {"url": each.url, "user": each.user, "token": each.token.get_secret_value()}
             for each in options.credentials

@@ -33,9 +33,9 @@ from workrail_actors.triggers.sources import GitHubAccess
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.views.config_status import ConfigStatus
 from workrail_actors.workflows.catalog import Catalog
-from workrail_actors.workspace.sandbox.environment import refuse_secrets
 from workrail_actors.workspace.sandbox.limits import refuse_unenforced
 from workrail_actors.workspace.sandbox.probe import SandboxProbe
+from workrail_actors.workspace.sandbox.variables import refuse_secrets
 
 _FIXED_AT_START = (
     "WORKRAIL_TRIGGER_HOST",

@@ -10,9 +10,9 @@ from workrail_actors.settings import Settings
 from workrail_actors.workspace.environment import Environment
 from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.protocol import SetupStart
-from workrail_actors.workspace.sandbox.environment import command_environment
 from workrail_actors.workspace.sandbox.launcher import Backend
 from workrail_actors.workspace.sandbox.toolchains import file_versions
+from workrail_actors.workspace.sandbox.variables import command_environment
 from workrail_actors.workspace.setup_cache import CacheKey, Entry, SetupCache, digest
 from workrail_actors.workspace.spec import WorkspaceSpec
 

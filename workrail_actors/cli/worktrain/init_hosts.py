@@ -20,7 +20,7 @@ from workrail_actors.domain.delivery_settings import without_credentials
 from workrail_actors.domain.hosts import Host
 from workrail_actors.http import HttpClient, HttpError
 from workrail_actors.settings import Settings
-from workrail_actors.workspace.sandbox.environment import operator_home
+from workrail_actors.workspace.sandbox.variables import operator_home
 
 _URL = r"""(https?://[^\s"',]+)"""
 _REQUIREMENT = rf"^[^#\n]*?(?:^|[\s=@+]|^-[if]){_URL}"

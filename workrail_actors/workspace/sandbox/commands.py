@@ -1,13 +1,12 @@
 """`Sandbox`, which runs a run's shell commands within its bounds."""
 
 import errno
-import fcntl
 import os
 import stat
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -32,20 +31,21 @@ from workrail_actors.workspace.sandbox.bounds import (
 )
 from workrail_actors.workspace.sandbox.container import Container
 from workrail_actors.workspace.sandbox.covers import with_lasting_covers
-from workrail_actors.workspace.sandbox.environment import (
-    command_environment,
-    operator_home,
-    refuse_secret_values,
-    refuse_secrets,
-)
+from workrail_actors.workspace.sandbox.description import describe_sandbox
 from workrail_actors.workspace.sandbox.files import status_of
 from workrail_actors.workspace.sandbox.kept import end_sandboxes, kept_sandbox
 from workrail_actors.workspace.sandbox.launcher import BASH, Backend, under_keeper
 from workrail_actors.workspace.sandbox.limits import DiskLimit, Limits, refuse_unenforced
 from workrail_actors.workspace.sandbox.output import CommandOutput, Stream, new_job_log
+from workrail_actors.workspace.sandbox.placeholder import placeholder
 from workrail_actors.workspace.sandbox.policy import TMP, CloneAccess, SandboxPolicy
 from workrail_actors.workspace.sandbox.scratch import Scratch
 from workrail_actors.workspace.sandbox.shell import SHELL_ARGV, Shell, Task
+from workrail_actors.workspace.sandbox.variables import (
+    command_environment,
+    guard_secrets,
+    operator_home,
+)
 
 CANNOT_START = 126  # as a shell reports it
 NOT_RUN = "The command was not run. "
@@ -53,7 +53,6 @@ NOT_RUN = "The command was not run. "
 # workspace has more folders than this; then it runs at intervals.
 _SMALL_WORKSPACE = 500
 _SWEEP_INTERVAL_S = 30
-_PLACEHOLDER_ATTEMPTS = 100
 _IN_PLACE = (
     "This run works in the user's own folder, where nothing may run between commands. "
     "Only a run with its own clone has services and background jobs."
@@ -131,10 +130,8 @@ class Sandbox:
         self._env, self._services = dict(env or {}), tuple(services)
         if services and not clone:
             raise UserError(f"The trigger's services cannot start. {_IN_PLACE}")
-        refuse_secret_values(self._env, masker)
-        refuse_secrets(options, settings, masker)
+        guard_secrets(options, self._env, settings, masker)
         refuse_unenforced(options)
-        masker.add(settings.get(name) for name in options.setup_env if name not in options.env)
         if self._backend:
             self._policy.check()
         if self._backend and not self._backend.mounts:
@@ -235,37 +232,8 @@ class Sandbox:
         return self._sweep(self._host_bounds(setup=True)) if has_run else ()
 
     def describe(self) -> str:
-        """Describe the bounds for the system prompt, identically for all runs of a trigger."""
-        options = self._options
-        lifetime = self._describe_lifetime()
-        if not self._backend:
-            return f"Commands run on the operator's machine with no sandbox. {lifetime}"
-        tmp = "/tmp" if self._backend.mounts else "$TMPDIR"
-        private = f"$HOME and {tmp} (both private to this run)"
-        writable = ["the workspace", private, *map(str, options.write)]
-        tools = (
-            f"the image {options.image} (in commands only)"
-            if options.image
-            else "system toolchains"
-        )
-        readable = [tools, *map(str, options.read)]
-        network = "is open" if options.network else "is closed, so nothing can be downloaded"
-        if options.hosts:
-            network = f"is closed, but for downloads from {', '.join(options.hosts)}"
-        git = "" if self._policy.clone else ", and git's hooks and config cannot be changed"
-        return (
-            f"Your tools run in a sandbox: you can write {', '.join(writable)}; you can read "
-            f"{', '.join(readable)}; all else is closed. The network {network}{git}. {lifetime}"
-        )
-
-    def _describe_lifetime(self) -> str:
-        if not self._policy.clone:
-            return "What a command starts ends with it, so start and use a server in one command."
-        text = "What a command starts ends with it, unless you pass `background`."
-        if self._services:
-            names = ", ".join(service.name for service in self._services)
-            text += f" These services run for you, and log to $WORKTRAIN_LOGS/NAME.log: {names}."
-        return text
+        in_place = not self._policy.clone
+        return describe_sandbox(self._backend, self._options, self._services, in_place=in_place)
 
     @cached_property
     def _scratch(self) -> Scratch:
@@ -439,41 +407,3 @@ def _working_folder(bounds: Bounds, path: Path) -> Path:
     except OSError as error:
         reason = error.strerror
     raise UserError(f"Its working folder {path} cannot be used: {reason}.")
-
-
-@contextmanager
-def placeholder(path: Path) -> Iterator[None]:
-    """Stop commands from creating a file at `path`, by keeping an empty folder there.
-
-    A mount can only make an existing path read-only, so a missing file needs this. Git ignores an
-    empty folder, and nothing mistakes it for the file. If the file exists, this does nothing. Runs
-    in one workspace share the folder under a lock, and the last one removes it.
-    """
-    for _ in range(_PLACEHOLDER_ATTEMPTS):
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        except FileNotFoundError:
-            continue  # another run has just removed it
-        except PermissionError:
-            if path.parent.stat().st_uid == os.geteuid():
-                raise  # the folder is ours, so a command could chmod it and create the file
-            yield
-            return
-        except FileExistsError:
-            if os.path.lexists(path) and not path.is_dir():
-                yield
-                return
-            continue
-        try:
-            fcntl.flock(fd, fcntl.LOCK_SH)
-            if os.fstat(fd).st_nlink:
-                yield
-                return
-        finally:
-            with suppress(OSError):  # still in use, or not empty
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if os.fstat(fd).st_nlink:
-                    path.rmdir()
-            os.close(fd)
-    raise OSError(f"{path} keeps changing, so it cannot be protected.")

@@ -15,10 +15,10 @@ from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
 from workrail_actors.workspace.sandbox.bounds import ROOT, Access, Bounds, PathRule, links_in, real
-from workrail_actors.workspace.sandbox.environment import PATH_VARIABLES, operator_home
 from workrail_actors.workspace.sandbox.git_bounds import Repository, find_repository
 from workrail_actors.workspace.sandbox.scratch import Scratch
 from workrail_actors.workspace.sandbox.toolchains import SYSTEM, private_system_files, toolchains
+from workrail_actors.workspace.sandbox.variables import PATH_VARIABLES, operator_home
 
 TMP = Path("/tmp")
 # The daemon's own code runs outside the sandbox, so a run must never be able to change it.

@@ -21,10 +21,10 @@ from workrail_actors.trusted_path import trusted_path
 from workrail_actors.workspace.sandbox.bwrap import Bubblewrap
 from workrail_actors.workspace.sandbox.commands import NOT_RUN, Sandbox
 from workrail_actors.workspace.sandbox.container import Container, Engine
-from workrail_actors.workspace.sandbox.environment import host_environment
 from workrail_actors.workspace.sandbox.launcher import Backend
 from workrail_actors.workspace.sandbox.sandlock import Sandlock
 from workrail_actors.workspace.sandbox.seatbelt import Seatbelt
+from workrail_actors.workspace.sandbox.variables import host_environment
 
 _NOT_INSTALLED = "not installed"
 _INSTALLERS = ("apt-get install -y", "dnf install -y", "pacman -S", "zypper install -y", "apk add")

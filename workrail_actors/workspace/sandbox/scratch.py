@@ -22,7 +22,7 @@ _GITCONFIG = """\
 [branch]
 \tautoSetupMerge = false
 """
-# Ignore the placeholder folder of a missing triggers.yml (see `commands.placeholder`). Otherwise
+# Ignore the placeholder folder of a missing triggers.yml (see `placeholder`). Otherwise
 # `git clean` and `git stash -u` would try to remove it, and fail.
 _GITIGNORE = "triggers.yml/\n"
 # Java takes the home from /etc/passwd. The variable is set if there is a proxy (see `proxy.java`).

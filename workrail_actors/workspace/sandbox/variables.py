@@ -70,14 +70,18 @@ def refuse_secrets(options: SandboxOptions, settings: Settings, masker: Masker) 
                 )
 
 
-def refuse_secret_values(env: Mapping[str, str], masker: Masker) -> None:
-    """Raise UserError if a value of the trigger's `env` holds a secret."""
+def guard_secrets(
+    options: SandboxOptions, env: Mapping[str, str], settings: Settings, masker: Masker
+) -> None:
+    """Raise UserError if commands would get a daemon's secret, and mask what only setup gets."""
     for name, value in env.items():
         if masker.text(value) != value:
             raise UserError(
                 f"env.{name} holds one of the daemon's secrets, and commands never get those. "
                 "Give it another value."
             )
+    refuse_secrets(options, settings, masker)
+    masker.add(settings.get(name) for name in options.setup_env if name not in options.env)
 
 
 def command_environment(
