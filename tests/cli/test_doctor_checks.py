@@ -30,7 +30,7 @@ def results(site, status=0):
 
 def leftovers(site):
     pins = [git(mirror, "for-each-ref", "refs/runs") for mirror in site.state.glob("mirrors/*.git")]
-    return [*site.state.glob("trial"), *filter(None, pins)]
+    return [*site.state.glob("dry-run"), *filter(None, pins)]
 
 
 def contents(folder):
@@ -94,18 +94,18 @@ def test_a_folder_that_runs_work_in_is_not_changed(site, in_git, sandbox):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_trial_leaves_nothing_behind(site, how):
+def test_an_interrupted_dry_run_leaves_nothing_behind(site, how):
     commit(site.workspace, {"app": ""})
     site.trigger(checks="touch began; sleep 600")
     process = site.spawn("doctor", "--checks", stderr=subprocess.PIPE, text=True)
-    eventually((site.state / "trial/workspace/began").exists)
+    eventually((site.state / "dry-run/workspace/began").exists)
     assert "is already running" in results(site, status=1)[0][1]
 
     process.send_signal(how)
 
     assert "running check `touch began; sleep 600`" in process.communicate(timeout=60)[1]
     assert process.returncode != 0
-    if how == signal.SIGKILL:  # the next trial cleans up
+    if how == signal.SIGKILL:  # the next one cleans up
         site.trigger(checks="test ! -e began")
         results(site)
     assert leftovers(site) == []
@@ -120,7 +120,7 @@ def test_a_fetch_waits_while_another_process_has_the_mirror(site):
     site.cleanup.callback(os.close, descriptor)
     fcntl.flock(descriptor, fcntl.LOCK_EX)
     process = site.spawn("doctor", "--checks", stdout=subprocess.PIPE, text=True)
-    eventually((site.state / "trial").exists)
+    eventually((site.state / "dry-run").exists)
 
     with pytest.raises(subprocess.TimeoutExpired):
         process.wait(1)

@@ -12,7 +12,7 @@ from workrail_actors.cli.worktrain.doctor_results import Results
 from workrail_actors.errors import UserError
 from workrail_actors.masking import Masker
 from workrail_actors.service.config import Config
-from workrail_actors.service.trial import CommandSource, open_trial, trial_key
+from workrail_actors.service.dry_run import CommandSource, dry_run_key, open_dry_run
 from workrail_actors.signals import STOPPING
 from workrail_actors.text import one_line
 from workrail_actors.triggers.trigger import Trigger
@@ -38,7 +38,7 @@ def try_checks(masker: Masker, config: Config) -> Results:
             if trigger.worker_label:
                 yield "warning", f"{trigger.id} is tried here, and a worker's tools may differ."
             try:
-                alike[trial_key(trigger, config.settings, masker)].append(trigger)
+                alike[dry_run_key(trigger, config.settings, masker)].append(trigger)
             except UserError as error:
                 yield "failed", f"{trigger.id}: {error}"
     with ExitStack() as handlers:
@@ -59,13 +59,13 @@ def _try_trigger(names: str, trigger: Trigger, config: Config, masker: Masker) -
     commands: list[tuple[CommandSource, str]] = [("setup", each) for each in trigger.setup]
     commands += [("checks", each) for each in trigger.checks]
     _show_progress(f"{names}: getting the files")
-    with open_trial(trigger, config, masker) as trial:
-        yield "ok", f"{names}: in {trial.description}."
-        yield from (("warning", f"{names}: {problem}") for problem in trial.missing)
+    with open_dry_run(trigger, config, masker) as dry_run:
+        yield "ok", f"{names}: in {dry_run.description}."
+        yield from (("warning", f"{names}: {problem}") for problem in dry_run.missing)
         for source, command in commands:
             label = f"{'setup' if source == 'setup' else 'check'} `{masker.text(command).strip()}`"
             _show_progress(f"running {one_line(label, 100)}")
-            finished, seconds = trial.run(source, command)
+            finished, seconds = dry_run.run(source, command)
             if finished.exit_code == 0:
                 yield "ok", f"{names}: {label} passed in {seconds:.1f} s."
                 continue

@@ -1,4 +1,4 @@
-"""Trying triggers' `setup` and `checks` in a temporary workspace, with no run and no model."""
+"""A dry run: trying a trigger's `setup` and `checks` in a temporary workspace, with no model."""
 
 import shlex
 import shutil
@@ -32,12 +32,12 @@ from workrail_actors.workspace.sandbox.launcher import can_fix_paths
 from workrail_actors.workspace.spec import WorkspaceSpec
 
 CommandSource = Literal["setup", "checks"]
-# Names the folder, its lock and the mirrors' refs, so a trial replaces what a killed one left.
-_NAME = "trial"
+# Names the folder, its lock and the mirrors' refs, so a dry run replaces what a killed one left.
+_NAME = "dry-run"
 
 
 @dataclass(frozen=True, slots=True)
-class Trial:
+class DryRun:
     """A temporary workspace in which one trigger's commands can be tried."""
 
     workspace: LocalWorkspace
@@ -55,8 +55,8 @@ class Trial:
         return finished, time.monotonic() - began
 
 
-def trial_key(trigger: Trigger, settings: Settings, masker: Masker) -> Hashable:
-    """A value that is equal for triggers whose trials would be the same. Raises UserError."""
+def dry_run_key(trigger: Trigger, settings: Settings, masker: Masker) -> Hashable:
+    """A value that is equal for triggers whose dry runs would be the same. Raises UserError."""
     files: Hashable = trigger.workspace_path
     if trigger.branch_strategy != "none":
         repository = RunRepository(trigger, settings, masker, Cancel())
@@ -73,7 +73,7 @@ def trial_key(trigger: Trigger, settings: Settings, masker: Masker) -> Hashable:
 
 
 @contextmanager
-def open_trial(trigger: Trigger, config: Config, masker: Masker) -> Iterator[Trial]:
+def open_dry_run(trigger: Trigger, config: Config, masker: Masker) -> Iterator[DryRun]:
     """Make the trigger's workspace, and remove it afterwards. Raises UserError, OSError."""
     settings, root = config.settings, config.settings.home / _NAME
     backend = None if trigger.sandbox.off else config.probe.backend(trigger.sandbox.image)
@@ -108,12 +108,12 @@ def open_trial(trigger: Trigger, config: Config, masker: Masker) -> Iterator[Tri
         cleanup.callback(end_sandboxes, spec.scratch)
         workspace = LocalWorkspace(spec, backend, settings, masker, Cancel())
         if not clone:
-            yield Trial(workspace, f"a copy of {in_place}")
+            yield DryRun(workspace, f"a copy of {in_place}")
             return
         workspace.begin_setup(clone.base)
         description = f"a clone of {clone.base_branch} at {clone.base[:8]}"
         subfolder = in_place.resolve().relative_to(checkout) if in_place and checkout else Path()
-        yield Trial(workspace, description, clone.source.missing, subfolder)
+        yield DryRun(workspace, description, clone.source.missing, subfolder)
 
 
 def _fetch(trigger: Trigger, repository: RunRepository, folder: Path) -> CloneSpec:
