@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.catalogs import commit, flow, git
 from workrail_actors.mcp.search import GitPosition, SearchQuery, find_runs, words_of
-from workrail_actors.store.database import MIGRATIONS, connect, insert, prepare
+from workrail_actors.store.database import insert
+from workrail_actors.store.file import MIGRATIONS, connect, prepare
 from workrail_actors.store.mcp_search import BATCH_SIZE, MAX_RUNS, add_words, count_runs
 
 

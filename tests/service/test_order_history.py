@@ -10,7 +10,8 @@ from tests.support.console import GATE, add_user, ask, sign_in
 from tests.support.history import add_run, open_db
 from tests.support.model import Hold, advance
 from tests.support.waiting import eventually
-from workrail_actors.store import database, orders
+from workrail_actors.store import orders
+from workrail_actors.store.file import MIGRATIONS, connect, prepare
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 
 
@@ -95,10 +96,10 @@ def test_an_operators_retry_follows_its_trigger_to_another_folder(site):
 
 def test_decisions_from_before_the_upgrade_are_in_the_history(tmp_path):
     (older := tmp_path / "schema").mkdir()
-    for file in sorted(database.MIGRATIONS.glob("*.sql"))[:6]:
+    for file in sorted(MIGRATIONS.glob("*.sql"))[:6]:
         shutil.copy(file, older)
-    database.prepare(path := tmp_path / "db", older)
-    with closing(database.connect(path)) as db:
+    prepare(path := tmp_path / "db", older)
+    with closing(connect(path)) as db:
         db.execute(
             """INSERT INTO runs (id, workflow_id, goal, workspace, root_id, depth, rank, state,
                created_at, max_cost_usd) VALUES ('r', 'w', 'g', '/', 'r', 0, 1, 'parked', 0, 1)"""
@@ -106,8 +107,8 @@ def test_decisions_from_before_the_upgrade_are_in_the_history(tmp_path):
         rows = [("a", 0, "Too risky"), ("b", 1, ""), ("c", None, None)]
         db.executemany("INSERT INTO approvals VALUES ('r', ?, 'Plan', '', ?, ?)", rows)
 
-    database.prepare(path)
+    prepare(path)
 
-    with closing(database.connect(path)) as db:
+    with closing(connect(path)) as db:
         found = [(one.verb, one.gate, one.text, one.byline) for one in orders.history(db, "r")]
     assert found == [("Rejected", "Plan", "Too risky", ""), ("Approved", "Plan", None, "")]

@@ -12,7 +12,7 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.errors import UserError
 from workrail_actors.settings import Settings
 from workrail_actors.store import copies
-from workrail_actors.store.database import MIGRATIONS, prepare
+from workrail_actors.store.file import MIGRATIONS, prepare
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ from tests.support.waiting import eventually
 from workrail_actors.errors import UserError
 from workrail_actors.lock import Lock, LockHeld, holder
 from workrail_actors.store import database, inbox
-from workrail_actors.store.database import MIGRATIONS, Database, StoreUnavailable, connect, prepare
+from workrail_actors.store.database import Database, StoreUnavailable
+from workrail_actors.store.file import MIGRATIONS, connect, prepare
 
 
 def messages(store):

@@ -10,7 +10,7 @@ from tests.store.test_lifecycle import accept, database
 from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.store import lanes, lifecycle, runs
-from workrail_actors.store.database import MIGRATIONS, connect, prepare
+from workrail_actors.store.file import MIGRATIONS, connect, prepare
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 
 KILLED = Ended(RunState.KILLED, "killed")

@@ -4,7 +4,7 @@ from pathlib import Path
 from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.store import intake, lifecycle, runs
-from workrail_actors.store.database import MIGRATIONS, connect
+from workrail_actors.store.file import MIGRATIONS, connect
 from workrail_actors.store.runs import Ended, RunState
 
 SETTINGS = RunSettings(workspace_path=Path("/w"))

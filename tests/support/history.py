@@ -3,7 +3,7 @@
 from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.store import intake, lifecycle, runs
-from workrail_actors.store.database import connect, prepare
+from workrail_actors.store.file import connect, prepare
 from workrail_actors.store.runs import Ended, Parked
 
 

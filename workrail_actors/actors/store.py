@@ -1,6 +1,7 @@
 """The Store: this process's only writer of SQLite."""
 
-from workrail_actors.store.database import Database, Db, connect
+from workrail_actors.store.database import Database, Db
+from workrail_actors.store.file import connect
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 
 

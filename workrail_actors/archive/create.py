@@ -30,7 +30,8 @@ from workrail_actors.settings import Settings
 from workrail_actors.store import archives, clones, copies, runs
 from workrail_actors.store.archives import Contents
 from workrail_actors.store.clones import CloneRecord
-from workrail_actors.store.database import Db, connect, prepare
+from workrail_actors.store.database import Db
+from workrail_actors.store.file import connect, prepare
 from workrail_actors.workspace.git.clone import UNSAVED
 from workrail_actors.workspace.git.mirror import Source
 

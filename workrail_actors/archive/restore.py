@@ -48,7 +48,8 @@ from workrail_actors.store import (
 )
 from workrail_actors.store.archives import Contents
 from workrail_actors.store.clones import CloneRecord
-from workrail_actors.store.database import Db, connect, prepare
+from workrail_actors.store.database import Db
+from workrail_actors.store.file import connect, prepare
 from workrail_actors.store.runs import Ended, RunState
 from workrail_actors.workspace.git.clone import READY, UNSAVED
 from workrail_actors.workspace.git.mirror import LFS_KEYS, Source

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from workrail_actors.errors import UserError
 from workrail_actors.store import copies, restores, runs
-from workrail_actors.store.database import RESCUED, Db, connect, prepare
+from workrail_actors.store.database import RESCUED, Db
+from workrail_actors.store.file import connect, prepare
 
 
 class _Lineage(NamedTuple):

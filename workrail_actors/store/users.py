@@ -14,7 +14,8 @@ from pathlib import Path
 from workrail_actors.clock import DAY_S
 from workrail_actors.domain.users import OWNER, Role, User
 from workrail_actors.errors import UserError
-from workrail_actors.store.database import Database, Db, StoreUnavailable, connect, insert, prepare
+from workrail_actors.store.database import Database, Db, StoreUnavailable, insert
+from workrail_actors.store.file import connect, prepare
 from workrail_actors.text import did_you_mean
 
 TOKEN_PREFIX = "wtu_"

@@ -11,7 +11,7 @@ from workrail_actors.cli.worktrain.options import json_option
 from workrail_actors.events.files import event_waiter
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store import inbox as stored_inbox
-from workrail_actors.store.database import connect, prepare
+from workrail_actors.store.file import connect, prepare
 
 
 @click.command()
