@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import pykka
 
-from workrail_actors import __version__, resources
+from workrail_actors import __version__, process_limits
 from workrail_actors.actors import start_tree
 from workrail_actors.actors.courier import Courier
 from workrail_actors.actors.janitor import Janitor
@@ -84,8 +84,8 @@ class Daemon:
         self._cleanup = ExitStack()
         self._reloading = threading.Lock()
         settings = load_settings(environ)
-        resources.raise_open_file_limit()
-        resources.share_malloc_arenas()
+        process_limits.raise_open_file_limit()
+        process_limits.share_malloc_arenas()
         with ExitStack() as on_failure:
             self._lock = Lock(settings.daemon_lock, command)
             on_failure.callback(self._lock.release)
@@ -237,7 +237,7 @@ class Daemon:
         config = self.service.config
         for message in config.warnings:
             self._warn(message)
-        if warning := resources.file_limit_warning(config.max_concurrent):
+        if warning := process_limits.file_limit_warning(config.max_concurrent):
             self._warn(warning)
         for name in (name for name, trigger in config.triggers.items() if trigger.sandbox.off):
             self._warn(f"Trigger {name!r} has `sandbox: off`: its agent can do all that you can.")

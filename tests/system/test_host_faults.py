@@ -28,7 +28,7 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.clock import DAY_S, SETTLE_S
 from workrail_actors.demo.model import error
 from workrail_actors.errors import PATIENCE_S, HostFault, ProgramFailed, UserError
-from workrail_actors.resources import FILES_PER_RUN
+from workrail_actors.process_limits import FILES_PER_RUN
 from workrail_actors.store import copies, inbox, runs, transcripts, trigger_state, usage_totals
 from workrail_actors.store.database import Database, StoreUnavailable
 from workrail_actors.store.usage_totals import Usage

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
-from workrail_actors import resources
+from workrail_actors import process_limits, resources
 from workrail_actors.actors.session import session_spec
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import clock_repair, lifecycle, runs
@@ -83,7 +83,7 @@ class Router(SupervisedActor[Wake | FillSlots]):
         if clock.monotonic() >= self._next_repair:
             self._next_repair = clock.monotonic() + CHECK_EVERY_S
             clock_repair.pull_back(db, clock.now())
-        cap = resources.runs_within_file_limit(self._service.config.max_concurrent)
+        cap = process_limits.runs_within_file_limit(self._service.config.max_concurrent)
         started = lifecycle.start_next(
             db, cap, clock.now(), self._service.only_root, only_started=only_started
         )

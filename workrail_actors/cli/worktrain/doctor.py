@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from workrail_actors import resources
+from workrail_actors import process_limits, resources
 from workrail_actors.actors.web import listen
 from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import Screen, counted, print_json, short_path
@@ -142,8 +142,8 @@ def _state(config: Config) -> Results:
     with closing(Database(settings.database)) as store:
         store.verify()
     yield "ok", short_path(settings.database)
-    resources.raise_open_file_limit()  # as the daemon does
-    if warning := resources.file_limit_warning(config.max_concurrent):
+    process_limits.raise_open_file_limit()  # as the daemon does
+    if warning := process_limits.file_limit_warning(config.max_concurrent):
         yield "warning", warning
 
 
