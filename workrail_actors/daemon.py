@@ -10,13 +10,12 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
-
-import pykka
+from typing import Self
 
 from workrail_actors import __version__, process_limits
 from workrail_actors.actors import start_tree
 from workrail_actors.actors.courier import Courier
+from workrail_actors.actors.for_triggers import restart_trigger_actors
 from workrail_actors.actors.janitor import Janitor
 from workrail_actors.actors.router import Router
 from workrail_actors.actors.web import Web, listen
@@ -30,17 +29,15 @@ from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import Lock
 from workrail_actors.masking import log_to_stderr
 from workrail_actors.service.config import check_reload, load_config
-from workrail_actors.service.run_service import RunService, poller_name, watcher_name
+from workrail_actors.service.run_service import RunService
 from workrail_actors.settings import ALL_ADDRESSES, load_settings
 from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
-from workrail_actors.store import lifecycle, trigger_state
+from workrail_actors.store import lifecycle
 from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.store.lost_database import require_none_lost
 from workrail_actors.store.runs import ParkReason
-from workrail_actors.supervision.actor import ActorSpec, Incarnation
+from workrail_actors.supervision.actor import ActorSpec
 from workrail_actors.supervision.watchdog import with_watchdog
-from workrail_actors.triggers.sources import Schedule, TriggerSource
-from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.web.api import control_app
 from workrail_actors.web.auth import control_token
 from workrail_actors.web.readonly import console_address, take_console_port
@@ -111,7 +108,7 @@ class Daemon:
         self.port = listener.getsockname()[1]
         folder = str(config.file.path.parent)
         service.log.emit(events.DaemonStarted(self.port, folder, os.getpid(), __version__))
-        restart_pollers(service)
+        restart_trigger_actors(service)
         core = [
             *(self._cluster_actors(config.cluster) if config.cluster else ()),
             Router.spec("router", service),
@@ -177,7 +174,7 @@ class Daemon:
             service.log.emit(events.ConfigRejected(reason))
         else:
             service.set_config(config)
-            restart_pollers(service)
+            restart_trigger_actors(service)
             log.info("Reloaded, with %d trigger(s) from %s", len(config.triggers), config.file.path)
             self._report_config()
             with suppress(StoreUnavailable):
@@ -278,54 +275,3 @@ def run_daemon(config_path: Path | None) -> None:
         daemon.last_event = events.DaemonStopped("crash" if failure else "graceful", failure)
     if failure:
         raise UserError(daemon.service.tree.masker.text(f"The daemon gave up: {failure}"))
-
-
-def restart_pollers(service: RunService) -> None:
-    """Start each trigger's Poller or Cron, and its PullWatcher, and stop the old ones."""
-    now = service.clock.now()
-    specs = {
-        poller_name(trigger.id): _poller_spec(service, trigger, trigger.source, now)
-        for trigger in service.config.triggers.values()
-        if trigger.source
-    }
-    opening = (trigger for trigger in service.config.triggers.values() if trigger.auto_open_pr)
-    specs |= {watcher_name(trigger.id): _watcher_spec(service, trigger) for trigger in opening}
-    prefixes = poller_name(""), watcher_name("")
-    running = {a.name for a in service.tree.actors() if a.name.startswith(prefixes)}
-    for name in running | specs.keys():
-        service.tree.replace(name, specs.get(name))
-
-
-def _poller_spec(
-    service: RunService, trigger: Trigger, source: TriggerSource, since: float
-) -> ActorSpec:
-    def start(incarnation: Incarnation) -> pykka.ActorRef[Any]:
-        if isinstance(source, Schedule):
-            from workrail_actors.actors.cron import Cron
-
-            return Cron.start(incarnation, service, trigger, source)
-        # Imported late, so that a daemon that polls no forge never loads the HTTP client.
-        from workrail_actors.actors.poller import Poller
-
-        return Poller.start(incarnation, service, trigger, source, since)
-
-    def given_up(cause: str) -> None:
-        error = service.tree.masker.json(f"its poller kept crashing ({cause})")
-        with suppress(StoreUnavailable):
-            service.store.write(lambda db: trigger_state.set_error(db, trigger.id, error))
-            service.notify(f"Trigger {trigger.id!r} has stopped: {error}. Reload to try again.")
-
-    return ActorSpec(poller_name(trigger.id), start, given_up)
-
-
-def _watcher_spec(service: RunService, trigger: Trigger) -> ActorSpec:
-    def start(incarnation: Incarnation) -> pykka.ActorRef[Any]:
-        from workrail_actors.actors.pull_watcher import PullWatcher
-
-        return PullWatcher.start(incarnation, service, trigger)
-
-    def given_up(cause: str) -> None:
-        problem = f"The pull requests of trigger {trigger.id!r} are not being watched ({cause})."
-        service.notify(f"{problem} Reload to try again.")
-
-    return ActorSpec(watcher_name(trigger.id), start, given_up)
