@@ -24,6 +24,7 @@ def test_an_old_runs_payload_is_pruned_and_a_retry_then_says_so(site):
     site.configure(retentionDays=1)
     site.trigger()
     site.trigger("owing", delivery={"kind": "comment"})
+    (site.workspace / "notes").touch()  # an empty folder is waited for, as a disk that is away
     daemon = site.start_here(clock := FakeClock())
     give_up = call("report_issue", kind="blocked", severity="fatal", summary="No way.")
     old, undelivered = site.finish("Old", give_up), site.finish("Owed", trigger_id="owing")
