@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.forge import STRANGER, Answer
 from tests.support.model import Hold, advance, bash, longest, results, said
+from tests.support.repository import git
 from tests.support.shop import hand_off
 from tests.support.tending import Tending, append
 from tests.support.waiting import eventually
@@ -406,3 +407,18 @@ def test_a_run_on_the_issue_waits_for_a_parked_round(on_github, site):
     on_github.poll()
     assert [on_github.settled(run_id).state for run_id in (first, second)] == ["success"] * 2
     assert on_github.repo.read(pull.branch, "app.py") == "new\nround\nagain"
+
+
+def test_a_round_does_not_bring_back_a_commit_that_a_person_drops_meanwhile(on_github, site):
+    on_github.start()
+    repo, pull = on_github.repo, on_github.open_pull()
+    head = repo.tip(pull.branch)
+    repo.push(pull.branch, {"mistake.txt": "x\n"}, onto=pull.branch)
+    run_id, working = on_github.in_mid_round(pull, *append("again", "Done."))
+    git(repo.bare, "update-ref", f"refs/heads/{pull.branch}", head)
+
+    working.release()
+
+    assert on_github.settled(run_id).state == "error"
+    on_github.settled(eventually(lambda: site.all_runs()[2:])[0].id)
+    assert (repo.tip(f"{pull.branch}^"), repo.changed(pull.branch)) == (head, ["app.py"])

@@ -49,6 +49,9 @@ def deliver_code(
             _refuse_second_pull(ctx, writer)
         upstream = clients.repository.upstream(writer.connection)
         try:
+            if checkout.continues_pull:
+                parent = checkout.merge_head or checkout.start
+                clone.record.require_unmoved(upstream, commit, parent, branch)
             clone.record.push(upstream, commit, checkout.start, branch)
         except PushRefused as error:
             raise PushRefused(f"{error} {writer.fix_for_push(str(error)) or ''}".strip()) from error

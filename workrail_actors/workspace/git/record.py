@@ -126,6 +126,15 @@ class RunRecord:
             return
         # An earlier attempt may have got through, and somebody may have built on it since.
         upstream.fetch(self.path, f"refs/heads/{branch}", FETCHED_REF)
+        self._require_on_branch(commit, branch)
+
+    def require_unmoved(self, upstream: Upstream, commit: str, parent: str, branch: str) -> None:
+        """Git would accept a push that brings back commits which somebody has taken off."""
+        exists = upstream.fetch(self.path, f"refs/heads/{branch}", FETCHED_REF)
+        if exists and self.git.commit_id(FETCHED_REF) != parent:
+            self._require_on_branch(commit, branch)
+
+    def _require_on_branch(self, commit: str, branch: str) -> None:
         if not self.git.is_ancestor(commit, FETCHED_REF):
             raise BranchMoved(
                 f"Somebody pushed to {branch} meanwhile, and we never force a push. Ask again, or "
