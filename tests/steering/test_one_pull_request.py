@@ -101,3 +101,17 @@ def test_one_that_appears_during_the_run_keeps_a_second_from_being_opened(team):
     team.forge.update(pull, open=False)
     assert team.site.order(run_id, "retry").ok
     assert team.settled(run_id).state == "success"
+
+
+@on("github")
+def test_one_whose_description_a_person_has_rewritten_is_continued(team):
+    team.start()
+    issue, first = team.label(FIX, hand_off())
+    team.settled(first)
+    (pull,) = team.forge.pulls
+    pull.body = f"In my own words. Fixes #{issue.number}"
+    team.model.plan("It breaks", bash("echo more > more.py"), hand_off())
+
+    assert team.settled(team.relabel(issue)).state == "success"
+
+    assert (team.forge.pulls, team.repo.changed(pull.branch)) == ([pull], ["app.py", "more.py"])

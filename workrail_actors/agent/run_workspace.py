@@ -29,7 +29,7 @@ from workrail_actors.repositories.clones import (
 )
 from workrail_actors.repositories.project_files import BaseBranchFiles, FolderFiles
 from workrail_actors.repositories.remotes import RunRepository
-from workrail_actors.store import clones, intake, refusals, review_findings
+from workrail_actors.store import clones, intake, pulls, refusals, review_findings
 from workrail_actors.store.clones import CloneRecord, Proposal
 from workrail_actors.store.database import Database, Db, StoreUnavailable, retry_write
 from workrail_actors.store.runs import Run
@@ -285,13 +285,15 @@ class RunWorkspace:
     def _planned_clone(self) -> CloneRecord:
         ctx, run = self._ctx, self._run
         with ctx.store.reading() as db:
-            stored = clones.get(db, run.root_id)
+            stored, known = clones.get(db, run.root_id), pulls.branches_for(db, run.item)
         if stored:
             mirror_now = partial(self._repository.mirror, ctx.trigger())
             refetch_history(stored, self._repository.git, mirror_now)
         else:
             mirror = self._repository.mirror(ctx.trigger())
-            continued = self._repository.head_to_continue(self._request.origin, ctx.trigger())
+            continued = self._repository.head_to_continue(
+                self._request.origin, ctx.trigger(), known
+            )
             if continued:
                 self._wait_for_push(continued.branch)
             stored = plan_clone(run.id, self._request, mirror, ctx.store, ctx.settings, continued)

@@ -16,7 +16,7 @@ from workrail_actors.repositories.clones import open_clone
 from workrail_actors.store import clones, progress, trigger_state
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.deliveries import DeliveryKind
-from workrail_actors.store.pulls import PullRecord, add_pull
+from workrail_actors.store.pulls import PullRecord, add_pull, branches_for
 from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.workspace.git.checkout import UserCheckout
 from workrail_actors.workspace.git.clone import RunClone
@@ -46,7 +46,7 @@ def deliver_code(
         if kind is DeliveryKind.PUSH and not pull:
             raise UserError(f"The pull request was closed, so {commit[:12]} was not pushed.")
         if not pull:
-            _refuse_second_pull(ctx, writer)
+            _refuse_second_pull(ctx, writer, store)
         upstream = clients.repository.upstream(writer.connection)
         try:
             if checkout.continues_pull:
@@ -165,10 +165,12 @@ def _refuse_if_confidential(
         )
 
 
-def _refuse_second_pull(ctx: DeliveryContext, writer: ForgeWriter) -> None:
+def _refuse_second_pull(ctx: DeliveryContext, writer: ForgeWriter, store: Database) -> None:
     """Another run may have opened one since this run started, as before a late retry."""
     base_branch = ctx.request.settings.base_branch
-    if ctx.issue and (other := open_pull_for(writer.connection, ctx.issue, base_branch)):
+    with store.reading() as db:
+        known = branches_for(db, ctx.run.item)
+    if ctx.issue and (other := open_pull_for(writer.connection, ctx.issue, base_branch, known)):
         raise UserError(
             f"Issue #{ctx.issue} already has an open pull request, {other.url}, so nothing was "
             "pushed. To continue that one, ask again on the issue. Or close it, and retry."

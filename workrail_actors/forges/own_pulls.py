@@ -1,9 +1,11 @@
 """Finding the pull request that WorkTrain has open for an issue.
 
-Only the forge is asked, because a database that was restored from a backup may not know of it.
+The forge is asked, because a database that was restored from a backup may not know of it. The
+database's branches count too, because a person may have rewritten the description.
 """
 
 import re
+from collections.abc import Collection
 
 from workrail_actors.domain.items import Item
 from workrail_actors.forges.auth import ForgeConnection
@@ -15,20 +17,27 @@ _ISSUE_LINE = re.compile(r"^(?:Closes|Related to) #(\d+)\r?$", re.MULTILINE)
 _ENDS_IN_RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 
 
-def open_pull_for(forge: ForgeConnection, issue: int, base_branch: str | None) -> Item | None:
+def open_pull_for(
+    forge: ForgeConnection,
+    issue: int,
+    base_branch: str | None,
+    known_branches: Collection[str] = (),
+) -> Item | None:
     """The oldest one, onto `base_branch` if that is given. Raises HttpError."""
     pulls = DRIVERS[forge.forge].reader(forge).open_items("pull")
     found = (
         pull
         for pull in pulls
-        if _is_for(pull, issue, base_branch) and pull.author and forge.posts_as(pull.author.login)
+        if _is_for(pull, issue, base_branch, known_branches)
+        if pull.author and forge.posts_as(pull.author.login)
     )
     return min(found, key=lambda pull: pull.number, default=None)
 
 
-def _is_for(pull: Item, issue: int, base_branch: str | None) -> bool:
+def _is_for(pull: Item, issue: int, base_branch: str | None, known: Collection[str]) -> bool:
     head, line = pull.head, _ISSUE_LINE.search(pull.body)
-    if not (head and line and line[1] == str(issue) and marked_run(pull.body)):
+    described = line and line[1] == str(issue) and marked_run(pull.body)
+    if not (head and (described or head.branch in known)):
         return False
     # The token may be a person's, whose own branches must never be pushed to.
     made_by_a_run = not head.fork and _ENDS_IN_RUN_ID.search(head.branch)

@@ -1,6 +1,6 @@
 """Choosing the remote that a run fetches from and pushes to, and the credentials for it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -81,14 +81,16 @@ class RunRepository:
         with self._connected(access) as forge:
             return Mirror(self.upstream(forge), mirrors_folder(self._settings))
 
-    def head_to_continue(self, origin: Origin | None, trigger: Trigger | None) -> Head | None:
+    def head_to_continue(
+        self, origin: Origin | None, trigger: Trigger | None, known_branches: Collection[str]
+    ) -> Head | None:
         """The pull request that is open for the run's issue. Raises Unreachable, UserError."""
         source, wanted = trigger and trigger.source, self._run_settings
         opens_one = origin and origin.kind == "issue" and wanted.auto_open_pr
         if not (origin and opens_one and isinstance(source, ForgeAccess)):
             return None
         with self._connected(source) as forge:
-            pull = open_pull_for(forge, origin.number, wanted.base_branch)
+            pull = open_pull_for(forge, origin.number, wanted.base_branch, known_branches)
         return pull.head if pull else None
 
     @contextmanager

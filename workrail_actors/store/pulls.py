@@ -51,6 +51,13 @@ def of_run(db: Db, run_id: str) -> PullRecord | None:
     return found[-1] if found else None
 
 
+def branches_for(db: Db, issue: str | None) -> set[str]:
+    """The branches of the pull requests that the runs on an issue have worked on."""
+    query = """SELECT branch FROM runs CROSS JOIN checkouts ON checkouts.run_id = id
+               JOIN pulls USING (branch) WHERE runs.item = ?"""
+    return {row[0] for row in db.execute(query, [issue])}
+
+
 def linked_items(db: Db, trigger_id: str | None, item: str | None) -> list[str]:
     """The trigger's pull requests for an issue, or the issue of such a pull request."""
     rows = db.execute(
