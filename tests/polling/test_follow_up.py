@@ -422,3 +422,30 @@ def test_a_round_does_not_bring_back_a_commit_that_a_person_drops_meanwhile(on_g
     assert on_github.settled(run_id).state == "error"
     on_github.settled(eventually(lambda: site.all_runs()[2:])[0].id)
     assert (repo.tip(f"{pull.branch}^"), repo.changed(pull.branch)) == (head, ["app.py"])
+
+
+@pytest.mark.parametrize("how", ["a mention in mid-round", "retry"])
+def test_an_overtaken_ci_round_is_done_again_for_whoever_asks(on_github, site, how):
+    on_github.start()
+    forge, repo, pull = on_github.forge, on_github.repo, on_github.open_pull()
+    edit, submit = append("lost")
+    site.model.plan("Follow up", edit, working := Hold(submit))
+    site.cleanup.callback(working.release)
+    forge.report_ci(pull.branch, "test", "failure")
+    (run_id,) = on_github.poll()
+    working.wait_until_reached()
+    if how != "retry":
+        forge.comment(pull, "@worktrain also add a test")
+    theirs = repo.push(pull.branch, {"theirs.txt": "x\n"}, onto=pull.branch)
+    assert on_github.poll() == []
+
+    working.release()
+    assert on_github.settled(run_id).state == "error"
+    if how == "retry":
+        forge.comment(pull, "@worktrain retry")
+    on_github.poll()
+
+    again = on_github.settled(eventually(lambda: site.all_runs()[2:])[0].id)
+    assert (again.state, on_github.checkout(again.id).start) == ("success", theirs)
+    assert how == "retry" or "also add a test" in said(site.model.last("Follow up"))
+    assert on_github.poll() == []

@@ -205,9 +205,10 @@ class OrderDecider:
         place = f" on {one_line(comment.location)}" if comment.location else ""
         body = head_and_tail(visible_markdown(comment.body), MAX_MESSAGE_CHARS)
         text = f"Passed on from the forge. {who} wrote{place}:\n{indent(body, '> ', bool)}"
-        order = RunOrder(self._key, run.id, Tell(text), who)
+        order = RunOrder(self._key, run.id, Tell(text), who, None if answers else comment)
+        by_bot = bool(comment.author and self._forge.is_bot(comment.author))
         what = "answered the question" if answers else "wrote a message to the run"
-        self._decisions.append(Decision(f"{who} {what}", order=order))
+        self._decisions.append(Decision(f"{who} {what}", order=order, by_bot=by_bot))
 
     def _refuse_late_message(self, comment: Comment) -> None:
         """Unless mentions fire the trigger, in which case this one has a decision of its own."""

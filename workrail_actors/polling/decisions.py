@@ -56,7 +56,7 @@ class RunOrder:
     run_id: str | None  # None stands for the item's latest run
     order: Order | Ended
     login: str | None  # of whoever gave it; unknown if the item was closed or unlabelled
-    command: Comment | None = None  # that gave it, if it may yet be refused
+    command: Comment | None = None  # that gave it, unless it is a stop or an answer
 
     @property
     def sender(self) -> Sender:

@@ -72,6 +72,8 @@ class ItemTransaction:
                     _tell(db, run_id, message.text)
                     sender = decision.order.sender
                     orders.record(db, run_id, "tell", sender, self._now, message.text)
+                    if told := decision.order.command:
+                        rounds.add_told_mention(db, run_id, told.id, by_guest=decision.by_bot)
             if decision.too_late_for:
                 _note_late_message(db, self._trigger_id, decision.too_late_for)
             if decision.round_of and decision.action and (mention := decision.action.comment):

@@ -208,7 +208,7 @@ def _wrong_state(db: Db, run: Run, problem: str) -> UserError:
 
 
 def _redeliver(db: Db, run_id: str, sender: Sender, now: float) -> bool:
-    if redelivers := lifecycle.redeliver(db, run_id):
+    if redelivers := not rounds.is_overtaken(db, run_id) and lifecycle.redeliver(db, run_id):
         orders.record(db, run_id, "retry", sender, now)
     return redelivers
 

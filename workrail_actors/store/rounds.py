@@ -118,3 +118,19 @@ def drop_mentions(db: Db, trigger_id: str, item: str) -> None:
 
 def add_mention(db: Db, item: str, comment_id: str, *, by_guest: bool) -> None:
     db.execute("INSERT OR IGNORE INTO pull_mentions VALUES (?, ?, ?)", [item, comment_id, by_guest])
+
+
+def add_told_mention(db: Db, run_id: str, comment_id: str, *, by_guest: bool) -> None:
+    """A mention that a round got as a message is one of its causes, and is redone with it."""
+    for (item,) in db.execute("SELECT item FROM rounds WHERE run_id = ?", [run_id]).fetchall():
+        add_mention(db, item, comment_id, by_guest=by_guest)
+        row = [item, f"comment:{comment_id}", run_id]
+        db.execute("INSERT OR REPLACE INTO pull_causes VALUES (?, ?, ?)", row)
+
+
+def is_overtaken(db: Db, run_id: str) -> bool:
+    """Whether its push has failed and the branch has moved, so that it can never be pushed."""
+    query = """SELECT 1 FROM checkouts AS c JOIN deliveries AS d USING (run_id)
+               JOIN pulls USING (branch) WHERE c.run_id = ? AND kind = 'push'
+               AND d.state = 'failed' AND head NOT IN (coalesce(merge_head, start), commit_id)"""
+    return bool(db.execute(query, [run_id]).fetchone())
