@@ -111,6 +111,11 @@ def test_the_cost_cap_covers_all_the_rounds_together(on_github, site):
     assert "(followUp.maxCostUsd)" in notice.body
     assert on_github.poll() == []
 
+    forge.comment(pull, "@worktrain retry")
+    assert on_github.follow_up(*append("two")).state == "success"
+    forge.report_ci(pull.branch, "test", "failure")
+    assert on_github.poll() == []
+
 
 @pytest.mark.parametrize("case", ["approved", "not proved", "followUp: false"])
 def test_where_no_round_starts_by_itself_a_mention_still_works(on_github, case):

@@ -74,13 +74,13 @@ def history(db: Db, pull: PullRecord, head: str) -> History:
                WHERE branch = ? AND coalesce(merge_head, start) = ? AND kind = 'push'"""
     last_push_at = db.execute(query, [pull.branch, head]).fetchone()[0]
     query = """SELECT runs.* FROM rounds JOIN runs ON id = run_id WHERE rounds.item = ?
-               ORDER BY seq DESC LIMIT 1"""
-    latest = map(runs.from_row, db.execute(query, [pull.item]))
+               AND reason = ? ORDER BY seq DESC LIMIT 1"""
+    capped = map(runs.from_row, db.execute(query, [pull.item, OUT_OF_BUDGET]))
     return History(
         rounds=len(automatic),
         automatic_rounds=sum(automatic),
         spent_usd=spent_usd(db, pull),
-        used_up_usd=used_up_usd(db, pull, (r for r in latest if r.reason == OUT_OF_BUDGET)),
+        used_up_usd=used_up_usd(db, pull, capped),
         handled=frozenset(key for key, _ in causes),
         answered=frozenset(key for key, state in causes if state == RunState.SUCCESS),
         mentions=mentions,
