@@ -5,6 +5,7 @@ import pytest
 from tests.support.model import advance, bash, results
 from tests.support.repository import git
 from tests.support.shop import hand_off
+from workrail_actors.repositories.run_changes import run_changes
 
 # Neither the CI gate nor the secret scan may stop at what comes from the base.
 THEIRS = {".github/workflows/a.yml": "a: b\n", "key.txt": f"ghp_{'a1B2' * 9}\n"}
@@ -25,6 +26,9 @@ def test_the_agents_merge_of_a_base_that_does_not_conflict_keeps_both_parents(on
 
     assert (run.state, parents(repo, pull)) == ("success", [head, main])
     assert repo.changed(pull.branch) == ["app.py", "more.py"]
+    site = on_github.site
+    changes = site.query(run_changes, run, site.settings, site.daemon.service.tree.masker)
+    assert [file.path for file in changes.files] == ["more.py"]
     assert (on_github.poll(), on_github.record(pull).edited) == ([], False)
 
 

@@ -19,7 +19,7 @@ from workrail_actors.store.clones import CloneRecord
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import ParkReason, Run, RunState
 from workrail_actors.workspace.git.changes import Changed, Changes
-from workrail_actors.workspace.git.record import CHECKPOINT_REF
+from workrail_actors.workspace.git.record import CHECKPOINT_REF, COMPARED_REF
 
 LONGEST_LINE = 2000
 _STATUSES = {"A": "added", "D": "deleted", "R": "renamed"}
@@ -104,12 +104,14 @@ def _own_changes(run: Run, clone: CloneRecord, git: Git, masker: Masker) -> RunC
     accepted = clone.commit_id or run.state in (RunState.SUCCESS, RunState.DELIVERING)
     if clone.tree and (accepted or run.reason == ParkReason.APPROVAL):
         tree, summary = clone.tree, "Its result." if accepted else "What it submitted last."
+        start = git.commit_id(COMPARED_REF) or clone.start
     else:
+        start = clone.start
         tree = git("for-each-ref", "--format=%(objectname)", CHECKPOINT_REF) or clone.start
         summary = "Its last checkpoint, which was not delivered."
         if not run.ended_at:
             summary = "Its last checkpoint. One is saved after each step, and when it waits."
-    changes = _compare(_Span(clone.start, tree, False, git))
+    changes = _compare(_Span(start, tree, False, git))
     if not changes.files:
         summary = "No change was saved." if run.ended_at else "No change has been saved yet."
     return RunChanges(summary, masker, changes)

@@ -17,6 +17,7 @@ from workrail_actors.workspace.git.merge import (
     with_markers,
     with_merged_submodules,
 )
+from workrail_actors.workspace.git.record import COMPARED_REF
 from workrail_actors.workspace.git.secret_scan import credential_in
 from workrail_actors.workspace.git.test_changes import TestChanges, find_test_changes
 from workrail_actors.workspace.sandbox.bounds import FIXED_HOME, FIXED_TMP, FIXED_WORKSPACE
@@ -111,6 +112,8 @@ def make_candidate(
     except UserError as error:
         return _objection(error, masker)
     record.keep("refs/candidate", tree)
+    if is_behind:
+        record.keep(COMPARED_REF, start)
     if not changes.files:
         # A merge is delivered all the same.
         return Candidate(tree if head else None, diff, paths=kept, merges=bool(head))

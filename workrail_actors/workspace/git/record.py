@@ -20,6 +20,7 @@ from workrail_actors.workspace.git.upstream import Upstream
 CHECKPOINT_REF = "refs/heads/checkpoint"
 RESULT_REF = "refs/heads/result"
 FETCHED_REF = "refs/fetched"
+COMPARED_REF = "refs/compared"  # what the last candidate was compared with, if it lacked the base
 _DEFAULT_AUTHOR = {"user.name": "WorkTrain", "user.email": "worktrain@noreply.local"}
 _IDENTITY_KEYS = (*_DEFAULT_AUTHOR, "author.name", "author.email")
 _IDENTITY_KEYS += ("committer.name", "committer.email")
