@@ -5,7 +5,9 @@ import pytest
 from tests.support.model import advance, bash, results
 from tests.support.repository import git
 from tests.support.shop import hand_off
+from workrail_actors.git import Git, GitFailed
 from workrail_actors.repositories.run_changes import run_changes
+from workrail_actors.workspace.git.merge import start_merge
 
 # Neither the CI gate nor the secret scan may stop at what comes from the base.
 THEIRS = {".github/workflows/a.yml": "a: b\n", "key.txt": f"ghp_{'a1B2' * 9}\n"}
@@ -93,3 +95,13 @@ def test_a_conflict_with_no_markers_has_to_be_decided(on_github, site):
         ["logo.bin"],
         "\0ours",
     )
+
+
+def test_an_old_git_is_named_as_the_reason_for_no_merge(tmp_path):
+    (tmp_path / "git").write_text(
+        "#!/bin/sh\necho 'usage: git merge-tree <base-tree> <branch1> <branch2>' >&2; exit 129"
+    )
+    (tmp_path / "git").chmod(0o755)
+
+    with pytest.raises(GitFailed, match=r"needs git 2\.39 or later"):
+        start_merge(Git(tmp_path, {"PATH": str(tmp_path)}), "head", "base")

@@ -244,7 +244,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
             return bool(merged_tree(mirror.git, head, base)[1])
         except GitFailed as error:
             raise_if_host_fault(error)
-            problem = f"Conflicts cannot be resolved, which takes git 2.39 or later: {error}"
+            problem = f"The conflicts of {record.url} cannot be resolved. {error}"
             self._service.notify(problem, topic=f"merge {record.item}")
             return False
 

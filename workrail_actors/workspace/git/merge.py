@@ -15,7 +15,12 @@ _IDENTITY = ("user.name", "WorkTrain"), ("user.email", "worktrain@noreply.local"
 def merged_tree(git: Git, head: str, base: str) -> tuple[str, list[str]]:
     """The merge's tree, and the paths that conflict. Raises GitFailed, as before git 2.39."""
     options = "--stdin", "--name-only", "--no-messages"
-    _, tree, *paths = git.names("merge-tree", *options, stdin=f"{head} {base}\n")
+    try:
+        _, tree, *paths = git.names("merge-tree", *options, stdin=f"{head} {base}\n")
+    except GitFailed as error:
+        if "usage: git merge-tree" not in str(error):
+            raise
+        raise GitFailed("A merge needs git 2.39 or later, and the host's is older.") from error
     return tree, [*dict.fromkeys(filter(None, paths))]
 
 
