@@ -16,6 +16,7 @@ from workrail_actors.demo.model import call
 from workrail_actors.store import trigger_state
 
 
+@pytest.mark.timeout(400)
 def test_an_issue_reaches_its_merge_with_one_run_for_each_cause_despite_kill_9(tending, site):
     forge, repo, model = tending.forge, tending.repo, site.model
 
