@@ -279,7 +279,7 @@ class Placer:
                     await self._offer(client, current)
                     await asyncio.sleep(_RETRY_S)  # declined, or else it is claimed and has ended
                     continue
-                await client.get_activity_handle(_activity_id(lease_id)).result()
+                await client.get_activity_handle(self._queues.lease(lease_id)).result()
             except ActivityFailureError:
                 pass
             except RPCError as error:
@@ -301,7 +301,7 @@ class Placer:
             client,
             "hold",
             Offer(lease_id, placement.root_id),
-            activity_id=_activity_id(lease_id),
+            activity_id=self._queues.lease(lease_id),
             queue=self._queues.offers(worker) if worker else self._queues.label(placement.label),
             pick_up_s=self._settings.timeout_s if worker else None,
             silence_s=self._settings.timeout_s,
@@ -324,7 +324,7 @@ class Placer:
         with suppress(RPCError):
             if worker:  # a cancellation would reach it only with its next heartbeat
                 await self._ask(client, worker, "release", lease_id)
-            await client.get_activity_handle(_activity_id(lease_id)).cancel()
+            await client.get_activity_handle(self._queues.lease(lease_id)).cancel()
 
     async def _ask(self, client: Client, worker: str, name: str, what: str) -> ActivityHandle[str]:
         return await temporal.start(
@@ -362,10 +362,6 @@ class Placer:
                 return await asyncio.to_thread(self.store.write, change)
             except StoreUnavailable:
                 await asyncio.sleep(_RETRY_S)
-
-
-def _activity_id(lease_id: str) -> str:
-    return f"lease-{lease_id}"
 
 
 def _ignore_result(function: Callable[[], object]) -> None:

@@ -81,6 +81,10 @@ class Queues:
     def calls(self, worker: str) -> str:
         return f"{self._prefix}.calls.{worker}"
 
+    def lease(self, lease_id: str) -> str:
+        """Its activity's id. Under a new key or version, an old offer would never be taken."""
+        return f"{self._prefix}.lease.{lease_id}"
+
 
 async def connect(settings: ClusterSettings, keys: ClusterKeys, identity: str) -> Client:
     """Raises TemporalAway, or UserError if the SDK's settings are wrong."""
