@@ -7,12 +7,13 @@ import sys
 import pytest
 
 from tests.support.cluster import Blocked
+from tests.support.machines import back_up, move_out, restore
 from tests.support.model import advance, bash, results, said
 from tests.support.sandboxes import processes_with
 from tests.support.shop import committed
 from tests.support.waiting import eventually
-from workrail_actors.demo.model import say
-from workrail_actors.store import progress, workers
+from workrail_actors.demo.model import call, say
+from workrail_actors.store import progress, runs, workers
 
 FIX = bash("echo new > app.py")
 BLOCK = bash(Blocked.command)
@@ -156,3 +157,72 @@ def test_a_worker_of_another_version_is_refused_with_the_reason(shop, site, clus
     assert worker.process.wait(60) == 1
     assert "The worker speaks protocol 0" in worker.output()
     assert site.query(workers.get, worker.name).state == "refused"
+
+
+def test_a_run_that_waits_for_a_worker_is_offered_again_under_a_new_key(shop, site, cluster):
+    shop.on_webhooks(runsOn="any")
+    site.start()
+    run = site.parked(site.submit("Fix", FIX))
+    site.stop()
+
+    site.env["WORKRAIL_CLUSTER_KEY"] = key = secrets.token_hex(16)
+    site.start()
+    cluster.add_worker(WORKRAIL_CLUSTER_KEY=key)
+
+    assert shop.settled(run.id).state == "success"
+
+
+def test_a_parent_and_its_children_outlive_their_worker(shop, site, cluster):
+    shop.on_webhooks(runsOn="any", workflowId="two-steps")
+    cluster.set_timeout(SHORT_TIMEOUT_S)
+    first = cluster.add_worker()
+    site.start()
+    site.model.plan("child", BLOCK, SUMMARY, bash("cp by-parent by-child"))
+    spawn = call("spawn_agent", agents=[{"workflowId": "one-step", "goal": "child"}])
+    run_id = site.submit("Parent", bash("touch by-parent"), spawn, SUMMARY)
+    Blocked(cluster, run_id)
+    cluster.add_worker()
+
+    first.stop()
+
+    assert shop.settled(run_id).state == "success"
+    assert [child.state for child in site.query(runs.children, run_id)] == ["success"]
+    assert committed(site, run_id) == ["A\tby-child", "A\tby-parent"]
+
+
+@pytest.mark.parametrize("then", ["it restarts", "another comes"])
+def test_a_worker_that_dies_during_proof_costs_no_work(shop, site, cluster, tmp_path_factory, then):
+    shared = tmp_path_factory.mktemp("shared")
+    command = f"grep new app.py; cd {shared}; test -e begun || {{ touch begun; sleep 600; }}"
+    shop.on_webhooks(runsOn="any", sandbox={"write": [str(shared)]}, checks=command)
+    cluster.set_timeout(SHORT_TIMEOUT_S)
+    first = cluster.add_worker()
+    site.start()
+    run_id = site.submit("Fix", FIX)
+    eventually((shared / "begun").exists)
+
+    first.stop()
+    first.start() if then == "it restarts" else cluster.add_worker()
+
+    run = shop.settled(run_id)
+    assert run.state == "success", run.detail
+    assert committed(site, run_id) == ["M\tapp.py"]
+    assert site.query(progress.evidence, run_id)
+
+
+def test_runs_on_a_worker_go_on_after_a_restore_on_another_machine(shop, site, cluster):
+    shop.on_webhooks(runsOn="any", workflowId="two-steps")
+    worker = cluster.add_worker()
+    site.start()
+    working = site.submit("Fix", FIX, advance(), bash("touch lost.txt"), BLOCK, SUMMARY)
+    Blocked(cluster, working)
+    waiting = site.parked(site.submit("Waiting", FIX)).id
+    archive, new = back_up(site), move_out(site)
+
+    restore(new, archive)
+    new.start()
+
+    for run_id in working, waiting:
+        assert new.ended(run_id).state == "success"
+        eventually(lambda run_id=run_id: not worker.workspace(run_id).exists())
+        assert committed(new, run_id) == ["M\tapp.py"]
