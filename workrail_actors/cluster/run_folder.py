@@ -125,6 +125,8 @@ class RunFolder:
         if not path.exists():
             create_mirror(git, path, history.commits[0])
         with locked(path, git.cancel):
+            for stale in path.glob("incoming-*"):  # as large as the history, if a kill cut it short
+                remove_path(stale)
             if history.shallow:
                 file = path / "shallow"
                 earlier = file.read_text("ascii").split() if file.exists() else []
