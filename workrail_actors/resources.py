@@ -12,6 +12,11 @@ _RESERVE_MB, _RESERVE_SHARE = 1024, 0.05
 _RESERVE_INODES = 10_000
 # Runs that have started may use most of the reserve, as a run that ends frees its space.
 _PARK_AT = 0.25
+# For the model, after a tool's result.
+DISK_WAS_FULL = (
+    "[The host's disk was full during this call. That is not yours to fix, and the run waits for "
+    "space whenever it needs to. Check what the call wrote, and repeat it if it failed.]"
+)
 
 
 def low_disk(settings: Settings, *more: Path, share: float = 1) -> HostFault | None:

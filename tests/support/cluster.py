@@ -16,7 +16,7 @@ from workrail_actors.store import placements, workers
 # It hides the site's folder, and then shows the worker's own home again.
 _HIDE = (
     'cd "$HOME" && mount -t tmpfs none "$0" && mkdir -p "$HOME" && '
-    'mount --no-canonicalize --bind . "$HOME" && cd "$HOME" && exec "$@"'
+    'mount --no-canonicalize --rbind . "$HOME" && cd "$HOME" && exec "$@"'
 )
 
 

@@ -39,15 +39,20 @@ def run_where_it_may_mount(item):
     return True
 
 
+def mount_small_disk(site, folder, size_mb=64):
+    """Its test needs the mark `mounts`."""
+    command = ["mount", "-t", "tmpfs", "-o", f"size={size_mb}m,mode=700", "test", folder]
+    subprocess.run(command, check=True)
+    site.cleanup.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+
+
 class SmallDisk:
     """A tmpfs under the site's whole state folder. Its test needs the mark `mounts`."""
 
     def __init__(self, site, size_mb=64):
         self.folder, before = site.state, site.state.rename(site.root / "state-before")
         self.folder.mkdir()
-        command = ["mount", "-t", "tmpfs", "-o", f"size={size_mb}m,mode=700", "test", self.folder]
-        subprocess.run(command, check=True)
-        site.cleanup.callback(subprocess.run, ["umount", "--lazy", self.folder], check=True)
+        mount_small_disk(site, self.folder, size_mb)
         subprocess.run(["cp", "-a", f"{before}/.", self.folder], check=True)
         self._filler = self.folder / "filler"
 

@@ -57,10 +57,6 @@ _INTERRUPTED = (
     "This call was interrupted by a crash or a restart. Its outcome is unknown: it may have done "
     "all, part or none of its work. Check what it did before you repeat it."
 )
-_DISK_WAS_FULL = (
-    "[The host's disk was full during this call. That is not yours to fix, and the run waits for "
-    "space whenever it needs to. Check what the call wrote, and repeat it if it failed.]"
-)
 _ONLY_MASKED = (
     f"Not run: the run was paused, and a call of this reply was stored with {MASK} in place of "
     "text that may equal a secret. Send the calls again, with the text that you meant."
@@ -319,7 +315,8 @@ class ToolDispatcher:
     ) -> ToolResult:
         note = _masking_note(sent, call["input"], result)
         full = resources.full_disk(self._ctx.settings, self._workspace.path, output=result.text)
-        return replace(result, text=paragraphs(result.text, note, _DISK_WAS_FULL if full else None))
+        text = paragraphs(result.text, note, resources.DISK_WAS_FULL if full else None)
+        return replace(result, text=text)
 
     def _restore_workspace(self) -> bool:
         try:

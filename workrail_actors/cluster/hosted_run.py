@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from workrail_actors import resources
 from workrail_actors.cancel import Cancel, Cancelled
 from workrail_actors.cluster import messages
 from workrail_actors.cluster.daemon_client import DaemonClient, LeaseEnded
@@ -18,10 +19,13 @@ from workrail_actors.domain.refusal import Refusal
 from workrail_actors.errors import ProgramFailed, UserError, as_host_fault
 from workrail_actors.masking import Masker
 from workrail_actors.settings import Settings
+from workrail_actors.text import paragraphs
 from workrail_actors.workspace.local import LocalWorkspace
 from workrail_actors.workspace.protocol import WorkerState
+from workrail_actors.workspace.sandbox.commands import Finished
 from workrail_actors.workspace.sandbox.launcher import Backend, can_fix_paths
 from workrail_actors.workspace.spec import WorkspaceSpec
+from workrail_actors.workspace.tools.base import ToolResult
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +64,7 @@ class HostedRun:
                 raise LeaseEnded
             return self._reply(value)
         except Exception as error:
-            return Reply(failure=_failure(error))
+            return Reply(failure=_failure(error, self._machine.settings))
 
     def close(self, *, keep_sandbox: bool) -> None:
         workspace, self._workspace = self._workspace, None
@@ -73,6 +77,7 @@ class HostedRun:
 
     def _open(self, call: Call) -> Opened:
         self.close(keep_sandbox=True)  # what a daemon that was killed has left open
+        self._require_room()
         wanted, machine = messages.convert(Open, call.arguments["wanted"]), self._machine
         self.cancel, self._seen_files = Cancel(), "{}"
         backend = None if wanted.sandbox.off else machine.backend(wanted.sandbox.image)
@@ -108,6 +113,7 @@ class HostedRun:
 
     def _call(self, workspace: LocalWorkspace, call: Call) -> object:
         folder, daemon, method = self._folder, self._daemon, call.method
+        settings = self._machine.settings
         if call.seen_files is not None:
             workspace.seen_files = self._seen_files = call.seen_files
         if method == "leave":
@@ -120,8 +126,13 @@ class HostedRun:
         if method == "trial":
             folder.fetch_commit(arguments["revision"].commit, daemon)
         if key := arguments.get("key"):
+            self._require_room()
             folder.last_commands[self._run_id] = key, None
         value = getattr(workspace, method)(**arguments)
+        if isinstance(value, Finished) and value.exit_code != 0:
+            self._require_room(value.output)
+        if isinstance(value, ToolResult) and resources.full_disk(settings, output=value.text):
+            value = replace(value, text=paragraphs(value.text, resources.DISK_WAS_FULL))
         if key:
             folder.last_commands[self._run_id] = key, value
         if isinstance(block := value, AbstractContextManager):
@@ -130,6 +141,11 @@ class HostedRun:
         if method == "snapshot" and isinstance(value, str):
             folder.send_tree(value, daemon)
         return folder.send_checkpoint(daemon) if method == "checkpoint" else value
+
+    def _require_room(self, output: str = "") -> None:
+        """The daemon sees only its own disk, and would blame the run for this one."""
+        if fault := resources.full_disk(self._machine.settings, output=output):
+            raise fault
 
     def _leave(self, *, failed: bool) -> None:
         error = (Cancelled, Cancelled(), None) if failed else (None, None, None)
@@ -147,12 +163,12 @@ class HostedRun:
         return Reply(value, None, is_ready, changed, refusals)
 
 
-def _failure(error: Exception) -> Failure:
+def _failure(error: Exception, settings: Settings) -> Failure:
     if isinstance(error, Cancelled):
         return Failure("cancelled")
     if isinstance(error, LeaseEnded):
         return Failure("lost")
-    if fault := as_host_fault(error):
+    if fault := as_host_fault(error) or resources.full_disk(settings):
         return Failure("host", str(fault))
     if isinstance(error, OSError | ProgramFailed):
         return Failure("program", str(error))

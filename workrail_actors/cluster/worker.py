@@ -15,6 +15,7 @@ from temporalio import activity
 from temporalio.client import ActivityFailureError, Client
 from temporalio.service import RPCError
 
+from workrail_actors import resources
 from workrail_actors.cluster import messages, temporal
 from workrail_actors.cluster.daemon_client import DaemonClient, LeaseEnded, http_client
 from workrail_actors.cluster.hosted_run import Machine
@@ -32,6 +33,7 @@ from workrail_actors.workspace.git.mirror import collect_garbage
 from workrail_actors.workspace.setup_cache import SetupCache
 
 DECLINED = "declined"
+_STARTING = "It is starting."
 _RETRY_S = 1
 _PRUNE_EVERY_S = 3600
 
@@ -62,8 +64,8 @@ class Worker:
         self._keys = ClusterKeys(cluster.key)
         self._queues, self._http = temporal.Queues(self._keys), http_client(self._keys)
         self._git = Git.for_user(Path("/"), machine.settings)
-        self._daemon: DaemonClient | None = None  # None while it cannot be reached
-        self._problem = "It is starting."
+        self._daemon: DaemonClient | None = None  # None while there is a problem
+        self._problem = _STARTING
         self._last_logged = ""
         self.obstacle = self._problem  # also an outage of Temporal or the daemon; empty if none
         self._folders: dict[str, RunFolder] = {}
@@ -152,6 +154,8 @@ class Worker:
             await lease.close()
         finally:
             del self._leases[lease.id]
+            if lease.root_id not in folder_names(self._home):  # so no answer will have it removed
+                self._folders.pop(lease.root_id, None)
 
     @activity.defn
     async def call(self, message: str) -> str:
@@ -172,7 +176,8 @@ class Worker:
 
     @activity.defn
     async def ping(self, message: str) -> str:
-        return DECLINED if self._draining.is_set() else ""
+        """Whether a run that has its folder here should wait for this worker."""
+        return DECLINED if self._draining.is_set() or self._problem not in ("", _STARTING) else ""
 
     def _folder(self, root_id: str) -> RunFolder:
         if root_id not in self._folders:
@@ -233,6 +238,7 @@ class Worker:
         daemon = DaemonClient(self._http, answer.url, self._keys.bearer, answer.timeout_s)
         try:
             await asyncio.to_thread(daemon.check)
+            await asyncio.to_thread(self._require_room)
             self._daemon, self._problem = daemon, ""
         except (UserError, LeaseEnded) as error:
             self._daemon, self._problem = None, str(error)
@@ -240,6 +246,16 @@ class Worker:
         labels = ", ".join(self._labels) or "none"
         ready = f"Worker {self.name} is ready, with {self._slot_count} slot(s). Labels: {labels}."
         self._log_change(self._problem or ready, is_ready=not self._problem)
+
+    def _require_room(self) -> None:
+        settings = self._machine.settings
+        if resources.low_disk(settings):
+            with suppress(OSError):
+                SetupCache(settings).trim(max_bytes=0)
+        if resources.low_disk(settings):  # its own message has figures that change all the time
+            raise UserError(
+                f"The disk of {settings.home} is nearly full (minFreeDiskMb). Free some space."
+            )
 
     async def _remove(self, root_id: str) -> None:
         try:

@@ -100,8 +100,11 @@ def claimed(db: Db, root_id: str, now: float) -> Placement:
         )
     label = placement.label
     which = "worker" if label == ANY_WORKER else f"worker with the label {label}"
-    if any(worker.takes(label, now) for worker in workers.recent(db, now)):
+    known = [worker for worker in workers.recent(db, now) if worker.has(label)]
+    if any(worker.takes(label, now) for worker in known):
         raise NoFreeWorker(f"{IN_LINE} a free slot on a {which}.")
+    if blocked := next((worker for worker in known if worker.status(now) == "blocked"), None):
+        raise NoFreeWorker(f"{blocked.name} takes no runs. {blocked.problem}", topic=label)
     command = "worktrain worker" + ("" if label == ANY_WORKER else f" --label {label}")
     raise NoFreeWorker(f"No {which} is connected. Start one with `{command}`.", topic=label)
 

@@ -28,8 +28,11 @@ class Worker:
             return "silent"
         return "blocked" if self.state == "ready" and self.problem else self.state
 
+    def has(self, label: str) -> bool:
+        return label in (ANY_WORKER, *self.labels)
+
     def takes(self, label: str, now: float) -> bool:
-        return self.status(now) == "ready" and label in (ANY_WORKER, *self.labels)
+        return self.has(label) and self.status(now) == "ready"
 
 
 def put(db: Db, worker: Worker) -> None:
