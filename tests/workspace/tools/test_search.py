@@ -76,6 +76,15 @@ def test_grep_counts_lines_through_a_large_file_and_stops_at_its_limit(host):
     assert text == "f:30001:needle\nf:30002:needle\n[There is more. Narrow the search.]"
 
 
+def test_the_last_ignore_rule_that_matches_decides_as_in_git(host):
+    git(host.workspace, "init", "-q")
+    put(host.workspace / ".gitignore", "*.a\nb/\n/c\nd/e\n!k*.a\n!x/b/\nkk.a\n**/f\nx/g/\n")
+    names = ("1.a", "k.a", "kk.a", "b/1", "c", "d/e", "f", "g/1", "y/b")
+    call = files(host, *names, *(f"x/{name}" for name in names))
+    listed = git(host.workspace, "ls-files", "-o", "--exclude-standard", ":!.gitignore").split()
+    assert sorted(call("Grep", pattern="(?i)(?:NEEDLE|pin)").text.split()) == sorted(listed)
+
+
 def test_grep_skips_what_git_ignores_unless_asked_for_it(host):
     git(host.workspace, "init", "-q")
     put(

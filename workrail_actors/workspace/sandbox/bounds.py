@@ -110,6 +110,10 @@ class Bounds:
             key = key[:-1]
         return self._rules[key]
 
+    def has_rule(self, folder: Path, name: str) -> bool:
+        """Whether this entry of a folder has a rule of its own."""
+        return _key(folder, name) in self._rules
+
     def access(self, path: Path) -> Access:
         return self.rule_for(path).access
 
@@ -177,6 +181,7 @@ def links_in(path: Path) -> list[Path]:
     return links
 
 
-def _key(path: Path) -> tuple[str, ...]:
+def _key(path: Path, *below: str) -> tuple[str, ...]:
+    parts = path.parts + below
     # On a Mac, `.GIT/config` names the same file as `.git/config`.
-    return tuple(map(str.casefold, path.parts)) if sys.platform == "darwin" else path.parts
+    return tuple(map(str.casefold, parts)) if sys.platform == "darwin" else parts

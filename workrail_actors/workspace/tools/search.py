@@ -11,6 +11,7 @@ import stat
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import groupby, product
 from pathlib import Path
 from typing import Annotated, BinaryIO, Literal, NamedTuple
 
@@ -132,9 +133,9 @@ class Grep(WorkspaceTool):
         with call.resolved(self.path) as top:
             found = (
                 line
-                for path, file in self._files(call, top)
+                for name, file in self._files(call, top)
                 if not is_binary(file)
-                for line in self._report(call, call.display_path(path), file, wanted)
+                for line in self._report(call, name, file, wanted)
             )
             for line in found:
                 room -= len(line) + 1
@@ -144,11 +145,12 @@ class Grep(WorkspaceTool):
                 shown.append(line)
         return ToolResult("\n".join(shown) or _NO_MATCHES)
 
-    def _files(self, call: ToolContext, top: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    def _files(self, call: ToolContext, top: Path) -> Iterator[tuple[str, BinaryIO]]:
+        """Each file to search, with the name to show."""
         bounds = call.sandbox.bounds
         if not stat.S_ISDIR(status_of(bounds, top).st_mode):
             with open_file(bounds, top) as file:
-                yield top, file
+                yield call.display_path(top), file
             return
         negated, glob = self.glob.startswith("!"), self.glob.removeprefix("!") or "*"
         if not _WILDCARD.search(glob):  # a plain name may be a folder's
@@ -157,19 +159,25 @@ class Grep(WorkspaceTool):
         wanted = _compile_glob(glob, any_depth=True)
         kind = _TYPE_ALIASES.get(self.type, self.type)
         endings = tuple(f".{ending}" for ending in _TYPES.get(kind, kind).split()) or ("",)
-        for folder, name in _files_not_ignored(call, top, set() if negated else _names_in(glob)):
-            path = folder.path / name
+        for folder, names in _files_not_ignored(call, top, set() if negated else _names_in(glob)):
+            shown = _prefix(call.display_path(folder.path))
             # Models write a glob relative to the workspace as often as relative to `path`.
-            spellings = {str(path.relative_to(top)), call.display_path(path)}
-            if any(_matches(wanted, s) for s in spellings) == negated or not name.endswith(endings):
-                continue
-            try:
-                has_own_rule = bounds.rule_for(path).path == path
-                file = open_file(bounds, path) if has_own_rule else open_in(folder.fd, name)
-            except OSError:
-                continue  # a symlink, a pipe, or a file that the run may not read
-            with file:
-                yield path, file
+            spellings = {_prefix(folder.path.relative_to(top)), shown}
+            for name in names:
+                call.check_deadline()
+                if not name.endswith(endings) or (
+                    self.glob and any(_matches(wanted, s + name) for s in spellings) == negated
+                ):
+                    continue
+                try:
+                    if bounds.has_rule(folder.path, name):
+                        file = open_file(bounds, folder.path / name)
+                    else:
+                        file = open_in(folder.fd, name)
+                except OSError:
+                    continue  # a symlink, a pipe, or a file that the run may not read
+                with file:
+                    yield shown + name, file
 
     def _report(
         self, call: ToolContext, name: str, file: BinaryIO, wanted: regex.Pattern[str]
@@ -211,11 +219,13 @@ def _search(
     """Test the file's lines. Blocks without a match are left out, unless `every_line`."""
     first = 1
     # One search rules out a whole block, unless the pattern could look past the end of a line.
-    by_block = not re.search(r"\(\?|\[\^|\\[AZz]|[*+]\+", wanted.pattern)
+    by_block = not re.search(r"\(\?(?!:|i[:)])|\[\^|\\[AZz]|[*+]\+", wanted.pattern)
     while block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
         call.check_deadline()
         text = block.decode("utf-8-sig", "replace").replace("\r\n", "\n")
         possible = not by_block or wanted.search(text, timeout=_MATCH_TIMEOUT_S, concurrent=True)
+        if not possible and first == 1 and len(block) < _BLOCK_BYTES:
+            return  # that was the whole file
         if possible or every_line:
             for number, line in enumerate(text.removesuffix("\n").split("\n"), first):
                 call.check_deadline()
@@ -255,6 +265,11 @@ def _matches(glob: regex.Pattern[str], path: str) -> bool:
     return bool(glob.match(path, timeout=_MATCH_TIMEOUT_S))
 
 
+def _prefix(folder: Path | str) -> str:
+    """What comes before the name of a file in this folder."""
+    return "" if str(folder) == "." else f"{folder}/".replace("//", "/")
+
+
 def _names_in(glob: str) -> set[str]:
     return set(re.split("[/{},]", glob))
 
@@ -263,6 +278,7 @@ class _IgnoreRule(NamedTuple):
     prefix: str  # the folder of its .gitignore, with a final slash
     glob: regex.Pattern[str]
     only_folders: bool
+    by_name: bool  # it has no slash, and so matches a name at any depth
     negated: bool
 
 
@@ -303,17 +319,19 @@ def _walk(call: ToolContext, top: Path, named: set[str]) -> Iterator[tuple[Folde
 
 def _files_not_ignored(
     call: ToolContext, top: Path, named: set[str]
-) -> Iterator[tuple[Folder, str]]:
+) -> Iterator[tuple[Folder, list[str]]]:
     for folder, rules in _walk(call, top, named):
+        prefix, files = _prefix(folder.path), []
         for name in (*folder.folders, *folder.others):
             call.check_deadline()
             is_folder = name in folder.folders
             if is_folder and name in named:
                 continue
-            if name == ".git" or _is_ignored(rules, str(folder.path / name), is_folder=is_folder):
+            if name == ".git" or _is_ignored(rules, prefix + name, is_folder=is_folder):
                 folder.folders.pop(name, None)
             elif not is_folder:
-                yield folder, name
+                files.append(name)
+        yield folder, files
 
 
 def _read_gitignore(call: ToolContext, folder: Path) -> list[_IgnoreRule]:
@@ -322,18 +340,30 @@ def _read_gitignore(call: ToolContext, folder: Path) -> list[_IgnoreRule]:
             text = file.read(1 << 15).decode("utf-8-sig", "replace")
     except OSError:
         return []
-    prefix, rules = f"{folder}/".replace("//", "/"), []
+    prefix, rules = _prefix(folder), []
     for line in map(str.rstrip, reversed(text.splitlines())):  # the last line is the strongest
         if line and not line.startswith("#"):
             with suppress(ToolFailure):
                 pattern = line.removeprefix("!").rstrip("/")
-                glob = _compile_glob(pattern, any_depth=True, braces=False)
-                rules.append(_IgnoreRule(prefix, glob, line.endswith("/"), line.startswith("!")))
-    return rules
+                glob = _compile_glob(pattern, any_depth=False, braces=False)
+                kind = line.endswith("/"), "/" not in pattern
+                rules.append(_IgnoreRule(prefix, glob, *kind, line.startswith("!")))
+    return list(_merged(rules))
+
+
+def _merged(rules: list[_IgnoreRule]) -> Iterator[_IgnoreRule]:
+    """Fewer rules with the same effect. Among neighbours of one sign, order does not matter."""
+    for _, group in groupby(rules, lambda rule: rule.negated):
+        neighbours = list(group)
+        for kind in product((False, True), repeat=2):
+            if alike := [rule for rule in neighbours if (rule.only_folders, rule.by_name) == kind]:
+                either = regex.compile("|".join(rule.glob.pattern for rule in alike))
+                yield alike[0]._replace(glob=either)
 
 
 def _is_ignored(rules: _Rules, path: str, *, is_folder: bool) -> bool:
     for rule in rules or ():
-        if (is_folder or not rule.only_folders) and _matches(rule.glob, path[len(rule.prefix) :]):
+        start = path.rfind("/") + 1 if rule.by_name else len(rule.prefix)
+        if (is_folder or not rule.only_folders) and _matches(rule.glob, path[start:]):
             return not rule.negated
     return False

@@ -1,10 +1,12 @@
 """The entry point for calling a workspace tool, with plain data in and out."""
 
 import json
+import threading
 import time
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +37,9 @@ class Toolbox:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._seen_files: dict[Path, base.SeenFile] = {}
+        # Searches take turns. Side by side they would pass the GIL back and forth at each system
+        # call, and take two to three times as long.
+        self._searching = threading.Lock()
 
     def save_seen_files(self) -> str:
         """What the agent has read of its latest files, as JSON for `restore_seen_files`."""
@@ -84,7 +89,9 @@ class Toolbox:
             if name not in WORKSPACE_TOOLS:
                 hint = did_you_mean(name, WORKSPACE_TOOLS)
                 raise base.ToolFailure(f"There is no tool {name!r}.{hint}")
-            result = WORKSPACE_TOOLS[name].parse(arguments).run(call)
+            tool = WORKSPACE_TOOLS[name].parse(arguments)
+            with self._searching if isinstance(tool, Glob | Grep) else nullcontext():
+                result = tool.run(call)
         except TimeoutError:
             advice = "Use a simpler pattern or a narrower path."
             result = base.ToolResult(f"{name} took too long. {advice}", is_error=True)
