@@ -89,8 +89,8 @@ class Trials:
             ):
                 failure = None if resumed else self._repeat_setup(revision, self._settings.setup)
                 if not failure:
-                    is_new = is_candidate and not resumed
-                    if is_new and (stale := self._workspace.rewritten_by_setup()):
+                    may_be_stale = is_candidate and self._settings.setup and not resumed
+                    if may_be_stale and (stale := self._workspace.rewritten_by_setup()):
                         return Stale(stale)
                     # In a new folder every check runs: a later one may need what one before built.
                     commands = self._checks_without({*skip, *(passed if resumed else ())})
