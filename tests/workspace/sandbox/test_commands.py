@@ -115,6 +115,12 @@ def test_other_processes_cannot_be_seen_signalled_or_limited(host):
 
 
 @linux_only
+def test_a_command_sets_its_own_limits_and_reads_those_of_its_children(host):
+    command = "ulimit -n 99; sleep 60 & prlimit --pid $! --nofile --noheadings --output HARD"
+    assert host.output(command).split() == ["99"]
+
+
+@linux_only
 def test_what_etc_keeps_from_other_users_is_kept_from_roots_commands_too(host):
     assert host.output("test -s /etc/passwd && head -c 1 /etc/shadow 2>/dev/null | wc -c") == "0\n"
 

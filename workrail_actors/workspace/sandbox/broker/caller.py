@@ -3,8 +3,8 @@
 import ctypes
 import errno
 import os
+import threading
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 
 from sandlock import ExceptionPolicy, Handler, HandlerCtx, NotifAction
@@ -19,6 +19,10 @@ _OWN_FILES = {
 }
 
 libc = ctypes.CDLL(None, use_errno=True)
+# Lets the kernel make the call, subject to Landlock.
+CONTINUE = NotifAction.continue_()
+_SUCCESS = NotifAction.returns(0)
+_thread = threading.local()
 
 
 def check_errno(result: int) -> int:
@@ -31,8 +35,9 @@ def check_errno(result: int) -> int:
 class Caller:
     """The process that made a system call: its memory, file descriptors and status."""
 
-    def __init__(self, context: HandlerCtx, cleanup: ExitStack) -> None:
-        self._context, self._cleanup = context, cleanup
+    def __init__(self, context: HandlerCtx) -> None:
+        self._context = context
+        self.held: list[int] = []
         self.pid: int = context.pid
 
     def read(self, address: int, length: int) -> bytes:
@@ -70,7 +75,7 @@ class Caller:
 
     def hold(self, fd: int) -> int:
         """Close `fd` once the system call has been handled. Returns `fd`."""
-        self._cleanup.callback(os.close, fd)
+        self.held.append(fd)
         return fd
 
     def borrow(self, fd: int) -> int:
@@ -97,12 +102,21 @@ class SyscallHandler(Handler):  # type: ignore[misc]
         self._responder = responder
 
     def handle(self, context: HandlerCtx) -> NotifAction:
+        _keep_thread_state()
+        caller = Caller(context)
         try:
-            with ExitStack() as cleanup:
-                action = self._responder(Caller(context, cleanup), *context.args)
+            return self._responder(caller, *context.args) or _SUCCESS
         except OSError as error:
             return NotifAction.errno(error.errno or errno.EIO)
-        return action or NotifAction.returns(0)
+        finally:
+            for fd in caller.held:
+                os.close(fd)
+
+
+def _keep_thread_state() -> None:
+    """Stop Python from making and freeing its state for sandlock's thread at every system call."""
+    if not hasattr(_thread, "state"):
+        _thread.state = ctypes.pythonapi.PyGILState_Ensure()
 
 
 def fail_with(number: int) -> Responder:

@@ -12,7 +12,13 @@ from functools import partial
 from sandlock import NotifAction
 
 from workrail_actors.workspace.sandbox.bounds import NOBODY
-from workrail_actors.workspace.sandbox.broker.caller import AT_FDCWD, Caller, Responder, libc
+from workrail_actors.workspace.sandbox.broker.caller import (
+    AT_FDCWD,
+    CONTINUE,
+    Caller,
+    Responder,
+    libc,
+)
 from workrail_actors.workspace.sandbox.broker.seccomp import IS_X86
 
 _NOFOLLOW, _EMPTY_PATH = 0x100, 0x1000
@@ -46,7 +52,7 @@ def _all_ids(caller: Caller, *addresses: int) -> None:
 def _set_ids(count: int, _caller: Caller, *ids: int) -> NotifAction | None:
     """Setting the id that it already sees succeeds, as `make` needs for each recipe."""
     unchanged = all(ctypes.c_int(each).value in (-1, NOBODY) for each in ids[:count])
-    return None if unchanged else NotifAction.continue_()
+    return None if unchanged else CONTINUE
 
 
 def _stat(
@@ -56,15 +62,15 @@ def _stat(
     try:
         name = caller.text(path) if path else ""
     except OSError:
-        return NotifAction.continue_()
+        return CONTINUE
     if name.startswith(("/proc/", "/dev/")) or not (name or flags & _EMPTY_PATH):
-        return NotifAction.continue_()  # there, a path can mean another file to the broker
+        return CONTINUE  # there, a path can mean another file to the broker
     number, size, owner = _STAT if mask is None else _STATX
     result = ctypes.create_string_buffer(size)
     flags = ctypes.c_int(flags if name else flags & ~_NOFOLLOW).value
     rest = (result, flags) if mask is None else (flags, ctypes.c_uint(mask), result)
     failed = libc.syscall(number, AT_FDCWD, os.fsencode(caller.locate(at, name)), *rest)
     if failed or any(result.raw[owner : owner + 4]):
-        return NotifAction.continue_()
+        return CONTINUE
     caller.write(out, result.raw[:owner] + _NOBODY + result.raw[owner + 4 :])
     return None

@@ -19,7 +19,13 @@ from pathlib import Path
 from sandlock import NotifAction
 
 from workrail_actors.workspace.sandbox import signed_tcp
-from workrail_actors.workspace.sandbox.broker.caller import Caller, Responder, check_errno, libc
+from workrail_actors.workspace.sandbox.broker.caller import (
+    CONTINUE,
+    Caller,
+    Responder,
+    check_errno,
+    libc,
+)
 
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 _LISTENING = "0A"
@@ -52,7 +58,7 @@ class Loopback:
     def _bind(self, caller: Caller, fd: int, at: int, size: int, *_: int) -> NotifAction | None:
         address = caller.read(at, min(size & 0xFFFF, 128))
         if not _is_internet(address):
-            return NotifAction.continue_()
+            return CONTINUE
         own, wanted = caller.hold(caller.borrow(fd)), _port(address)
         if real := self._ports.get(wanted):
             if libc.bind(own, _with_port(address, real), len(address)) == 0:
@@ -72,7 +78,7 @@ class Loopback:
     ) -> NotifAction | None:
         address = _address_of(call, caller.hold(caller.borrow(fd)))
         if not _is_internet(address):
-            return NotifAction.continue_()
+            return CONTINUE
         real = _port(address)
         seen = next((port for port, to in self._ports.items() if to == real), real)
         (room,) = struct.unpack("I", caller.read(size_at, 4))
@@ -97,7 +103,7 @@ class Loopback:
         address = caller.read(at, min(size & 0xFFFF, 128))
         family = ctypes.c_ushort.from_buffer_copy(address).value
         if family not in _INTERNET:
-            return NotifAction.continue_()
+            return CONTINUE
         host = ipaddress.ip_address(address[4:8] if family == socket.AF_INET else address[8:24])
         host = getattr(host, "ipv4_mapped", None) or host
         if not (host.is_loopback or host.is_unspecified):
@@ -152,7 +158,7 @@ def _keep_key(_caller: Caller, _fd: int, level: int, option: int, *_: int) -> No
     level, option = ctypes.c_int(level).value, ctypes.c_int(option).value
     if level == socket.IPPROTO_TCP and option in signed_tcp.SET_KEY_OPTIONS:
         return NotifAction.errno(errno.EPERM)
-    return NotifAction.continue_()
+    return CONTINUE
 
 
 def _listeners(port: int) -> set[int]:
@@ -172,5 +178,5 @@ def _plain_sockets_only(
     """Allow only Unix, netlink and plain TCP sockets. Landlock does not check multipath TCP."""
     tcp = kind & 0xF == socket.SOCK_STREAM and protocol in (0, socket.IPPROTO_TCP)
     if family in (socket.AF_UNIX, socket.AF_NETLINK) or (family in _INTERNET and tcp):
-        return NotifAction.continue_()
+        return CONTINUE
     return NotifAction.errno(errno.EPROTONOSUPPORT)

@@ -14,7 +14,6 @@ from workrail_actors.workspace.sandbox.bounds import Access, Bounds, PathRule
 from workrail_actors.workspace.sandbox.broker import identity
 from workrail_actors.workspace.sandbox.broker.caller import (
     PIDFD_GETFD,
-    Caller,
     Responder,
     SyscallHandler,
     check_errno,
@@ -45,7 +44,6 @@ def main() -> int:
         signal.signal(number, signal.SIG_DFL)
     umask = os.umask(0)
     responders = Writes(bounds, Path(os.environ["TMPDIR"]), Path(job["pipes"])).responders()
-    responders["prlimit64"] = _own_limits_only
     responders |= SharedMemory().responders()
     if os.geteuid() == 0:
         responders |= identity.responders()
@@ -68,12 +66,3 @@ def main() -> int:
     ).run_with_handlers(["/bin/sh", "-c", script, "sh", *argv], handlers)
     sys.stderr.write(result.error or result.stderr.decode(errors="replace"))
     return int(result.exit_code)
-
-
-def _own_limits_only(
-    _caller: Caller, pid: int, _resource: int, new: int, *_: int
-) -> sandlock.NotifAction:
-    """Refuse to set another process's limits, which could starve the daemon of resources."""
-    if pid and new:
-        return sandlock.NotifAction.errno(errno.EPERM)
-    return sandlock.NotifAction.continue_()

@@ -11,6 +11,7 @@ from workrail_actors.workspace.sandbox.broker.caller import check_errno, libc
 IS_X86 = platform.machine() == "x86_64"
 # The numbers of sendto, sendmsg and sendmmsg, and which argument holds each one's flags.
 _SENDS = {44: 3, 46: 2, 307: 3} if IS_X86 else {206: 3, 211: 2, 269: 3}
+_PRLIMIT = 302 if IS_X86 else 261
 _X32_CALLS = 0x40000000  # the same calls under other numbers, which would bypass the broker
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _FAIL = 0x7FFF0000, 0x00050000
@@ -19,9 +20,10 @@ _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _MODE_FILTER = 22, 38, 2
 
 
 def install_filter() -> None:
-    """Refuse x32 system calls and TCP Fast Open, in this process and its children.
+    """Refuse x32 calls, TCP Fast Open and setting another process's limits, here and in children.
 
     With Fast Open a send opens a connection, and sandlock 0.9 does not check that connection.
+    Lower limits could starve the daemon of resources.
     """
     # A BPF instruction is (operation, jump if true, jump if false, operand).
     instructions = [
@@ -37,7 +39,17 @@ def install_filter() -> None:
             (_RETURN, 0, 0, _FAIL | errno.EOPNOTSUPP),
             (_RETURN, 0, 0, _ALLOW),
         ]
-    instructions.append((_RETURN, 0, 0, _ALLOW))
+    instructions += [
+        (_IF_EQUAL, 0, 7, _PRLIMIT),
+        (_LOAD, 0, 0, _ARGUMENTS_AT),  # the process, where 0 is the caller
+        (_IF_EQUAL, 5, 0, 0),
+        (_LOAD, 0, 0, _ARGUMENTS_AT + 16),  # the address of the new limits, in two halves
+        (_IF_EQUAL, 0, 2, 0),
+        (_LOAD, 0, 0, _ARGUMENTS_AT + 20),
+        (_IF_EQUAL, 1, 0, 0),
+        (_RETURN, 0, 0, _FAIL | errno.EPERM),
+        (_RETURN, 0, 0, _ALLOW),
+    ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
     program = struct.pack("HP", len(instructions), ctypes.addressof(code))
     check_errno(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))

@@ -7,6 +7,7 @@ import struct
 from sandlock import NotifAction
 
 from workrail_actors.workspace.sandbox.broker.caller import (
+    CONTINUE,
     Caller,
     Responder,
     check_errno,
@@ -54,7 +55,7 @@ class SharedMemory:
 
     def _attach(self, _caller: Caller, segment: int, *_: int) -> NotifAction:
         self._require_own(segment)
-        return NotifAction.continue_()
+        return CONTINUE
 
     def _control(self, caller: Caller, segment: int, command: int, out: int, *_: int) -> None:
         self._require_own(segment)

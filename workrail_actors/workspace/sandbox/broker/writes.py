@@ -13,6 +13,7 @@ from sandlock import NotifAction
 from workrail_actors.workspace.sandbox.bounds import NOBODY, Access, Bounds
 from workrail_actors.workspace.sandbox.broker.caller import (
     AT_FDCWD,
+    CONTINUE,
     Caller,
     Responder,
     check_errno,
@@ -25,6 +26,7 @@ SHELL_OUTPUT = "/dev/broker-stdout"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NOFOLLOW, _REMOVEDIR, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000  # the AT_ flags
 _SHARED_MEMORY = "/dev/shm/"
+_COMMON_DEVICES = ("/dev/null", "/dev/tty")  # every shell opens them, so leave them to Landlock
 
 
 class FolderEntry(NamedTuple):
@@ -90,8 +92,10 @@ class Writes:
         self, caller: Caller, at: int, path: int, flags: int, mode: int, *_: int
     ) -> NotifAction:
         if not flags & _WRITING or flags & os.O_PATH:
-            return NotifAction.continue_()
+            return CONTINUE
         name = caller.text(path)
+        if name in _COMMON_DEVICES:
+            return CONTINUE
         if name == SHELL_OUTPUT and not self._shell_has_started:
             self._shell_has_started = True
             return NotifAction.inject_fd_send(os.dup(1))
@@ -103,7 +107,7 @@ class Writes:
         flags = ctypes.c_int(flags).value
         with suppress(FileNotFoundError):
             if stat.S_ISFIFO(os.lstat(entry.name, dir_fd=entry.folder).st_mode):
-                return NotifAction.continue_()  # opening it would block every other call
+                return CONTINUE  # opening it would block every other call
         mode = self._apply_umask(caller, mode)
         fd = os.open(entry.name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, mode, dir_fd=entry.folder)
         os.set_blocking(fd, not flags & os.O_NONBLOCK)
@@ -117,7 +121,7 @@ class Writes:
                 fd = os.open(f"/proc/self/fd/{found}", os.O_WRONLY | os.O_NONBLOCK)
                 os.set_blocking(fd, not flags & os.O_NONBLOCK)
                 return NotifAction.inject_fd_send(fd, flags & os.O_CLOEXEC)
-        return NotifAction.continue_()  # Landlock decides, and allows /dev/null, for example
+        return CONTINUE  # Landlock decides, and allows /dev/zero, for example
 
     def _truncate(self, caller: Caller, path: int, length: int, *_: int) -> None:
         os.truncate(self._file(caller, AT_FDCWD, path, 0), length)
