@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import click
 
-from workrail_actors import resources
+from workrail_actors import process_limits
 from workrail_actors.cluster.settings import SECRET_VARIABLES, ClusterSettings
 from workrail_actors.domain.run_settings import worker_label
 from workrail_actors.lock import Lock
@@ -43,7 +43,7 @@ def worker(slots: int, labels: tuple[str, ...]) -> None:
     """
     settings = load_settings()
     cluster = ClusterSettings.load(settings)
-    resources.raise_open_file_limit()
+    process_limits.raise_open_file_limit()
     home = private_folder(settings.worker_lock.parent)
     lock = Lock(settings.worker_lock, "worktrain worker")
     log_to_stderr(Masker(map(settings.get, SECRET_VARIABLES)))
