@@ -57,7 +57,7 @@ def call_model(home, **dotenv):
     (home / ".env").write_text("".join(f"{name}={value}\n" for name, value in dotenv.items()))
     settings = load_settings({"WORKRAIL_HOME": str(home)})
     with closing(ModelClient(settings, Cancel(), stall_s=30)) as client:
-        return client.call("anthropic/any", {"max_tokens": 1}, ReplyAssembler(), 30)
+        return client.call("anthropic/any", {"max_tokens": 1, "messages": []}, ReplyAssembler(), 30)
 
 
 def test_the_model_client_uses_a_proxy_and_a_ca_given_only_in_dotenv(tmp_path):

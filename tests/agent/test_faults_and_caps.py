@@ -96,7 +96,8 @@ def test_a_stream_that_stalls_after_it_has_begun_is_given_up(filler):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         client = ModelClient(Settings(Path(), {"ANTHROPIC_BASE_URL": url}), Cancel(), stall_s=0.2)
         with closing(client):
-            fault = client.call("anthropic/any", {"max_tokens": 1}, ReplyAssembler(), limit_s=3600)
+            body = {"max_tokens": 1, "messages": []}
+            fault = client.call("anthropic/any", body, ReplyAssembler(), limit_s=3600)
         done.set()
 
     assert isinstance(fault, Transient)

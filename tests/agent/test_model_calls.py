@@ -86,7 +86,8 @@ def test_a_reply_may_be_silent_for_longer_than_the_stall_timeout(block, filler):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         settings = Settings(Path(), {"ANTHROPIC_BASE_URL": url})
         with closing(ModelClient(settings, Cancel(), stall_s)) as client:
-            answer = client.call("anthropic/any", {"max_tokens": 64_000}, ReplyAssembler(), 3600)
+            body = {"max_tokens": 64_000, "messages": []}
+            answer = client.call("anthropic/any", body, ReplyAssembler(), 3600)
         done.set()
 
     assert isinstance(answer, Reply)

@@ -12,7 +12,7 @@ _SUMMARIES = {
     "completion": "Print a script that completes commands and run ids.",
     "console": "Open the web console, signed in.",
     "daemon": "Serve the triggers, or manage the service that does.",
-    "demo": "Watch an agent fix a bug, from the webhook to the pull request.",
+    "demo": "Watch an agent fix a bug, open a pull request, and follow up on its review.",
     "doctor": "Check the configuration, and give a fix for each failure.",
     "health": "Check that this machine's daemon or worker is alive.",
     "inbox": "Print what the daemon has to tell you, and mark it read.",
