@@ -54,7 +54,7 @@ def of_run(db: Db, run_id: str) -> PullRecord | None:
 def branches_for(db: Db, issue: str | None) -> set[str]:
     """The branches of the pull requests that the runs on an issue have worked on."""
     query = """SELECT branch FROM runs CROSS JOIN checkouts ON checkouts.run_id = id
-               JOIN pulls USING (branch) WHERE runs.item = ?"""
+               JOIN pulls USING (branch) WHERE runs.item = ? AND parent_id IS NULL"""
     return {row[0] for row in db.execute(query, [issue])}
 
 
