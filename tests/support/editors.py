@@ -125,7 +125,10 @@ class Desk:
         return pid
 
     def logged(self, kind, pid=None):
-        lines = (line for log in self.logs.glob("*.jsonl") for line in log.read_text().split("\n"))
+        lines = []
+        for log in self.logs.glob("*.jsonl"):
+            with suppress(FileNotFoundError):  # the primary deletes old logs
+                lines += log.read_text().split("\n")
         records = (json.loads(line) for line in lines if line.endswith("}"))
         return [r for r in records if r["kind"] == kind and pid in (None, r.get("pid"))]
 
