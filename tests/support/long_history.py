@@ -13,7 +13,8 @@ _ROWS = {
         n, n, name, name, trigger, 'one-step', 'Mend ' || n, '/project', 0, 'old#' || n,
         iif(n % 5, 'success', 'error'), 'end_turn', at, at, at, 0.3, 5""",
     "run_goals (rowid, goal)": "(n << 32) + n, 'Mend ' || n",
-    "requests": "name, iif(n > 9, '{}', (SELECT body FROM requests WHERE rowid = 1))",
+    "requests": """name, iif(n > 9, json_object('settings', json_object()),
+                              (SELECT body FROM requests WHERE rowid = 1))""",
     "pruned_requests": "name",
     "dedupe_keys": "trigger, n, name",
     "steps (run_id, step_id, title, notes, artifacts, accepted, at)": """
