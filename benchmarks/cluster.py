@@ -3,13 +3,13 @@
 import statistics
 import time
 
-from benchmarks.measurements import Figure, all_ended, cpu_s, memory_mb, ms, post
+from benchmarks.measurements import Figure, all_ended, cpu_s, memory_mb, ms, post, start_warm
 from tests.support.cluster import Cluster, Temporal
 from tests.support.model import advance, bash, blocks
 from tests.support.shop import Shop
 from tests.support.waiting import eventually
 
-_CALLS, _WAIT_S, _RUNS_EACH = 40, 10, 4
+_CALLS, _WAITS_S, _RUNS_EACH = 40, (10, 30), 3
 
 
 def _cluster(site):
@@ -45,23 +45,25 @@ def workers(site):
     cluster = _cluster(site)
     Shop(site).on_webhooks(runsOn="any", checks="true")
     site.configure(maxConcurrentSessions=10)
-    wait = bash(f"sleep {_WAIT_S}; echo new > app.py")
-    site.model.otherwise = lambda request: advance() if blocks(request, "tool_use") else wait
-    site.start()
+    pid = start_warm(site)
 
-    def runs_a_minute(count):
+    def runs_a_minute(count, wait_s):
+        wait = bash(f"sleep {wait_s}; echo new > app.py")
+        site.model.otherwise = lambda request: advance() if blocks(request, "tool_use") else wait
         added = [cluster.add_worker() for _ in range(count - len(cluster.workers))]
         for worker in added:
             worker.wait_until_ready()
-        runs, began, cpu = count * _RUNS_EACH, time.time(), cpu_s(site.process.pid)
+        runs, began, cpu = count * _RUNS_EACH, time.time(), cpu_s(pid)
         for number in range(runs):
-            post(site.url, f"Job {number}")
+            post(site.url, f"Job {number} of {runs}, for {wait_s} s")
         eventually(lambda: all_ended(site), 600)
         assert {run.state for run in site.all_runs()} == {"success"}
-        return runs * 60 / (time.time() - began), (cpu_s(site.process.pid) - cpu) / runs
+        return runs * 60 / (time.time() - began), (cpu_s(pid) - cpu) / runs
 
-    (one, _), (eight, cpu) = runs_a_minute(1), runs_a_minute(8)
-    measured = f"{one:.1f}; {eight:.1f}: {eight / one:.1f} times"
-    yield Figure("Runs a minute on 1 worker; on 8", measured, "7 times")
-    yield Figure("The daemon's own CPU for each of those runs", ms(cpu))
+    alone = [runs_a_minute(1, wait_s)[0] for wait_s in _WAITS_S]
+    for wait_s, one in zip(_WAITS_S, alone, strict=True):
+        eight, cpu = runs_a_minute(8, wait_s)
+        measured = f"{one:.1f}; {eight:.1f}: {eight / one:.1f} times"
+        yield Figure(f"Runs of {wait_s} s a minute on 1 worker; on 8", measured, "7 times")
+        yield Figure("The daemon's own CPU for each of those runs", ms(cpu))
     yield Figure("A worker's memory", f"{memory_mb(cluster.workers[0].process.pid):.0f} MB")
