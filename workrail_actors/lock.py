@@ -1,4 +1,4 @@
-"""The file lock that allows only one daemon, or one MCP primary, for a database.
+"""The file lock that allows only one process of a kind, such as the daemon or the MCP primary.
 
 The file also records the holder's pid and ports. These may be stale: only the lock itself shows
 whether there is a holder.

@@ -1,4 +1,4 @@
-"""The Janitor: removes finished runs' scratch folders, and whatever is older than retentionDays."""
+"""The Janitor: removes what is old or no longer needed, and checks and copies the database."""
 
 import math
 import sqlite3
