@@ -1,4 +1,4 @@
-"""Running the tool calls of a model's reply. Calls that only read may run side by side.
+"""Running the tool calls of a model's reply. Each result is stored before the next call starts.
 
 Only neighbouring reads and searches run side by side, and their results are stored together.
 """
