@@ -29,7 +29,7 @@ from workrail_actors.llm.models import require_credentials
 from workrail_actors.lock import Lock
 from workrail_actors.masking import log_to_stderr
 from workrail_actors.service.config import check_reload, load_config
-from workrail_actors.service.run_service import RunService
+from workrail_actors.service.run_service import RunService, session_name
 from workrail_actors.settings import ALL_ADDRESSES, load_settings
 from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
 from workrail_actors.store import lifecycle
@@ -198,7 +198,7 @@ class Daemon:
                 received = self.signals.get(timeout=HEARTBEAT_S)
             except queue.Empty:
                 names = (actor.name for actor in self.service.tree.actors())
-                active = sum(name.startswith("session:") for name in names)
+                active = sum(name.startswith(session_name("")) for name in names)
                 self.service.log.emit(events.DaemonHeartbeat(active))
                 continue
             match received:

@@ -28,13 +28,12 @@ from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 from workrail_actors.text import head_and_tail
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Step, Workflow
+from workrail_actors.workflows.limits import MAX_BLOCKS
 from workrail_actors.workflows.render import render_step
 from workrail_actors.workflows.state import State, pending_step
 from workrail_actors.workflows.submissions import Blocker
 from workrail_actors.workspace.git.candidate import ApprovalRequest, Objection
 from workrail_actors.workspace.tools.base import ToolResult
-
-MAX_BLOCKS = 10
 
 _load_pinned = lru_cache(maxsize=32)(Workflow.from_json)
 

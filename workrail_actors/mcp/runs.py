@@ -27,7 +27,7 @@ from workrail_actors.text import well_formed
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.engine import Blocked, Moved
-from workrail_actors.workflows.limits import MAX_RECOVERY_BYTES
+from workrail_actors.workflows.limits import MAX_BLOCKS, MAX_RECOVERY_BYTES
 from workrail_actors.workflows.linker import read_bindings
 from workrail_actors.workflows.recovery import Note, render_recovery
 from workrail_actors.workflows.render import StepView, render_step
@@ -35,7 +35,6 @@ from workrail_actors.workflows.sources.files import real_path
 from workrail_actors.workflows.state import State
 from workrail_actors.workflows.values import clipped
 
-MAX_BLOCKS = 10
 MAX_CANDIDATES = 5
 MAX_SNIPPET_BYTES = 2048
 _MAX_CACHED_WORKFLOWS = 64

@@ -15,7 +15,7 @@ from workrail_actors.polling.decisions import Decision
 from workrail_actors.polling.hidden_text import visible_markdown, without_invisible
 from workrail_actors.polling.permissions import display_name
 from workrail_actors.text import head_and_tail, one_line, some_of
-from workrail_actors.triggers.payload_mapping import request_of
+from workrail_actors.triggers.payload_mapping import new_request
 from workrail_actors.triggers.trigger import Trigger
 
 # Characters. A longer text goes into a file, so that it is not paid for on every turn.
@@ -33,7 +33,7 @@ def item_request(
     payload = {"goal": f"{name}: {item.title}", **item.json}
     if mention:
         payload["comment"] = {"body": mention.body, "url": mention.url}
-    request = request_of(trigger, payload, dedupe_key)
+    request = new_request(trigger, payload, dedupe_key)
     context = _variables(item, origin)
     context |= {"event": decision.action.cause, "requestedBy": origin.actor}
     if hidden_in:

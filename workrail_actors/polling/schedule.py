@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 
 from workrail_actors.domain.request import Request
-from workrail_actors.triggers.payload_mapping import request_of
+from workrail_actors.triggers.payload_mapping import new_request
 from workrail_actors.triggers.sources import Schedule
 from workrail_actors.triggers.trigger import Trigger
 
@@ -30,4 +30,4 @@ def local_time(schedule: Schedule, tick: float) -> str:
 
 def tick_request(trigger: Trigger, schedule: Schedule, tick: float) -> Request:
     context = {"scheduledAt": local_time(schedule, tick)}
-    return request_of(trigger, context, f"tick:{tick}").model_copy(update={"context": context})
+    return new_request(trigger, context, f"tick:{tick}").model_copy(update={"context": context})

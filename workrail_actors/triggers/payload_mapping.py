@@ -71,7 +71,7 @@ def why_unmet(condition: DispatchCondition, payload: Mapping[str, Any]) -> str:
     return f"dispatchCondition wants {path} to be {condition.equals!r}, not {found}"
 
 
-def request_of(trigger: Trigger, payload: Mapping[str, Any], dedupe_key: str | None) -> Request:
+def new_request(trigger: Trigger, payload: Mapping[str, Any], dedupe_key: str | None) -> Request:
     return Request(
         trigger_id=trigger.id,
         workflow_id=trigger.workflow_id,

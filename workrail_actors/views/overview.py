@@ -81,5 +81,5 @@ def total_spend(db: Db) -> Spend:
     return Spend(cost_usd, Usage(*tokens))
 
 
-def unread_messages(db: Db) -> int:
+def unread_notices(db: Db) -> int:
     return int(db.execute("SELECT count(*) FROM notices WHERE NOT read").fetchone()[0])

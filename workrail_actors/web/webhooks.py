@@ -21,7 +21,7 @@ from workrail_actors.store import intake, runs, trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.trigger_state import DecisionRecord
 from workrail_actors.supervision.actor import Wake
-from workrail_actors.triggers.payload_mapping import request_of, should_dispatch, why_unmet
+from workrail_actors.triggers.payload_mapping import new_request, should_dispatch, why_unmet
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.web import auth, peer
@@ -133,7 +133,7 @@ def _receive(
         service.log.emit(TriggerSkipped("dispatch_condition"), trigger_id=trigger.id)
         return {"skipped": "dispatchCondition"}
     delivery = next(filter(None, map(request.headers.get, _DELIVERY_IDS)), None)
-    run_request = request_of(trigger, payload, delivery and f"delivery:{delivery}")
+    run_request = new_request(trigger, payload, delivery and f"delivery:{delivery}")
     (admission,) = service.submit(run_request, after=partial(_record_admission, service, trigger))
     match admission:
         case intake.Accepted(run):

@@ -6,6 +6,7 @@ MAX_DEPTH = 64
 MAX_EXPANDED_BYTES = 4 * MAX_FILE_BYTES
 MAX_STEPS = 10_000
 MAX_PASSES = 1000
+MAX_BLOCKS = 10  # refused attempts in a row at one step
 MAX_CONTEXT_BYTES = 256 * 1024
 MAX_RECOVERY_BYTES = 24 * 1024
 # For all the regular expressions and schemas of one attempt together.

@@ -19,11 +19,11 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.domain.backup import Backup
 from workrail_actors.git import Git
 from workrail_actors.settings import Settings
+from workrail_actors.workspace.git.mirror import GITLINK_MODE
 
 # A path's mode and object id, as in "100644 e69de29...". None if there is no such file.
 Entries = Mapping[str, str | None]
 
-_SUBMODULE = "160000"
 _NO_CONVERSION = "* -text -filter -ident -working-tree-encoding\n"
 _FILTER_OFF = {"clean": "", "smudge": "", "process": "", "required": "false"}
 _AUTHOR = {
@@ -192,11 +192,11 @@ def _uncommitted(git: Git, top: Path, below: str = ".") -> _Work:
             case ["1", change, _, _, staged_mode, mode, _, staged_id, name]:
                 if change[0] != ".":
                     work.staged[name] = _entry(staged_mode, staged_id)
-                if mode != _SUBMODULE:
+                if mode != GITLINK_MODE:
                     work.files.add(name)
     if (top / ".gitmodules").exists():
         entries = _index(git, below).items()
-        nested.update(name for name, entry in entries if entry.startswith(_SUBMODULE))
+        nested.update(name for name, entry in entries if entry.startswith(GITLINK_MODE))
     for name in nested:
         inner = top / name
         if inner != top and _is_direct(inner) and _has_repository(inner):
@@ -234,7 +234,7 @@ def _saved(git: Git, backup: Backup) -> tuple[Entries, Entries]:
         details, _, name = line.partition("\t")
         mode, _, object_id = details.split()
         whole[name] = f"{mode} {object_id}"
-    saved = {n: whole.get(n) for n in backup.files if not whole.get(n, "").startswith(_SUBMODULE)}
+    saved = {n: whole.get(n) for n in backup.files if not whole.get(n, "").startswith(GITLINK_MODE)}
     fields = git.names("diff-tree", "-r", "-z", "--no-renames", backup.base, backup.staged)
     staged = {
         name: _entry(*details.split()[1:4:2])
