@@ -115,6 +115,29 @@ def test_with_yes_it_asks_nothing_and_says_what_is_left_to_do(site):
     assert "Put ANTHROPIC_API_KEY and GITHUB_TOKEN in ~/.workrail/.env" in output
 
 
+def test_with_a_forge_it_says_how_to_get_a_pull_request(site):
+    folder = repository(site, origin="https://gitlab.com/acme/shop")
+
+    output = worktrain(site, "init", "-y", cwd=folder, **TOKENS).stdout
+    local = worktrain(site, "init", "-y", cwd=repository(site, "notes")).stdout
+
+    assert "For a merge request, once the daemon runs\n  Create the label `worktrain`" in output
+    assert "worktrain trigger why shop-fix NUMBER" in output
+    assert "uncomment" not in output + local
+    assert "label" not in local
+
+
+def test_without_the_token_it_names_the_line_that_lets_the_webhook_fetch(site):
+    folder = repository(site, origin="https://github.com/acme/shop")
+
+    output = worktrain(site, "init", "-y", cwd=folder).stdout
+
+    assert "uncomment the `delivery` line of the trigger shop" in output
+    text = site.triggers_file.read_text()
+    site.triggers_file.write_text(text.replace("# delivery:", "delivery:"))
+    assert loaded(site)["shop"].delivery.token.get_secret_value() == "dummy-forge-token"
+
+
 def test_a_package_json_that_is_not_json_is_named_as_the_cause(site):
     folder = repository(site, files={"package.json": '{"scripts":\n  {"test": "jest",}}'})
 

@@ -84,6 +84,11 @@ def init(yes: bool, config_path: Path | None) -> None:
             screen.line(f"Created {short_path(file)}")
     if missing := _missing_secrets(settings, forge):
         notes.append(f"Put {' and '.join(missing)} in {short_path(dotenv)}")
+    if forge and not forge.has_token:
+        notes.append(
+            f"If `git fetch` needs a password or an ssh agent, also uncomment the `delivery` line "
+            f"of the trigger {name}."
+        )
     if daemon_file and Path(daemon_file) != path:
         notes.append(f"The daemon that is running reads another file: {daemon_file}")
     # Without the option, the commands would find another file.
@@ -98,6 +103,10 @@ def init(yes: bool, config_path: Path | None) -> None:
         url = f"http://127.0.0.1:{settings.port('WORKRAIL_TRIGGER_PORT')}/webhook/{name}"
         screen.heading("Then, for a first run" + ("" if daemon_file else ", in another terminal"))
         screen.commands([f"""curl {url} -d '{{"goal": "Fix ..."}}'""", "worktrain status"])
+    if forge:
+        screen.heading(f"For a {forge.description.pull_noun}, once the daemon runs")
+        screen.prose("Create the label `worktrain`, and put it on an issue. To follow that issue:")
+        screen.commands([f"worktrain trigger why {name}-fix NUMBER"])
     # Without its forge's token a trigger is skipped, so there would be nothing to try.
     if ask and has_commands and (not forge or forge.has_token):
         _offer_to_try_checks(path)
