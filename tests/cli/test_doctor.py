@@ -1,3 +1,4 @@
+import shutil
 import socket
 
 import pytest
@@ -62,6 +63,32 @@ def test_with_no_file_or_a_broken_one_it_says_what_to_do(site):
     assert "worktrain init" in failures(site)["config"]
     site.triggers_file.write_text("triggers: [")
     assert f"{site.triggers_file}:1" in failures(site)["config"]
+
+
+@pytest.mark.parametrize(
+    ("version", "opens_pulls", "verdicts"),
+    [
+        ("2.31.8", False, ["failed"]),
+        ("2.34.1", False, ["ok"]),
+        ("2.34.1", True, ["ok", "warning"]),
+        ("2.39.0", True, ["ok"]),
+    ],
+)
+def test_an_old_git_is_judged_by_what_the_triggers_need(site, version, opens_pulls, verdicts):
+    forge = site.cleanup.enter_context(FakeGitHub())
+    source = forge.source() | {"events": "issues.opened"}
+    site.trigger(provider=forge.provider(), source=source, autoOpenPR=opens_pulls)
+    site.trigger("typo", workflowId="missing")  # so that every case exits with 1
+    (git := site.root / "old" / "git").parent.mkdir()
+    git.write_text(
+        f'#!/bin/sh\ncase "$*" in *--version) echo git version {version} ;;\n'
+        f'*) exec {shutil.which("git")} "$@" ;; esac\n'
+    )
+    git.chmod(0o755)
+
+    report = as_json(site, "doctor", status=1, PATH=f"{git.parent}:{site.env['PATH']}")
+
+    assert [f["verdict"] for f in report["findings"] if f["area"] == "git"] == verdicts
 
 
 def test_the_ports_of_a_running_daemon_are_no_failure(site):

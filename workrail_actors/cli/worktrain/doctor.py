@@ -202,9 +202,12 @@ def _try_model(settings: Settings, model: str) -> Results:
 
 def _git(config: Config) -> Results:
     version = Git(Path("/"), {"PATH": config.settings.get("PATH")})("--version")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < (2, 32):
+    number = tuple(map(int, re.findall(r"\d+", version)[:2]))
+    if number < (2, 32):
         raise UserError(f"{version} is too old. Install git 2.32 or later.")
     yield "ok", version
+    if number < (2, 39) and any(trigger.auto_open_pr for trigger in config.triggers.values()):
+        yield "warning", "It cannot resolve a pull request's conflicts. Install git 2.39 or later."
 
 
 def _sandbox(config: Config) -> Results:
