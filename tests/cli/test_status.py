@@ -15,7 +15,7 @@ from tests.support.model import Hold, advance, bash
 from tests.support.waiting import eventually
 from workrail_actors.actors.web import ServerDied
 from workrail_actors.demo.model import call
-from workrail_actors.store import deliveries, trigger_state, usage_totals
+from workrail_actors.store import deliveries, progress, trigger_state, usage_totals
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 from workrail_actors.store.usage_totals import Usage
 
@@ -118,6 +118,21 @@ def test_status_still_shows_runs_when_triggers_yml_is_broken(site):
 
     assert f"{site.triggers_file}:2" in output
     assert run.id[:8] in output
+
+
+def test_new_tests_that_fail_on_the_old_code_are_not_marked_as_a_failure(site):
+    db = open_db(site)
+    run = add_run(db, then=DONE)
+    for source, status in ("checks", 1), ("new_tests", 1), ("new_tests", 0):
+        progress.add_check(db, run.id, progress.CheckRecord(source, None, "t", status, "", 2000, 0))
+
+    lines = words(worktrain(site, "status", run.id))
+
+    assert lines[lines.index("Checks run by WorkTrain") + 1 :][:3] == [
+        "✗ 2s checks exit 1 t",
+        "- 2s new_tests exit 1 without the change t",
+        "- 2s new_tests passed without the change t",
+    ]
 
 
 def test_a_failed_runs_status_gives_its_steps_checks_cause_and_a_command_that_works(site):

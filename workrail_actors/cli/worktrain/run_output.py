@@ -193,6 +193,8 @@ def _show_checks(screen: Screen, checks: Sequence[CheckRecord]) -> None:
     for check in checks:
         mark, took = GOOD if check.passed else BAD, span(check.duration_ms / 1000)
         status = {0: "", None: "timed out"}.get(check.exit_code, f"exit {check.exit_code}")
+        if check.source == "new_tests":  # meant to fail, and the evidence gives the verdict
+            mark, status = ("-", "dim"), f"{status or 'passed'} without the change"
         rows.append([mark, (took, "dim"), (check.source, "dim"), status, one_line(check.command)])
     screen.rows(rows)
     if not checks[-1].passed and (lines := checks[-1].output.strip().splitlines()):
