@@ -87,6 +87,19 @@ def test_a_webhook_is_enough_to_learn_of_a_merge_though_the_token_cannot_read_ci
     eventually(lambda: on_github.record(pull).state == "merged")
 
 
+def test_a_runs_status_says_what_became_of_its_pull_request(on_github, site):
+    on_github.start()
+    pull = on_github.open_pull()
+    (run,), url = site.all_runs(), on_github.forge.html_url(pull)
+    assert f"{url} is open" in site.cli("status", run.id).stdout
+
+    on_github.forge.merge(pull)
+    on_github.poll()
+
+    assert f"{url} is merged" in site.cli("status", run.id).stdout
+    assert json.loads(site.cli("status", run.id, "--json").stdout)["pullRequestState"] == "merged"
+
+
 def test_stats_count_each_outcome_and_the_cost_of_runs_that_opened_nothing(on_github, site):
     on_github.start()
     forge = on_github.forge

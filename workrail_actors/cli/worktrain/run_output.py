@@ -11,6 +11,7 @@ from workrail_actors.clock import span
 from workrail_actors.domain.evidence import Evidence
 from workrail_actors.events.format import BAD, GOOD, Cell
 from workrail_actors.store.progress import CheckRecord, last_notes
+from workrail_actors.store.pulls import PullRecord
 from workrail_actors.store.runs import Run, RunState
 from workrail_actors.text import head_and_tail, one_line, some_of
 from workrail_actors.views.diff_lines import classified
@@ -50,7 +51,7 @@ def show_list(screen: Screen, runs: Sequence[Run], indent: int = 2) -> None:
     screen.rows(rows, indent)
 
 
-def show_report(screen: Screen, report: RunReport) -> None:
+def show_report(screen: Screen, report: RunReport, pull: PullRecord | None) -> None:
     """Print a run's steps, checks, approvals and deliveries, and what to do next."""
     run = report.run
     screen.line(
@@ -58,7 +59,7 @@ def show_report(screen: Screen, report: RunReport) -> None:
     )
     if report.evidence:
         _show_evidence(screen, report.evidence)
-    for label, text in _summary(report).items():
+    for label, text in _summary(report, pull).items():
         screen.prose(text, (f"{label:<11}", "dim"))
     if report.sandbox_off:
         screen.prose("sandbox: off", (f"{'Warning':<11}", "dim"), style="red")
@@ -112,7 +113,7 @@ def _show_orders(screen: Screen, report: RunReport) -> None:
             screen.prose(head_and_tail(order.text, _TEXT_LENGTH), indent=12)
 
 
-def _summary(report: RunReport) -> dict[str, str]:
+def _summary(report: RunReport, pull: PullRecord | None) -> dict[str, str]:
     run, checkout = report.run, report.checkout
     accepted = datetime.fromtimestamp(run.created_at, UTC).astimezone()
     spent = f"${run.cost_usd:.2f}" + ("" if run.parent_id else f" of ${run.max_cost_usd:g}")
@@ -126,6 +127,7 @@ def _summary(report: RunReport) -> dict[str, str]:
         "Retried as": report.retried_as and report.retried_as.id,
         "Workspace": short_path(run.workspace),
         "Branch": checkout and checkout.branch,
+        "Forge": pull and f"{pull.url} is {pull.state}",
         "Worker": report.worker,
         "Folder": short_path(checkout.path) if checkout and checkout.path.exists() else None,
         "Accepted": f"{accepted:%Y-%m-%d %H:%M:%S %Z}, {span(time.time() - run.created_at)} ago",

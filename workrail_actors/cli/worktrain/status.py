@@ -16,12 +16,13 @@ from workrail_actors.cli.worktrain.system_status import SystemStatus, TriggerSta
 from workrail_actors.clock import span
 from workrail_actors.events.format import Cell
 from workrail_actors.settings import load_settings
-from workrail_actors.store import runs
+from workrail_actors.store import pulls, runs
 from workrail_actors.store.runs import RunState
 from workrail_actors.text import one_line
 from workrail_actors.views import run_list, run_report
 from workrail_actors.views.advice import Advice, advise
 from workrail_actors.views.cluster import WorkerReport
+from workrail_actors.views.json_records import as_record
 
 _WORKER_STYLES = {"ready": "green", "draining": "yellow", "stopped": "dim"}
 _ACTOR_STYLES = {"hung": "red", "given_up": "red", "restarting": "yellow", "busy": "cyan"}
@@ -51,10 +52,11 @@ def status(prefix: str | None, config_path: Path | None, as_json: bool) -> None:
             show_mcp_run(db, prefix, as_json=as_json)
             return
         report = run_report.report(db, runs.find(db, prefix))
+        pull = pulls.of_run(db, report.run.id)
     if as_json:
-        print_json(report)
+        print_json(as_record(report) | {"pullRequestState": pull and pull.state})
     else:
-        show_report(Screen(), report)
+        show_report(Screen(), report, pull)
 
 
 def _show_status(screen: Screen, system: SystemStatus) -> None:
