@@ -4,6 +4,7 @@ Only neighbouring reads and searches run side by side, and their results are sto
 """
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -329,7 +330,7 @@ class ToolDispatcher:
         call = partial(self._workspace.call_tool, tool.name, arguments, key=self._key())
         if tool.time_limit == "stall":
             return call(timeout_s=self._request.settings.agent_config.stall_timeout_seconds)
-        limit_s = max(round(self._caller.seconds_left()), 1)
+        limit_s = max(math.ceil(self._caller.seconds_left()), 1)
         with self._ctx.waiting():
             return call(timeout_s=limit_s)
 
