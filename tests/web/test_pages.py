@@ -15,7 +15,7 @@ from tests.support.watching import Watching
 from workrail_actors.demo.model import call
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import load_settings
-from workrail_actors.store import runs, usage_totals
+from workrail_actors.store import progress, runs, usage_totals
 from workrail_actors.store.runs import Ended, RunState
 from workrail_actors.web.console.charts import HEIGHT, stacked_bars
 from workrail_actors.web.console.rendering import markdown
@@ -92,6 +92,20 @@ def test_a_delivered_run_shows_its_checks_its_diff_and_its_receipt(site):
     checks = text(site, f"/runs/{run.id}?tab=checks")
     assert "Passed cat app.py" in checks
     assert "Delivered commit" in checks
+
+
+def test_new_tests_that_fail_on_the_old_code_are_not_shown_as_a_failure(site):
+    db = open_db(site)
+    run = add_run(db, then=Ended(RunState.SUCCESS, "end_turn"))
+    for source in "checks", "new_tests":
+        progress.add_check(db, run.id, progress.CheckRecord(source, None, "t", 1, "", 2000, 0))
+    site.trigger()
+    site.start_here()
+
+    checks = text(site, f"/runs/{run.id}?tab=checks")
+
+    assert "Failed t checks" in checks
+    assert "Fails before t new_tests" in checks
 
 
 def test_mcp_runs_are_listed_in_order_filtered_and_shown(site):

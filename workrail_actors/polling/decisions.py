@@ -209,7 +209,7 @@ class _Decider:
 
     def why_nothing_fired(self) -> str:
         if self._item.kind != self._filters.kind:
-            return f"WorkTrain opened it, and nobody has written {self._filters.mention} on it"
+            return f"WorkTrain opened it, and it has no new {self._filters.mention} mention"
         old = self._item.created_at < self._inputs.started_at or self._inputs.inherited
         age = "it is from before the trigger's first start, and " if old else ""
         return f"{age}nothing new on it fires {' or '.join(self._filters.events)}"

@@ -103,7 +103,7 @@ def run_changes(db: Db, run: Run, settings: Settings, masker: Masker) -> RunChan
 def _own_changes(run: Run, clone: CloneRecord, git: Git, masker: Masker) -> RunChanges:
     accepted = clone.commit_id or run.state in (RunState.SUCCESS, RunState.DELIVERING)
     if clone.tree and (accepted or run.reason == ParkReason.APPROVAL):
-        tree, summary = clone.tree, "Its result." if accepted else "What it submitted last."
+        tree, summary = clone.tree, "The run's result." if accepted else "What it submitted last."
         start = git.commit_id(COMPARED_REF) or clone.start
     else:
         start = clone.start
