@@ -38,6 +38,7 @@ from workrail_actors.store.lost_database import require_none_lost
 from workrail_actors.store.runs import ParkReason
 from workrail_actors.supervision.actor import ActorSpec
 from workrail_actors.supervision.watchdog import with_watchdog
+from workrail_actors.text import counted
 from workrail_actors.web.api import control_app
 from workrail_actors.web.auth import control_token
 from workrail_actors.web.readonly import console_address, take_console_port
@@ -121,8 +122,8 @@ class Daemon:
         host = ALL_ADDRESSES.get(config.host, config.host)
         addresses = {"host": host, "port": self.port} | console_address(console)
         self._lock.publish(addresses | {"triggersFile": str(config.file.path)})
-        url, count = f"http://{config.host}:{self.port}", len(config.triggers)
-        log.info("Listening on %s, with %d trigger(s) from %s", url, count, config.file.path)
+        url, loaded = f"http://{config.host}:{self.port}", counted(len(config.triggers), "trigger")
+        log.info("Listening on %s, with %s from %s", url, loaded, config.file.path)
         self._report_config()
 
     def _cluster_actors(self, cluster: ClusterSettings) -> list[ActorSpec]:
@@ -175,7 +176,8 @@ class Daemon:
         else:
             service.set_config(config)
             restart_trigger_actors(service)
-            log.info("Reloaded, with %d trigger(s) from %s", len(config.triggers), config.file.path)
+            loaded = counted(len(config.triggers), "trigger")
+            log.info("Reloaded, with %s from %s", loaded, config.file.path)
             self._report_config()
             with suppress(StoreUnavailable):
                 self._retry_parked()
@@ -188,7 +190,7 @@ class Daemon:
     def log_actors(self) -> None:
         for state in self.service.tree.states_and_stacks():
             self.service.log.emit(state)
-            summary = f"{state.actor} is {state.state}, restarted {state.restarts} time(s)"
+            summary = f"{state.actor} is {state.state}, with {counted(state.restarts, 'restart')}"
             log.info("%s\n%s", summary, state.stack)
 
     def run_until_stopped(self) -> str | None:

@@ -72,6 +72,11 @@ def map_strings(value: Any, change: Callable[[str], str], keys: bool = False) ->
     return value
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 step" or "1,200 steps"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def some_of(names: Sequence[str], limit: int = 20) -> str:
     """List the first few names on one printable line, and count the rest."""
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""

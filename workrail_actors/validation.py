@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import ErrorDetails, from_json
 
-from workrail_actors.text import did_you_mean, nearest
+from workrail_actors.text import counted, did_you_mean, nearest
 
 JsonSchema = dict[str, Any]
 
@@ -172,7 +172,7 @@ def _reword(detail: ErrorDetails, model: type[BaseModel], hints: Mapping[str, st
 
 def _size(value: Any) -> str:
     unit = "character" if isinstance(value, str) else "item"
-    return f"This has {len(value)} {unit}{'' if len(value) == 1 else 's'}."
+    return f"This has {counted(len(value), unit)}."
 
 
 def _schemas_at(path: tuple[str | int, ...], model: type[BaseModel]) -> list[JsonSchema]:

@@ -82,7 +82,7 @@ def test_ci_that_never_passes_stops_at_the_limit_until_a_maintainer_asks(tending
     forge.comment(pull, "@worktrain go on", by=STRANGER)
     assert tending.poll() == []
     (notice,) = forge.posts(pull, "limit")
-    assert "2 round(s) (followUp.maxRounds). This is left:\n\n- CI fails: `test`" in notice.body
+    assert "2 rounds (followUp.maxRounds). This is left:\n\n- CI fails: `test`" in notice.body
 
     forge.comment(pull, "@worktrain try again")
     tending.follow_up(*append("three", "Done."))

@@ -19,7 +19,7 @@ from workrail_actors.domain.request import Request
 from workrail_actors.store import intake, progress, runs, transcripts, usage_totals
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Parked, ParkReason, Run, RunState
-from workrail_actors.text import head_and_tail
+from workrail_actors.text import counted, head_and_tail
 from workrail_actors.workspace.tools.base import ToolResult
 
 NOTES_LIMIT = 16_000
@@ -50,7 +50,7 @@ def spawn_agent(
         assert not isinstance(admission, intake.QueueFull)  # children are exempt from queue limits
         children.append(admission.run)
     if any(child.ended_at is None for child in children):
-        return Parked(ParkReason.CHILDREN, f"Waiting for {len(children)} child run(s).")
+        return Parked(ParkReason.CHILDREN, f"Waiting for {counted(len(children), 'child run')}.")
     # The children ran in parallel, so the parent is charged the time of the slowest.
     journal.stage(lambda db: usage_totals.add_time(db, run.id, max(c.active_s for c in children)))
     with ctx.store.reading() as db:

@@ -9,7 +9,7 @@ from workrail_actors.forges.attachments import Attachments
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.http import HttpClient, HttpError
 from workrail_actors.images import MAX_FILE_BYTES, Image, UnusableImage, prepare_image
-from workrail_actors.text import one_line
+from workrail_actors.text import counted, one_line
 from workrail_actors.triggers.sources import ForgeAccess
 
 MAX_SCREENSHOTS = 10
@@ -26,7 +26,7 @@ def fetch_screenshots(request: Request, ctx: AgentContext) -> tuple[list[Screens
     """Return the images that can be shown, and a line about each that cannot."""
     trigger, links = ctx.trigger(), request.image_links
     if not (request.origin and trigger and isinstance(trigger.source, ForgeAccess)):
-        return [], [f"{len(links)} image(s): the trigger is no longer loaded"]
+        return [], [f"{counted(len(links), 'image')}: the trigger is no longer loaded"]
     screenshots, problems = [], []
     with (
         ForgeConnection(trigger.source, ctx.settings, ctx.masker, ctx.cancel) as forge,

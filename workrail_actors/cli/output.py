@@ -36,11 +36,6 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(as_record(value), indent=2))
 
 
-def counted(number: int, noun: str) -> str:
-    """Such as "1 step" or "1,200 steps"."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def short_path(path: Path | str) -> str:
     """The path with the home folder written as `~`."""
     path, home = Path(path), Path.home()

@@ -29,6 +29,7 @@ from workrail_actors.domain.run_settings import ANY_WORKER
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git
 from workrail_actors.store.workers import REPORT_EVERY_S
+from workrail_actors.text import counted
 from workrail_actors.workspace.git.mirror import collect_garbage
 from workrail_actors.workspace.setup_cache import SetupCache
 
@@ -75,7 +76,8 @@ class Worker:
 
     def drain(self) -> None:
         """Take no more runs, and stop once the present ones have ended or parked."""
-        log.info("Draining, with %d run(s) to finish. Signal again to stop now.", len(self._leases))
+        left = counted(len(self._leases), "run")
+        log.info("Draining, with %s to finish. Signal again to stop now.", left)
         self._draining.set()
 
     async def serve(self) -> None:
@@ -244,7 +246,8 @@ class Worker:
             self._daemon, self._problem = None, str(error)
         self._slots.set_open(not self._problem)
         labels = ", ".join(self._labels) or "none"
-        ready = f"Worker {self.name} is ready, with {self._slot_count} slot(s). Labels: {labels}."
+        slots = counted(self._slot_count, "slot")
+        ready = f"Worker {self.name} is ready, with {slots}. Labels: {labels}."
         self._log_change(self._problem or ready, is_ready=not self._problem)
 
     def _require_room(self) -> None:

@@ -14,7 +14,7 @@ from workrail_actors.http import HttpRefused, TryLater
 from workrail_actors.store.database import Database
 from workrail_actors.store.deliveries import DeliveryKind
 from workrail_actors.store.runs import RunState
-from workrail_actors.text import first_line, paragraphs
+from workrail_actors.text import counted, first_line, paragraphs
 
 REPLY_ARTIFACT = "wr.thread_reply"
 _REPLY_LIMIT = 4000
@@ -31,7 +31,7 @@ def post_report(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
     writer.edit_pull(pull, partial(_with_evidence, ctx, commit))
     for number, thread in enumerate(threads, 1):
         _post_reply(writer, pull, thread, f"reply:{number}", _reply(ctx, number, commit))
-    return Receipt(f"replies in {len(threads)} thread(s)" if threads else "evidence")
+    return Receipt(f"replies in {counted(len(threads), 'thread')}" if threads else "evidence")
 
 
 def post_failure(ctx: DeliveryContext, clients: DeliveryClients, store: Database) -> Receipt:
@@ -48,7 +48,7 @@ def post_failure(ctx: DeliveryContext, clients: DeliveryClients, store: Database
     body = paragraphs(body, what_to_type(ctx, clients, store))
     for number, thread in enumerate(round_.threads, 1):
         _post_reply(writer, pull, thread, f"reply:{number}:failed", body)
-    return Receipt(f"replies in {len(round_.threads)} thread(s)")
+    return Receipt(f"replies in {counted(len(round_.threads), 'thread')}")
 
 
 def _is_overtaken(ctx: DeliveryContext, writer: ForgeWriter, pull: int) -> bool:

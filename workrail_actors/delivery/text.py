@@ -8,7 +8,7 @@ from workrail_actors.domain.follow_up import NOT_PROVED
 from workrail_actors.store.progress import CheckRecord
 from workrail_actors.store.review_findings import Finding, Verdict
 from workrail_actors.store.runs import ParkReason, RunState
-from workrail_actors.text import first_line, one_line, paragraphs
+from workrail_actors.text import counted, first_line, one_line, paragraphs
 
 PROSE_LIMIT = 16_000
 _MAX_ROWS = 25
@@ -196,7 +196,7 @@ def review_body(ctx: DeliveryContext, verdict: Verdict, repeated: int) -> str:
     return paragraphs(
         f"**WorkTrain review: {_review_outcome(ctx, verdict)}.**",
         ctx.text(verdict.summary, PROSE_LIMIT),
-        f"Unresolved from earlier reviews: {repeated} finding(s)." if repeated else None,
+        f"Unresolved from earlier reviews: {counted(repeated, 'finding')}." if repeated else None,
         _footer(ctx),
     )
 

@@ -11,7 +11,7 @@ from workrail_actors.forges.pulls.base import PullReader
 from workrail_actors.polling.commands import parse_command
 from workrail_actors.polling.reviews import review_state
 from workrail_actors.store.rounds import History
-from workrail_actors.text import one_line, some_of
+from workrail_actors.text import counted, one_line, some_of
 from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.triggers.trigger import Trigger
 
@@ -164,7 +164,7 @@ class RoundPlanner:
     def _limit_reached(self) -> str | None:
         history, cap = self.history, self.trigger.rounds_cap_usd
         if history.automatic_rounds >= self.trigger.follow_up.max_rounds:
-            return f"it has made {history.automatic_rounds} round(s) (followUp.maxRounds)"
+            return f"it has made {counted(history.automatic_rounds, 'round')} (followUp.maxRounds)"
         if history.used_up_usd >= cap:
             return (
                 f"its rounds have cost ${history.spent_usd:.2f} of ${cap:g} (followUp.maxCostUsd)"

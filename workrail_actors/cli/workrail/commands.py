@@ -9,11 +9,11 @@ import click
 
 from workrail_actors import __version__
 from workrail_actors.cli.group import UserErrorGroup
-from workrail_actors.cli.output import counted, pad_columns, print_json, say, warn
+from workrail_actors.cli.output import pad_columns, print_json, say, warn
 from workrail_actors.cli.worktrain.console import console
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
-from workrail_actors.text import one_line
+from workrail_actors.text import counted, one_line
 
 if TYPE_CHECKING:
     from workrail_actors.workflows.catalog import Catalog, Listing

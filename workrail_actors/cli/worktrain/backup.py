@@ -5,11 +5,12 @@ from pathlib import Path
 import click
 
 from workrail_actors.archive.create import create_archive
-from workrail_actors.cli.output import counted, say, short_path, warn
+from workrail_actors.cli.output import say, short_path, warn
 from workrail_actors.cli.worktrain.masker import daemon_masker
 from workrail_actors.cli.worktrain.options import config_option
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
+from workrail_actors.text import counted
 
 
 @click.command()

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import click
 
-from workrail_actors.cli.output import counted, print_json, say, warn
+from workrail_actors.cli.output import print_json, say, warn
 from workrail_actors.cli.worktrain import daemon_client, service_manager
 from workrail_actors.cli.worktrain.options import config_option, json_option
 from workrail_actors.cli.worktrain.service_manager import ServiceManager
 from workrail_actors.errors import UserError
 from workrail_actors.lock import holder
 from workrail_actors.settings import load_settings
+from workrail_actors.text import counted
 
 
 @click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from workrail_actors.cli.output import counted, pad_columns, print_json, say
+from workrail_actors.cli.output import pad_columns, print_json, say
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import RUN_ID, config_option, json_option
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
 from workrail_actors.store import runs
-from workrail_actors.text import one_line, printable
+from workrail_actors.text import counted, one_line, printable
 from workrail_actors.views.diff_lines import classified
 
 if TYPE_CHECKING:

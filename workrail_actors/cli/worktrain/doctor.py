@@ -11,7 +11,7 @@ import click
 from workrail_actors import process_limits, resources
 from workrail_actors.actors.web import listen
 from workrail_actors.cancel import Cancel
-from workrail_actors.cli.output import Screen, counted, print_json, short_path
+from workrail_actors.cli.output import Screen, print_json, short_path
 from workrail_actors.cli.worktrain.daemon_client import call_api
 from workrail_actors.cli.worktrain.doctor_access import check_access
 from workrail_actors.cli.worktrain.doctor_checks import try_checks
@@ -44,6 +44,7 @@ from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import NO_WORKSPACE, Settings
 from workrail_actors.store.database import Database
 from workrail_actors.store.lost_database import require_none_lost
+from workrail_actors.text import counted
 from workrail_actors.workspace.sandbox import limits, signed_tcp
 
 MODEL_TIMEOUT_S = 30

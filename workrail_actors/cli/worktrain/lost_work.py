@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import click
 
-from workrail_actors.cli.output import Screen, counted, say
+from workrail_actors.cli.output import Screen, say
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import RUN_ID
 from workrail_actors.errors import UserError
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store import backups, runs
+from workrail_actors.text import counted
 from workrail_actors.views.advice import BackupReport, backup_report
 
 _POLL_S = 0.05

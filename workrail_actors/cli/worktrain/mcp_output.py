@@ -1,9 +1,9 @@
 """Printing an MCP run: its branches, and the notes of each."""
 
-from workrail_actors.cli.output import Screen, counted, print_json, short_path
+from workrail_actors.cli.output import Screen, print_json, short_path
 from workrail_actors.events.format import BAD, GOOD
 from workrail_actors.store.database import Db
-from workrail_actors.text import head_and_tail
+from workrail_actors.text import counted, head_and_tail
 from workrail_actors.views import run_list
 from workrail_actors.views.mcp_branches import mcp_history
 

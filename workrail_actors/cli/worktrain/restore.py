@@ -6,13 +6,13 @@ from pathlib import Path
 import click
 
 from workrail_actors.archive.restore import Restored, restore_archive
-from workrail_actors.cli.output import counted, say, short_path, warn
+from workrail_actors.cli.output import say, short_path, warn
 from workrail_actors.clock import iso_time
 from workrail_actors.errors import UserError
 from workrail_actors.lock import Lock, holder
 from workrail_actors.mcp.identity import lock_of
 from workrail_actors.settings import load_settings
-from workrail_actors.text import some_of
+from workrail_actors.text import counted, some_of
 
 
 def _moves(_ctx: click.Context, _param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from workrail_actors.cli.output import Screen, counted, short_path
+from workrail_actors.cli.output import Screen, short_path
 from workrail_actors.cli.worktrain.diff import DIFF_COLOURS
 from workrail_actors.cli.worktrain.lost_work import show_loss
 from workrail_actors.clock import span
@@ -13,7 +13,7 @@ from workrail_actors.events.format import BAD, GOOD, Cell
 from workrail_actors.store.progress import CheckRecord, last_notes
 from workrail_actors.store.pulls import PullRecord
 from workrail_actors.store.runs import Run, RunState
-from workrail_actors.text import head_and_tail, one_line, some_of
+from workrail_actors.text import counted, head_and_tail, one_line, some_of
 from workrail_actors.views.diff_lines import classified
 from workrail_actors.views.run_report import RunReport
 

@@ -7,7 +7,6 @@ from contextlib import closing
 from rich.console import Console
 from rich.text import Text
 
-from workrail_actors.cli.output import counted
 from workrail_actors.clock import utc_day
 from workrail_actors.events.files import Tail, event_waiter
 from workrail_actors.events.format import progress_line
@@ -15,7 +14,7 @@ from workrail_actors.settings import Settings
 from workrail_actors.store import progress, runs
 from workrail_actors.store.database import Database
 from workrail_actors.store.runs import ParkReason, Run, RunState
-from workrail_actors.text import printable
+from workrail_actors.text import counted, printable
 from workrail_actors.views.advice import with_next_step
 
 # A run parked for one of these reasons can continue without any change to the settings.

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from workrail_actors.cli.output import Screen, counted, print_json, short_path
+from workrail_actors.cli.output import Screen, print_json, short_path
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.mcp_output import show_mcp_run
 from workrail_actors.cli.worktrain.options import RUN_ID, config_option, json_option
@@ -18,7 +18,7 @@ from workrail_actors.events.format import Cell
 from workrail_actors.settings import load_settings
 from workrail_actors.store import pulls, runs
 from workrail_actors.store.runs import RunState
-from workrail_actors.text import one_line
+from workrail_actors.text import counted, one_line
 from workrail_actors.views import run_list, run_report
 from workrail_actors.views.advice import Advice, advise
 from workrail_actors.views.cluster import WorkerReport

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from workrail_actors.cancel import Cancel
-from workrail_actors.cli.output import counted, print_json, say
+from workrail_actors.cli.output import print_json, say
 from workrail_actors.cli.worktrain.daemon_client import config_in_force
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import TEXT, config_option, json_option
@@ -30,7 +30,7 @@ from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store import trigger_state
 from workrail_actors.store.database import Database
 from workrail_actors.store.trigger_state import TriggerState
-from workrail_actors.text import one_line
+from workrail_actors.text import counted, one_line
 from workrail_actors.triggers.sources import ForgeSource, Schedule
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.views.config_status import ConfigStatus

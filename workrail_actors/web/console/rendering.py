@@ -15,7 +15,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 
 from workrail_actors.clock import span
-from workrail_actors.text import head_and_tail, printable
+from workrail_actors.text import counted, head_and_tail, printable
 from workrail_actors.views.diff_lines import classified
 from workrail_actors.views.run_list import MCP
 from workrail_actors.web.context import WebContext
@@ -119,6 +119,7 @@ _TEMPLATES.filters |= {
     "excerpt": excerpt,
     "diff_blocks": _diff_blocks,
     "headline": _headline,
+    "counted": counted,
     "money": _money,
     "compact": _compact,
     "grouped": "{:,}".format,
