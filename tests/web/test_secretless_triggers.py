@@ -1,7 +1,6 @@
 """A trigger with no secret takes requests only from the daemon's own user."""
 
 import os
-import socket
 import subprocess
 import sys
 
@@ -10,7 +9,6 @@ import pytest
 from tests.support.editors import free_port
 from tests.support.nginx import start_nginx
 from tests.support.waiting import tool
-from workrail_actors.web import peer
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can tell")
 
@@ -31,21 +29,6 @@ def test_another_account_needs_the_secret(site):
     assert site.all_runs() == []
     assert "accepted" in post("signed", user="nobody")
     assert "accepted" in post("hook")
-
-
-@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
-def test_a_client_is_known_only_while_its_socket_is_open(host):
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, 0), family=family)
-    except OSError:
-        pytest.skip(f"this machine has no {host}")
-    with listener, socket.create_connection(listener.getsockname()[:2]) as client:
-        ends = client.getsockname()[:2], listener.getsockname()[:2]
-        assert peer.is_own_user(*ends)
-        client.close()  # the kernel now reports it as root's
-        assert not peer.is_own_user(*ends)
-        assert not peer.is_own_user(ends[1], (host, 1))  # only the listener has that port
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from workrail_actors.mcp.identity import ATTACH_PATH, HEALTH_PATH, MCP_PATH, is_own_user
+from workrail_actors.mcp.identity import ATTACH_PATH, HEALTH_PATH, MCP_PATH
 from workrail_actors.mcp.server import create_transport
 from workrail_actors.mcp.tools import Tools
+from workrail_actors.peer import is_own_user
 
 
 class Activity:
@@ -100,7 +101,6 @@ class _AccessCheck:
         self, app: ASGIApp, activity: Activity, is_local: Callable[[Request], bool]
     ) -> None:
         self._app, self._activity, self._is_local = app, activity, is_local
-        self._admitted: dict[int, object] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http" and (refusal := self._refusal(scope)):
@@ -114,11 +114,6 @@ class _AccessCheck:
     def _refusal(self, scope: Scope) -> str | None:
         if not self._is_local(Request(scope)):
             return "Host and Origin must name this machine, as localhost or 127.0.0.1."
-        # uvicorn creates this tuple once per connection. Compare it by identity, because another
-        # user's process may get the same port later.
-        client = scope["client"]
-        if not (client and self._admitted.get(client[1]) is client):
-            if not (client and is_own_user(client, scope["server"])):
-                return "This server is another user's. Set WORKRAIL_HTTP_PORT to a free port."
-            self._admitted[client[1]] = client
+        if not (scope["client"] and is_own_user(scope["client"], scope["server"])):
+            return "This server is another user's. Set WORKRAIL_HTTP_PORT to a free port."
         return None

@@ -1,12 +1,8 @@
-"""How a bridge and a primary find and recognise each other: port, lock, settings and user."""
+"""How a bridge and a primary find and recognise each other: port, lock and settings."""
 
 import json
 import os
-import socket
-import struct
-import sys
 import zlib
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -19,7 +15,7 @@ PORT_SETTING = "WORKRAIL_HTTP_PORT"
 MCP_PATH, HEALTH_PATH, ATTACH_PATH = "/mcp", "/workrail-health", "/workrail-attach"
 KEY_HEADER = "Idempotency-Key"
 MAX_MESSAGE_BYTES = 8 * 1024 * 1024
-# Long, because an agent's calls are minutes apart, and checking a new connection's user is slow.
+# Long, because an agent's calls are minutes apart.
 KEEP_ALIVE_S = 3600
 
 _EDITION_SETTINGS = ("WORKRAIL_ENABLE_AGENTIC_ROUTINES", "WORKRAIL_ENABLE_LEAN_WORKFLOWS")
@@ -92,31 +88,3 @@ def identity_of(settings: Settings) -> dict[str, str]:
         # A checksum, because some values are secret. It detects mistakes; it is not a defence.
         "settings": f"{zlib.crc32(json.dumps(chosen).encode()):08x}",
     }
-
-
-Address = tuple[str, int]
-
-# Each table, with the prefix that it puts before an IPv4 address.
-_SOCKET_TABLES = {"/proc/net/tcp": b"", "/proc/net/tcp6": bytes(10) + b"\xff\xff"}
-# The kernel returns a table in chunks, and can skip a row while sockets open and close.
-_TABLE_READS = 3
-
-
-def is_own_user(theirs: Address, ours: Address) -> bool:
-    """Whether this user owns the other end of a loopback connection. Always true outside Linux."""
-    if sys.platform != "linux":
-        return True
-    for _ in range(_TABLE_READS):
-        for table, prefix in _SOCKET_TABLES.items():
-            ends = f" {_table_address(prefix, theirs)} {_table_address(prefix, ours)} "
-            with suppress(OSError), Path(table).open(encoding="ascii") as rows:
-                for row in rows:
-                    # A socket that was closed has no inode, and is listed as root's.
-                    if ends in row and (columns := row.split())[9] != "0":
-                        return int(columns[7]) == os.geteuid()
-    return False
-
-
-def _table_address(prefix: bytes, address: Address) -> str:
-    words = struct.iter_unpack("=I", prefix + socket.inet_aton(address[0]))
-    return f"{''.join(f'{word:08X}' for (word,) in words)}:{address[1]:04X}"

@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
+from workrail_actors import peer
 from workrail_actors.domain.forges import FORGES
 from workrail_actors.events.types import TriggerDecided, TriggerSkipped
 from workrail_actors.service.run_service import RunService, poller_name
@@ -24,7 +25,7 @@ from workrail_actors.supervision.actor import Wake
 from workrail_actors.triggers.payload_mapping import new_request, should_dispatch, why_unmet
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
-from workrail_actors.web import auth, peer
+from workrail_actors.web import auth
 from workrail_actors.web.api import steer_route
 from workrail_actors.web.bodies import BodyReader, Refusal, json_object, on_refusal
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.editors import ACCEPT, HELLO, WORKRAIL, alive, free_port
 from tests.support.waiting import eventually
-from workrail_actors.mcp.identity import identity_of, is_own_user
+from workrail_actors.mcp.identity import identity_of
 from workrail_actors.settings import load_settings
 
 PING = {"jsonrpc": "2.0", "id": 1, "method": "ping"}
@@ -99,21 +99,6 @@ def test_a_bridge_set_to_another_port_than_the_primary_serves_itself_over_the_sa
 
     assert editor.finish(step)["isComplete"]
     assert editor.serves_itself
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whose a socket is")
-@pytest.mark.parametrize("host", ["127.0.0.1", "::ffff:127.0.0.1"])
-def test_a_peer_is_known_by_its_open_socket_and_a_closed_one_is_nobodys(host):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        try:
-            client = socket.create_connection((host, listener.getsockname()[1]))
-        except OSError:
-            pytest.skip("this machine has no IPv6")
-        accepted, peer = listener.accept()
-        with accepted:
-            assert is_own_user(peer, accepted.getsockname())
-            client.close()
-            assert not is_own_user(peer, accepted.getsockname())
 
 
 def test_a_primary_stays_while_a_bridge_is_attached_and_one_started_by_hand_stays_anyway(desk):

@@ -13,7 +13,8 @@ from typing import Any
 from workrail_actors.lock import holder
 from workrail_actors.mcp import identity
 from workrail_actors.mcp.bridge.messages import RpcRequest, Unanswered, parse_object
-from workrail_actors.mcp.identity import HOST, is_own_user
+from workrail_actors.mcp.identity import HOST
+from workrail_actors.peer import is_own_user
 from workrail_actors.settings import Settings
 
 _STATUS = re.compile(rb"HTTP/1\.[01] (\d{3})\b")
