@@ -1,6 +1,7 @@
 """From a labelled issue to an open pull, through the daemon, real git and a fake forge."""
 
 import threading
+from functools import partial
 
 from tests.support.clock import FakeClock
 from tests.support.forge import STRANGER, Answer
@@ -111,6 +112,34 @@ def test_a_token_that_gets_401_and_works_later_delivers_with_no_model_call(hub, 
     assert hub.settled(run_id).state == "success"
     assert len(hub.forge.pulls) == 1
     assert len(site.model.requests["It breaks"]) == 2
+
+
+def test_a_forge_that_is_down_all_night_gets_the_pull_request_once_it_is_back(hub, site):
+    hub.on_issues()
+    hub.forge.fail("POST", CREATE, Answer(503), times=1000)
+    site.start_here(clock := FakeClock())
+    issue, run_id = hub.label(FIX, hand_off())
+
+    def has_failed(attempts):
+        pull = hub.deliveries(run_id).get("pull_request")
+        return pull and pull.attempts >= attempts and pull.state != "sending"
+
+    for attempts in range(1, 33):
+        eventually(partial(has_failed, attempts))
+        clock.advance(900)
+        site.daemon.service.wake_courier()
+
+    assert site.run(run_id).state == "delivering"
+    eventually(lambda: "The work is kept.\n\n> POST" in hub.status(issue))
+    (told,) = site.events("operator_notified", run_id)
+    assert told["message"].endswith(f"worktrain session retry {run_id[:8]}")
+    eventually(partial(has_failed, 33))
+    hub.forge.mend()
+    clock.advance(900)
+
+    assert hub.settled(run_id).state == "success"
+    assert len(hub.forge.pulls) == len(issue.comments) == 1
+    assert "is done" in hub.status(issue)
 
 
 def test_a_refused_delivery_fails_the_run_and_a_retry_delivers_the_kept_work(hub, site):

@@ -285,6 +285,26 @@ def test_a_run_on_the_issue_builds_on_the_commit_that_a_round_is_pushing(on_gith
     assert on_github.repo.read(pull.branch, "app.py") == "new\nround\nagain"
 
 
+def test_the_replies_follow_at_once_on_a_push_that_had_to_wait(on_github, site):
+    on_github.start()
+    forge, pull = on_github.forge, on_github.open_pull()
+    run_id, working = on_github.in_mid_round(pull)
+    forge.fail("GET", "/pulls$", Answer(503), times=1000)
+    working.release()
+    eventually(lambda: (one := on_github.deliveries(run_id).get("follow_up_report")) and one.error)
+
+    def put_off(db):
+        query = """UPDATE deliveries SET due_at = due_at + 900
+                   WHERE kind = 'follow_up_report' AND state = 'pending'"""
+        return db.execute(query).rowcount
+
+    eventually(lambda: site.daemon.service.store.write(put_off))
+    forge.mend()
+
+    assert on_github.settled(run_id).state == "success"
+    assert len(forge.replies(pull)) == 1
+
+
 def test_stop_drops_the_mentions_that_wait_for_the_next_round(on_github, site):
     on_github.start()
     forge, pull = on_github.forge, on_github.open_pull()

@@ -1,5 +1,6 @@
 """A DeliveryAttempt: tries one delivery once, on its own thread so that it delays no other."""
 
+import math
 from contextlib import suppress
 from functools import partial
 from typing import Never, assert_never
@@ -22,9 +23,10 @@ from workrail_actors.supervision.actor import ActorSpec, Incarnation, Supervised
 
 # The operator is told at this attempt, after about a minute of failures.
 _NOTIFY_AT_ATTEMPT = 6
-# With pauses that double from 2 seconds to 15 minutes, these take about five hours.
-MOST_ATTEMPTS = 30
+# With pauses that double from 2 seconds to 15 minutes, these take five hours, and a week.
+MOST_ATTEMPTS, MOST_FORGE_ATTEMPTS = 30, 680
 LONGEST_PAUSE_S = 900
+_WEBHOOKS = (DeliveryKind.CALLBACK, DeliveryKind.NOTIFY, DeliveryKind.SLACK)
 
 
 def attempt_spec(service: RunService, seq: int) -> ActorSpec:
@@ -121,7 +123,10 @@ class DeliveryAttempt(SupervisedActor[Never]):
 def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exception) -> None:
     """Store an attempt's outcome, end the run if nothing is left to deliver, and emit events."""
     now = service.clock.now()
-    again_at = retry_at(outcome, sent.attempts, now) if isinstance(outcome, Exception) else None
+    again_at = (
+        None if isinstance(outcome, Receipt) else retry_at(outcome, sent.kind, sent.attempts, now)
+    )
+    keeps_failing = again_at and sent.attempts == _NOTIFY_AT_ATTEMPT and sent.kind.is_result
     error = service.tree.masker.json(str(outcome))
 
     def record(db: Db) -> tuple[Run, list[Run]]:
@@ -133,9 +138,11 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
         else:
             killed = sent.kind.is_result and run.ended_at is not None
             deliveries.mark_undelivered(db, sent, error, None if killed else again_at)
-        if sent.kind.is_code:  # the others were waiting for the pull request's link
-            others = deliveries.of_run(db, run.id)
-            deliveries.make_due(db, [d for d in others if (d.state, d.attempts) == ("pending", 0)])
+        if sent.kind.is_code:  # the others wait for its link, its commit, or the same forge
+            pending = (one for one in deliveries.of_run(db, run.id) if one.state == "pending")
+            deliveries.make_due(db, [one for one in pending if not (one.attempts and again_at)])
+        if keeps_failing:
+            lifecycle.queue_status_comment(db, run)
         return run, lifecycle.end_if_delivered(db, run.id, now, notify=service.has_notify_webhook)
 
     run, finished = service.store.write(record)
@@ -149,22 +156,28 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
         emit(DeliveryFailed(sent.id, sent.kind, error, sent.attempts, pause_s))
         if again_at is None and not sent.kind.is_result:  # a failed result is reported by the run
             service.notify(f"Its {sent.kind} failed, and will not be retried. {error}", run)
-        elif again_at and sent.attempts == _NOTIFY_AT_ATTEMPT and sent.kind.is_result:
-            service.notify(f"Its {sent.kind} keeps failing. Retries continue. {error}", run)
+        elif keeps_failing:
+            service.notify(
+                f"Its {sent.kind} keeps failing: {error.rstrip('.')}. The work is kept, and "
+                f"retries continue. To try at once: worktrain session retry {run.id[:8]}",
+                run,
+            )
     if finished:
         service.announce_ended(finished)
     service.wake_courier()
 
 
-def retry_at(error: Exception, attempts: int, now: float) -> float | None:
+def retry_at(error: Exception, kind: DeliveryKind, attempts: int, now: float) -> float | None:
     """Return when to retry a failed delivery, or None if it should not be retried."""
-    if not isinstance(error, TryLater | HostFault):
-        return None
-    # A forge may be gone for good, but a fault of this machine is waited out, as a run does.
-    endless = (
-        isinstance(error, HostFault) and error.reason == ParkReason.HOST and not error.patience_s
-    )
-    if attempts >= MOST_ATTEMPTS and not endless:
+    if not isinstance(error, TryLater | HostFault) or attempts >= _most_attempts(error, kind):
         return None
     earliest = error.until if isinstance(error, RateLimited) else now
     return max(now + min(2**attempts, LONGEST_PAUSE_S), earliest)
+
+
+def _most_attempts(error: TryLater | HostFault, kind: DeliveryKind) -> float:
+    if isinstance(error, HostFault) and error.reason == ParkReason.HOST:
+        # A fault of this machine is waited out, as a run does, unless it may be a mistake.
+        return MOST_ATTEMPTS if error.patience_s else math.inf
+    # A forge may be gone for good, but an outage that lasts a weekend must cost no pull request.
+    return MOST_ATTEMPTS if kind in _WEBHOOKS else MOST_FORGE_ATTEMPTS

@@ -144,9 +144,11 @@ def status_comment(ctx: DeliveryContext, what_to_type: str | None) -> str:
             status = "has started working on this."
         case RunState.PARKED:
             status = f"{_PARKED_STATUS.get(run.reason, 'is paused until its operator resumes it')}."
-            more = _quoted(ctx) if run.reason == ParkReason.APPROVAL else None
+            more = _quoted(ctx, run.detail) if run.reason == ParkReason.APPROVAL else None
         case RunState.DELIVERING:
             status = "has finished the work, and is delivering it."
+            if error := next(filter(None, (result.error for result in ctx.results)), None):
+                more = paragraphs("That has failed so far. The work is kept.", _quoted(ctx, error))
         case RunState.SUCCESS:
             status = f"is done{_outcome(ctx)}"
             # Add the notes, unless a pull request, a review or a comment already has them.
@@ -155,10 +157,10 @@ def status_comment(ctx: DeliveryContext, what_to_type: str | None) -> str:
         case RunState.ERROR if run.reason == FAILS_ON_BASE:
             status = "has finished, but could not prove the result."
             notes = None if ctx.link else ctx.text(ctx.handoff.prose, PROSE_LIMIT)
-            more = paragraphs(_quoted(ctx), ctx.link, notes)
+            more = paragraphs(_quoted(ctx, run.detail), ctx.link, notes)
         case _:
             status = "was stopped." if run.state is RunState.KILLED else "failed."
-            more = paragraphs(_quoted(ctx), ctx.link)
+            more = paragraphs(_quoted(ctx, run.detail), ctx.link)
     heading = f"**WorkTrain** {status}"
     return paragraphs(heading, more, _unseen_images(ctx), what_to_type, _footer(ctx))
 
@@ -184,8 +186,8 @@ def _outcome(ctx: DeliveryContext) -> str:
     return f": {', '.join(shown)}.{unchanged}" if shown else f".{unchanged}"
 
 
-def _quoted(ctx: DeliveryContext) -> str:
-    return "\n".join(f"> {line}  " for line in ctx.text(ctx.run.detail or "", 1500).split("\n"))
+def _quoted(ctx: DeliveryContext, untrusted: str | None) -> str:
+    return "\n".join(f"> {line}  " for line in ctx.text(untrusted or "", 1500).split("\n"))
 
 
 def _review_outcome(ctx: DeliveryContext, verdict: Verdict) -> str:
