@@ -115,3 +115,22 @@ def test_one_whose_description_a_person_has_rewritten_is_continued(team):
     assert team.settled(team.relabel(issue)).state == "success"
 
     assert (team.forge.pulls, team.repo.changed(pull.branch)) == ([pull], ["app.py", "more.py"])
+
+
+@on("github")
+def test_a_pull_request_whose_agent_calls_it_related_to_an_issue_is_not_that_issues(team):
+    keys = {"token": team.forge.token, "forge": "github", "baseUrl": team.forge.api_url}
+    team.over_http()
+    team.on_webhooks(autoOpenPR=True, delivery=keys)
+    team.start()
+    issue = team.forge.open_issue()
+    words = hand_off(prBody=f"Tidied.\n\nRelated to #{issue.number}")
+    team.settled(team.site.submit("Tidy up", MORE, words))
+    team.model.plan("It breaks", FIX, hand_off())
+
+    team.forge.label(issue, "worktrain")
+    _, run_id = team.poll()
+
+    assert team.settled(run_id).state == "success"
+    changed = [team.repo.changed(pull.branch) for pull in team.forge.pulls]
+    assert changed == [["more.py"], ["app.py"]]

@@ -5,6 +5,7 @@ from functools import partial
 
 from workrail_actors.delivery import text
 from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, Receipt
+from workrail_actors.delivery.sanitize import RELATED_ISSUE
 from workrail_actors.delivery.waiting import what_to_type
 from workrail_actors.domain.follow_up import NOT_PROVED, Thread
 from workrail_actors.errors import UserError
@@ -20,7 +21,6 @@ REPLY_ARTIFACT = "wr.thread_reply"
 _REPLY_LIMIT = 4000
 _BEGIN, _END = "<!-- follow-up evidence -->", "<!-- end of follow-up evidence -->"
 _EARLIER_EVIDENCE = re.compile(rf"^{_BEGIN}.*?^{_END}\s*", re.DOTALL | re.MULTILINE)
-_RELATED_ISSUE = re.compile(r"^Related to(?= #\d+\r?$)", re.MULTILINE)
 
 
 def post_report(ctx: DeliveryContext, clients: DeliveryClients) -> Receipt:
@@ -84,7 +84,7 @@ def _with_evidence(
     body = _EARLIER_EVIDENCE.sub("", body, count=1)
     if newly_proved:
         title = title.replace(f"{NOT_PROVED} ", "", 1)
-        body = _RELATED_ISSUE.sub("Closes", body, count=1)
+        body = RELATED_ISSUE.sub("Closes", body, count=1)
     evidence = text.evidence_section(ctx, ctx.evidence)
     return title, paragraphs(_evidence_section(evidence, commit or ctx.checkout.start), body)
 

@@ -32,6 +32,8 @@ _CLOSING = re.compile(
           |[\[<(\\]{0,3}(?:&\#|[\w./-]{0,200}\#\d|gh-\d|issue:|https?://\S{1,300}/\d))""",
     re.I | re.MULTILINE | re.VERBOSE,
 )
+# Such a line of a description is the host's, and says which issue the pull request is for.
+RELATED_ISSUE = re.compile(r"^Related to(?= #\d+\r?$)", re.MULTILINE)
 _Replacement = Callable[[re.Match[str]], str]
 
 
@@ -55,6 +57,7 @@ def sanitize(
     if _outside_code(_RAW_HTML, _broken, text) != text:  # those edits moved a code block's end
         text = _RAW_HTML.sub(_broken, text)
     text = text.replace("<!-- worktrain:", f"<{_ZERO_WIDTH}!-- worktrain:")
+    text = text if is_comment else RELATED_ISSUE.sub(_broken, text)
     text = _without_quick_actions(text + _closing_fence(text))
     return _outside_code(_MENTION, _not_mentioning, text)
 

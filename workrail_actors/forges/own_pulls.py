@@ -12,7 +12,7 @@ from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.forges.markers import marked_run
 
-# The first such line of a description is the host's: the agent's words come after it.
+# Only the host writes such a line: in the agent's words, one for another issue is broken up.
 _ISSUE_LINE = re.compile(r"^(?:Closes|Related to) #(\d+)\r?$", re.MULTILINE)
 _ENDS_IN_RUN_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
 
