@@ -4,9 +4,7 @@ A process-wide umask would do it too, but the agent's files in the workspace wou
 """
 
 import os
-import shutil
 import stat
-import tempfile
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -28,6 +26,8 @@ def private_opener(path: str | Path, flags: int) -> int:
 
 def replace_private_file(path: Path, content: bytes) -> None:
     """Write a file whole or not at all."""
+    import tempfile  # imported late, to keep each editor's bridge small
+
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
         draft.write(content)
     Path(draft.name).replace(path)
@@ -35,6 +35,8 @@ def replace_private_file(path: Path, content: bytes) -> None:
 
 def remove_path(path: Path) -> None:
     """Remove a file, a link or a whole folder, if it is there. No link is followed."""
+    import shutil  # as above
+
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return

@@ -150,7 +150,7 @@ def test_a_bad_setting_is_named_at_once(desk, name, value):
     [
         (
             "cli.serving",
-            {"click", "mcp", "pydantic", "pykka", "sqlite3", "ssl", "subprocess"},
+            {"click", "mcp", "pydantic", "pykka", "shutil", "sqlite3", "ssl", "subprocess"},
         ),
         ("primary", {"anthropic"}),
     ],
