@@ -35,6 +35,7 @@ BENCHMARKS = {
         repositories.clone,
         repositories.worktree,
         repositories.proof,
+        repositories.environment,
         repositories.reads,
         sandboxes.sandboxes,
         warm_starts.npm,

@@ -38,6 +38,10 @@ POLLERS, POLL_INTERVAL_S = 200, 60
 PULLS, FILES = 500, 50_000
 # 200 new files of 100 lines.
 CHANGE = "mkdir new; seq -f 'value_%g = 1' 20000 | split -l 100 - new/"
+# 900 packages of 20 files, unless they are there.
+INSTALL = """test -d node_modules || for package in node_modules/{1..900}; do
+  mkdir -p $package; head -c 455000 /dev/zero | split -b 22750 - $package/
+done"""
 
 
 def _polled(site, trigger_id):
@@ -202,24 +206,42 @@ def worktree(site):
     )
 
 
-def proof(site):
-    """From the last submission to the commit, with a check that takes no time."""
-    _fill(site.workspace, FILES)
-    site.trigger(workflowId=site.workflow("one-step", "Do it."), autoCommit=True, checks="true")
+def _proof(site, name, work, trials, target="", **keys):
+    """From the last submission to the commit, with commands that take no time."""
+    site.trigger(workflowId=site.workflow("one-step", "Do it."), autoCommit=True, **keys)
     pid, before = start_warm(site), []
 
     def submit(request):
         before.append(cpu_s(pid, children=True))
         return hand_off(commitType="feat")
 
-    run_id = site.submit("Change little", bash("echo 'value = 0' > src/0/1.py"), submit)
+    run_id = site.submit("Change little", bash(work), submit)
     while not all_ended(site):
         pass
     run, cpu = site.ended(run_id), cpu_s(pid, children=True) - before[0]
     assert run.state == "success", run.detail
-    assert [check.source for check in site.query(progress.checks, run_id)] == ["checks"]
-    measured = f"{ms(run.ended_at - site.model.answered[-1])}; CPU {ms(cpu)}"
-    yield Figure("50,000 files: the host's share of a proof", measured, "2,000 ms")
+    sources = [check.source for check in site.query(progress.checks, run_id)]
+    assert [source for source in sources if not source.endswith("setup")] == trials
+    return Figure(name, f"{ms(run.ended_at - site.model.answered[-1])}; CPU {ms(cpu)}", target)
+
+
+def proof(site):
+    _fill(site.workspace, FILES)
+    name, work = "50,000 files: the host's share of a proof", "echo 'value = 0' > src/0/1.py"
+    yield _proof(site, name, work, ["checks"], "2,000 ms", checks="true")
+
+
+def environment(site):
+    """The longest proof, of a fix that also changes an old test, over a large environment."""
+    _fill(site.workspace, 100)
+    git(site.workspace, "reset", "--hard")
+    (site.workspace / "test_value.sh").write_text("grep -q 1 src/0/1.py\n")
+    git(site.workspace, "add", ".")
+    git(site.workspace, "commit", "--message", "Add a test")
+    name = "18,000 installed files of 390 MB: the host's share of a proof with four trials"
+    trials = ["checks", "new_tests", "base", "old_tests"]
+    work = "sed -i 's/ 1/ 2/' src/0/1.py test_value.sh"
+    yield _proof(site, name, work, trials, setup=INSTALL, checks="sh test_value.sh")
 
 
 def reads(site):
