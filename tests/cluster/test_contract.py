@@ -85,10 +85,12 @@ def test_tools_commands_and_material(opened):
 
 def test_checkpoints_snapshots_and_trials(opened):
     workspace = opened.workspace
-    opened.tool("Bash", command="echo new > new.py; touch own.o")
+    opened.tool("Bash", command="echo new > early.py; touch own.o")
     opened.shell("touch by-the-host")
 
     workspace.checkpoint("Step")
+    assert opened.files("refs/heads/checkpoint") == [".gitignore", "app.py", "early.py"]
+    opened.tool("Bash", command="mv early.py new.py")
     tree = workspace.snapshot(RULES)
 
     assert opened.files("refs/heads/checkpoint") == opened.files(tree)

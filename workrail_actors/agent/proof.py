@@ -85,8 +85,6 @@ class Prover:
                 f"These new files would be committed, but filesChanged does not name them: "
                 f"{some_of(unnamed)}. Delete those that do not belong, and name the others.",
             )
-        if self._workspace.on_worker:  # the checks take long, and may be what kills the worker
-            self._run_workspace.checkpoint("Before the proof")
         start = self._run_workspace.start_revision()
         tree, merges = candidate.tree, candidate.merges
         revision = self._run_workspace.commit(tree, notes, merges=merges) if tree else start

@@ -179,7 +179,8 @@ class StepRunner:
         approval = candidate.approval if candidate else None
         if approval and (not_approved := self._ask_operator(approval)):
             return not_approved
-        self._run_workspace.checkpoint(f"After the step {self.step.id}")
+        if not candidate:  # which is a checkpoint already
+            self._run_workspace.checkpoint(f"After the step {self.step.id}")
         if not (moved.state.pending or self._close_to_messages()):
             return ToolResult(prompt.READ_MESSAGE_FIRST, is_error=True)
         if proved.evidence and (commit := proved.evidence.commit):

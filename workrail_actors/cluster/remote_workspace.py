@@ -21,7 +21,7 @@ from workrail_actors.settings import Settings
 from workrail_actors.store import placements
 from workrail_actors.store.runs import Run
 from workrail_actors.text import head_and_tail
-from workrail_actors.workspace.git.candidate import CommitRules, Objection, Revision
+from workrail_actors.workspace.git.candidate import SUBMITTED, CommitRules, Objection, Revision
 from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.protocol import SetupStart, WorkerState
@@ -180,7 +180,9 @@ class RemoteWorkspace:
         result: str | Objection = self._call(cast(Any, str | Objection), "snapshot", rules=rules)
         if isinstance(result, Objection):
             return Objection(self._masker.json(result.reason))
-        return self._received(result)
+        with self._lock.held(self._cancel):
+            self._store(Saved(result, is_current=True), SUBMITTED)
+        return result
 
     def has_stash(self) -> bool:
         return self._call(bool, "has_stash")

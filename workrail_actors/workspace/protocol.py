@@ -92,7 +92,7 @@ class Workspace(Protocol):
         """Save the clone's files in its record, unless a child run's command is still running."""
 
     def snapshot(self, rules: CommitRules) -> str | Objection:
-        """Put the files that are to be committed into the record, and return their tree."""
+        """Save the files that are to be committed as a checkpoint, and return their tree."""
 
     def has_stash(self) -> bool: ...
 

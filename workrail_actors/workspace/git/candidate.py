@@ -23,6 +23,7 @@ from workrail_actors.workspace.git.test_changes import TestChanges, find_test_ch
 from workrail_actors.workspace.sandbox.bounds import FIXED_HOME, FIXED_TMP, FIXED_WORKSPACE
 
 MAX_STORED_DIFF = 500_000
+SUBMITTED = "As submitted"  # the message of a candidate's checkpoint
 _FIXED_PATH = re.compile(rf"(?<![\w-])({FIXED_WORKSPACE}|{FIXED_HOME}|{FIXED_TMP})(?![\w-])")
 # These encrypt, so a file that skipped them would be published. They count even if not configured.
 _ENCRYPTING_FILTERS = ("git-crypt", "crypt")
@@ -90,6 +91,7 @@ def take_files(clone: RunClone, rules: CommitRules, masker: Masker) -> str | Obj
         if not clone.is_ready:
             raise clone_removed(clone.spec.folder) from error
         return _objection(error, masker)
+    clone.save_checkpoint(tree, SUBMITTED)
     return tree
 
 

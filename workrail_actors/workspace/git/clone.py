@@ -188,8 +188,12 @@ class RunClone:
 
     def checkpoint(self, message: str) -> None:
         if self.spec.branch and self.is_ready:
-            self.record.add_checkpoint(self.snapshot(), self.spec.start, message)
-            self.note_saved()
+            self.save_checkpoint(self.snapshot(), message)
+
+    def save_checkpoint(self, tree: str, message: str) -> None:
+        """`tree` has to be a snapshot of the files as they are now."""
+        self.record.add_checkpoint(tree, self.spec.start, message)
+        self.note_saved()
 
     def remove_installed(self) -> None:
         """Free the space that setup took. The run's own files stay."""
