@@ -27,6 +27,11 @@ def test_key_and_value_lines_serve_as_well():
     assert handoff.files == ("app.py", "docs/a.md")
 
 
+@pytest.mark.parametrize("subject", ["feat: drop v1", "feat!: drop v1", "feat(api)!: drop v1"])
+def test_a_subject_that_starts_with_its_type_is_not_given_it_again(subject):
+    assert read_handoff(f"commitType: feat\ncommitSubject: {subject}").subject == subject
+
+
 @pytest.mark.parametrize(
     "notes", ["", "Done.", '```json\n{"prTitle": 7', '```json\n{"prTitle": 7}']
 )

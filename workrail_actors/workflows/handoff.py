@@ -41,7 +41,7 @@ def read_handoff(notes: str) -> Handoff:
         return tuple(map(str, value)) if isinstance(value := fields.get(key), list) else ()
 
     kind, scope, subject = map(text, ("commitType", "commitScope", "commitSubject"))
-    if kind and subject and not subject.startswith((f"{kind}(", f"{kind}:")):
+    if kind and subject and not subject.startswith((f"{kind}(", f"{kind}:", f"{kind}!:")):
         subject = f"{kind}({scope}): {subject}" if scope else f"{kind}: {subject}"
     return Handoff(
         subject,
