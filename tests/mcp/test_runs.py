@@ -309,3 +309,13 @@ def test_a_start_with_a_used_key_gives_the_same_run_as_it_began(agent):
     for other in {"key": "b"}, {"key": "a", "goal": "Another"}, {}, {}:
         agent.start(**other)
     assert agent.sql("SELECT count(*) FROM mcp_runs") == [(5,)]
+
+
+def test_a_crash_in_a_tool_says_where_this_homes_log_is(agent):
+    step = agent.start()
+    agent.tools._runs = None
+
+    failure = agent.go(step, notes="Done.")
+
+    assert failure["code"] == "INTERNAL_ERROR"
+    assert str(agent.home / "events/mcp") in failure["details"]["suggestion"]

@@ -11,6 +11,7 @@ from workrail_actors.errors import UnknownWorkflow, UserError
 from workrail_actors.events.types import ToolCrashed
 from workrail_actors.mcp import arguments, listings, markdown
 from workrail_actors.mcp.identity import layout_of
+from workrail_actors.mcp.logs import logs_of
 from workrail_actors.mcp.replies import Failure, JsonDict, ResumeReply, StepReply, non_empty
 from workrail_actors.mcp.runs import Runs
 from workrail_actors.settings import NO_WORKSPACE, Settings
@@ -70,7 +71,7 @@ class Tools:
     """Runs tool calls. It is thread-safe, and keeps only caches between calls."""
 
     def __init__(self, settings: Settings, tree: Tree) -> None:
-        self._layout = layout_of(settings)
+        self._layout, self._logs = layout_of(settings), logs_of(settings)
         self._catalog = Catalog(settings, attended=True)
         self._runs = Runs(tree.store, tree.clock, tree.log)
         self._emit = tree.log.emit
@@ -96,7 +97,7 @@ class Tools:
         except Exception as error:
             self._emit(ToolCrashed(name, traceback.format_exc()))
             message = one_line(f"{name} failed: {type(error).__name__}: {error}", 500)
-            suggestion = "Tell your user. The cause is logged in ~/.workrail/events/mcp."
+            suggestion = f"Tell your user. The cause is logged in {self._logs}."
             raise Failure("INTERNAL_ERROR", message, suggestion) from error
 
     def tags(self) -> str:
