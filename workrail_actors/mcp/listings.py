@@ -8,7 +8,7 @@ from workrail_actors.mcp.replies import JsonDict, non_empty, references_json
 from workrail_actors.text import did_you_mean, one_line
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.catalog import Listed, Listing, SourceReport
-from workrail_actors.workflows.compiled import Loop, Workflow
+from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.render import render_step
 from workrail_actors.workflows.sources.source import Source
 from workrail_actors.workflows.tags import Tag, names_of
@@ -128,6 +128,5 @@ def _first_step(workflow: Workflow) -> JsonDict:
         view = render_step(workflow, started.state, unattended=False)
         return {"stepId": view.step_id, "title": view.title, "prompt": view.prompt}
     # No step can run without context, so the first is shown as it was written.
-    first = workflow.steps[0]
-    step = first.body[0] if isinstance(first, Loop) else first
+    step = next(workflow.all_steps())
     return {"stepId": step.id, "title": step.title, "prompt": step.prompt}

@@ -21,7 +21,7 @@ from workrail_actors.store import orders, progress, rounds, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.pulls import PullRecord
 from workrail_actors.text import one_line, paragraphs
-from workrail_actors.workflows.compiled import Loop, Workflow
+from workrail_actors.workflows.compiled import Workflow
 
 MAX_LOGS = 10
 MAX_LOG_CHARS = 500_000
@@ -49,12 +49,7 @@ def inheritance(db: Db, record: PullRecord) -> Inheritance:
         return Inheritance(paragraphs(*notes), (), needs_approval=False)
     workflow = Workflow.from_json(progress.pinned(db, position.workflow_hash))
     titles = {step.step_id: step.title for step in progress.steps(db, record.run_id)}
-    steps = [
-        step
-        for node in workflow.steps
-        for step in (node.body if isinstance(node, Loop) else [node])
-        if step.id in titles
-    ]
+    steps = [step for step in workflow.all_steps() if step.id in titles]
     asked = {approval.subject for approval in orders.approvals(db, record.run_id)}
     return Inheritance(
         paragraphs(*notes),

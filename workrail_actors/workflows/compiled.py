@@ -1,14 +1,14 @@
 """A compiled workflow. It needs no other file, so a run can store (pin) its own copy."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from workrail_actors.workflows import definition
-from workrail_actors.workflows.conditions import Condition
+from workrail_actors.workflows.conditions import Condition, describe
 from workrail_actors.workflows.contracts import LOOP_CONTROL
 from workrail_actors.workflows.criteria import walk
 from workrail_actors.workflows.prompts import TOKEN
@@ -69,6 +69,11 @@ class Loop(_Compiled):
     body: tuple[Step, ...]
     functions: tuple[definition.Function, ...]
 
+    @property
+    def ending(self) -> str:
+        """What ends a `while` or an `until`, in words."""
+        return f"{self.rule.type} {describe(self.test)}" if self.test else "until a step says stop"
+
     @cached_property
     def reads_item_fields(self) -> bool:
         return any(f"{{{{{self.rule.item_var}." in step.prompt for step in self.body)
@@ -121,6 +126,11 @@ class Workflow(_Compiled):
     def hash(self) -> str:
         return f"sha256:{hashlib.sha256(self.to_json().encode()).hexdigest()}"
 
+    def all_steps(self) -> Iterator[Step]:
+        """Every step in order, those of loop bodies included."""
+        for node in self.steps:
+            yield from node.body if isinstance(node, Loop) else (node,)
+
     @cached_property
     def readers(self) -> Mapping[str, int]:
         """For each context key, a bit mask of the top-level steps whose conditions read it."""
@@ -135,11 +145,9 @@ class Workflow(_Compiled):
     def keys_read(self) -> frozenset[str]:
         """The context keys that any condition, loop, delegation or template reads."""
         loops = [node for node in self.steps if isinstance(node, Loop)]
-        steps = [node for node in self.steps if isinstance(node, Step)]
-        steps += (step for loop in loops for step in loop.body)
         keys = {key for loop in loops for key in (loop.rule.items, loop.rule.count)}
         conditions = [each for loop in loops for each in (*loop.conditions, loop.test)]
-        for step in steps:
+        for step in self.all_steps():
             conditions += [*step.conditions, step.gate.condition if step.gate else None]
             conditions += (fragment.when for fragment in step.fragments)
             conditions += (item.run_condition for item in step.delegations)
@@ -154,8 +162,7 @@ class Workflow(_Compiled):
     @property
     def runs_commands(self) -> bool:
         """Whether any step has a verification command."""
-        bodies = (node.body if isinstance(node, Loop) else (node,) for node in self.steps)
-        return any(step.verify_command for body in bodies for step in body)
+        return any(step.verify_command for step in self.all_steps())
 
     def binding_drift(self, overrides: Mapping[str, str]) -> list[tuple[str, str, str]]:
         """Slot, pinned value and current value of each pinned override that has changed."""

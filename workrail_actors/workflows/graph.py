@@ -81,7 +81,7 @@ def _rule(loop: Loop) -> str:
         return f"{coerced(rule.count)} times"
     if rule.type == "forEach":
         return f"for each of {rule.items}"
-    return f"{rule.type} {describe(loop.test)}" if loop.test else "until a step says stop"
+    return loop.ending
 
 
 def _quoted(label: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Literal
 
 from workrail_actors.errors import UserError
 from workrail_actors.workflows.compiled import Workflow
-from workrail_actors.workflows.compiler import compile_workflow
+from workrail_actors.workflows.compiler import FindRoutine, compile_workflow
 from workrail_actors.workflows.definition import Definition
 from workrail_actors.workflows.loader import read_definition
 from workrail_actors.workflows.sources.files import read_file, real_path
@@ -37,9 +37,7 @@ class Linker:
     def __init__(self) -> None:
         self._linked: dict[str, _Linked] = {}
 
-    def link(
-        self, definition: Definition, workspace: Path, routine: Callable[[str], Definition | None]
-    ) -> Workflow:
+    def link(self, definition: Definition, workspace: Path, routine: FindRoutine) -> Workflow:
         """`workspace` is a real path. Raises InvalidWorkflow, or UserError for bad bindings."""
         bindings = read_bindings(definition.id, workspace) if definition.extension_points else {}
         references: dict[tuple[str, str], str | None] = {

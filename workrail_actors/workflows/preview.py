@@ -10,7 +10,6 @@ from workrail_actors.errors import UserError
 from workrail_actors.text import did_you_mean
 from workrail_actors.workflows import engine
 from workrail_actors.workflows.compiled import Loop, Step, Workflow
-from workrail_actors.workflows.conditions import describe
 from workrail_actors.workflows.limits import MAX_STEPS
 from workrail_actors.workflows.next_step import MissingLoopInput, select_next
 from workrail_actors.workflows.render import render_briefing, render_step
@@ -100,9 +99,8 @@ def _capped(node: Step | Loop) -> Step | Loop:
 
 
 def _one_pass_notice(loop: Loop) -> str:
-    rule = f"{loop.rule.type} {describe(loop.test)}" if loop.test else "until a step says stop"
     cap = loop.rule.max_iterations
-    return f"Loop {loop.id!r} is shown once. It repeats {rule}, with a cap of {cap}."
+    return f"Loop {loop.id!r} is shown once. It repeats {loop.ending}, with a cap of {cap}."
 
 
 def _tokens(text: str) -> int:

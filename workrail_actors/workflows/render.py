@@ -15,6 +15,7 @@ from workrail_actors.workflows.prompts import bullets, fill, with_arguments
 from workrail_actors.workflows.shapes import ModelTier
 from workrail_actors.workflows.state import State, current_loop, pending_step, visible_context
 from workrail_actors.workflows.submissions import example_of
+from workrail_actors.workflows.tags import is_routine
 from workrail_actors.workflows.values import compact, is_number, shown
 
 _OUTCOME = f"`metrics_outcome` ({'|'.join(OUTCOMES)})"
@@ -54,11 +55,11 @@ def render_step(workflow: Workflow, state: State, *, unattended: bool) -> StepVi
     context = visible_context(workflow, state)
     confirm = not unattended and step.gate is not None and holds(step.gate.condition, context)
     functions = visible_functions(workflow, state) if step.function_names else {}
-    is_routine = workflow.id.removeprefix("wr.").startswith("routine-")
+    prompt = with_arguments(step.prompt, context) if is_routine(workflow.id) else step.prompt
     parts = [
         _banner(loop, state) if loop and not step.controls_loop else "",
         f"Your role: {step.agent_role}" if step.agent_role else "",
-        fill(with_arguments(step.prompt, context) if is_routine else step.prompt, context),
+        fill(prompt, context),
         _delegations(step.delegations, context, unattended) if step.delegations else "",
         _command(step, unattended),
         _section("Guidance", step.guidance),
