@@ -86,7 +86,8 @@ class CacheWarmer(SupervisedActor[Wake]):
         try:
             ahead = service.reservations.ahead_of(reservation)
             with service.store.reading() as db:
-                left = caps.money_left(caps.read_spent(db, run_id, now), config.max_daily_cost_usd)
+                spent = usage_totals.spent(db, run_id, now)
+            left = caps.money_left(spent, config.max_daily_cost_usd)
             if most_usd <= (left - ahead).usd:  # if not, it is tried again at the next check
                 self._send(run_id, cache, state.model, info, body)
         finally:

@@ -3,27 +3,15 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass
 
 from workrail_actors.agent.reservations import Room
 from workrail_actors.clock import DAY_S
 from workrail_actors.domain.run_settings import AgentConfig
-from workrail_actors.store import runs, usage_totals
-from workrail_actors.store.database import Db
-from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
+from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 from workrail_actors.store.transcripts import ContentBlock
+from workrail_actors.store.usage_totals import Spent
 
 REPEATS_WHEN_STUCK = 3
-
-
-@dataclass(frozen=True, slots=True)
-class Spent:
-    """What has been used so far of each limit."""
-
-    run: Run
-    root: Run  # its cost includes that of all its child runs
-    seconds: float
-    today_usd: float
 
 
 def seconds_left(config: AgentConfig, spent: Spent) -> float:
@@ -35,7 +23,7 @@ def limit_reached(config: AgentConfig, spent: Spent) -> Ended | None:
     if seconds_left(config, spent) <= 0:
         detail = f"The run worked for {config.max_session_minutes:g} minutes (maxSessionMinutes)."
         return Ended(RunState.TIMEOUT, "wall_clock", detail)
-    if spent.run.turns >= config.max_turns:
+    if spent.turns >= config.max_turns:
         detail = f"The run made {config.max_turns} model calls (maxTurns)."
         return Ended(RunState.TIMEOUT, "max_turns", detail)
     return None
@@ -43,11 +31,11 @@ def limit_reached(config: AgentConfig, spent: Spent) -> Ended | None:
 
 def cap_reached(spent: Spent, max_daily_usd: float, needed_usd: float, now: float) -> Parked | None:
     """The cap, if any, under which there is no room for a call that may cost `needed_usd`."""
-    root, left = spent.root, money_left(spent, max_daily_usd)
+    left = money_left(spent, max_daily_usd)
     next_call = f"The next model call may cost ${math.ceil(needed_usd * 100) / 100:.2f}"
     if left.family_usd < needed_usd:
-        detail = f"the run has spent ${root.cost_usd:.2f} of ${root.max_cost_usd:g} (maxCostUsd)."
-        return Parked(ParkReason.COST_CAP, f"{next_call}, and {detail}")
+        used = f"the run has spent ${spent.family_usd:.2f} of ${spent.max_family_usd:g}"
+        return Parked(ParkReason.COST_CAP, f"{next_call}, and {used} (maxCostUsd).")
     if left.day_usd < needed_usd:
         return Parked(
             ParkReason.DAILY_CAP,
@@ -61,13 +49,7 @@ def cap_reached(spent: Spent, max_daily_usd: float, needed_usd: float, now: floa
 
 def money_left(spent: Spent, max_daily_usd: float) -> Room:
     """What is left under each cap, without regard to calls that are under way."""
-    return Room(spent.root.max_cost_usd - spent.root.cost_usd, max_daily_usd - spent.today_usd)
-
-
-def read_spent(db: Db, run_id: str, now: float) -> Spent:
-    run = runs.get(db, run_id)
-    root = runs.get(db, run.root_id) if run.parent_id else run
-    return Spent(run, root, usage_totals.time_used(db, run_id), usage_totals.spent_on_day(db, now))
+    return Room(spent.max_family_usd - spent.family_usd, max_daily_usd - spent.today_usd)
 
 
 def call_digest(call: ContentBlock, result: str) -> str:
@@ -76,6 +58,6 @@ def call_digest(call: ContentBlock, result: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def makes_no_progress(config: AgentConfig, run: Run) -> bool:
+def makes_no_progress(config: AgentConfig, spent: Spent) -> bool:
     """Whether the run has used 80% of its turns without finishing a step."""
-    return run.steps_done == 0 and run.turns >= max(int(config.max_turns * 0.8), 1)
+    return spent.steps_done == 0 and spent.turns >= max(int(config.max_turns * 0.8), 1)

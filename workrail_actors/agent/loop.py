@@ -201,10 +201,10 @@ class Agent:
         return None
 
     def _check_progress(self) -> Ended | None:
-        run = self._caller.spent().run
-        if not caps.makes_no_progress(self._config, run):
+        spent = self._caller.spent()
+        if not caps.makes_no_progress(self._config, spent):
             return None
-        detail = f"The run finished no step in {run.turns} turns."
+        detail = f"The run finished no step in {spent.turns} turns."
         self._journal.emit(AgentStuck("no_progress", detail))
         abort = (
             self._config.no_progress_abort_enabled and self._config.stuck_abort_policy == "abort"

@@ -82,9 +82,9 @@ class ModelCaller:
         self._release()
         self._client.close()
 
-    def spent(self) -> caps.Spent:
+    def spent(self) -> usage_totals.Spent:
         with self._ctx.store.reading() as db:
-            return caps.read_spent(db, self._journal.run.id, self._ctx.clock.now())
+            return usage_totals.spent(db, self._journal.run.id, self._ctx.clock.now())
 
     def seconds_left(self) -> float:
         return caps.seconds_left(self._config, self.spent()) - self._journal.uncounted_s
@@ -159,7 +159,7 @@ class ModelCaller:
         with ctx.waiting():
             answer = self._client.call(model, body, assembler, grant.limit_s)
         if isinstance(answer, Reply):
-            self._record_reply(model, answer, assembler.bill(body), began_at=now)
+            self._record_reply(model, answer, began_at=now)
             journal.after_commit(self._release)
             cut_off = grant.shortened and answer.stop_reason == "max_tokens"
             self._cut_off_at = grant.max_tokens if cut_off else 0
@@ -223,8 +223,8 @@ class ModelCaller:
         room = info.window * 19 // 20 - min(counted or estimate_tokens(body), info.context_limit)
         return min(self.output_limit(model), room)
 
-    def _record_reply(self, model: str, reply: Reply, bill: Bill, began_at: float) -> None:
-        journal, usage = self._journal, reply.usage
+    def _record_reply(self, model: str, reply: Reply, began_at: float) -> None:
+        journal, bill, usage = self._journal, reply.bill, reply.usage
         cost = round(self._charge(model, bill), 6)
         cached = (usage.cache_read_tokens or usage.cache_write_tokens) and not bill.fell_back
         journal.update_state(cached_at=began_at if cached else 0)

@@ -50,16 +50,6 @@ _DELTAS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
-    """A complete reply from the model."""
-
-    content: list[ContentBlock]
-    stop_reason: str
-    usage: Usage
-    refusal: str = ""  # the category and the explanation, if the model refused
-
-
-@dataclass(frozen=True, slots=True)
 class Bill:
     """The tokens that one call used."""
 
@@ -67,6 +57,21 @@ class Bill:
     attempts: list[tuple[str | None, Usage]]
     estimated: bool
     fell_back: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A complete reply from the model."""
+
+    content: list[ContentBlock]
+    stop_reason: str
+    bill: Bill
+    refusal: str = ""  # the category and the explanation, if the model refused
+
+    @property
+    def usage(self) -> Usage:
+        """That of the model that answered."""
+        return self.bill.attempts[-1][1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,7 +238,7 @@ class ReplyAssembler:
         content = [block for block in blocks.values() if _can_be_sent_back(block)]
         details = self._ending.get("stop_details") or {}
         refusal = ": ".join(str(details[k]) for k in ("category", "explanation") if details.get(k))
-        return Reply(content, stop_reason, self.bill(request).attempts[-1][1], refusal[:500])
+        return Reply(content, stop_reason, self.bill(request), refusal[:500])
 
     def _kept_blocks(self) -> dict[int, ContentBlock]:
         """After a fallback, the thinking and calls of the model that refused must be left out."""

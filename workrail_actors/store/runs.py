@@ -108,7 +108,9 @@ class UnknownRun(UserError):
 
 
 def from_row(row: sqlite3.Row) -> Run:
-    return Run(**{**row, "state": RunState(row["state"]), "ready": bool(row["ready"])})
+    columns = dict(zip(row.keys(), row, strict=True))  # a Row finds a name by trying each
+    columns.update(state=RunState(row["state"]), ready=bool(row["ready"]))
+    return Run(**columns)
 
 
 def get(db: Db, run_id: str) -> Run:

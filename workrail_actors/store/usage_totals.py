@@ -1,6 +1,6 @@
 """The counters of money and time that the caps are checked against."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 from workrail_actors.clock import utc_day
 from workrail_actors.store.database import Db
@@ -23,8 +23,29 @@ class Usage:
     cache_write_tokens: int = 0
 
     @property
+    def counts(self) -> tuple[int, int, int, int]:
+        return (
+            self.input_tokens,
+            self.output_tokens,
+            self.cache_read_tokens,
+            self.cache_write_tokens,
+        )
+
+    @property
     def total(self) -> int:
-        return sum(astuple(self))
+        return sum(self.counts)
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """What a run has used so far of each limit."""
+
+    today_usd: float  # by all runs
+    turns: int
+    steps_done: int
+    seconds: float  # its own, plus its ancestors'
+    family_usd: float  # of its root, with all child runs
+    max_family_usd: float
 
 
 def charge(db: Db, run_id: str, usage: Usage, cost_usd: float, now: float) -> None:
@@ -38,7 +59,7 @@ def charge(db: Db, run_id: str, usage: Usage, cost_usd: float, now: float) -> No
                output_tokens = output_tokens + excluded.output_tokens,
                cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens,
                cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens""",
-        [utc_day(now), cost_usd, *astuple(usage)],
+        [utc_day(now), cost_usd, *usage.counts],
     )
 
 
@@ -50,10 +71,13 @@ def add_time(db: Db, run_id: str, seconds: float) -> None:
     db.execute("UPDATE runs SET active_s = active_s + ? WHERE id = ?", [seconds, run_id])
 
 
-def time_used(db: Db, run_id: str) -> float:
-    """Return the seconds that count against the time limit: the run's own, plus its ancestors'."""
-    query = f"SELECT sum(active_s) FROM runs WHERE id IN ({_RUN_AND_ANCESTORS})"
-    return float(db.execute(query, {"run": run_id}).fetchone()[0])
+def spent(db: Db, run_id: str, now: float) -> Spent:
+    query = f"""
+        SELECT run.turns, run.steps_done,
+            (SELECT total(active_s) FROM runs WHERE id IN ({_RUN_AND_ANCESTORS})),
+            root.cost_usd, root.max_cost_usd
+        FROM runs AS run JOIN runs AS root ON root.id = run.root_id WHERE run.id = :run"""
+    return Spent(spent_on_day(db, now), *db.execute(query, {"run": run_id}).fetchone())
 
 
 def spent_on_day(db: Db, now: float) -> float:

@@ -3,9 +3,10 @@
 import errno
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
@@ -98,10 +99,15 @@ class Bounds:
 
         return self.with_rules(map(move, self.rules))
 
-    @property
-    def rules(self) -> list[PathRule]:
+    @cached_property
+    def rules(self) -> Sequence[PathRule]:
         """All rules, sorted so that a folder's rule comes before the rules inside it."""
         return [self._rules[key] for key in sorted(self._rules)]
+
+    @cached_property
+    def in_writable_folders(self) -> Sequence[Path]:
+        """The rules' paths that lie in a folder which commands can write."""
+        return [r.path for r in self.rules if self.access(r.path.parent) is Access.WRITE]
 
     def rule_for(self, path: Path) -> PathRule:
         """The deepest rule that covers `path`."""

@@ -393,9 +393,9 @@ def _refuse_swapped_paths(bounds: Bounds) -> None:
 
     Another run that shares the workspace could do that, and a backend would follow the link.
     """
-    for rule in bounds.rules:
-        if bounds.access(rule.path.parent) is Access.WRITE and real(rule.path) != rule.path:
-            raise UserError(f"{rule.path} was replaced by a symlink during the run. Restore it.")
+    for path in bounds.in_writable_folders:
+        if os.path.realpath(path) != str(path):
+            raise UserError(f"{path} was replaced by a symlink during the run. Restore it.")
 
 
 def _working_folder(bounds: Bounds, path: Path) -> Path:
