@@ -63,17 +63,24 @@ class Masker:
             text = text.replace(secret, MASK)
         return text
 
+    def split(self, unfinished: str) -> tuple[str, str]:
+        """Mask what is safe to pass on. The rest may end in half a secret, and waits for more."""
+        lines, newline, rest = unfinished.rpartition("\n")  # no secret spans lines
+        ready = self.text(lines + newline)
+        if len(rest) <= 2 * LONGEST_SECRET:
+            return ready, rest
+        masked = self.text(rest)
+        return ready + masked[:-LONGEST_SECRET], masked[-LONGEST_SECRET:]
+
     def stream(self, pieces: Iterable[str]) -> Iterator[str]:
-        """Mask text that comes in pieces. The end of an unfinished line waits for the next one."""
-        held = ""
+        """Mask text that comes in pieces."""
+        rest = ""
         for piece in pieces:
-            masked = self.text(held + piece)
-            ready = len(masked) if masked.endswith("\n") else max(len(masked) - LONGEST_SECRET, 0)
+            ready, rest = self.split(rest + piece)
             if ready:
-                yield masked[:ready]
-            held = masked[ready:]
-        if held:
-            yield held
+                yield ready
+        if rest:
+            yield self.text(rest)
 
     def secrets_in(self, text: str) -> list[str]:
         return [secret for secret in self._secrets if secret in text]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from workrail_actors.masking import LONGEST_SECRET, Masker
+from workrail_actors.masking import Masker
 
 SHOWN = 28_000  # the most characters shown of one command's output
 KEPT = 32 << 20  # the most bytes saved of one command's output
@@ -58,10 +58,7 @@ class CommandOutput:
 
 
 class Stream:
-    """Decodes and masks the bytes of one pipe, and adds them to `output`, if there is one.
-
-    An unfinished line is buffered, because it may end in the first half of a secret.
-    """
+    """Decodes and masks the bytes of one pipe, and adds them to `output`, if there is one."""
 
     def __init__(self, output: "CommandOutput | Log | None", masker: Masker) -> None:
         self._add = output.add if output else lambda _: None
@@ -72,13 +69,8 @@ class Stream:
 
     def feed(self, data: bytes) -> None:
         self.used = True
-        # No secret spans lines, so complete lines can be masked and passed on at once.
-        lines, newline, self._buffer = (self._buffer + self._decoder.decode(data)).rpartition("\n")
-        self._add(self._masker.text(lines + newline))
-        if len(self._buffer) > 2 * LONGEST_SECRET:
-            masked = self._masker.text(self._buffer)
-            self._add(masked[:-LONGEST_SECRET])
-            self._buffer = masked[-LONGEST_SECRET:]
+        ready, self._buffer = self._masker.split(self._buffer + self._decoder.decode(data))
+        self._add(ready)
 
     def close(self) -> None:
         self._add(self._masker.text(self._buffer + self._decoder.decode(b"", final=True)))
