@@ -2,11 +2,11 @@
 
 import errno
 import os
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from workrail_actors.workspace.sandbox import bpf
 from workrail_actors.workspace.sandbox.bounds import NOBODY, ROOT, Access, Bounds, PathRule
 from workrail_actors.workspace.sandbox.launcher import Launch
 
@@ -30,8 +30,6 @@ _KEYRING_CALLS = {
     0xC00000B7: (217, 218, 219),  # 64-bit Arm
     0x40000028: (309, 310, 311),  # 32-bit Arm
 }
-_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
-_FAIL, _ALLOW = 0x00050000, 0x7FFF0000
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,14 +59,13 @@ def _keyring_filter() -> bytes:
     for architecture, numbers in _KEYRING_CALLS.items():
         for number in numbers:
             program += [
-                (_LOAD, 0, 0, 4),  # the call's architecture
-                (_JUMP_IF_EQUAL, 0, 3, architecture),
-                (_LOAD, 0, 0, 0),  # its number
-                (_JUMP_IF_EQUAL, 0, 1, number),
-                (_RETURN, 0, 0, _FAIL | errno.ENOSYS),
+                (bpf.LOAD, 0, 0, bpf.ARCHITECTURE_AT),
+                (bpf.IF_EQUAL, 0, 3, architecture),
+                (bpf.LOAD, 0, 0, bpf.NUMBER_AT),
+                (bpf.IF_EQUAL, 0, 1, number),
+                bpf.fail(errno.ENOSYS),
             ]
-    program.append((_RETURN, 0, 0, _ALLOW))
-    return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
+    return bpf.assemble([*program, bpf.ALLOW])
 
 
 def _file_system(bounds: Bounds) -> Iterator[str]:

@@ -16,7 +16,7 @@ from pathlib import Path
 from workrail_actors.errors import UserError
 from workrail_actors.workspace.sandbox.bounds import Access, Bounds, PathRule
 from workrail_actors.workspace.sandbox.public_copy import public_copy
-from workrail_actors.workspace.sandbox.toolchains import ETC, is_private_system_file
+from workrail_actors.workspace.sandbox.system_files import ETC, is_private_system_file
 
 MAX_MOUNTS = 1000  # bwrap takes 9,000 arguments, and each mount is slower than the last
 _ETC_COPIES = Path("/run/worktrain-etc")

@@ -17,7 +17,8 @@ from workrail_actors.settings import Settings
 from workrail_actors.workspace.sandbox.bounds import ROOT, Access, Bounds, PathRule, links_in, real
 from workrail_actors.workspace.sandbox.git_bounds import Repository, find_repository
 from workrail_actors.workspace.sandbox.scratch import Scratch
-from workrail_actors.workspace.sandbox.toolchains import SYSTEM, private_system_files, toolchains
+from workrail_actors.workspace.sandbox.system_files import SYSTEM, private_system_files
+from workrail_actors.workspace.sandbox.toolchains import toolchains
 from workrail_actors.workspace.sandbox.variables import PATH_VARIABLES, operator_home
 
 TMP = Path("/tmp")

@@ -10,6 +10,7 @@ from pathlib import Path
 from sandlock import ExceptionPolicy, Handler, HandlerCtx, NotifAction
 
 AT_FDCWD = -100
+AT_NOFOLLOW, AT_REMOVEDIR, AT_FOLLOW, AT_EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 PIDFD_GETFD = 438
 _LONGEST_PATH = 4096
 _OWN_FILES = {

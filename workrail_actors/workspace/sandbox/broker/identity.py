@@ -13,7 +13,9 @@ from sandlock import NotifAction
 
 from workrail_actors.workspace.sandbox.bounds import NOBODY
 from workrail_actors.workspace.sandbox.broker.caller import (
+    AT_EMPTY_PATH,
     AT_FDCWD,
+    AT_NOFOLLOW,
     CONTINUE,
     Caller,
     Responder,
@@ -21,7 +23,6 @@ from workrail_actors.workspace.sandbox.broker.caller import (
 )
 from workrail_actors.workspace.sandbox.broker.seccomp import IS_X86
 
-_NOFOLLOW, _EMPTY_PATH = 0x100, 0x1000
 _NOBODY = struct.pack("I", NOBODY)
 # The call's number, the size of its result, and the offset of the owner in that.
 _STAT = (262, 144, 28) if IS_X86 else (79, 128, 24)
@@ -38,8 +39,8 @@ def responders() -> dict[str, Responder]:
         "setresuid": partial(_set_ids, 3),
         "newfstatat": lambda c, at, path, out, flags, *_: _stat(c, at, path, flags, out),
         "stat": lambda c, path, out, *_: _stat(c, AT_FDCWD, path, 0, out),
-        "lstat": lambda c, path, out, *_: _stat(c, AT_FDCWD, path, _NOFOLLOW, out),
-        "fstat": lambda c, fd, out, *_: _stat(c, fd, 0, _EMPTY_PATH, out),
+        "lstat": lambda c, path, out, *_: _stat(c, AT_FDCWD, path, AT_NOFOLLOW, out),
+        "fstat": lambda c, fd, out, *_: _stat(c, fd, 0, AT_EMPTY_PATH, out),
         "statx": lambda c, at, path, flags, mask, out, *_: _stat(c, at, path, flags, out, mask),
     }
 
@@ -63,11 +64,11 @@ def _stat(
         name = caller.text(path) if path else ""
     except OSError:
         return CONTINUE
-    if name.startswith(("/proc/", "/dev/")) or not (name or flags & _EMPTY_PATH):
+    if name.startswith(("/proc/", "/dev/")) or not (name or flags & AT_EMPTY_PATH):
         return CONTINUE  # there, a path can mean another file to the broker
     number, size, owner = _STAT if mask is None else _STATX
     result = ctypes.create_string_buffer(size)
-    flags = ctypes.c_int(flags if name else flags & ~_NOFOLLOW).value
+    flags = ctypes.c_int(flags if name else flags & ~AT_NOFOLLOW).value
     rest = (result, flags) if mask is None else (flags, ctypes.c_uint(mask), result)
     failed = libc.syscall(number, AT_FDCWD, os.fsencode(caller.locate(at, name)), *rest)
     if failed or any(result.raw[owner : owner + 4]):

@@ -6,6 +6,7 @@ import platform
 import socket
 import struct
 
+from workrail_actors.workspace.sandbox import bpf
 from workrail_actors.workspace.sandbox.broker.caller import check_errno, libc
 
 IS_X86 = platform.machine() == "x86_64"
@@ -13,9 +14,6 @@ IS_X86 = platform.machine() == "x86_64"
 _SENDS = {44: 3, 46: 2, 307: 3} if IS_X86 else {206: 3, 211: 2, 269: 3}
 _PRLIMIT = 302 if IS_X86 else 261
 _X32_CALLS = 0x40000000  # the same calls under other numbers, which would bypass the broker
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
-_ALLOW, _FAIL = 0x7FFF0000, 0x00050000
-_ARGUMENTS_AT = 16
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _MODE_FILTER = 22, 38, 2
 
 
@@ -25,32 +23,31 @@ def install_filter() -> None:
     With Fast Open a send opens a connection, and sandlock 0.9 does not check that connection.
     Lower limits could starve the daemon of resources.
     """
-    # A BPF instruction is (operation, jump if true, jump if false, operand).
     instructions = [
-        (_LOAD, 0, 0, 0),
-        (_IF_AT_LEAST, 0, 1, _X32_CALLS),
-        (_RETURN, 0, 0, _FAIL | errno.ENOSYS),
+        (bpf.LOAD, 0, 0, bpf.NUMBER_AT),
+        (bpf.IF_AT_LEAST, 0, 1, _X32_CALLS),
+        bpf.fail(errno.ENOSYS),
     ]
     for number, flags in _SENDS.items():
         instructions += [
-            (_IF_EQUAL, 0, 4, number),
-            (_LOAD, 0, 0, _ARGUMENTS_AT + 8 * flags),
-            (_IF_ANY_BIT, 0, 1, socket.MSG_FASTOPEN),
-            (_RETURN, 0, 0, _FAIL | errno.EOPNOTSUPP),
-            (_RETURN, 0, 0, _ALLOW),
+            (bpf.IF_EQUAL, 0, 4, number),
+            (bpf.LOAD, 0, 0, bpf.ARGUMENTS_AT + 8 * flags),
+            (bpf.IF_ANY_BIT, 0, 1, socket.MSG_FASTOPEN),
+            bpf.fail(errno.EOPNOTSUPP),
+            bpf.ALLOW,
         ]
     instructions += [
-        (_IF_EQUAL, 0, 7, _PRLIMIT),
-        (_LOAD, 0, 0, _ARGUMENTS_AT),  # the process, where 0 is the caller
-        (_IF_EQUAL, 5, 0, 0),
-        (_LOAD, 0, 0, _ARGUMENTS_AT + 16),  # the address of the new limits, in two halves
-        (_IF_EQUAL, 0, 2, 0),
-        (_LOAD, 0, 0, _ARGUMENTS_AT + 20),
-        (_IF_EQUAL, 1, 0, 0),
-        (_RETURN, 0, 0, _FAIL | errno.EPERM),
-        (_RETURN, 0, 0, _ALLOW),
+        (bpf.IF_EQUAL, 0, 7, _PRLIMIT),
+        (bpf.LOAD, 0, 0, bpf.ARGUMENTS_AT),  # the process, where 0 is the caller
+        (bpf.IF_EQUAL, 5, 0, 0),
+        (bpf.LOAD, 0, 0, bpf.ARGUMENTS_AT + 16),  # the address of the new limits, in two halves
+        (bpf.IF_EQUAL, 0, 2, 0),
+        (bpf.LOAD, 0, 0, bpf.ARGUMENTS_AT + 20),
+        (bpf.IF_EQUAL, 1, 0, 0),
+        bpf.fail(errno.EPERM),
+        bpf.ALLOW,
     ]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
+    code = ctypes.create_string_buffer(bpf.assemble(instructions))
     program = struct.pack("HP", len(instructions), ctypes.addressof(code))
     check_errno(libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
     check_errno(libc.prctl(_PR_SET_SECCOMP, _MODE_FILTER, program, 0, 0))

@@ -12,7 +12,11 @@ from sandlock import NotifAction
 
 from workrail_actors.workspace.sandbox.bounds import NOBODY, Access, Bounds
 from workrail_actors.workspace.sandbox.broker.caller import (
+    AT_EMPTY_PATH,
     AT_FDCWD,
+    AT_FOLLOW,
+    AT_NOFOLLOW,
+    AT_REMOVEDIR,
     CONTINUE,
     Caller,
     Responder,
@@ -24,7 +28,6 @@ from workrail_actors.workspace.sandbox.broker.caller import (
 # The first process to open this, which is the shell, gets the broker's own standard output.
 SHELL_OUTPUT = "/dev/broker-stdout"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_NOFOLLOW, _REMOVEDIR, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000  # the AT_ flags
 _SHARED_MEMORY = "/dev/shm/"
 _COMMON_DEVICES = ("/dev/null", "/dev/tty")  # every shell opens them, so leave them to Landlock
 
@@ -64,7 +67,7 @@ class Writes:
             "mkdir": lambda c, *rest: self._mkdir(c, here, *rest),
             "unlinkat": self._unlink,
             "unlink": lambda c, path, *_: self._unlink(c, here, path, 0),
-            "rmdir": lambda c, path, *_: self._unlink(c, here, path, _REMOVEDIR),
+            "rmdir": lambda c, path, *_: self._unlink(c, here, path, AT_REMOVEDIR),
             "renameat2": self._rename,
             "renameat": lambda c, *rest: self._rename(c, *rest[:4], 0),
             "rename": lambda c, old, new, *_: self._rename(c, here, old, here, new, 0),
@@ -79,7 +82,9 @@ class Writes:
             "fchmod": lambda c, fd, mode, *_: self._chmod(c, fd, 0, mode, 0),
             "fchownat": self._chown,
             "chown": lambda c, path, uid, gid, *_: self._chown(c, here, path, uid, gid, 0),
-            "lchown": lambda c, path, uid, gid, *_: self._chown(c, here, path, uid, gid, _NOFOLLOW),
+            "lchown": lambda c, path, uid, gid, *_: self._chown(
+                c, here, path, uid, gid, AT_NOFOLLOW
+            ),
             "fchown": lambda c, fd, uid, gid, *_: self._chown(c, fd, 0, uid, gid, 0),
             "utimensat": self._set_times,
             **dict.fromkeys(("utime", "utimes", "futimesat"), fail_with(errno.ENOSYS)),
@@ -146,10 +151,10 @@ class Writes:
     def _link(
         self, caller: Caller, old_at: int, old: int, new_at: int, new: int, flags: int, *_: int
     ) -> None:
-        flags = flags & _EMPTY_PATH | (0 if flags & _FOLLOW else _NOFOLLOW)
+        flags = flags & AT_EMPTY_PATH | (0 if flags & AT_FOLLOW else AT_NOFOLLOW)
         source = self._file(caller, old_at, old, flags)
         target = self._entry_at(caller, new_at, new)
-        check_errno(libc.linkat(AT_FDCWD, source.encode(), target.folder, target.name, _FOLLOW))
+        check_errno(libc.linkat(AT_FDCWD, source.encode(), target.folder, target.name, AT_FOLLOW))
 
     def _symlink(self, caller: Caller, target: int, at: int, path: int, *_: int) -> None:
         entry = self._entry_at(caller, at, path)
@@ -173,9 +178,9 @@ class Writes:
     def _file(self, caller: Caller, at: int, path: int, flags: int) -> str:
         """Open an existing, writable file, and return a path to it that cannot be redirected."""
         name = caller.text(path) if path else ""
-        if path and not name and not flags & _EMPTY_PATH:
+        if path and not name and not flags & AT_EMPTY_PATH:
             raise OSError(errno.ENOENT, "")
-        nofollow = os.O_NOFOLLOW if name and flags & _NOFOLLOW else 0
+        nofollow = os.O_NOFOLLOW if name and flags & AT_NOFOLLOW else 0
         fd = caller.hold(os.open(self._locate(caller, at, name), os.O_PATH | nofollow))
         self._require_writable(_path_of(fd))
         return f"/proc/self/fd/{fd}"
