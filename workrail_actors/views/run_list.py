@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from itertools import islice
 from operator import itemgetter
 from sqlite3 import Row
-from typing import Literal
+from typing import Any, Literal
 
 from workrail_actors.errors import UserError
-from workrail_actors.store import run_search, runs
+from workrail_actors.store import pulls, run_search, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Run, RunState, UnknownRun
+from workrail_actors.views.json_records import as_record
 from workrail_actors.views.overview import FAILURES, OUTCOMES
 
 # The trigger id that selects MCP runs in a filter. No real trigger's id can contain `#`.
@@ -86,6 +87,17 @@ def daemon_runs(db: Db, wanted: RunFilter, limit: int, offset: int = 0) -> RunPa
         more = sum(1 for _ in islice(matches, COUNTED_AHEAD))
         return RunPage(found, len(seen) + more, all_counted=more < COUNTED_AHEAD)
     return RunPage(found, sum(kind["runs"] for kind in _kinds(db, wanted)))
+
+
+def with_pull(db: Db, run: Run) -> dict[str, Any]:
+    """A run as JSON, with its pull request's link and the login of whoever asked for it."""
+    query = "SELECT json_extract(body, '$.origin.actor') FROM requests WHERE run_id = ?"
+    requester, pull = db.execute(query, [run.root_id]).fetchone()[0], pulls.of_run(db, run.id)
+    # The receipt has the link if an earlier release opened it.
+    query = "SELECT url FROM deliveries WHERE run_id = ? AND kind IN ('pull_request', 'push')"
+    receipt = db.execute(query, [run.id]).fetchone()
+    url = pull.url if pull else receipt and receipt["url"]
+    return {**as_record(run), "pullRequestUrl": url, "requester": requester or None}
 
 
 def unfinished(db: Db) -> list[Run]:

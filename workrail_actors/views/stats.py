@@ -1,39 +1,42 @@
 """What became of the pull requests that runs opened, and what they cost."""
 
+import json
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from sqlite3 import Row
 from statistics import median
-from typing import Any, Literal
+from typing import Literal
 
 from workrail_actors.clock import DAY_S, utc_day
-from workrail_actors.store import pulls
 from workrail_actors.store.database import Db
-from workrail_actors.store.runs import Run
-from workrail_actors.views.json_records import as_record
 
 Grouping = Literal["trigger", "repository", "requester"]
 # The period of the metrics, and that of the console unless another is chosen.
 RECENT_DAYS = 30
 
-_PULLS = """SELECT trigger_id AS "trigger", repository, requester, state, edited, opened_at,
-                   ended_at FROM pulls WHERE opened_at >= ?"""
+_PULLS = """SELECT trigger_id AS "trigger", date(opened_at, 'unixepoch') AS day, *
+            FROM pulls WHERE opened_at >= ?"""
 # A run's cost goes with its pull request, so that a later round counts where the first run does.
-_COSTS = """
-    SELECT runs.trigger_id AS "trigger", coalesce(p.repository, a.repository) AS repository,
-           iif(p.item IS NULL, a.requester, p.requester) AS requester,
-           date(coalesce(p.opened_at, runs.created_at), 'unixepoch') AS day,
-           coalesce(p.state, 'none') AS state, sum(cost_usd) AS cost_usd
-    FROM (SELECT id FROM runs WHERE parent_id IS NULL AND created_at >= ?1
-          UNION ALL SELECT run_id FROM pulls WHERE opened_at >= ?1
-          UNION SELECT checkouts.run_id FROM pulls CROSS JOIN checkouts USING (branch)
-          WHERE opened_at >= ?1) AS recent
-    CROSS JOIN runs ON runs.id = recent.id
-    LEFT JOIN pull_attempts AS a ON a.run_id = runs.id
-    LEFT JOIN checkouts ON checkouts.run_id = runs.id
-    LEFT JOIN pulls AS p ON p.item = (SELECT max(item) FROM pulls WHERE branch = checkouts.branch)
-    WHERE coalesce(p.opened_at, runs.created_at) >= ?1 AND (a.run_id IS NOT NULL OR EXISTS (
-        SELECT 1 FROM pulls WHERE run_id = runs.id))
-    GROUP BY 1, 2, 3, 4, 5"""
+# If several pull requests have had its branch, only one of them gets it.
+_RUNS_WITH_PULL = """
+    SELECT runs.trigger_id AS "trigger", p.repository, requester, p.state, cost_usd,
+           date(opened_at, 'unixepoch') AS day
+    FROM pulls AS p CROSS JOIN checkouts USING (branch) CROSS JOIN runs ON id = checkouts.run_id
+    WHERE opened_at >= ?
+    AND NOT EXISTS (SELECT 1 FROM pulls WHERE branch = p.branch AND item > p.item)
+    AND (id = p.run_id OR id IN (SELECT run_id FROM pull_attempts)
+         OR id IN (SELECT run_id FROM pulls))"""
+_RUNS_WITHOUT_PULL = """
+    SELECT trigger_id AS "trigger", repository, requester, 'none' AS state, cost_usd,
+           date(created_at, 'unixepoch') AS day
+    FROM runs CROSS JOIN pull_attempts ON run_id = id WHERE parent_id IS NULL AND created_at >= ?
+    AND NOT EXISTS (SELECT 1 FROM checkouts JOIN pulls USING (branch)
+                    WHERE checkouts.run_id = id)"""
+_COUNTS = """count(*), count(*) FILTER (WHERE state = 'closed'),
+             count(*) FILTER (WHERE state = 'merged' AND NOT edited),
+             json_group_array(CAST(max(ended_at - opened_at, 0) * 1000 AS INTEGER))
+             FILTER (WHERE state = 'merged')"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,71 +55,69 @@ class Stats:
 
 def total(db: Db, since: float = 0) -> Stats:
     """For the pull requests that were opened at `since` or later."""
-    cost_usd = sum(row["cost_usd"] for row in db.execute(_COSTS, [since]))
-    return _stats(db.execute(_PULLS, [since]).fetchall(), cost_usd)
+    cost_usd = sum(cost for (cost,) in _costs(db, since))
+    return _stats(cost_usd, *next(_summed(db, _COUNTS, _PULLS, since)))
 
 
 def grouped(db: Db, by: Grouping, since: float = 0) -> dict[str | None, Stats]:
     """The same for each trigger, repository or requester, by name. None is no requester."""
-    opened, costs = defaultdict[str | None, list[Any]](list), defaultdict[str | None, float](float)
-    for row in db.execute(_PULLS, [since]):
-        opened[row[by] or None].append(row)
-    for row in db.execute(_COSTS, [since]):
-        costs[row[by] or None] += row["cost_usd"]
-    names = sorted({*opened, *costs}, key=lambda name: name or "")
-    return {name: _stats(opened[name], costs[name]) for name in names}
+    key, costs = f"""nullif("{by}", '')""", defaultdict[str | None, float](float)
+    counts = {name: rest for name, *rest in _summed(db, _COUNTS, _PULLS, since, key)}
+    for name, cost_usd in _costs(db, since, key):
+        costs[name] += cost_usd
+    names = sorted({*counts, *costs}, key=lambda name: name or "")
+    return {name: _stats(costs[name], *counts.get(name, ())) for name in names}
 
 
 def period_start(now: float, days: int) -> float:
     return (now // DAY_S - days + 1) * DAY_S
 
 
-def by_day(db: Db, now: float, days: int) -> dict[str, dict[str, int]]:
+def by_day(db: Db, now: float, days: int) -> dict[str, dict[str, float]]:
     """For each of the last UTC days, the present states of the pull requests opened on it."""
     since = period_start(now, days)
-    states = ("merged", "open", "closed")
-    counts = {utc_day(since + n * DAY_S): dict.fromkeys(states, 0) for n in range(days)}
-    for row in db.execute(_PULLS, [since]):
-        if day := counts.get(utc_day(row["opened_at"])):
-            day[row["state"]] += 1
-    return counts
+    rows = _summed(db, "count(*)", _PULLS, since, "day", "state")
+    return _daily(rows, since, days, ("merged", "open", "closed"))
 
 
 def cost_by_day(db: Db, now: float, days: int) -> dict[str, dict[str, float]]:
     """The same for their cost. `none` is the cost of runs that opened no pull request."""
     since = period_start(now, days)
-    states = ("merged", "open", "closed", "none")
-    costs = {utc_day(since + n * DAY_S): dict.fromkeys(states, 0.0) for n in range(days)}
-    for row in db.execute(_COSTS, [since]):
-        if day := costs.get(row["day"]):
-            day[row["state"]] += row["cost_usd"]
-    return costs
+    rows = _costs(db, since, "day", "state")
+    return _daily(rows, since, days, ("merged", "open", "closed", "none"))
 
 
-def with_pull(db: Db, run: Run) -> dict[str, Any]:
-    """A run as JSON, with its pull request's link and the login of whoever asked for it."""
-    query = "SELECT json_extract(body, '$.origin.actor') FROM requests WHERE run_id = ?"
-    requester, pull = db.execute(query, [run.root_id]).fetchone()[0], pulls.of_run(db, run.id)
-    # The receipt has the link if an earlier release opened it.
-    query = "SELECT url FROM deliveries WHERE run_id = ? AND kind IN ('pull_request', 'push')"
-    receipt = db.execute(query, [run.id]).fetchone()
-    url = pull.url if pull else receipt and receipt["url"]
-    return {**as_record(run), "pullRequestUrl": url, "requester": requester or None}
+def _daily(
+    rows: Iterator[Row], since: float, days: int, states: tuple[str, ...]
+) -> dict[str, dict[str, float]]:
+    found = {(day, state): value for day, state, value in rows}
+    names = (utc_day(since + number * DAY_S) for number in range(days))
+    return {day: {state: found.get((day, state), 0) for state in states} for day in names}
 
 
-def _stats(rows: list[Any], cost_usd: float) -> Stats:
-    states = [row["state"] for row in rows]
-    merged = [row for row in rows if row["state"] == "merged"]
-    waits = [max(row["ended_at"] - row["opened_at"], 0) for row in merged]
+def _costs(db: Db, since: float, *keys: str) -> Iterator[Row]:
+    for runs in _RUNS_WITH_PULL, _RUNS_WITHOUT_PULL:
+        yield from _summed(db, "total(cost_usd)", runs, since, *keys)
+
+
+def _summed(db: Db, sums: str, rows: str, since: float, *keys: str) -> Iterator[Row]:
+    """Each value of `keys`, followed by its `sums`. With no keys, there is one row."""
+    grouping = f"GROUP BY {', '.join(keys)}" if keys else ""
+    return db.execute(f"SELECT {', '.join([*keys, sums])} FROM ({rows}) {grouping}", [since])
+
+
+def _stats(
+    cost_usd: float, opened: int = 0, closed: int = 0, unedited: int = 0, waits_json: str = "[]"
+) -> Stats:
+    waits_ms = json.loads(waits_json)
+    merged = len(waits_ms)
     return Stats(
-        opened=len(rows),
-        merged=len(merged),
-        closed=states.count("closed"),
-        open=states.count("open"),
+        opened=opened,
+        merged=merged,
+        closed=closed,
+        open=opened - merged - closed,
         cost_usd=round(cost_usd, 6),
-        cost_per_merged_usd=round(cost_usd / len(merged), 6) if merged else None,
-        merged_unedited_share=sum(not r["edited"] for r in merged) / len(merged)
-        if merged
-        else None,
-        median_seconds_to_merge=round(median(waits), 1) if merged else None,
+        cost_per_merged_usd=round(cost_usd / merged, 6) if merged else None,
+        merged_unedited_share=unedited / merged if merged else None,
+        median_seconds_to_merge=round(median(waits_ms) / 1000, 1) if merged else None,
     )

@@ -18,7 +18,7 @@ from workrail_actors.events.format import replay_line
 from workrail_actors.settings import load_settings
 from workrail_actors.store import runs
 from workrail_actors.text import json_printable, one_line
-from workrail_actors.views import run_list, stats
+from workrail_actors.views import run_list
 
 _run_argument = click.argument("prefix", metavar="ID", type=RUN_ID)
 # Accepted for scripts written for WorkRail, and ignored: no command asks for confirmation.
@@ -60,7 +60,7 @@ def list_runs(
     with read_database(load_settings()) as db:
         page = run_list.daemon_runs(db, wanted, limit)
         listed = [member for run in page.runs for member in runs.family(db, run)]
-        records = [stats.with_pull(db, run) for run in listed] if as_json else []
+        records = [run_list.with_pull(db, run) for run in listed] if as_json else []
     if as_json:
         print_json({"sessions": records, "totalCount": page.total})
     elif not listed:
