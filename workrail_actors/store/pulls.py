@@ -1,10 +1,13 @@
 """The pull requests that runs have opened, and what has become of them."""
 
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
-from workrail_actors.domain.pulls import JobState, PullState, ReviewState
-from workrail_actors.domain.request import Request
 from workrail_actors.store.database import Db, insert
+
+if TYPE_CHECKING:  # these load pydantic, which would double the time that `status` takes
+    from workrail_actors.domain.pulls import JobState, PullState, ReviewState
+    from workrail_actors.domain.request import Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +23,11 @@ class PullRecord:
     branch: str
     requester: str | None
     opened_at: float
-    state: PullState = "open"
+    state: "PullState" = "open"
     ended_at: float | None = None
     head: str | None = None
-    ci: JobState | None = None
-    review: ReviewState | None = None
+    ci: "JobState | None" = None
+    review: "ReviewState | None" = None
     conflicts: bool = False
     edited: bool = False
 
@@ -117,7 +120,7 @@ def has_foreign_commit(db: Db, pull: PullRecord, head: str) -> bool:
     return not any(start == head for run_id, _, start in rows if run_id == pull.run_id)
 
 
-def add_attempt(db: Db, run_id: str, request: Request) -> None:
+def add_attempt(db: Db, run_id: str, request: "Request") -> None:
     """Note a new run, if it is meant to lead to a pull request."""
     if request.settings.auto_open_pr and not request.parent_id:
         origin = request.origin

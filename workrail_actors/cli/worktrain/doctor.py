@@ -14,8 +14,8 @@ from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import Screen, print_json, short_path
 from workrail_actors.cli.worktrain.daemon_client import call_api
 from workrail_actors.cli.worktrain.doctor_access import check_access
-from workrail_actors.cli.worktrain.doctor_checks import try_checks
 from workrail_actors.cli.worktrain.doctor_cluster import check_cluster
+from workrail_actors.cli.worktrain.doctor_dry_runs import dry_runs
 from workrail_actors.cli.worktrain.doctor_results import Diagnosis, Results
 from workrail_actors.cli.worktrain.options import config_option, json_option
 from workrail_actors.cli.worktrain.service_manager import platform_manager, require_key
@@ -53,13 +53,13 @@ MODEL_TIMEOUT_S = 30
 @click.command()
 @click.option(
     "--checks",
-    "tries_checks",
+    "dry_run",
     is_flag=True,
     help="Instead, run each trigger's setup and checks in a temporary clone. Calls no model.",
 )
 @config_option
 @json_option
-def doctor(tries_checks: bool, config_path: Path | None, as_json: bool) -> None:
+def doctor(dry_run: bool, config_path: Path | None, as_json: bool) -> None:
     """Check the configuration, and give a fix for each failure.
 
     It signs in to each trigger's forge, and calls each configured model for a few tokens. The exit
@@ -68,7 +68,7 @@ def doctor(tries_checks: bool, config_path: Path | None, as_json: bool) -> None:
     marks = {"ok": ("✓ ", "green"), "warning": ("! ", "yellow"), "failed": ("✗ ", "red")}
     screen, diagnoses = Screen(), []
     # Closed at once on Ctrl-C, which removes a temporary clone.
-    with closing(_diagnose(config_path, tries_checks)) as results:
+    with closing(_diagnose(config_path, dry_run)) as results:
         for found in results:
             diagnoses.append(found)
             if not as_json:
@@ -78,12 +78,12 @@ def doctor(tries_checks: bool, config_path: Path | None, as_json: bool) -> None:
         print_json({"ok": not failures, "findings": diagnoses})
     else:
         screen.line()
-        passed = "No command failed." if tries_checks else "Ready to run."
+        passed = "No command failed." if dry_run else "Ready to run."
         screen.line(f"{counted(failures, 'check')} failed." if failures else passed)
     raise SystemExit(1 if failures else 0)
 
 
-def _diagnose(config_path: Path | None, tries_checks: bool) -> Generator[Diagnosis, None, None]:
+def _diagnose(config_path: Path | None, dry_run: bool) -> Generator[Diagnosis, None, None]:
     try:
         config = load_config(config_path)
     except UserError as error:
@@ -102,8 +102,8 @@ def _diagnose(config_path: Path | None, tries_checks: bool) -> Generator[Diagnos
         "ports": _ports,
         "service": _service,
     }
-    if tries_checks:
-        checks = {"config": _files, "checks": partial(try_checks, masker)}
+    if dry_run:
+        checks = {"config": _files, "checks": partial(dry_runs, masker)}
     for area, check in checks.items():
         try:
             for level, message in check(config):

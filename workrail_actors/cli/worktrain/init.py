@@ -109,15 +109,15 @@ def init(yes: bool, config_path: Path | None) -> None:
         screen.commands([f"worktrain trigger why {name}-fix NUMBER"])
     # Without its forge's token a trigger is skipped, so there would be nothing to try.
     if ask and has_commands and (not forge or forge.has_token):
-        _offer_to_try_checks(path)
+        _offer_dry_run(path)
 
 
-def _offer_to_try_checks(path: Path) -> None:
+def _offer_dry_run(path: Path) -> None:
     question = "\nTry the setup and checks now, in a temporary clone? It calls no model"
     if sys.stdin.isatty() and sys.stdout.isatty() and click.confirm(question, default=True):
         from workrail_actors.cli.worktrain.doctor import doctor  # slow to import
 
-        click.get_current_context().invoke(doctor, tries_checks=True, config_path=path)
+        click.get_current_context().invoke(doctor, dry_run=True, config_path=path)
 
 
 def _repository(settings: Settings) -> tuple[Path, str | None]:

@@ -40,10 +40,10 @@ def node_mismatch(settings: Settings, manifest: Mapping[str, object]) -> str | N
 
     None also if npm cannot tell, as when its registry is out of reach.
     """
-    dry_run = ("--dry-run", "--package-lock-only", "--ignore-scripts", "--no-audit")
+    resolve_only = ("--dry-run", "--package-lock-only", "--ignore-scripts", "--no-audit")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "package.json").write_text(json.dumps(manifest), encoding="utf-8")
-        options = (*dry_run, "--engine-strict", "--fetch-retries=0", "--json")
+        options = (*resolve_only, "--engine-strict", "--fetch-retries=0", "--json")
         answer = ask_tool(settings, Path(folder), "npm", "install", *options)
     with suppress(ValueError, KeyError, TypeError):
         if found := _MISMATCH.search(json.loads(answer)["error"]["detail"]):

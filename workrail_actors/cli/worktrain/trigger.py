@@ -1,43 +1,28 @@
-"""`worktrain trigger`: validating triggers, explaining their decisions, and dry runs."""
+"""`worktrain trigger`: validating triggers, and explaining their decisions.
 
-from collections.abc import Iterator
-from contextlib import ExitStack, closing
+The configuration and the forges are slow to import, and `why` seldom needs them.
+"""
+
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import click
 
-from workrail_actors.cancel import Cancel
 from workrail_actors.cli.output import print_json, say
 from workrail_actors.cli.worktrain.daemon_client import config_in_force
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import TEXT, config_option, json_option
-from workrail_actors.clock import Clock, iso_time
-from workrail_actors.domain.items import item_name
+from workrail_actors.clock import iso_time
 from workrail_actors.errors import UserError
-from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.http import HttpError
 from workrail_actors.lock import holder
-from workrail_actors.masking import Masker
-from workrail_actors.polling.decisions import filtered_out
-from workrail_actors.polling.poll import RepositoryPoll
-from workrail_actors.polling.schedule import local_time, next_tick, subject_of
-from workrail_actors.polling.workrail_state import read_workrail_state
-from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import Settings, load_settings
 from workrail_actors.store import trigger_state
-from workrail_actors.store.database import Database
-from workrail_actors.store.trigger_state import TriggerState
-from workrail_actors.text import counted, one_line
-from workrail_actors.triggers.sources import ForgeSource, Schedule
-from workrail_actors.triggers.trigger import Trigger
+from workrail_actors.text import counted
 from workrail_actors.views.config_status import ConfigStatus
 from workrail_actors.views.trigger_history import NO_HISTORY, TriggerHistory, history, item_number
 
 _MAX_DECISIONS = 20
-_SAMPLE_SIZE = 10
 
 
 @click.group()
@@ -53,6 +38,8 @@ def validate(config_path: Path | None, as_json: bool) -> None:
 
     The exit status is 1 if a trigger cannot start.
     """
+    from workrail_actors.service.config import load_config
+
     config = load_config(config_path)
     if not config.file.path.is_file():
         raise UserError(f"{config.file.path} does not exist. Name your file with --config.")
@@ -95,6 +82,8 @@ def why(
             has_run = bool(found.state or trigger_state.recent_decisions(db, trigger_id, item, 1))
     status, notices = _ask_daemon(settings, trigger_id)
     if not has_run:
+        from workrail_actors.service.config import load_config
+
         # Only now is triggers.yml loaded, as its secrets may not be set in this shell.
         status = status if status and not config_path else load_config(config_path).status()
         if not (summary := status.trigger(trigger_id)):
@@ -114,19 +103,14 @@ def why(
 @config_option
 def test(trigger_id: str, config_path: Path | None) -> None:
     """Show what a trigger would start if it polled now. Changes nothing."""
-    for line in _dry_run(trigger_id, config_path):
+    from workrail_actors.cli.worktrain.trigger_forecast import forecast
+
+    for line in forecast(trigger_id, config_path):
         say(line)
 
 
 def _utc_time(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%SZ}"
-
-
-def _find_trigger(config: Config, trigger_id: str) -> Trigger:
-    """The trigger with this id. Raises UserError if there is none, or it cannot start."""
-    if not (trigger := config.triggers.get(trigger_id)):
-        raise UserError(config.status().why_absent(trigger_id))
-    return trigger
 
 
 def _ask_daemon(settings: Settings, trigger_id: str) -> tuple[ConfigStatus | None, list[str]]:
@@ -172,78 +156,3 @@ def _show_history(found: TriggerHistory, notices: list[str]) -> None:
         say(f"{_utc_time(d.at)}  {name}{d.outcome}{run}\n    {d.reason}")
     if found.why_none:
         say(found.why_none)
-
-
-def _dry_run(trigger_id: str, config_path: Path | None) -> Iterator[str]:
-    """Describe what a poll or a schedule would do now, without storing anything."""
-    config = load_config(config_path)
-    trigger, masker = _find_trigger(config, trigger_id), Masker(config.secrets)
-    with ExitStack() as cleanup:
-        path = config.settings.database
-        if not path.exists():
-            path = Path(cleanup.enter_context(TemporaryDirectory())) / path.name
-        store = cleanup.enter_context(closing(Database(path)))
-        with store.reading() as db:
-            stored = trigger_state.load(db, trigger_id)
-        state = stored or TriggerState(trigger_id, None, Clock().now())
-        if isinstance(source := trigger.source, ForgeSource):
-            forge = cleanup.enter_context(
-                ForgeConnection(source, config.settings, masker, Cancel())
-            )
-            try:
-                lines = _dry_run_poll(config, trigger, source, forge, store, state)
-                yield from map(masker.text, lines)
-            except HttpError as error:
-                raise UserError(masker.text(f"{trigger_id!r} cannot poll: {error}")) from None
-        elif source:
-            yield from _dry_run_schedule(source, state)
-        else:
-            raise UserError(f"{trigger_id!r} is generic, so it fires only when a webhook comes.")
-
-
-def _dry_run_schedule(schedule: Schedule, state: TriggerState) -> Iterator[str]:
-    tick = Clock().now()
-    missed = next_tick(schedule, state.cursor or state.started_at)
-    if state.subject == subject_of(schedule) and missed <= tick:
-        yield f"It would fire once now, for the ticks missed since {local_time(schedule, missed)}."
-    else:
-        yield "Nothing would fire now."
-    yield "Next ticks:"
-    for _ in range(3):
-        tick = next_tick(schedule, tick)
-        yield f"  {local_time(schedule, tick)}"
-
-
-def _dry_run_poll(
-    config: Config,
-    trigger: Trigger,
-    source: ForgeSource,
-    forge: ForgeConnection,
-    store: Database,
-    stored: TriggerState,
-) -> Iterator[str]:
-    clock, workrail_state = Clock(), read_workrail_state(config.settings.home, trigger.id)
-    poll = RepositoryPoll(trigger, source, config.triggers, forge, store, clock, workrail_state)
-    state = poll.current_watch(stored, clock.now())
-    yield f"{trigger.id} reads {forge.repository.name} as {forge.login or 'an App'}."
-    fired = False
-    # If the trigger now names another repository, the stored items do not apply.
-    for result in poll.check_changed(state) if stored.subject in (None, state.subject) else ():
-        name = item_name(source.forge, result.kind, result.number)
-        for decision in result.decisions:
-            if decision.request:
-                fired = True
-                yield f"{name} would fire: {decision.reason}"
-                yield f"  goal: {one_line(decision.request.goal, 200)}"
-            else:
-                verb = "wait" if result.waiting else "be skipped"
-                yield f"{name} would {verb}: {decision.reason}"
-    if fired:
-        return
-    yield "Nothing would fire now."
-    if items := poll.reader.open_items(source.kind, _SAMPLE_SIZE):
-        yield "If something happened to the latest open items, the filters would say:"
-    for item in items:
-        outcome = filtered_out(source, item) or "passes"
-        name = item_name(source.forge, item.kind, item.number)
-        yield f"  {name} {one_line(item.title, 30)}: {outcome}"

@@ -1,4 +1,4 @@
-"""`worktrain doctor --checks`: trying each trigger's commands, and wording the results."""
+"""`worktrain doctor --checks`: a dry run of each trigger, and the wording of its results."""
 
 import re
 import signal
@@ -28,7 +28,7 @@ _NO_NETWORK = re.compile(
 )
 
 
-def try_checks(masker: Masker, config: Config) -> Results:
+def dry_runs(masker: Masker, config: Config) -> Results:
     """Run every trigger's setup and checks. Progress goes to standard error."""
     alike: dict[Hashable, list[Trigger]] = defaultdict(list)
     for trigger in config.triggers.values():
@@ -50,12 +50,12 @@ def try_checks(masker: Masker, config: Config) -> Results:
         for triggers in alike.values():
             names = ", ".join(trigger.id for trigger in triggers)
             try:
-                yield from _try_trigger(names, triggers[0], config, masker)
+                yield from _dry_run(names, triggers[0], config, masker)
             except (UserError, OSError) as error:
                 yield "failed", f"{names}: nothing more could be tried. {error}"
 
 
-def _try_trigger(names: str, trigger: Trigger, config: Config, masker: Masker) -> Results:
+def _dry_run(names: str, trigger: Trigger, config: Config, masker: Masker) -> Results:
     commands: list[tuple[CommandSource, str]] = [("setup", each) for each in trigger.setup]
     commands += [("checks", each) for each in trigger.checks]
     _show_progress(f"{names}: getting the files")
