@@ -42,6 +42,7 @@ CONFIG_KEYS = (
 )
 # A workspace that can hold no files, and so has only the operator's workflows.
 NO_WORKSPACE = Path(os.devnull)
+ANY_WORKER = "any"  # the label that every worker has
 DEFAULT_PORTS = {
     "WORKRAIL_TRIGGER_PORT": 3200,
     "WORKRAIL_CONSOLE_PORT": 3456,

@@ -303,3 +303,28 @@ def test_bash_completes_commands_and_run_ids(site):
 
     assert completed("sess") == "session"
     assert completed("session", "kill", run.id[:2]) == run.id[:8]
+
+
+@pytest.mark.parametrize(
+    ("command", "unwanted"),
+    [
+        ("status {}", "pydantic"),
+        ("stats", "pydantic"),
+        ("trigger why polled", "workrail_actors.service.config"),
+    ],
+)
+def test_a_report_does_not_wait_for_slow_imports(site, command, unwanted):
+    db = open_db(site)
+    run = add_run(db, then=DONE)
+    trigger_state.save(db, trigger_state.TriggerState("polled", None, 0))
+
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", WORKTRAIN_SCRIPT, *command.format(run.id).split()],
+        env=site.env,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+
+    imported = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert {"click", unwanted} & imported == {"click"}

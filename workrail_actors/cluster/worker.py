@@ -25,9 +25,9 @@ from workrail_actors.cluster.messages import Answer, Envelope, Offer, Report
 from workrail_actors.cluster.run_folder import RunFolder, folder_names
 from workrail_actors.cluster.settings import KEY, ClusterSettings
 from workrail_actors.cluster.slots import Slots
-from workrail_actors.domain.run_settings import ANY_WORKER
 from workrail_actors.errors import UserError
 from workrail_actors.git import Git
+from workrail_actors.settings import ANY_WORKER
 from workrail_actors.store.workers import REPORT_EVERY_S
 from workrail_actors.text import counted
 from workrail_actors.workspace.git.mirror import collect_garbage

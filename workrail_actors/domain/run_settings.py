@@ -19,7 +19,6 @@ from workrail_actors.domain.hosts import Credentials, Host, Hosts, find_entry
 
 Tier = Literal["lightweight", "mid", "heavy"]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
-ANY_WORKER = "any"
 PROVIDERS = ANTHROPIC, BEDROCK, VERTEX, FOUNDRY = "anthropic", "amazon-bedrock", "vertex", "foundry"
 
 

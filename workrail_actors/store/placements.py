@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from workrail_actors.domain.run_settings import ANY_WORKER
 from workrail_actors.errors import UserError
+from workrail_actors.settings import ANY_WORKER
 from workrail_actors.store import workers
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import ParkReason

@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass
 from typing import Literal
 
 from workrail_actors.clock import DAY_S
-from workrail_actors.domain.run_settings import ANY_WORKER
+from workrail_actors.settings import ANY_WORKER
 from workrail_actors.store.database import Db
 
 REPORT_EVERY_S = 5

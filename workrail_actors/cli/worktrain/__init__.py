@@ -1,5 +1,8 @@
 """The `worktrain` command. Each subcommand is in the module of the same name."""
 
+import atexit
+import gc
+
 import click
 
 from workrail_actors import __version__
@@ -44,3 +47,4 @@ def main() -> None:
     New here? `worktrain demo` shows a whole run, and needs no key. Then type `worktrain init`
     in a repository of your own.
     """
+    atexit.register(gc.freeze)  # collecting every module on the way out is a fifth of a command

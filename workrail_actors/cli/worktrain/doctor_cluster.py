@@ -7,9 +7,9 @@ from workrail_actors.actors.web import listen
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.doctor_results import Level, Results
 from workrail_actors.cluster.settings import URL
-from workrail_actors.domain.run_settings import ANY_WORKER
 from workrail_actors.lock import holder
 from workrail_actors.service.config import Config
+from workrail_actors.settings import ANY_WORKER
 from workrail_actors.text import counted
 from workrail_actors.views.cluster import worker_reports
 
