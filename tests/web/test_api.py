@@ -101,6 +101,13 @@ def test_an_invalid_request_is_told_what_is_wrong(site, daemon, path, status, wo
     assert words in answer.text
 
 
+def test_a_body_that_is_not_json_is_answered_like_any_other_mistake(site, daemon):
+    answer = ask(site, "/api/v2/auto/dispatch", "POST", data="{")
+
+    assert answer.status_code == 400
+    assert answer.json() == {"success": False, "error": "Invalid JSON body"}
+
+
 def test_without_the_token_nothing_is_shown_or_done(site, daemon):
     reads = [*PAGES, "/metrics", "/live", *(f"/api/v2/{path}" for path in QUESTIONS)]
     writes = ["/api/v2/auto/dispatch", "/api/v2/sessions/a/kill", "/api/v2/tickets", "/sign-in"]

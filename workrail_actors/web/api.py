@@ -31,19 +31,20 @@ from workrail_actors.web.auth import (
     Authentication,
     Guard,
     SignIn,
-    errors_as_refusals,
     require_token,
 )
-from workrail_actors.web.bodies import BodyReader, Refusal, json_object, on_refusal
+from workrail_actors.web.bodies import BodyReader, json_object
 from workrail_actors.web.context import WebContext
+from workrail_actors.web.errors import ErrorResponse, errors_as_responses, send_error
 
 log = logging.getLogger(__name__)
 
 # Takes the request and the JSON body, and returns the JSON response.
 Handler = Callable[[Request, dict[str, Any]], dict[str, Any]]
-# Raises Refusal unless the request is authorized.
+# Raises ErrorResponse unless the request is authorized.
 Authorize = Callable[[Request], None]
 
+_NO_DAEMON = "No daemon is running. Start `worktrain daemon`."
 _ORDERS = {kind.__name__.lower(): kind for kind in get_args(Order)}
 
 
@@ -72,7 +73,7 @@ def control_app(
 
     def order(request: Request, body: dict[str, Any]) -> dict[str, Any]:
         if request.path_params["order"] not in _ORDERS:
-            raise Refusal(404, f"The orders are: {', '.join(_ORDERS)}", success=False)
+            raise ErrorResponse(404, f"The orders are: {', '.join(_ORDERS)}")
         fields = {to_snake(key): value for key, value in body.items()}
         parsed = TypeAdapter(_ORDERS[request.path_params["order"]]).validate_python(fields)
         result = carry_out(service, request.path_params["id"], parsed, _sender(request))
@@ -80,7 +81,7 @@ def control_app(
 
     def reread(request: Request, _body: dict[str, Any]) -> dict[str, Any]:
         if not reload:
-            raise Refusal(503, "No daemon is running. Start `worktrain daemon`.", success=False)
+            raise ErrorResponse(503, _NO_DAEMON)
         log.info("A reload was asked for by %s", request.user.name)
         if reason := reload():
             raise UserError(f"Not reloaded: the old configuration stays.\n{reason}")
@@ -95,7 +96,7 @@ def control_app(
 
 def read_only_app(ctx: WebContext, token: str) -> Starlette:
     def refuse(_request: Request, _body: dict[str, Any]) -> dict[str, Any]:
-        raise Refusal(503, "No daemon is running. Start `worktrain daemon`.", success=False)
+        raise ErrorResponse(503, _NO_DAEMON)
 
     return _app(ctx, token, refuse, refuse, refuse)
 
@@ -127,7 +128,7 @@ def _app(ctx: WebContext, token: str, start: Handler, order: Handler, reload: Ha
 
     def respond(getter: Callable[[WebContext, Request], Any], request: Request) -> JSONResponse:
         auth.authorize(request)
-        with errors_as_refusals():
+        with errors_as_responses():
             return JSONResponse(_success(getter(ctx, request)))
 
     # Metrics and the console import their libraries on first use, to keep start-up fast.
@@ -159,7 +160,8 @@ def _app(ctx: WebContext, token: str, start: Handler, order: Handler, reload: Ha
         Middleware(Guard, lambda: ctx.config().settings.console_url),
         Middleware(Authentication, auth),
     ]
-    app = Starlette(routes=routes, middleware=middleware, exception_handlers={Refusal: on_refusal})
+    handlers: dict[Any, Any] = {ErrorResponse: partial(send_error, success=False)}
+    app = Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
     app.router.default = console
     return app
 
@@ -174,7 +176,7 @@ def _success(data: Any) -> dict[str, Any]:
 
 def _post(path: str, handler: Handler, authorize: Authorize, bodies: BodyReader) -> Route:
     def respond(request: Request, body: bytes) -> dict[str, Any]:
-        with errors_as_refusals():
+        with errors_as_responses():
             return handler(request, json_object(body))
 
     async def endpoint(request: Request) -> JSONResponse:

@@ -5,12 +5,10 @@ import hmac
 import ipaddress
 import os
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
@@ -19,13 +17,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from workrail_actors.clock import DAY_S, Clock
 from workrail_actors.domain.orders import Channel
 from workrail_actors.domain.users import OWNER, User
-from workrail_actors.errors import UserError
 from workrail_actors.private_files import private_opener
 from workrail_actors.store import users
-from workrail_actors.store.database import Database, Db, StoreUnavailable
-from workrail_actors.store.runs import UnknownRun
-from workrail_actors.validation import error_summary
-from workrail_actors.web.bodies import Refusal
+from workrail_actors.store.database import Database, Db
+from workrail_actors.web.errors import ErrorResponse, errors_as_responses
 
 _RELAY_HEADERS = (
     "origin",
@@ -36,7 +31,6 @@ _RELAY_HEADERS = (
     "x-real-ip",
     "via",
 )
-_STATUSES = {UnknownRun: 404, StoreUnavailable: 503}
 _SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "img-src 'self' data:; connect-src 'self'; form-action 'none'; base-uri 'none'; "
@@ -94,9 +88,9 @@ def require_token(request: Request, token: str) -> None:
         raise _unauthorized("the token in ~/.workrail/control.token")
 
 
-def _unauthorized(token: str) -> Refusal:
+def _unauthorized(token: str) -> ErrorResponse:
     message = f"Send `Authorization: Bearer TOKEN`, with {token}"
-    return Refusal(401, message, {"WWW-Authenticate": "Bearer"}, success=False)
+    return ErrorResponse(401, message, {"WWW-Authenticate": "Bearer"})
 
 
 class Guard:
@@ -116,7 +110,7 @@ class Guard:
 
         is_http = scope["type"] == "http"
         problem = _origin_problem(Request(scope), self._console_url()) if is_http else None
-        app = Refusal(403, problem, success=False).response if problem else self._app
+        app = ErrorResponse(403, problem).as_json(success=False) if problem else self._app
         await app(scope, receive, send_with_headers)
 
 
@@ -143,17 +137,6 @@ def _host_headers(console_url: str) -> tuple[str, str]:
     return name, f"{name}:{port}"
 
 
-@contextmanager
-def errors_as_refusals() -> Iterator[None]:
-    """Turn ValidationError and UserError into HTTP error responses."""
-    try:
-        yield
-    except ValidationError as error:
-        raise Refusal(400, error_summary(error), success=False) from error
-    except UserError as error:
-        raise Refusal(_STATUSES.get(type(error), 400), str(error), success=False) from error
-
-
 class SignIn:
     """Tells who sent a request, and signs a browser in without showing it a token.
 
@@ -178,11 +161,11 @@ class SignIn:
         expiry = str(int(now + PASS_S))
         if self._tickets.pop(ticket, 0) > now:
             return self._make_pass(expiry)
-        with errors_as_refusals():
+        with errors_as_responses():
             if user := await run_in_threadpool(users.redeem, self._store, ticket, now):
                 return self._make_pass(f"{expiry}.{user.id}")
         message = "This link has expired or was already used. Get another with `worktrain console`"
-        raise Refusal(401, f"{message}, or ask the owner for one.", success=False)
+        raise ErrorResponse(401, f"{message}, or ask the owner for one.")
 
     async def identify(self, request: Request) -> tuple[User | None, Channel]:
         """Who sent the request, if its token or pass is valid, and through what."""
@@ -201,16 +184,16 @@ class SignIn:
         return await self._find(users.with_token, given) if is_token else None, "API"
 
     def authorize(self, request: Request) -> None:
-        """Raises Refusal unless the request may read."""
+        """Raises ErrorResponse unless the request may read."""
         if not request.user:
             raise _unauthorized("the token in ~/.workrail/control.token, or a user's token")
 
     def authorize_change(self, request: Request) -> None:
-        """Raises Refusal unless the request may start runs and give orders."""
+        """Raises ErrorResponse unless the request may start runs and give orders."""
         self.authorize(request)
         if not request.user.may_act:
             message = f"{request.user.name} is a viewer, and can change nothing. Ask an operator."
-            raise Refusal(403, message, success=False)
+            raise ErrorResponse(403, message)
 
     async def _find(self, query: Callable[[Db, str], User | None], key: str) -> User | None:
         def read() -> User | None:

@@ -1,36 +1,20 @@
-"""Reading request bodies within size and time limits, and the exception for HTTP errors."""
+"""Reading request bodies within size and time limits."""
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
 
-from workrail_actors.text import well_formed
+from workrail_actors.web.errors import ErrorResponse
 
 MAX_BODY_BYTES = 25 * 1024 * 1024
 MAX_BYTES_IN_FLIGHT = 8 * MAX_BODY_BYTES
 MAX_JSON_DEPTH = 64
 BODY_TIMEOUT_S = 30
-
-
-class Refusal(Exception):
-    """Raise it to answer with an HTTP error. `fields` are added to the JSON body."""
-
-    def __init__(
-        self, status: int, error: str, headers: Mapping[str, str] | None = None, **fields: Any
-    ) -> None:
-        self.status, self.error = status, well_formed(error)
-        self.response = JSONResponse({"error": self.error, **fields}, status, headers)
-
-
-async def on_refusal(_request: Request, refusal: Exception) -> JSONResponse:
-    assert isinstance(refusal, Refusal)
-    return refusal.response
 
 
 class BodyReader:
@@ -52,20 +36,24 @@ class BodyReader:
         close = {"Connection": "close"}
         too_large = f"The body is over the limit of {MAX_BODY_BYTES // 2**20} MiB"
         if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            raise Refusal(413, too_large)
+            raise ErrorResponse(413, too_large)
         try:
             async with asyncio.timeout(BODY_TIMEOUT_S):
                 async for chunk in request.stream():
                     body += chunk
                     self._in_flight += len(chunk)
                     if len(body) > MAX_BODY_BYTES:
-                        raise Refusal(413, too_large)
+                        raise ErrorResponse(413, too_large)
                     if self._in_flight > MAX_BYTES_IN_FLIGHT:
-                        raise Refusal(429, "Too many large bodies at once", {"Retry-After": "5"})
+                        raise ErrorResponse(
+                            429, "Too many large bodies at once", {"Retry-After": "5"}
+                        )
         except TimeoutError:
-            raise Refusal(408, f"The body took over {BODY_TIMEOUT_S} s to arrive", close) from None
+            raise ErrorResponse(
+                408, f"The body took over {BODY_TIMEOUT_S} s to arrive", close
+            ) from None
         except ClientDisconnect:
-            raise Refusal(400, "The body ended early", close) from None
+            raise ErrorResponse(400, "The body ended early", close) from None
 
 
 def json_object(body: bytes) -> dict[str, Any]:
@@ -73,15 +61,15 @@ def json_object(body: bytes) -> dict[str, Any]:
     if body.startswith(b"payload="):
         field = body.removeprefix(b"payload=").partition(b"&")[0]
         body = unquote_to_bytes(field.replace(b"+", b" "))
-    too_deep = Refusal(400, f"The JSON is nested more than {MAX_JSON_DEPTH} deep")
+    too_deep = ErrorResponse(400, f"The JSON is nested more than {MAX_JSON_DEPTH} deep")
     try:
         payload = json.loads(body.strip() or b"{}", parse_constant=int)  # int refuses NaN
     except RecursionError:
         raise too_deep from None
     except ValueError:
-        raise Refusal(400, "Invalid JSON body") from None
+        raise ErrorResponse(400, "Invalid JSON body") from None
     if not isinstance(payload, dict):
-        raise Refusal(400, "Payload must be a JSON object")
+        raise ErrorResponse(400, "Payload must be a JSON object")
     level: list[Any] = [payload]
     for _ in range(MAX_JSON_DEPTH):
         inner = (value for v in level for value in (v.values() if isinstance(v, dict) else v))

@@ -11,7 +11,7 @@ from workrail_actors.service.config import Config
 from workrail_actors.service.faults import Fault
 from workrail_actors.store.database import Database
 from workrail_actors.supervision.tree import Tree
-from workrail_actors.web.bodies import Refusal
+from workrail_actors.web.errors import ErrorResponse
 from workrail_actors.workflows.catalog import Listed
 
 
@@ -27,7 +27,7 @@ class WebContext:
         return self.config().workspaces
 
     def allowed_folder(self, user: User, folder: Path) -> Path:
-        """The folder for a run that this user starts. Raises Refusal if they may not use it."""
+        """The folder for this user's run. Raises ErrorResponse if they may not use it."""
         if user.is_owner:
             return folder
         # Compared as text, so that the answer says nothing of what else is on the disk.
@@ -36,7 +36,7 @@ class WebContext:
             return found
         listed = ", ".join(map(str, named)) or "there is none"
         message = f"Only the owner can start a run outside a folder that a trigger names: {listed}."
-        raise Refusal(403, message, success=False)
+        raise ErrorResponse(403, message)
 
     def workflows(self) -> list[Listed]:
         """List the workflows that are available in any trigger's workspace."""

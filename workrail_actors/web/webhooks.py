@@ -27,7 +27,8 @@ from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.triggers.trigger import Trigger
 from workrail_actors.web import auth
 from workrail_actors.web.api import steer_route
-from workrail_actors.web.bodies import BodyReader, Refusal, json_object, on_refusal
+from workrail_actors.web.bodies import BodyReader, json_object
+from workrail_actors.web.errors import ErrorResponse, send_error
 
 TRACE_EVERY_S = 60
 _TRACED_STATUSES = (400, 401, 403, 413)
@@ -55,12 +56,12 @@ def webhook_app(service: RunService, token: str) -> Starlette:
     async def webhook(request: Request) -> JSONResponse:
         name = request.path_params["id"]
         if not (trigger := service.config.triggers.get(name)):
-            raise Refusal(404, f"Unknown trigger: {name}")
+            raise ErrorResponse(404, f"Unknown trigger: {name}")
         try:
             return await accept(trigger, request)
-        except Refusal as refusal:
-            if refusal.status in _TRACED_STATUSES:
-                await trace_refusal(trigger, _why_refused(refusal, request.headers))
+        except ErrorResponse as error:
+            if error.status in _TRACED_STATUSES:
+                await trace_refusal(trigger, _why_refused(error, request.headers))
             raise
 
     async def trace_refusal(trigger: Trigger, reason: str) -> None:
@@ -83,7 +84,7 @@ def webhook_app(service: RunService, token: str) -> Starlette:
             try:
                 answer = await run_in_threadpool(_receive, service, trigger, request, body)
             except StoreUnavailable as error:
-                raise Refusal(503, str(error), {"Retry-After": "30"}) from error
+                raise ErrorResponse(503, str(error), {"Retry-After": "30"}) from error
             finally:
                 service.webhooks_in_progress -= 1
         return JSONResponse({"status": "accepted", "triggerId": trigger.id, **answer}, 202)
@@ -93,25 +94,25 @@ def webhook_app(service: RunService, token: str) -> Starlette:
         Route("/webhook/{id}", webhook, methods=["POST"]),
         steer_route(service, token, bodies),
     ]
-    return Starlette(routes=routes, exception_handlers={Refusal: on_refusal})
+    return Starlette(routes=routes, exception_handlers={ErrorResponse: send_error})
 
 
-def _why_refused(refusal: Refusal, headers: Headers) -> str:
+def _why_refused(error: ErrorResponse, headers: Headers) -> str:
     """The reason for the operator. It holds nothing that the sender wrote."""
-    why = refusal.error
-    if refusal.status == 401:
+    why = error.message
+    if error.status == 401:
         is_signed = any(name in headers for name in (*_SIGNATURES, *_SECRETS))
         why = "its signature does not match hmacSecret" if is_signed else "it has no signature"
-    return f"a webhook got {refusal.status}: {why}"
+    return f"a webhook got {error.status}: {why}"
 
 
 def _require_own_user(request: Request, can_tell_users: bool) -> None:
-    """Raise Refusal unless the daemon's own user sent the request, with no proxy in between."""
+    """Raise ErrorResponse unless the daemon's own user sent it, with no proxy in between."""
     takes_only = "This trigger has no hmacSecret, so it takes only"
     if not auth.is_direct(request):
-        raise Refusal(403, f"{takes_only} direct HTTP/1.1 requests from loopback")
+        raise ErrorResponse(403, f"{takes_only} direct HTTP/1.1 requests from loopback")
     if can_tell_users and not peer.is_own_user(request.scope["client"], request.scope["server"]):
-        raise Refusal(403, f"{takes_only} requests from the daemon's own user")
+        raise ErrorResponse(403, f"{takes_only} requests from the daemon's own user")
 
 
 def _receive(
@@ -120,7 +121,7 @@ def _receive(
     """Verify, parse and store a webhook. It returns only once the request is on disk."""
     secret = trigger.hmac_secret
     if secret and not _is_signed(request.headers, body, secret.get_secret_value()):
-        raise Refusal(401, "Invalid signature")
+        raise ErrorResponse(401, "Invalid signature")
     payload = json_object(body)
     if request.headers.get("x-github-event") == "ping":
         return {"skipped": "ping"}
@@ -143,7 +144,9 @@ def _receive(
             return {"sessionId": run.id, "duplicate": True}
         case intake.QueueFull(depth, limit):
             wait = {"Retry-After": str(round(trigger.agent_config.max_session_minutes * 60))}
-            raise Refusal(429, "Trigger queue is full", wait, queueDepth=depth, maxQueueDepth=limit)
+            raise ErrorResponse(
+                429, "Trigger queue is full", wait, queueDepth=depth, maxQueueDepth=limit
+            )
         case _:
             assert_never(admission)
 
@@ -198,11 +201,13 @@ def _receive_from_forge(
     if not driver.sent(headers, payload):
         if not any(other.sent(headers, payload) for other in DRIVERS.values()):
             return None
-        raise Refusal(400, f"This trigger watches {trigger.source.forge}, not the sender's forge")
+        raise ErrorResponse(
+            400, f"This trigger watches {trigger.source.forge}, not the sender's forge"
+        )
     try:
         hint = driver.hint(headers, payload)
     except ValueError:
-        raise Refusal(400, "The payload does not name its item") from None
+        raise ErrorResponse(400, "The payload does not name its item") from None
     service.wake_watcher(trigger.id)  # also for CI and pushes, which name no item
     if hint is None:
         return {"skipped": "event"}

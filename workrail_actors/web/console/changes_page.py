@@ -13,9 +13,9 @@ from workrail_actors.masking import Masker
 from workrail_actors.repositories.run_changes import FileChange, RunChanges, run_changes
 from workrail_actors.store import runs
 from workrail_actors.store.database import Db
-from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console.rendering import Page
 from workrail_actors.web.context import WebContext
+from workrail_actors.web.errors import ErrorResponse
 
 FILES_PER_PAGE, LINES_PER_PAGE = 300, 2000
 # A larger file's diff is on a page of its own, and so is any for which the list has no room left.
@@ -64,7 +64,9 @@ def file_page(ctx: WebContext, request: Request) -> Page:
         changes = _changes(ctx, db, run)
     file = next((file for file in changes.files if file.key == request.path_params["key"]), None)
     if not file:
-        raise Refusal(404, f"That file is not among run {run.id[:8]}'s changes. {changes.summary}")
+        raise ErrorResponse(
+            404, f"That file is not among run {run.id[:8]}'s changes. {changes.summary}"
+        )
     first = (page - 1) * LINES_PER_PAGE
     lines = [line for _, line in islice(changes.lines([file]), first, first + LINES_PER_PAGE + 1)]
     values = {

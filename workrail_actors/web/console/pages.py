@@ -23,8 +23,7 @@ from workrail_actors.views.advice import all_held_up
 from workrail_actors.views.cluster import worker_reports
 from workrail_actors.views.overview import OUTCOMES
 from workrail_actors.web.api import RunQuery
-from workrail_actors.web.auth import SignIn, errors_as_refusals
-from workrail_actors.web.bodies import Refusal
+from workrail_actors.web.auth import SignIn
 from workrail_actors.web.console import charts
 from workrail_actors.web.console.changes_page import file_page, files_page
 from workrail_actors.web.console.live import LiveUpdates
@@ -32,6 +31,7 @@ from workrail_actors.web.console.rendering import Page, render
 from workrail_actors.web.console.run_page import run_page
 from workrail_actors.web.console.triggers_page import triggers_page
 from workrail_actors.web.context import WebContext
+from workrail_actors.web.errors import ErrorResponse, errors_as_responses
 from workrail_actors.workflows.tags import ROUTINES
 
 CHILDREN_LISTED = 10
@@ -116,11 +116,11 @@ def start_page(ctx: WebContext, request: Request) -> Page:
     workspaces, problem = ctx.workspaces(), ""
     typed = request.query_params.get("workspacePath") or next(map(str, workspaces), "")
     try:
-        with errors_as_refusals():
+        with errors_as_responses():
             folder = ctx.allowed_folder(request.user, folder_from_text(typed))
             require_folder(folder)
-    except Refusal as refusal:
-        folder, problem = NO_WORKSPACE, refusal.error if typed else ""
+    except ErrorResponse as error:
+        folder, problem = NO_WORKSPACE, error.message if typed else ""
     listed = ctx.config().catalog.listing(folder).workflows
     values = {
         "workflows": [entry for entry in listed if ROUTINES not in entry.tags],
@@ -205,13 +205,13 @@ def console_app(ctx: WebContext, auth: SignIn) -> Router:
     def show(page: Callable[[WebContext, Request], Page], request: Request) -> Response:
         try:
             auth.authorize(request)
-            with errors_as_refusals():
+            with errors_as_responses():
                 return HTMLResponse(render(page(ctx, request), ctx, request))
-        except Refusal as refusal:
-            status = refusal.status
+        except ErrorResponse as error:
+            status = error.status
             if status == 401:
                 return HTMLResponse(render(Page("signed_out.html"), None, request), status)
-            problem = Page("problem.html", {"status": status, "message": refusal.error})
+            problem = Page("problem.html", {"status": status, "message": error.message})
             return HTMLResponse(render(problem, ctx, request), status)
 
     def home(request: Request) -> Response:
@@ -220,10 +220,10 @@ def console_app(ctx: WebContext, auth: SignIn) -> Router:
         return show(home_page, request)
 
     def no_page(_ctx: WebContext, request: Request) -> Page:
-        raise Refusal(404, f"There is no page at {request.url.path}.")
+        raise ErrorResponse(404, f"There is no page at {request.url.path}.")
 
     def no_route(request: Request) -> Response:
-        raise Refusal(404, f"There is no route {request.url.path}.", success=False)
+        raise ErrorResponse(404, f"There is no route {request.url.path}.")
 
     async def live(request: Request) -> Response:
         auth.authorize(request)

@@ -18,11 +18,11 @@ from workrail_actors.store.transcripts import ContentBlock
 from workrail_actors.text import one_line
 from workrail_actors.views import attention, run_list, run_report
 from workrail_actors.views.mcp_branches import mcp_history
-from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console.changes_page import file_list
 from workrail_actors.web.console.diagram import Diagram, lay_out
 from workrail_actors.web.console.rendering import Page, excerpt
 from workrail_actors.web.context import WebContext
+from workrail_actors.web.errors import ErrorResponse
 from workrail_actors.workflows.compiled import Workflow
 from workrail_actors.workflows.state import State
 from workrail_actors.workspace.tools.toolbox import summary_of
@@ -110,7 +110,7 @@ def _mcp_page(db: Db, run: run_list.McpRun, query: _RunPageQuery) -> Page:
         b for b in history.branches if (b.number == query.branch if query.branch else b.latest)
     )
     if not (branch := next(chosen, None)):
-        raise Refusal(404, f"Run {run.id} has no branch {query.branch}.")
+        raise ErrorResponse(404, f"Run {run.id} has no branch {query.branch}.")
     steps = branch.steps if query.branch else history.notes
     position = history.positions[branch.number]
     paging = _RunPageQuery(tab="notes", until=query.until, after=query.after).paging(len(steps))

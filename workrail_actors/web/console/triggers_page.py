@@ -7,9 +7,9 @@ from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.lock import holder
 from workrail_actors.triggers.sources import ForgeSource
 from workrail_actors.views.trigger_history import history, item_number
-from workrail_actors.web.bodies import Refusal
 from workrail_actors.web.console.rendering import Page
 from workrail_actors.web.context import WebContext
+from workrail_actors.web.errors import ErrorResponse
 
 FEW_DECISIONS, MANY_DECISIONS = 5, 100
 
@@ -26,7 +26,7 @@ def triggers_page(ctx: WebContext, request: Request) -> Page:
     status = config.status()
     names = [*status.skipped, *config.triggers]
     if only and only not in names:
-        raise Refusal(404, status.why_absent(only))
+        raise ErrorResponse(404, status.why_absent(only))
     limit, offset = (
         (MANY_DECISIONS, (query.page - 1) * MANY_DECISIONS) if only else (FEW_DECISIONS, 0)
     )
