@@ -1,11 +1,10 @@
 """Opening the database's file: connecting to it, and first creating or migrating it."""
 
+import fcntl
 import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-
-from filelock import FileLock
 
 from workrail_actors.errors import UserError
 from workrail_actors.lock import holder
@@ -37,7 +36,8 @@ def prepare(path: Path, migrations: Path = MIGRATIONS) -> None:
         with closing(connect(path)) as db:
             if _version(db, path, max(steps)) == max(steps):
                 return
-            with FileLock(path.with_suffix(".migrating"), mode=0o600):
+            with open(path.with_suffix(".migrating"), "ab", opener=private_opener) as turn:
+                fcntl.flock(turn, fcntl.LOCK_EX)
                 db.execute("PRAGMA journal_mode = WAL")
                 version = _version(db, path, max(steps))
                 if 0 < version < max(steps):
