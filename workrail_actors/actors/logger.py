@@ -3,10 +3,9 @@
 import os
 from collections import defaultdict
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import structlog
 
 from workrail_actors.clock import utc_day
 from workrail_actors.events import files
@@ -17,26 +16,28 @@ from workrail_actors.masking import Masker
 from workrail_actors.private_files import private_opener
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 
+# After a write, events gather for this long. Each write takes the GIL from the runs several times.
+REST_S = 0.01
+
 
 class Logger(SupervisedActor[Wake]):
     def __init__(
         self, incarnation: Incarnation, queue: EventQueue, events_dir: Path, masker: Masker
     ) -> None:
         super().__init__(incarnation)
-        self._queue, self._events_dir = queue, events_dir
-        self._renderer = structlog.wrap_logger(
-            structlog.ReturnLogger(),
-            processors=[
-                lambda _logger, _method, record: masker.json(record),
-                structlog.processors.JSONRenderer(separators=(",", ":"), ensure_ascii=False),
-            ],
-            wrapper_class=structlog.BoundLogger,
-        ).bind()
+        self._queue, self._events_dir, self._masker = queue, events_dir, masker
 
     def begin(self) -> None:
-        self.handle(Wake())
+        self._write_queued()
 
     def handle(self, message: Wake) -> None:
+        self._write_queued()
+        self.incarnation.cancel.wait(REST_S)
+
+    def end(self) -> None:
+        self._write_queued()
+
+    def _write_queued(self) -> None:
         lines, dropped = self._queue.take()
         today = day_file(self._events_dir, utc_day(self._queue.clock.now()))
         by_file: dict[Path, list[LogLine]] = defaultdict(list)
@@ -53,11 +54,21 @@ class Logger(SupervisedActor[Wake]):
         with suppress(OSError):
             files.wake_followers(self._events_dir)
 
-    def end(self) -> None:
-        self.handle(Wake())
-
     def _render(self, record: Any) -> bytes:
         return f"{self._renderer.msg(**record)}\n".encode()
+
+    @cached_property
+    def _renderer(self) -> Any:
+        import structlog  # late, as it loads rich, and start-up need not wait for that
+
+        return structlog.wrap_logger(
+            structlog.ReturnLogger(),
+            processors=[
+                lambda _logger, _method, record: self._masker.json(record),
+                structlog.processors.JSONRenderer(separators=(",", ":"), ensure_ascii=False),
+            ],
+            wrapper_class=structlog.BoundLogger,
+        ).bind()
 
 
 def _append(path: Path, lines: list[bytes]) -> int:

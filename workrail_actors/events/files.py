@@ -110,8 +110,9 @@ def _pipes_dir(events_dir: Path) -> Path:
 
 
 def wake_followers(events_dir: Path) -> None:
-    """Wake every process that is waiting for events, and remove the pipes of dead ones."""
-    for pipe in _pipes_dir(events_dir).glob("*.pipe"):
+    """Wake each process that waits for events, and remove dead ones' pipes. Raises OSError."""
+    folder = _pipes_dir(events_dir)
+    for pipe in [folder / name for name in os.listdir(folder) if name.endswith(".pipe")]:  # noqa: PTH208
         try:
             descriptor = os.open(pipe, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
