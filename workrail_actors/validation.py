@@ -53,6 +53,7 @@ def schema_of(model: type[BaseModel]) -> JsonSchema:
     return model.model_json_schema(schema_generator=PlainSchema)
 
 
+@cache
 def tool_schema(model: type[BaseModel], *keywords: str) -> JsonSchema:
     """A tool's input schema: its structure plus the given keywords, as tokens cost money.
 

@@ -22,6 +22,8 @@ from workrail_actors.llm.request import FALLBACK_BETA, RequestEncoder
 from workrail_actors.settings import Settings
 
 CONNECT_TIMEOUT_S = 10
+# No read of a TLS socket returns more, and each waiting run holds a buffer of the size it asks for.
+_TLS_RECORD_BYTES = 16 * 1024
 
 
 @cache
@@ -81,6 +83,8 @@ class ModelClient:
 
     def close(self) -> None:
         self._http_clients.close()
+        # The clients' hooks refer back to us, so this would hold the conversation until a full GC.
+        self._encoder = RequestEncoder()
 
     def _send(
         self, sdk: Sdk, body: dict[str, Any], into: replies.ReplyAssembler, limit_s: float
@@ -173,7 +177,7 @@ class ModelClient:
     ) -> bytes:
         if (timeout_s := self._read_timeout_s()) <= 0:
             raise httpx2.ReadTimeout("the reply made no progress")
-        return read(max_bytes, timeout_s)
+        return read(min(max_bytes, _TLS_RECORD_BYTES), timeout_s)
 
     def _disconnect(self) -> None:
         with suppress(OSError):

@@ -1,12 +1,13 @@
 """What is known of a model: its prices, its context window and its longest reply."""
 
 import re
+import runpy
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import genai_prices
-from genai_prices.data_snapshot import get_snapshot
+from genai_prices.data_snapshot import DataSnapshot
 from genai_prices.types import ModelInfo as ListedModel
 from genai_prices.types import ModelPrice, TieredPrices
 
@@ -102,7 +103,7 @@ def _find_listed(model: str) -> ListedModel | None:
     provider, _, name = model.partition("/")
     for price_list in _PRICE_LISTS.get(provider, "anthropic"), "anthropic":
         try:
-            return get_snapshot().find_provider_model(name, None, price_list, None)[1]
+            return _LISTED.find_provider_model(name, None, price_list, None)[1]
         except LookupError:
             continue
     return None
@@ -127,10 +128,18 @@ def _cost_usd(prices: ModelPrice, usage: Usage) -> float:
 
 
 def _most_expensive_model() -> ListedModel:
-    anthropic = next(p for p in get_snapshot().providers if p.id == "anthropic")
+    anthropic = next(p for p in _LISTED.providers if p.id == "anthropic")
     now, sample = datetime.now(UTC), Usage(1000, 1000)
     return max(anthropic.models, key=lambda model: _cost_usd(model.get_prices(now), sample))
 
 
+def _load_price_lists() -> DataSnapshot:
+    """Only those that we look in. An import would keep all the others in memory, which is 4 MB."""
+    wanted = "anthropic", *_PRICE_LISTS.values()
+    providers = runpy.run_module("genai_prices.data")["providers"]
+    return DataSnapshot([one for one in providers if one.id in wanted], from_auto_update=False)
+
+
 # Computed on import, which the daemon does while idle, so no turn waits for the prices to load.
+_LISTED = _load_price_lists()
 _MOST_EXPENSIVE = _most_expensive_model()

@@ -14,6 +14,8 @@ from workrail_actors.store import copies
 # NNN_name.sql takes a database from any lower version to version NNN. A released one never changes.
 MIGRATIONS = Path(__file__).with_name("schema")
 BUSY_TIMEOUT_S = 10
+# For each connection. The system caches the file too, and each commit empties the readers' caches.
+CACHE_KB = 512
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -22,6 +24,7 @@ def connect(path: Path) -> sqlite3.Connection:
     db.row_factory = sqlite3.Row
     db.execute("PRAGMA synchronous = FULL")
     db.execute("PRAGMA foreign_keys = ON")
+    db.execute(f"PRAGMA cache_size = -{CACHE_KB}")
     db.create_function("real_path", 1, os.path.realpath)  # for migrations
     return db
 
