@@ -1,6 +1,5 @@
 """The daemon process: start its actors, reload its configuration and handle its signals."""
 
-import gc
 import logging
 import os
 import queue
@@ -16,8 +15,6 @@ from workrail_actors import __version__, process_limits
 from workrail_actors.actors import start_tree
 from workrail_actors.actors.courier import Courier
 from workrail_actors.actors.for_triggers import restart_trigger_actors
-from workrail_actors.actors.janitor import Janitor
-from workrail_actors.actors.router import Router
 from workrail_actors.actors.web import Web, listen
 from workrail_actors.clock import Clock
 from workrail_actors.cluster.settings import ClusterSettings
@@ -103,28 +100,35 @@ class Daemon:
         listener = self._cleanup.enter_context(listen(config.host, port, "WORKRAIL_TRIGGER_PORT"))
         console = self._cleanup.enter_context(take_console_port(config.settings))
         token = self._token()
-        webhooks, control = webhook_app(service, token), control_app(service, token, self.reload)
         service.store.write(lifecycle.requeue_running)
         self._retry_parked()
         self.port = listener.getsockname()[1]
         folder = str(config.file.path.parent)
         service.log.emit(events.DaemonStarted(self.port, folder, os.getpid(), __version__))
-        restart_trigger_actors(service)
+        service.tree.start([Web.spec("web", webhook_app(service, token), listener)])
+        from workrail_actors.actors.janitor import Janitor  # late: webhooks need not wait for it
+
         core = [
             *(self._cluster_actors(config.cluster) if config.cluster else ()),
-            Router.spec("router", service),
+            self._router(),
             Courier.spec("courier", service),
             Janitor.spec("janitor", service, on_give_up=self._janitor_given_up),
-            Web.spec("web", webhooks, listener),
-            Web.spec("console", control, console),
+            Web.spec("console", control_app(service, token, self.reload), console),
         ]
         service.tree.start(with_watchdog(core, service.tree, config.settings))
+        restart_trigger_actors(service)  # afterwards, or the Watchdog would count them as core
         host = ALL_ADDRESSES.get(config.host, config.host)
         addresses = {"host": host, "port": self.port} | console_address(console)
         self._lock.publish(addresses | {"triggersFile": str(config.file.path)})
         url, loaded = f"http://{config.host}:{self.port}", counted(len(config.triggers), "trigger")
         log.info("Listening on %s, with %s from %s", url, loaded, config.file.path)
         self._report_config()
+        threading.Thread(target=self._warm_up, name="warm-up", daemon=True).start()
+
+    def _router(self) -> ActorSpec:
+        from workrail_actors.actors.router import Router  # late: webhooks need not wait for it
+
+        return Router.spec("router", self.service)
 
     def _cluster_actors(self, cluster: ClusterSettings) -> list[ActorSpec]:
         """They come before the Router, so that they are still there while its Sessions stop."""
@@ -149,8 +153,7 @@ class Daemon:
         control = control_app(service, self._token())
         service.store.write(lifecycle.requeue_running)
         service.only_root = run_id
-        router = Router.spec("router", service)
-        service.tree.start([router, Web.spec("console", control, console)])
+        service.tree.start([self._router(), Web.spec("console", control, console)])
         self._lock.publish({"consolePort": console.getsockname()[1]})
 
     def reload(self) -> str | None:
@@ -183,7 +186,7 @@ class Daemon:
                 self._retry_parked()
             service.log.emit(events.ConfigReloaded(len(config.triggers)))
         service.tree.restart_given_up()
-        service.tree.replace("router", Router.spec("router", service))
+        service.tree.replace("router", self._router())
         service.tree.replace("courier", Courier.spec("courier", service))
         return reason
 
@@ -240,27 +243,30 @@ class Daemon:
             self._warn(warning)
         for name in (name for name, trigger in config.triggers.items() if trigger.sandbox.off):
             self._warn(f"Trigger {name!r} has `sandbox: off`: its agent can do all that you can.")
-        threading.Thread(target=self._warm_up, name="warm-up", daemon=True).start()
+        threading.Thread(target=self._report_sandbox, name="sandbox-probe", daemon=True).start()
 
     def _warn(self, message: str) -> None:
         log.warning("%s", message)
         self.service.log.emit(events.ConfigWarning(message))
 
-    def _warm_up(self) -> None:
-        """Do the slow parts of start-up, while webhooks are already being accepted."""
+    def _report_sandbox(self) -> None:
         try:
             log.info("Commands are sandboxed by %s", self.service.config.probe.backend().name)
         except NoSandbox as error:
             self._warn(f"No run can start. {error}")
-        from workrail_actors.actors.cache_warmer import warmer_spec
-        from workrail_actors.agent import loop  # noqa: F401
-        from workrail_actors.llm import client
 
-        warmer = warmer_spec(self.service)
-        self.service.tree.replace(warmer.name, warmer)
-        with suppress(OSError):  # the first model call reports a bad CA bundle
-            client.tls_context(ca_bundle(self.service.config.settings))
-        gc.freeze()  # or every garbage collection would scan the SDK's many objects
+    def _warm_up(self) -> None:
+        """Load what runs need, while webhooks are already being accepted."""
+        with process_limits.loading_for_good():
+            # First, so that the SDK fills the memory which loading the prices leaves free.
+            from workrail_actors.llm import model_info  # noqa: F401, I001
+            from workrail_actors.actors.cache_warmer import warmer_spec
+            from workrail_actors.agent import loop  # noqa: F401
+            from workrail_actors.llm import client
+
+            with suppress(OSError):  # the first model call reports a bad CA bundle
+                client.tls_context(ca_bundle(self.service.config.settings))
+        self.service.tree.ensure(warmer_spec(self.service))
 
 
 def run_daemon(config_path: Path | None) -> None:

@@ -1,8 +1,9 @@
-"""The daemon's own process: its limit on open files, and sparing its memory."""
+"""A server's own process: its limit on open files, and sparing its memory and time."""
 
-import ctypes
+import gc
 import resource
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 # A sandbox's pipes, the model's and the proxy's sockets, and git's pipes, all at once.
 FILES_PER_RUN = 12
@@ -25,8 +26,21 @@ def raise_open_file_limit() -> None:
 
 def share_malloc_arenas() -> None:
     """glibc would give threads arenas of their own, though the GIL has them take turns anyway."""
+    import ctypes  # here, so that the MCP bridge starts without it
+
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 2)
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """For large imports. The garbage collector pauses, and never scans what exists afterwards."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def runs_within_file_limit(wanted: int) -> int:

@@ -5,17 +5,16 @@ from an earlier release. The primary takes most of a second to import, so it is 
 this process is sure to serve.
 """
 
-import gc
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from workrail_actors.errors import UserError
 from workrail_actors.lock import Lock, LockHeld
 from workrail_actors.mcp.bridge.connection import OUTVOTED, Upstream
 from workrail_actors.mcp.bridge.stdio import complain, run_bridge
 from workrail_actors.mcp.identity import checked_settings, lock_of, port_of
+from workrail_actors.process_limits import loading_for_good
 from workrail_actors.settings import Settings
 
 
@@ -58,26 +57,17 @@ def _serve_as_primary(settings: Settings, started_by_bridge: bool) -> None:
     lock.publish({"port": port_of(settings)})
     if started_by_bridge:
         os.dup2(2, 1)  # closes the pipe that the bridge is waiting on
-    with _without_gc():
+    with loading_for_good():
         from workrail_actors.primary import run_primary
 
     run_primary(settings, lock, started_by_bridge=started_by_bridge)
 
 
 def _embed(settings: Settings) -> Upstream:
-    with _without_gc():
+    with loading_for_good():
         from workrail_actors.primary import embed
 
     return embed(settings)
-
-
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """Pause the garbage collector. Scanning the SDK's objects takes a fifth of the start-up."""
-    gc.disable()
-    yield
-    gc.freeze()
-    gc.enable()
 
 
 if __name__ == "__main__":

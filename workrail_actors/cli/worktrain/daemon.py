@@ -11,6 +11,7 @@ from workrail_actors.cli.worktrain.options import config_option, json_option
 from workrail_actors.cli.worktrain.service_manager import ServiceManager
 from workrail_actors.errors import UserError
 from workrail_actors.lock import holder
+from workrail_actors.process_limits import loading_for_good
 from workrail_actors.settings import load_settings
 from workrail_actors.text import counted
 
@@ -34,7 +35,8 @@ def daemon(ctx: click.Context, config_path: Path | None, verb: str | None) -> No
     if verb:
         ctx.invoke(daemon.commands[verb])
         return
-    from workrail_actors.daemon import run_daemon
+    with loading_for_good():
+        from workrail_actors.daemon import run_daemon
 
     run_daemon(config_path)
 
