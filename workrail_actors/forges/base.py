@@ -84,6 +84,11 @@ class ForgeReader(Lookups, ABC):
     def _can_write(self, person: Person) -> bool: ...
 
 
+def location_of(path: str | None, line: int | None) -> str | None:
+    """A `Comment.location`. A comment on a whole file has no line."""
+    return f"{path}:{line}" if path and line else path
+
+
 @dataclass(frozen=True, slots=True)
 class PullRequest:
     number: int
@@ -120,7 +125,7 @@ class ForgeWriter(ABC):
     """
 
     author: ClassVar[tuple[str, str]]  # where a post's JSON has its author's login
-    description_route: ClassVar[tuple[str, str, str]] = ("PATCH", "pulls", "body")
+    description_route: ClassVar[tuple[str, str, str]]  # the method, folder and key that edit one
 
     def __init__(self, connection: ForgeConnection, run_id: str, login: str | None) -> None:
         """`login` is the token's account, if known: some tokens cannot ask for it."""

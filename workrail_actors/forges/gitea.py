@@ -4,19 +4,18 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from json import loads
 from typing import Any, Literal
 from urllib.parse import quote
 
 from workrail_actors.domain import items
-from workrail_actors.forges.api import ForgeApi, iso, parse_time, parsing_response, repository_id
-from workrail_actors.forges.base import ForgeReader, ForgeWriter, InlineComment, PullRequest, Right
+from workrail_actors.forges.api import ForgeApi, iso, parse_time, parsing_response
+from workrail_actors.forges.base import ForgeReader, InlineComment, PullRequest, Right, location_of
+from workrail_actors.forges.github_style import FOLDERS, GitHubStyleWriter, parse_hint, parse_item
 from workrail_actors.forges.markers import marked_run
 from workrail_actors.http import Gone, HttpRefused
 
-_FOLDERS = {"issue": "issues", "pull": "pulls"}
 PAGE_SIZE = 50  # the most that a server with default settings gives
 _WRITE_LEVELS = ("write", "admin", "owner")
 _EVENT_HEADERS = ("x-gitea-event", "x-forgejo-event")
@@ -49,7 +48,7 @@ class GiteaReader(ForgeReader):
             query["sort"] = "recentupdate"
         else:
             query |= {"type": "issues"} | ({} if since is None else {"since": iso(since)})
-        for json in self._api.pages(f"{self._path}/{_FOLDERS[kind]}", limit=PAGE_SIZE, **query):
+        for json in self._api.pages(f"{self._path}/{FOLDERS[kind]}", limit=PAGE_SIZE, **query):
             if kind == "pull" and since is not None and parse_time(json["updated_at"]) < since:
                 return
             if item := _item(kind, json):
@@ -57,7 +56,7 @@ class GiteaReader(ForgeReader):
 
     @parsing_response()
     def item(self, kind: items.ItemKind, number: int) -> items.Item | None:
-        item = _item(kind, self._api.get(f"{self._path}/{_FOLDERS[kind]}/{number}"))
+        item = _item(kind, self._api.get(f"{self._path}/{FOLDERS[kind]}/{number}"))
         return item and self._with_fetchable_head(item)
 
     def _with_fetchable_head(self, item: items.Item) -> items.Item:
@@ -179,7 +178,7 @@ def _has_user(users: Any, person: items.Person) -> bool:
 
 def _person(json: Any) -> items.Person | None:
     """A deleted account has the id -1."""
-    return items.Person(json["login"]) if json and json["id"] != -1 else None
+    return items.Person(json["login"]) if json and json.get("id") != -1 else None
 
 
 def _author(json: Any) -> items.Person | None:
@@ -190,28 +189,13 @@ def _author(json: Any) -> items.Person | None:
 def _item(kind: items.ItemKind, json: Any) -> items.Item | None:
     if json.get("pull_request") or (kind == "pull" and not json["head"]["sha"]):
         return None
-    return items.Item(
-        kind=kind,
-        id=json["id"],
-        number=json["number"],
-        title=json["title"],
-        body=json.get("body") or "",
-        url=json["html_url"],
-        author=_author(json),
-        labels=tuple(label["name"] for label in json.get("labels") or ()),
-        open=json["state"] == "open",
-        created_at=parse_time(json["created_at"]),
-        updated_at=parse_time(json["updated_at"]),
-        head=_head(json) if kind == "pull" else None,
-        draft=bool(json.get("draft")),
-        reviewers=tuple(u["login"] for u in json.get("requested_reviewers") or () if u),
-        attached_images=tuple(
-            f"/attachments/{asset['uuid']}"
-            for asset in json.get("assets") or ()
-            if asset["name"].lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))
-        ),
-        json=json,
+    images = tuple(
+        f"/attachments/{asset['uuid']}"
+        for asset in json.get("assets") or ()
+        if asset["name"].lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))
     )
+    item = parse_item(kind, json, _author(json), _head(json) if kind == "pull" else None)
+    return replace(item, attached_images=images)
 
 
 def _head(pull: Any) -> items.Head:
@@ -234,7 +218,7 @@ def _comment(item: items.Item, json: Any) -> items.Comment:
         ours=marked_run(json["body"]) is not None,
         created_at=parse_time(json["created_at"]),
         updated_at=parse_time(json["updated_at"]),
-        location=json.get("path") and json["path"] + (f":{line}" if line else ""),
+        location=location_of(json.get("path"), line),
         review=json.get("pull_request_review_id") or json.get("review_id"),
         # Gitea has no thread ids: the comments on one line of one side form a conversation.
         thread=json.get("path")
@@ -254,8 +238,9 @@ def _change(event: Any) -> items.Change | None:
             return None
 
 
-class GiteaWriter(ForgeWriter):
-    author = ("user", "login")
+class GiteaWriter(GitHubStyleWriter):
+    def _list(self, path: str) -> list[Any]:
+        return whole_list(self._api, path)
 
     @parsing_response()
     def pulls_from(self, branch: str) -> list[PullRequest]:
@@ -279,19 +264,13 @@ class GiteaWriter(ForgeWriter):
         fields = {"title": title, "head": branch, "base": base, "body": body}
         return self._pull(self._api.send("POST", f"{self._path}/pulls", fields))
 
-    def _pull(self, json: Any) -> PullRequest:
-        ours = self._has_marker(json.get("body"), "pull")
-        return PullRequest(json["number"], json["html_url"], json["state"] == "open", ours)
-
     def _add_label(self, number: int, name: str) -> None:
         labels = self._api.send("POST", f"{self._path}/issues/{number}/labels", {"labels": [name]})
         if name.casefold() not in (label["name"].casefold() for label in labels):
             raise HttpRefused("the repository has no such label", 404)
 
     def _add_reviewer(self, number: int, name: str) -> None:
-        team = name.partition("/")[2]
-        fields = {"team_reviewers": [team]} if team else {"reviewers": [name]}
-        self._api.send("POST", f"{self._path}/pulls/{number}/requested_reviewers", fields)
+        self._request_review(number, name)
 
     @parsing_response()
     def rights(self) -> list[Right]:
@@ -316,19 +295,6 @@ class GiteaWriter(ForgeWriter):
             return {403: False, 422: True}.get(error.status or 0)
         return None
 
-    def _own_comment(self, number: int, purpose: str) -> Any:
-        posts = whole_list(self._api, f"{self._path}/issues/{number}/comments")
-        return self._find_own_post(posts, purpose)
-
-    @parsing_response()
-    def put_comment(self, kind: items.ItemKind, number: int, purpose: str, body: str) -> str:
-        fields = {"body": self._with_marker(body, purpose)}
-        if not (comment := self._own_comment(number, purpose)):
-            comment = self._api.send("POST", f"{self._path}/issues/{number}/comments", fields)
-        elif comment["body"] != fields["body"]:
-            self._api.send("PATCH", f"{self._path}/issues/comments/{comment['id']}", fields)
-        return str(comment["html_url"])
-
     @parsing_response()
     def review(
         self, number: int, head: str | None, body: str, inline: list[InlineComment], *, draft: bool
@@ -337,7 +303,7 @@ class GiteaWriter(ForgeWriter):
             message = "Gitea does not support github_draft_review. Write kind: review."
             raise HttpRefused(message, 400)
         pull = f"{self._path}/pulls/{number}"
-        reviews = whole_list(self._api, f"{pull}/reviews")
+        reviews = self._list(f"{pull}/reviews")
         if found := self._find_own_post(reviews, "review") or self._own_comment(number, "review"):
             return str(found["html_url"])
         if not self._clear_pending(pull, reviews):
@@ -358,7 +324,7 @@ class GiteaWriter(ForgeWriter):
     def reply(self, number: int, thread: str, purpose: str, body: str) -> None:
         """The API has no replies, so this is a review with one comment on the thread's line."""
         pull = f"{self._path}/pulls/{number}"
-        reviews = whole_list(self._api, f"{pull}/reviews")
+        reviews = self._list(f"{pull}/reviews")
         for review in filter(self._is_by_token, reviews):
             if review["state"] != "PENDING" and review["comments_count"]:
                 comments = self._api.get(f"{pull}/reviews/{review['id']}/comments")
@@ -392,21 +358,6 @@ def is_gitea_webhook(headers: Mapping[str, str], payload: Mapping[str, Any]) -> 
 
 def gitea_hint(headers: Mapping[str, str], payload: Mapping[str, Any]) -> items.Hint | None:
     """The item that a webhook is about, or None. Raises ValueError for a malformed payload."""
-    hint = partial(items.Hint, repository=repository_id(payload.get("repository")))
-    match payload:
-        case {
-            "action": "synchronized",
-            "pull_request": {"number": number, "head": {"sha": head}},
-            "sender": {"login": str(), "id": int()} as sender,
-        }:
-            return hint(kind="pull", number=number, head=head, pusher=_person(sender))
-        case {"pull_request": {"number": number}} | {
-            "issue": {"number": number, "pull_request": {}}
-        }:
-            return hint(kind="pull", number=number)
-        case {"issue": {"number": number}}:
-            return hint(kind="issue", number=number)
     event = next(filter(None, map(headers.get, _EVENT_HEADERS)), "")
-    if event.startswith(("issue", "pull_request")):
-        raise ValueError(f"a payload of {event} must name its item")
-    return None
+    is_about_item = event.startswith(("issue", "pull_request"))
+    return parse_hint(payload, event if is_about_item else None, _person)

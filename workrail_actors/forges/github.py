@@ -1,26 +1,24 @@
 """GitHub: reading items, posting pull requests, comments and reviews, and parsing webhooks."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
-from itertools import chain
 from typing import Any, Literal
 from urllib.parse import quote
 
 from workrail_actors.domain import items
-from workrail_actors.forges.api import parse_time, parsing_response, repository_id
+from workrail_actors.forges.api import parse_time, parsing_response
 from workrail_actors.forges.base import (
     ForgeReader,
-    ForgeWriter,
     InlineComment,
     PullRequest,
     Right,
     TokenAction,
+    location_of,
 )
+from workrail_actors.forges.github_style import FOLDERS, GitHubStyleWriter, parse_hint, parse_item
 from workrail_actors.forges.markers import marked_run
 from workrail_actors.http import Gone, HttpRefused, TryLater
 from workrail_actors.text import one_line
 
-_FOLDERS = {"issue": "issues", "pull": "pulls"}
 _ISSUE_EVENTS = ("issues", "issue_comment")
 _PULL_EVENTS = ("pull_request", "pull_request_review", "pull_request_review_comment")
 _LAST_EDIT = """query($id: ID!) {
@@ -41,7 +39,7 @@ class GitHubReader(ForgeReader):
     def _list_items(self, kind: items.ItemKind, since: float | None) -> Iterator[items.Item]:
         # No `since` is sent: with it the URL would change on every poll, and no ETag would match.
         state = "open" if since is None else "all"
-        path = f"{self._path}/{_FOLDERS[kind]}"
+        path = f"{self._path}/{FOLDERS[kind]}"
         for json in self._api.pages(path, state=state, sort="updated", direction="desc"):
             if since is not None and parse_time(json["updated_at"]) < since:
                 return
@@ -50,7 +48,7 @@ class GitHubReader(ForgeReader):
 
     @parsing_response()
     def item(self, kind: items.ItemKind, number: int) -> items.Item | None:
-        json = self._api.get(f"{self._path}/{_FOLDERS[kind]}/{number}")
+        json = self._api.get(f"{self._path}/{FOLDERS[kind]}/{number}")
         return None if json.get("pull_request") or json["number"] != number else _item(kind, json)
 
     def _can_write(self, person: items.Person) -> bool:
@@ -124,23 +122,8 @@ def github_person(json: Any) -> items.Person | None:
 
 
 def _item(kind: items.ItemKind, json: Any) -> items.Item:
-    return items.Item(
-        kind=kind,
-        id=json["id"],
-        number=json["number"],
-        title=json["title"],
-        body=json.get("body") or "",
-        url=json["html_url"],
-        author=github_person(json.get("user")),
-        labels=tuple(x if isinstance(x, str) else x["name"] for x in json.get("labels") or ()),
-        open=json["state"] == "open",
-        created_at=parse_time(json["created_at"]),
-        updated_at=parse_time(json["updated_at"]),
-        head=_head(json["head"], json["base"]) if kind == "pull" else None,
-        draft=kind == "pull" and bool(json.get("draft")),
-        reviewers=tuple(u["login"] for u in json.get("requested_reviewers") or () if u),
-        json=json,
-    )
+    head = _head(json["head"], json["base"]) if kind == "pull" else None
+    return parse_item(kind, json, github_person(json.get("user")), head)
 
 
 def _head(head: Any, base: Any) -> items.Head:
@@ -149,7 +132,6 @@ def _head(head: Any, base: Any) -> items.Head:
 
 
 def _comment(item: items.Item, stream: str, json: Any) -> items.Comment:
-    line = json.get("line") or json.get("original_line")
     return items.Comment(
         id=f"{stream}-{json['id']}",  # each kind of comment has its own ids
         url=json.get("html_url") or item.url,
@@ -158,7 +140,7 @@ def _comment(item: items.Item, stream: str, json: Any) -> items.Comment:
         ours=marked_run(json["body"]) is not None,
         created_at=parse_time(json.get("created_at") or json["submitted_at"]),
         updated_at=parse_time(json["updated_at"]) if "updated_at" in json else None,
-        location=json.get("path") and json["path"] + (f":{line}" if line else ""),
+        location=location_of(json.get("path"), json.get("line") or json.get("original_line")),
         review=json["id"] if stream == "review" else json.get("pull_request_review_id"),
         thread=str(json.get("in_reply_to_id") or json["id"]) if stream == "inline" else None,
     )
@@ -180,8 +162,9 @@ def _change(json: Any) -> items.Change | None:
             return None
 
 
-class GitHubWriter(ForgeWriter):
-    author = ("user", "login")
+class GitHubWriter(GitHubStyleWriter):
+    def _list(self, path: str) -> Iterator[Any]:
+        return self._api.pages(path)
 
     @parsing_response()
     def pulls_from(self, branch: str) -> list[PullRequest]:
@@ -207,11 +190,9 @@ class GitHubWriter(ForgeWriter):
         self._api.send("POST", f"{self._path}/issues/{number}/labels", {"labels": [name]})
 
     def _add_reviewer(self, number: int, name: str) -> None:
-        team = name.partition("/")[2]
-        fields = {"team_reviewers": [team]} if team else {"reviewers": [name]}
-        pull = self._api.send("POST", f"{self._path}/pulls/{number}/requested_reviewers", fields)
+        pull = self._request_review(number, name)
         asked = [user["login"].casefold() for user in pull["requested_reviewers"]]
-        if not team and name.casefold() not in asked:
+        if "/" not in name and name.casefold() not in asked:
             raise HttpRefused("GitHub ignored the name", 422)
 
     def fix_for_push(self, refusal: str) -> str | None:
@@ -252,28 +233,13 @@ class GitHubWriter(ForgeWriter):
             Right("change workflow files", "workflow" in scopes, "the `workflow` scope"),
         ]
 
-    def _pull(self, json: Any) -> PullRequest:
-        ours = self._has_marker(json.get("body"), "pull")
-        return PullRequest(json["number"], json["html_url"], json["state"] == "open", ours)
-
-    @parsing_response()
-    def put_comment(self, kind: items.ItemKind, number: int, purpose: str, body: str) -> str:
-        path = f"{self._path}/issues/{number}/comments"
-        fields = {"body": self._with_marker(body, purpose)}
-        if not (comment := self._find_own_post(self._api.pages(path), purpose)):
-            comment = self._api.send("POST", path, fields)
-        elif comment["body"] != fields["body"]:
-            self._api.send("PATCH", f"{self._path}/issues/comments/{comment['id']}", fields)
-        return str(comment["html_url"])
-
     @parsing_response()
     def review(
         self, number: int, head: str | None, body: str, inline: list[InlineComment], *, draft: bool
     ) -> str:
         path = f"{self._path}/pulls/{number}/reviews"
         reviews = list(self._api.pages(path))
-        posts = chain(reviews, self._api.pages(f"{self._path}/issues/{number}/comments"))
-        if found := self._find_own_post(posts, "review"):
+        if found := self._find_own_post(reviews, "review") or self._own_comment(number, "review"):
             return str(found["html_url"])
         for review in reviews:
             if review["state"] == "PENDING" and self._is_by_token(review):
@@ -329,21 +295,4 @@ def github_hint(event: str | None, payload: Mapping[str, Any]) -> items.Hint | N
     """The item that a webhook is about, or None. Raises ValueError for a malformed payload."""
     if event and event not in _ISSUE_EVENTS + _PULL_EVENTS:
         return None
-    hint = partial(items.Hint, repository=repository_id(payload.get("repository")))
-    match payload:
-        case {
-            "action": "synchronize",
-            "pull_request": {"number": number, "head": {"sha": head}},
-            "sender": {"login": str()} as sender,
-        }:
-            return hint(kind="pull", number=number, head=head, pusher=github_person(sender))
-        case {"pull_request": {"number": number}} | {
-            "issue": {"number": number, "pull_request": {}}
-        }:
-            return hint(kind="pull", number=number)
-        case {"issue": {"number": number}}:
-            return hint(kind="issue", number=number)
-        case _ if event:
-            raise ValueError(f"a payload of {event} must name its item")
-        case _:
-            return None
+    return parse_hint(payload, event, github_person)

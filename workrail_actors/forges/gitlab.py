@@ -9,7 +9,14 @@ from typing import Any, Literal
 from workrail_actors.domain.items import Change, Comment, Head, Hint, Item, ItemKind, Person
 from workrail_actors.forges.api import iso, parse_time, parsing_response, repository_id
 from workrail_actors.forges.auth import ForgeConnection
-from workrail_actors.forges.base import ForgeReader, ForgeWriter, InlineComment, PullRequest, Right
+from workrail_actors.forges.base import (
+    ForgeReader,
+    ForgeWriter,
+    InlineComment,
+    PullRequest,
+    Right,
+    location_of,
+)
 from workrail_actors.forges.markers import marked_run
 from workrail_actors.http import Gone, HttpRefused, TryLater
 
@@ -138,7 +145,7 @@ def _comment(item: Item, note: Any) -> Comment:
         ours=marked_run(note["body"] or "") is not None,
         created_at=parse_time(note["created_at"]),
         updated_at=parse_time(note["updated_at"]) if "updated_at" in note else None,
-        location=position.get("new_path") and position["new_path"] + (f":{line}" if line else ""),
+        location=location_of(position.get("new_path"), line),
     )
 
 
