@@ -83,6 +83,11 @@ class HttpError(Exception):
         super().__init__(message)
         self.status = status
 
+    @property
+    def affects_all_requests(self) -> bool:
+        """Whether any other request to this server would now fare no better."""
+        return self.status in (None, 401) or isinstance(self, RateLimited)
+
 
 class TryLater(HttpError):
     """An outage, a rate limit or a rejected token: the same request may work later."""

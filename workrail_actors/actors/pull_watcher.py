@@ -16,14 +16,9 @@ from workrail_actors.forges.drivers import DRIVERS
 from workrail_actors.forges.own_pulls import open_pull_for
 from workrail_actors.forges.pulls.base import PullReader
 from workrail_actors.git import GitFailed
-from workrail_actors.http import Gone, HttpError, HttpRefused, RateLimited
+from workrail_actors.http import Gone, HttpError, HttpRefused
 from workrail_actors.polling.commands import PULL_CLOSED
-from workrail_actors.polling.follow_up import (
-    Leave,
-    PostNotice,
-    RoundPlanner,
-    StartRound,
-)
+from workrail_actors.polling.follow_up import Leave, PostNotice, RoundPlanner, StartRound
 from workrail_actors.polling.lost_runs import last_lost_run
 from workrail_actors.polling.permissions import Permissions
 from workrail_actors.polling.poll import check_quota
@@ -125,9 +120,8 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
                 self._errors.pop(record.item, None)
             except (HttpError, UserError, OSError) as error:
                 self._report(record, error)
-                unanswered = isinstance(error, HttpError) and error.status in (None, 401)
-                if unanswered or isinstance(error, RateLimited):
-                    return  # the others would fare no better
+                if isinstance(error, HttpError) and error.affects_all_requests:
+                    return
 
     def _adopt_forgotten(self) -> None:
         """Watch the pull requests that a run has continued after a restore from backup."""

@@ -26,9 +26,7 @@ from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.locks import lock_for
 from workrail_actors.workspace.protocol import SetupStart, WorkerState
 from workrail_actors.workspace.sandbox.commands import Finished
-from workrail_actors.workspace.sandbox.variables import (
-    guard_secrets,
-)
+from workrail_actors.workspace.sandbox.variables import guard_secrets
 from workrail_actors.workspace.spec import WorkspaceSpec
 from workrail_actors.workspace.tools.base import LONGEST_RESULT, ToolCall, ToolResult
 
@@ -249,9 +247,8 @@ class RemoteWorkspace:
         try:
             yield value
         except BaseException:
-            with suppress(
-                UserError, Cancelled
-            ):  # then `close` leaves the block, or the worker does
+            # If this fails, `close` leaves the block, or the worker does.
+            with suppress(UserError, Cancelled):
                 self._call(object, "leave", failed=True)
             raise
         self._call(object, "leave", failed=False)

@@ -73,9 +73,13 @@ class ForgeConnection:
     def close(self) -> None:
         self._http.close()
 
+    @property
+    def repository_key(self) -> str:
+        """What identifies the repository in the store, also after a rename."""
+        return f"{urlsplit(self.api.root).netloc}/{self.repository.id}"
+
     def item_key(self, kind: str, number: int) -> str:
-        """What identifies an issue or a pull request in the store, also after a rename."""
-        return f"{urlsplit(self.api.root).netloc}/{self.repository.id}/{kind}/{number}"
+        return f"{self.repository_key}/{kind}/{number}"
 
     def token(self) -> str:
         """A valid token, which git can use as its password."""

@@ -5,7 +5,6 @@ It writes nothing. The Poller stores the results, and `worktrain trigger test` p
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from urllib.parse import urlsplit
 
 from workrail_actors.clock import DAY_S, Clock
 from workrail_actors.domain.items import Hint, Item, ItemKind, ItemMemory, Origin
@@ -59,7 +58,6 @@ class RepositoryPoll:
         self.reader = DRIVERS[source.forge].reader(connection)
         self._check_quota()
         self._repository = connection.repository
-        self._repository_key = f"{urlsplit(source.base_url).netloc}/{self._repository.id}"
 
     def forge_now(self) -> float:
         return self._clock.now() + self._connection.api.clock_skew
@@ -69,7 +67,7 @@ class RepositoryPoll:
 
         `since` is when the trigger, as it is now configured, was started.
         """
-        subject = f"{self._source.provider} {self._repository_key}"
+        subject = f"{self._source.provider} {self._connection.repository_key}"
         if watch.subject == subject:
             return watch
         started_at = since if watch.subject else watch.started_at
@@ -165,8 +163,7 @@ class RepositoryPoll:
         except (HttpError, HistoryLags) as error:
             return self._failed(item.kind, item.number, error)
         decisions = tuple(self._with_request(item, inputs, now_seen, one) for one in decided)
-        closed = self._key(item) if seen and seen.look.open and not item.open else None
-        return ItemResult(item.kind, item.number, decisions, now_seen, closed=closed)
+        return ItemResult(item.kind, item.number, decisions, now_seen)
 
     def _unless_answered(self, item: Item, inputs: DecisionInputs, decision: Decision) -> Decision:
         """After a restore, polling meets again the requests that came after the archive."""
@@ -193,9 +190,7 @@ class RepositoryPoll:
     def _failed(self, kind: ItemKind, number: int, error: HttpError | HistoryLags) -> ItemResult:
         """An error about one item delays only that item. An error about the forge is raised."""
         status = error.status if isinstance(error, HttpError) else None
-        if isinstance(error, RateLimited) or (
-            isinstance(error, HttpError) and status in (None, 401)
-        ):
+        if isinstance(error, HttpError) and error.affects_all_requests:
             raise error
         if isinstance(error, Gone):
             return ItemResult(kind, number, (Decision(f"it is gone: {error}"),))

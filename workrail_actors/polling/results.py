@@ -12,9 +12,6 @@ from workrail_actors.store.runs import Ended, Run, RunState
 from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
 
 _SUPERSEDED = Ended(RunState.KILLED, "superseded", "A newer push replaced it before it started.")
-_CLOSED = Ended(
-    RunState.KILLED, "closed", "Its issue or pull request was closed before it started."
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +25,6 @@ class ItemResult:
     hints: tuple[int, ...] = ()  # the webhook hints that this result deals with
     waiting: bool = False  # the one decision says why nothing can be decided yet
     status: int | None = None  # of the forge's answer, if that is the cause
-    closed: str | None = None  # the item's key, if it has just been closed
 
 
 class NoRoomInQueue(Exception):
@@ -53,12 +49,9 @@ class ItemTransaction:
         self.records: list[DecisionRecord] = []
 
     def cancel_outdated_runs(self, db: Db) -> None:
-        closed = self._result.closed
-        endings = dict.fromkeys(_unstarted(db, self._trigger_id, closed) if closed else (), _CLOSED)
         for request in self.requests:
-            endings = dict.fromkeys(_outdated_by(db, request), _SUPERSEDED) | endings
-        for run_id, ending in endings.items():
-            self.cancelled += lifecycle.end(db, run_id, ending, self._now)
+            for run_id in _outdated_by(db, request):
+                self.cancelled += lifecycle.end(db, run_id, _SUPERSEDED, self._now)
 
     def record_decisions(self, db: Db, admissions: list[intake.Admission]) -> None:
         result, run_ids = self._result, map(_run_id, admissions)
@@ -117,24 +110,20 @@ def _run_id(admission: intake.Admission) -> str:
     return admission.run.id
 
 
-def _unstarted(db: Db, trigger_id: str | None, item: str | None) -> dict[str, Origin]:
-    """The trigger's runs for the item that are still waiting for their turn, by id."""
-    rows = db.execute(
-        """SELECT id, json_extract(body, '$.origin') FROM runs JOIN requests ON run_id = id
-           WHERE item = ? AND ended_at IS NULL AND trigger_id = ?
-           AND state = 'queued' AND started_at IS NULL""",
-        [item, trigger_id],
-    )
-    return {run_id: Origin.model_validate_json(origin) for run_id, origin in rows}
-
-
 def _outdated_by(db: Db, request: Request) -> list[str]:
     """The trigger's unstarted runs for another head. Runs for mentions are never outdated."""
     origin = request.origin
     if not (origin and origin.head) or origin.mention_url:
         return []
+    rows = db.execute(
+        """SELECT id, json_extract(body, '$.origin') FROM runs JOIN requests ON run_id = id
+           WHERE item = ? AND ended_at IS NULL AND trigger_id = ?
+           AND state = 'queued' AND started_at IS NULL""",
+        [request.item, request.trigger_id],
+    )
+    unstarted = {run_id: Origin.model_validate_json(json) for run_id, json in rows}
     return [
         run_id
-        for run_id, earlier in _unstarted(db, request.trigger_id, request.item).items()
+        for run_id, earlier in unstarted.items()
         if earlier.head and earlier.head.sha != origin.head.sha and not earlier.mention_url
     ]
