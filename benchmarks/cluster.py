@@ -25,15 +25,12 @@ def remote(site):
     cluster.add_worker().wait_until_ready()
 
     def turn_s(trigger_id, command):
-        model.asked.clear()
-        model.answered.clear()
+        model.forget_times()
         moves = (bash(f"{command} # {n}") for n in range(_CALLS))
         run_id = site.submit(f"{trigger_id} {command}", *moves, trigger_id=trigger_id)
         eventually(lambda: all_ended(site))
         assert site.run(run_id).state == "success"
-        return statistics.median(
-            b - a for a, b in zip(model.answered, model.asked[1:], strict=False)
-        )
+        return statistics.median(model.gaps())
 
     for size, command in ("4 kB", "seq 1000"), ("24 kB", "seq 5000"):
         local, far = turn_s("local", command), turn_s("hook", command)

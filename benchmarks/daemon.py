@@ -1,9 +1,13 @@
 """Benchmarks of the daemon: start-up, webhooks, turns and load."""
 
+import json
 import signal
 import statistics
+import subprocess
+import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from benchmarks.measurements import (
     Figure,
@@ -70,16 +74,27 @@ def dispatch(site):
 def _gaps(site, goal, moves):
     """Run the moves, and return the time from each reply to the next request."""
     model = site.model
-    model.asked.clear()
-    model.answered.clear()
+    model.forget_times()
     run_id = site.submit(goal, *moves)
     eventually(lambda: len(model.answered) == len(moves))
     assert site.event("session_completed", run_id)["outcome"] == "success"
-    return [b - a for a, b in zip(model.answered, model.asked[1:], strict=False)]
+    return model.gaps()
+
+
+def _bare_gaps(site, goal, moves):
+    """The same for `bare_loop`, from the first request of the run that had this goal."""
+    model, first = site.model, site.root / "first.json"
+    first.write_text(json.dumps(model.requests[goal][0]))
+    model.plan(goal, *moves)
+    model.forget_times()
+    script = Path(__file__).with_name("bare_loop.py")
+    subprocess.run([sys.executable, script, model.url, first], cwd=site.workspace, check=True)
+    assert len(model.answered) == len(moves)
+    return model.gaps()
 
 
 def commands(site):
-    """Sixty `Bash` calls of 4 kB, on this code and on the first release, in turn."""
+    """Sixty `Bash` calls of 4 kB, on this code, the first release and a bare loop, in turn."""
     release = Release(RELEASES[0], site.root / "release")
     old = Site(site.root / "old", site.model)
     site.cleanup.enter_context(old.cleanup)
@@ -89,12 +104,14 @@ def commands(site):
         each.trigger(workflowId=each.workflow("one-step", "Study the files."))
         start_warm(each, command=command)
     moves = [*(bash(f"cat {number}.txt") for number in range(60)), advance()]
-    rounds = [[sum(_gaps(s, f"{s is old} {n}", moves)) for s in (site, old)] for n in range(5)]
-    now, before = map(statistics.median, zip(*rounds, strict=True))
-    tokens = [billed_tokens(site.model.requests[f"{is_old} 0"]) for is_old in (False, True)]
+    ways = (_gaps, site, "new"), (_gaps, old, "old"), (_bare_gaps, site, "new")
+    rounds = [[sum(run(s, f"{goal} {n}", moves)) for run, s, goal in ways] for n in range(5)]
+    now, before, bare = map(statistics.median, zip(*rounds, strict=True))
+    tokens = [billed_tokens(site.model.requests[f"{goal} 0"][:61]) for goal in ("new", "old")]
     memory = [memory_mb(each.process.pid) for each in (site, old)]
     measured = f"{ms(now)}: {before / now:.1f} times as fast as the release's {ms(before)}"
     yield Figure("60 commands: host time", measured, "2.5 times")
+    yield Figure("60 commands: a bare loop", f"{ms(bare)}: {before / bare:.1f} times")
     yield Figure("60 commands: memory", "{:.0f} MB; the release {:.0f}".format(*memory), "no more")
     yield Figure("60 commands: billed tokens", "{:,}; the release {:,}".format(*tokens), "3% more")
 

@@ -34,6 +34,14 @@ class TimedModel(Model):
         self.answered.append(time.time())
         return response
 
+    def forget_times(self):
+        self.asked.clear()
+        self.answered.clear()
+
+    def gaps(self):
+        """The time from each reply to the next request."""
+        return [b - a for a, b in zip(self.answered, self.asked[1:], strict=False)]
+
 
 def ms(seconds):
     return f"{seconds * 1000:,.{1 if seconds < 0.02 else 0}f} ms"

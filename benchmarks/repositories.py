@@ -253,15 +253,13 @@ def reads(site):
     pid, model = start_warm(site), site.model
 
     def measure(*replies):
-        model.asked.clear()
-        model.answered.clear()
+        model.forget_times()
         cpu = cpu_s(pid)
         run_id = site.submit("Look", *replies)
         eventually(lambda: all_ended(site))
         assert site.run(run_id).state == "success"
         assert not any(result.get("is_error") for result in results(model.last("Look")))
-        gaps = [b - a for a, b in zip(model.answered, model.asked[1:], strict=False)]
-        return sum(gaps[: len(replies)]), cpu_s(pid) - cpu
+        return sum(model.gaps()[: len(replies)]), cpu_s(pid) - cpu
 
     kinds = {
         "reads": lambda n: call("Read", filePath=f"part-{n}/{n}.py"),
