@@ -8,14 +8,15 @@ from urllib.parse import urlsplit
 import pydantic
 
 from workrail_actors.domain.fields import (
+    BareWords,
     BaseUrl,
     ConfigBlock,
     ConfigPath,
     Secret,
     Url,
-    Words,
     YamlFlag,
     YamlText,
+    split_words,
 )
 from workrail_actors.domain.forges import FORGES, ForgeName
 from workrail_actors.domain.items import Origin
@@ -59,10 +60,6 @@ def _prefix(prefix: str) -> str:
     return prefix
 
 
-def _split_words(value: Any) -> Any:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
 class OnComplete(ConfigBlock):
     """The `onComplete:` block: a second run to start when the first ends."""
 
@@ -74,7 +71,7 @@ class OnComplete(ConfigBlock):
 class DeliveryTarget(ConfigBlock):
     """The `delivery:` block: where to post the result, and as whom."""
 
-    kind: Annotated[tuple[ConfiguredKind, ...], pydantic.BeforeValidator(_split_words)] = ()
+    kind: Annotated[tuple[ConfiguredKind, ...], pydantic.BeforeValidator(split_words)] = ()
     token: Secret | None = None
     login: YamlText | None = None
     forge: ForgeName | None = None
@@ -105,10 +102,6 @@ def _split_commas(value: Any) -> Any:
     return [label.strip() for label in str(value).split(",") if label.strip()]
 
 
-def _logins(words: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(login for word in words for login in re.findall(r"[^,@\s]+", word))
-
-
 class PullRequestOptions(ConfigBlock):
     """The `pullRequest:` block: how a new pull request is opened."""
 
@@ -116,7 +109,7 @@ class PullRequestOptions(ConfigBlock):
     draft: YamlFlag = False
     labels: Annotated[tuple[YamlText, ...], pydantic.BeforeValidator(_split_commas)] = ()
     # None stands for the person who requested the work.
-    reviewers: Annotated[Words, pydantic.AfterValidator(_logins)] | None = None
+    reviewers: BareWords | None = None
 
     @pydantic.field_validator("reviewers", mode="before")
     @classmethod

@@ -54,6 +54,15 @@ def _words(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else str(_text(value)).split()
 
 
+def split_words(value: Any) -> Any:
+    """Split text at commas and white space, for values that hold neither."""
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _bare_words(words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(part for word in words for part in re.findall(r"[^,@\s]+", word))
+
+
 def one_or_more(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -74,6 +83,11 @@ def _base_url(url: str) -> str:
     return url.rstrip("/")
 
 
+def unset_variable(name: str) -> ValueError:
+    fix = "Set it in the environment or in ~/.workrail/.env"
+    return ValueError(f"the variable {name} is not set. {fix}")
+
+
 def _secret(value: Any, info: pydantic.ValidationInfo) -> Any:
     """Replace `$NAME` with that variable, from the validation context's `settings`."""
     value = _text(value)
@@ -82,8 +96,7 @@ def _secret(value: Any, info: pydantic.ValidationInfo) -> Any:
     name = value[1:].removeprefix("{").removesuffix("}")
     found = info.context["settings"].get(name) if info.context else None
     if not found:
-        fix = "Set it in the environment or in ~/.workrail/.env"
-        raise ValueError(f"the variable {name} is not set. {fix}")
+        raise unset_variable(name)
     return found
 
 
@@ -111,5 +124,7 @@ ConfigPath = Annotated[Path, pydantic.BeforeValidator(_path)]
 # A YAML list, or one scalar that is split on white space.
 Words = Annotated[tuple[YamlText, ...], pydantic.BeforeValidator(_words)]
 Urls = Annotated[tuple[Url, ...], pydantic.BeforeValidator(_words)]
+# Words that hold no comma or @ sign, such as logins, so that those separate them too.
+BareWords = Annotated[Words, pydantic.AfterValidator(_bare_words)]
 # A YAML list, or one scalar that is one command.
 CommandList = Annotated[tuple[YamlText, ...], pydantic.BeforeValidator(one_or_more)]

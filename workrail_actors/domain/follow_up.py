@@ -4,21 +4,17 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from workrail_actors.domain.fields import Amount, ConfigBlock, Count, YamlText
+from workrail_actors.domain.fields import Amount, ConfigBlock, Count, YamlText, split_words
 
 RoundCause = Literal["ci", "review", "conflict"]
 FOLLOW_UP_WORKFLOW = "wr.follow-up"
 NOT_PROVED = "Not proved:"  # in a pull request's title
 
 
-def _split_words(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else str(value).replace(",", " ").split()
-
-
 class FollowUp(ConfigBlock):
     """The `followUp:` block: what starts a round without being asked, and the limits."""
 
-    on: Annotated[tuple[RoundCause, ...], BeforeValidator(_split_words)] = get_args(RoundCause)
+    on: Annotated[tuple[RoundCause, ...], BeforeValidator(split_words)] = get_args(RoundCause)
     max_rounds: Count = 3
     max_cost_usd: Amount | None = None  # None stands for the trigger's
     workflow_id: YamlText = FOLLOW_UP_WORKFLOW

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, field_validator
@@ -85,12 +85,9 @@ def _entry(text: str) -> str:
     return f"*.{host}" if is_wildcard(text.strip()) else str(host)
 
 
-def _split(value: Any) -> Any:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
 Hosts = Annotated[
-    tuple[Annotated[fields.YamlText, AfterValidator(_entry)], ...], BeforeValidator(_split)
+    tuple[Annotated[fields.YamlText, AfterValidator(_entry)], ...],
+    BeforeValidator(fields.split_words),
 ]
 
 
@@ -117,6 +114,4 @@ class IndexCredential(fields.ConfigBlock):
         return token
 
 
-Credentials = Annotated[
-    tuple[IndexCredential, ...], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)
-]
+Credentials = Annotated[tuple[IndexCredential, ...], BeforeValidator(fields.one_or_more)]

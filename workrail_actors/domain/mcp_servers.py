@@ -31,8 +31,7 @@ def expand(text: str, settings: Settings) -> str:
     def value(found: re.Match[str]) -> str:
         name, default = found[1] or found[3], found[2]
         if not settings.get(name) and default is None:
-            fix = "Set it in the environment or in ~/.workrail/.env"
-            raise ValueError(f"the variable {name} is not set. {fix}")
+            raise fields.unset_variable(name)
         return settings.get(name, default)
 
     return _VARIABLE.sub(value, text)

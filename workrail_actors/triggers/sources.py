@@ -11,6 +11,7 @@ import pydantic
 from cronsim import CronSim, CronSimError
 
 from workrail_actors.domain.fields import (
+    BareWords,
     BaseUrl,
     ConfigBlock,
     Count,
@@ -168,12 +169,12 @@ class ForgeFilters(ConfigBlock):
     kind: ClassVar[ItemKind]
     event_prefix: ClassVar[str]
 
-    events: Words
+    events: BareWords
     poll_interval_seconds: Count = 60
     label_filter: Words = ()
     not_labels: Words = ()
-    exclude_authors: Words = ()
-    allow_authors: Words = ()
+    exclude_authors: BareWords = ()
+    allow_authors: BareWords = ()
     reviewer_login: YamlText | None = None
     mention: YamlText = "@worktrain"
     allow_confidential: YamlFlag = False
@@ -191,12 +192,6 @@ class ForgeFilters(ConfigBlock):
     @property
     def wanted(self) -> frozenset[ForgeEvent]:
         return frozenset(event for name, event in self.event_names().items() if name in self.events)
-
-    @pydantic.field_validator("events", "exclude_authors", "allow_authors")
-    @classmethod
-    def _no_commas(cls, words: tuple[str, ...]) -> tuple[str, ...]:
-        """Treat commas and @ signs as separators: no event or login contains one."""
-        return tuple(part for word in words for part in re.findall(r"[^,@\s]+", word))
 
     @pydantic.field_validator("mention")
     @classmethod
