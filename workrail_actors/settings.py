@@ -51,6 +51,7 @@ DEFAULT_PORTS = {
 # The addresses that mean "listen everywhere", and the loopback address that reaches each.
 ALL_ADDRESSES = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_ENV_FILE = ".env"
 _TRUE, _FALSE = ("true", "1", "yes", "on"), ("false", "0", "no", "off")
 _ORIGIN = re.compile(r"(https?)://([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?/?")
 
@@ -67,6 +68,10 @@ class Settings:
     @property
     def config_file(self) -> Path:
         return self.home / "config.json"
+
+    @property
+    def env_file(self) -> Path:
+        return self.home / _ENV_FILE
 
     @property
     def data_dir(self) -> Path:
@@ -168,6 +173,16 @@ class Settings:
         )
 
 
+def clones_folder(home: Path) -> Path:
+    """Holds each root run's clone, named by its id. `home` is the daemon's, or a worker's."""
+    return home / "worktrees"
+
+
+def record_path(home: Path, root_id: str) -> Path:
+    """The host's repository with a run's checkpoints and its commit."""
+    return home / "checkpoints" / f"{root_id}.git"
+
+
 def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
     home = Path(environ.get("WORKRAIL_HOME") or "~/.workrail").expanduser().absolute()
     path = home / "config.json"
@@ -185,7 +200,7 @@ def load_settings(environ: Mapping[str, str] = os.environ) -> Settings:
         for key in values
         if key not in CONFIG_KEYS and nearest(key, CONFIG_KEYS, cutoff=0.85)
     )
-    dotenv = _read_dotenv(home / ".env")
+    dotenv = _read_dotenv(home / _ENV_FILE)
     values |= dotenv | {name: value for name, value in environ.items() if value}
     return Settings(home, values, workspaces, warnings)
 

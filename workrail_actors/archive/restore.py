@@ -36,7 +36,7 @@ from workrail_actors.errors import UserError, as_host_fault
 from workrail_actors.events.files import day_file
 from workrail_actors.git import Git, GitFailed
 from workrail_actors.private_files import private_folder
-from workrail_actors.settings import Settings
+from workrail_actors.settings import Settings, clones_folder, record_path
 from workrail_actors.store import (
     archives,
     clones,
@@ -103,7 +103,7 @@ def restore_archive(file: Path, settings: Settings, moves: Mapping[str, str]) ->
         replaced = _install(data / DATABASE, home, manifest, settings, git)
     for run in contents.unfinished:
         # A run that has ended here since has lost what setup installed, so it is set up again.
-        record = settings.home / "checkpoints" / f"{run.root_id}.git"
+        record = record_path(settings.home, run.root_id)
         if not ((settings.scratch_dir / run.root_id).exists() or (record / UNSAVED).exists()):
             (record / READY).unlink(missing_ok=True)
     return Restored(contents, made_at, without_files, replaced)
@@ -204,7 +204,7 @@ def _adapt(db: Db, home: Path, unpacked: Path, moves: Mapping[str, str]) -> list
     restores.move_folders(db, moves)
     restores.move_clones(
         db,
-        home / "worktrees",
+        clones_folder(home),
         moved_mirror,
         lambda text: moved_source(Source.from_json(text)).to_json(),
     )
@@ -245,7 +245,7 @@ def _install(
         for packed in manifest.repositories if manifest else ():
             source, target = unpacked / packed.path, home / packed.path
             if packed.borrows:
-                for path in home / "worktrees" / target.stem, settings.scratch_dir / target.stem:
+                for path in clones_folder(home) / target.stem, settings.scratch_dir / target.stem:
                     set_aside(path, home)
                 set_aside(target, home)
                 borrow_history(source, Source(str(home / packed.borrows)))

@@ -11,6 +11,7 @@ from workrail_actors.cluster.messages import History, Saved
 from workrail_actors.cluster.shared_history import RECORD
 from workrail_actors.git import Git
 from workrail_actors.private_files import private_folder, remove_path, replace_private_file
+from workrail_actors.settings import clones_folder, record_path
 from workrail_actors.workspace.git.clone import CloneSpec, RunClone
 from workrail_actors.workspace.git.mirror import Source, create_mirror, locked, release
 from workrail_actors.workspace.git.record import CHECKPOINT_REF
@@ -34,8 +35,8 @@ class RunFolder:
         # Each run's latest command and its result, for a daemon that died while it ran.
         self.last_commands: dict[str, tuple[str, ToolResult | Finished | None]] = {}
         self._home, self._root_id, self._git = home, root_id, git
-        self._folder = home / "worktrees" / root_id
-        self._record = home / "checkpoints" / f"{root_id}.git"
+        self._folder = clones_folder(home) / root_id
+        self._record = record_path(home, root_id)
         self._marker = home / "placed" / root_id  # the folder's id, and its `Source`
         self._swap = FolderSwap(self._folder, self.scratch, self._record)
         self._sent_tree: str | None = None

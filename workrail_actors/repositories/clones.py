@@ -10,7 +10,7 @@ from workrail_actors.domain.request import Request
 from workrail_actors.errors import PATIENCE_S, HostFault, UserError, raise_if_host_fault
 from workrail_actors.git import Git
 from workrail_actors.repositories import linked_worktrees
-from workrail_actors.settings import Settings
+from workrail_actors.settings import Settings, clones_folder
 from workrail_actors.store import clones, runs, transcripts
 from workrail_actors.store.clones import CloneRecord, Proposal
 from workrail_actors.store.database import Database, retry_write
@@ -63,7 +63,7 @@ def plan_clone(
         merge_head, start = start, start_merge(mirror.git, start, base)
     return CloneRecord(
         run_id=run_id,
-        folder=str(settings.home / "worktrees" / run_id),
+        folder=str(clones_folder(settings.home) / run_id),
         repository=str(wanted.workspace_path or ""),
         base_branch=base_branch,
         base=base,

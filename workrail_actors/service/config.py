@@ -142,7 +142,7 @@ def load_config(
     described_models(settings)  # a mistake in them is reported now, and not by the first run
     catalog = Catalog(settings)
     paths = search_path(settings, named)
-    digests = file_digests([*paths, settings.config_file, settings.home / ".env"])
+    digests = file_digests([*paths, settings.config_file, settings.env_file])
     file = load_triggers(paths[-1], settings, catalog.load) if triggers else TriggerFile(paths[-1])
     if not triggers or not all(trigger.soul_file for trigger in file.triggers.values()):
         check_soul_file(default_soul_file(settings))

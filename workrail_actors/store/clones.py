@@ -4,6 +4,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Literal
 
+from workrail_actors.settings import record_path
 from workrail_actors.store.database import Db
 
 Fate = Literal["removed", "kept"]
@@ -34,8 +35,7 @@ class CloneRecord:
 
     @property
     def record_path(self) -> Path:
-        """The host's repository with the run's checkpoints and its commit."""
-        return self.path.parents[1] / "checkpoints" / f"{self.run_id}.git"
+        return record_path(self.path.parents[1], self.run_id)
 
     @property
     def continues_pull(self) -> bool:

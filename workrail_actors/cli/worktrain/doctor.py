@@ -124,7 +124,7 @@ def _files(config: Config) -> Results:
     served = (holder(config.settings.daemon_lock) or {}).get("triggersFile")
     if served and Path(served) != path:
         yield "warning", f"The daemon reads another file. To check that, add --config {served}"
-    dotenv = config.settings.home / ".env"
+    dotenv = config.settings.env_file
     if dotenv.exists() and dotenv.stat().st_mode & 0o077:
         yield "warning", f"{short_path(dotenv)} is not private. Run: chmod 600 {short_path(dotenv)}"
 
@@ -183,7 +183,7 @@ def _try_model(settings: Settings, model: str) -> Results:
     with closing(ModelClient(settings, Cancel(), MODEL_TIMEOUT_S)) as client:
         answer = client.call(model, body, assembler, MODEL_TIMEOUT_S)
     if not isinstance(answer, Reply):
-        dotenv, address = short_path(settings.home / ".env"), BASE_URL_SETTINGS[provider_of(model)]
+        dotenv, address = short_path(settings.env_file), BASE_URL_SETTINGS[provider_of(model)]
         fix = {
             CredentialsRejected: (
                 f"Check the key, in the environment or in {dotenv}, and the account's credit."

@@ -78,7 +78,7 @@ def init(yes: bool, config_path: Path | None) -> None:
         screen.prose(text, (f"{label:<12}", "dim"), indent=0)
     screen.line()
     screen.line(added)
-    dotenv = settings.home / ".env"
+    dotenv = settings.env_file
     for file, text in (default_soul_file(settings), DEFAULT_SOUL), (dotenv, _DOTENV):
         if init_triggers.create_file(file, text):
             screen.line(f"Created {short_path(file)}")

@@ -256,7 +256,7 @@ def _environment_warnings(manager: ServiceManager, triggers_file: Path) -> Itera
     """Load the configuration as the service will, without this shell's variables."""
     from workrail_actors.service.config import load_config
 
-    service_settings, dotenv = load_settings(manager.environment), manager.settings.home / ".env"
+    service_settings, dotenv = load_settings(manager.environment), manager.settings.env_file
     if missing := [
         name
         for name, value in sorted(os.environ.items())
