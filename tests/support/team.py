@@ -6,7 +6,7 @@ import pytest
 from tests.support.shop import Shop
 from tests.support.waiting import eventually, next_second
 from workrail_actors.actors.poller import Poll, Poller
-from workrail_actors.store import trigger_state
+from workrail_actors.store import decision_log, trigger_state
 
 ALL_FORGES = ("github", "gitlab", "gitea")
 
@@ -53,4 +53,4 @@ class Team(Shop):
         """Comment, poll, and return the reason for the trigger's decision."""
         self.forge.comment(item, body, **more)
         self.poll()
-        return self.site.query(trigger_state.recent_decisions, "issues", item.number, 1)[0].reason
+        return self.site.query(decision_log.recent, "issues", item.number, 1)[0].reason

@@ -7,7 +7,7 @@ from tests.support.shop import Shop, hand_off
 from tests.support.waiting import eventually, next_second
 from workrail_actors.actors.poller import Poll, Poller
 from workrail_actors.actors.pull_watcher import PullWatcher, Tick
-from workrail_actors.store import pulls, trigger_state
+from workrail_actors.store import decision_log, pulls, trigger_state
 
 
 def append(line, *replies):
@@ -67,7 +67,7 @@ class Tending(Shop):
         return run_id
 
     def why(self, item):
-        return self.site.query(trigger_state.recent_decisions, "issues", item.number, 1)[0].reason
+        return self.site.query(decision_log.recent, "issues", item.number, 1)[0].reason
 
     def current(self, pull):
         return next(now for now in self.forge.pulls if now.number == pull.number)

@@ -6,7 +6,7 @@ from tests.support.clock import FakeClock
 from tests.support.model import Hold
 from tests.support.waiting import eventually
 from workrail_actors.actors.poller import Poll, Poller
-from workrail_actors.store import intake, trigger_state
+from workrail_actors.store import decision_log, intake, trigger_state
 
 SECRET = "dummy-hook-secret"
 NEVER = 10**7
@@ -80,7 +80,7 @@ class Watching:
         return self.site.query(trigger_state.load, "watch")
 
     def why(self, item, trigger_id="watch"):
-        return self.site.query(trigger_state.recent_decisions, trigger_id, item.number, 1)[0].reason
+        return self.site.query(decision_log.recent, trigger_id, item.number, 1)[0].reason
 
     def request(self, index=-1):
         return self.site.query(intake.request_of, self.site.all_runs()[index].id)

@@ -15,7 +15,7 @@ from tests.support.repository import git
 from tests.support.shop import Shop, hand_off, verdict
 from tests.support.waiting import eventually, next_second, tool
 from tests.support.watching import SECRET
-from workrail_actors.store import trigger_state
+from workrail_actors.store import decision_log, trigger_state
 
 FIX = bash("echo new > app.py")
 NEW = {"app.py": "new\nnewer\n"}
@@ -39,7 +39,7 @@ class GiteaShop(Shop):
         return eventually(lambda: self.site.all_runs()[index:])[0].id
 
     def why(self, trigger_id, item):
-        found = self.site.query(trigger_state.recent_decisions, trigger_id, item.number, 1)
+        found = self.site.query(decision_log.recent, trigger_id, item.number, 1)
         return found[0].reason if found else ""
 
 

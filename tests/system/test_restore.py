@@ -18,7 +18,7 @@ from tests.support.waiting import eventually, next_second
 from workrail_actors.clock import DAY_S, utc_day
 from workrail_actors.demo.model import call, say
 from workrail_actors.demo.server import Response
-from workrail_actors.store import clones, copies, progress, pulls, trigger_state
+from workrail_actors.store import clones, copies, decision_log, progress, pulls, trigger_state
 from workrail_actors.supervision.actor import Wake
 
 GATE = {"prompt": "Ask.", "requireConfirmation": {"kind": "human_approval"}}
@@ -30,7 +30,7 @@ def everything_in(archive):
 
 
 def skipped_as_answered(site, trigger_id, item):
-    found = site.query(trigger_state.recent_decisions, trigger_id, item.number, 5)
+    found = site.query(decision_log.recent, trigger_id, item.number, 5)
     return any("answered before the restore" in decision.reason for decision in found)
 
 

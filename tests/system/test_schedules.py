@@ -6,7 +6,7 @@ from tests.support.clock import FakeClock
 from tests.support.model import Hold
 from tests.support.waiting import eventually
 from workrail_actors.clock import DAY_S
-from workrail_actors.store import intake, trigger_state
+from workrail_actors.store import decision_log, intake, trigger_state
 from workrail_actors.supervision.actor import Wake
 
 NOON = datetime.fromisoformat("2027-06-01T12:00+02").timestamp()
@@ -20,8 +20,7 @@ def nightly(site, cron="30 2 * * *"):
 def decided(site, count):
     return eventually(
         lambda: (
-            (found := site.query(trigger_state.recent_decisions, "nightly", None, 9))[count - 1 :]
-            and found
+            (found := site.query(decision_log.recent, "nightly", None, 9))[count - 1 :] and found
         )
     )
 

@@ -12,8 +12,8 @@ from tests.support.model import Hold
 from tests.support.waiting import eventually
 from tests.support.watching import forge_trigger
 from workrail_actors.lock import Lock, holder
-from workrail_actors.store import trigger_state
-from workrail_actors.store.trigger_state import DecisionRecord
+from workrail_actors.store import decision_log, trigger_state
+from workrail_actors.store.decision_log import DecisionRecord
 
 
 def look_up(page, text):
@@ -44,7 +44,7 @@ def test_the_oldest_of_210_decisions_is_found_by_search_and_by_paging(page, site
     db.execute("BEGIN")
     for n in range(210):
         reason = f"reason {n}" if n else "it lacks 100% of Zebra"
-        trigger_state.record_decision(db, DecisionRecord("hook", None, None, n, "skipped", reason))
+        decision_log.record(db, DecisionRecord("hook", None, None, n, "skipped", reason))
     db.commit()
     page.goto("/triggers/hook")
     rows = page.locator(".feed tr")

@@ -6,9 +6,10 @@ from workrail_actors.clock import JUMP_S
 from workrail_actors.events.types import TriggerDecided
 from workrail_actors.polling.schedule import next_tick, subject_of, tick_request
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import intake, restores, trigger_state
+from workrail_actors.store import decision_log, intake, restores, trigger_state
 from workrail_actors.store.database import RETRY_S, Db, StoreUnavailable
-from workrail_actors.store.trigger_state import DecisionRecord, TriggerState
+from workrail_actors.store.decision_log import DecisionRecord
+from workrail_actors.store.trigger_state import TriggerState
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.triggers.sources import Schedule
 from workrail_actors.triggers.trigger import Trigger
@@ -69,8 +70,8 @@ class Cron(SupervisedActor[Wake]):
         def record(db: Db, admissions: list[intake.Admission]) -> None:
             # Move the cursor to now, not to the tick, so that all missed ticks start one run.
             trigger_state.save(db, replace(watch, cursor=now, polled_at=now))
-            trigger_state.record_decision(db, decision(admissions))
-            trigger_state.prune_decisions(db, trigger_id, now, service.config.retention_days)
+            decision_log.record(db, decision(admissions))
+            decision_log.prune(db, trigger_id, now, service.config.retention_days)
 
         decided = decision(service.submit(*requests, after=record))
         event = TriggerDecided(decided.outcome, decided.reason)

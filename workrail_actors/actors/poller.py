@@ -15,7 +15,7 @@ from workrail_actors.polling.results import ItemResult, ItemTransaction, NoRoomI
 from workrail_actors.polling.workrail_state import read_workrail_state
 from workrail_actors.service.forge_orders import apply_order, reply_to_refused
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import trigger_state
+from workrail_actors.store import decision_log, trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
 from workrail_actors.store.trigger_state import TriggerState
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
@@ -156,7 +156,7 @@ class Poller(SupervisedActor[Poll | Wake]):
         trigger_state.save(db, replace(watch, cursor=cursor, polled_at=now, error=None, quota=left))
         trigger_state.prune_closed_items(db, watch.trigger_id, cursor)
         retention_days = self._service.config.retention_days
-        trigger_state.prune_decisions(db, watch.trigger_id, now, retention_days)
+        decision_log.prune(db, watch.trigger_id, now, retention_days)
 
     def _report(self, error: Exception) -> None:
         """Report each new error once, so that an outage does not fill the log."""

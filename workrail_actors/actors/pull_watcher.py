@@ -26,11 +26,19 @@ from workrail_actors.polling.reviews import counted_reviews, review_state
 from workrail_actors.polling.round_request import inheritance, round_request
 from workrail_actors.repositories.remotes import RunRepository
 from workrail_actors.service.run_service import RunService
-from workrail_actors.store import clones, intake, pulls, restores, rounds, runs, trigger_state
+from workrail_actors.store import (
+    clones,
+    decision_log,
+    intake,
+    pulls,
+    restores,
+    rounds,
+    runs,
+)
 from workrail_actors.store.database import Db, StoreUnavailable
+from workrail_actors.store.decision_log import DecisionOutcome, DecisionRecord
 from workrail_actors.store.pulls import PullRecord
 from workrail_actors.store.runs import Ended, ParkReason, RunState
-from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
 from workrail_actors.supervision.actor import Incarnation, SupervisedActor, Wake
 from workrail_actors.triggers.sources import ForgeFilters
 from workrail_actors.triggers.trigger import Trigger
@@ -283,7 +291,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         decision = DecisionRecord(
             record.trigger_id, "pull", record.number, now, outcome, reason, run_id
         )
-        return trigger_state.record_decision(db, decision)
+        return decision_log.record(db, decision)
 
     def _jobs(self, record: PullRecord, reader: PullReader, pull: Pull) -> list[Job]:
         """No jobs if the token may not read them: the rest is still worth watching."""

@@ -26,7 +26,7 @@ from workrail_actors.polling.item_request import HIDDEN_TEXT, item_request
 from workrail_actors.polling.lost_runs import last_lost_run
 from workrail_actors.polling.results import ItemResult
 from workrail_actors.polling.workrail_state import WorkRailState
-from workrail_actors.store import pulls, restores, runs, trigger_state
+from workrail_actors.store import decision_log, pulls, restores, runs, trigger_state
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.trigger_state import TriggerState
 from workrail_actors.triggers.sources import ForgeSource
@@ -222,7 +222,7 @@ class RepositoryPoll:
             own_item=run_id is not None,
             follow_up=opener == watch.trigger_id,
             owner=opener if owned and opener != watch.trigger_id else None,
-            guest_runs=trigger_state.guest_runs(db, watch.trigger_id, self._clock.now() - DAY_S),
+            guest_runs=decision_log.guest_runs(db, watch.trigger_id, self._clock.now() - DAY_S),
         )
 
     def _run_by_workrail(self, item: Item) -> bool:

@@ -6,10 +6,19 @@ from workrail_actors.domain.items import ItemKind, ItemMemory, Origin
 from workrail_actors.domain.orders import Tell
 from workrail_actors.domain.request import Request
 from workrail_actors.polling.decisions import Decision
-from workrail_actors.store import intake, lifecycle, orders, pulls, rounds, runs, trigger_state
+from workrail_actors.store import (
+    decision_log,
+    intake,
+    lifecycle,
+    orders,
+    pulls,
+    rounds,
+    runs,
+    trigger_state,
+)
 from workrail_actors.store.database import Db
+from workrail_actors.store.decision_log import DecisionOutcome, DecisionRecord
 from workrail_actors.store.runs import Ended, Run, RunState
-from workrail_actors.store.trigger_state import DecisionOutcome, DecisionRecord
 
 _SUPERSEDED = Ended(RunState.KILLED, "superseded", "A newer push replaced it before it started.")
 
@@ -83,7 +92,7 @@ class ItemTransaction:
                 run_id,
                 decision.guest,
             )
-            if trigger_state.record_decision(db, record):
+            if decision_log.record(db, record):
                 self.records.append(record)
         if result.seen:
             seen = [(result.number, result.seen)]

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from workrail_actors.store import runs, trigger_state
+from workrail_actors.store import decision_log, runs, trigger_state
 from workrail_actors.store.database import Db
+from workrail_actors.store.decision_log import DecisionRecord
 from workrail_actors.store.runs import RunState
-from workrail_actors.store.trigger_state import DecisionRecord, TriggerState
+from workrail_actors.store.trigger_state import TriggerState
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +33,7 @@ def history(
 ) -> TriggerHistory:
     """List decisions: only those on item `number` if it is given, and that mention `text`."""
     state = trigger_state.load(db, trigger_id)
-    found = trigger_state.recent_decisions(db, trigger_id, number, limit + 1, text, offset)
+    found = decision_log.recent(db, trigger_id, number, limit + 1, text, offset)
     shown = found[:limit]
     states = {one.run_id: runs.get(db, one.run_id).state for one in shown if one.run_id}
     if shown:

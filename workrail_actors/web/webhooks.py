@@ -18,9 +18,9 @@ from workrail_actors import peer
 from workrail_actors.domain.forges import FORGES
 from workrail_actors.events.types import TriggerDecided, TriggerSkipped
 from workrail_actors.service.run_service import RunService, poller_name
-from workrail_actors.store import intake, runs, trigger_state
+from workrail_actors.store import decision_log, intake, runs, trigger_state
 from workrail_actors.store.database import Db, StoreUnavailable
-from workrail_actors.store.trigger_state import DecisionRecord
+from workrail_actors.store.decision_log import DecisionRecord
 from workrail_actors.supervision.actor import Wake
 from workrail_actors.triggers.payload_mapping import new_request, should_dispatch, why_unmet
 from workrail_actors.triggers.sources import ForgeSource
@@ -70,7 +70,7 @@ def webhook_app(service: RunService, token: str) -> Starlette:
         if now - traced_at.get(key, 0) >= TRACE_EVERY_S:
             traced_at[key] = now
             record = partial(
-                trigger_state.record_refusal, trigger_id=trigger.id, reason=reason, now=now
+                decision_log.record_refusal, trigger_id=trigger.id, reason=reason, now=now
             )
             with suppress(StoreUnavailable):
                 await run_in_threadpool(service.store.write, record)
@@ -181,8 +181,8 @@ def _record_decision(
     now = service.clock.now()
     outcome: Literal["fired", "skipped"] = "fired" if run_id else "skipped"
     decision = DecisionRecord(trigger.id, None, None, now, outcome, reason, run_id)
-    trigger_state.record_decision(db, decision)
-    trigger_state.prune_decisions(db, trigger.id, now, service.config.retention_days)
+    decision_log.record(db, decision)
+    decision_log.prune(db, trigger.id, now, service.config.retention_days)
 
 
 def _receive_from_forge(

@@ -17,7 +17,7 @@ from workrail_actors.clock import iso_time
 from workrail_actors.errors import UserError
 from workrail_actors.lock import holder
 from workrail_actors.settings import Settings, load_settings
-from workrail_actors.store import trigger_state
+from workrail_actors.store import decision_log
 from workrail_actors.text import counted
 from workrail_actors.views.config_status import ConfigStatus
 from workrail_actors.views.trigger_history import NO_HISTORY, TriggerHistory, history, item_number
@@ -79,7 +79,7 @@ def why(
     if settings.database.exists():
         with read_database(settings) as db:
             found = history(db, trigger_id, item, search, _MAX_DECISIONS)
-            has_run = bool(found.state or trigger_state.recent_decisions(db, trigger_id, item, 1))
+            has_run = bool(found.state or decision_log.recent(db, trigger_id, item, 1))
     status, notices = _ask_daemon(settings, trigger_id)
     if not has_run:
         from workrail_actors.service.config import load_config
