@@ -225,7 +225,7 @@ class Daemon:
         self._cleanup.close()
 
     def _janitor_given_up(self, cause: str) -> None:
-        self.service.notify(f"Old files are not being pruned ({cause}). Reload to try again.")
+        self.service.inbox.notify(f"Old files are not being pruned ({cause}). Reload to try again.")
 
     def _token(self) -> str:
         token = control_token(self.service.config.settings.token_file)

@@ -32,7 +32,9 @@ _AT_ONCE = 16
 
 def warmer_spec(service: RunService) -> ActorSpec:
     def give_up(cause: str) -> None:
-        service.notify(f"Prompt caches are not being kept warm ({cause}). Reload to try again.")
+        service.inbox.notify(
+            f"Prompt caches are not being kept warm ({cause}). Reload to try again."
+        )
 
     return CacheWarmer.spec("cache-warmer", service, on_give_up=give_up)
 

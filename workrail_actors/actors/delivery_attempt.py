@@ -109,7 +109,7 @@ class DeliveryAttempt(SupervisedActor[Never]):
                     issues = transcripts.loop_state(db, run.id).issues
                 return webhooks.post_callback(ctx, clients, issues, service.log.about(run))
             case DeliveryKind.INBOX:
-                service.put_in_inbox(text.short_message(ctx), run, ctx.delivery.id)
+                service.inbox.put(text.short_message(ctx), run, ctx.delivery.id)
                 return Receipt("in the inbox")
             case DeliveryKind.CHAIN:
                 admission = service.submit_after(chain.next_request(ctx), ctx.checkout)
@@ -150,14 +150,14 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
     if isinstance(outcome, Receipt):
         emit(DeliveryCompleted(sent.id, sent.kind, outcome.summary, outcome.url))
         if outcome.warning:
-            service.notify(outcome.warning, run)
+            service.inbox.notify(outcome.warning, run)
     else:
         pause_s = None if again_at is None else round(again_at - now)
         emit(DeliveryFailed(sent.id, sent.kind, error, sent.attempts, pause_s))
         if again_at is None and not sent.kind.is_result:  # a failed result is reported by the run
-            service.notify(f"Its {sent.kind} failed, and will not be retried. {error}", run)
+            service.inbox.notify(f"Its {sent.kind} failed, and will not be retried. {error}", run)
         elif keeps_failing:
-            service.notify(
+            service.inbox.notify(
                 f"Its {sent.kind} keeps failing: {error.rstrip('.')}. The work is kept, and "
                 f"retries continue. To try at once: worktrain session retry {run.id[:8]}",
                 run,

@@ -46,7 +46,9 @@ def _poller_spec(
         error = service.tree.masker.json(f"its poller kept crashing ({cause})")
         with suppress(StoreUnavailable):
             service.store.write(lambda db: trigger_state.set_error(db, trigger.id, error))
-            service.notify(f"Trigger {trigger.id!r} has stopped: {error}. Reload to try again.")
+            service.inbox.notify(
+                f"Trigger {trigger.id!r} has stopped: {error}. Reload to try again."
+            )
 
     return ActorSpec(poller_name(trigger.id), start, given_up)
 
@@ -59,6 +61,6 @@ def _watcher_spec(service: RunService, trigger: Trigger) -> ActorSpec:
 
     def given_up(cause: str) -> None:
         problem = f"The pull requests of trigger {trigger.id!r} are not being watched ({cause})."
-        service.notify(f"{problem} Reload to try again.")
+        service.inbox.notify(f"{problem} Reload to try again.")
 
     return ActorSpec(watcher_name(trigger.id), start, given_up)

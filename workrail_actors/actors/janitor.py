@@ -149,7 +149,7 @@ class Janitor(SupervisedActor[Wake]):
         except (OSError, sqlite3.Error) as error:
             if not self.incarnation.cancel.is_set():
                 problem = f"Today's copy of the database could not be made: {error}."
-                service.notify(f"{problem} Run `worktrain doctor`.", topic=f"{day} copy")
+                service.inbox.notify(f"{problem} Run `worktrain doctor`.", topic=f"{day} copy")
 
     def _free_space(self, run_id: str) -> None:
         with self._service.store.reading() as db:
@@ -172,7 +172,9 @@ class Janitor(SupervisedActor[Wake]):
             fate = "kept"
         service.store.write(lambda db: clones.set_fate(db, run.id, fate))
         if fate == "kept" and stored.path.exists():
-            service.notify(f"{stored.path} is kept, as it holds work that is nowhere else.", run)
+            service.inbox.notify(
+                f"{stored.path} is kept, as it holds work that is nowhere else.", run
+            )
 
     @contextmanager
     def _opened(self, stored: CloneRecord) -> Iterator[RunClone]:

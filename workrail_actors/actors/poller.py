@@ -171,4 +171,4 @@ class Poller(SupervisedActor[Poll | Wake]):
             refused = isinstance(error, HttpError) and error.status in (401, 403, 404)
             if refused and not isinstance(error, RateLimited):  # only the operator can fix it
                 topic = f"{utc_day(service.clock.now())} poll {trigger_id}"
-                service.notify(f"Trigger {trigger_id!r} cannot poll: {message}", topic=topic)
+                service.inbox.notify(f"Trigger {trigger_id!r} cannot poll: {message}", topic=topic)

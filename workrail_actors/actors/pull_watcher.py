@@ -247,7 +247,7 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         except GitFailed as error:
             raise_if_host_fault(error)
             problem = f"The conflicts of {record.url} cannot be resolved. {error}"
-            self._service.notify(problem, topic=f"merge {record.item}")
+            self._service.inbox.notify(problem, topic=f"merge {record.item}")
             return False
 
     def _is_busy(self, record: PullRecord) -> bool:
@@ -330,4 +330,4 @@ class PullWatcher(SupervisedActor[Tick | Wake | Check]):
         service.log.emit(PollFailed(message), None, trigger_id)
         if isinstance(error, HttpRefused):  # only the operator can fix it
             topic = f"{utc_day(service.clock.now())} watch {trigger_id}"
-            service.notify(f"Trigger {trigger_id!r} was refused while {message}", topic=topic)
+            service.inbox.notify(f"Trigger {trigger_id!r} was refused while {message}", topic=topic)

@@ -72,7 +72,7 @@ class Router(SupervisedActor[Wake | FillSlots]):
             if due is not None:
                 wait_s = min(due - service.clock.now(), wait_s)
         for fault in service.machine_faults():
-            service.report(fault)
+            service.inbox.report(fault)
         if low_disk:
             service.tree.tell("janitor", Wake())
             wait_s = min(wait_s, RETRY_S)

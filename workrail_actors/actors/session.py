@@ -132,7 +132,7 @@ class Session(SupervisedActor[TakeTurn]):
             reservations=service.reservations,
             trigger=lambda: service.config.triggers.get(run.trigger_id or ""),
             submit=service.submit,
-            notify=lambda message: service.notify(message, run),
+            notify=lambda message: service.inbox.notify(message, run),
             open_on_worker=self._open_on_worker,
             waiting=self.waiting,
         )

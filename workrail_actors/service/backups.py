@@ -30,7 +30,7 @@ def compare(service: RunService, run: Run, cancel: Cancel) -> None:
             loss = Loss(problem=service.tree.masker.json(str(error)))
         if advice := advise_on_loss(run.id, saved, loss):
             message = f"{advice.cause} {advice.fix} {advice.commands[0]}"
-            service.put_in_inbox(message, run, f"backup {run.id}")
+            service.inbox.put(message, run, f"backup {run.id}")
         service.store.write(partial(backups.set_loss, run_id=run.id, found=loss))
 
 

@@ -1,25 +1,23 @@
-"""Creating, parking and ending runs, and notifying the operator."""
+"""Creating, parking and ending runs."""
 
-import logging
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, assert_never
 
 from workrail_actors import resources
 from workrail_actors.agent.reservations import Reservations
-from workrail_actors.clock import span, utc_day
+from workrail_actors.clock import span
 from workrail_actors.domain.evidence import NO_CHANGE
 from workrail_actors.domain.orders import Sender
 from workrail_actors.domain.request import Request
 from workrail_actors.errors import HostFault
 from workrail_actors.events import types as events
-from workrail_actors.events.queue import LogLine
 from workrail_actors.service.config import Config
 from workrail_actors.service.faults import FAULT_REASONS, Fault, WaitingRuns, pause_s
-from workrail_actors.store import clones, deliveries, inbox, intake, lifecycle, orders, runs
+from workrail_actors.service.inbox import Inbox
+from workrail_actors.store import clones, deliveries, intake, lifecycle, orders, runs
 from workrail_actors.store.clones import CloneRecord
-from workrail_actors.store.database import Db, StoreUnavailable
+from workrail_actors.store.database import Db
 from workrail_actors.store.runs import Ended, Parked, ParkReason, Run, RunState
 from workrail_actors.supervision.actor import Wake
 from workrail_actors.supervision.tree import Tree
@@ -65,7 +63,7 @@ class RunService:
         self.reservations = Reservations()
         self.webhooks_in_progress = 0  # only the webhook port's event loop writes it
         self.placer: Placer | None = None  # set if the daemon has workers
-        self._reported: set[str] = set()  # topics
+        self.inbox = Inbox(tree, config.settings.home)
         self.waiting_runs = WaitingRuns(self.clock)
         self.only_root: str | None = None  # under `worktrain run`, the one run that may start
         self.set_config(config)
@@ -163,22 +161,6 @@ class RunService:
         """The faults that hold up every run, whether or not one has met them yet."""
         return [*filter(None, [self.store.fault, resources.low_disk(self.config.settings)])]
 
-    def report(self, fault: HostFault) -> None:
-        """Tell the operator of a fault of the machine, even if the inbox cannot be written."""
-        topic = self._daily_topic(ParkReason.HOST, fault.topic or str(fault))
-        message = f"Runs are held up. {fault}"
-        try:
-            self.put_in_inbox(message, None, topic)
-        except StoreUnavailable:
-            if topic not in self._reported:
-                self.log.emit(events.OperatorNotified(message))
-        if topic not in self._reported:
-            self._reported.add(topic)
-            logging.getLogger(__name__).error("%s", message)
-
-    def _daily_topic(self, reason: ParkReason, topic: str) -> str:
-        return f"{utc_day(self.clock.now())} {reason} {topic}"
-
     def outcome_of(self, run: Run, fault: HostFault) -> Parked | Ended:
         """Decide when a run that hit a fault is tried again, or that it has waited long enough."""
         reason = ParkReason(fault.reason) if fault.tell_operator else ParkReason.HOST_BUSY
@@ -214,10 +196,10 @@ class RunService:
             self.wake_watcher(run.trigger_id)
         lacks_workers = parked.reason is ParkReason.WORKER and parked.topic
         if lacks_workers or parked.reason in (*FAULT_REASONS, ParkReason.DAILY_CAP):
-            topic = self._daily_topic(parked.reason, topic)
-            self.notify(f"Runs are parked. {parked.detail}", topic=topic)
+            topic = self.inbox.daily_topic(parked.reason, topic)
+            self.inbox.notify(f"Runs are parked. {parked.detail}", topic=topic)
         elif parked.reason in (ParkReason.COST_CAP, ParkReason.APPROVAL, ParkReason.QUESTION):
-            self.notify(f"It is parked. {explanation}", run)
+            self.inbox.notify(f"It is parked. {explanation}", run)
         elif parked.reason is ParkReason.SHUTDOWN:
             self.log.about(run)(events.SessionAborted())
 
@@ -248,7 +230,7 @@ class RunService:
                 self.tree.cancel(attempt_name(result.seq))
         self.announce_ended(finished)
         if unchanged and finished and run.state is RunState.SUCCESS:
-            self.notify(f"{NO_CHANGE}. It changed no file, so nothing was committed.", run)
+            self.inbox.notify(f"{NO_CHANGE}. It changed no file, so nothing was committed.", run)
         return bool(finished) or run.state is RunState.DELIVERING
 
     def announce_ended(self, finished: list[Run]) -> None:
@@ -269,7 +251,7 @@ class RunService:
         self.tree.tell("janitor", Wake())
         for run in finished:
             if not run.parent_id and run.state not in (RunState.SUCCESS, RunState.KILLED):
-                self.notify(f"It ended as {run.state}. {run.detail}", run)
+                self.inbox.notify(f"It ended as {run.state}. {run.detail}", run)
             self._report_unread_messages(run)
 
     def _report_unread_messages(self, run: Run) -> None:
@@ -277,21 +259,4 @@ class RunService:
         with self.store.reading() as db:
             unread = orders.unseen_messages(db, run.id)
         for text in unread:
-            self.notify(f'It ended before it read the message "{one_line(text, 200)}".', run)
-
-    def notify(self, message: str, run: Run | None = None, topic: str | None = None) -> None:
-        """Add a message to the operator's inbox. Only the first with a given `topic` is added."""
-        # Losing the message is acceptable: the event log has the same news.
-        with suppress(StoreUnavailable):
-            self.put_in_inbox(message, run, topic)
-
-    def put_in_inbox(self, message: str, run: Run | None, topic: str | None) -> None:
-        if run:
-            goal = one_line(run.goal, 80) + ("…" if len(run.goal) > 80 else "")
-            message = f"[{run.workflow_id}] {goal} ({run.id[:8]}): {message}"
-        text, now = self.tree.masker.json(message), self.clock.now()
-        run_id = run.id if run else None
-        if added := self.store.write(lambda db: inbox.add(db, text, now, run_id, topic)):
-            emit = self.log.about(run) if run else self.log.emit
-            emit(events.OperatorNotified(text))
-            self.log.add(LogLine(added.record(), self.config.settings.home / "outbox.jsonl"))
+            self.inbox.notify(f'It ended before it read the message "{one_line(text, 200)}".', run)
