@@ -93,6 +93,10 @@ class TryLater(HttpError):
     """An outage, a rate limit or a rejected token: the same request may work later."""
 
 
+class WriteTimedOut(TryLater):
+    """The server may still be carrying the write out, so a search for it may find nothing yet."""
+
+
 class RateLimited(TryLater):
     """Nothing more should be sent before `until`, in seconds since the epoch."""
 
@@ -163,7 +167,7 @@ class HttpClient:
         follow_redirects: bool = False,
     ) -> HttpResponse:
         """Return the response, whatever its status. Raises TryLater if none comes, or Cancelled."""
-        from requests.exceptions import InvalidHeader, SSLError
+        from requests.exceptions import InvalidHeader, ReadTimeout, SSLError
 
         self._cancel.check()
         outcome: Future[HttpResponse] = Future()
@@ -203,9 +207,10 @@ class HttpClient:
             finished.wait(self._timeout)
         host, answered = urlsplit(url).hostname, outcome.done()
         finished.set()
-        if not answered:
+        if not answered or isinstance(outcome.exception(), ReadTimeout):
             self._cancel.check()
-            raise TryLater(f"{host} did not answer within {self._timeout:g} seconds")
+            failure = TryLater if method == "GET" else WriteTimedOut
+            raise failure(f"{host} did not answer within {self._timeout:g} seconds")
         try:
             return outcome.result()
         except SSLError as error:

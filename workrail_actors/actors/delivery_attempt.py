@@ -12,7 +12,7 @@ from workrail_actors.delivery.context import DeliveryClients, DeliveryContext, R
 from workrail_actors.delivery.waiting import post_waiting
 from workrail_actors.errors import HostFault, UserError
 from workrail_actors.events.types import DeliveryCompleted, DeliveryFailed
-from workrail_actors.http import HttpError, RateLimited, TryLater
+from workrail_actors.http import HttpError, RateLimited, TryLater, WriteTimedOut
 from workrail_actors.service.forge_orders import hold_if_stopped
 from workrail_actors.service.run_service import RunService, attempt_name
 from workrail_actors.store import deliveries, intake, lifecycle, runs, transcripts
@@ -26,6 +26,8 @@ _NOTIFY_AT_ATTEMPT = 6
 # With pauses that double from 2 seconds to 15 minutes, these take five hours, and a week.
 MOST_ATTEMPTS, MOST_FORGE_ATTEMPTS = 30, 680
 LONGEST_PAUSE_S = 900
+# How long a slow server gets to finish a write, before the next attempt looks for it.
+_SLOW_WRITE_S = 120
 _WEBHOOKS = (DeliveryKind.CALLBACK, DeliveryKind.NOTIFY, DeliveryKind.SLACK)
 
 
@@ -172,6 +174,8 @@ def retry_at(error: Exception, kind: DeliveryKind, attempts: int, now: float) ->
     if not isinstance(error, TryLater | HostFault) or attempts >= _most_attempts(error, kind):
         return None
     earliest = error.until if isinstance(error, RateLimited) else now
+    if isinstance(error, WriteTimedOut):
+        earliest += _SLOW_WRITE_S
     return max(now + min(2**attempts, LONGEST_PAUSE_S), earliest)
 
 
