@@ -224,8 +224,8 @@ def _retry(service: RunService, run: Run, sender: Sender) -> OrderResult:
         state = "succeeded" if run.ended_at else f"is still {run.state}"
         raise UserError(f"Run {short} {state}. Only one that failed or was killed can be retried.")
     with service.store.reading() as db:
-        request, checkout = intake.request_of(db, run.id), clones.get(db, run.id)
-        earlier = clones.get(db, checkout.previous_id or "") if checkout else None
+        request, clone = intake.request_of(db, run.id), clones.get(db, run.id)
+        earlier = clones.get(db, clone.previous_id or "") if clone else None
         if intake.is_pruned(db, run.id):
             raise UserError(
                 f"Run {short} is older than retentionDays, so its request is gone. Send it again."

@@ -3,6 +3,7 @@
 from workrail_actors.clock import DAY_S, JUMP_S, utc_day
 from workrail_actors.store import runs
 from workrail_actors.store.database import Db
+from workrail_actors.store.usage_totals import ADD_TO_DAY
 
 # No wait is meant to be this long: the longest is until midnight.
 _LONGEST_WAIT_S = 2 * DAY_S
@@ -17,14 +18,8 @@ def pull_back(db: Db, now: float) -> None:
     db.execute("UPDATE deliveries SET due_at = ? WHERE state = 'pending' AND due_at > ?", times)
     days = [utc_day(now), utc_day(now + JUMP_S)]
     db.execute(
-        """INSERT INTO spend SELECT ?1, cost_usd, input_tokens, output_tokens, cache_read_tokens,
-                                    cache_write_tokens FROM spend WHERE day > ?2
-           ON CONFLICT DO UPDATE SET
-               cost_usd = cost_usd + excluded.cost_usd,
-               input_tokens = input_tokens + excluded.input_tokens,
-               output_tokens = output_tokens + excluded.output_tokens,
-               cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens,
-               cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens""",
+        f"""INSERT INTO spend SELECT ?1, cost_usd, input_tokens, output_tokens, cache_read_tokens,
+                                     cache_write_tokens FROM spend WHERE day > ?2 {ADD_TO_DAY}""",
         days,
     )
     db.execute("DELETE FROM spend WHERE day > ?", days[1:])

@@ -212,16 +212,15 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
     if run.parent_id:
         return []
     settings, follow_up = _delivery_settings(db, run.id)
-    checkout = clones.get(db, run.id)
+    clone = clones.get(db, run.id)
     kinds = [DeliveryKind(kind) for kind in settings.delivery_kinds]
     query = "SELECT json_extract(body, '$.round') FROM requests WHERE run_id = ?"
     if is_round := db.execute(query, [run.id]).fetchone()[0]:
         kinds.append(DeliveryKind.ROUND_REPORT)
-    if settings.auto_commit is False or not (checkout and checkout.tree):
+    if settings.auto_commit is False or not (clone and clone.tree):
         return kinds
-    if (
-        follow_up or checkout.continues_pull
-    ):  # there is no draft to hold unproved work apart, so that is not pushed
+    if follow_up or clone.continues_pull:
+        # There is no draft to hold unproved work apart, so that is not pushed.
         evidence = progress.evidence(db, run.id)
         if evidence and evidence.unproved:
             return kinds
@@ -232,8 +231,8 @@ def _result_kinds(db: Db, run: Run) -> list[DeliveryKind]:
 
 def ended_without_change(db: Db, run_id: str) -> bool:
     """Whether the run should have committed, changed nothing, and has no item to say so on."""
-    checkout = clones.get(db, run_id)
-    if not checkout or checkout.tree or runs.get(db, run_id).item:
+    clone = clones.get(db, run_id)
+    if not clone or clone.tree or runs.get(db, run_id).item:
         return False
     return _delivery_settings(db, run_id)[0].commits
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from workrail_actors.store.database import Db, insert
+from workrail_actors.store.run_search import fts_phrase
 
 # How many runs one look-up returns. It bounds the cost of a search, however many runs there are.
 MAX_RUNS = 20
@@ -58,12 +59,12 @@ def with_id(db: Db, name: str) -> list[int]:
 def words_containing(db: Db, part: str) -> list[str]:
     """Some of the indexed words that have `part` in them. It needs at least three characters."""
     query = "SELECT word FROM mcp_word_parts(?) ORDER BY rowid DESC LIMIT ?"
-    return [word for (word,) in db.execute(query, [_quoted(part), _MAX_LONGER_WORDS])]
+    return [word for (word,) in db.execute(query, [fts_phrase(part), _MAX_LONGER_WORDS])]
 
 
 def with_words(db: Db, groups: Iterable[Iterable[str]], repository: str) -> Iterator[int]:
     """The newest runs that have a word of every group: in any repository, and in this one."""
-    wanted = " AND ".join(f"({' OR '.join(map(_quoted, group))})" for group in groups)
+    wanted = " AND ".join(f"({' OR '.join(map(fts_phrase, group))})" for group in groups)
     yield from (anywhere := _newest(db, wanted))
     if len(anywhere) == MAX_RUNS:
         yield from _newest(db, f'{wanted} AND "@{os.fsencode(repository).hex()}"')
@@ -110,7 +111,3 @@ def _latest(db: Db, where: str, *values: str) -> list[int]:
 
 def _integers(db: Db, query: str, *values: object) -> list[int]:
     return [row[0] for row in db.execute(query, values)]
-
-
-def _quoted(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'

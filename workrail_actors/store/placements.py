@@ -1,6 +1,5 @@
 """Which worker has each root run's folder, and the lease under which the run works there."""
 
-import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from workrail_actors.settings import ANY_WORKER
 from workrail_actors.store import workers
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import ParkReason
+from workrail_actors.store.users import token_hash
 
 # A family keeps its lease while one of its runs works or is about to; and while Temporal is away,
 # as a command may still be running.
@@ -67,7 +67,7 @@ def waiting_by_label(db: Db) -> dict[str, int]:
 
 def root_of(db: Db, lease_id: str, token: str) -> str | None:
     """The root run of a current lease, if this is its token."""
-    found = _select(db, "lease_id = ? AND token_hash = ?", lease_id, _hash(token))
+    found = _select(db, "lease_id = ? AND token_hash = ?", lease_id, token_hash(token))
     return found[0].root_id if found else None
 
 
@@ -128,7 +128,7 @@ def claim(db: Db, lease_id: str, worker: str, token: str) -> bool:
     changed = db.execute(
         """UPDATE placements SET worker = ?, token_hash = ?
            WHERE lease_id = ? AND token_hash IS NULL RETURNING root_id""",
-        [worker, _hash(token), lease_id],
+        [worker, token_hash(token), lease_id],
     ).fetchall()
     for row in changed:
         wake_if_not_waiting(db, row["root_id"])
@@ -192,7 +192,3 @@ def wake_if_not_waiting(db: Db, root_id: str) -> None:
 def _select(db: Db, condition: str, *values: object) -> list[Placement]:
     rows = db.execute(f"SELECT * FROM placements WHERE {condition}", values)
     return [Placement(**{**row, "lost_work": bool(row["lost_work"])}) for row in rows]
-
-
-def _hash(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()

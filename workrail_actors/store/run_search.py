@@ -49,6 +49,11 @@ def matches(db: Db, run: Run, text: str) -> bool:
     return bool(found) or run.id.startswith(text.lower())
 
 
+def fts_phrase(text: str) -> str:
+    """Quote text, so that FTS5 reads no operator in it."""
+    return '"' + text.replace('"', '""') + '"'
+
+
 def _containing(db: Db, table: str, text: str) -> Iterator[int]:
     condition, values = _condition(table, text)
     rows = db.execute(f"SELECT rowid FROM {table} WHERE {condition} ORDER BY rowid DESC", values)
@@ -58,7 +63,7 @@ def _containing(db: Db, table: str, text: str) -> Iterator[int]:
 def _condition(table: str, text: str) -> tuple[str, list[str]]:
     text = text.replace("\0", " ")  # it would end the query
     if len(text) >= _TRIGRAM:
-        return f"{table} MATCH ?", ['"' + text.replace('"', '""') + '"']
+        return f"{table} MATCH ?", [fts_phrase(text)]
     # Too short for the index, so goals are read. SQLite's own lower() knows only ASCII.
     spellings = [*map("".join, product(*({each.lower(), each.upper()} for each in text)))]
     return " OR ".join(["instr(goal, ?)"] * len(spellings)), spellings

@@ -5,6 +5,13 @@ from dataclasses import dataclass
 from workrail_actors.clock import utc_day
 from workrail_actors.store.database import Db
 
+# Ends an insert into `spend`.
+ADD_TO_DAY = """ON CONFLICT DO UPDATE SET
+    cost_usd = cost_usd + excluded.cost_usd,
+    input_tokens = input_tokens + excluded.input_tokens,
+    output_tokens = output_tokens + excluded.output_tokens,
+    cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens,
+    cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens"""
 _RUN_AND_ANCESTORS = """
     WITH RECURSIVE ancestry (id) AS (
         SELECT :run UNION ALL SELECT parent_id FROM runs JOIN ancestry USING (id) WHERE depth > 0
@@ -52,15 +59,8 @@ def charge(db: Db, run_id: str, usage: Usage, cost_usd: float, now: float) -> No
     """Add a model call's cost to the run, to its ancestors and to the day's total."""
     query = f"UPDATE runs SET cost_usd = cost_usd + :cost WHERE id IN ({_RUN_AND_ANCESTORS})"
     db.execute(query, {"run": run_id, "cost": cost_usd})
-    db.execute(
-        """INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-               cost_usd = cost_usd + excluded.cost_usd,
-               input_tokens = input_tokens + excluded.input_tokens,
-               output_tokens = output_tokens + excluded.output_tokens,
-               cache_read_tokens = cache_read_tokens + excluded.cache_read_tokens,
-               cache_write_tokens = cache_write_tokens + excluded.cache_write_tokens""",
-        [utc_day(now), cost_usd, *usage.counts],
-    )
+    query = f"INSERT INTO spend VALUES (?, ?, ?, ?, ?, ?) {ADD_TO_DAY}"
+    db.execute(query, [utc_day(now), cost_usd, *usage.counts])
 
 
 def count_turn(db: Db, run_id: str) -> None:

@@ -69,13 +69,13 @@ def with_id(db: Db, user_id: str) -> User | None:
 
 
 def with_token(db: Db, token: str) -> User | None:
-    return _find(db, "token_hash", _hash(token))
+    return _find(db, "token_hash", token_hash(token))
 
 
 def new_token(db: Db, user: User) -> str:
     """Make an API token, which replaces the user's earlier one."""
     token = TOKEN_PREFIX + secrets.token_urlsafe(32)
-    db.execute("UPDATE users SET token_hash = ? WHERE id = ?", [_hash(token), user.id])
+    db.execute("UPDATE users SET token_hash = ? WHERE id = ?", [token_hash(token), user.id])
     return token
 
 
@@ -83,13 +83,13 @@ def new_ticket(db: Db, user: User, now: float) -> str:
     """Make the ticket for a sign-in link, which replaces the user's earlier one."""
     ticket = secrets.token_urlsafe(32)
     query = "UPDATE users SET ticket_hash = ?, ticket_expires_at = ? WHERE id = ?"
-    db.execute(query, [_hash(ticket), now + TICKET_S, user.id])
+    db.execute(query, [token_hash(ticket), now + TICKET_S, user.id])
     return ticket
 
 
 def redeem(store: Database, ticket: str, now: float) -> User | None:
     """Use up a ticket, and return its user. None if it is unknown, used or expired."""
-    digest = _hash(ticket)
+    digest = token_hash(ticket)
     with store.reading() as db:  # first, so that a wrong ticket never takes the write lock
         user = _find(db, "ticket_hash", digest)
     if not user:
@@ -106,5 +106,5 @@ def _find(db: Db, column: str, value: str) -> User | None:
     return User(*row) if row else None
 
 
-def _hash(secret: str) -> str:
+def token_hash(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
