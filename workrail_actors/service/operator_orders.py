@@ -89,6 +89,8 @@ def _submit(
         orders.record(db, run.id, "start", sender, now)
         if retried:
             orders.record(db, retried.id, "retry", sender, now)
+        if retried and request.round:
+            rounds.add_retry(db, retried.id, run.id)
 
     admission = service.submit_after(request, earlier, record)
     if isinstance(admission, intake.QueueFull):
@@ -245,8 +247,6 @@ def _retry(service: RunService, run: Run, sender: Sender) -> OrderResult:
         raise UserError(f"No trigger names {run.workspace}, so only the owner can retry this run.")
     admission = _submit(service, request, sender, run, earlier)
     new = admission.run
-    if request.round:
-        service.store.write(lambda db: rounds.add_retry(db, run.id, new.id))
     if isinstance(admission, intake.Duplicate):
         return OrderResult(new, f"Run {short} was already retried, as {new.id[:8]} ({new.state}).")
     return OrderResult(new, f"Run {short} starts again as {new.id[:8]}.")
