@@ -41,7 +41,7 @@ def test_every_page_fits_a_phone_and_tab_reaches_every_control(page, site):
 
     for path in paths:
         page.goto(path)
-        expect(page.locator("body.ready h1")).to_be_visible()
+        expect(page.locator("body.drawn h1")).to_be_visible()
         assert page.evaluate(CUT_OFF) == [], path
         assert page.evaluate(MARK_CONTROLS) > 8, path
         page.keyboard.press("Tab")

@@ -218,3 +218,9 @@ def test_start_takes_a_folder_as_it_is_typed_and_lists_its_workflows(page, site,
     for workflow, path in ("w" * 5000, "~/project"), ("two-steps", "/a\0b"), ("two-steps", "~a\0"):
         body = {"workflowId": workflow, "goal": "Go", "workspacePath": path}
         assert ask(site, "/api/v2/auto/dispatch", "POST", json=body).status_code == 400
+
+
+def test_a_day_with_no_spending_is_blank_in_the_chart(page):
+    page.goto("/spend")
+
+    expect(page.locator(".chart rect").first).to_have_css("fill", "rgba(0, 0, 0, 0)")

@@ -44,7 +44,7 @@ async function draw() {
   if (arrival?.scroll !== undefined) scrollTo(0, arrival.scroll);
   if (arrival?.link) $(`main a[href="${CSS.escape(arrival.link)}"]`)?.focus({ preventScroll: true });
   [drawn, arrival] = [here(), null];
-  document.body.classList.add("ready");
+  document.body.classList.add("drawn");
   listen(response.status === 401 ? null : fresh.dataset.live);
 }
 
