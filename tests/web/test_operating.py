@@ -224,3 +224,18 @@ def test_a_day_with_no_spending_is_blank_in_the_chart(page):
     page.goto("/spend")
 
     expect(page.locator(".chart rect").first).to_have_css("fill", "rgba(0, 0, 0, 0)")
+
+
+def test_what_a_message_has_in_backticks_is_shown_as_code(page, site):
+    failed = Ended(RunState.ERROR, "checks_failed", "The check `make <b>all</b>` failed.")
+    run = add_run(open_db(site), "Fails", time.time(), failed)
+
+    for path in "/runs", f"/runs/{run.id}", "/":
+        page.goto(path)
+        expect(page.locator("code", has_text="make")).to_have_text("make <b>all</b>")
+        expect(page.locator("main")).not_to_contain_text("`")
+
+    page.route("**/retry", lambda route: route.fulfill(json={"error": "Run `a <b>` first."}))
+    button(page, "Retry").click()
+    expect(page.locator("output")).to_have_text("Run a <b> first.")
+    expect(page.locator("output code")).to_have_text("a <b>")

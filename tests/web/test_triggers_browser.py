@@ -22,7 +22,8 @@ def look_up(page, text):
 
 
 def flat(result):
-    return " ".join(result.output.split())
+    """A command's output as a page would show it."""
+    return " ".join(result.output.replace("`", "").split())
 
 
 def test_an_item_that_was_labelled_before_the_first_start_is_explained(page, site, github):
@@ -80,7 +81,8 @@ def test_a_bad_signature_leaves_one_trace_however_often_it_is_sent(page, site):
 def test_a_changed_cap_and_a_refused_reload_are_shown_with_what_is_in_force(page, site):
     def assert_twins_agree(cap):
         status = as_json(site, "status")
-        assert page.locator("#reload p").all_inner_texts() == status["problems"]
+        as_shown = [problem.replace("`", "") for problem in status["problems"]]
+        assert page.locator("#reload p").all_inner_texts() == as_shown
         assert status["maxDailyCostUsd"] == cap
         assert f"daily cap ${cap}.00" in page.locator(".heading").inner_text()
 

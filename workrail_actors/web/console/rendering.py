@@ -1,6 +1,7 @@
-"""Rendering the console's templates, and their filters. Only `markdown` bypasses autoescaping."""
+"""Rendering the console's templates, and their filters. Only two filters produce markup."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
@@ -40,6 +41,12 @@ def excerpt(value: Any) -> str:
     """Text or JSON, without its middle if it is long."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
     return head_and_tail(text, LONGEST_VALUE)
+
+
+def code_spans(message: str) -> Markup:
+    """A message that is worded for the terminal too, with what is in backticks shown as code."""
+    code, parts = Markup("<code>{}</code>"), re.split(r"`([^`\n]+)`", visible(message))
+    return Markup().join(code.format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 def markdown(text: str) -> Markup:
@@ -116,6 +123,7 @@ _TEMPLATES = Environment(
 _TEMPLATES.globals["MCP"] = MCP
 _TEMPLATES.filters |= {
     "markdown": markdown,
+    "code_spans": code_spans,
     "excerpt": excerpt,
     "diff_blocks": _diff_blocks,
     "headline": _headline,

@@ -103,10 +103,16 @@ async function listen(url) {
 
 // Acting
 
+// Shows a message of the daemon's, with what is in backticks as code.
+function show(element, message) {
+  const code = (textContent) => Object.assign(document.createElement("code"), { textContent });
+  element.replaceChildren(...message.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? code(part) : part)));
+}
+
 let toastTimer;
 
 function toast(text) {
-  $("#toast").textContent = text;
+  show($("#toast"), text);
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => ($("#toast").textContent = ""), 6000);
 }
@@ -119,7 +125,7 @@ async function send(form) {
   const answer = await ask(form.action, { method: "POST", body })
     .then((response) => response.json())
     .catch(() => ({ error: "The daemon gave no answer. Is it running?" }));
-  if (!answer.success) return report ? (report.value = answer.error) : toast(answer.error);
+  if (!answer.success) return report ? show(report, answer.error) : toast(answer.error);
   form.reset();
   form.closest("dialog")?.close();
   toast(answer.data.message ?? "The run is queued.");
