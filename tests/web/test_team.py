@@ -9,6 +9,7 @@ from tests.support.history import add_run, open_db
 from workrail_actors.errors import UserError
 from workrail_actors.service.config import load_config
 from workrail_actors.store import users
+from workrail_actors.store.runs import Ended, RunState
 from workrail_actors.web.auth import PASS_S
 
 
@@ -173,3 +174,26 @@ def test_the_reason_for_a_refused_reload_holds_no_secret(site, daemon):
 
     assert "[secret]" in error
     assert site.env["ANTHROPIC_API_KEY"] not in error
+
+
+def test_retry_is_offered_only_where_it_would_be_accepted(site, daemon, clock):
+    db, dana = open_db(site), add_user(site, "dana", "operator")["token"]
+
+    def failed(**fields):
+        return add_run(db, "Fails", clock.now(), Ended(RunState.ERROR, "stall"), **fields).id
+
+    old, elsewhere, triggered = failed(trigger_id="hook"), failed(), failed(trigger_id="hook")
+    chained = failed(trigger_id="hook", context={"previousRun": {}})
+    db.execute("INSERT INTO pruned_requests VALUES (?)", [old])
+
+    for run_id, secret, is_accepted in [
+        (old, None, False),
+        (elsewhere, dana, False),
+        (chained, dana, False),
+        (elsewhere, None, True),
+        (triggered, dana, True),
+    ]:
+        order = f"/api/v2/sessions/{run_id}/retry"
+        offered = [order in ask(site, at, secret=secret).text for at in ("/", f"/runs/{run_id}")]
+        assert [*offered, ask(site, order, "POST", secret).ok] == [is_accepted] * 3
+    assert "session retry" not in worktrain(site, "status", old).stdout

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from workrail_actors.domain.backup import Backup, Loss
-from workrail_actors.store import backups, lanes, runs
+from workrail_actors.store import backups, deliveries, lanes, runs
 from workrail_actors.store.database import Db
 from workrail_actors.store.runs import ParkReason, Run, RunState
 from workrail_actors.text import one_line, some_of
@@ -45,6 +45,18 @@ def resumable(family: Sequence[Run]) -> list[Run]:
     """Select the runs that `worktrain session resume` would resume."""
     others = (ParkReason.APPROVAL, ParkReason.QUESTION, ParkReason.CHILDREN)
     return [run for run in family if run.state is RunState.PARKED and run.reason not in others]
+
+
+def has_undelivered_result(db: Db, run: Run) -> bool:
+    """If so, a retry only tries the deliveries again, and needs no request."""
+    sent = deliveries.of_run(db, run.id)
+    return any(each.kind.is_result and each.state != "delivered" for each in sent)
+
+
+def is_too_old_to_retry(db: Db, run: Run) -> bool:
+    # Not through `store.intake`, which is slow to import.
+    pruned = db.execute("SELECT 1 FROM pruned_requests WHERE run_id = ?", [run.id]).fetchone()
+    return bool(pruned) and not has_undelivered_result(db, run)
 
 
 def advise(run: Run, descendants: Sequence[Run] = ()) -> Advice | None:

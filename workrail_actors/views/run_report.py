@@ -32,6 +32,7 @@ from workrail_actors.views.advice import (
     advise,
     backup_report,
     held_up,
+    is_too_old_to_retry,
 )
 
 
@@ -84,6 +85,8 @@ def report(db: Db, run: Run) -> RunReport:
     advice, retried_as = advise(run, descendants), runs.retry_of(db, run)
     if advice and retried_as:
         advice = replace(advice, commands=(f"worktrain status {retried_as.id[:8]}",))
+    elif advice and is_too_old_to_retry(db, run):
+        advice = replace(advice, commands=())
     return RunReport(
         run,
         request["goal"],

@@ -45,7 +45,7 @@ class _StatsQuery(_Period):
     by: stats.Grouping = "trigger"
 
 
-def home_page(ctx: WebContext, _request: Request) -> Page:
+def home_page(ctx: WebContext, request: Request) -> Page:
     """Show what needs a person, then what was delivered, then what is in progress."""
     now = ctx.clock.now()
     active = run_list.RunFilter((RunState.RUNNING, RunState.DELIVERING, RunState.QUEUED))
@@ -63,6 +63,7 @@ def home_page(ctx: WebContext, _request: Request) -> Page:
         values = {
             "waiting": waiting,
             "failed": failed,
+            "no_retry": {n.run.id: ctx.why_no_retry(db, request.user, n.run) for n in failed},
             "failed_count": failed_count,
             "failure_days": attention.FAILURE_DAYS,
             "delivered": delivered,

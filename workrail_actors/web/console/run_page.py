@@ -10,6 +10,7 @@ from starlette.requests import Request
 
 from workrail_actors.agent.prompt import from_operator
 from workrail_actors.domain.fields import ConfigBlock
+from workrail_actors.domain.users import User
 from workrail_actors.llm.conversation import calls_in, images_in, result_text, text_in
 from workrail_actors.store import intake, orders, progress, runs, transcripts
 from workrail_actors.store.database import Db
@@ -65,10 +66,10 @@ def run_page(ctx: WebContext, request: Request) -> Page:
     with ctx.store.reading() as db:
         if name.startswith(run_list.MCP_ID_PREFIX):
             return _mcp_page(db, run_list.mcp_run(db, name), query)
-        return _daemon_page(ctx, db, runs.find(db, name), query)
+        return _daemon_page(ctx, db, request.user, runs.find(db, name), query)
 
 
-def _daemon_page(ctx: WebContext, db: Db, run: runs.Run, query: _RunPageQuery) -> Page:
+def _daemon_page(ctx: WebContext, db: Db, user: User, run: runs.Run, query: _RunPageQuery) -> Page:
     report, starts = run_report.report(db, run), run_report.turn_starts(db, run.id)
     sizes = {"turns": len(starts), "notes": len(report.steps), "checks": len(report.checks)}
     paging = query.paging(sizes.get(query.tab, 0))
@@ -92,6 +93,7 @@ def _daemon_page(ctx: WebContext, db: Db, run: runs.Run, query: _RunPageQuery) -
         "report": report,
         "first_messages": _operator_texts([b for message in opening for b in message.content]),
         "need": attention.need_of(db, [run, *report.descendants]),
+        "no_retry": run.ended_at and ctx.why_no_retry(db, user, run),
         "parent": run.parent_id and runs.get(db, run.parent_id),
         "origin": intake.request_of(db, run.id).origin,
         "unread_messages": orders.unread_messages(db, run.id).values(),
