@@ -15,7 +15,7 @@ from tests.support.model import Hold, advance, bash
 from tests.support.waiting import eventually
 from workrail_actors.actors.web import ServerDied
 from workrail_actors.demo.model import call
-from workrail_actors.store import deliveries, progress, trigger_state, usage_totals
+from workrail_actors.store import deliveries, progress, trigger_state, usage_totals, workers
 from workrail_actors.store.runs import Ended, Parked, ParkReason, RunState
 from workrail_actors.store.usage_totals import Usage
 
@@ -328,3 +328,14 @@ def test_a_report_does_not_wait_for_slow_imports(site, command, unwanted):
 
     imported = {line.split()[-1] for line in done.stderr.splitlines()}
     assert {"click", unwanted} & imported == {"click"}
+
+
+def test_a_worker_is_called_silent_only_if_there_is_a_daemon_to_report_to(site):
+    workers.put(open_db(site), workers.Worker("builder", (), 2, "ready", "", time.time() - 7200))
+    assert "builder" not in worktrain(site, "status").stdout
+
+    site.trigger()
+    site.start_here()
+
+    shown = " ".join(words(worktrain(site, "status")))
+    assert "builder silent 0 of 2 slots last reported 2h" in shown

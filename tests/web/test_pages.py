@@ -16,7 +16,7 @@ from workrail_actors.demo.model import call
 from workrail_actors.mcp.tools import Tools
 from workrail_actors.settings import load_settings
 from workrail_actors.store import progress, runs, usage_totals
-from workrail_actors.store.runs import Ended, RunState
+from workrail_actors.store.runs import Ended, ParkReason, RunState
 from workrail_actors.web.console.charts import HEIGHT, stacked_bars
 from workrail_actors.web.console.rendering import markdown
 
@@ -173,3 +173,19 @@ def test_a_chart_has_room_for_its_highest_bar(highest):
 
 def test_marks_that_would_reorder_or_break_a_note_are_escaped():
     assert markdown("a\u202eb\ud800\r\nc") == "<p>a\\u202eb\\ud800\nc</p>\n"
+
+
+def test_a_run_in_line_for_a_slot_is_not_said_to_have_no_worker(site):
+    site.trigger()
+    site.start_here()
+    db = open_db(site)
+    run = add_run(db, then=Ended(RunState.KILLED, "killed"))
+
+    for detail, label in [
+        ("Waiting for a free slot on a worker.", "in line for a worker"),
+        ("No worker is connected.", "no worker"),
+    ]:
+        query = "UPDATE runs SET state = 'parked', ended_at = NULL, reason = ?, detail = ?"
+        db.execute(query, [ParkReason.WORKER, detail])
+        assert f"waits: {label}" in text(site, "/runs")
+        assert f"Parked: {label}" in text(site, f"/runs/{run.id}")

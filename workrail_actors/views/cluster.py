@@ -27,7 +27,10 @@ class WorkerReport:
 
 
 def worker_reports(db: Db, now: float) -> list[WorkerReport]:
-    """The workers that have reported within a day, with the connected ones first."""
+    """The workers that have reported within a day, with the connected ones first.
+
+    They report to the daemon, so while none runs they would all seem silent.
+    """
     held = defaultdict(list)
     for placement in placements.leased(db):
         if placement.is_claimed:

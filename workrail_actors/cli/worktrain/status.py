@@ -115,7 +115,8 @@ def _show_workers(screen: Screen, workers: Sequence[WorkerReport]) -> None:
     for worker in workers:
         state = worker.status, _WORKER_STYLES.get(worker.status, "red")
         used = f"{len(worker.runs)} of {counted(worker.slots, 'slot')}"
-        seen = "" if worker.is_connected else f"seen {span(time.time() - worker.seen_at)} ago"
+        age = span(time.time() - worker.seen_at)
+        seen = "" if worker.is_connected else f"last reported {age} ago"
         run_ids = " ".join(run.id[:8] for run in worker.runs)
         rows.append([worker.name, state, used, ",".join(worker.labels), run_ids or (seen, "dim")])
     screen.rows(rows)

@@ -63,7 +63,7 @@ def system_status(settings: Settings, config_path: Path | None) -> SystemStatus:
         polls, counts, queue = overview.polls(db), overview.counts(db), overview.queue(db, now)
         [today], listed = overview.by_day(db, now, 1), _runs_to_list(db)
         unread, held_up = overview.unread_notices(db), all_held_up(db, listed)
-        workers = worker_reports(db, now)
+        workers = worker_reports(db, now) if daemon and "port" in daemon else []
     tree, faults, problems, in_force = [], [], [], None
     if daemon and "port" in daemon:
         try:

@@ -141,7 +141,7 @@ def tree_page(ctx: WebContext, _request: Request) -> Page:
             for actor in actors
             if actor.name.startswith(prefix)
         }
-        workers = worker_reports(db, ctx.clock.now())
+        workers = worker_reports(db, ctx.clock.now()) if ctx.tree else []
     return Page("tree.html", {"children": actors, "sessions": sessions, "workers": workers})
 
 

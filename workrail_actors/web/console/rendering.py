@@ -16,6 +16,8 @@ from markupsafe import Markup
 from starlette.requests import Request
 
 from workrail_actors.clock import span
+from workrail_actors.store.placements import IN_LINE
+from workrail_actors.store.runs import ParkReason, Run
 from workrail_actors.text import counted, head_and_tail, printable
 from workrail_actors.views.diff_lines import classified
 from workrail_actors.views.run_list import MCP
@@ -91,6 +93,13 @@ def _diff_blocks(lines: Iterable[str]) -> list[tuple[str, str]]:
     return [(kind, "\n".join(line for _, line in group)) for kind, group in groups]
 
 
+def _reason(run: Run) -> str:
+    """Why a run is parked or has ended, in a few words."""
+    if run.reason == ParkReason.WORKER and (run.detail or "").startswith(IN_LINE):
+        return "in line for a worker"  # "no worker" would say that none is connected
+    return (run.reason or "").replace("_", " ")
+
+
 def _headline(goal: str) -> str:
     line = goal.strip().partition("\n")[0].strip()
     return line if len(line) <= 140 else f"{line[:139]}…"
@@ -128,6 +137,7 @@ _TEMPLATES.filters |= {
     "diff_blocks": _diff_blocks,
     "headline": _headline,
     "counted": counted,
+    "reason": _reason,
     "money": _money,
     "compact": _compact,
     "grouped": "{:,}".format,
