@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
@@ -34,8 +34,6 @@ from workrail_actors.store.database import Db
 from workrail_actors.store.file import connect, prepare
 from workrail_actors.workspace.git.clone import UNSAVED
 from workrail_actors.workspace.git.mirror import Source
-
-_GIT_TIMEOUT_S = 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +80,7 @@ def _fill(archive: ZipFile, folder: Path, settings: Settings, masker: Masker) ->
     created_at, copy = time.time(), folder / "copy.sqlite3"
     copies.write_copy(settings.database, copy)
     prepare(copy)  # the original may belong to an older daemon, and is not migrated
-    git = replace(Git.for_user(Path("/"), settings), timeout_s=_GIT_TIMEOUT_S)
+    git = packing.patient_git(settings)
     with closing(connect(copy)) as db:
         archives.remove_secrets(db, masker)
         packer = _Packer(archive, git, masker)

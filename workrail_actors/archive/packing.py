@@ -4,14 +4,23 @@ import re
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from zipfile import ZIP_STORED, ZipFile
 
 from workrail_actors.archive.manifest import PackedRepository
 from workrail_actors.git import Git
 from workrail_actors.private_files import private_folder, private_opener
+from workrail_actors.settings import Settings
 from workrail_actors.workspace.git.mirror import Source, init_bare
 from workrail_actors.workspace.git.record import borrow_history
+
+_GIT_TIMEOUT_S = 3600
+
+
+def patient_git(settings: Settings) -> Git:
+    """Git, with enough time to pack or unpack a whole history."""
+    return replace(Git.for_user(Path("/"), settings), timeout_s=_GIT_TIMEOUT_S)
 
 
 def refs_of(git: Git, *prefixes: str) -> dict[str, str]:

@@ -57,7 +57,6 @@ from workrail_actors.workspace.git.record import borrow_history
 
 _SQLITE_HEADER = b"SQLite format 3\0"
 _MAX_MANIFEST_BYTES = 256 << 20
-_GIT_TIMEOUT_S = 3600
 _FILES_LOST = Ended(
     RunState.ERROR, "files_lost", "It was restored without its files. Retry it to start again."
 )
@@ -85,7 +84,7 @@ def restore_archive(file: Path, settings: Settings, moves: Mapping[str, str]) ->
             Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="restoring-", dir=folder)))
             for folder in map(private_folder, (settings.data_dir, settings.home))
         )
-        git = replace(Git.for_user(Path("/"), settings), timeout_s=_GIT_TIMEOUT_S)
+        git = packing.patient_git(settings)
         with _refusing(file):
             manifest = _unpack(file, data / DATABASE, home, git)
             made_at = manifest.created_at if manifest else file.stat().st_mtime

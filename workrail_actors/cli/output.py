@@ -42,9 +42,12 @@ def short_path(path: Path | str) -> str:
     return one_line(f"~/{path.relative_to(home)}" if home in path.parents else str(path))
 
 
-def pad_columns(
-    rows: Sequence[Sequence[str]], width_of: Callable[[str], int] = len
-) -> list[list[str]]:
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Each row as a line, with the cells in columns."""
+    return ["".join(row).rstrip() for row in _padded(rows)]
+
+
+def _padded(rows: Sequence[Sequence[str]], width_of: Callable[[str], int] = len) -> list[list[str]]:
     """Pad each cell so that the joined rows form columns. An empty column takes no room."""
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
     return [
@@ -86,7 +89,7 @@ class Screen:
         from rich.cells import cell_len
 
         table = [[_escaped(cell) for cell in row] for row in rows]
-        padded = pad_columns([[text for text, _ in row] for row in table], cell_len)
+        padded = _padded([[text for text, _ in row] for row in table], cell_len)
         for texts, row in zip(padded, table, strict=True):
             self.cut(" " * indent, *zip(texts, (style for _, style in row), strict=True))
 

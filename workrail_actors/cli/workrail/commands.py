@@ -9,7 +9,7 @@ import click
 
 from workrail_actors import __version__
 from workrail_actors.cli.group import UserErrorGroup
-from workrail_actors.cli.output import pad_columns, print_json, say, warn
+from workrail_actors.cli.output import aligned, print_json, say, warn
 from workrail_actors.cli.worktrain.console import console
 from workrail_actors.errors import UserError
 from workrail_actors.settings import load_settings
@@ -133,7 +133,7 @@ def list_workflows(verbose: bool) -> None:
     """List the workflows that can be started here."""
     listing = _catalog().listing(Path.cwd())
     rows = [[w.workflow.id, w.source.kind, one_line(w.workflow.name)] for w in listing.workflows]
-    for item, row in zip(listing.workflows, _aligned(rows), strict=True):
+    for item, row in zip(listing.workflows, aligned(rows), strict=True):
         say(row)
         if verbose:
             description = one_line(item.workflow.description)
@@ -162,7 +162,7 @@ def sources() -> None:
         if report.absent:
             state = "missing" if report.stale else "not created"
         rows.append([report.source.kind, state, one_line(report.source.location)])
-    for row in _aligned(rows):
+    for row in aligned(rows):
         say(row)
     _warn_of_problems(listing)
 
@@ -254,10 +254,6 @@ def _create(path: Path, text: str) -> None:
     else:
         path.write_text(text, encoding="utf-8")
         say(f"Created {path}")
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    return ["".join(row).rstrip() for row in pad_columns(rows)]
 
 
 def _warn_of_problems(listing: "Listing") -> None:

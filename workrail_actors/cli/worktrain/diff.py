@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from workrail_actors.cli.output import pad_columns, print_json, say
+from workrail_actors.cli.output import aligned, print_json, say
 from workrail_actors.cli.worktrain.database import read_database
 from workrail_actors.cli.worktrain.options import RUN_ID, config_option, json_option
 from workrail_actors.errors import UserError
@@ -68,8 +68,8 @@ def _print_files(changes: "RunChanges") -> None:
         ]
         for file in changes.files
     ]
-    for row in pad_columns(rows):
-        say("".join(row).rstrip())
+    for line in aligned(rows):
+        say(line)
     if rows:
         added, removed = changes.totals
         say(f"{counted(len(rows), 'file')}, +{added:,} -{removed:,}")

@@ -16,7 +16,7 @@ from workrail_actors.store import intake, orders, progress, runs, transcripts
 from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
 from workrail_actors.store.transcripts import ContentBlock
-from workrail_actors.text import one_line
+from workrail_actors.text import first_line, one_line
 from workrail_actors.views import attention, run_list, run_report
 from workrail_actors.views.mcp_branches import mcp_history
 from workrail_actors.web.console.changes_page import file_list
@@ -190,6 +190,7 @@ def _call(block: ContentBlock) -> ShownCall:
     descriptions = (
         arguments.get(name) for name in ("notesMarkdown", "summary", "goal", "question")
     )
-    first_line = next(filter(None, descriptions), "").lstrip("#\n ").partition("\n")[0]
-    summary = summary_of(block["name"], arguments) or first_line
+    summary = summary_of(block["name"], arguments) or first_line(
+        next(filter(None, descriptions), "")
+    )
     return ShownCall(block["name"], one_line(summary, 200), arguments)
