@@ -24,6 +24,8 @@ def test_a_pull_request_is_watched_until_it_is_merged(tending):
     forge.report_ci(pull.branch, "test", "pending")
     forge.submit_review(pull, "approve", "Fine.", by=STRANGER)
     assert seen() == ("open", "pending", None)
+    forge.report_ci(pull.branch, "test", "cancelled")
+    assert seen() == ("open", "incomplete", None)
     forge.report_ci(pull.branch, "test", "success")
     forge.submit_review(pull, "approve", "Fine.")
     assert seen() == ("open", "passed", "approved")

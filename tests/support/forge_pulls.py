@@ -204,7 +204,8 @@ class GitLabPulls(Tended):
     @route("GET", "{repo}/repository/commits/([^/]+)/statuses")
     def list_statuses(self, call, sha):
         def shape(job):
-            status = {"failure": "failed", "pending": "running"}.get(job.state, job.state)
+            own = {"failure": "failed", "pending": "running", "cancelled": "canceled"}
+            status = own.get(job.state, job.state)
             return {"id": job.id, "sha": sha, "name": job.name, "status": status}
 
         return self.page(call, self.jobs_at(sha), shape)

@@ -7,7 +7,7 @@ from typing import Literal
 from workrail_actors.domain.items import Head, Item, Person
 
 PullState = Literal["open", "merged", "closed"]
-JobState = Literal["pending", "passed", "failed"]
+JobState = Literal["pending", "passed", "failed", "incomplete"]
 ReviewState = Literal["approved", "changes_requested"]
 
 
@@ -24,10 +24,10 @@ class Pull:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """The latest attempt at one CI job. One that was skipped, cancelled or may fail has passed."""
+    """The latest attempt at one CI job. One that was skipped, or may fail, has passed."""
 
     name: str
-    state: JobState
+    state: JobState  # `incomplete` if it was cancelled, or waits for a person
     summary: str = ""
     id: int | None = None  # if the forge itself ran it
 
@@ -43,5 +43,5 @@ class Review:
 
 def ci_state(jobs: Sequence[Job]) -> JobState | None:
     """The state of a commit's CI as a whole. None if it has none."""
-    order: tuple[JobState, ...] = ("pending", "failed", "passed")
+    order: tuple[JobState, ...] = ("pending", "failed", "incomplete", "passed")
     return next((state for state in order if any(job.state == state for job in jobs)), None)

@@ -10,7 +10,11 @@ from workrail_actors.forges.api import parse_time, parsing_response
 from workrail_actors.forges.auth import ForgeConnection
 from workrail_actors.forges.base import ForgeReader
 
-_STATUS_STATES: dict[str, JobState] = {"pending": "pending", "failure": "failed", "error": "failed"}
+_STATUS_STATES: dict[str, JobState] = {
+    **dict.fromkeys(("success", "skipped", "warning"), "passed"),
+    **dict.fromkeys(("failure", "error"), "failed"),
+    "pending": "pending",
+}
 
 
 class PullReader(ABC):
@@ -78,7 +82,7 @@ class PullReader(ABC):
 def status_job(name: str, state: str, status: Any) -> Job:
     """A commit status, which is how a CI service reports to GitHub or Gitea."""
     summary = "\n".join(filter(None, (status.get("description"), status.get("target_url"))))
-    return Job(name, _STATUS_STATES.get(state, "passed"), summary)
+    return Job(name, _STATUS_STATES.get(state, "incomplete"), summary)
 
 
 def latest_reviews(

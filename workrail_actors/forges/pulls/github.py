@@ -8,6 +8,13 @@ from workrail_actors.domain.pulls import Job, JobState, Pull, Review, ReviewStat
 from workrail_actors.forges.api import PAGE_SIZE, parsing_response
 from workrail_actors.forges.pulls.base import PullReader, latest_reviews, status_job
 
+_CONCLUSIONS: dict[str, JobState] = {
+    "success": "passed",
+    "neutral": "passed",
+    "skipped": "passed",
+    "failure": "failed",
+    "timed_out": "failed",
+}
 _REVIEW_STATES: dict[str, ReviewState | None] = {
     "APPROVED": "approved",
     "CHANGES_REQUESTED": "changes_requested",
@@ -33,7 +40,7 @@ class GitHubPullReader(PullReader):
 
 
 def _job(check: Any) -> Job:
-    state: JobState = "failed" if check["conclusion"] in ("failure", "timed_out") else "passed"
+    state = _CONCLUSIONS.get(check["conclusion"], "incomplete")
     output = check.get("output") or {}
     summary = "\n".join(filter(None, map(output.get, ("title", "summary", "text"))))
     by_actions = (check.get("app") or {}).get("slug") == "github-actions"

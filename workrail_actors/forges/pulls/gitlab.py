@@ -13,7 +13,11 @@ from workrail_actors.forges.pulls.base import PullReader
 from workrail_actors.http import Gone
 
 # Not `created`: a job stays so for good behind a manual one.
-_UNFINISHED = ("pending", "running", "preparing", "waiting_for_resource")
+_JOB_STATES: dict[str, JobState] = {
+    **dict.fromkeys(("pending", "running", "preparing", "waiting_for_resource"), "pending"),
+    **dict.fromkeys(("canceled", "canceling", "manual"), "incomplete"),
+    "failed": "failed",
+}
 # The notes of one review are published within this many seconds.
 _REVIEW_S = 10
 
@@ -90,9 +94,8 @@ class GitLabPullReader(PullReader):
 
 
 def _job(json: Any) -> Job:
-    failed = json["status"] == "failed" and not json.get("allow_failure")
-    state: JobState = (
-        "pending" if json["status"] in _UNFINISHED else "failed" if failed else "passed"
-    )
+    state = _JOB_STATES.get(json["status"], "passed")
+    if state != "pending" and json.get("allow_failure"):
+        state = "passed"
     summary = "\n".join(filter(None, (json.get("description"), json.get("target_url"))))
     return Job(json["name"], state, summary, json["id"])
