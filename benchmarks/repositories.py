@@ -36,6 +36,7 @@ from workrail_actors.workspace.git.upstream import Upstream
 
 POLLERS, POLL_INTERVAL_S = 200, 60
 PULLS, FILES = 500, 50_000
+THINKS_S = 5  # meanwhile, the host writes the first trial's files
 # 200 new files of 100 lines.
 CHANGE = "mkdir new; seq -f 'value_%g = 1' 20000 | split -l 100 - new/"
 # 900 packages of 20 files, unless they are there.
@@ -206,16 +207,17 @@ def worktree(site):
     )
 
 
-def _proof(site, name, work, trials, target="", **keys):
+def _proof(site, name, work, trials, thinks_s, target="", **keys):
     """From the last submission to the commit, with commands that take no time."""
     site.trigger(workflowId=site.workflow("one-step", "Do it."), autoCommit=True, **keys)
     pid, before = start_warm(site), []
 
     def submit(request):
+        time.sleep(thinks_s)
         before.append(cpu_s(pid, children=True))
         return hand_off(commitType="feat")
 
-    run_id = site.submit("Change little", bash(work), submit)
+    run_id = site.submit(name, bash(work), submit)
     while not all_ended(site):
         pass
     run, cpu = site.ended(run_id), cpu_s(pid, children=True) - before[0]
@@ -227,8 +229,12 @@ def _proof(site, name, work, trials, target="", **keys):
 
 def proof(site):
     _fill(site.workspace, FILES)
-    name, work = "50,000 files: the host's share of a proof", "echo 'value = 0' > src/0/1.py"
-    yield _proof(site, name, work, ["checks"], "2,000 ms", checks="true")
+    work = "echo 'value = 0' > src/0/1.py"
+    for thinks_s in THINKS_S, 0:
+        name = f"50,000 files: the host's share of a proof, after {thinks_s} s of the model's time"
+        yield _proof(site, name, work, ["checks"], thinks_s, "2,000 ms", checks="true")
+        eventually(lambda: not any((site.state / "runs").iterdir()))
+        site.stop()
 
 
 def environment(site):
@@ -241,7 +247,7 @@ def environment(site):
     name = "18,000 installed files of 390 MB: the host's share of a proof with four trials"
     trials = ["checks", "new_tests", "base", "old_tests"]
     work = "sed -i 's/ 1/ 2/' src/0/1.py test_value.sh"
-    yield _proof(site, name, work, trials, setup=INSTALL, checks="sh test_value.sh")
+    yield _proof(site, name, work, trials, THINKS_S, setup=INSTALL, checks="sh test_value.sh")
 
 
 def reads(site):

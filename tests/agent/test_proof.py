@@ -160,6 +160,26 @@ def test_a_check_that_repairs_its_folder_does_not_pass_by_being_run_again(shop, 
     assert git(site.workspace, "show", f"worktrain/{run_id}:app.py") == "tidy"
 
 
+def test_a_check_that_puts_the_bases_file_back_does_not_fail_the_next_one(shop, site):
+    start(shop, checks=["true", "echo old > app.py; false", "grep new app.py"])
+
+    run = shop.settled(site.submit("Fix", FIX, advance(), advance()))
+
+    results = (each for each in site.query(progress.checks, run.id) if each.source == "checks")
+    assert next(each.output for each in results if each.command.startswith("grep")) == "new\n"
+
+
+def test_the_comparisons_start_from_the_proofs_folder_and_see_nothing_of_its_checks(shop, site):
+    check = "test ! -e deps/dirt; touch deps/dirt; stat -c %z deps/a; sh run.sh"
+    start(shop, PROJECT, setup="test -e deps || (mkdir deps; touch deps/a)", checks=check)
+
+    run = shop.settled(site.submit("Fix", FIX, NEW_TEST, advance()))
+
+    results = [each for each in site.query(progress.checks, run.id) if each.command == check]
+    assert [each.passed for each in results] == [True, False, True]
+    assert len({each.output.splitlines()[0] for each in results}) == 1
+
+
 def test_a_check_that_fails_only_the_first_time_in_a_folder_is_not_proved(shop, site):
     start(shop, checks=["true", "test -e golden || { touch golden; exit 1; }"])
 

@@ -107,7 +107,7 @@ def test_checkpoints_snapshots_and_trials(opened):
         assert (resumed, opened.shell("ls")) == (False, "app.py\nnew.py\nsetup.o\n")
         opened.shell("echo changed > app.py")
         assert workspace.rewritten_by_setup() == ["app.py"]
-    workspace.end_trials()
+    workspace.release_trial()
     assert opened.shell("cat app.py own.o") == "old\n"
 
     assert not workspace.has_stash()
@@ -141,7 +141,7 @@ def test_the_version_is_raised_with_any_change_to_the_messages():
     shapes += [[name, [*get_type_hints(f)]] for name, f in methods if not name.startswith("_")]
     text = json.dumps(without_descriptions(shapes), sort_keys=True)
 
-    assert (messages.VERSION, hashlib.sha256(text.encode()).hexdigest()[:12]) == (1, "3088531a8172")
+    assert (messages.VERSION, hashlib.sha256(text.encode()).hexdigest()[:12]) == (2, "422bb31b382f")
 
 
 def without_descriptions(value):

@@ -155,6 +155,8 @@ class RunWorkspace:
                         raise
                     self.workspace.begin_setup(commit)  # the earlier venv may be the cause
             self.workspace.finish_setup(commit, setup_ran=bool(commands))
+            if for_proof and self.delivers_files:
+                self.workspace.prepare_trial()
         return lost
 
     def _history_inode(self) -> int | None:

@@ -54,7 +54,7 @@ class Trials:
             return None
         # A check may repair what it failed on, and the services have lost what the checks stored.
         if not results or results.keys() - {*passed, *skip} or self._settings.services:
-            self._workspace.end_trials()
+            self._workspace.release_trial()
         return self._run("checks", revision, skip, passed)
 
     def run_other(self, source: CheckSource, revision: Revision) -> CheckRecord | None:
@@ -85,7 +85,7 @@ class Trials:
         while True:
             with (
                 self._ctx.waiting(),
-                self._workspace.trial(revision, resume=is_candidate) as resumed,
+                self._workspace.trial(revision, is_candidate=is_candidate) as resumed,
             ):
                 failure = None if resumed else self._repeat_setup(revision, self._settings.setup)
                 if not failure:

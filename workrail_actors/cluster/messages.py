@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 # Raise it with any change to these messages, or to `Workspace` and its data. `Report` and `Answer`
 # must stay readable by every version, as they carry the refusal.
-VERSION = 1
+VERSION = 2
 # A larger message goes directly between daemon and worker, and not into Temporal's history.
 LARGEST_INLINE = 8192
 

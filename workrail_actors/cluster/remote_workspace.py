@@ -188,21 +188,26 @@ class RemoteWorkspace:
     def files_left_out(self) -> list[str]:
         return self._paths("files_left_out")
 
-    def trial(self, revision: Revision, *, resume: bool = False) -> AbstractContextManager[bool]:
+    def prepare_trial(self) -> None:
+        self._call(object, "prepare_trial")
+
+    def trial(
+        self, revision: Revision, *, is_candidate: bool = False
+    ) -> AbstractContextManager[bool]:
         self._shared.offer(revision.commit)
-        return self._block(bool, "trial", revision=revision, resume=resume)
+        return self._block(bool, "trial", revision=revision, is_candidate=is_candidate)
 
     def rewritten_by_setup(self) -> list[str]:
         return self._paths("rewritten_by_setup")
 
-    def end_trials(self) -> None:
-        self._call(object, "end_trials")
+    def release_trial(self) -> None:
+        self._call(object, "release_trial")
 
     def has_environment(self) -> bool:
         return self._call(bool, "has_environment")
 
-    def capture_environment(self) -> list[str]:
-        return self._paths("capture_environment")
+    def capture_environment(self) -> None:
+        self._call(object, "capture_environment")
 
     def close(self, *, keep_sandbox: bool = False) -> None:
         was_cancelled, self._cancel = self._cancel, Cancel()

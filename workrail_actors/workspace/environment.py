@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from workrail_actors.errors import ProgramFailed
@@ -93,11 +93,15 @@ class Environment:
         return rewritten
 
     def apply(self) -> None:
-        """Copy it into the folders. A file that is there already stays as it is."""
-        for name, folder in self._folders.items():
-            if name != "files":
-                remove_path(folder)
-            _copy_missing(self.path / name, private_folder(folder))
+        """Copy it into the run's folders. A file that the workspace has already stays as it is."""
+        for name in "home", "tmp":
+            remove_path(self._folders[name])
+        self.copy_into([*self._folders.values()])
+
+    def copy_into(self, paths: Sequence[Path]) -> None:
+        """Add what is missing to a workspace, a home and a temporary folder."""
+        for name, path in zip(self._folders, paths, strict=True):
+            _copy_missing(self.path / name, private_folder(path))
 
     def apply_downloads(self) -> None:
         """Copy only the package managers' caches, for setup to run over."""
@@ -182,12 +186,13 @@ def _mentions(entry: os.DirEntry[str], names: Collection[bytes]) -> bool:
 
 def _copy_missing(source: Path, target: Path) -> None:
     """Merge one folder into another. No link is followed, as a commit may have put it there."""
-    for entry in source.iterdir():
-        there = target / entry.name
-        if not os.path.lexists(there):
-            _copy(entry, there)
-        elif _is_folder(entry) and _is_folder(there):
-            _copy_missing(entry, there)
+    present = {entry.name for entry in os.scandir(target)}
+    for entry in list(os.scandir(source)):
+        # The name may be there in another letter case.
+        if entry.name not in present and not os.path.lexists(target / entry.name):
+            _copy(Path(entry), target / entry.name)
+        elif entry.is_dir(follow_symlinks=False) and _is_folder(target / entry.name):
+            _copy_missing(Path(entry), target / entry.name)
 
 
 def _copy(source: Path, target: Path) -> None:

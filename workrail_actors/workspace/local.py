@@ -28,7 +28,7 @@ from workrail_actors.workspace.sandbox.scratch import Scratch
 from workrail_actors.workspace.spec import WorkspaceSpec
 from workrail_actors.workspace.tools.base import ToolCall, ToolResult
 from workrail_actors.workspace.tools.toolbox import Toolbox
-from workrail_actors.workspace.trial_folder import TrialFolder, discard_kept_trial
+from workrail_actors.workspace.trial_folders import TrialFolders
 from workrail_actors.workspace.warm_start import WarmStart
 
 _MAX_CONFIG_BYTES = 1 << 20
@@ -56,9 +56,10 @@ class LocalWorkspace:
         self._spec, self._masker, self._cancel = spec, masker, cancel
         self._settings, self._backend = settings, backend
         self._lock = lock_for(spec.folder)
-        self._clone = access = None
+        self._clone = self._trials = access = None
         if spec.clone:
             self._clone = RunClone(spec.clone, Git.for_user(Path("/"), settings, cancel))
+            self._trials = TrialFolders(self._clone, spec.scratch)
             access = CloneAccess(self._clone.borrowed_folders, spec.checkout)
         self._new_sandbox = partial(
             Sandbox,
@@ -77,7 +78,6 @@ class LocalWorkspace:
             on_refusal=on_refusal,
         )
         self._sandbox = self._new_sandbox()
-        self._trial: TrialFolder | None = None
         self._trial_sandbox: Sandbox | None = None
         self._toolbox = Toolbox(self._sandbox)
         self.path = self._sandbox.workspace  # as the agent and its commands see it
@@ -97,8 +97,10 @@ class LocalWorkspace:
 
     def begin_setup(self, commit: str) -> bool:
         assert self._clone
+        assert self._trials
         with self._lock.held(self._cancel):
             self._sandbox.close()
+            self._trials.discard_spare()
             lost = self._clone.has_unsaved_work
             # Setup has the network and may have secrets, so it gets nothing that the agent wrote.
             Scratch.open(self._spec.scratch, self._spec.folder).clear()
@@ -174,10 +176,10 @@ class LocalWorkspace:
         sandbox = self._trial_sandbox or self._sandbox
         run = partial(sandbox.run, command, timeout_s=timeout_s, cancel=self._cancel)
         run = partial(run, setup=setup, check=not setup, services=services)
-        if self._trial:
+        if self._trials and self._trial_sandbox:
             finished = self._unless_folder_removed(run())
             if keep_trial and finished.exit_code == 0:
-                self._trial.keep()
+                self._trials.keep()
             return finished
         # While child runs work side by side, there is no telling who wrote a file.
         clone = self._clone if setup or len(self._lock.users) == 1 else None
@@ -233,34 +235,42 @@ class LocalWorkspace:
         with self._lock.held(self._cancel):
             return self._clone.left_out()
 
+    def prepare_trial(self) -> None:
+        assert self._trials
+        with self._lock.held(self._cancel):
+            self._trials.prepare()
+
     @contextmanager
-    def trial(self, revision: Revision, *, resume: bool = False) -> Iterator[bool]:
-        assert self._clone
+    def trial(self, revision: Revision, *, is_candidate: bool = False) -> Iterator[bool]:
+        assert self._trials
         self._sandbox.close()  # the agent's jobs would go on writing, at the same paths
-        folder = TrialFolder(self._clone, self._spec.scratch, revision)
-        with self._lock.held(self._cancel), folder.in_place(resume=resume) as resumed:
-            self._trial, self._trial_sandbox = folder, self._new_sandbox()
+        in_place = self._trials.in_place(revision, is_candidate=is_candidate)
+        with self._lock.held(self._cancel), in_place as resumed:
+            self._trial_sandbox = self._new_sandbox()
             try:
                 yield resumed
             finally:
-                sandbox, self._trial, self._trial_sandbox = self._trial_sandbox, None, None
+                sandbox, self._trial_sandbox = self._trial_sandbox, None
                 sandbox.close()
 
     def rewritten_by_setup(self) -> list[str]:
-        assert self._trial
-        return self._trial.rewritten_by_setup()
+        assert self._trials
+        return self._trials.rewritten_by_setup()
 
-    def end_trials(self) -> None:
-        assert self._clone
+    def release_trial(self) -> None:
+        assert self._trials
         with self._lock.held(self._cancel):
-            discard_kept_trial(self._clone, self._spec.scratch)
+            self._trials.release_kept()
 
     def has_environment(self) -> bool:
         return self._environment.exists
 
-    def capture_environment(self) -> list[str]:
+    def capture_environment(self) -> None:
         assert self._clone
-        return self._environment.capture(self._trial.files if self._trial else self._clone.files)
+        assert self._trials
+        self._trials.discard_spare()
+        files = self._trials.files if self._trial_sandbox else self._clone.files
+        self._environment.capture(files)
 
     @property
     def _environment(self) -> Environment:
@@ -268,6 +278,8 @@ class LocalWorkspace:
 
     def close(self, *, keep_sandbox: bool = False) -> None:
         self._sandbox.leave(keep=keep_sandbox)
+        if self._trials:
+            self._trials.wait_until_prepared()
         if not self._clone:
             self._sandbox.disarm()
             return

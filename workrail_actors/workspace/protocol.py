@@ -99,22 +99,28 @@ class Workspace(Protocol):
     def files_left_out(self) -> list[str]:
         """The agent's files that a snapshot lacks."""
 
-    def trial(self, revision: Revision, *, resume: bool = False) -> AbstractContextManager[bool]:
+    def prepare_trial(self) -> None:
+        """Begin to write the first trial's files, in the background."""
+
+    def trial(
+        self, revision: Revision, *, is_candidate: bool = False
+    ) -> AbstractContextManager[bool]:
         """Have `run_command` work in a clean checkout, over the environment and in a new sandbox.
 
-        With `resume`, yields True if the folder is one that was kept for this tree.
+        The candidate gets a folder in which no command has run, or else the one that was kept for
+        its tree, in which case this yields True.
         """
 
     def rewritten_by_setup(self) -> list[str]:
         """The tracked files that setup has changed in this trial, and left alone at the start."""
 
-    def end_trials(self) -> None:
-        """Remove the trial's folder that was kept, if any."""
+    def release_trial(self) -> None:
+        """Give up the trial's folder that was kept, if any."""
 
     def has_environment(self) -> bool: ...
 
-    def capture_environment(self) -> list[str]:
-        """Copy what setup has just left, and return the tracked files that it changed."""
+    def capture_environment(self) -> None:
+        """Copy what setup has just left."""
 
     def close(self, *, keep_sandbox: bool = False) -> None:
         """Save a checkpoint, and leave nothing in the folder that the user's git would run.

@@ -16,7 +16,8 @@ class FolderSwap:
     """Callers hold the workspace's lock. `recover` finishes a swap that a crash cut short."""
 
     def __init__(self, folder: Path, scratch: Path, record: Path) -> None:
-        self._paths = folder, scratch / "home", scratch / "tmp"
+        self.paths = folder, scratch / "home", scratch / "tmp"
+        self.kept_paths = tuple(map(_kept, self.paths))
         self._keeps = record / "swap-keeps"  # exists if the folders in place are worth keeping
 
     @contextmanager
@@ -26,15 +27,15 @@ class FolderSwap:
         If not, the paths are free. Without a key, what was kept earlier stays for later.
         """
         reused = bool(key) and self._kept_key.exists() and self._kept_key.read_text("ascii") == key
-        reused = reused and all(_kept(path).is_dir() for path in self._paths)
+        reused = reused and all(path.is_dir() for path in self.kept_paths)
         if key and not reused:
             self.discard_kept()
         try:
-            for path in self._paths:
+            for path in self.paths:
                 path.rename(_agents(path))
             if reused:
                 self._keeps.touch()
-                for path in self._paths:
+                for path in self.paths:
                     _kept(path).rename(path)
             yield reused
         finally:
@@ -45,19 +46,23 @@ class FolderSwap:
         replace_private_file(self._kept_key, key.encode())
         self._keeps.touch()
 
+    @property
+    def is_keeping(self) -> bool:
+        return self._keeps.exists()
+
     def written_since_kept(self, paths: Iterable[Path]) -> bool:
         """Whether any of these files was written after the last call of `keep_as`."""
         kept_ns = self._kept_key.stat().st_ctime_ns
         return any(os.path.lexists(path) and path.lstat().st_ctime_ns > kept_ns for path in paths)
 
     def discard_kept(self) -> None:
-        for path in self._kept_key, *map(_kept, self._paths):
+        for path in self._kept_key, *self.kept_paths:
             remove_path(path)
 
     def recover(self) -> None:
-        for path in self._paths:
+        for path in self.paths:
             if _agents(path).is_dir():
-                if self._keeps.exists() and path.is_dir() and not _kept(path).exists():
+                if self.is_keeping and path.is_dir() and not _kept(path).exists():
                     path.rename(_kept(path))
                 remove_path(path)
                 _agents(path).rename(path)

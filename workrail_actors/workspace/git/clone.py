@@ -13,12 +13,13 @@ from workrail_actors.errors import UserError
 from workrail_actors.git import Git
 from workrail_actors.private_files import private_folder, remove_path, replace_private_file
 from workrail_actors.workspace.git.git_folder import config_of, write_git_folder
-from workrail_actors.workspace.git.mirror import Source
+from workrail_actors.workspace.git.mirror import Source, Submodule
 from workrail_actors.workspace.git.record import RunRecord
 from workrail_actors.workspace.git.snapshot import TrackedFolder
 from workrail_actors.workspace.sandbox.kept import jobs_paused
 
 _TRIAL_INDEX = "trial-index"
+_CONVERSIONS = ".gitattributes", ".lfsconfig"  # these decide how git writes other files
 # Files in the record, beside git's own.
 READY = "ready"  # exists once setup has run and the agent's files are in place
 _LEFTOVERS = "leftovers.json"  # what setup or a check wrote: path to `_version`
@@ -71,7 +72,7 @@ class RunClone:
         remove_path(self.spec.folder)
         private_folder(self.spec.folder.parent)
         self.spec.folder.mkdir()
-        self._check_out(commit)
+        self._check_out(commit, self.files)
 
     def finish_setup(self, setup_commit: str, *, setup_ran: bool) -> None:
         """Put the agent's files in place: those of `start`, or of the last checkpoint.
@@ -82,7 +83,7 @@ class RunClone:
             self._save(_INSTALLED, self.files.untracked_roots())
             self._save(_SETUP_CONTENT, {p: self._digest(p) for p in self._load(_LEFTOVERS, {})})
         if setup_commit != self.spec.start:
-            self._check_out(self.spec.start)
+            self._check_out(self.spec.start, self.files, self.files.submodules())
         if checkpoint := self.record.last_checkpoint:
             self.files.restore(checkpoint)
             self.record.copy_lfs_objects(self.spec.folder / ".git")
@@ -102,24 +103,36 @@ class RunClone:
     def mark_ready(self) -> None:
         self._save(READY, True)
 
-    def _check_out(self, commit: str, files: TrackedFolder | None = None) -> None:
-        files = files or self.files
-        earlier = files.submodules() if files.index.exists() else []
+    def _check_out(
+        self, commit: str, files: TrackedFolder, earlier: Collection[Submodule] = ()
+    ) -> None:
+        """The `earlier` submodules are in place already."""
         files.check_out(commit)
         self._write_git_folder(files, commit)
         _check_out_submodules(files, earlier)
 
-    @property
-    def trial_files(self) -> TrackedFolder:
-        return TrackedFolder(self.spec.folder, self.record, _TRIAL_INDEX)
+    def trial_files(self, path: Path) -> TrackedFolder:
+        return TrackedFolder(path, self.record, _TRIAL_INDEX)
 
-    def check_out_for_trial(self, commit: str) -> None:
-        """Make a clean checkout at the folder's path. The agent's folder must be set aside."""
-        for index in self.record.path.glob(f"**/{_TRIAL_INDEX}"):
-            index.unlink()
-        remove_path(self.spec.folder)
-        self.spec.folder.mkdir()
-        self._check_out(commit, self.trial_files)
+    def check_out_for_trial(self, commit: str, path: Path) -> None:
+        """Make a clean checkout in a new folder."""
+        files = self.trial_files(path)
+        for index in files.index, *self.record.path.glob(f"modules/**/{_TRIAL_INDEX}"):
+            index.unlink(missing_ok=True)
+        path.mkdir()
+        self._check_out(commit, files)
+
+    def switch_trial(self, commit: str) -> bool:
+        """Turn the last trial's checkout, now at the folder's path, into one of `commit`.
+
+        Returns False if the result could differ from a new checkout.
+        """
+        files = self.trial_files(self.spec.folder)
+        differences = files.differences_from(commit)
+        if any(differences.values()) or any(p.lower().endswith(_CONVERSIONS) for p in differences):
+            return False
+        self._check_out(commit, files)
+        return True
 
     def _write_git_folder(self, files: TrackedFolder, head: str) -> None:
         spec = self.spec
@@ -315,7 +328,7 @@ def _prefix(folder: TrackedFolder, top: TrackedFolder) -> str:
     return "".join(f"{part}/" for part in folder.path.relative_to(top.path).parts)
 
 
-def _check_out_submodules(folder: TrackedFolder, already: Collection[object]) -> None:
+def _check_out_submodules(folder: TrackedFolder, already: Collection[Submodule]) -> None:
     for submodule in folder.submodules():
         inner = folder.submodule(submodule)
         if submodule not in already and _is_plain_folder(inner.path, folder.path):

@@ -53,6 +53,12 @@ class TrackedFolder:
         self._remove_stale_lock()
         self.git("read-tree", "--reset", "-u", commit)
 
+    def differences_from(self, commit: str) -> dict[str, bool]:
+        """The paths at which `commit` differs from the index, each with True for a submodule."""
+        fields = self.git.names("diff-index", "-z", "--cached", "--ignore-submodules=none", commit)
+        pairs = zip(fields[::2], fields[1::2], strict=True)
+        return {path: GITLINK_MODE in details[1:].split()[:2] for details, path in pairs}
+
     def restore(self, tree: str) -> None:
         """Write the files of `tree`, as uncommitted changes to the commit that is checked out."""
         with self._copy_of_index() as git:

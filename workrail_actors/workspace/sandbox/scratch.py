@@ -116,9 +116,15 @@ def short_link(root: Path) -> Path:
 
 
 def _fill(root: Path) -> None:
-    for name in ("home", "tmp", "output"):
-        (root / name).mkdir(mode=0o700, exist_ok=True)
-    (root / "home/.config/git").mkdir(parents=True, exist_ok=True)
+    (root / "output").mkdir(mode=0o700, exist_ok=True)
+    fill_home_and_tmp(root / "home", root / "tmp")
+
+
+def fill_home_and_tmp(home: Path, tmp: Path) -> None:
+    """Create the two folders as a run first finds them. What is there already stays."""
+    for folder in home, tmp:
+        folder.mkdir(mode=0o700, exist_ok=True)
+    (home / ".config/git").mkdir(parents=True, exist_ok=True)
     for name, text in _HOME_FILES.items():
-        with suppress(FileExistsError), (root / "home" / name).open("x") as file:
+        with suppress(FileExistsError), (home / name).open("x") as file:
             file.write(text)
