@@ -12,6 +12,7 @@ from workrail_actors.domain.orders import Approve, Kill, Order, Reject, Resume, 
 from workrail_actors.domain.request import Request
 from workrail_actors.domain.run_settings import RunSettings
 from workrail_actors.errors import UserError
+from workrail_actors.service.config import Config
 from workrail_actors.service.run_service import RunService
 from workrail_actors.store import clones, intake, lifecycle, orders, rounds, runs
 from workrail_actors.store.database import Db
@@ -215,6 +216,29 @@ def _redeliver(db: Db, run_id: str, sender: Sender, now: float) -> bool:
     return redelivers
 
 
+def request_to_retry(db: Db, run: Run, config: Config, *, by_owner: bool) -> Request:
+    """The request that runs a failed run again. Raises UserError if that is refused."""
+    if intake.is_pruned(db, run.id):
+        raise UserError(
+            f"Run {run.id[:8]} is older than retentionDays, so its request is gone. Send it again."
+        )
+    request = intake.request_of(db, run.id)
+    # Use the trigger's current settings: the operator has often fixed it since.
+    trigger = config.triggers.get(run.trigger_id or "")
+    chained = "previousRun" in request.context
+    changes: dict[str, Any] = {"dedupe_key": runs.RETRY_KEY + run.id, "queue_limit": None}
+    if trigger:
+        changes["lane"] = trigger.lane
+    if trigger and not chained:
+        changes["settings"] = trigger.round_settings() if request.round else trigger.run_settings
+    request = request.model_copy(update=changes)
+    folder, named = request.settings.workspace_path, config.workspaces
+    is_named = folder.resolve() in map(Path.resolve, named) if folder else trigger is not None
+    if not (by_owner or is_named):
+        raise UserError(f"No trigger names {run.workspace}, so only the owner can retry this run.")
+    return request
+
+
 def _retry(service: RunService, run: Run, sender: Sender) -> OrderResult:
     short = run.id[:8]
     if run.parent_id:
@@ -226,25 +250,9 @@ def _retry(service: RunService, run: Run, sender: Sender) -> OrderResult:
         state = "succeeded" if run.ended_at else f"is still {run.state}"
         raise UserError(f"Run {short} {state}. Only one that failed or was killed can be retried.")
     with service.store.reading() as db:
-        request, clone = intake.request_of(db, run.id), clones.get(db, run.id)
+        request = request_to_retry(db, run, service.config, by_owner=sender.is_owner)
+        clone = clones.get(db, run.id)
         earlier = clones.get(db, clone.previous_id or "") if clone else None
-        if intake.is_pruned(db, run.id):
-            raise UserError(
-                f"Run {short} is older than retentionDays, so its request is gone. Send it again."
-            )
-    # Use the trigger's current settings: the operator has often fixed it since.
-    trigger = service.config.triggers.get(run.trigger_id or "")
-    chained = "previousRun" in request.context
-    changes: dict[str, Any] = {"dedupe_key": runs.RETRY_KEY + run.id, "queue_limit": None}
-    if trigger:
-        changes["lane"] = trigger.lane
-    if trigger and not chained:
-        changes["settings"] = trigger.round_settings() if request.round else trigger.run_settings
-    request = request.model_copy(update=changes)
-    folder, named = request.settings.workspace_path, service.config.workspaces
-    is_named = folder.resolve() in map(Path.resolve, named) if folder else trigger is not None
-    if not (sender.is_owner or is_named):
-        raise UserError(f"No trigger names {run.workspace}, so only the owner can retry this run.")
     admission = _submit(service, request, sender, run, earlier)
     new = admission.run
     if isinstance(admission, intake.Duplicate):

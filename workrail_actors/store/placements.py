@@ -105,8 +105,8 @@ def claimed(db: Db, root_id: str, now: float) -> Placement:
         raise NoFreeWorker(f"{IN_LINE} a free slot on a {which}.")
     if blocked := next((worker for worker in known if worker.status(now) == "blocked"), None):
         raise NoFreeWorker(f"{blocked.name} takes no runs. {blocked.problem}", topic=label)
-    command = "worktrain worker" + ("" if label == ANY_WORKER else f" --label {label}")
-    raise NoFreeWorker(f"No {which} is connected. Start one with `{command}`.", topic=label)
+    advice = f"Start one with `{workers.command_for(label)}`."
+    raise NoFreeWorker(f"No {which} is connected. {advice}", topic=label)
 
 
 def outdated_waits(db: Db, now: float) -> list[str]:

@@ -54,3 +54,8 @@ def recent(db: Db, now: float) -> list[Worker]:
 def _select(db: Db, condition: str, value: object) -> list[Worker]:
     rows = db.execute(f"SELECT * FROM workers WHERE {condition}", [value])
     return [Worker(**{**row, "labels": tuple(json.loads(row["labels"]))}) for row in rows]
+
+
+def command_for(label: str) -> str:
+    """The command that starts a worker for runs with this label."""
+    return "worktrain worker" + ("" if label == ANY_WORKER else f" --label {label}")

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from workrail_actors.clock import Clock
 from workrail_actors.domain.users import User
+from workrail_actors.errors import UserError
 from workrail_actors.service.config import Config
 from workrail_actors.service.faults import Fault
-from workrail_actors.store import intake
+from workrail_actors.service.operator_orders import request_to_retry
 from workrail_actors.store.database import Database, Db
 from workrail_actors.store.runs import Run
 from workrail_actors.supervision.tree import Tree
-from workrail_actors.views.advice import has_undelivered_result, is_too_old_to_retry
+from workrail_actors.views.advice import has_undelivered_result
 from workrail_actors.web.errors import ErrorResponse
 from workrail_actors.workflows.catalog import Listed
 
@@ -43,19 +44,12 @@ class WebContext:
 
     def why_no_retry(self, db: Db, user: User, run: Run) -> str | None:
         """Why this user's order to retry a failed root run would be refused, if it would."""
-        if is_too_old_to_retry(db, run):
-            return "It is older than retentionDays, so it cannot be retried."
-        if user.is_owner or has_undelivered_result(db, run):
-            return None
-        request = intake.request_of(db, run.id)
-        folder = request.settings.workspace_path
-        has_trigger = run.trigger_id in self.config().triggers
-        # Unless it was chained, a retry works wherever its trigger now says.
-        if has_trigger and not (folder and "previousRun" in request.context):
-            return None
-        if folder and folder.resolve() in map(Path.resolve, self.workspaces()):
-            return None
-        return "No trigger names its workspace, so only the owner can retry it."
+        try:
+            if not has_undelivered_result(db, run):
+                request_to_retry(db, run, self.config(), by_owner=user.is_owner)
+        except UserError as refusal:
+            return str(refusal)
+        return None
 
     def workflows(self) -> list[Listed]:
         """List the workflows that are available in any trigger's workspace."""

@@ -10,6 +10,7 @@ from workrail_actors.cluster.settings import URL
 from workrail_actors.lock import holder
 from workrail_actors.service.config import Config
 from workrail_actors.settings import ANY_WORKER
+from workrail_actors.store.workers import command_for
 from workrail_actors.text import counted
 from workrail_actors.views.cluster import worker_reports
 
@@ -45,7 +46,7 @@ def _check_workers(config: Config) -> Results:
     labels = {label for worker in ready for label in (ANY_WORKER, *worker.labels)}
     for trigger in config.triggers.values():
         if (label := trigger.worker_label) and label not in labels:
-            command = "worktrain worker" + ("" if label == ANY_WORKER else f" --label {label}")
+            command = command_for(label)
             yield "failed", f"{trigger.id}: no worker takes its runs. Start one: {command}"
     if slots > config.max_concurrent:
         limit = f"maxConcurrentSessions is {config.max_concurrent}"
