@@ -10,6 +10,7 @@ from tests.support.waiting import eventually
 from workrail_actors.actors import session, start_tree
 from workrail_actors.agent.loop import Agent
 from workrail_actors.events.files import Tail
+from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.supervision.actor import ActorSpec, SupervisedActor
 from workrail_actors.supervision.supervisor import STABLE_AFTER_S, RespawnPlan, plan_respawn
 
@@ -192,6 +193,23 @@ def test_a_session_that_keeps_crashing_fails_only_its_own_run(site, monkeypatch)
     assert (site.run(bad).state, site.run(bad).reason) == ("error", "crashed")
     assert "ZeroDivisionError" in site.event("operator_notified", bad)["message"]
     eventually(lambda: site.http.get(f"{site.url}/health").json() == {"status": "ok"})
+
+
+def test_a_crashed_run_still_ends_if_the_store_was_down_at_that_moment(site, monkeypatch):
+    with_faulty_turn(monkeypatch, lambda: 1 / 0)
+    site.trigger()
+    service = site.start_here().service
+    end, outages = service.end, [StoreUnavailable("The disk is full.")]
+
+    def end_after_an_outage(*arguments):
+        if outages:
+            raise outages.pop()
+        return end(*arguments)
+
+    monkeypatch.setattr(service, "end", end_after_an_outage)
+
+    assert site.ended(site.submit("bad")).reason == "crashed"
+    assert not outages
 
 
 def test_a_hung_session_ends_as_stuck_and_frees_its_slot(site, monkeypatch):

@@ -40,15 +40,17 @@ class TakeTurn:
 def session_spec(service: RunService, run_id: str) -> ActorSpec:
     name = session_name(run_id)
 
+    def end(outcome: Ended) -> None:
+        retry_write(partial(service.end, run_id, outcome), service.tree.stopping.wait)
+
     def give_up(cause: str) -> None:
-        service.end(run_id, Ended(RunState.ERROR, "crashed", f"The run kept crashing: {cause}"))
+        end(Ended(RunState.ERROR, "crashed", f"The run kept crashing: {cause}"))
         service.tree.replace(name, None)
 
     def hang(timeout_s: float) -> None:
         detail = f"The run made no progress for {timeout_s:g} s, outside any model call or command."
         service.log.emit(AgentStuck("stall", detail), run_id)
-        end = partial(service.end, run_id, Ended(RunState.STUCK, "stall", detail))
-        retry_write(end, service.tree.stopping.wait)
+        end(Ended(RunState.STUCK, "stall", detail))
 
     return Session.spec(name, service, run_id, on_give_up=give_up, on_hang=hang)
 
