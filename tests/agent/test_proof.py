@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.support.clock import FakeClock
-from tests.support.model import advance, bash, said
+from tests.support.model import Hold, advance, bash, said
 from tests.support.repository import git
 from tests.support.sandboxes import PATH
 from tests.support.shop import committed, hand_off
@@ -178,6 +178,19 @@ def test_the_comparisons_start_from_the_proofs_folder_and_see_nothing_of_its_che
     results = [each for each in site.query(progress.checks, run.id) if each.command == check]
     assert [each.passed for each in results] == [True, False, True]
     assert len({each.output.splitlines()[0] for each in results}) == 1
+
+
+def test_the_files_for_each_proof_are_written_while_the_agent_works(shop, site):
+    start(shop, checks="! test -e bad")
+    holds = Hold(advance()), Hold(advance())
+    run_id = site.submit("Fix", bash("touch bad"), holds[0], bash("mv bad good"), holds[1])
+
+    for hold in holds:
+        hold.wait_until_reached()
+        eventually((site.state / "runs" / run_id / "spare/unused").exists)
+        hold.release()
+
+    assert (shop.settled(run_id).state, refusals(site, run_id)) == ("success", 1)
 
 
 def test_a_check_that_fails_only_the_first_time_in_a_folder_is_not_proved(shop, site):

@@ -12,6 +12,7 @@ from tests.support.sandboxes import put
 from tests.support.shop import committed, hand_off, verdict
 from tests.support.waiting import lacking
 from tests.support.writable_forges import WritableGitHub
+from workrail_actors.store import progress
 
 FIX = bash("echo new > app.py")
 LFS_RULE = "*.png filter=lfs diff=lfs merge=lfs -text\n"
@@ -64,6 +65,19 @@ def test_nested_submodules_are_checked_out_and_an_edit_in_one_is_sent_back(shop,
     assert results(site.model.last("Fix"))[0]["content"] == "lib\ninner\n"
     assert "inner.py is inside the submodule vendor/lib" in said(site.model.last("Fix"))
     assert committed(site, run.id) == ["M\tapp.py"]
+
+
+@pytest.mark.usefixtures("lfs")
+def test_every_trial_has_the_submodules_and_lfs_files_as_committed(shop, site):
+    add_submodule(site.workspace, "lib", "../lib.git", git(library(site), "rev-parse", "HEAD"))
+    check = "cat lib/* logo.png; echo x | tee lib/lib.py lib/new lib/built.o > logo.png"
+    shop.on_webhooks(setup="test -e lib/built.o || echo built > lib/built.o", checks=check)
+    site.start_here()
+
+    run = shop.settled(site.submit("Fix", FIX, bash("touch test_app.py"), advance()))
+
+    outputs = {each.source: each.output for each in site.query(progress.checks, run.id)}
+    assert outputs["checks"] == outputs["new_tests"] == "built\nlib\npicture\n"
 
 
 def test_the_token_goes_to_a_submodule_on_the_forges_host_and_to_no_other(hub, site):

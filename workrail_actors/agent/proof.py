@@ -53,6 +53,8 @@ class Prover:
                 return self._prove_commit(notes)
             return self._check_in_folder()
         except _SentBack as reason:
+            if self._run_workspace.delivers_files and self._settings.checks:
+                self._workspace.prepare_trial()
             return Objection(str(reason))
 
     def _check_in_folder(self) -> Proved:

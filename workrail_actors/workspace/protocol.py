@@ -100,7 +100,7 @@ class Workspace(Protocol):
         """The agent's files that a snapshot lacks."""
 
     def prepare_trial(self) -> None:
-        """Begin to write the first trial's files, in the background."""
+        """Begin to write the next candidate's trial in the background, unless that is done."""
 
     def trial(
         self, revision: Revision, *, is_candidate: bool = False

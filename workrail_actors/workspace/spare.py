@@ -32,6 +32,10 @@ class Spare:
     def mark_unused(self) -> None:
         self._unused.touch()
 
+    @property
+    def is_unused(self) -> bool:
+        return self._unused.exists()
+
     def put(self, paths: Sequence[Path]) -> None:
         """Make a finished trial's folders the spare, unless there is one already."""
         if self._listing.exists() and not self._root.exists():
@@ -44,7 +48,7 @@ class Spare:
 
         Used folders are first rid of everything that a command has made, changed or moved.
         """
-        if not self._unused.exists():
+        if not self.is_unused:
             if only_unused or not (self._root.exists() and self._listing.exists()):
                 return False
             listed = set(os.fsdecode(self._listing.read_bytes()).split("\0"))

@@ -28,14 +28,15 @@ class TrialFolders:
         self.files = clone.trial_files(clone.spec.folder)
 
     def prepare(self) -> None:
-        """Begin to make a spare in the background, from what the agent starts with."""
-        self.discard_spare()
-        self._preparing = threading.Thread(target=self._make_spare, name="spare", daemon=True)
-        self._preparing.start()
+        """Begin to make an unused spare in the background, from what the agent starts with."""
+        if not (self._spare.is_unused or (self._preparing and self._preparing.is_alive())):
+            self._preparing = threading.Thread(target=self._make_spare, name="spare", daemon=True)
+            self._preparing.start()
 
     def _make_spare(self) -> None:
         paths = self._spare.paths
         with suppress(UserError, OSError, Cancelled):  # the trial then writes everything itself
+            self._spare.discard()
             paths[0].parent.mkdir()
             self._write_all(self._clone.spec.start, paths)
             self._spare.mark_unused()
