@@ -98,3 +98,10 @@ def test_a_candidate_gets_the_spare_only_if_no_command_has_run_in_it(run):
     assert run.written_at == prepared_at
     run.files(run.start, is_candidate=True)
     assert run.written_at != prepared_at
+
+
+def test_setup_builds_a_lost_environment_in_a_new_checkout(run):
+    run.files(run.start)
+    run.shell(f"cd {run.scratch}; rm -r environment; ln -s deleted-cache environment")
+
+    assert run.folder / "deps" not in run.files(run.start)

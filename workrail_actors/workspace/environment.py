@@ -71,6 +71,11 @@ class Environment:
     def exists(self) -> bool:
         return (self.path / "written.json").exists()
 
+    @property
+    def is_lost(self) -> bool:
+        """Whether there was one, as before the cache was deleted."""
+        return os.path.lexists(self.path) and not self.exists
+
     def discard(self) -> None:
         remove_path(self.path)
 

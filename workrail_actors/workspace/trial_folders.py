@@ -57,6 +57,8 @@ class TrialFolders:
         The agent's sandbox must have ended.
         """
         self.wait_until_prepared()
+        if self._environment.is_lost:  # setup is to build it again, with the network
+            self._spare.discard()
         self._tree = revision.tree
         with self._swap.swapped(revision.tree if is_candidate else None) as resumed:
             if resumed and self._was_repaired(revision):
