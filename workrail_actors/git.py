@@ -10,7 +10,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -247,6 +247,11 @@ class Git:
             lines = os.fsdecode(errors).splitlines()
             said = one_line(" ".join(line for line in lines if not line.startswith("hint:")))
             raise GitFailed(f"git {arguments[0]}: {said[-1000:].rstrip('.')}")
+
+
+def z_input(fields: Iterable[str]) -> str:
+    """The standard input for a command that was given `-z`."""
+    return "".join(f"{field}\0" for field in fields)
 
 
 def has_commits_in(folder: Path) -> bool:

@@ -13,8 +13,7 @@ from pathlib import Path
 from workrail_actors.errors import ProgramFailed
 from workrail_actors.private_files import private_folder, remove_path
 from workrail_actors.text import one_line
-from workrail_actors.workspace.git.clone import all_changes, all_untracked_roots
-from workrail_actors.workspace.git.snapshot import TrackedFolder
+from workrail_actors.workspace.git.snapshot import TrackedFolder, is_folder_in
 from workrail_actors.workspace.sandbox.scratch import Scratch, short_link
 
 # Never hard links: a write through one would change both copies.
@@ -84,8 +83,7 @@ class Environment:
 
         Returns the tracked files that it changed.
         """
-        rewritten = [path for path, how in all_changes(tracked).items() if how != "?"]
-        created = all_untracked_roots(tracked)
+        rewritten, created = tracked.all_rewritten(), tracked.all_untracked_roots()
         self.discard()
         for name in "home", "tmp":
             _copy_missing(self._folders[name], private_folder(self.path / name))
@@ -112,11 +110,11 @@ class Environment:
         """Copy only the package managers' caches, for setup to run over."""
         home = self._folders["home"]
         for name in _DOWNLOADS:
-            if _is_folder_in(self.path / "home", name):
+            if is_folder_in(self.path / "home", name):
                 private_folder((home / name).parent)
                 _copy(self.path / "home" / name, home / name)
         # Setup's npm takes whatever its cache has, so leave it no outdated list of versions.
-        for entry in _walk(home / _NPM_INDEX) if _is_folder_in(home, _NPM_INDEX) else ():
+        for entry in _walk(home / _NPM_INDEX) if is_folder_in(home, _NPM_INDEX) else ():
             file = Path(entry)
             if entry.is_file(follow_symlinks=False) and not _NPM_PACKAGE.search(file.read_bytes()):
                 file.unlink()
@@ -132,7 +130,7 @@ class Environment:
             source, target = self.path / part, self._folders[part]
             for name in names:
                 is_free = not os.path.lexists(target / name)
-                if is_free and _is_venv(source, name) and _is_folder_in(target, Path(name).parent):
+                if is_free and _is_venv(source, name) and is_folder_in(target, Path(name).parent):
                     _copy(source / name, target / name)
                     copied = True
         return copied
@@ -163,13 +161,8 @@ class Environment:
 def _is_venv(top: Path, name: str) -> bool:
     """One of uv's does not count: `uv venv` refuses a folder that exists."""
     config = top / name / "pyvenv.cfg"
-    is_there = _is_folder_in(top, name) and config.is_file() and not config.is_symlink()
+    is_there = is_folder_in(top, name) and config.is_file() and not config.is_symlink()
     return is_there and not _MADE_BY_UV.search(config.read_bytes())
-
-
-def _is_folder_in(top: Path, name: Path | str) -> bool:
-    """Whether `name` is a folder in `top`, with no link on the way to it."""
-    return (top / name).is_dir() and (top / name).resolve() == top.resolve() / name
 
 
 def _walk(folder: Path | str) -> Iterator[os.DirEntry[str]]:

@@ -10,7 +10,7 @@ from workrail_actors.errors import UserError
 from workrail_actors.private_files import remove_path
 from workrail_actors.workspace.environment import Environment
 from workrail_actors.workspace.git.candidate import Revision
-from workrail_actors.workspace.git.clone import RunClone, all_changes
+from workrail_actors.workspace.git.clone import RunClone
 from workrail_actors.workspace.sandbox.scratch import fill_home_and_tmp
 from workrail_actors.workspace.spare import Spare
 from workrail_actors.workspace.swap import FolderSwap
@@ -76,7 +76,7 @@ class TrialFolders:
     def _was_repaired(self, revision: Revision) -> bool:
         """A check that failed or was cut short may have changed the files that it was to judge."""
         # The index is that of the last trial, which may have been of another commit.
-        paths = {*all_changes(self.files), *self.files.differences_from(revision.commit)}
+        paths = {*self.files.all_changes(), *self.files.differences_from(revision.commit)}
         return self._swap.written_since_kept(self.files.path / path for path in paths)
 
     def _from_spare(self, commit: str, *, only_unused: bool) -> bool:
@@ -113,8 +113,7 @@ class TrialFolders:
         self._swap.discard_kept()
 
     def rewritten_by_setup(self) -> list[str]:
-        changed = [path for path, how in all_changes(self.files).items() if how != "?"]
-        return self._environment.left_alone(changed)
+        return self._environment.left_alone(self.files.all_rewritten())
 
     @property
     def _environment(self) -> Environment:

@@ -10,14 +10,14 @@ so no filter or line-ending rule alters a byte, and the user's index is not invo
 import os
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from workrail_actors.cancel import Cancel
 from workrail_actors.domain.backup import Backup
-from workrail_actors.git import Git
+from workrail_actors.git import Git, z_input
 from workrail_actors.settings import Settings
 from workrail_actors.workspace.git.mirror import GITLINK_MODE
 
@@ -84,7 +84,15 @@ def save(
         on_disk = [name for name in files if _is_file(top, name)]
         gone = {name for name in files if name in work.files}.difference(on_disk)
         _set_entries(exact, dict.fromkeys(gone), base)
-        exact("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=_z(on_disk))
+        exact(
+            "update-index",
+            "--add",
+            "--remove",
+            "--replace",
+            "-z",
+            "--stdin",
+            stdin=z_input(on_disk),
+        )
         commit = _commit(exact, "Uncommitted work, before a run", *parents, "-p", index)
     git("update-ref", "--no-deref", ref, commit)
     return Backup(
@@ -104,7 +112,13 @@ def lost_files(backup: Backup, settings: Settings, cancel: Cancel) -> tuple[str,
         on_disk = {name for name in saved if _is_file(top, name)}
         readable = [n for n in on_disk if (top / n).is_symlink() or os.access(top / n, os.R_OK)]
         exact(
-            "update-index", "--add", "--remove", "--info-only", "-z", "--stdin", stdin=_z(readable)
+            "update-index",
+            "--add",
+            "--remove",
+            "--info-only",
+            "-z",
+            "--stdin",
+            stdin=z_input(readable),
         )
         now = _index(exact)
     lost = {name for name, entry in saved.items() if now.get(name) != entry}
@@ -127,7 +141,7 @@ def restore(backup: Backup, names: Sequence[str], settings: Settings) -> None:
                 (top / name).unlink()
         exact("read-tree", backup.commit)
         written = _index(exact).keys() & names
-        exact("checkout-index", "--force", "-z", "--stdin", stdin=_z(written))
+        exact("checkout-index", "--force", "-z", "--stdin", stdin=z_input(written))
     _set_entries(git, {name: staged[name] for name in names if name in staged}, backup.base)
 
 
@@ -255,12 +269,8 @@ def _entry(mode: str, object_id: str) -> str | None:
 def _set_entries(git: Git, entries: Entries, any_id: str) -> None:
     """Change the index. To remove an entry, git wants mode 0 and a well-formed id."""
     if lines := [f"{entry or f'0 {any_id}'}\t{name}" for name, entry in entries.items()]:
-        git("update-index", "-z", "--index-info", stdin=_z(lines))
+        git("update-index", "-z", "--index-info", stdin=z_input(lines))
 
 
 def _commit(git: Git, message: str, *parents: str) -> str:
     return git("commit-tree", git("write-tree", "--missing-ok"), *parents, "-m", message)
-
-
-def _z(lines: Iterable[str]) -> str:
-    return "".join(f"{line}\0" for line in lines)

@@ -15,7 +15,7 @@ from workrail_actors.private_files import private_folder, remove_path, replace_p
 from workrail_actors.workspace.git.git_folder import config_of, write_git_folder
 from workrail_actors.workspace.git.mirror import Source, Submodule
 from workrail_actors.workspace.git.record import RunRecord
-from workrail_actors.workspace.git.snapshot import TrackedFolder
+from workrail_actors.workspace.git.snapshot import TrackedFolder, is_folder_in
 from workrail_actors.workspace.sandbox.kept import jobs_paused
 
 _TRIAL_INDEX = "trial-index"
@@ -154,7 +154,7 @@ class RunClone:
 
     def original_configs(self) -> dict[Path, bytes]:
         """Each `.git/config` that the host wrote, relative to the folder, with its content."""
-        folders = _all_folders(self.files)
+        folders = self.files.with_submodules()
         return {f.path.relative_to(self.spec.folder) / ".git/config": config_of(f) for f in folders}
 
     @contextmanager
@@ -255,7 +255,7 @@ class RunClone:
     def _all_changes(self) -> dict[str, str]:
         forced = self._load(_FORCED, [])
         added = self.files.untracked_among(forced) if forced else ()
-        return all_changes(self.files) | dict.fromkeys(added, "?")
+        return self.files.all_changes() | dict.fromkeys(added, "?")
 
     def _agents_changes(self) -> dict[str, str]:
         """A leftover becomes the agent's work once the agent changes it.
@@ -284,7 +284,7 @@ class RunClone:
         with suppress(OSError):
             if file.is_symlink():
                 return f"link {file.readlink()}"
-            if file.is_file() and _is_plain_folder(file.parent, self.spec.folder):
+            if file.is_file() and is_folder_in(self.spec.folder, Path(path).parent):
                 with file.open("rb") as content:
                     digest = hashlib.file_digest(content, "sha256").hexdigest()
                 return f"{file.stat().st_mode & 0o100} {digest}"
@@ -308,47 +308,13 @@ class RunClone:
         replace_private_file(self.record.path / name, json.dumps(value).encode())
 
 
-def all_changes(top: TrackedFolder) -> dict[str, str]:
-    """The `changed_paths` of a folder and its submodules."""
-    return {
-        _prefix(each, top) + path: letter
-        for each in _all_folders(top)
-        for path, letter in each.changed_paths().items()
-    }
-
-
-def all_untracked_roots(top: TrackedFolder) -> list[str]:
-    """The `untracked_roots` of a folder and its submodules."""
-    return [
-        _prefix(each, top) + path for each in _all_folders(top) for path in each.untracked_roots()
-    ]
-
-
-def _prefix(folder: TrackedFolder, top: TrackedFolder) -> str:
-    return "".join(f"{part}/" for part in folder.path.relative_to(top.path).parts)
-
-
 def _check_out_submodules(folder: TrackedFolder, already: Collection[Submodule]) -> None:
     for submodule in folder.submodules():
         inner = folder.submodule(submodule)
-        if submodule not in already and _is_plain_folder(inner.path, folder.path):
+        if submodule not in already and is_folder_in(folder.path, submodule.path):
             remove_path(inner.path)
             inner.path.mkdir()
             inner.record.create(submodule.commit)
             inner.check_out(submodule.commit)
             write_git_folder(inner, submodule.commit, None, {})
             _check_out_submodules(inner, ())
-
-
-def _all_folders(folder: TrackedFolder) -> Iterator[TrackedFolder]:
-    """The folder, and each submodule below it that is still in its place."""
-    yield folder
-    for submodule in folder.submodules():
-        inner = folder.submodule(submodule)
-        if inner.index.exists() and _is_plain_folder(inner.path, folder.path):
-            yield from _all_folders(inner)
-
-
-def _is_plain_folder(path: Path, top: Path) -> bool:
-    """Whether `path` is a folder with no link on the way to it from `top`."""
-    return path.is_dir() and Path(os.path.realpath(path)) == top.resolve() / path.relative_to(top)

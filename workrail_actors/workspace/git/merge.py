@@ -7,9 +7,7 @@ its two parents.
 
 from workrail_actors.git import Git, GitFailed
 from workrail_actors.workspace.git.mirror import GITLINK_MODE
-from workrail_actors.workspace.git.record import RunRecord
-
-_IDENTITY = ("user.name", "WorkTrain"), ("user.email", "worktrain@noreply.local")
+from workrail_actors.workspace.git.record import DEFAULT_AUTHOR, RunRecord
 
 
 def merged_tree(git: Git, head: str, base: str) -> tuple[str, list[str]]:
@@ -28,7 +26,8 @@ def start_merge(git: Git, head: str, base: str) -> str:
     """Commit the merge as git leaves it. The message lists the conflicts, for the agent."""
     tree, paths = merged_tree(git, head, base)
     message = "\n".join(["Unresolved merge", "", "Conflicts:", *paths, ""])
-    return git.configured(*_IDENTITY)("commit-tree", "-p", head, "-p", base, tree, stdin=message)
+    git = git.configured(*DEFAULT_AUTHOR.items())
+    return git("commit-tree", "-p", head, "-p", base, tree, stdin=message)
 
 
 def holds_base(record: RunRecord, tree: str, head: str, base: str) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from workrail_actors.domain.delivery_settings import CommitOptions
 from workrail_actors.errors import UserError
-from workrail_actors.git import Git
+from workrail_actors.git import Git, z_input
 from workrail_actors.private_files import private_folder
 from workrail_actors.workspace.git.mirror import Source, init_bare
 from workrail_actors.workspace.git.upstream import Upstream
@@ -21,8 +21,8 @@ CHECKPOINT_REF = "refs/heads/checkpoint"
 RESULT_REF = "refs/heads/result"
 FETCHED_REF = "refs/fetched"
 COMPARED_REF = "refs/compared"  # what the last candidate was compared with, if it lacked the base
-_DEFAULT_AUTHOR = {"user.name": "WorkTrain", "user.email": "worktrain@noreply.local"}
-_IDENTITY_KEYS = (*_DEFAULT_AUTHOR, "author.name", "author.email")
+DEFAULT_AUTHOR = {"user.name": "WorkTrain", "user.email": "worktrain@noreply.local"}
+_IDENTITY_KEYS = (*DEFAULT_AUTHOR, "author.name", "author.email")
 _IDENTITY_KEYS += ("committer.name", "committer.email")
 _LFS_OBJECTS = "lfs/objects"
 _LFS_FILTER = (
@@ -91,7 +91,7 @@ class RunRecord:
     ) -> str:
         """Commit under the user's git identity if there is one: a forge may require a known one."""
         identity = {key: user_config[key] for key in _IDENTITY_KEYS if user_config.get(key)}
-        git = self.git.configured(*(_DEFAULT_AUTHOR | identity).items())
+        git = self.git.configured(*(DEFAULT_AUTHOR | identity).items())
         if options and options.sign_off:  # DCO checks compare it with the author
             author = git("var", "GIT_AUTHOR_IDENT").rsplit(" ", 2)[0]
             message = f"{message.rstrip()}\nSigned-off-by: {author}\n"
@@ -109,7 +109,7 @@ class RunRecord:
         with tempfile.TemporaryDirectory(dir=self.path) as folder:
             git = self.git.using(GIT_INDEX_FILE=f"{folder}/index")
             git("read-tree", commit)
-            git("update-index", "-z", "--index-info", stdin="\0".join([*removed, *taken, ""]))
+            git("update-index", "-z", "--index-info", stdin=z_input([*removed, *taken]))
             return self.commit(git("write-tree"), commit, "For comparison", {})
 
     def keep(self, ref: str, object_id: str) -> None:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from workrail_actors.git import Git
+from workrail_actors.git import Git, z_input
 from workrail_actors.workspace.git.mirror import GITLINK_MODE, Submodule
 from workrail_actors.workspace.git.record import RunRecord
 
@@ -48,6 +48,34 @@ class TrackedFolder:
         fetched = self.record.source.submodules
         gitlinks = self.gitlinks() if fetched else {}
         return [each for each in fetched if gitlinks.get(each.path) == each.commit]
+
+    def with_submodules(self) -> Iterator["TrackedFolder"]:
+        """The folder, and each submodule below it that is still in its place."""
+        yield self
+        for submodule in self.submodules():
+            inner = self.submodule(submodule)
+            if inner.index.exists() and is_folder_in(self.path, submodule.path):
+                yield from inner.with_submodules()
+
+    def all_changes(self) -> dict[str, str]:
+        """The `changed_paths` of the folder and its submodules."""
+        return {
+            self._prefix_of(each) + path: letter
+            for each in self.with_submodules()
+            for path, letter in each.changed_paths().items()
+        }
+
+    def all_rewritten(self) -> list[str]:
+        """Those of `all_changes` that the commit has."""
+        return [path for path, letter in self.all_changes().items() if letter != "?"]
+
+    def all_untracked_roots(self) -> list[str]:
+        """The `untracked_roots` of the folder and its submodules."""
+        folders = self.with_submodules()
+        return [self._prefix_of(each) + path for each in folders for path in each.untracked_roots()]
+
+    def _prefix_of(self, inner: "TrackedFolder") -> str:
+        return "".join(f"{part}/" for part in inner.path.relative_to(self.path).parts)
 
     def check_out(self, commit: str) -> None:
         self._remove_stale_lock()
@@ -93,7 +121,7 @@ class TrackedFolder:
         if not paths:
             return []
         with tempfile.TemporaryDirectory(dir=self.record.path) as copies:
-            self.git("checkout-index", f"--prefix={copies}/", "-z", "--stdin", stdin=listed(paths))
+            self.git("checkout-index", f"--prefix={copies}/", "-z", "--stdin", stdin=z_input(paths))
             return filecmp.cmpfiles(copies, self.path, paths, shallow=False)[0]
 
     def write_tree(self, changes: dict[str, str]) -> str:
@@ -102,14 +130,14 @@ class TrackedFolder:
         present = [path for path, letter in changes.items() if letter != "D"]
         with self._copy_of_index() as git:
             if deleted:
-                git("update-index", "--force-remove", "-z", "--stdin", stdin=listed(deleted))
+                git("update-index", "--force-remove", "-z", "--stdin", stdin=z_input(deleted))
             if present:
-                git("update-index", "--add", "--replace", "-z", "--stdin", stdin=listed(present))
+                git("update-index", "--add", "--replace", "-z", "--stdin", stdin=z_input(present))
             return git("write-tree")
 
     def filters_of(self, paths: Collection[str]) -> dict[str, str]:
         """The name of the filter that `.gitattributes` gives each path, for those that have one."""
-        fields = self.git.names("check-attr", "-z", "--stdin", "filter", stdin=listed(paths))
+        fields = self.git.names("check-attr", "-z", "--stdin", "filter", stdin=z_input(paths))
         pairs = zip(fields[::3], fields[2::3], strict=True)
         return {path: name for path, name in pairs if name not in ("unspecified", "unset", "set")}
 
@@ -150,6 +178,6 @@ class TrackedFolder:
         self.index.with_suffix(".lock").unlink(missing_ok=True)
 
 
-def listed(paths: Collection[str]) -> str:
-    """Paths as git reads them with `-z --stdin`."""
-    return "".join(f"{path}\0" for path in paths)
+def is_folder_in(top: Path, name: Path | str) -> bool:
+    """Whether `name` is a folder in `top`, with no link on the way to it."""
+    return (top / name).is_dir() and (top / name).resolve() == top.resolve() / name
