@@ -4,7 +4,7 @@ import configparser
 import json
 import re
 import tomllib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import PurePosixPath
@@ -82,14 +82,7 @@ def find_test_changes(
     git: Git, changes: Changes, test_paths: Sequence[str], checks: Sequence[str]
 ) -> TestChanges:
     """`test_paths` are globs that replace the usual conventions for finding tests."""
-
-    def is_test(path: str) -> bool:
-        if not test_paths:
-            return bool(_TEST_PATH.search(path))
-        names = [name.removeprefix("./").rstrip("/") for name in test_paths]
-        patterns = [*names, *(f"{name}/**" for name in names)]
-        return glob.globmatch(path, patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.MATCHBASE)
-
+    is_test = _test_finder(test_paths)
     # A binary file counts as one line added and one deleted.
     counts = {path: lines or (1, 1) for path, lines in changes.line_counts.items()}
     paths = dict.fromkeys(path for file in changes.files for path in (file.old_path, file.path))
@@ -118,6 +111,14 @@ def find_test_changes(
         skip_marks=tuple(_skip_marks(changes, may_skip)) if may_skip else (),
         knows_tests=bool(tests) or any(map(is_test, every_file)),
     )
+
+
+def _test_finder(test_paths: Sequence[str]) -> Callable[[str], object]:
+    if not test_paths:
+        return _TEST_PATH.search
+    names = [name.removeprefix("./").rstrip("/") for name in test_paths]
+    patterns = [*names, *(f"{name}/**" for name in names)]
+    return glob.compile(patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.MATCHBASE).match
 
 
 def _skip_marks(changes: Changes, paths: Collection[str]) -> Iterator[str]:
