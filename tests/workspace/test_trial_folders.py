@@ -105,3 +105,12 @@ def test_setup_builds_a_lost_environment_in_a_new_checkout(run):
     run.shell(f"cd {run.scratch}; rm -r environment; ln -s deleted-cache environment")
 
     assert run.folder / "deps" not in run.files(run.start)
+
+
+def test_a_spare_that_cannot_be_finished_takes_no_space(run):
+    run.shell(f"rm -r {run.scratch}/environment/home")
+
+    run.trials.prepare()
+    run.trials.wait_until_prepared()
+
+    assert not (run.scratch / "spare").exists()

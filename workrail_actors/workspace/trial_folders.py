@@ -35,11 +35,13 @@ class TrialFolders:
 
     def _make_spare(self) -> None:
         paths = self._spare.paths
-        with suppress(UserError, OSError, Cancelled):  # the trial then writes everything itself
+        try:
             self._spare.discard()
             paths[0].parent.mkdir()
             self._write_all(self._clone.spec.start, paths)
             self._spare.mark_unused()
+        except (UserError, OSError, Cancelled):  # the trial then writes everything itself
+            self._spare.discard()  # it may be what filled the disk
 
     def wait_until_prepared(self) -> None:
         if self._preparing:
