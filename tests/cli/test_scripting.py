@@ -112,10 +112,10 @@ def test_a_gate_is_shown_with_its_notes_and_the_commands_that_decide_it(site, mo
 def test_a_watched_inbox_prints_each_message_as_it_comes_and_marks_it_read(site):
     site.trigger()
     host = site.start_here().service
-    host.notify("Before.")
+    host.inbox.notify("Before.")
     watcher = site.spawn("inbox", "--watch", "--json", stdout=subprocess.PIPE)
 
     assert json.loads(watcher.stdout.readline())["message"] == "Before."
-    host.notify("After.")
+    host.inbox.notify("After.")
     assert json.loads(watcher.stdout.readline())["message"] == "After."
     eventually(lambda: as_json(site, "status")["unreadMessages"] == 0)
