@@ -68,3 +68,13 @@ def test_a_branch_name_is_judged_as_git_judges_it():
 def test_reviewers_false_is_not_taken_for_a_login():
     with pytest.raises(ValueError, match=r"Write \[\] for nobody"):
         PullRequestOptions.model_validate({"reviewers": False})
+
+
+@pytest.mark.parametrize(
+    ("keys", "warnings"),
+    [("", 0), ("autoCommit: true", 0), ("autoCommit: false", 1), ("branchStrategy: none", 1)],
+)
+def test_commit_options_draw_a_warning_only_if_nothing_is_committed(tmp_path, keys, warnings):
+    file = load(tmp_path, f"commit: {{signOff: true}}, {keys}")
+
+    assert ["has no effect" in problem.message for problem in file.problems] == [True] * warnings

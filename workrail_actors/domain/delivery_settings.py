@@ -162,15 +162,17 @@ class DeliverySettings(ConfigBlock):
         return [kind for kind in dict.fromkeys(self.delivery.kind) if kind != "callback_url"]
 
     def strategy(self, origin: Origin | None) -> Strategy:
-        if self.branch_strategy:
-            return self.branch_strategy
-        reviews = origin and origin.kind == "pull" and not self.commits
-        return "read-only" if reviews else "worktree"
+        return self._strategy(on_pull=bool(origin and origin.kind == "pull"))
+
+    def _strategy(self, *, on_pull: bool) -> Strategy:
+        return self.branch_strategy or ("read-only" if on_pull and not self.commits else "worktree")
 
     def delivery_warnings(self, provider: str) -> Iterator[tuple[str, str]]:
         """Yield a key and a warning for each delivery that this provider cannot make."""
         kinds = self.delivery.kind
-        if self.commit.model_fields_set and not self.commits:
+        forge = next((one for one in FORGES.values() if one.pulls_provider == provider), None)
+        has_branch = self._strategy(on_pull=bool(forge)) == "worktree"
+        if self.commit.model_fields_set and (self.auto_commit is False or not has_branch):
             yield "commit", "commit has no effect. Add autoCommit: true or autoOpenPR: true."
         if self.pull_request.model_fields_set and not self.auto_open_pr:
             yield "pullRequest", "pullRequest has no effect. Add autoOpenPR: true."
@@ -182,7 +184,6 @@ class DeliverySettings(ConfigBlock):
         if "issues" in provider:
             for kind in (kind for kind in kinds if kind in _ON_PULLS):
                 yield "delivery", f"{kind} cannot be posted on an issue. Write kind: comment."
-        forge = next((one for one in FORGES.values() if one.pulls_provider == provider), None)
         if forge and not forge.has_draft_reviews and "github_draft_review" in kinds:
             problem = f"{forge.title} does not support github_draft_review."
             yield "delivery", f"{problem} Write kind: review."
