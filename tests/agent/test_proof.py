@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -15,6 +16,8 @@ from tests.support.sandboxes import PATH
 from tests.support.shop import committed, hand_off
 from tests.support.waiting import eventually
 from workrail_actors.store import inbox, progress
+from workrail_actors.workspace.spare import Spare
+from workrail_actors.workspace.trial_folders import TrialFolders
 
 FIX = bash("echo new > app.py")
 RUN_TESTS = "for t in tests/*.sh; do sh $t; done\n"
@@ -191,6 +194,39 @@ def test_the_files_for_each_proof_are_written_while_the_agent_works(shop, site):
         hold.release()
 
     assert (shop.settled(run_id).state, refusals(site, run_id)) == ("success", 1)
+
+
+def test_waiting_for_the_proofs_files_cannot_count_as_a_stall(shop, site, monkeypatch):
+    wait, deadlines = TrialFolders.wait_until_prepared, set()
+
+    def watched(folders):
+        entries = site.daemon.service.tree._entries.copy().values()
+        me = (e.incarnation for e in entries if e.incarnation.thread_id == threading.get_ident())
+        deadlines.update(each.deadline for each in me)
+        wait(folders)
+
+    monkeypatch.setattr(TrialFolders, "wait_until_prepared", watched)
+    start(shop, PROJECT, checks="sh run.sh")
+
+    run = shop.settled(site.submit("Fix", FIX, NEW_TEST, advance()))
+
+    assert (run.state, deadlines) == ("success", {None})
+
+
+def test_a_stopped_run_saves_its_work_before_it_waits_for_those_files(shop, site, monkeypatch):
+    written = threading.Event()
+    monkeypatch.setattr(Spare, "mark_unused", lambda _: written.wait())
+    start(shop, checks="true")
+    site.cleanup.callback(written.set)
+    work = bash("echo new > app.py; git config core.fsmonitor planted")
+    run_id = site.submit("Fix", work, held := Hold())
+    held.wait_until_reached()
+
+    site.order(run_id, "kill")
+
+    stored = shop.checkout(run_id)
+    eventually(lambda: "planted" not in (stored.path / ".git/config").read_text())
+    assert git(stored.record_path, "show", "checkpoint:app.py") == "new"
 
 
 def test_a_check_that_fails_only_the_first_time_in_a_folder_is_not_proved(shop, site):

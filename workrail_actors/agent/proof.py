@@ -98,7 +98,7 @@ class Prover:
             # Before a merge, the files have conflict markers or lack the base's changes.
             compares = self._settings.proof == "full" and not merges
             if self._settings.checks and not failures and compares:
-                self._workspace.release_trial()  # for the comparisons to start from
+                self._trials.release()  # for the comparisons to start from
                 before = self._fails_before(tests, handoff, start, revision)
                 old = self._old_tests(tests, start, revision)
                 rows += [evidence_rows.doubted(row, tests) for row in (before, old)]

@@ -54,8 +54,13 @@ class Trials:
             return None
         # A check may repair what it failed on, and the services have lost what the checks stored.
         if not results or results.keys() - {*passed, *skip} or self._settings.services:
-            self._workspace.release_trial()
+            self.release()
         return self._run("checks", revision, skip, passed)
+
+    def release(self) -> None:
+        """Give up the candidate's folder. This waits until the next trial's files are written."""
+        with self._ctx.waiting():
+            self._workspace.release_trial()
 
     def run_other(self, source: CheckSource, revision: Revision) -> CheckRecord | None:
         """The first failure on a tree that is there only for comparison. It is tried once."""

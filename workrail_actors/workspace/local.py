@@ -277,9 +277,14 @@ class LocalWorkspace:
         return Environment(self._spec.scratch, self._spec.folder)
 
     def close(self, *, keep_sandbox: bool = False) -> None:
+        try:
+            self._leave(keep_sandbox)
+        finally:
+            if self._trials:  # last, as a daemon that stops may not wait for a large copy
+                self._trials.wait_until_prepared()
+
+    def _leave(self, keep_sandbox: bool) -> None:
         self._sandbox.leave(keep=keep_sandbox)
-        if self._trials:
-            self._trials.wait_until_prepared()
         if not self._clone:
             self._sandbox.disarm()
             return
