@@ -10,7 +10,9 @@ from tests.support.openapi import check_calls
 from tests.support.repository import GitServer, git
 from tests.support.shop import hand_off
 from tests.support.waiting import eventually, tool
+from workrail_actors.delivery import comments
 from workrail_actors.forges.markers import marked
+from workrail_actors.http import WriteTimedOut
 
 FIX = bash("echo new > app.py")
 CREATE = "/(pulls|merge_requests)$"
@@ -140,6 +142,27 @@ def test_a_forge_that_is_down_all_night_gets_the_pull_request_once_it_is_back(hu
     assert hub.settled(run_id).state == "success"
     assert len(hub.forge.pulls) == len(issue.comments) == 1
     assert "is done" in hub.status(issue)
+
+
+def test_a_comment_that_may_still_arrive_is_not_repeated_for_the_pull(hub, site, monkeypatch):
+    def time_out(*_):
+        raise WriteTimedOut("The forge did not answer")
+
+    monkeypatch.setattr(comments, "post_comment", time_out)
+    hub.on_issues(delivery={"kind": "comment"})
+    hub.forge.fail("POST", CREATE, Answer(503), times=1000)
+    site.start_here(clock := FakeClock())
+    _, run_id = hub.label(FIX, hand_off())
+    paused = eventually(
+        lambda: (one := hub.deliveries(run_id).get("comment")) and one.error and one
+    )
+
+    hub.forge.mend()
+    clock.advance(60)
+    site.daemon.service.wake_courier()
+
+    eventually(lambda: hub.deliveries(run_id)["pull_request"].state == "delivered")
+    assert hub.deliveries(run_id)["comment"] == paused
 
 
 def test_a_refused_delivery_fails_the_run_and_a_retry_delivers_the_kept_work(hub, site):

@@ -140,9 +140,12 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
         else:
             killed = sent.kind.is_result and run.ended_at is not None
             deliveries.mark_undelivered(db, sent, error, None if killed else again_at)
-        if sent.kind.is_code:  # the others wait for its link, its commit, or the same forge
+        if sent.kind.is_code:
+            # The untried wait for its link, and a round's report for its commit. Any other pause
+            # stands: it may be for a write that is still arriving.
+            freed = None if again_at else DeliveryKind.ROUND_REPORT
             pending = (one for one in deliveries.of_run(db, run.id) if one.state == "pending")
-            deliveries.make_due(db, [one for one in pending if not (one.attempts and again_at)])
+            deliveries.make_due(db, [d for d in pending if not d.attempts or d.kind is freed])
         if keeps_failing:
             lifecycle.queue_status_comment(db, run)
         return run, lifecycle.end_if_delivered(db, run.id, now, notify=service.has_notify_webhook)
