@@ -161,5 +161,6 @@ def test_the_control_routes_need_the_token_from_a_private_file(running):
         status(url, headers) for url in urls for headers in ({}, {"Authorization": "Bearer x"})
     } == {401}
     assert [status(steer, right, text=text) for text in ("Go left.", " ")] == [200, 400]
+    assert running.http.post(steer).json()["success"] is False
     assert status(steer.replace(run_id, "nobody"), right, text="Go left.") == 404
     assert running.run(run_id).state == "running"

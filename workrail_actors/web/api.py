@@ -180,9 +180,12 @@ def _post(path: str, handler: Handler, authorize: Authorize, bodies: BodyReader)
             return handler(request, json_object(body))
 
     async def endpoint(request: Request) -> JSONResponse:
-        authorize(request)
-        async with bodies.read(request) as body:
-            return JSONResponse(await run_in_threadpool(respond, request, body))
+        try:
+            authorize(request)
+            async with bodies.read(request) as body:
+                return JSONResponse(await run_in_threadpool(respond, request, body))
+        except ErrorResponse as error:  # here, as the webhook port's handler adds no `success`
+            return error.as_json(success=False)
 
     return Route(path, endpoint, methods=["POST"])
 
