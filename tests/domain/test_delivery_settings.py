@@ -2,6 +2,7 @@ import subprocess
 
 import pytest
 
+from tests.support.repository import git
 from workrail_actors.domain.delivery_settings import PullRequestOptions, is_branch_name
 from workrail_actors.settings import Settings
 from workrail_actors.triggers.file import load_triggers
@@ -75,6 +76,9 @@ def test_reviewers_false_is_not_taken_for_a_login():
     [("", 0), ("autoCommit: true", 0), ("autoCommit: false", 1), ("branchStrategy: none", 1)],
 )
 def test_commit_options_draw_a_warning_only_if_nothing_is_committed(tmp_path, keys, warnings):
+    git(tmp_path, "init")
+    git(tmp_path, "commit", "--allow-empty", "--message", "Start")
+
     file = load(tmp_path, f"commit: {{signOff: true}}, {keys}")
 
     assert ["has no effect" in problem.message for problem in file.problems] == [True] * warnings
