@@ -25,7 +25,8 @@ def test_a_round_gets_the_log_of_the_job_that_failed_in_gitea_actions(gitea, sit
     shop.start()
     shop.open_pull()
     site.model.plan("Follow up", *append("fixed"))
-    outcomes = {"lint": (True, "All tidy."), "test": (False, "\x1b[31m41 is not 42\x1b[0m")}
+    red = "\x1b[31m41 is not 42\x1b[0m"
+    outcomes = {"lint": ("success", "All tidy."), "test": ("failure", red)}
 
     for _ in outcomes:
         runner.run_next_job(outcomes.get)
@@ -34,6 +35,20 @@ def test_a_round_gets_the_log_of_the_job_that_failed_in_gitea_actions(gitea, sit
     told = said(site.model.last("Follow up"))
     assert ("The job CI / test failed" in told, "41 is not 42" in told) == (True, True)
     assert ("All tidy" in told, "[31m" in told) == (False, False)
+
+
+def test_a_job_that_was_cancelled_in_gitea_actions_starts_no_round(gitea, site):
+    gitea.api("PATCH", "", has_actions=True)
+    gitea.repo.push("main", {".gitea/workflows/ci.yml": WORKFLOW})
+    shop, runner = Tending(site, gitea), Runner(gitea)
+    shop.start()
+    pull = shop.open_pull()
+    outcomes = {"lint": ("success", ""), "test": ("cancelled", "")}
+
+    for _ in outcomes:
+        runner.run_next_job(outcomes.get)
+
+    assert (shop.poll(), shop.record(pull).ci) == ([], "incomplete")
 
 
 def test_a_gitlab_pipeline_for_merged_results_counts_only_for_the_head_that_it_merged(lab, site):

@@ -24,10 +24,10 @@ class Runner:
         return reply.json()
 
     def run_next_job(self, outcome):
-        """Wait for a job. `outcome` maps its name to whether it passes, and its log."""
+        """Wait for a job. `outcome` maps its name to its result, such as `failure`, and its log."""
         task = eventually(lambda: self._call("FetchTask").get("task"))
-        passes, log = outcome(task["context"]["job"])
+        result, log = outcome(task["context"]["job"])
         rows = [{"time": _NOW, "content": line} for line in log.splitlines()]
         self._call("UpdateLog", taskId=task["id"], index=0, rows=rows, noMore=True)
-        result = "RESULT_SUCCESS" if passes else "RESULT_FAILURE"
+        result = f"RESULT_{result.upper()}"
         self._call("UpdateTask", state={"id": task["id"], "result": result, "stoppedAt": _NOW})

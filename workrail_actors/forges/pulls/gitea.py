@@ -1,6 +1,7 @@
 """Gitea and Forgejo: a pull request's commit statuses and reviews."""
 
 import re
+from typing import Any
 from urllib.parse import quote
 
 from workrail_actors.domain.items import Item
@@ -15,14 +16,15 @@ _REVIEW_STATES: dict[str, ReviewState | None] = {
 }
 # Gitea Actions adds the event to a job's name, which would set it apart from the base's.
 _EVENT = re.compile(r" \((push|pull_request\w*)\)$")
+# It reports a cancelled job as a failure, with this description in every language.
+_CANCELLED = "Has been cancelled"
 
 
 class GiteaPullReader(PullReader):
     @parsing_response()
     def jobs_at(self, ref: str) -> list[Job]:
         path = f"{self._path}/commits/{quote(ref, safe='')}/status"
-        statuses = self._wrapped_list(path, "statuses", limit=PAGE_SIZE)
-        return [status_job(_EVENT.sub("", s["context"]), s["status"], s) for s in statuses]
+        return [_job(status) for status in self._wrapped_list(path, "statuses", limit=PAGE_SIZE)]
 
     @parsing_response()
     def reviews(self, item: Item) -> list[Review]:
@@ -46,3 +48,8 @@ class GiteaPullReader(PullReader):
                 ):
                     return self._api.download(f"{path}/jobs/{found['id']}/logs")
         return ""
+
+
+def _job(status: Any) -> Job:
+    state = "cancelled" if status.get("description") == _CANCELLED else status["status"]
+    return status_job(_EVENT.sub("", status["context"]), state, status)
