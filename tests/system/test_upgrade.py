@@ -35,6 +35,7 @@ def test_the_database_is_not_migrated_under_a_release_that_still_runs(site):
     refused = site.cli("status")
 
     assert (refused.returncode, "An older release is still running" in refused.stderr) == (1, True)
+    assert "An older release is still running" in site.cli("doctor").stdout
     assert site.event("session_completed", site.submit("Go on"))["outcome"] == "success"
     assert site.cli("daemon", "stop").returncode == 0
     assert "1 in all" in site.cli("status").stdout

@@ -43,6 +43,7 @@ from workrail_actors.masking import Masker
 from workrail_actors.service.config import Config, load_config
 from workrail_actors.settings import NO_WORKSPACE, Settings
 from workrail_actors.store.database import Database
+from workrail_actors.store.file import prepare
 from workrail_actors.store.lost_database import require_none_lost
 from workrail_actors.text import counted
 from workrail_actors.workspace.sandbox import limits, signed_tcp
@@ -133,7 +134,12 @@ def _state(config: Config) -> Results:
     settings = config.settings
     # First, as only the daemon knows that its database was deleted, and opening it makes a new one.
     daemon = holder(settings.daemon_lock) or {}
-    faults = call_api(settings, daemon, "/api/v2/faults") if "port" in daemon else []
+    try:
+        faults = call_api(settings, daemon, "/api/v2/faults") if "port" in daemon else []
+    except UserError:
+        if settings.database.exists():
+            prepare(settings.database)  # an older release lacks the route, and this says to stop it
+        raise
     yield from (("failed", f"The daemon is degraded. {fault['message']}") for fault in faults)
     if not faults and (low := resources.low_disk(settings)):
         yield "failed", str(low)
