@@ -105,6 +105,7 @@ class Daemon:
         self.port = listener.getsockname()[1]
         folder = str(config.file.path.parent)
         service.log.emit(events.DaemonStarted(self.port, folder, os.getpid(), __version__))
+        accepting_since = service.clock.now()
         service.tree.start([Web.spec("web", webhook_app(service, token), listener)])
         from workrail_actors.actors.janitor import Janitor  # late: webhooks need not wait for it
 
@@ -116,7 +117,8 @@ class Daemon:
             Web.spec("console", control_app(service, token, self.reload), console),
         ]
         service.tree.start(with_watchdog(core, service.tree, config.settings))
-        restart_trigger_actors(service)  # afterwards, or the Watchdog would count them as core
+        # Afterwards, or the Watchdog would count them as core.
+        restart_trigger_actors(service, accepting_since)
         host = ALL_ADDRESSES.get(config.host, config.host)
         addresses = {"host": host, "port": self.port} | console_address(console)
         self._lock.publish(addresses | {"triggersFile": str(config.file.path)})
@@ -178,7 +180,7 @@ class Daemon:
             service.log.emit(events.ConfigRejected(reason))
         else:
             service.set_config(config)
-            restart_trigger_actors(service)
+            restart_trigger_actors(service, service.clock.now())
             loaded = counted(len(config.triggers), "trigger")
             log.info("Reloaded, with %s from %s", loaded, config.file.path)
             self._report_config()

@@ -6,10 +6,12 @@ import threading
 
 import pytest
 
+from tests.support.clock import FakeClock
 from tests.support.forge import MAINTAINER, Answer
 from tests.support.gitlab import FakeGitLab
 from tests.support.waiting import eventually
 from tests.support.watching import SECRET, forge_trigger
+from workrail_actors.daemon import Daemon
 from workrail_actors.forges.api import iso
 from workrail_actors.store import inbox, trigger_state
 
@@ -75,6 +77,25 @@ def test_what_happens_while_the_forge_fails_from_the_first_start_still_fires(for
 
     forge.mend()
     assert [run.goal for run in daemon.poll()] == ["#2: During"]
+
+
+def test_a_webhook_that_is_accepted_during_the_first_start_fires(hub, site, monkeypatch):
+    clock, router = FakeClock(), Daemon._router
+
+    def slowly(daemon):
+        issue = hub.forge.open_issue(labels=["worktrain"])
+        headers, body = hub.forge.webhook(issue, "labeled", MAINTAINER)
+        url = f"http://127.0.0.1:{daemon.port}/webhook/issues"
+        assert site.http.post(url, data=body, headers=headers).status_code == 202
+        clock.advance(1)
+        return router(daemon)
+
+    monkeypatch.setattr(Daemon, "_router", slowly)
+    hub.on_issues()
+
+    site.start_here(clock)
+
+    assert site.event("trigger_decided")["outcome"] == "fired"
 
 
 @pytest.mark.parametrize("skew", [-1000, 1000])

@@ -37,8 +37,8 @@ def test_systemd_is_told_of_readiness_and_gets_no_ping_while_a_core_actor_hangs(
 
 
 def test_a_triggers_hung_actor_does_not_make_systemd_restart_the_daemon(site, notices, monkeypatch):
-    def start_at_once(service):
-        restart_trigger_actors(service)
+    def start_at_once(service, since):
+        restart_trigger_actors(service, since)
         eventually(lambda: any(one.name == "poller:hook" for one in service.tree.actors()))
 
     site.trigger(provider="schedule", source={"cron": "0 0 1 1 *"})

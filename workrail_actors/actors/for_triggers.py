@@ -13,11 +13,13 @@ from workrail_actors.triggers.sources import Schedule, TriggerSource
 from workrail_actors.triggers.trigger import Trigger
 
 
-def restart_trigger_actors(service: RunService) -> None:
-    """Start each trigger's Poller or Cron, and its PullWatcher, and stop the old ones."""
-    now = service.clock.now()
+def restart_trigger_actors(service: RunService, since: float) -> None:
+    """Start each trigger's Poller or Cron, and its PullWatcher, and stop the old ones.
+
+    A new trigger ignores what happened on its forge before `since`.
+    """
     specs = {
-        poller_name(trigger.id): _poller_spec(service, trigger, trigger.source, now)
+        poller_name(trigger.id): _poller_spec(service, trigger, trigger.source, since)
         for trigger in service.config.triggers.values()
         if trigger.source
     }
