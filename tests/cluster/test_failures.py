@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.cluster import Blocked
 from tests.support.machines import back_up, move_out, restore
-from tests.support.model import advance, bash, results, said
+from tests.support.model import Hold, advance, bash, results, said
+from tests.support.repository import git
 from tests.support.sandboxes import processes_with
 from tests.support.shop import committed
 from tests.support.waiting import eventually
@@ -86,6 +87,25 @@ def test_killing_a_run_ends_its_command_and_keeps_its_work(shop, site, cluster):
     assert shop.settled(site.submit("Next", FIX)).state == "success"
     record = shop.checkout(run_id).record_path
     assert (record / "refs/heads/checkpoint").exists()
+
+
+def test_a_killed_run_sends_its_work_while_the_proofs_files_are_still_written(shop, site, cluster):
+    endless_copy = (
+        "import threading; from workrail_actors.workspace.spare import Spare\n"
+        "Spare.mark_unused = lambda _: threading.Event().wait()\n"
+        "from workrail_actors.cli.worktrain import main; main()"
+    )
+    shop.on_webhooks(runsOn="any", checks="true")
+    cluster.add_worker(command=[sys.executable, "-c", endless_copy])
+    site.start()
+    run_id = site.submit("Fix", FIX, held := Hold())
+    held.wait_until_reached()
+
+    site.order(run_id, "kill")
+
+    record = shop.checkout(run_id).record_path
+    eventually((record / "refs/heads/checkpoint").exists)
+    assert git(record, "show", "checkpoint:app.py") == "new"
 
 
 @pytest.mark.parametrize("ends", ["while it is away", "after it is back"])

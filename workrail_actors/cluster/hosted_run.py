@@ -49,6 +49,7 @@ class HostedRun:
         self.cancel = Cancel()
         self._run_id, self._folder, self._daemon, self._machine = run_id, folder, daemon, machine
         self._workspace: LocalWorkspace | None = None
+        self._wait_for_spare: Callable[[], None] = lambda: None  # of the latest workspace
         self._handle_id = ""
         self._blocks: list[AbstractContextManager[object]] = []
         self._refusals: list[Refusal] = []
@@ -67,13 +68,19 @@ class HostedRun:
             return Reply(failure=_failure(error, self._machine.settings))
 
     def close(self, *, keep_sandbox: bool) -> None:
+        try:
+            self._leave_workspace(keep_sandbox=keep_sandbox)
+        finally:
+            self._wait_for_spare()
+
+    def _leave_workspace(self, *, keep_sandbox: bool) -> None:
         workspace, self._workspace = self._workspace, None
         try:
             while self._blocks:
                 self._leave(failed=True)
         finally:
             if workspace:
-                workspace.close(keep_sandbox=keep_sandbox)
+                workspace.leave(keep_sandbox=keep_sandbox)
 
     def _open(self, call: Call) -> Opened:
         self.close(keep_sandbox=True)  # what a daemon that was killed has left open
@@ -107,7 +114,7 @@ class HostedRun:
             self.cancel,
             self._refusals.append,
         )
-        self._handle_id = call.handle_id
+        self._handle_id, self._wait_for_spare = call.handle_id, workspace.wait_for_spare
         state = WorkerState(folder_id, *self._folder.last_commands.get(self._run_id, ("", None)))
         return Opened(workspace.path, workspace.describe(), state)
 
@@ -120,8 +127,8 @@ class HostedRun:
             self._leave(failed=call.arguments["failed"])
             return None
         arguments: dict[str, Any] = messages.arguments_of(method, call.arguments)
-        if method == "close":
-            self.close(**arguments)
+        if method == "close":  # the daemon may not wait for the spare, so the lease's end does
+            self._leave_workspace(**arguments)
             return folder.send_checkpoint(daemon)
         if method == "trial":
             folder.fetch_commit(arguments["revision"].commit, daemon)

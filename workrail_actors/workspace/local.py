@@ -278,12 +278,16 @@ class LocalWorkspace:
 
     def close(self, *, keep_sandbox: bool = False) -> None:
         try:
-            self._leave(keep_sandbox)
+            self.leave(keep_sandbox=keep_sandbox)
         finally:
-            if self._trials:  # last, as a daemon that stops may not wait for a large copy
-                self._trials.wait_until_prepared()
+            self.wait_for_spare()  # last, as a daemon that stops may not wait for a large copy
 
-    def _leave(self, keep_sandbox: bool) -> None:
+    def wait_for_spare(self) -> None:
+        if self._trials:
+            self._trials.wait_until_prepared()
+
+    def leave(self, *, keep_sandbox: bool) -> None:
+        """All of `close` but the wait for the spare."""
         self._sandbox.leave(keep=keep_sandbox)
         if not self._clone:
             self._sandbox.disarm()
