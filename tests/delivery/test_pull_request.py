@@ -165,6 +165,26 @@ def test_a_comment_that_may_still_arrive_is_not_repeated_for_the_pull(hub, site,
     assert hub.deliveries(run_id)["comment"] == paused
 
 
+def test_a_status_comment_that_may_still_arrive_is_not_repeated_for_newer_news(hub, site):
+    hub.on_issues()
+    hub.forge.fail("POST", "/comments$", Answer(504))
+    site.start_here(clock := FakeClock())
+    issue, run_id = hub.label(FIX, held := Hold(hand_off()))
+    paused = eventually(
+        lambda: (one := hub.deliveries(run_id).get("status_comment")) and one.error and one
+    )
+    assert paused.due_at > clock.now() + 60
+
+    held.release()
+
+    eventually(lambda: site.run(run_id).ended_at)
+    assert hub.deliveries(run_id)["status_comment"].due_at == paused.due_at
+    clock.advance(120)
+    site.daemon.service.wake_courier()
+    assert hub.settled(run_id).state == "success"
+    assert "is done" in hub.status(issue)
+
+
 def test_a_refused_delivery_fails_the_run_and_a_retry_delivers_the_kept_work(hub, site):
     hub.on_issues(delivery={"kind": "cli_inbox"})
     hub.forge.fail("POST", CREATE, Answer(403, {"message": "Resource not accessible"}))

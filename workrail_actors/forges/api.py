@@ -20,6 +20,7 @@ from workrail_actors.http import (
     HttpResponse,
     RateLimited,
     TryLater,
+    WriteTimedOut,
 )
 from workrail_actors.text import one_line
 
@@ -193,6 +194,8 @@ class ForgeApi:
             return TryLater(f"{message}. The token is wrong, expired or revoked.", 401)
         if reply.status == 403 and (needed := reply.headers.get("X-Accepted-GitHub-Permissions")):
             message += f". Give the token this permission: {one_line(needed, 100)}"
+        if reply.status == 504 and not request.startswith("GET"):  # a proxy has stopped waiting
+            return WriteTimedOut(message, reply.status)
         if reply.status == 408 or reply.status >= 500:
             return TryLater(message, reply.status)
         return (Gone if reply.status in (404, 410) else HttpRefused)(message, reply.status, body)

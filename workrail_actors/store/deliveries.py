@@ -84,11 +84,14 @@ def enqueue(db: Db, run_id: str, kind: DeliveryKind, due_at: float = 0) -> None:
     query = """SELECT coalesce(deliveries.id, runs.id), runs.state, reason
                FROM runs LEFT JOIN deliveries ON run_id = runs.id AND kind = ? WHERE runs.id = ?"""
     course = " ".join(map(str, [kind, *db.execute(query, [kind, run_id]).fetchone()]))
+    # A status comment's first post may still be arriving, so its pause stands. Later ones edit it.
+    waits = "kind = 'status_comment' AND delivered_at IS NULL AND state != 'failed'"
     db.execute(
-        """INSERT INTO deliveries (id, run_id, kind, state, due_at) VALUES (?, ?, ?, 'pending', ?)
-           ON CONFLICT (run_id, kind) DO UPDATE
-           SET id = excluded.id, due_at = excluded.due_at, attempts = 0, error = NULL,
-               state = iif(state = 'sending', state, 'pending')""",
+        f"""INSERT INTO deliveries (id, run_id, kind, state, due_at) VALUES (?, ?, ?, 'pending', ?)
+            ON CONFLICT (run_id, kind) DO UPDATE
+            SET id = excluded.id, error = NULL, state = iif(state = 'sending', state, 'pending'),
+                due_at = iif({waits}, due_at, excluded.due_at),
+                attempts = iif({waits}, attempts, 0)""",
         [str(uuid.uuid5(uuid.NAMESPACE_OID, course)), run_id, kind, due_at],
     )
 
