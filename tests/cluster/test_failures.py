@@ -20,6 +20,12 @@ FIX = bash("echo new > app.py")
 BLOCK = bash(Blocked.command)
 SUMMARY = say("I wrote lost.txt.")
 SHORT_TIMEOUT_S = 6
+OTHER_VERSION = [
+    sys.executable,
+    "-c",
+    "from workrail_actors.cluster import messages; messages.VERSION = 0; "
+    "from workrail_actors.cli.worktrain import main; main()",
+]
 
 
 def told(site, goal):
@@ -167,16 +173,27 @@ def test_runs_park_while_temporal_is_away_and_lose_no_command(shop, site, own_cl
 
 def test_a_worker_of_another_version_is_refused_with_the_reason(shop, site, cluster):
     shop.on_webhooks(runsOn="any")
-    other = (
-        "from workrail_actors.cluster import messages; messages.VERSION = 0; "
-        "from workrail_actors.cli.worktrain import main; main()"
-    )
-    worker = cluster.add_worker(command=[sys.executable, "-c", other])
+    worker = cluster.add_worker(command=OTHER_VERSION)
     site.start()
 
     assert worker.process.wait(60) == 1
     assert "The worker speaks protocol 0" in worker.output()
     assert site.query(workers.get, worker.name).state == "refused"
+
+
+def test_a_busy_worker_exits_when_its_daemon_comes_back_as_another_version(shop, site, cluster):
+    shop.on_webhooks(runsOn="any")
+    worker = cluster.add_worker()
+    site.start()
+    run_id = site.submit("Fix", BLOCK)
+    Blocked(cluster, run_id)
+
+    site.stop(signal.SIGKILL)
+    site.start(OTHER_VERSION)
+
+    assert worker.process.wait(60) == 1
+    assert "and the daemon 0" in worker.output()
+    assert "Traceback" not in worker.output()
 
 
 def test_a_run_that_waits_for_a_worker_is_offered_again_under_a_new_key(shop, site, cluster):

@@ -116,14 +116,21 @@ class Worker:
 
         drained = asyncio.create_task(drain())
         pending = {drained, *tasks}
-        while not drained.done():
-            done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
-        tasks[0].cancel()
-        with suppress(RPCError, ActivityFailureError):
-            await self._report(client, "stopped")
-        await calls.shutdown()
+        try:
+            while not drained.done():
+                done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    task.result()
+            tasks[0].cancel()
+            with suppress(RPCError, ActivityFailureError):
+                await self._report(client, "stopped")
+        finally:
+            # `asyncio.run` would cancel the SDK's own tasks too, and then a server may never stop.
+            self._draining.set()
+            for lease in self._leases.values():
+                lease.release()
+            await drained
+            await calls.shutdown()
 
     @activity.defn
     async def hold(self, message: str) -> str:
