@@ -93,12 +93,21 @@ def _bare_gaps(site, goal, moves):
     return model.gaps()
 
 
-def commands(site):
-    """Sixty `Bash` calls of 4 kB, on this code, the first release and a bare loop, in turn."""
-    release = Release(RELEASES[0], site.root / "release")
+def _first_release(site):
+    """A second site with the same model, and the command that starts the first release there."""
     old = Site(site.root / "old", site.model)
     site.cleanup.enter_context(old.cleanup)
-    for each, command in (site, WORKTRAIN), (old, release.worktrain):
+    return old, Release(RELEASES[0], site.root / "release").worktrain
+
+
+def _speed_up(now, before):
+    return f"{ms(now)}: {before / now:.1f} times as fast as the release's {ms(before)}"
+
+
+def commands(site):
+    """Sixty `Bash` calls of 4 kB, on this code, the first release and a bare loop, in turn."""
+    old, released = _first_release(site)
+    for each, command in (site, WORKTRAIN), (old, released):
         for number in range(60):
             (each.workspace / f"{number}.txt").write_text(f"{f'File {number} ':.<79}\n" * 50)
         each.trigger(workflowId=each.workflow("one-step", "Study the files."))
@@ -109,18 +118,24 @@ def commands(site):
     now, before, bare = map(statistics.median, zip(*rounds, strict=True))
     tokens = [billed_tokens(site.model.requests[f"{goal} 0"][:61]) for goal in ("new", "old")]
     memory = [memory_mb(each.process.pid) for each in (site, old)]
-    measured = f"{ms(now)}: {before / now:.1f} times as fast as the release's {ms(before)}"
-    yield Figure("60 commands: host time", measured, "2.5 times")
+    yield Figure("60 commands: host time", _speed_up(now, before), "2.5 times")
     yield Figure("60 commands: a bare loop", f"{ms(bare)}: {before / bare:.1f} times")
     yield Figure("60 commands: memory", "{:.0f} MB; the release {:.0f}".format(*memory), "no more")
     yield Figure("60 commands: billed tokens", "{:,}; the release {:,}".format(*tokens), "3% more")
 
 
 def turns(site):
-    moves, model = sixty_turns(site), site.model
-    site.trigger(workflowId="five-steps")
-    start_warm(site)
-    rounds = [_gaps(site, goal, moves) for goal in "abcde"]
+    """In turn with the first release, which is as fast as WorkRail at this."""
+    old, released = _first_release(site)
+    moves, old_moves, model = sixty_turns(site), sixty_turns(old), site.model
+    for each, command in (site, WORKTRAIN), (old, released):
+        each.trigger(workflowId="five-steps")
+        start_warm(each, command=command)
+    rounds, old_rounds = [], []
+    for goal in "abcde":
+        rounds.append(_gaps(site, goal, moves))
+        old_rounds.append(_gaps(old, goal.upper(), old_moves))
+    now, before = (statistics.median(map(sum, each)) for each in (rounds, old_rounds))
     assert sum(result["content"].count(" row ") for result in results(model.last("a"))) == 55 * 50
 
     def turn(tool):
@@ -129,7 +144,7 @@ def turns(site):
 
     tokens = billed_tokens(model.requests["a"])
     yield Figure("60 turns: billed input tokens", f"{tokens:,}", "320,000", "2,232,392")
-    yield Figure("60 turns: host time", median_ms(map(sum, rounds)), "370 ms", "740 ms, no sandbox")
+    yield Figure("60 turns: host time", _speed_up(now, before), "2 times", "740 ms, no sandbox")
     yield Figure("Host time for one advance", turn("continue_workflow"), "10 ms", "38 ms")
     yield Figure("Host time for one Bash; one Read", f"{turn('Bash')}; {turn('Read')}")
 
@@ -143,15 +158,20 @@ def long(site):
         site.trigger(f"hook-{count}", workflowId=workflow, agentConfig=limits)
     # The stand-in would take longer to check each long request than the daemon takes to send it.
     site.model.answer = lambda *request: reply(advance())
-    pid, costs = start_warm(site), {}
-    for count in 20, 200, 2000:  # the first pays for the imports
+    pid = start_warm(site)
+
+    def cost(count):
         before = cpu_s(pid)
         run_id = site.submit("Walk", trigger_id=f"hook-{count}")
         while not all_ended(site):
             pass
         assert site.run(run_id).steps_done == count
-        costs[count] = cpu_s(pid) - before
-    measured = f"{costs[2000] / costs[200]:.1f} times: {ms(costs[2000])} and {ms(costs[200])}"
+        return cpu_s(pid) - before
+
+    cost(20)  # pays for the imports
+    rounds = [(cost(200), cost(2000)) for _ in range(5)]
+    few, many = map(statistics.median, zip(*rounds, strict=True))
+    measured = f"{many / few:.1f} times: {ms(many)} and {ms(few)}"
     yield Figure("2,000 steps against 200: CPU", measured, "11 times")
 
 
