@@ -92,6 +92,13 @@ def test_a_failed_composition_reports_the_messages_of_its_rules():
     assert all(f"Say {word}." in blocker.message for word in "abc")
 
 
+def test_messages_without_a_full_stop_do_not_run_together():
+    messages = "Name the cause", "Is it tested?", "Give proof"
+    (blocker,) = blockers([rule("contains", each, value="a") for each in messages], "x")
+    assert blocker.message.endswith("Name the cause. Is it tested? Give proof")
+    assert blocker.issues == messages
+
+
 def test_absent_notes_are_missing_output_too():
     assert [(b.code, b.pointer.get("contractRef")) for b in blockers([has("a")], "")] == [
         ("MISSING_REQUIRED_NOTES", None),

@@ -118,7 +118,9 @@ def _blocker(
     fix: str,
     issues: Sequence[str] = (),
 ) -> Blocker:
-    message = clipped(" ".join((message, *issues)), 512)
+    # An author's message may lack a full stop, and would run into the next.
+    ended = (each if each.endswith((".", "!", "?")) else f"{each}." for each in issues[:-1])
+    message = clipped(" ".join((message, *ended, *issues[-1:])), 512)
     whole_issues = tuple(clipped(issue, 2048) for issue in issues[:50])
     return Blocker(code, pointer, message, clipped(fix, 1024), whole_issues)
 
