@@ -99,6 +99,14 @@ def test_messages_without_a_full_stop_do_not_run_together():
     assert blocker.issues == messages
 
 
+def test_an_agent_is_told_each_issue_once_whether_or_not_the_message_has_room():
+    messages = [f"Rule {number} {'is long ' * 20}." for number in range(6)]
+    (blocker,) = blockers([rule("contains", each, value="a") for each in messages], "x")
+    assert messages[0] in blocker.message
+    assert messages[-1] not in blocker.message
+    assert [blocker.describe().count(each) for each in messages] == [1] * 6
+
+
 def test_absent_notes_are_missing_output_too():
     assert [(b.code, b.pointer.get("contractRef")) for b in blockers([has("a")], "")] == [
         ("MISSING_REQUIRED_NOTES", None),

@@ -31,7 +31,6 @@ from workrail_actors.workflows.compiled import Step, Workflow
 from workrail_actors.workflows.limits import MAX_BLOCKS
 from workrail_actors.workflows.render import render_step
 from workrail_actors.workflows.state import State, pending_step
-from workrail_actors.workflows.submissions import Blocker
 from workrail_actors.workspace.git.candidate import ApprovalRequest, Objection
 from workrail_actors.workspace.tools.base import ToolResult
 
@@ -143,7 +142,7 @@ class StepRunner:
             case engine.Refused(_, message):
                 return self._block(self.state, message)
             case engine.Blocked(state, blockers):
-                return self._block(state, "\n".join(map(_describe_blocker, blockers)))
+                return self._block(state, "\n".join(blocker.describe() for blocker in blockers))
             case engine.Moved():
                 return self._accept(outcome, submission, call_id)
             case _:
@@ -269,8 +268,3 @@ class StepRunner:
 
     def _title(self) -> str:
         return render_step(self.workflow, self.state, unattended=True).title[:SUMMARY_LENGTH]
-
-
-def _describe_blocker(blocker: Blocker) -> str:
-    parts = [blocker.message, *(f"- {issue}" for issue in blocker.issues), blocker.suggested_fix]
-    return "\n".join(filter(None, parts))

@@ -90,16 +90,10 @@ def _blocked(reply: StepReply, step: StepView, clean: bool) -> str:
     title = f"Blocked: {_REASONS[blockers[0].code]}"
     return paragraphs(
         f"{title}." if clean else paragraphs(_SYSTEM, _heading(title, step)),
-        *map(_blocker, blockers),
+        *map(Blocker.describe, blockers),
         _remarks(reply),
         _footer(reply, _RETRY, clean) if reply.retryable else _NO_RETRY,
     )
-
-
-def _blocker(blocker: Blocker) -> str:
-    # List only the issues that did not fit in the message, to save tokens.
-    cut_off = bullets(issue for issue in blocker.issues if issue not in blocker.message)
-    return "\n".join(filter(None, (blocker.message, cut_off, blocker.suggested_fix)))
 
 
 def _candidate(number: int, candidate: ResumeCandidate) -> str:

@@ -9,6 +9,7 @@ from workrail_actors.workflows.conditions import Context
 from workrail_actors.workflows.contracts import ASSESSMENT, CONTRACTS, AssessmentArtifact
 from workrail_actors.workflows.criteria import Undecidable, failures
 from workrail_actors.workflows.definition import Assessment
+from workrail_actors.workflows.prompts import bullets
 from workrail_actors.workflows.values import WHITESPACE, clipped, compact, folded
 
 
@@ -109,6 +110,11 @@ class Blocker:
     @property
     def retryable(self) -> bool:
         return self.code != "INVARIANT_VIOLATION"
+
+    def describe(self) -> str:
+        """For an agent. To save tokens, it lists only the issues that the message lacks."""
+        cut_off = bullets(issue for issue in self.issues if issue not in self.message)
+        return "\n".join(filter(None, (self.message, cut_off, self.suggested_fix)))
 
 
 def _blocker(
