@@ -78,7 +78,7 @@ def test_everyday_git_works_in_the_clone(shop, site):
         git switch -qc side; echo a > a; git add a; git commit -qm a
         git switch -q $start; echo b > b; git add b; git commit -qm b
         git rebase -q side; git merge -q --no-edit origin/main origin/HEAD
-        git bisect start HEAD main >/dev/null; git bisect run test ! -e b | grep -c 'first bad'
+        git bisect start HEAD main >/dev/null; git bisect run test ! -e b | grep -c 'first.*bad'
         git bisect reset 2>/dev/null; git worktree add -q --detach $TMPDIR/w; git gc -q; git fsck"""
 
     run = shop.settled(site.submit("Fix", bash(script), advance()))

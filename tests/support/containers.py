@@ -42,8 +42,10 @@ def engine_env():
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     programs = {"bin/busybox": busybox, "bin/git": tool("git")}
     libraries = re.findall(r"(/\S+) \(", run(["ldd", *programs.values()]).stdout)
+    # A git from another prefix looks for its libraries in ../lib.
+    files = programs | {at: path for path in libraries for at in (path, f"lib/{Path(path).name}")}
     with tarfile.open(folder / "root.tar", "w", dereference=True) as archive:
-        for name, source in (programs | {path: path for path in libraries}).items():
+        for name, source in files.items():
             archive.add(source, name)
         for name in set(run([busybox, "--list"]).stdout.split()) - {"busybox"}:
             link = tarfile.TarInfo(f"bin/{name}")
