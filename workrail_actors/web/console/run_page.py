@@ -12,7 +12,7 @@ from workrail_actors.agent.prompt import from_operator
 from workrail_actors.domain.fields import ConfigBlock
 from workrail_actors.domain.users import User
 from workrail_actors.llm.conversation import calls_in, images_in, result_text, text_in
-from workrail_actors.store import intake, orders, progress, runs, transcripts
+from workrail_actors.store import intake, orders, progress, pulls, runs, transcripts
 from workrail_actors.store.database import Db
 from workrail_actors.store.progress import Position, StepRecord
 from workrail_actors.store.transcripts import ContentBlock
@@ -96,6 +96,7 @@ def _daemon_page(ctx: WebContext, db: Db, user: User, run: runs.Run, query: _Run
         "no_retry": run.ended_at and ctx.why_no_retry(db, user, run),
         "parent": run.parent_id and runs.get(db, run.parent_id),
         "origin": intake.request_of(db, run.id).origin,
+        "pull": pulls.of_run(db, run.id),
         "unread_messages": orders.unread_messages(db, run.id).values(),
         "diagram": position and _diagram(db, position, report.steps, (status, run.step_title)),
         "tab": query.tab,
