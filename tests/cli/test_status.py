@@ -130,8 +130,8 @@ def test_new_tests_that_fail_on_the_old_code_are_not_marked_as_a_failure(site):
 
     assert lines[lines.index("Checks run by WorkTrain") + 1 :][:3] == [
         "✗ 2s checks exit 1 t",
-        "- 2s new_tests exit 1 without the change t",
-        "- 2s new_tests passed without the change t",
+        "- 2s new tests, old code exit 1 t",
+        "- 2s new tests, old code passed t",
     ]
 
 

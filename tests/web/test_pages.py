@@ -105,7 +105,19 @@ def test_new_tests_that_fail_on_the_old_code_are_not_shown_as_a_failure(site):
     checks = text(site, f"/runs/{run.id}?tab=checks")
 
     assert "Failed t checks" in checks
-    assert "Fails before t new_tests" in checks
+    assert "Fails before t new tests, old code" in checks
+
+
+def test_a_runs_page_says_what_became_of_its_pull_request(on_github, site):
+    on_github.start()
+    pull = on_github.open_pull()
+    (run,) = site.all_runs()
+    assert f"Pull request #{pull.number} is open" in text(site, f"/runs/{run.id}")
+
+    on_github.forge.merge(pull)
+    on_github.poll()
+
+    assert f"Pull request #{pull.number} is merged" in text(site, f"/runs/{run.id}")
 
 
 def test_mcp_runs_are_listed_in_order_filtered_and_shown(site):

@@ -28,14 +28,19 @@ _SCOPE_KEYS = ("triggerId", "rootSessionId")
 _PREFIX_KEYS = ("kind", "sessionId", "ts")
 # Commands whose failure is not the agent's, and may even be the wanted result.
 _COMPARISONS = {
-    "repeated_setup": "again, in a clean checkout",
-    "base_setup": "again, on the base",
+    "repeated_setup": "setup, clean checkout",
+    "base_setup": "setup, on the base",
     "base": "on the base",
     "workspace": "in the agent's folder",
-    "new_tests": "with the new tests on the old code",
-    "old_tests": "with the old tests on the new code",
+    "new_tests": "new tests, old code",
+    "old_tests": "old tests, new code",
 }
 _OUTCOMES = {"success": "-- session complete", "error": "-- FAILED", "timeout": "-- TIMEOUT"}
+
+
+def source_in_words(source: str) -> str:
+    """Why the host ran a command, for a list of checks."""
+    return _COMPARISONS.get(source, source)
 
 
 def format_event(event: Mapping[str, Any]) -> str:
@@ -123,7 +128,7 @@ def _work_line(event: Mapping[str, Any], indent: str, after_mark: Cell) -> list[
             mark = GOOD if event["passed"] else BAD
             if where := _COMPARISONS.get(get("source")):
                 result = "passed" if event["passed"] else "failed"
-                return [indent, (f"the host ran {get('command')} {where}: it {result}", "dim")]
+                return [indent, (f"the host ran {get('command')} ({where}): it {result}", "dim")]
             return [indent, mark, after_mark, f"the host ran {get('command')}"]
         case _:
             return []

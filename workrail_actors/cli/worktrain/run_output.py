@@ -9,7 +9,7 @@ from workrail_actors.cli.worktrain.diff import DIFF_COLOURS
 from workrail_actors.cli.worktrain.lost_work import show_loss
 from workrail_actors.clock import span
 from workrail_actors.domain.evidence import Evidence
-from workrail_actors.events.format import BAD, GOOD, Cell
+from workrail_actors.events.format import BAD, GOOD, Cell, source_in_words
 from workrail_actors.store.progress import CheckRecord, last_notes
 from workrail_actors.store.pulls import PullRecord
 from workrail_actors.store.runs import Run, RunState
@@ -196,8 +196,9 @@ def _show_checks(screen: Screen, checks: Sequence[CheckRecord]) -> None:
         mark, took = GOOD if check.passed else BAD, span(check.duration_ms / 1000)
         status = {0: "", None: "timed out"}.get(check.exit_code, f"exit {check.exit_code}")
         if check.source == "new_tests":  # meant to fail, and the evidence gives the verdict
-            mark, status = ("-", "dim"), f"{status or 'passed'} without the change"
-        rows.append([mark, (took, "dim"), (check.source, "dim"), status, one_line(check.command)])
+            mark, status = ("-", "dim"), status or "passed"
+        source = source_in_words(check.source), "dim"
+        rows.append([mark, (took, "dim"), source, status, one_line(check.command)])
     screen.rows(rows)
     if not checks[-1].passed and (lines := checks[-1].output.strip().splitlines()):
         screen.prose("\n".join(lines[-_OUTPUT_LINES:]), indent=5, style="dim")

@@ -16,6 +16,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 
 from workrail_actors.clock import span
+from workrail_actors.events.format import source_in_words
 from workrail_actors.store.placements import IN_LINE
 from workrail_actors.store.runs import ParkReason, Run
 from workrail_actors.text import counted, head_and_tail, printable
@@ -138,6 +139,7 @@ _TEMPLATES.filters |= {
     "headline": _headline,
     "counted": counted,
     "reason": _reason,
+    "source_in_words": source_in_words,
     "money": _money,
     "compact": _compact,
     "grouped": "{:,}".format,
