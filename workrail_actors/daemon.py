@@ -8,6 +8,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -29,7 +30,7 @@ from workrail_actors.service.config import check_reload, load_config
 from workrail_actors.service.run_service import RunService, session_name
 from workrail_actors.settings import ALL_ADDRESSES, load_settings
 from workrail_actors.signals import STOPPING, SignalQueue, forward_signals
-from workrail_actors.store import lifecycle
+from workrail_actors.store import deliveries, lifecycle
 from workrail_actors.store.database import StoreUnavailable
 from workrail_actors.store.lost_database import require_none_lost
 from workrail_actors.store.runs import ParkReason
@@ -101,6 +102,7 @@ class Daemon:
         console = self._cleanup.enter_context(take_console_port(config.settings))
         token = self._token()
         service.store.write(lifecycle.requeue_running)
+        service.store.write(partial(deliveries.pause_interrupted_posts, now=service.clock.now()))
         self._retry_parked()
         self.port = listener.getsockname()[1]
         folder = str(config.file.path.parent)

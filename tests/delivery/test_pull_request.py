@@ -162,7 +162,8 @@ def test_a_comment_that_may_still_arrive_is_not_repeated_for_the_pull(hub, site,
     site.daemon.service.wake_courier()
 
     eventually(lambda: hub.deliveries(run_id)["pull_request"].state == "delivered")
-    assert hub.deliveries(run_id)["comment"] == paused
+    comment = hub.deliveries(run_id)["comment"]
+    assert (comment.state, comment.due_at) == ("pending", paused.due_at)
 
 
 def test_a_status_comment_that_may_still_arrive_is_not_repeated_for_newer_news(hub, site):

@@ -28,7 +28,6 @@ MOST_ATTEMPTS, MOST_FORGE_ATTEMPTS = 30, 680
 LONGEST_PAUSE_S = 900
 # How long a slow server gets to finish a write, before the next attempt looks for it.
 _SLOW_WRITE_S = 120
-_WEBHOOKS = (DeliveryKind.CALLBACK, DeliveryKind.NOTIFY, DeliveryKind.SLACK)
 
 
 def attempt_spec(service: RunService, seq: int) -> ActorSpec:
@@ -140,12 +139,11 @@ def _record_outcome(service: RunService, sent: Delivery, outcome: Receipt | Exce
         else:
             killed = sent.kind.is_result and run.ended_at is not None
             deliveries.mark_undelivered(db, sent, error, None if killed else again_at)
-        if sent.kind.is_code:
-            # The untried wait for its link, and a round's report for its commit. Any other pause
-            # stands: it may be for a write that is still arriving.
-            freed = None if again_at else DeliveryKind.ROUND_REPORT
+        if isinstance(outcome, WriteTimedOut):
+            deliveries.wait_for_arrival(db, sent, now + _SLOW_WRITE_S)
+        if sent.kind.is_code:  # the others wait for its link, its commit, or the same forge
             pending = (one for one in deliveries.of_run(db, run.id) if one.state == "pending")
-            deliveries.make_due(db, [d for d in pending if not d.attempts or d.kind is freed])
+            deliveries.make_due(db, [one for one in pending if not (one.attempts and again_at)])
         if keeps_failing:
             lifecycle.queue_status_comment(db, run)
         return run, lifecycle.end_if_delivered(db, run.id, now, notify=service.has_notify_webhook)
@@ -187,4 +185,4 @@ def _most_attempts(error: TryLater | HostFault, kind: DeliveryKind) -> float:
         # A fault of this machine is waited out, as a run does, unless it may be a mistake.
         return MOST_ATTEMPTS if error.patience_s else math.inf
     # A forge may be gone for good, but an outage that lasts a weekend must cost no pull request.
-    return MOST_ATTEMPTS if kind in _WEBHOOKS else MOST_FORGE_ATTEMPTS
+    return MOST_ATTEMPTS if kind.is_webhook else MOST_FORGE_ATTEMPTS

@@ -15,7 +15,9 @@ def pull_back(db: Db, now: float) -> None:
         return  # it is the clock that is behind, as after a boot with no battery
     times = [now, now + _LONGEST_WAIT_S]
     db.execute("UPDATE runs SET resume_at = ? WHERE resume_at > ?", times)
-    db.execute("UPDATE deliveries SET due_at = ? WHERE state = 'pending' AND due_at > ?", times)
+    query = """UPDATE deliveries SET due_at = ?, arriving_until = 0
+               WHERE state = 'pending' AND due_at > ?"""
+    db.execute(query, times)
     days = [utc_day(now), utc_day(now + JUMP_S)]
     db.execute(
         f"""INSERT INTO spend SELECT ?1, cost_usd, input_tokens, output_tokens, cache_read_tokens,

@@ -15,6 +15,8 @@ from workrail_actors.store.database import Db
 
 # The limit applies to each kind separately, so that one hanging service delays no other.
 MOST_AT_ONCE = 4
+# How long a forge gets to finish a post that the daemon's end cut off, from the next start.
+_INTERRUPTED_POST_S = 15
 
 
 class DeliveryKind(StrEnum):
@@ -46,6 +48,16 @@ class DeliveryKind(StrEnum):
     def is_code(self) -> bool:
         return self in (DeliveryKind.COMMIT, DeliveryKind.PULL_REQUEST, DeliveryKind.PUSH)
 
+    @property
+    def is_webhook(self) -> bool:
+        return self in (DeliveryKind.CALLBACK, DeliveryKind.NOTIFY, DeliveryKind.SLACK)
+
+    @property
+    def is_post(self) -> bool:
+        """A comment or a review. A forge would take it twice, unlike a push or a pull request."""
+        is_local = self in (DeliveryKind.INBOX, DeliveryKind.CHAIN)
+        return not (self.is_code or self.is_webhook or is_local)
+
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
@@ -62,6 +74,7 @@ class Delivery:
     receipt: str | None  # a few words for people, such as "pull request #7"
     url: str | None
     delivered_at: float | None
+    arriving_until: float  # if a write got no answer; it is never due sooner
 
 
 def _select(db: Db, condition: str, *values: object) -> list[Delivery]:
@@ -84,14 +97,11 @@ def enqueue(db: Db, run_id: str, kind: DeliveryKind, due_at: float = 0) -> None:
     query = """SELECT coalesce(deliveries.id, runs.id), runs.state, reason
                FROM runs LEFT JOIN deliveries ON run_id = runs.id AND kind = ? WHERE runs.id = ?"""
     course = " ".join(map(str, [kind, *db.execute(query, [kind, run_id]).fetchone()]))
-    # A status comment's first post may still be arriving, so its pause stands. Later ones edit it.
-    waits = "kind = 'status_comment' AND delivered_at IS NULL AND state != 'failed'"
     db.execute(
-        f"""INSERT INTO deliveries (id, run_id, kind, state, due_at) VALUES (?, ?, ?, 'pending', ?)
-            ON CONFLICT (run_id, kind) DO UPDATE
-            SET id = excluded.id, error = NULL, state = iif(state = 'sending', state, 'pending'),
-                due_at = iif({waits}, due_at, excluded.due_at),
-                attempts = iif({waits}, attempts, 0)""",
+        """INSERT INTO deliveries (id, run_id, kind, state, due_at) VALUES (?, ?, ?, 'pending', ?)
+           ON CONFLICT (run_id, kind) DO UPDATE
+           SET id = excluded.id, due_at = max(excluded.due_at, arriving_until), attempts = 0,
+               error = NULL, state = iif(state = 'sending', state, 'pending')""",
         [str(uuid.uuid5(uuid.NAMESPACE_OID, course)), run_id, kind, due_at],
     )
 
@@ -119,7 +129,8 @@ def begin_due(db: Db, now: float) -> list[int]:
 def mark_delivered(db: Db, sent: Delivery, receipt: str, url: str | None, now: float) -> None:
     db.execute(
         """UPDATE deliveries SET state = iif(id = ?, 'delivered', 'pending'), error = NULL,
-                                 receipt = ?, url = ?, delivered_at = ? WHERE seq = ?""",
+                                 receipt = ?, url = ?, delivered_at = ?, arriving_until = 0
+           WHERE seq = ?""",
         [sent.id, receipt, url, now, sent.seq],
     )
 
@@ -132,12 +143,27 @@ def mark_undelivered(db: Db, sent: Delivery, error: str, retry_at: float | None)
     )
 
 
+def wait_for_arrival(db: Db, sent: Delivery, until: float) -> None:
+    """Its write got no answer. A search for the marker could miss it, so none is made till then."""
+    query = "UPDATE deliveries SET arriving_until = ?1, due_at = max(due_at, ?1) WHERE seq = ?2"
+    db.execute(query, [until, sent.seq])
+
+
+def pause_interrupted_posts(db: Db, now: float) -> None:
+    """Call this when the daemon starts, before any attempt does."""
+    for sent in sending(db):
+        if sent.kind.is_post:
+            mark_undelivered(db, sent, "The daemon stopped while it was being posted.", now)
+            wait_for_arrival(db, sent, now + _INTERRUPTED_POST_S)
+
+
 def make_due(db: Db, chosen: Collection[Delivery]) -> None:
-    """Make these deliveries due now, and reset their attempt counts. They keep their ids."""
-    query = """UPDATE deliveries SET state = 'pending', due_at = 0, attempts = 0
+    """Make these deliveries due at once, and reset their attempt counts. They keep their ids."""
+    query = """UPDATE deliveries SET state = 'pending', due_at = arriving_until, attempts = 0
                WHERE seq = ? AND state IN ('pending', 'failed')"""
     db.executemany(query, [[delivery.seq] for delivery in chosen])
 
 
 def make_retries_due(db: Db) -> None:
-    db.execute("UPDATE deliveries SET due_at = 0 WHERE state = 'pending' AND attempts > 0")
+    query = "UPDATE deliveries SET due_at = arriving_until WHERE state = 'pending' AND attempts > 0"
+    db.execute(query)

@@ -8,7 +8,9 @@ from workrail_actors.clock import iso_time
 from workrail_actors.text import camel_case
 
 # Fields that only the daemon needs.
-_PRIVATE = frozenset({"seq", "rank", "ready", "aside", "lane", "source_json", "merge_head"})
+_PRIVATE = frozenset(
+    {"seq", "rank", "ready", "aside", "lane", "source_json", "merge_head", "arriving_until"}
+)
 
 
 def as_record(value: Any) -> Any:
