@@ -93,9 +93,9 @@ def test_a_failed_composition_reports_the_messages_of_its_rules():
 
 
 def test_messages_without_a_full_stop_do_not_run_together():
-    messages = "Name the cause", "Is it tested?", "Give proof"
+    messages = "Name the cause", "Is it tested?", 'Say "done."', "Include:", "Give proof"
     (blocker,) = blockers([rule("contains", each, value="a") for each in messages], "x")
-    assert blocker.message.endswith("Name the cause. Is it tested? Give proof")
+    assert blocker.message.endswith('Name the cause. Is it tested? Say "done." Include: Give proof')
     assert blocker.issues == messages
 
 

@@ -1,5 +1,6 @@
 """Checks a submitted step against what it requires: notes, criteria, artifacts and assessments."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +12,8 @@ from workrail_actors.workflows.criteria import Undecidable, failures
 from workrail_actors.workflows.definition import Assessment
 from workrail_actors.workflows.prompts import bullets
 from workrail_actors.workflows.values import WHITESPACE, clipped, compact, folded
+
+_ENDED = re.compile(r"""[.!?:]["')]?\Z""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +128,7 @@ def _blocker(
     issues: Sequence[str] = (),
 ) -> Blocker:
     # An author's message may lack a full stop, and would run into the next.
-    ended = (each if each.endswith((".", "!", "?")) else f"{each}." for each in issues[:-1])
+    ended = (each if _ENDED.search(each) else f"{each}." for each in issues[:-1])
     message = clipped(" ".join((message, *ended, *issues[-1:])), 512)
     whole_issues = tuple(clipped(issue, 2048) for issue in issues[:50])
     return Blocker(code, pointer, message, clipped(fix, 1024), whole_issues)
