@@ -11,6 +11,7 @@ from tests.support.github import FakeGitHub
 from tests.support.history import add_run, open_db
 from tests.support.model import bash
 from tests.support.repository import Repository
+from tests.support.shop import verdict
 from tests.support.watching import Watching
 from workrail_actors.demo.model import call
 from workrail_actors.mcp.tools import Tools
@@ -108,16 +109,26 @@ def test_new_tests_that_fail_on_the_old_code_are_not_shown_as_a_failure(site):
     assert "Fails before t new tests, old code" in checks
 
 
-def test_a_runs_page_says_what_became_of_its_pull_request(on_github, site):
-    on_github.start()
-    pull = on_github.open_pull()
+def test_a_runs_page_says_what_became_of_its_pull_request(tending, site):
+    tending.start()
+    pull = tending.open_pull()
     (run,) = site.all_runs()
-    assert f"Pull request #{pull.number} is open" in text(site, f"/runs/{run.id}")
+    name = tending.deliveries(run.id)["pull_request"].receipt
+    assert f"{name} · open" in text(site, f"/runs/{run.id}")
 
-    on_github.forge.merge(pull)
-    on_github.poll()
+    tending.forge.merge(pull)
+    tending.poll()
 
-    assert f"Pull request #{pull.number} is merged" in text(site, f"/runs/{run.id}")
+    assert f"{name} · merged" in text(site, f"/runs/{run.id}")
+
+
+def test_a_run_that_a_merge_request_asked_for_names_it_as_gitlab_does(lab, site):
+    lab.on_pulls()
+    site.start_here()
+
+    pull, run_id = lab.propose({"app.py": "new\n"}, verdict())
+
+    assert f"acme/shop !{pull.number}" in text(site, f"/runs/{run_id}")
 
 
 def test_mcp_runs_are_listed_in_order_filtered_and_shown(site):

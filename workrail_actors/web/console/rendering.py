@@ -16,6 +16,7 @@ from markupsafe import Markup
 from starlette.requests import Request
 
 from workrail_actors.clock import span
+from workrail_actors.domain.items import item_name
 from workrail_actors.events.format import source_in_words
 from workrail_actors.store.placements import IN_LINE
 from workrail_actors.store.runs import ParkReason, Run
@@ -130,7 +131,7 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.globals["MCP"] = MCP
+_TEMPLATES.globals |= {"MCP": MCP, "item_name": item_name}
 _TEMPLATES.filters |= {
     "markdown": markdown,
     "code_spans": code_spans,
