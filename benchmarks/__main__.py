@@ -6,7 +6,17 @@ from pathlib import Path
 
 import click
 
-from benchmarks import cluster, daemon, editors, history, repositories, sandboxes, soak, warm_starts
+from benchmarks import (
+    cluster,
+    daemon,
+    editors,
+    features,
+    history,
+    repositories,
+    sandboxes,
+    soak,
+    warm_starts,
+)
 from benchmarks.measurements import Figure, TimedModel
 from tests.support.site import Site
 
@@ -25,6 +35,10 @@ BENCHMARKS = {
         editors.editors,
         editors.steps,
         editors.sessions,
+        features.follow_up,
+        features.messages,
+        features.services,
+        features.mcp_tools,
         history.history,
         history.interfaces,
         history.follow,

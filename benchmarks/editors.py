@@ -67,3 +67,14 @@ def sessions(site):
         assert found["candidates"]
 
     yield Figure("MCP resume_session over 500 runs", ms(timed(resume)), "30 ms", "287 ms")
+
+    def checkpoint(step):
+        token = step["checkpointToken"]
+        assert editor.call("checkpoint_workflow", checkpointToken=token, notes="Half.")["nextCall"]
+
+    def list_workflows():
+        assert editor.call("list_workflows", workspacePath=str(desk.workspace))["tagSummary"]
+
+    checkpoints = [timed(checkpoint, editor.start()) for _ in range(20)]
+    yield Figure("MCP checkpoint_workflow", median_ms(checkpoints))
+    yield Figure("MCP list_workflows", median_ms([timed(list_workflows) for _ in range(20)]))

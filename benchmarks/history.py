@@ -43,7 +43,7 @@ def history(site):
 
 
 def interfaces(site):
-    """Each feature through each interface, with a short history and change, and with long ones."""
+    """Commands, pages and the API, with a short history and change, and with long ones."""
     for count, lines in (100, 10), (RUNS, 60_000):
         own = Site(site.root / str(count), site.model)
         with own.cleanup:
@@ -62,6 +62,9 @@ def interfaces(site):
                 measured = _page_time(own, path.replace("ID", run_id))
                 yield Figure(f"{count:,} runs: {path}", measured, "500 ms")
             yield Figure(f"{count:,} runs: backup", _command_time(own, "backup backup.zip", 1))
+            own.stop()
+            for command in "doctor", "doctor --checks", "restore backup.zip":
+                yield Figure(f"{count:,} runs: {command}", _command_time(own, command, 1))
 
 
 def _command_time(site, command, repeats=5):

@@ -24,7 +24,8 @@ _ROWS = {
     "orders (run_id, kind)": "name, 'approve'",
     "notices (id, run_id, message, at, read)": "name, name, 'Done.', at, 1",
     "checkouts (run_id, folder, repository, base_branch, base, start, branch, fate)": """
-        name, '/gone/clones/' || name, '', 'main', 'a', 'a', 'worktrain/' || name, 'removed'""",
+        name, '/gone/clones/' || name, '', 'main', hex(zeroblob(20)), hex(zeroblob(20)),
+        'worktrain/' || name, 'removed'""",
     "deliveries (id, run_id, kind, state, due_at)": "name, name, 'push', 'delivered', at",
     """pulls (item, run_id, trigger_id, repository, number, url, branch, opened_at, state, ended_at,
               conflicts, edited)""": """
@@ -56,8 +57,8 @@ def add_history(db, runs, triggers, now):
     db.execute(
         """CREATE TEMP TABLE past AS
            WITH RECURSIVE numbers (n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers LIMIT ?1)
-           SELECT n, printf('%08x', n * 4096) AS name, ?2 - 400 * 86400 - ?1 + n AS at,
-                  iif(n % 2, ?3, ?4) AS trigger FROM numbers""",
+           SELECT n, printf('%08x-0000-4000-8000-000000000000', n * 4096) AS name,
+                  ?2 - 400 * 86400 - ?1 + n AS at, iif(n % 2, ?3, ?4) AS trigger FROM numbers""",
         [runs, now, *triggers],
     )
     for table, values in _ROWS.items():

@@ -18,7 +18,7 @@ from workrail_actors.views import overview, run_list
 RUNS = 100_000
 # Reading a row takes at least three steps, so this is a pass over a sixth of one table.
 MOST_STEPS = 50_000
-OLD = "00002000"
+OLD = "00002000-0000-4000-8000-000000000000"
 FILTERS = [
     *("", "state=success", "state=failed", "state=killed", "q=mend", "q=zebra", f"q={OLD}"),
     *("trigger=hook", "trigger=none", "trigger=hook&state=error", "trigger=%23mcp"),
